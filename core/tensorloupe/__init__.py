@@ -1,0 +1,56 @@
+"""Open model checkpoints, measure their tensors and compare them.
+
+The public API is what `__all__` names. Everything else may change in any release.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tensorloupe.api.jobs import compare, scan
+    from tensorloupe.api.snapshot import Snapshot, open
+    from tensorloupe.api.stats import TensorStats
+    from tensorloupe.api.tensor import Tensor
+    from tensorloupe.api.viewing import view
+    from tensorloupe.comparison.tolerance import Tolerance
+    from tensorloupe.measure.inspection import TensorInspection
+    from tensorloupe.tensor.errors import Error
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Error",
+    "Snapshot",
+    "Tensor",
+    "TensorInspection",
+    "TensorStats",
+    "Tolerance",
+    "compare",
+    "open",
+    "scan",
+    "view",
+]
+
+# Names load on first use, so that `--help` does not wait for numpy, nor `ls` for numba.
+_HOMES = {
+    "Error": "tensor.errors",
+    "Snapshot": "api.snapshot",
+    "Tensor": "api.tensor",
+    "TensorInspection": "measure.inspection",
+    "TensorStats": "api.stats",
+    "Tolerance": "comparison.tolerance",
+    "compare": "api.jobs",
+    "open": "api.snapshot",
+    "scan": "api.jobs",
+    "view": "api.viewing",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tensorloupe' has no attribute {name!r}")
+    return getattr(import_module(f"tensorloupe.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,1 @@
+"""The public faces over the rest of the library."""

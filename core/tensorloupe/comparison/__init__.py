@@ -1,0 +1,1 @@
+"""Pairing the tensors of two snapshots, and judging their differences."""

@@ -1,0 +1,1 @@
+"""Folds over chunks, on threads, with progress and cancelling."""

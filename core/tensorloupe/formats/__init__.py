@@ -1,0 +1,1 @@
+"""Readers that turn bytes into snapshots."""

@@ -1,0 +1,1 @@
+"""Figures about values: statistics, differences, samples, histograms and pictures."""

@@ -1,0 +1,1 @@
+"""Types, storage, lazy arrays and snapshots: the vocabulary of every other layer."""

@@ -1,0 +1,20 @@
+"""What is raised about input."""
+
+
+class Error(Exception):
+    """Something is wrong with the input. The message is a sentence that names it and the cause."""
+
+
+class SourceChanged(Error):
+    """A file was rewritten, replaced or deleted after it was opened."""
+
+
+class BadIndex(Error, IndexError):
+    """An index or an axis does not fit the tensor."""
+
+
+class UnknownName(Error, KeyError):
+    """A snapshot has no tensor of that name."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])  # KeyError would put the sentence in quotes.

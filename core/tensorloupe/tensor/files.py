@@ -1,0 +1,110 @@
+"""Local files as storage.
+
+Files are read by position and never mapped: a training job may overwrite its checkpoint in place,
+and a mapped file that shrinks kills the process.
+"""
+
+import io
+import os
+import stat
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from tensorloupe.tensor.errors import Error, SourceChanged
+from tensorloupe.tensor.storage import Storage
+
+# A model can have more shards than a process may have open files. Each handle that is opened
+# takes a place in this queue, and the file at its far end gives up the handles it is not using.
+_MAX_HANDLES = 128
+_handle_owners: deque["weakref.ref[FileStorage]"] = deque()
+
+
+def _identity(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _close_all(handles: list[io.FileIO]) -> None:
+    with suppress(IndexError):
+        while True:
+            handles.pop().close()
+
+
+def unreadable(path: Path, error: OSError) -> Error:
+    """The sentence for an operating system's refusal to read `path`."""
+    if isinstance(error, FileNotFoundError | NotADirectoryError):
+        if os.path.lexists(path):
+            return Error(f"{path} is a link to {path.readlink()}, which does not exist.")
+        return Error(f"{path} does not exist.")
+    return Error(f"{path} cannot be read: {(error.strerror or str(error)).lower()}.")
+
+
+class FileStorage(Storage):
+    """A file as it was when opened. Reading raises `SourceChanged` rather than mix two versions."""
+
+    def __init__(self, path: Path) -> None:
+        try:
+            status = path.stat()
+        except OSError as error:
+            raise unreadable(path, error) from None
+        if not stat.S_ISREG(status.st_mode):
+            raise Error(f"{path} is not a regular file.")
+        super().__init__(str(path), status.st_size)
+        self.path = path.absolute()
+        self._identity = _identity(status)
+        self._idle: list[io.FileIO] = []
+        self._closed = False
+        weakref.finalize(self, _close_all, self._idle)
+
+    def fill(self, offsets: Sequence[int], length: int, into: memoryview) -> None:
+        handle = self._take_handle()
+        try:
+            filled = 0
+            for offset in offsets:
+                handle.seek(offset)
+                end = filled + length
+                while filled < end and (count := handle.readinto(into[filled:end])):
+                    filled += count
+                if filled < end:
+                    break
+            self._check(os.fstat(handle.fileno()))
+            if filled < length * len(offsets):
+                raise Error(f"{self.name} is cut off: it ends before the data that it lists.")
+        except OSError as error:
+            raise unreadable(Path(self.name), error) from None
+        finally:
+            self._idle.append(handle)
+            if self._closed:
+                _close_all(self._idle)
+
+    def check_unchanged(self) -> None:
+        """Raise `SourceChanged` unless the path still leads to the file that was opened."""
+        try:
+            status = self.path.stat()
+        except OSError:
+            raise SourceChanged(f"{self.name} was deleted or moved after it was opened.") from None
+        self._check(status)
+
+    def close(self) -> None:
+        self._closed = True
+        _close_all(self._idle)
+
+    def _check(self, status: os.stat_result) -> None:
+        if _identity(status) != self._identity:
+            raise SourceChanged(f"{self.name} has changed since it was opened.")
+
+    def _take_handle(self) -> io.FileIO:
+        if self._closed:
+            raise Error(f"{self.name} has been closed.")
+        with suppress(IndexError):
+            return self._idle.pop()
+        self.check_unchanged()
+        _handle_owners.append(weakref.ref(self))
+        if len(_handle_owners) > _MAX_HANDLES and (oldest := _handle_owners.popleft()()):
+            _close_all(oldest._idle)
+        try:
+            return io.FileIO(self.path)
+        except OSError as error:
+            raise unreadable(Path(self.name), error) from None

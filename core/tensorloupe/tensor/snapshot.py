@@ -1,0 +1,87 @@
+"""The snapshot: named lazy tensors with their metadata. Everything that can be opened is one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TypeAlias, TypeVar
+
+from tensorloupe.tensor.errors import Error, UnknownName
+from tensorloupe.tensor.files import FileStorage
+from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.lazy import LazyArray
+from tensorloupe.tensor.names import SEPARATORS, nearest_name
+
+Plain: TypeAlias = "bool | int | float | str | list[Plain] | None"
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One tensor of a snapshot."""
+
+    array: LazyArray
+    file: str = ""
+    """The file that holds it."""
+    note: str = ""
+    """What its name does not say, in a few words."""
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    name: str
+    """The source as the user gave it."""
+    format: str
+    entries: Mapping[str, Entry]
+    """In stored order."""
+    metadata: Mapping[str, Plain] = field(default_factory=dict)
+    """Flat: nested keys are joined with dots."""
+    findings: tuple[Finding, ...] = ()
+    """What reading the headers showed."""
+    damage: tuple[str, ...] = ()
+    """A sentence for each part that is missing or broken. Its tensors are `Unreadable`."""
+    files: tuple[FileStorage, ...] = ()
+    folder: Path | None = None
+    """Where companions such as `tokenizer.json` would lie."""
+
+    def entry(self, name: str) -> Entry:
+        if name in self.entries:
+            return self.entries[name]
+        near = nearest_name(str(name), self.entries)
+        hint = f" Did you mean {near!r}?" if near else ""
+        raise UnknownName(f"{self.name} has no tensor named {name!r}.{hint}")
+
+    def subtree(self, prefix: str) -> "Snapshot":
+        """The tensors under `prefix`, without it. A tensor's own name takes just that tensor."""
+        stem = prefix.rstrip(SEPARATORS)
+        starts = tuple(stem + separator for separator in SEPARATORS)
+
+        def strip(named: Mapping[str, _T]) -> dict[str, _T]:
+            return {n[len(stem) + 1 :]: item for n, item in named.items() if n.startswith(starts)}
+
+        entries = strip(self.entries)
+        if not entries and stem in self.entries:
+            entries = {_last_part(stem): self.entries[stem]}
+        if not entries:
+            tops = list(dict.fromkeys(n.replace("/", ".").split(".")[0] for n in self.entries))
+            listed = ", ".join(tops[:8]) + (", …" if len(tops) > 8 else "")
+            raise Error(f"{self.name} has no tensors under {prefix!r}; it has: {listed}.")
+        findings = [
+            replace(finding, tensors=tuple(strip(dict.fromkeys(finding.tensors))))
+            for finding in self.findings
+            if not finding.tensors or any(name.startswith(starts) for name in finding.tensors)
+        ]
+        name = f"{self.name}::{prefix}"
+        return replace(self, name=name, entries=entries, findings=tuple(findings))
+
+    def check_unchanged(self) -> None:
+        """Raise `SourceChanged` if one of its files is no longer as it was when opened."""
+        for file in self.files:
+            file.check_unchanged()
+
+    def close(self) -> None:
+        for file in self.files:
+            file.close()
+
+
+def _last_part(name: str) -> str:
+    return name.replace("/", ".").rpartition(".")[2]

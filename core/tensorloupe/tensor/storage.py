@@ -1,0 +1,89 @@
+"""Sources of bytes that are read by range."""
+
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, BinaryIO
+
+from tensorloupe.tensor.errors import Error
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+
+class Storage(ABC):
+    """Bytes with a name for messages. Reading is safe from any thread."""
+
+    def __init__(self, name: str, size: int) -> None:
+        self.name = name
+        self.size = size
+
+    @abstractmethod
+    def fill(self, offsets: Sequence[int], length: int, into: memoryview) -> None:
+        """Read `length` bytes at each offset, end to end. The ranges lie within `size`."""
+
+    def read(self, offset: int, length: int) -> bytes:
+        """The bytes of one range, which is checked before anything is allocated."""
+        if offset < 0 or length < 0 or offset + length > self.size:
+            raise Error(
+                f"{self.name} is cut off or damaged: it has {self.size:,} bytes, "
+                f"but refers to {length:,} bytes at {offset:,}."
+            )
+        data = bytearray(length)
+        self.fill((offset,), length, memoryview(data))
+        return bytes(data)
+
+    def as_file(self) -> BinaryIO:
+        """A buffered file with a position of its own, for libraries that want one."""
+        return io.BufferedReader(_StorageFile(self))
+
+
+class BytesStorage(Storage):
+    """Bytes in memory."""
+
+    def __init__(self, name: str, data: bytes | bytearray | memoryview) -> None:
+        self._data = memoryview(data).cast("B")
+        super().__init__(name, len(self._data))
+
+    def fill(self, offsets: Sequence[int], length: int, into: memoryview) -> None:
+        for run, offset in enumerate(offsets):
+            into[run * length : (run + 1) * length] = self._data[offset : offset + length]
+
+
+class PartStorage(Storage):
+    """One range of another storage, such as a stored member of an archive."""
+
+    def __init__(self, name: str, parent: Storage, offset: int, size: int) -> None:
+        super().__init__(name, size)
+        self._parent = parent
+        self._offset = offset
+
+    def fill(self, offsets: Sequence[int], length: int, into: memoryview) -> None:
+        self._parent.fill([self._offset + offset for offset in offsets], length, into)
+
+
+class _StorageFile(io.RawIOBase):
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._storage.size)[whence]
+        if position < 0:
+            raise OSError("seek before the start of the file")
+        self._position = position
+        return position
+
+    def readinto(self, buffer: "WriteableBuffer") -> int:
+        into = memoryview(buffer).cast("B")
+        length = max(0, min(len(into), self._storage.size - self._position))
+        if length:
+            self._storage.fill((self._position,), length, into[:length])
+            self._position += length
+        return length
