@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tensorloupe.api.jobs import compare, scan
     from tensorloupe.api.snapshot import Snapshot, open
-    from tensorloupe.api.stats import TensorStats
     from tensorloupe.api.tensor import Tensor
     from tensorloupe.api.viewing import view
     from tensorloupe.comparison.tolerance import Tolerance
     from tensorloupe.measure.inspection import TensorInspection
+    from tensorloupe.measure.stats import TensorStats
     from tensorloupe.tensor.errors import Error
 
 __version__ = "0.1.0"
@@ -37,7 +37,7 @@ _HOMES = {
     "Snapshot": "api.snapshot",
     "Tensor": "api.tensor",
     "TensorInspection": "measure.inspection",
-    "TensorStats": "api.stats",
+    "TensorStats": "measure.stats",
     "Tolerance": "comparison.tolerance",
     "compare": "api.jobs",
     "open": "api.snapshot",

@@ -1,8 +1,12 @@
 """Lazy arrays over values that are already in memory."""
 
+from math import prod
+
 import numpy as np
 
-from tensorloupe.tensor.dtypes import Array, dtype_name, native
+from tensorloupe.tensor.dtypes import Array, DType, dtype_name, native
+from tensorloupe.tensor.encodings import packed
+from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.lazy import Backing, LazyArray
 from tensorloupe.tensor.regions import Region, Shape, as_key
 
@@ -37,3 +41,33 @@ def _backing_of(array: Array) -> Backing:
             owner = link
     name = dtype_name(native(array.dtype))
     return Backing(name, 8 * array.itemsize, owner.nbytes, id(owner), resident=True)
+
+
+def aligned_bytes(count: int, alignment: int) -> Array:
+    """`count` zero bytes at an address that is a multiple of `alignment`."""
+    raw = np.zeros(count + alignment, np.uint8)
+    start = -raw.ctypes.data % alignment
+    return raw[start : start + count]
+
+
+def allocate(shape: Shape, dtype: DType, alignment: int) -> InMemory:
+    if alignment < 1 or alignment & (alignment - 1):
+        raise Error(f"The alignment is {alignment}, but must be a power of two.")
+    if dtype.hasobject or not dtype.itemsize:
+        raise Error(f"{dtype_name(dtype)} values have no fixed size; give one, as in 'U8'.")
+    size = prod(shape) * dtype.itemsize
+    try:
+        values = aligned_bytes(size, max(alignment, dtype.alignment)).view(dtype).reshape(shape)
+    except (MemoryError, ValueError):
+        raise Error(f"There is no room in memory for a tensor of shape {shape}.") from None
+    return InMemory(values, _backing_of(values)._replace(nbytes=size))
+
+
+def decode_bytes(data: bytes, dtype: DType, shape: Shape) -> InMemory:
+    count, name = prod(shape), dtype_name(dtype)
+    raw = np.frombuffer(data, np.uint8)
+    if name in ("float4_e2m1fn", "int4", "uint4") and raw.size == (count + 1) // 2:
+        raw = packed(dtype, 4).decode(raw)[:count].view(np.uint8)
+    if raw.size != count * dtype.itemsize or dtype.hasobject or not dtype.itemsize:
+        raise Error(f"{len(data):,} bytes do not make {name} values of shape {shape}.")
+    return InMemory(raw.view(dtype).reshape(shape).astype(native(dtype)))

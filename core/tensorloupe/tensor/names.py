@@ -12,8 +12,8 @@ _SEPARATOR = re.compile(r"[./]")
 _DIGITS = re.compile(r"[0-9]+")
 
 
-def split_name(name: str) -> list[str]:
-    return _SEPARATOR.split(name)
+def split_name(name: str, most_splits: int = 0) -> list[str]:
+    return _SEPARATOR.split(name, maxsplit=most_splits)
 
 
 def natural_key(text: str) -> str:
@@ -23,11 +23,11 @@ def natural_key(text: str) -> str:
 
 def _with_length(digits: re.Match[str]) -> str:
     number = digits[0].lstrip("0")
-    return f"0{chr(min(len(number), 0xFF) + 1)}{number}"
+    return f"0{chr(min(len(number), 0xFF) + 2)}{number}"
 
 
 def glob_matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
-    """Whether a name is one of the patterns or matches one as a shell glob; always, with none."""
+    """Whether a name is one of the patterns or matches one as a shell glob."""
     literal = frozenset(patterns)
     match = re.compile("|".join(map(translate, literal))).match
     return lambda name: name in literal or match(name) is not None

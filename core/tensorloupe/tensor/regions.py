@@ -68,3 +68,8 @@ def regions_of_run(shape: Shape, start: int, stop: int) -> Iterator[Region]:
             for part in regions_of_run(inner, offset, end):
                 yield (range(row, row + 1), *part)
             start = row * size + end
+
+
+def earliest(first: int | None, second: int | None) -> int | None:
+    """The lower of two positions, either of which may be missing."""
+    return second if first is None else first if second is None else min(first, second)

@@ -1,6 +1,6 @@
 """The snapshot: named lazy tensors with their metadata. Everything that can be opened is one."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeAlias, TypeVar
@@ -9,7 +9,7 @@ from tensorloupe.tensor.errors import Error, UnknownName
 from tensorloupe.tensor.files import FileStorage
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.lazy import LazyArray
-from tensorloupe.tensor.names import SEPARATORS, nearest_name
+from tensorloupe.tensor.names import SEPARATORS, glob_matcher, nearest_name, split_name
 
 Plain: TypeAlias = "bool | int | float | str | list[Plain] | None"
 _T = TypeVar("_T")
@@ -42,6 +42,7 @@ class Snapshot:
     files: tuple[FileStorage, ...] = ()
     folder: Path | None = None
     """Where companions such as `tokenizer.json` would lie."""
+    owns_files: bool = True
 
     def entry(self, name: str) -> Entry:
         if name in self.entries:
@@ -60,9 +61,9 @@ class Snapshot:
 
         entries = strip(self.entries)
         if not entries and stem in self.entries:
-            entries = {_last_part(stem): self.entries[stem]}
+            entries = {split_name(stem)[-1]: self.entries[stem]}
         if not entries:
-            tops = list(dict.fromkeys(n.replace("/", ".").split(".")[0] for n in self.entries))
+            tops = list(dict.fromkeys(split_name(n)[0] for n in self.entries))
             listed = ", ".join(tops[:8]) + (", …" if len(tops) > 8 else "")
             raise Error(f"{self.name} has no tensors under {prefix!r}; it has: {listed}.")
         findings = [
@@ -73,15 +74,24 @@ class Snapshot:
         name = f"{self.name}::{prefix}"
         return replace(self, name=name, entries=entries, findings=tuple(findings))
 
+    def matching(self, patterns: Sequence[str]) -> "Snapshot":
+        """The tensors whose names match any of the shell globs; all of them, if there is none."""
+        if not patterns:
+            return self
+        matches = glob_matcher(patterns)
+        entries = {name: entry for name, entry in self.entries.items() if matches(name)}
+        findings = tuple(f for f in self.findings if not f.tensors or any(map(matches, f.tensors)))
+        return replace(self, entries=entries, findings=findings)
+
     def check_unchanged(self) -> None:
         """Raise `SourceChanged` if one of its files is no longer as it was when opened."""
         for file in self.files:
             file.check_unchanged()
 
+    def borrowed(self) -> "Snapshot":
+        """The same snapshot, for someone whose `close` must leave it open."""
+        return replace(self, owns_files=False)
+
     def close(self) -> None:
-        for file in self.files:
+        for file in self.files if self.owns_files else ():
             file.close()
-
-
-def _last_part(name: str) -> str:
-    return name.replace("/", ".").rpartition(".")[2]

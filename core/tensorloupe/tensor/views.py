@@ -47,7 +47,7 @@ class View(LazyArray):
                 picks[axis] = picks[axis][span.start : span.stop : span.step]
         values = self.base.read(tuple(p if p.step > 0 else p[::-1] for p in picks), buffer)
         if backwards := [axis for axis, pick in enumerate(picks) if pick.step < 0]:
-            values = np.flip(values, backwards)
+            values = np.flip(values, tuple(backwards))
         shown = [axis for axis in self.axes if axis is not None]
         hidden = [axis for axis in range(len(picks)) if axis not in shown]
         return values.transpose(shown + hidden).reshape(extent(region))

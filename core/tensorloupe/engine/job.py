@@ -1,0 +1,46 @@
+"""A handle on long work: its progress, and the means to pause or cancel it."""
+
+import threading
+
+
+class Cancelled(Exception):
+    """The job was cancelled."""
+
+
+class Job:
+    """The work updates it, and any thread may read, pause or cancel it."""
+
+    def __init__(self) -> None:
+        self.done = 0
+        self.total = 0
+        self._cancelled = False
+        self._running = threading.Event()
+        self._running.set()
+
+    @property
+    def fraction(self) -> float | None:
+        """The share that is done, or None before the size of the work is known."""
+        return min(self.done / self.total, 1.0) if self.total else None
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        self._running.set()
+
+    def pause(self) -> None:
+        """Hand no more work to the threads until `resume`, so that another job has them."""
+        self._running.clear()
+        if self._cancelled:
+            self._running.set()
+
+    def resume(self) -> None:
+        self._running.set()
+
+    def check(self) -> None:
+        """Raise `Cancelled` if the job has been."""
+        if self._cancelled:
+            raise Cancelled
+
+    def wait_turn(self) -> None:
+        """`check`, after sitting out a pause. Not for the pool's threads, which others need."""
+        self._running.wait()
+        self.check()

@@ -1,0 +1,150 @@
+"""The pass over two tensors of one shape that gives their `Difference`."""
+
+import math
+import operator
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorloupe.engine.chunks import Chunk, flattened
+from tensorloupe.engine.folds import Fold
+from tensorloupe.measure.difference import NONE, Difference, Tally
+from tensorloupe.measure.operands import as_reals, exact_operand
+from tensorloupe.measure.rounding import possible_casts
+from tensorloupe.measure.scaling import has_safe_squares, normalised
+from tensorloupe.measure.subtraction import largest_integer_gap, subtract
+from tensorloupe.tensor.dtypes import Array, Number, is_integral, is_numeric, to_python, widen
+from tensorloupe.tensor.lazy import LazyArray
+
+
+class Bounds(NamedTuple):
+    """A value passes when |a − b| ≤ atol + rtol·|b|."""
+
+    atol: float
+    rtol: float
+
+
+def can_compare(a: LazyArray, b: LazyArray) -> bool:
+    return a.shape == b.shape and is_numeric(a.dtype) == is_numeric(b.dtype)
+
+
+class DifferenceFold(Fold[Difference]):
+    """For arrays of which `can_compare` holds."""
+
+    def __init__(self, a: LazyArray, b: LazyArray, bounds: Bounds | None = None) -> None:
+        self.arrays = flattened(a, b)
+        self._bounds = bounds
+        self._numeric = is_numeric(a.dtype)
+        self._integral = is_integral(a.dtype) and is_integral(b.dtype)
+        # Shrinks as chunks refute them. That saves work and cannot change the merged result.
+        self._casts = possible_casts(a.dtype, b.dtype)
+
+    def empty(self) -> Difference:
+        return Difference()
+
+    def measure(self, chunk: Chunk, /, *values: Array) -> Difference:
+        a, b = values[0].reshape(-1), values[1].reshape(-1)
+        if not self._numeric:
+            unequal = np.fromiter(map(operator.ne, to_python(a), to_python(b)), bool)
+            changed = _tally(chunk, unequal)
+            return Difference(a.size, changed=changed, outside=changed)
+        result = self._measure_fast(chunk, a, b) or self._measure_carefully(chunk, a, b)
+        if not (casts := self._casts):
+            return result
+        if result.changed.total:
+            self._casts = casts = frozenset(cast for cast in casts if cast.explains(a, b))
+        return result._replace(casts=casts)
+
+    def merge(self, first: Difference, second: Difference, /) -> Difference:
+        return first.merge(second)
+
+    def _measure_fast(self, chunk: Chunk, a: Array, b: Array) -> Difference | None:
+        """None for values that are not all finite, or that float64 sums would get wrong."""
+        from tensorloupe.measure.kernels import count_outside, difference
+
+        x, y = exact_operand(a), exact_operand(b)
+        if x is None or y is None:
+            return None
+        finite, count, first_at, top, top_at, l1, dd, aa, bb, ab = difference(x, y)
+        if not finite:
+            return None
+        norm_a, norm_b = math.sqrt(aa), math.sqrt(bb)
+        if max(x.itemsize, y.itemsize) == 8 and not (
+            norm_a and norm_b and all(map(has_safe_squares, (norm_a, norm_b, top)))
+        ):
+            return None
+        changed = outside = NONE
+        if count:
+            changed = Tally(count, chunk.position(first_at))
+            if self._bounds:
+                count, first_at = count_outside(x, y, *self._bounds)
+                outside = Tally(count, chunk.position(first_at)) if count else NONE
+        return Difference(
+            a.size,
+            a.size,
+            changed,
+            int(top) if self._integral else top,
+            chunk.position(top_at),
+            l1,
+            math.sqrt(dd),
+            norm_a,
+            norm_b,
+            ab / (norm_a * norm_b) if ab else 0.0,
+            outside=outside,
+        )
+
+    def _measure_carefully(self, chunk: Chunk, a: Array, b: Array) -> Difference:
+        gap, wide_a, wide_b = subtract(a, b), widen(a), widen(b)
+        changed = gap != 0
+        finite_a, finite_b = np.isfinite(wide_a), np.isfinite(wide_b)
+        finite, nan_b = finite_a & finite_b, np.isnan(wide_b)
+        outside = NONE
+        if self._bounds:
+            with np.errstate(all="ignore"):
+                allowed = self._bounds.atol + self._bounds.rtol * np.abs(as_reals(wide_b))
+                outside = _tally(chunk, changed & ~(finite & (np.abs(gap) <= allowed)))
+        result = Difference(
+            a.size,
+            changed=_tally(chunk, changed),
+            outside=outside,
+            new_nan=_tally(chunk, changed & nan_b),
+            new_inf=_tally(chunk, changed & ~finite_b & ~nan_b),
+            mended=_tally(chunk, finite_b & ~finite_a),
+            shared_nan=_tally(chunk, nan_b & ~changed),
+        )
+        kept = np.flatnonzero(finite)
+        if not kept.size:
+            return result
+
+        gap = gap[kept]
+        size = np.abs(as_reals(gap))
+        top: Number
+        if self._integral:
+            top, top_at = largest_integer_gap(a, b, gap)
+        else:
+            top, top_at = float(size.max()), int(size.argmax())
+        is_complex = gap.dtype.kind == "c"
+        unit_a, norm_a = normalised(_components(wide_a[kept], is_complex))
+        unit_b, norm_b = normalised(_components(wide_b[kept], is_complex))
+        with np.errstate(all="ignore"):  # The distance between two finite values may not be.
+            l1, l2 = float(size.sum()), normalised(size)[1]
+        return result._replace(
+            finite_count=kept.size,
+            max_abs=top,
+            max_at=chunk.position(int(kept[top_at])),
+            l1_distance=l1,
+            l2_distance=l2,
+            norm_a=norm_a,
+            norm_b=norm_b,
+            alignment=float((unit_a * unit_b).sum()),
+        )
+
+
+def _components(values: Array, is_complex: bool) -> Array:
+    """Float64 coordinates: two for each value if the pair is complex."""
+    return values.astype(np.complex128).view(np.float64) if is_complex else as_reals(values)
+
+
+def _tally(chunk: Chunk, mask: Array) -> Tally:
+    count = int(np.count_nonzero(mask))
+    return Tally(count, chunk.position(int(mask.argmax()))) if count else NONE

@@ -1,0 +1,61 @@
+"""Values in the forms that the kernels take. Importing this does not import numba."""
+
+from collections.abc import Callable
+from functools import cache, partial
+
+import numpy as np
+
+from tensorloupe.tensor.dtypes import BFLOAT16, Array, DType, Kind, convert, kind_of, widen
+
+_FLOAT32: DType = np.dtype(np.float32)
+_FLOAT64: DType = np.dtype(np.float64)
+
+
+def exact_operand(values: Array) -> Array | None:
+    """Contiguous values as a flat operand, or None for a type that no operand holds exactly.
+
+    An operand is float32, float64, bfloat16 bits as uint16, or float16 bits as int16.
+    """
+    prepare = _preparer(values.dtype)
+    if prepare is None:
+        return None
+    operand = prepare(values.reshape(-1))
+    operand.setflags(write=False)  # numba would compile a second kernel for writable arrays.
+    return operand
+
+
+def operand(values: Array) -> Array:
+    """An operand for pictures: 64-bit integers may round, and complex values become magnitudes."""
+    prepared = exact_operand(values)
+    return operand(as_reals(values)) if prepared is None else prepared
+
+
+def as_reals(values: Array) -> Array:
+    """Numeric values as float64; complex ones by magnitude."""
+    if kind_of(values.dtype) is Kind.COMPLEX:
+        values = magnitudes(values)
+    return convert(values, _FLOAT64)
+
+
+def magnitudes(values: Array) -> Array:
+    """Of complex values; NaN wherever either part is."""
+    wide = widen(values)
+    with np.errstate(all="ignore"):
+        return np.where(np.isnan(wide), np.nan, np.abs(wide))
+
+
+@cache
+def _preparer(dtype: DType) -> Callable[[Array], Array] | None:
+    kind = kind_of(dtype)
+    if dtype in (_FLOAT32, _FLOAT64):
+        return lambda values: values
+    if dtype == BFLOAT16:
+        return lambda values: values.view(np.uint16)
+    if dtype == np.float16:
+        return lambda values: values.view(np.int16)
+    if kind is Kind.FLOAT and dtype.itemsize == 1:
+        table = convert(np.arange(256, dtype=np.uint8).view(dtype), _FLOAT32)
+        return lambda values: table.take(values.view(np.uint8))
+    if kind in (Kind.BOOL, Kind.INTEGER) and dtype.itemsize <= 4:
+        return partial(convert, dtype=_FLOAT32 if dtype.itemsize <= 2 else _FLOAT64)
+    return None
