@@ -1,0 +1,48 @@
+"""A snapshot of tensors that are in memory, such as a `state_dict`."""
+
+from collections.abc import Iterator, Mapping
+
+from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.foreign import as_array, is_tensor
+from tensorloupe.tensor.lazy import LazyArray
+from tensorloupe.tensor.snapshot import Entry, Plain, Snapshot
+
+_NAME = "tensors in memory"
+_MAX_DEPTH = 64
+
+
+def snapshot_of(source: object) -> Snapshot:
+    """Nested keys and list positions are joined with dots, and plain values become metadata."""
+    if is_tensor(source):
+        source = {"tensor": source}
+    elif callable(state_dict := getattr(source, "state_dict", None)):
+        source = state_dict()
+    if not isinstance(source, Mapping | list | tuple):
+        raise Error(f"A source is a path or a mapping of tensors, not a {type(source).__name__}.")
+    entries: dict[str, Entry] = {}
+    metadata: dict[str, Plain] = {}
+    for name, value in _leaves(source, ()):
+        if name in entries:
+            raise Error(f"Two of the {_NAME} are named {name!r}.")
+        if is_tensor(value):
+            entries[name] = Entry(_array_of(name, value))
+        else:
+            metadata[name] = value if isinstance(value, int | float | str | None) else repr(value)
+    return Snapshot(_NAME, "memory", entries, metadata)
+
+
+def _array_of(name: str, value: object) -> LazyArray:
+    try:
+        return as_array(value)
+    except Error as error:
+        raise Error(f"{name}: {error}") from None
+
+
+def _leaves(value: object, path: tuple[str, ...]) -> Iterator[tuple[str, object]]:
+    if len(path) > _MAX_DEPTH:
+        raise Error(f"The {_NAME} are nested more than {_MAX_DEPTH} deep, or contain themselves.")
+    if isinstance(value, Mapping | list | tuple):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _leaves(item, (*path, str(key)))
+    else:
+        yield ".".join(path), value

@@ -1,0 +1,62 @@
+"""`scan` and `compare`, and their results."""
+
+from typing import Any
+
+from tensorloupe.api.sources import Source, opened
+from tensorloupe.checks import scanning
+from tensorloupe.comparison import comparing
+from tensorloupe.comparison.pairing import pair_by_name
+from tensorloupe.comparison.tolerance import Tolerance
+from tensorloupe.engine.job import Job
+from tensorloupe.report.documents import comparison_document, scan_document
+from tensorloupe.tensor import text
+from tensorloupe.tensor.errors import Error
+
+
+class ScanResult:
+    def __init__(self, result: scanning.Scan) -> None:
+        self._scan = result
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON of `tensorloupe stats`."""
+        return scan_document(self._scan)
+
+    def __repr__(self) -> str:
+        tensors = text.counted(len(self._scan.tensors), "tensor")
+        return f"<Scan: {tensors}, {text.counted(len(self._scan.findings), 'finding')}>"
+
+
+class ComparisonResult:
+    def __init__(self, result: comparing.Comparison) -> None:
+        self._comparison = result
+
+    @property
+    def verdict(self) -> str:
+        """One of "identical", "equivalent" and "different"."""
+        return self._comparison.verdict
+
+    def to_dict(self) -> dict[str, Any]:
+        """The JSON of `tensorloupe diff`."""
+        return comparison_document(self._comparison)
+
+    def __repr__(self) -> str:
+        return f"<{text.printable(self._comparison.sentence)}>"
+
+
+def scan(source: Source) -> ScanResult:
+    """Exact statistics of every tensor, and the findings. A damaged source is an `Error`."""
+    with opened(source) as snapshot:
+        _refuse(snapshot.damage)
+        return ScanResult(scanning.scan(snapshot, Job()))
+
+
+def compare(a: Source, b: Source, *, tolerance: Tolerance | str | None = None) -> ComparisonResult:
+    """Compare two sources value by value. A damaged source is an `Error`."""
+    with opened(a) as first, opened(b) as second:
+        _refuse(first.damage + second.damage)
+        return ComparisonResult(comparing.compare(pair_by_name(first, second), tolerance, Job()))
+
+
+def _refuse(damage: tuple[str, ...]) -> None:
+    if damage:
+        raise Error(" ".join(damage))

@@ -1,0 +1,59 @@
+"""`open`, and the snapshot that it returns."""
+
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, Self
+
+from tensorloupe.api.sources import SnapshotHolder, Source, open_source
+from tensorloupe.api.tensor import Tensor
+from tensorloupe.tensor import text
+
+
+def open(source: Source) -> "Snapshot":
+    """Open a file, a folder, a shard index, `PATH::PREFIX`, or a mapping of tensors.
+
+    Only headers are read. Raises `tensorloupe.Error` if there is nothing to show.
+    """
+    return Snapshot(source)
+
+
+class Snapshot(SnapshotHolder, Mapping[str, Tensor]):
+    """Lazy tensors by name, in stored order. Made by `tensorloupe.open`."""
+
+    def __init__(self, source: Source) -> None:
+        self._snapshot = open_source(source)
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        """The plain values stored with the tensors. Nested keys are joined with dots."""
+        return MappingProxyType(self._snapshot.metadata)
+
+    @property
+    def damage(self) -> tuple[str, ...]:
+        """A sentence for each missing or broken part. Reading a tensor there raises an error."""
+        return self._snapshot.damage
+
+    def close(self) -> None:
+        """Close its files. Its tensors can no longer be read."""
+        self._snapshot.close()
+
+    def __getitem__(self, name: str) -> Tensor:
+        return Tensor._of(self._snapshot.entry(name).array)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._snapshot.entries
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._snapshot.entries)
+
+    def __len__(self) -> int:
+        return len(self._snapshot.entries)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Snapshot {self._snapshot.name!r}: {text.counted(len(self), 'tensor')}>"

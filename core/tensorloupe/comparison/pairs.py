@@ -1,0 +1,71 @@
+"""Measuring matched tensors, and giving each pair its status."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from tensorloupe.comparison.pairing import Match
+from tensorloupe.comparison.tolerance import Tolerance, allows, bounds_of, resolve
+from tensorloupe.engine.folds import run_folds
+from tensorloupe.engine.job import Job
+from tensorloupe.measure.difference import Difference
+from tensorloupe.measure.differencing import DifferenceFold, can_compare
+from tensorloupe.tensor import text
+from tensorloupe.tensor.errors import Error
+
+Status: TypeAlias = Literal["identical", "rounding", "close", "changed", "incomparable"]
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    match: Match
+    status: Status
+    difference: Difference | None
+    """None if the pair is incomparable."""
+    reason: str = ""
+    """Why it is."""
+    unreadable: bool = False
+
+
+def measure_pairs(
+    matches: Sequence[Match], tolerance: Tolerance | str | None, job: Job
+) -> Iterator[Pair]:
+    """Each match, in order, as soon as it is measured."""
+
+    def allowed(match: Match) -> Tolerance | None:
+        return (
+            None if tolerance is None else resolve(tolerance, match.left.dtype, match.right.dtype)
+        )
+
+    def fold(match: Match) -> DifferenceFold:
+        limits = allowed(match)
+        return DifferenceFold(match.left, match.right, bounds_of(limits) if limits else None)
+
+    results = run_folds((fold(m) for m in matches if can_compare(m.left, m.right)), job)
+    for match in matches:
+        if not can_compare(match.left, match.right):
+            yield Pair(match, "incomparable", None, _mismatch(match))
+        elif isinstance(result := next(results), Error):
+            yield Pair(match, "incomparable", None, str(result), unreadable=True)
+        else:
+            yield Pair(match, _status(match, result, allowed(match)), result)
+
+
+def _status(match: Match, difference: Difference, tolerance: Tolerance | None) -> Status:
+    if not difference.changed.total:
+        same_type = match.left.backing.type_name == match.right.backing.type_name
+        return "identical" if same_type else "rounding"
+    if difference.new_nan.total or difference.new_inf.total:
+        return "changed"  # Neither an overflowing cast nor a share of outliers excuses these.
+    if difference.casts and not difference.mended.total:
+        return "rounding"
+    if tolerance and allows(tolerance, difference.outside.total, difference.size):
+        return "close"
+    return "changed"
+
+
+def _mismatch(match: Match) -> str:
+    a, b = match.left, match.right
+    if a.shape != b.shape:
+        return f"Its shape is {text.shape(a.shape)} in A and {text.shape(b.shape)} in B."
+    return f"Its type is {a.backing.type_name} in A and {b.backing.type_name} in B."

@@ -1,0 +1,54 @@
+"""The rules about a pair. A new rule is one function, named in `_RULES`.
+
+A finding names A's tensor. Only a positive sign of a mistake is critical: training is no fault.
+"""
+
+from collections.abc import Callable, Iterator
+
+from tensorloupe.checks.rules import located
+from tensorloupe.comparison.pairs import Pair
+from tensorloupe.measure.difference import Difference, Tally
+from tensorloupe.tensor.findings import Finding, Severity
+from tensorloupe.tensor.regions import unravel
+
+PairRule = Callable[[Pair, Difference], Iterator[Finding]]
+
+
+def findings_about(pair: Pair) -> list[Finding]:
+    if pair.difference is None:
+        name = pair.match.a
+        message = f"{name} cannot be compared. {pair.reason}"
+        if pair.unreadable:
+            return [Finding("unreadable", "critical", (name,), message)]
+        return [Finding("incomparable", "warning", (name,), message)]
+    return [finding for rule in _RULES for finding in rule(pair, pair.difference)]
+
+
+def _non_finite(pair: Pair, difference: Difference) -> Iterator[Finding]:
+    name, shape = pair.match.a, pair.match.left.shape
+    cases: tuple[tuple[Tally, str, Severity, str, str], ...] = (
+        (difference.new_nan, "nan", "critical", "NaN value", "has, only in B,"),
+        (difference.new_inf, "inf", "critical", "infinite value", "has, only in B,"),
+        (difference.shared_nan, "nan", "warning", "NaN value", "has, in both A and B,"),
+        (difference.mended, "non_finite_in_a", "warning", "non-finite value", "has, only in A,"),
+    )
+    for (total, at), kind, severity, noun, verb in cases:
+        if at is not None:
+            message = f"{name} {verb} {located(total, noun, at, shape)}."
+            if kind == "inf" and difference.casts:
+                message += f" The cast to {pair.match.right.backing.type_name} overflowed."
+            yield Finding(kind, severity, (name,), message, index=unravel(at, shape))
+
+
+def _zeroed(pair: Pair, difference: Difference) -> Iterator[Finding]:
+    all_finite = difference.finite_count == difference.size
+    if difference.size > 1 and all_finite and difference.norm_a and not difference.norm_b:
+        name = pair.match.a
+        if pair.status == "changed":
+            yield Finding("zeroed", "critical", (name,), f"{name} is all zeros in B, but not in A.")
+        else:
+            message = f"{name} is all zeros in B: its values in A were too small to survive."
+            yield Finding("zeroed", "warning", (name,), message)
+
+
+_RULES: tuple[PairRule, ...] = (_non_finite, _zeroed)

@@ -1,0 +1,70 @@
+"""Results as strict JSON. Every field here is a promise to other programs."""
+
+import math
+from typing import Any, TypeAlias
+
+from tensorloupe.checks.measured import Measured
+from tensorloupe.checks.scanning import Scan
+from tensorloupe.comparison.comparing import Comparison
+from tensorloupe.comparison.pairs import Pair
+from tensorloupe.report.listing import SCHEMA, describe, finding_document
+from tensorloupe.tensor.dtypes import Number, is_numeric
+from tensorloupe.tensor.regions import Shape, unravel
+
+Document: TypeAlias = dict[str, Any]
+
+_COUNTS = ("nan_count", "inf_count", "zero_count")
+_FIGURES = ("min", "max", "mean", "std", "l2_norm")
+
+
+def scan_document(scan: Scan) -> Document:
+    return {
+        "schema": SCHEMA,
+        "tensors": [tensor_document(tensor) for tensor in scan.tensors],
+        "findings": [finding_document(finding) for finding in scan.findings],
+    }
+
+
+def tensor_document(tensor: Measured) -> Document:
+    array = tensor.entry.array
+    stats = tensor.summary.stats if tensor.summary and is_numeric(array.dtype) else None
+    figures = {name: _figure(getattr(stats, name, None)) for name in (*_COUNTS, *_FIGURES)}
+    return {**describe(tensor.name, array), "count": array.size, **figures}
+
+
+def comparison_document(comparison: Comparison) -> Document:
+    return {
+        "schema": SCHEMA,
+        "verdict": comparison.verdict,
+        "pairs": [_pair_document(pair) for pair in comparison.pairs],
+        "only_a": list(comparison.pairing.only_a),
+        "only_b": list(comparison.pairing.only_b),
+        "findings": [finding_document(finding) for finding in comparison.findings],
+    }
+
+
+def _pair_document(pair: Pair) -> Document:
+    difference, shape = pair.difference, pair.match.left.shape
+    return {
+        "a": pair.match.a,
+        "b": pair.match.b,
+        "transforms": [],
+        "status": pair.status,
+        "max_abs": difference and _figure(difference.max_abs),
+        "rel_l2": difference and difference.rel_l2,
+        "cosine": difference and difference.cosine,
+        "changed_count": difference and difference.changed.total,
+        "first_changed_index": difference and _index(difference.changed.first_at, shape),
+        "max_abs_index": _index(difference.max_at, shape)
+        if difference and difference.max_abs
+        else None,
+    }
+
+
+def _figure(value: Number | None) -> Number | None:
+    """None also for a figure that is beyond the range of a float64."""
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _index(position: int | None, shape: Shape) -> list[int] | None:
+    return None if position is None else list(unravel(position, shape))
