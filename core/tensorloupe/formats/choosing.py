@@ -1,0 +1,171 @@
+"""Which of a folder's files are the model.
+
+Names only choose among the files. What a chosen file is, its content decides.
+"""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+
+from tensorloupe.formats import limits
+from tensorloupe.formats.contents import Contents
+from tensorloupe.formats.diagnosis import listed
+from tensorloupe.formats.documents import read_json
+from tensorloupe.formats.folder import Folder
+from tensorloupe.formats.readers import read_file, reader_for
+from tensorloupe.formats.shards import read_shards, shards_of
+from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.names import natural_key
+
+# Both in order of preference.
+_USUAL_STEMS = (
+    "(pytorch_|diffusion_pytorch_|tf_|flax_|open_clip_(pytorch_)?)?model",
+    "consolidated",
+    "adapter_model",
+)
+_SUFFIXES = (
+    *("safetensors", "bin", "pt", "pth", "ckpt", "npz", "npy", "h5", "hdf5"),
+    *("gguf", "onnx", "keras", "msgpack"),
+)
+
+_INDEX = re.compile(r"(?i)(.+)\.index(\.[^.]+)?\.json")
+_SHARD = re.compile(r"(.+)[-_.]([0-9]{1,7})-of-([0-9]{1,7})((?:\..*)?)")
+_TRAINING_STATE = re.compile(
+    r"(optimizer|scheduler|scaler|rng_state|random_states|training_args|sampler)(_[0-9]+)?\.\w+"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    """One checkpoint among a folder's files."""
+
+    file: str
+    """Its only file, its index, or its first shard."""
+    plain_name: str
+    """What it would be called as a single file."""
+    shards: tuple[str, ...] = ()
+    indexed: bool = False
+
+    @property
+    def stem(self) -> str:
+        return self.plain_name.rpartition(".")[0] or self.plain_name
+
+
+def has_usual_name(file: str) -> bool:
+    """Whether this is how Hugging Face's libraries name a model's weights, or a shard of them."""
+    shard = _SHARD.fullmatch(file)
+    return _usual_rank(shard[1] + shard[4] if shard else file) is not None
+
+
+def read_folder(folder: Folder) -> Contents | None:
+    """The model in a folder, or None if it holds no weights."""
+    candidates = find_candidates(folder)
+    if not candidates:
+        return None
+    chosen = _choose(folder, candidates)
+    if chosen.shards and not chosen.indexed:
+        contents = read_shards(folder.name, folder, dict.fromkeys(chosen.shards, ()))
+    else:
+        contents = read_file(folder.open(chosen.file), folder)
+    if others := [candidate.file for candidate in candidates if candidate is not chosen]:
+        contents.inform(
+            "choice",
+            f"Of the checkpoints in {folder.name}, {listed([chosen.file])} was opened; "
+            f"it also holds {listed(others)}.",
+        )
+    return contents
+
+
+def find_candidates(folder: Folder) -> list[Candidate]:
+    files = sorted((file for file in folder.files() if not file.startswith(".")), key=natural_key)
+    indexes = [_indexed(folder, match) for file in files if (match := _INDEX.fullmatch(file))]
+    taken = {file for index in indexes for file in (index.file, *index.shards)}
+    rest = [file for file in files if file not in taken]
+    weights = [file for file in rest if _suffix_rank(file) < len(_SUFFIXES)]
+    if not indexes and not any(map(has_usual_name, weights)):
+        weights = [f for f in rest if _suffix_rank(f) < len(_SUFFIXES) or _is_known(folder, f)]
+
+    found: list[Candidate] = []
+    groups: dict[tuple[str, str, str], list[re.Match[str]]] = {}
+    for file in weights:
+        if (shard := _SHARD.fullmatch(file)) and int(shard[3]) <= limits.TENSORS:
+            groups.setdefault((shard[1], shard[3], shard[4]), []).append(shard)
+        else:
+            found.append(Candidate(file, file))
+    # Downloading "*.json" brings the index of a format whose shards were left behind.
+    present = set(files)
+    idle = [i for i in indexes if i.shards and not any(_near(s, present) for s in i.shards)]
+    found += [index for index in indexes if index not in idle]
+    found += map(_numbered, groups.values())
+    models = [candidate for candidate in found if not _TRAINING_STATE.fullmatch(candidate.file)]
+    return models or idle or found
+
+
+def _near(shard: str, present: set[str]) -> bool:
+    return shard in present or "/" in shard
+
+
+def _indexed(folder: Folder, match: re.Match[str]) -> Candidate:
+    shards: tuple[str, ...] = ()
+    with suppress(Error), folder.peek(match[0]) as storage:  # It is reported if it is chosen.
+        shards = tuple(shards_of(storage.name, read_json(storage)))
+    stem, dot, suffix = match[1].rpartition(".")
+    return Candidate(match[0], f"{stem}{match[2] or ''}{dot}{suffix}", shards, indexed=True)
+
+
+def _numbered(shards: list[re.Match[str]]) -> Candidate:
+    """The set that files named like `model-00002-of-00005.bin` belong to, gaps included."""
+    first = shards[0]
+    files = {int(shard[2]): shard[0] for shard in shards}
+    before, after = first[0][: first.start(2)], first[0][first.end(2) :]
+    start = 0 if 0 in files else 1
+    for number in range(start, start + int(first[3])):
+        files.setdefault(number, f"{before}{number:0{len(first[2])}}{after}")
+    return Candidate(first[0], first[1] + first[4], tuple(files[n] for n in sorted(files)))
+
+
+def _choose(folder: Folder, candidates: list[Candidate]) -> Candidate:
+    """The best form of the model, or an `Error` if the candidates may be different models."""
+    usual = [(rank, c) for c in candidates if (rank := _usual_rank(c.plain_name)) is not None]
+    if usual:
+        best = min(rank for rank, _ in usual)
+        forms = [candidate for rank, candidate in usual if rank == best]
+    else:
+        forms = [c for c in candidates if _is_readable(folder, c)] or candidates[:1]
+        if len({candidate.stem for candidate in forms}) > 1:
+            raise Error(
+                f"{folder.name} holds {len(forms):,} separate checkpoints; "
+                f"choose one of them: {listed([candidate.file for candidate in forms])}."
+            )
+    return min(
+        forms,
+        key=lambda candidate: (
+            not _is_readable(folder, candidate),
+            "." in candidate.stem,  # A variant, such as model.fp16.safetensors.
+            _suffix_rank(candidate.plain_name),
+            candidate.indexed and not candidate.shards,
+        ),
+    )
+
+
+def _usual_rank(file: str) -> int | None:
+    for rank, stem in enumerate(_USUAL_STEMS):
+        # A variant starts with a letter: consolidated.01.pth and model.500.pt are something else.
+        if re.fullmatch(rf"(?i){stem}(\.[a-z][^.]*)?\.({'|'.join(_SUFFIXES)})", file):
+            return rank
+    return None
+
+
+def _suffix_rank(file: str) -> int:
+    suffix = file.rpartition(".")[2].lower() if "." in file else ""
+    return _SUFFIXES.index(suffix) if suffix in _SUFFIXES else len(_SUFFIXES)
+
+
+def _is_readable(folder: Folder, candidate: Candidate) -> bool:
+    return any(_is_known(folder, file) for file in candidate.shards or (candidate.file,))
+
+
+def _is_known(folder: Folder, file: str) -> bool:
+    with suppress(Error), folder.peek(file) as storage:
+        return reader_for(storage) is not None
+    return False

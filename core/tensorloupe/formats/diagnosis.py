@@ -1,0 +1,79 @@
+"""Sentences for files that are not the checkpoints they were taken for."""
+
+import re
+from collections.abc import Sequence
+
+from tensorloupe.tensor.storage import Storage
+from tensorloupe.tensor.text import counted, printable
+
+_SAMPLE_BYTES = 64 * 1024
+_UNPACK = "unpack it first"
+_NOT_READ = "this version cannot read it"
+_FOREIGN = (
+    (rb"GGUF", "a GGUF file", _NOT_READ),
+    (
+        rb"\x80[\x02-\x05](\x95.{8})?\x8a\x0a\x6c\xfc\x9c\x46",
+        "in PyTorch's format from before 1.6",
+        _NOT_READ,
+    ),
+    (rb"\x80[\x02-\x05]", "a plain pickle", _NOT_READ),
+    (rb"\x1f\x8b", "compressed with gzip", _UNPACK),
+    (rb"\x28\xb5\x2f\xfd", "compressed with zstd", _UNPACK),
+    (rb"\xfd7zXZ", "compressed with xz", _UNPACK),
+    (rb"BZh[1-9]1AY", "compressed with bzip2", _UNPACK),
+    (rb".{257}ustar", "a tar archive", _UNPACK),
+)
+
+
+def why_unknown(storage: Storage) -> str:
+    """What a file is, that no reader knows."""
+    name = storage.name
+    head = storage.read(0, min(storage.size, _SAMPLE_BYTES))
+    if not head:
+        return f"{name} is empty (0 bytes)."
+    if not any(head):
+        part = "only zero bytes" if len(head) == storage.size else "zero bytes in place of a header"
+        return f"{name} holds {part}, like a download that reserved its space and never finished."
+    for pattern, what, advice in _FOREIGN:
+        if re.match(pattern, head, re.DOTALL):
+            return f"{name} is {what}; {advice}."
+    text = head.decode("utf-8-sig", "replace").strip()
+    if not re.search(r"[\x00-\x08\x0e-\x1a]", text) and text.count("\ufffd") <= len(text) // 10:
+        return f"{name} is {_kind_of_text(text)}."
+    if storage.size < 16:
+        return f"{name} is cut off or not a checkpoint: it has only {counted(len(head), 'byte')}."
+    return f"{name} is not in a known format (safetensors, PyTorch zip, .npy, .npz or HDF5)."
+
+
+def _kind_of_text(text: str) -> str:
+    if re.match(r"version https://(git-lfs|hawser)", text):
+        size = re.search(r"^size ([0-9]{1,20})", text, re.MULTILINE)
+        weights = f"the {int(size[1]):,} bytes of weights" if size else "the weights"
+        return f"a Git LFS pointer, not {weights}; fetch them with `git lfs pull`"
+    if text.startswith("<") and re.search(r"(?i)<(!doctype html|html|head|body)\b", text):
+        title = re.search(r"(?i)<title>([^<]+)", text)
+        titled = f" ({_excerpt(title[1])})" if title else ""
+        return f"an HTML page{titled}, not a checkpoint; a failed download may have saved it"
+    if text.startswith("<"):
+        message = re.search(r"<Message>([^<]+)", text)
+        return f"an XML document, not a checkpoint: {_excerpt(message[1] if message else text)}"
+    kind = "a JSON document" if text.startswith(("{", "[")) else "plain text"
+    return f"{kind}, not a checkpoint: {_excerpt(text)}"
+
+
+def _excerpt(text: str) -> str:
+    words = " ".join(text.split())
+    return f"“{printable(words[:80])}{'…' if len(words) > 80 else ''}”"
+
+
+def cut_off(storage: Storage, expected: int, *, exactly: bool = True) -> str:
+    """The start of a sentence about a file that should have `expected` bytes."""
+    missing = expected - storage.size
+    amount = f"{missing:,} of its {expected:,} bytes" if exactly else f"at least {missing:,} bytes"
+    return f"{storage.name} is cut off: {amount} {'is' if missing == 1 else 'are'} missing"
+
+
+def listed(names: Sequence[str], most: int = 6) -> str:
+    """A few names from a file or a folder, for a sentence."""
+    shown = ", ".join(map(printable, names[:most]))
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown

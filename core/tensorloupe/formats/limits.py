@@ -1,0 +1,59 @@
+"""How much a file may claim. Each limit lies well above real files and is checked up front."""
+
+from math import prod
+
+from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.regions import Shape
+
+HEADER_BYTES = 100_000_000
+"""A safetensors or .npy header, an index, a config, or a zip's directory."""
+PICKLE_BYTES = 2**32
+"""A pickle, which holds its numpy arrays within it."""
+PICKLE_STEPS = 50_000_000
+TENSORS = 1_000_000
+RANK = 32
+NESTING = 100
+NAME_LENGTH = 4096
+"""Characters of a name that is joined from nested keys."""
+REPEATED_ITEMS = 1_000_000
+"""Items that are listed again because their container can be reached by several paths."""
+VALUES = 2**48
+UNSTORED_VALUES = 2**32
+"""Values of a tensor beyond those that its bytes account for, as in a view with stride 0."""
+ITEM_BYTES = 2**26
+"""One string or record of an array."""
+DECOMPRESSED_BYTES = 2**40
+"""One member of a zip."""
+CHUNK_BYTES = 2**32
+"""A piece that can only be decompressed whole."""
+METADATA_ITEMS = 100_000
+METADATA_LIST = 1000
+"""The longest list that is shown in full."""
+
+
+def check(source: str, amount: int, limit: int, what: str) -> None:
+    """Refuse `source` if it has more than `limit` of `what`, a plural such as "tensors"."""
+    if amount > limit:
+        raise Error(f"{source} has more than {limit:,} {what}, which is the limit.")
+
+
+def checked_shape(source: str, name: str, lengths: object) -> Shape:
+    """What a file gives as a tensor's shape, once it is known to be one."""
+    if not isinstance(lengths, list | tuple) or not all(type(n) is int and n >= 0 for n in lengths):
+        raise Error(f"{source} is damaged: the shape of {name!r} is not a list of lengths.")
+    if len(lengths) > RANK:
+        check(source, len(lengths), RANK, f"axes in {name!r}")
+    # numpy refuses even an empty array whose other lengths overflow.
+    if (count := prod(filter(None, lengths))) > VALUES:
+        check(source, count, VALUES, f"values in {name!r}")
+    return tuple(lengths)
+
+
+def unstored(source: str, count: int, stored: int) -> str | None:
+    """Why a tensor of `count` values, `stored` of them in the file, will not be read, if so."""
+    if count - stored <= UNSTORED_VALUES:
+        return None
+    return (
+        f"{source} stores {stored:,} values for a tensor of {count:,}; "
+        f"the limit is {UNSTORED_VALUES:,} more than are stored."
+    )

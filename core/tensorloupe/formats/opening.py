@@ -1,0 +1,102 @@
+"""From a local path to a snapshot."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from tensorloupe.formats.choosing import find_candidates, has_usual_name, read_folder
+from tensorloupe.formats.contents import Contents
+from tensorloupe.formats.diagnosis import listed
+from tensorloupe.formats.documents import flattened, read_json
+from tensorloupe.formats.folder import Folder, LocalFolder
+from tensorloupe.formats.readers import read_file, reader_for
+from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.names import natural_key
+from tensorloupe.tensor.snapshot import Snapshot
+
+_CONFIG = "config.json"
+_FOLDERS_TO_SEARCH = 200
+
+
+def open_path(path: Path) -> Snapshot:
+    """Open a file, an index or a folder, reading headers only. Raises `Error` and nothing else."""
+    if "\0" in str(path):
+        raise Error(f"{str(path)!r} is not a valid path.")
+    is_folder = os.path.isdir(path)  # noqa: PTH112  Path.is_dir raises some of the system's errors.
+    folder = LocalFolder(_hub_revision(LocalFolder(path)) if is_folder else path.parent)
+    try:
+        contents = _read_folder(folder) if is_folder else _read_file(path, folder)
+    except BaseException as error:
+        folder.close()
+        if isinstance(error, MemoryError):
+            raise Error(f"{path} cannot be opened: there is not enough memory.") from None
+        raise
+    return Snapshot(
+        name=str(path),
+        format=contents.format,
+        entries=contents.entries,
+        metadata=contents.metadata,
+        findings=contents.all_findings(),
+        damage=tuple(contents.damage),
+        files=tuple(folder.opened.values()),
+        folder=folder.path.absolute(),
+    )
+
+
+def _read_file(path: Path, folder: LocalFolder) -> Contents:
+    storage = folder.open_path(path)
+    contents = read_file(storage, folder)
+    if has_usual_name(path.name) or ((reader := reader_for(storage)) and reader.module == "shards"):
+        _add_config(contents, folder)
+    return contents
+
+
+def _read_folder(folder: LocalFolder) -> Contents:
+    contents = read_folder(folder)
+    if contents is None:
+        raise Error(_why_no_weights(folder))
+    _add_config(contents, folder)
+    return contents
+
+
+def _add_config(contents: Contents, folder: Folder) -> None:
+    if not folder.has(_CONFIG):
+        return
+    try:
+        with folder.peek(_CONFIG) as storage:
+            config = flattened(read_json(storage), "config")
+    except Error as error:
+        contents.inform("config", str(error))
+    else:
+        contents.metadata |= {k: v for k, v in config.items() if k not in contents.metadata}
+
+
+def _hub_revision(folder: LocalFolder) -> Path:
+    """For a Hub cache's `models--org--name`, the snapshot to open; else the folder itself."""
+    if not (folder.has("snapshots") and (folder.has("refs") or folder.has("blobs"))):
+        return folder.path
+    snapshots = LocalFolder(folder.path / "snapshots")
+    revisions = snapshots.folders()
+    with suppress(Error), folder.peek("refs/main") as ref:
+        main = ref.read(0, min(ref.size, 256)).decode(errors="replace").strip()
+        if main in revisions:
+            return snapshots.path / main
+    if len(revisions) > 1:
+        raise Error(
+            f"{folder.name} holds {len(revisions):,} revisions and none is main; "
+            f"choose one of them: {listed([f'snapshots/{name}' for name in revisions])}."
+        )
+    return snapshots.path / revisions[0] if revisions else folder.path
+
+
+def _why_no_weights(folder: LocalFolder) -> str:
+    inner = []
+    for name in sorted(folder.folders(), key=natural_key)[:_FOLDERS_TO_SEARCH]:
+        with suppress(Error):
+            if name.startswith("models--") or find_candidates(LocalFolder(folder.path / name)):
+                inner.append(name)
+    if inner:
+        return f"{folder.name} holds no weights itself; choose a folder in it: {listed(inner)}."
+    if files := folder.files():
+        return f"{folder.name} holds no weights, only {listed(files)}."
+    return f"{folder.name} holds no weights: there are no files in it."

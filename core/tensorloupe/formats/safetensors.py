@@ -1,0 +1,153 @@
+"""safetensors: the length of a JSON header, the header, and the tensors' bytes end to end."""
+
+import json
+import sys
+from functools import cache
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorloupe.formats import limits
+from tensorloupe.formats.contents import Contents
+from tensorloupe.formats.diagnosis import cut_off
+from tensorloupe.formats.documents import flattened
+from tensorloupe.formats.folder import Folder
+from tensorloupe.tensor.dtypes import as_dtype
+from tensorloupe.tensor.encodings import Encoding, packed, plain
+from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.lazy import Backing, LazyArray, Unreadable
+from tensorloupe.tensor.regions import Shape
+from tensorloupe.tensor.storage import Storage
+from tensorloupe.tensor.strided import stored
+from tensorloupe.tensor.text import counted, printable
+
+_DTYPES = {
+    "BOOL": "bool",
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    "BF16": "bfloat16",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+    "C64": "complex64",
+}
+# The format names these, but does not say how their six bits are packed into bytes.
+_SIX_BITS = {"F6_E2M3": "float6_e2m3fn", "F6_E3M2": "float6_e3m2fn"}
+
+
+class _Listing(NamedTuple):
+    start: int
+    end: int
+    name: str
+    code: str
+    shape: Shape
+
+
+def read(storage: Storage, folder: Folder) -> Contents:
+    header, base = _header(storage)
+    contents = Contents(storage.name, "safetensors")
+    if (metadata := header.pop("__metadata__", None)) is not None:
+        contents.metadata = flattened(metadata, "" if isinstance(metadata, dict) else "metadata")
+    limits.check(storage.name, len(header), limits.TENSORS, "tensors")
+    listings = [_listing(storage.name, name, fields) for name, fields in header.items()]
+    size = base + _check_layout(listings, storage.size - base, contents)
+
+    lost = 0
+    for start, end, name, code, shape in listings:
+        encoding = _encoding(code)
+        array: LazyArray
+        if encoding is None:
+            array = _undecodable(storage.name, code, shape, end - start)
+        else:
+            array = stored(storage, base + start, encoding, shape)
+        if base + end > storage.size and end > start:
+            reason = f"{storage.name} is cut off before the end of {name!r}."
+            array = Unreadable(array.dtype, shape, reason, array.backing)
+            lost += 1
+        contents.add(name, array)
+    if size > storage.size:
+        whole = f"{len(listings) - lost:,} of {counted(len(listings), 'tensor')}"
+        contents.damage.append(f"{cut_off(storage, size)}, which leaves {whole} whole.")
+    return contents
+
+
+def _header(storage: Storage) -> tuple[dict[str, Any], int]:
+    """The parsed header, and where the data starts."""
+    length = int.from_bytes(storage.read(0, 8), "little")
+    limits.check(storage.name, length, limits.HEADER_BYTES, "bytes of header")
+    if 8 + length > storage.size:
+        raise Error(f"{cut_off(storage, 8 + length, exactly=False)}, and with them all tensors.")
+
+    # Being Python, the hook also lets other threads run while a large header is parsed.
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        fields = dict(pairs)
+        if len(fields) < len(pairs):
+            twice = next(key for key, _ in pairs if fields.pop(key, fields) is fields)
+            raise Error(f"{storage.name} is damaged: its header lists {twice!r} twice.")
+        return fields
+
+    try:
+        return json.loads(storage.read(8, length).decode(), object_pairs_hook=unique), 8 + length
+    except (ValueError, RecursionError) as error:
+        raise Error(f"{storage.name} is damaged: its header is not JSON ({error}).") from None
+
+
+def _listing(source: str, name: str, fields: object) -> _Listing:
+    try:
+        code, lengths = fields["dtype"], fields["shape"]  # type: ignore[index]
+        start, end = fields["data_offsets"]  # type: ignore[index]
+    except (KeyError, TypeError, ValueError):
+        raise Error(f"{source} is damaged: {name!r} lacks a dtype, shape or offsets.") from None
+    if type(code) is not str:
+        raise Error(f"{source} is damaged: the dtype of {name!r} is not a name.")
+    if type(start) is not int or type(end) is not int or not 0 <= start <= end < 2**63:
+        raise Error(f"{source} is damaged: the offsets of {name!r} are not a range of bytes.")
+    shape = limits.checked_shape(source, name, lengths)
+    encoding = _encoding(code)
+    if encoding is not None and (needed := encoding.bytes_for(prod(shape))) != end - start:
+        raise Error(
+            f"{source} is damaged: {name!r} has {counted(end - start, 'byte')}, "
+            f"but its dtype and shape need {needed:,}."
+        )
+    return _Listing(start, end, name, code, shape)
+
+
+def _check_layout(listings: list[_Listing], available: int, contents: Contents) -> int:
+    """Refuse tensors that overlap, note bytes that belong to none, and give the data's length."""
+    reach, used, previous = 0, 0, ""
+    for start, end, name, _, _ in sorted(listings):
+        if end > start:
+            if start < reach:
+                raise Error(f"{contents.source} is damaged: {previous!r} and {name!r} overlap.")
+            reach, used, previous = end, used + end - start, name
+    if stray := max(reach, available) - used:
+        message = (
+            f"{contents.source} has {counted(stray, 'byte')} outside any tensor, "
+            "so the safetensors library will refuse it."
+        )
+        contents.findings.append(Finding("stray_bytes", "warning", (), message))
+    return reach
+
+
+def _encoding(code: str) -> Encoding | None:
+    return _known_encoding(code) if code in _DTYPES or code == "F4" else None
+
+
+@cache
+def _known_encoding(code: str) -> Encoding:
+    if code == "F4":
+        return packed(as_dtype("float4_e2m1fn"), 4)
+    return plain(as_dtype(_DTYPES[code]), swapped=sys.byteorder == "big")
+
+
+def _undecodable(source: str, code: str, shape: Shape, nbytes: int) -> Unreadable:
+    type_name = _SIX_BITS.get(code, printable(code))
+    why = "whose packing is not specified" if code in _SIX_BITS else "which is not a known dtype"
+    dtype = as_dtype(type_name) if code in _SIX_BITS else np.dtype("V1")
+    backing = Backing(type_name, 8 * nbytes / max(prod(shape), 1), nbytes)
+    return Unreadable(dtype, shape, f"{source} stores this tensor as {code!r}, {why}.", backing)

@@ -1,0 +1,99 @@
+"""One model in several files, and the JSON index that names them."""
+
+from collections.abc import Mapping, Sequence
+
+from tensorloupe.formats import limits
+from tensorloupe.formats.contents import Contents
+from tensorloupe.formats.diagnosis import listed, why_unknown
+from tensorloupe.formats.documents import flattened, read_json
+from tensorloupe.formats.folder import Folder
+from tensorloupe.formats.readers import reader_for, run
+from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.names import natural_key
+from tensorloupe.tensor.storage import Storage
+from tensorloupe.tensor.text import counted
+
+
+def read(storage: Storage, folder: Folder) -> Contents:
+    index = read_json(storage)
+    contents = read_shards(storage.name, folder, shards_of(storage.name, index))
+    contents.metadata.update(flattened(index.get("metadata") or {}, "index"))
+    return contents
+
+
+def shards_of(source: str, index: Mapping[str, object]) -> dict[str, list[str]]:
+    """The files that an index names, in order, each with the names of its tensors."""
+    homes = index.get("weight_map")
+    if not isinstance(homes, dict) or not all(isinstance(home, str) for home in homes.values()):
+        raise Error(f"{source} is damaged: its weight_map does not map tensors to files.")
+    if not homes:
+        raise Error(f"{source} is an index that names no tensors.")
+    limits.check(source, len(homes), limits.TENSORS, "tensors")
+    shards: dict[str, list[str]] = {}
+    for name, home in homes.items():
+        shards.setdefault(home, []).append(name)
+    return {home: shards[home] for home in sorted(shards, key=natural_key)}
+
+
+def read_shards(source: str, folder: Folder, shards: Mapping[str, Sequence[str]]) -> Contents:
+    """Join the files, each given with the tensors that it is known to hold, if any are.
+
+    A shard that cannot be read is damage, so long as another one can.
+    """
+    contents = Contents(source, "")
+    if missing := [file for file in shards if not folder.has(file)]:
+        lost = sum(len(shards[file]) for file in missing)
+        contents.damage.append(
+            f"{source} is missing {len(missing):,} of its {counted(len(shards), 'shard')}"
+            f"{_holding(lost)}: {listed(missing, 3)}."
+        )
+    absent = set(missing)
+    parts = {}
+    for file in (file for file in shards if file not in absent):
+        try:
+            parts[file] = _read_shard(folder, file)
+        except Error as error:
+            lost = len(shards[file])
+            without = f" That leaves out {counted(lost, 'tensor')}." if lost and parts else ""
+            contents.damage.append(f"{error}{without}")
+    if not parts:
+        raise Error(contents.damage[0])
+
+    homes = {name: file for file, names in shards.items() for name in names}
+    strays = []
+    for file, part in parts.items():
+        for name, entry in part.entries.items():
+            home = homes.get(name, file)
+            if home != file and home in parts and name in parts[home].entries:
+                strays.append((name, entry))  # The copy that the index means keeps the name.
+            else:
+                contents.add_entry(name, entry)
+        contents.metadata = part.metadata | contents.metadata
+        contents.findings += (f for f in part.all_findings() if f not in contents.findings)
+        contents.damage += part.damage
+    for name, entry in strays:
+        contents.add_entry(name, entry)
+    for file, part in parts.items():
+        lacking = [n for n in shards[file] if n not in contents.entries and n not in part.metadata]
+        if lacking and not part.damage:
+            contents.damage.append(
+                f"{part.source} lacks {counted(len(lacking), 'tensor')} "
+                f"that the index places there: {listed(lacking, 3)}."
+            )
+    formats = " and ".join(dict.fromkeys(part.format for part in parts.values()))
+    contents.format = f"{formats}, {len(shards):,} shards" if len(shards) > 1 else formats
+    return contents
+
+
+def _holding(count: int) -> str:
+    return f", with {counted(count, 'tensor')}" if count else ""
+
+
+def _read_shard(folder: Folder, file: str) -> Contents:
+    storage = folder.open(file)
+    reader = reader_for(storage)
+    if reader is None:
+        raise Error(why_unknown(storage))
+    if reader.module == "shards":
+        raise Error(f"{storage.name} is named as a shard, but is itself an index.")
+    return run(reader, storage, folder)
