@@ -1,0 +1,1 @@
+"""The `tensorloupe` command: a module for each subcommand, imported only when it runs."""

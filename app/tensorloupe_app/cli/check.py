@@ -1,0 +1,30 @@
+"""`tensorloupe check`."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import click
+
+from tensorloupe.checks.scanning import scan
+from tensorloupe.report.listing import SCHEMA, finding_document
+from tensorloupe.report.scan_text import check_lines
+from tensorloupe_app.cli import options, streams
+from tensorloupe_app.cli.progress import with_progress
+from tensorloupe_app.cli.selection import selected
+
+
+@click.command("check")
+@click.argument("source")
+@options.filters
+@options.as_json
+def command(source: str, filters: Sequence[str], as_json: bool) -> int:
+    """Read every value and print the findings. Exits 1 if one is critical, such as a NaN."""
+    with selected([source], filters) as (snapshot,):
+        result = with_progress("Checking", partial(scan, snapshot))
+    if as_json:
+        findings = [finding_document(finding) for finding in result.findings]
+        streams.write_json({"schema": SCHEMA, "findings": findings})
+    else:
+        streams.write_lines(check_lines(result, streams.page()))
+    critical = any(finding.severity == "critical" for finding in result.findings)
+    return streams.conclude(result.trouble, critical)

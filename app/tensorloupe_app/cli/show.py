@@ -1,0 +1,58 @@
+"""`tensorloupe show`."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import click
+
+from tensorloupe.api.sources import opened
+from tensorloupe.checks.measured import Measured
+from tensorloupe.measure.inspection import inspect
+from tensorloupe.measure.summary import summarize
+from tensorloupe.report.documents import tensor_document
+from tensorloupe.report.listing import SCHEMA
+from tensorloupe.report.tensor_text import full_lines, inspection_lines, value_batches
+from tensorloupe.tensor.json_values import encode_value
+from tensorloupe.tensor.slicing import parse_key
+from tensorloupe.tensor.views import select
+from tensorloupe_app.cli import options, streams
+from tensorloupe_app.cli.progress import with_progress
+
+
+@click.command("show")
+@click.argument("source")
+@click.argument("name")
+@click.option("--slice", "key", metavar="INDEX", help="A part, as in numpy: '0:4, ::-1'.")
+@click.option("--full", is_flag=True, help="Exact statistics, and every value.")
+@options.as_json
+def command(source: str, name: str, key: str | None, full: bool, as_json: bool) -> int:
+    """Print one tensor's layout, figures and first values, reading only a sample of it."""
+    with opened(source) as snapshot:
+        entry, title = snapshot.entry(name), name
+        if key is not None:
+            entry = replace(entry, array=select(entry.array, parse_key(key)))
+            title = f"{name}[{key.strip(' []()')}]"
+        if full:
+            summary = with_progress("Measuring", partial(summarize, entry.array))
+            if as_json:
+                streams.write(_full_json(Measured(name, entry, summary)))
+            else:
+                streams.write_lines(full_lines(title, entry, summary, streams.page()))
+        elif as_json:
+            streams.write_json({"schema": SCHEMA, "name": name, **inspect(entry.array).to_dict()})
+        else:
+            streams.write_lines(
+                inspection_lines(title, entry, inspect(entry.array), streams.page())
+            )
+        return streams.conclude(snapshot.damage)
+
+
+def _full_json(tensor: Measured) -> Iterator[str]:
+    """One document in pieces, since its values may not fit in memory."""
+    document = {"schema": SCHEMA, **tensor_document(tensor), "values": []}
+    yield json.dumps(document, allow_nan=False).removesuffix("]}")
+    for number, batch in enumerate(value_batches(tensor.entry.array)):
+        yield (", " if number else "") + json.dumps(list(map(encode_value, batch)))[1:-1]
+    yield "]}\n"

@@ -1,0 +1,28 @@
+"""`tensorloupe stats`."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import click
+
+from tensorloupe.checks.scanning import scan
+from tensorloupe.report.documents import scan_document
+from tensorloupe.report.scan_text import scan_lines
+from tensorloupe_app.cli import options, streams
+from tensorloupe_app.cli.progress import with_progress
+from tensorloupe_app.cli.selection import selected
+
+
+@click.command("stats")
+@click.argument("source")
+@options.filters
+@options.as_json
+def command(source: str, filters: Sequence[str], as_json: bool) -> int:
+    """Print exact statistics of every tensor, and the findings."""
+    with selected([source], filters) as (snapshot,):
+        result = with_progress("Measuring", partial(scan, snapshot))
+    if as_json:
+        streams.write_json(scan_document(result))
+    else:
+        streams.write_lines(scan_lines(result, streams.page()))
+    return streams.conclude(result.trouble)

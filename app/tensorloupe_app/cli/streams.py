@@ -1,0 +1,71 @@
+"""Standard output and standard error: what they can show, and writing to them."""
+
+import codecs
+import io
+import json
+import os
+import shutil
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from tensorloupe_app.cli import status
+
+if TYPE_CHECKING:
+    from tensorloupe.report.page import Page
+
+# Stand-ins of the same width, so that columns stay aligned in any encoding.
+_LOOKALIKES = str.maketrans("×–−≈→│├└─", "x--~>|+`-")
+
+
+def prepare() -> None:
+    """Make both streams take any character, whatever the locale can encode."""
+    codecs.register_error("tensorloupe", _stand_in)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="tensorloupe")
+
+
+def _stand_in(error: UnicodeError) -> tuple[bytes, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    missing = error.object[error.start : error.end]
+    return missing.translate(_LOOKALIKES).encode("ascii", "backslashreplace"), error.end
+
+
+def page() -> "Page":
+    """What standard output can show."""
+    from tensorloupe.report.page import Page
+
+    if not sys.stdout.isatty():
+        return Page()
+    # Of Windows' consoles, only the Terminal is sure to understand colour codes.
+    capable = os.environ.get("TERM") != "dumb" and (os.name != "nt" or "WT_SESSION" in os.environ)
+    return Page(shutil.get_terminal_size().columns, capable and not os.environ.get("NO_COLOR"))
+
+
+def write(pieces: Iterable[str]) -> None:
+    sys.stdout.writelines(pieces)
+    sys.stdout.flush()
+
+
+def write_lines(lines: Iterable[str]) -> None:
+    write(f"{line}\n" for line in lines)
+
+
+def write_json(document: Mapping[str, object]) -> None:
+    write_lines([json.dumps(document, allow_nan=False)])
+
+
+def complain(sentence: str) -> None:
+    from tensorloupe.tensor.text import printable
+
+    with suppress(OSError):
+        print(f"tensorloupe: {printable(sentence)}", file=sys.stderr, flush=True)
+
+
+def conclude(trouble: Sequence[str], found: bool = False) -> int:
+    """Say what kept the result from being whole, and give the exit status."""
+    for sentence in trouble:
+        complain(sentence)
+    return status.TROUBLE if trouble else status.FOUND if found else status.OK

@@ -1,0 +1,55 @@
+"""`tensorloupe [A [B]]`: the window or, where there can be none, the same request as text."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from tensorloupe_app.cli import options, status, streams
+from tensorloupe_app.display import NoWindow
+from tensorloupe_app.launch import show_window
+
+_HINT = """\
+These commands need no window:
+  tensorloupe ls SOURCE          the tree of layers
+  tensorloupe stats SOURCE       exact statistics, and the findings
+  tensorloupe show SOURCE NAME   one tensor
+  tensorloupe diff A B           the comparison of two sources
+  tensorloupe --help             everything else"""
+
+
+@click.command("tensorloupe")
+@click.argument("a", required=False)
+@click.argument("b", required=False)
+@options.select
+@options.screenshot
+def command(a: str | None, b: str | None, select: str | None, screenshot: Path | None) -> int:
+    """Open the window: empty, browsing A, or comparing A with B."""
+    return show_or_print([source for source in (a, b) if source is not None], select, screenshot)
+
+
+def show_or_print(sources: Sequence[str], select: str | None, screenshot: Path | None) -> int:
+    try:
+        show_window(sources, select, screenshot)
+    except NoWindow as reason:
+        streams.complain(str(reason))
+        code = _print_instead(sources, select)
+        return status.TROUBLE if screenshot else code
+    return status.OK
+
+
+def _print_instead(sources: Sequence[str], select: str | None) -> int:
+    from tensorloupe_app.cli import diff, show, stats
+
+    invoke = click.get_current_context().invoke
+    code: int = status.OK
+    if not sources:
+        streams.write_lines([_HINT])
+    elif len(sources) == 2:
+        filters = () if select is None else (select,)
+        code = invoke(diff.command, a=sources[0], b=sources[1], filters=filters)
+    elif select is None:
+        code = invoke(stats.command, source=sources[0], filters=())
+    else:
+        code = invoke(show.command, source=sources[0], name=select)
+    return code

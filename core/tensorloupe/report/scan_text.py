@@ -1,0 +1,68 @@
+"""A scan as text: the table of statistics, and the findings."""
+
+from collections.abc import Iterator
+
+from tensorloupe.checks.measured import Measured
+from tensorloupe.checks.scanning import Scan
+from tensorloupe.report.listing_text import finding_lines, finding_tally, headline
+from tensorloupe.report.page import Column, Page, Row, Style, table
+from tensorloupe.tensor import text
+from tensorloupe.tensor.outline import tree_order
+
+_COLUMNS = (
+    Column("Name"),
+    Column("Type", right=False, spare=3),
+    Column("Shape", right=False, spare=4),
+    Column("Min"),
+    Column("Max"),
+    Column("Mean"),
+    Column("Std"),
+    Column("L2 norm", spare=2),
+    Column("Zeros", spare=1),
+    Column("NaN"),
+    Column("Inf"),
+)
+
+
+def scan_lines(scan: Scan, page: Page) -> Iterator[str]:
+    styles: dict[str, Style] = {
+        name: finding.severity
+        for finding in reversed(scan.findings)
+        if finding.severity != "info"
+        for name in finding.tensors
+    }
+    tensors = (scan.tensors[at] for at in tree_order([tensor.name for tensor in scan.tensors]))
+    rows = [Row(_cells(tensor), styles.get(tensor.name, "plain")) for tensor in tensors]
+    yield from headline(scan.snapshot, page)
+    yield ""
+    if rows:
+        yield from table(_COLUMNS, rows, page)
+        yield ""
+    yield from check_lines(scan, page)
+
+
+def check_lines(scan: Scan, page: Page) -> Iterator[str]:
+    """The findings, and a last line that counts them."""
+    if scan.findings:
+        yield from finding_lines(scan.findings, page)
+        yield ""
+    read = [tensor.entry.array.size for tensor in scan.tensors if tensor.summary]
+    tensors = text.counted(len(scan.tensors), "tensor")
+    if len(read) < len(scan.tensors):
+        tensors = f"{len(read):,} of {tensors}"
+    sentence = f"Checked {text.counted(sum(read), 'value')} in {tensors}"
+    style: Style = scan.findings[0].severity if scan.findings else "good"
+    yield from page.paragraph(f"{sentence}: {finding_tally(scan.findings)}.", style)
+
+
+def _cells(tensor: Measured) -> tuple[str, ...]:
+    array = tensor.entry.array
+    described = tensor.name, array.backing.type_name, text.shape(array.shape)
+    if tensor.summary is None:
+        return (*described, *[text.UNDEFINED] * 5, "", "", "")
+    stats = tensor.summary.stats
+    return (
+        *described,
+        *map(text.number, (stats.min, stats.max, stats.mean, stats.std, stats.l2_norm)),
+        *(f"{n:,}" if n else "" for n in (stats.zero_count, stats.nan_count, stats.inf_count)),
+    )
