@@ -7,6 +7,7 @@ from itertools import accumulate
 from tensorloupe.report.page import Column, Page, Row, table
 from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import SEVERITIES, Finding
+from tensorloupe.tensor.lazy import Unreadable
 from tensorloupe.tensor.outline import Node, outline, tree_order
 from tensorloupe.tensor.snapshot import Snapshot
 
@@ -80,7 +81,11 @@ def _tree_rows(snapshot: Snapshot) -> list[Row]:
         if not node.children:
             entry = entries[node.start]
             dtype, shape = entry.array.backing.type_name, text.shape(entry.array.shape)
-            rows.append(Row((label, dtype, shape, count, size, entry.note)))
+            lost = isinstance(entry.array, Unreadable)
+            note = "cannot be read" if lost else entry.note
+            rows.append(
+                Row((label, dtype, shape, count, size, note), "critical" if lost else "plain")
+            )
             return
         tensors = text.counted(node.stop - node.start, "tensor")
         rows.append(Row((label, "", tensors, count, size, ""), "strong"))

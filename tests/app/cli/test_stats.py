@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+
+
+def test_json_figures_are_numpys(cli, model, weights):
+    document = cli("stats", model, "--json").document
+    assert document["schema"] == 1 and len(document["tensors"]) == len(weights)
+    for got in document["tensors"]:
+        w = weights[got["name"]].astype(np.float64)
+        figures = [got[field] for field in ("min", "max", "mean", "std", "l2_norm")]
+        assert figures == pytest.approx([w.min(), w.max(), w.mean(), w.std(), np.linalg.norm(w)])
+
+
+def test_text_gives_four_digits_and_integers_in_full(cli, save):
+    outcome = cli("stats", save({"w": np.float32([1, 2, 4]), "n": np.int64([2**53 + 1])}))
+    assert outcome.row("w") == ["float32", "3", "1.000", "4.000", "2.333", "1.247", "4.583"]
+    assert outcome.row("n")[2] == "9,007,199,254,740,993"
+
+
+def test_a_nan_fails_check_but_not_stats_and_both_locate_it(cli, save, weights):
+    weights["embed"][7, 3] = np.nan
+    path = save(weights)
+    stats, check = cli("stats", path), cli("check", path)
+    assert (stats.status, check.status) == (0, 1)
+    assert "embed holds 1 NaN value, at [7, 3]" in stats.out
+    assert check.out.startswith("critical  embed holds 1 NaN value, at [7, 3]")
+    (finding,) = cli("check", path, "--json").document["findings"]
+    assert (finding["kind"], finding["tensors"], finding["index"]) == ("nan", ["embed"], [7, 3])
+    assert cli("check", path, "--filter", "layers.*").status == 0
+
+
+def test_check_says_how_much_it_read(cli, model):
+    assert cli("check", model) == (0, "Checked 536 values in 4 tensors: no findings.\n", "")
+
+
+def test_a_masks_negative_infinity_passes_check(cli, save):
+    status, out, _ = cli("check", save({"mask": np.float32([0, -np.inf])}))
+    assert status == 0 and out.startswith("info")
+
+
+def test_scalars_empty_tensors_and_strings_get_rows(cli, tmp_path):
+    np.savez(tmp_path / "odd.npz", step=np.int64(3), none=np.zeros((0, 2)), words=np.array(["a"]))
+    outcome = cli("stats", tmp_path / "odd.npz")
+    assert outcome.row("step")[:3] == ["int64", "scalar", "3"]
+    assert outcome.row("none")[-5:] == outcome.row("words")[-5:] == ["–"] * 5
