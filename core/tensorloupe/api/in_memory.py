@@ -15,9 +15,7 @@ def snapshot_of(source: object) -> Snapshot:
     """Nested keys and list positions are joined with dots, and plain values become metadata."""
     if is_tensor(source):
         source = {"tensor": source}
-    elif callable(state_dict := getattr(source, "state_dict", None)):
-        source = state_dict()
-    if not isinstance(source, Mapping | list | tuple):
+    elif not isinstance(source, Mapping | list | tuple) and not hasattr(source, "state_dict"):
         raise Error(f"A source is a path or a mapping of tensors, not a {type(source).__name__}.")
     entries: dict[str, Entry] = {}
     metadata: dict[str, Plain] = {}
@@ -41,6 +39,8 @@ def _array_of(name: str, value: object) -> LazyArray:
 def _leaves(value: object, path: tuple[str, ...]) -> Iterator[tuple[str, object]]:
     if len(path) > _MAX_DEPTH:
         raise Error(f"The {_NAME} are nested more than {_MAX_DEPTH} deep, or contain themselves.")
+    if callable(state_dict := getattr(value, "state_dict", None)):
+        value = state_dict()
     if isinstance(value, Mapping | list | tuple):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _leaves(item, (*path, str(key)))

@@ -47,14 +47,18 @@ def scan(source: Source) -> ScanResult:
     """Exact statistics of every tensor, and the findings. A damaged source is an `Error`."""
     with opened(source) as snapshot:
         _refuse(snapshot.damage)
-        return ScanResult(scanning.scan(snapshot, Job()))
+        result = scanning.scan(snapshot, Job())
+    _refuse(result.trouble[:1])
+    return ScanResult(result)
 
 
 def compare(a: Source, b: Source, *, tolerance: Tolerance | str | None = None) -> ComparisonResult:
     """Compare two sources value by value. A damaged source is an `Error`."""
     with opened(a) as first, opened(b) as second:
         _refuse(first.damage + second.damage)
-        return ComparisonResult(comparing.compare(pair_by_name(first, second), tolerance, Job()))
+        result = comparing.compare(pair_by_name(first, second), tolerance, Job())
+    _refuse(result.trouble[:1])
+    return ComparisonResult(result)
 
 
 def _refuse(damage: tuple[str, ...]) -> None:

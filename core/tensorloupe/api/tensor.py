@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import operator
 from collections.abc import Iterator, Sequence
+from math import prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,6 +30,8 @@ if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
 
 _DUMPED_VALUES = 12
+_MAX_RANK = 64
+_MAX_SIZE = 2**56
 
 
 class Tensor(ArrayHolder):
@@ -54,7 +57,11 @@ class Tensor(ArrayHolder):
     @classmethod
     def from_bytes(cls, data: ReadableBuffer, dtype: object, shape: Sequence[int]) -> Tensor:
         """A copy of row-major bytes. Four-bit values may come two to a byte, low bits first."""
-        return cls._of(decode_bytes(memoryview(data).tobytes(), as_dtype(dtype), _shape(shape)))
+        try:
+            raw = memoryview(data).tobytes()
+        except (TypeError, ValueError):
+            raise Error(f"This {type(data).__name__} does not offer bytes.") from None
+        return cls._of(decode_bytes(raw, as_dtype(dtype), _shape(shape)))
 
     @classmethod
     def empty(cls, shape: Sequence[int], dtype: object, alignment: int = 64) -> Tensor:
@@ -104,6 +111,7 @@ class Tensor(ArrayHolder):
     def slice(self, axis: int, start: int, end: int) -> Tensor:
         """The indices from `start` up to `end` of one axis. Unlike indexing, it clips nothing."""
         axis = views.checked_axis(axis, self.rank)
+        start, end = views.checked_integer(start), views.checked_integer(end)
         if not 0 <= start <= end <= self.shape[axis]:
             raise BadIndex(f"{start}:{end} does not fit axis {axis} of size {self.shape[axis]}.")
         return self._along(axis, builtins.slice(start, end))
@@ -147,12 +155,16 @@ class Tensor(ArrayHolder):
 
     def __dlpack__(self, **options: Any) -> object:
         values = self.numpy()
-        # Consumers know one byte order, and torch aborts on a negative stride.
-        if not values.dtype.isnative or min(values.strides, default=0) < 0:
-            if options.get("copy") is False:
-                raise BufferError("this tensor's layout cannot be exported without a copy")
-            values = self._array.values().copy()
-        return dlpack.export(values, **options)
+        # Consumers know one byte order, torch aborts on a negative stride, and those that name no
+        # version cannot be told that memory is read-only.
+        fits = (
+            values.dtype.isnative
+            and all(stride >= 0 and stride % values.itemsize == 0 for stride in values.strides)
+            and (values.flags.writeable or options.get("max_version") is not None)
+        )
+        if options.get("copy") is False and not (fits and self._array.backing.resident):
+            raise BufferError("this tensor cannot be exported without a copy")
+        return dlpack.export(values if fits else values.astype(self.dtype, order="C"), **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return 1, 0  # Values are always handed over in main memory.
@@ -198,7 +210,7 @@ class Tensor(ArrayHolder):
 
     def inspect(self, sample_limit: int = SAMPLE_LIMIT) -> TensorInspection:
         """Reads at most `sample_limit` values, whatever the tensor's size."""
-        return inspect(self._array, sample_limit)
+        return inspect(self._array, views.checked_integer(sample_limit))
 
     def __repr__(self) -> str:
         return f"<Tensor {self._array.backing.type_name} {list(self.shape)}>"
@@ -218,4 +230,6 @@ def _shape(given: Sequence[int]) -> Shape:
     shape = _integers([given])
     if min(shape, default=0) < 0:
         raise Error(f"The shape {shape} has a negative length.")
+    if len(shape) > _MAX_RANK or prod(filter(None, shape)) > _MAX_SIZE:
+        raise Error(f"The shape {shape} is beyond what a tensor in memory can have.")
     return shape

@@ -30,12 +30,13 @@ def _non_finite(pair: Pair, difference: Difference) -> Iterator[Finding]:
         (difference.new_nan, "nan", "critical", "NaN value", "has, only in B,"),
         (difference.new_inf, "inf", "critical", "infinite value", "has, only in B,"),
         (difference.shared_nan, "nan", "warning", "NaN value", "has, in both A and B,"),
+        (difference.shared_inf, "inf", "warning", "infinite value", "has, in both A and B,"),
         (difference.mended, "non_finite_in_a", "warning", "non-finite value", "has, only in A,"),
     )
     for (total, at), kind, severity, noun, verb in cases:
         if at is not None:
             message = f"{name} {verb} {located(total, noun, at, shape)}."
-            if kind == "inf" and difference.casts:
+            if (kind, severity) == ("inf", "critical") and difference.casts:
                 message += f" The cast to {pair.match.right.backing.type_name} overflowed."
             yield Finding(kind, severity, (name,), message, index=unravel(at, shape))
 

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Real
 from typing import NamedTuple
 
 from tensorloupe.measure.differencing import Bounds
@@ -19,6 +20,8 @@ class Tolerance:
     """The share of a tensor's values, from 0 to 1, that may fail."""
 
     def __post_init__(self) -> None:
+        if not all(isinstance(x, Real) for x in (self.atol, self.rtol, self.outliers)):
+            raise Error(f"The figures of {self!r} must be numbers.")
         for name, value in (("atol", self.atol), ("rtol", self.rtol)):
             if not 0 <= value < math.inf:
                 raise Error(f"{name} is {value}, but must be finite and not negative.")

@@ -48,6 +48,8 @@ class Difference(NamedTuple):
     mended: Tally = NONE
     """Finite in B, but not in A."""
     shared_nan: Tally = NONE
+    shared_inf: Tally = NONE
+    """+Inf only: −Inf on both sides is what a mask holds."""
 
     @property
     def rel_l2(self) -> float | None:
@@ -55,7 +57,8 @@ class Difference(NamedTuple):
         if not self.finite_count or (self.l2_distance and not self.norm_a):
             return None
         ratio = self.l2_distance / self.norm_a if self.l2_distance else 0.0
-        return ratio if math.isfinite(ratio) else None
+        beyond_range = not math.isfinite(ratio) or (self.l2_distance and math.isinf(self.norm_a))
+        return None if beyond_range else ratio
 
     @property
     def cosine(self) -> float | None:
@@ -101,4 +104,5 @@ class Difference(NamedTuple):
             self.new_inf.merge(other.new_inf),
             self.mended.merge(other.mended),
             self.shared_nan.merge(other.shared_nan),
+            self.shared_inf.merge(other.shared_inf),
         )

@@ -111,6 +111,7 @@ class DifferenceFold(Fold[Difference]):
             new_inf=_tally(chunk, changed & ~finite_b & ~nan_b),
             mended=_tally(chunk, finite_b & ~finite_a),
             shared_nan=_tally(chunk, nan_b & ~changed),
+            shared_inf=_tally(chunk, (wide_b == np.inf) & ~changed),
         )
         kept = np.flatnonzero(finite)
         if not kept.size:

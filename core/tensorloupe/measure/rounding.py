@@ -25,7 +25,10 @@ class Cast(NamedTuple):
         if self.mode == "truncated":
             # The bits are a sign and a magnitude, so one less is one step towards zero.
             overshot = np.abs(widen(expected)) > np.abs(widen(source))
-            expected = (_bits(expected) - overshot).view(result.dtype)
+            bits = _bits(expected) - overshot
+            if result.dtype.name.endswith("fnuz"):  # These have NaN in the place of −0.
+                bits[overshot & (bits == 0x80)] = 0
+            expected = bits.view(result.dtype)
         if result.itemsize <= 8:
             suspect = np.flatnonzero(_bits(expected) != _bits(result))
             expected, result = expected[suspect], result[suspect]  # ±0 and NaN may still agree.

@@ -60,11 +60,12 @@ class TensorStats:
 
         # Chan's formula, on standard deviations, whose squares might overflow.
         mine, theirs = n / (n + m), m / (n + m)
-        origin = self._origin
-        delta = (other._origin - origin) + (other._offset - self._offset)
-        offset = self._offset + delta * theirs
+        origin = min(self._origin, other._origin, key=abs)  # An outlier would cost the mean digits.
+        start, end = ((side._origin - origin) + side._offset for side in (self, other))
+        delta = end - start
+        offset = start + delta * theirs
         between = delta * math.sqrt(mine * theirs)
-        if not math.isfinite(delta):  # The values span more than a float64 does.
+        if not math.isfinite(offset):  # The values span more than a float64 does.
             first, second = self.mean or 0.0, other.mean or 0.0
             origin, offset = first * mine + second * theirs, 0.0
             between = 2 * ((second / 2 - first / 2) * math.sqrt(mine * theirs))

@@ -7,7 +7,7 @@ from tensorloupe.tensor.dtypes import Array, DType, Kind, is_integral, kind_of, 
 from tensorloupe.tensor.lazy import LazyArray
 
 # Without its low 11 bits, a 64-bit integer is exact in a float64.
-_LOW_BITS = 0x7FF
+_LOW_BITS = 2**11
 
 
 def subtract(a: Array, b: Array) -> Array:
@@ -46,5 +46,5 @@ def _split(values: Array) -> tuple[Array, Array | float]:
         return wide, 0.0
     if values.itemsize < 8:
         return wide.astype(np.float64), 0.0
-    tail = wide & _LOW_BITS
+    tail = np.fmod(wide, _LOW_BITS)  # Of the value's own sign, so that the parts never cancel.
     return (wide - tail).astype(np.float64), tail.astype(np.float64)

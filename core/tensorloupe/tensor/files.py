@@ -32,6 +32,17 @@ def _close_all(handles: list[io.FileIO]) -> None:
             handles.pop().close()
 
 
+def _drop_inherited_handles() -> None:
+    """A forked child shares its parent's file positions: each would move the other's reads."""
+    while _handle_owners:
+        if owner := _handle_owners.pop()():
+            _close_all(owner._idle)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_drop_inherited_handles)
+
+
 def unreadable(path: Path, error: OSError) -> Error:
     """The sentence for an operating system's refusal to read `path`."""
     if isinstance(error, FileNotFoundError | NotADirectoryError):

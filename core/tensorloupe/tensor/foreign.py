@@ -1,6 +1,7 @@
 """Other libraries' tensors as lazy arrays. No framework is imported: the caller brought it."""
 
 import sys
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -34,9 +35,7 @@ def as_array(value: object) -> LazyArray:
     try:
         if torch is not None and isinstance(value, torch.Tensor):
             return _from_torch(value, torch)
-        if hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
-            return InMemory(dlpack.receive(value))
-        values = np.asarray(value)
+        values = _from_protocols(value)
     except (TypeError, ValueError, RuntimeError, BufferError) as error:
         raise Error(f"This {type(value).__name__} cannot be read as a tensor: {error}") from None
     if values.dtype.kind == "T":
@@ -44,6 +43,15 @@ def as_array(value: object) -> LazyArray:
     if values.dtype.kind == "O" and not all(isinstance(item, str | bytes) for item in values.flat):
         raise Error(f"This {type(value).__name__} is not a tensor of numbers or strings.")
     return InMemory(values)
+
+
+def _from_protocols(value: object) -> Array:
+    if not hasattr(value, "__dlpack__"):
+        return np.asarray(value)
+    if hasattr(value, "__array__"):
+        with suppress(TypeError):  # How CuPy and its like refuse to leave their device unasked.
+            return np.asarray(value)
+    return dlpack.receive(value)
 
 
 def _from_torch(tensor: Any, torch: Any) -> LazyArray:

@@ -128,8 +128,15 @@ def _spelled_out(key: object, rank: int) -> list[int | slice | None]:
     return items
 
 
+def checked_integer(value: SupportsIndex) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise BadIndex(f"{value!r} is not an integer.") from None
+
+
 def checked_axis(axis: SupportsIndex, rank: int) -> int:
-    number = operator.index(axis)
+    number = checked_integer(axis)
     if not -rank <= number < rank:
         raise BadIndex(f"Axis {number} is out of range for {rank} axes.")
     return number % rank
