@@ -1,0 +1,23 @@
+"""A model against its fine-tune, in process, from opening the files to the finished document."""
+
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import tensorloupe
+from benchmarks.models import PAIRS
+from benchmarks.peers import Figures, check_agreement, diff_script
+from benchmarks.table import Row, faster
+from benchmarks.timing import best_times
+
+
+def compare(a: Path, b: Path) -> Figures:
+    return {pair["a"]: pair for pair in tensorloupe.compare(a, b).to_dict()["pairs"]}
+
+
+def rows() -> Iterator[Row]:
+    for base, tuned in PAIRS:
+        paths, job = (base.path(), tuned.path()), f"Diff, {base.label} and {tuned.label}"
+        check_agreement(compare(*paths), diff_script(*paths))
+        ours, script = best_times(partial(compare, *paths), partial(diff_script, *paths))
+        yield faster(job, ours, "torch script", script, at_least=15)
