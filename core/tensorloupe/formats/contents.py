@@ -1,5 +1,6 @@
 """What a reader gathers from a file, on its way to a snapshot."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from tensorloupe.formats import limits
@@ -35,6 +36,13 @@ class Contents:
         self.entries[name] = entry
         limits.check(self.source, len(self.entries), limits.TENSORS, "tensors")
 
+    def describe(self, name: str, value: Plain) -> None:
+        """Add an item of metadata, unless there is too much of it already."""
+        if len(self.metadata) < limits.METADATA_ITEMS:
+            self.metadata[name] = value
+        else:
+            self.metadata["…"] = f"Only the first {limits.METADATA_ITEMS:,} items are shown."
+
     def inform(self, kind: str, message: str) -> None:
         self.findings.append(Finding(kind, "info", (), message))
 
@@ -47,3 +55,44 @@ class Contents:
             "a name that repeats is listed with #2, #3 and so on."
         )
         return (*self.findings, Finding("duplicate_name", "info", names, message))
+
+
+class Visits:
+    """Keeps a walk over containers finite, when they form cycles or are shared many times over.
+
+    Every container is entered at least once, so no tensor is lost.
+    """
+
+    def __init__(self, contents: Contents) -> None:
+        self.seen: set[Hashable] = set()
+        self._contents = contents
+        self._path: set[Hashable] = set()
+        self._allowance = limits.REPEATED_ITEMS
+
+    def enter(self, key: Hashable, size: int) -> bool:
+        """Whether to list the `size` items of a container. If so, `leave` it afterwards."""
+        if key in self._path:
+            return False
+        if key in self.seen:
+            if self._allowance < 0:
+                return False
+            self._allowance -= size
+            if self._allowance < 0:
+                self._contents.inform(
+                    "repeats",
+                    f"{self._contents.source} reaches the same data by very many paths; "
+                    "all of it is listed, but not under every path.",
+                )
+                return False
+        limits.check(self._contents.source, len(self._path), limits.NESTING, "levels of nesting")
+        self.seen.add(key)
+        self._path.add(key)
+        return True
+
+    def leave(self, key: Hashable) -> None:
+        self._path.remove(key)
+
+
+def joined(prefix: str, key: str, separator: str = ".") -> str:
+    name = f"{prefix}{separator}{key}" if prefix else key
+    return name if len(name) <= limits.NAME_LENGTH else f"{name[: limits.NAME_LENGTH]}…"

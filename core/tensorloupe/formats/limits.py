@@ -6,16 +6,18 @@ from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.regions import Shape
 
 HEADER_BYTES = 100_000_000
-"""A safetensors or .npy header, an index, a config, or a zip's directory."""
+"""A safetensors header, an index, a config, or a zip's directory."""
+NPY_HEADER_BYTES = 2**20
 PICKLE_BYTES = 2**32
-"""A pickle, which holds its numpy arrays within it."""
+"""What a pickle brings into memory. Below protocol 3, that includes its numpy arrays."""
 PICKLE_STEPS = 50_000_000
 TENSORS = 1_000_000
 RANK = 32
 NESTING = 100
+FIELDS = 10_000
 NAME_LENGTH = 4096
 """Characters of a name that is joined from nested keys."""
-REPEATED_ITEMS = 1_000_000
+REPEATED_ITEMS = 250_000
 """Items that are listed again because their container can be reached by several paths."""
 VALUES = 2**48
 UNSTORED_VALUES = 2**32
@@ -31,10 +33,18 @@ METADATA_LIST = 1000
 """The longest list that is shown in full."""
 
 
+class PastLimit(Error):
+    """The whole file is refused, where damage would cost only a part of it."""
+
+
+def past(source: str, limit: int, what: str) -> PastLimit:
+    return PastLimit(f"{source} has more than {limit:,} {what}, which is the limit.")
+
+
 def check(source: str, amount: int, limit: int, what: str) -> None:
     """Refuse `source` if it has more than `limit` of `what`, a plural such as "tensors"."""
     if amount > limit:
-        raise Error(f"{source} has more than {limit:,} {what}, which is the limit.")
+        raise past(source, limit, what)
 
 
 def checked_shape(source: str, name: str, lengths: object) -> Shape:
@@ -42,10 +52,10 @@ def checked_shape(source: str, name: str, lengths: object) -> Shape:
     if not isinstance(lengths, list | tuple) or not all(type(n) is int and n >= 0 for n in lengths):
         raise Error(f"{source} is damaged: the shape of {name!r} is not a list of lengths.")
     if len(lengths) > RANK:
-        check(source, len(lengths), RANK, f"axes in {name!r}")
+        raise past(source, RANK, f"axes in {name!r}")
     # numpy refuses even an empty array whose other lengths overflow.
-    if (count := prod(filter(None, lengths))) > VALUES:
-        check(source, count, VALUES, f"values in {name!r}")
+    if prod(filter(None, lengths)) > VALUES:
+        raise past(source, VALUES, f"values in {name!r}")
     return tuple(lengths)
 
 

@@ -35,10 +35,6 @@ def _starts(pattern: bytes) -> Callable[[bytes, Storage], bool]:
     return lambda head, _: re.match(pattern, head, re.DOTALL) is not None
 
 
-def _member(pattern: str) -> Callable[[Collection[str]], bool]:
-    return lambda names: any(re.fullmatch(pattern, name) for name in names)
-
-
 def _is_index(head: bytes, storage: Storage) -> bool:
     if not re.match(rb"(\xef\xbb\xbf)?\s*\{", head):
         return False
@@ -64,8 +60,8 @@ READERS = (
 )
 
 ZIP_READERS = (
-    ZipReader("pytorch.reading", _member(r"(?!__MACOSX/)(.*/)?data\.pkl")),
-    ZipReader("npz", _member(r".*\.npy")),
+    ZipReader("pytorch.reading", lambda names: any(f"/{n}".endswith("/data.pkl") for n in names)),
+    ZipReader("npz", lambda names: not names or any(name.endswith(".npy") for name in names)),
 )
 
 

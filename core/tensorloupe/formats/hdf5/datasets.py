@@ -1,0 +1,136 @@
+"""HDF5 datasets as lazy arrays."""
+
+from collections.abc import Iterator
+from math import prod
+from typing import Any
+
+import h5py
+import numpy as np
+
+from tensorloupe.formats import limits
+from tensorloupe.formats.hdf5.handle import Handle
+from tensorloupe.formats.ndarrays import FieldPath, fields_of
+from tensorloupe.tensor.dtypes import BFLOAT16, Array, DType, native
+from tensorloupe.tensor.encodings import plain
+from tensorloupe.tensor.lazy import Backing, LazyArray, Unreadable
+from tensorloupe.tensor.regions import Region, Shape, as_key
+from tensorloupe.tensor.strided import stored
+
+
+def arrays_of(handle: Handle, name: str, dataset: Any) -> Iterator[tuple[FieldPath, LazyArray]]:
+    """One array, or one for each field of a compound type."""
+    source = handle.storage.name
+    # A null dataset has a type but no shape.
+    shape = (0,) if dataset.shape is None else limits.checked_shape(source, name, dataset.shape)
+    try:
+        dtype = dataset.dtype
+    except (TypeError, ValueError):
+        reason = f"{source} stores {name!r} in a type that numpy lacks."
+        yield (), Unreadable(np.dtype("V1"), shape, reason)
+        return
+    limits.check(source, dtype.itemsize, limits.ITEM_BYTES, f"bytes in one value of {name!r}")
+    obstacle = _obstacle(source, name, dataset)
+    for path, part, _, inner, _ in fields_of(dtype):
+        full = limits.checked_shape(source, name, shape + inner)
+        # Through `str`, to drop what h5py notes in a dtype about enums and strings.
+        listed = np.dtype(object if h5py.check_string_dtype(part) else part.str)
+        if listed == "V2" and _is_marked_bfloat16(dataset):
+            listed = BFLOAT16
+        if obstacle:
+            yield path, Unreadable(native(listed), full, obstacle)
+        elif part.hasobject and not h5py.check_string_dtype(part):
+            reason = f"{source} stores ragged lists or references in {name!r}, not a tensor."
+            yield path, Unreadable(np.dtype("V1"), full, reason)
+        elif part is dtype and not listed.hasobject and (at := _plain_offset(handle, dataset)):
+            yield path, stored(handle.storage, at, plain(listed), shape)
+        else:
+            yield path, _Values(handle, name, dataset, path, native(listed), full)
+
+
+def _is_marked_bfloat16(dataset: Any) -> bool:
+    """Keras writes bfloat16 as opaque bytes, and says so in an attribute."""
+    mark = dataset.attrs.get("dtype")
+    return isinstance(mark, str) and mark == "bfloat16"
+
+
+def _obstacle(source: str, name: str, dataset: Any) -> str | None:
+    """Why a dataset's values will not be read, if so."""
+    settings = dataset.id.get_create_plist()
+    # HDF5 would open whatever path such a dataset names.
+    if settings.get_layout() == h5py.h5d.VIRTUAL or settings.get_external_count():
+        return f"{source} keeps the values of {name!r} elsewhere, which this version cannot follow."
+    for number in range(settings.get_nfilters()):
+        code, _, _, label = settings.get_filter(number)
+        if not h5py.h5z.filter_avail(code):
+            called = label.decode(errors="replace").split(";")[0] or code
+            return (
+                f"{source} compresses {name!r} with the filter {called!r}, "
+                "which HDF5 needs a plugin for (see HDF5_PLUGIN_PATH)."
+            )
+    chunk = prod(dataset.chunks or ())
+    if chunk * dataset.dtype.itemsize > limits.CHUNK_BYTES:
+        return str(limits.past(source, limits.CHUNK_BYTES, f"bytes in one chunk of {name!r}"))
+    if (count := prod(dataset.shape or ())) <= limits.UNSTORED_VALUES:
+        return None
+    if dataset.chunks:
+        return limits.unstored(source, count, chunk * dataset.id.get_num_chunks())
+    return limits.unstored(source, count, dataset.id.get_storage_size() // dataset.dtype.itemsize)
+
+
+def _plain_offset(handle: Handle, dataset: Any) -> int | None:
+    """Where the values start, if they lie end to end in the file just as numpy would hold them."""
+    if dataset.shape is None or dataset.id.get_create_plist().get_layout() != h5py.h5d.CONTIGUOUS:
+        return None
+    size = dataset.id.get_storage_size()
+    if not size or size != prod(dataset.shape) * dataset.dtype.itemsize:
+        return None
+    if dataset.id.get_type() != h5py.h5t.py_create(dataset.dtype, logical=True):
+        return None
+    offset: int | None = dataset.id.get_offset()
+    return offset if offset and offset + size <= handle.storage.size else None
+
+
+class _Values(LazyArray):
+    """A dataset, or one field of it, that h5py decodes."""
+
+    __slots__ = ("_chunks", "_field", "_handle", "_key", "_name", "_rank", "_reference")
+
+    def __init__(
+        self, handle: Handle, name: str, dataset: Any, field: FieldPath, dtype: DType, shape: Shape
+    ) -> None:
+        super().__init__(dtype, shape)
+        self._handle = handle
+        self._name = name
+        self._reference = dataset.ref
+        self._field = field
+        self._rank = len(dataset.shape or ())
+        self._chunks: Shape | None = dataset.chunks
+        self._key = (id(handle.storage), h5py.h5o.get_info(dataset.id).addr, field)
+
+    def read(self, region: Region, buffer: Array | None = None) -> Array:
+        with self._handle.reporting(self._name):
+            dataset = self._handle.dataset(self._reference)
+            if self._field:
+                dataset = dataset.fields([self._field[0]])
+            values: Array = np.asarray(dataset[as_key(region[: self._rank])])
+        for name in self._field:
+            values = values[name]
+        values = values[(slice(None),) * self._rank + as_key(region[self._rank :])]
+        if self.dtype.hasobject:
+            texts = [decoded(item) for item in values.reshape(-1).tolist()]
+            return np.array(texts, object).reshape(values.shape)
+        return values.view(BFLOAT16) if self.dtype == BFLOAT16 else values
+
+    @property
+    def grain(self) -> Shape | None:
+        return self._chunks and self._chunks + self.shape[self._rank :]
+
+    @property
+    def backing(self) -> Backing:
+        return super().backing._replace(key=self._key if self.size else None)
+
+
+def decoded(text: bytes | str) -> str:
+    """HDF5's text is ASCII or UTF-8. Other bytes are spelled out."""
+    data = text.encode(errors="surrogateescape") if isinstance(text, str) else text
+    return data.decode(errors="backslashreplace")

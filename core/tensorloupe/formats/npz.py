@@ -1,0 +1,25 @@
+""".npz: a zip of .npy files."""
+
+from tensorloupe.formats import limits
+from tensorloupe.formats.contents import Contents
+from tensorloupe.formats.diagnosis import listed
+from tensorloupe.formats.npy import add_array
+from tensorloupe.formats.zipped.archive import Archive
+from tensorloupe.tensor.errors import Error, SourceChanged
+
+
+def read(archive: Archive) -> Contents:
+    contents = Contents(archive.name, "NumPy .npz")
+    for name in archive.names:
+        if name.endswith(".npy"):
+            try:
+                add_array(contents, name.removesuffix(".npy"), archive.member(name))
+            except (limits.PastLimit, SourceChanged):
+                raise
+            except Error as error:
+                contents.damage.append(str(error))
+    if contents.damage and not contents.entries:
+        raise Error(contents.damage[0])
+    if others := [name for name in archive.names if not name.endswith(".npy")]:
+        contents.inform("left_out", f"{archive.name} also holds other files: {listed(others)}.")
+    return contents

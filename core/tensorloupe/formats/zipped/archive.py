@@ -1,0 +1,106 @@
+"""A zip's members as storages. Opening one reads its directory and nothing else."""
+
+import struct
+import zipfile
+from collections.abc import Sequence
+from functools import cached_property
+
+from tensorloupe.formats import limits
+from tensorloupe.formats.zipped.inflating import InflatedStorage, Recent
+from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.storage import Storage
+
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_ENCRYPTED = 0x1
+_BEST_DEFLATE_RATIO = 1032
+
+
+class Archive:
+    def __init__(self, storage: Storage) -> None:
+        self.name = storage.name
+        self._storage = storage
+        self._recent = Recent()
+        self._members = {
+            info.filename: info
+            for info in _directory(storage)
+            if not info.filename.endswith("/") and not info.filename.startswith("__MACOSX/")
+        }
+        self.names = self._members.keys()
+
+    def member(self, name: str) -> Storage:
+        """The bytes of a member, decompressed as they are read."""
+        info = self._members.get(name)
+        if info is None:
+            raise Error(f"{self.name} is damaged: it lacks the member {name!r}.")
+        label = f"{name!r} in {self.name}"
+        if info.flag_bits & _ENCRYPTED:
+            raise Error(f"{label} is encrypted.")
+        if info.header_offset + info.compress_size > self._storage.size:
+            raise Error(f"{label} is damaged: it reaches past the end of the file.")
+        data = _MemberBytes(label, self._storage, info.header_offset, info.compress_size)
+        if info.compress_type == zipfile.ZIP_STORED:
+            return data
+        if info.compress_type != zipfile.ZIP_DEFLATED:
+            method = zipfile.compressor_names.get(info.compress_type)  # type: ignore[attr-defined]
+            raise Error(
+                f"{label} is compressed with {method or 'an unknown method'}; "
+                "only stored and deflated members can be read."
+            )
+        limits.check(label, info.file_size, limits.DECOMPRESSED_BYTES, "bytes when decompressed")
+        if info.file_size > _BEST_DEFLATE_RATIO * (data.size + 1):
+            raise Error(f"{label} is damaged: it claims more bytes than it can decompress to.")
+        return InflatedStorage(data, info.file_size, info.CRC, self._recent)
+
+
+def _directory(storage: Storage) -> list[zipfile.ZipInfo]:
+    try:
+        with zipfile.ZipFile(_DirectoryFile(storage)) as archive:
+            members = archive.infolist()
+    except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError, OverflowError):
+        raise Error(
+            f"{storage.name} is cut off or damaged: it starts as a zip archive, but after "
+            f"{storage.size:,} bytes the directory that ends one is missing or broken."
+        ) from None
+    # zipfile finds only the last of several archives, and takes the others for a preamble.
+    if min((member.header_offset for member in members), default=0) != 0:
+        raise Error(
+            f"{storage.name} is damaged, or is several zip archives end to end, "
+            "like one part of a distributed checkpoint, which this version cannot read."
+        )
+    return members
+
+
+class _DirectoryFile:
+    """A file for zipfile, which would read a directory of any size that an archive claims."""
+
+    def __init__(self, storage: Storage) -> None:
+        self._name = storage.name
+        self._file = storage.as_file()
+        self.seek = self._file.seek
+        self.tell = self._file.tell
+
+    def read(self, size: int = -1) -> bytes:
+        limits.check(self._name, size, limits.HEADER_BYTES, "bytes of zip directory")
+        return self._file.read(size)
+
+
+class _MemberBytes(Storage):
+    """What follows a member's local header, which is not read until the member is."""
+
+    def __init__(self, name: str, archive: Storage, header_offset: int, size: int) -> None:
+        super().__init__(name, size)
+        self._archive = archive
+        self._header_offset = header_offset
+
+    @cached_property
+    def _start(self) -> int:
+        header = self._archive.read(self._header_offset, _LOCAL_HEADER.size)
+        magic, name_length, extra_length = _LOCAL_HEADER.unpack(header)
+        start: int = self._header_offset + len(header) + name_length + extra_length
+        if magic != b"PK\x03\x04" or start + self.size > self._archive.size:
+            raise Error(f"{self.name} is damaged: it is not where the zip's directory says.")
+        return start
+
+    def fill(self, offsets: Sequence[int], length: int, into: memoryview) -> None:
+        start = self._start
+        self._archive.fill([start + offset for offset in offsets], length, into)

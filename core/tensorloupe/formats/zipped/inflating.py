@@ -1,0 +1,141 @@
+"""Reading a deflated stream by range.
+
+A stream can only be decompressed from its start, or from a saved copy of the decompressor. So the
+latest blocks are kept, with a copy after each of them for readers that are roughly in order, and
+sparser copies that make a jump cheap.
+"""
+
+import zlib
+from collections import OrderedDict
+from collections.abc import Hashable, Sequence
+from copy import copy
+from threading import Lock
+from typing import Generic, TypeVar
+
+from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.storage import Storage
+
+_T = TypeVar("_T")
+
+_BLOCK_BYTES = 1024 * 1024
+_INPUT_BYTES = 32 * 1024
+_HEADER_BYTES = 4096
+_MARKS_PER_STREAM = 128
+_FEWEST_BLOCKS_PER_MARK = 8
+
+
+class _Cursor:
+    """A decompressor at some point of a stream. It takes about 70 KiB."""
+
+    def __init__(self) -> None:
+        self._inflater = zlib.decompressobj(-zlib.MAX_WBITS)
+        self._consumed = 0
+        self.crc = 0
+
+    def fork(self) -> "_Cursor":
+        other = copy(self)
+        other._inflater = self._inflater.copy()
+        return other
+
+    def take(self, source: Storage, length: int) -> bytes:
+        parts = []
+        while length:
+            data = self._inflater.unconsumed_tail
+            if not data:
+                wanted = min(_INPUT_BYTES, length + 512, source.size - self._consumed)
+                data = source.read(self._consumed, wanted)
+                self._consumed += wanted
+            try:
+                part = self._inflater.decompress(data, length)
+            except zlib.error:
+                raise Error(f"{source.name} is damaged: it cannot be decompressed.") from None
+            if not part and (not data or self._inflater.eof):
+                raise Error(f"{source.name} is damaged: its compressed data ends early.")
+            self.crc = zlib.crc32(part, self.crc)
+            length -= len(part)
+            parts.append(part)
+        return b"".join(parts)
+
+
+class _Latest(Generic[_T]):
+    """The items that were used last."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._items: OrderedDict[Hashable, _T] = OrderedDict()
+        self._lock = Lock()
+
+    def get(self, key: Hashable) -> _T | None:
+        with self._lock:
+            if key in self._items:
+                self._items.move_to_end(key)
+            return self._items.get(key)
+
+    def put(self, key: Hashable, item: _T) -> None:
+        with self._lock:
+            self._items[key] = item
+            if len(self._items) > self._capacity:
+                self._items.popitem(last=False)
+
+
+class Recent:
+    """What all the streams of one archive remember between reads: about 40 MiB at most."""
+
+    def __init__(self) -> None:
+        self.blocks = _Latest[bytes](16)
+        self.cursors = _Latest[_Cursor](128)
+        self.marks = _Latest[_Cursor](2 * _MARKS_PER_STREAM)
+
+
+class InflatedStorage(Storage):
+    def __init__(self, source: Storage, size: int, crc: int, recent: Recent) -> None:
+        super().__init__(source.name, size)
+        self._source = source
+        self._crc = crc
+        self._recent = recent
+        self._key = object()  # Not self, which would tie the storage and `recent` in a cycle.
+        self._spacing = max(_FEWEST_BLOCKS_PER_MARK, size // (_BLOCK_BYTES * _MARKS_PER_STREAM))
+        self._lock = Lock()
+
+    def fill(self, offsets: Sequence[int], length: int, into: memoryview) -> None:
+        if len(offsets) == 1 and offsets[0] + length <= _HEADER_BYTES < self.size:
+            into[:length] = _Cursor().take(self._source, offsets[0] + length)[offsets[0] :]
+            return
+        held, block = -1, memoryview(b"")
+        for run in sorted(range(len(offsets)), key=offsets.__getitem__):
+            done = 0
+            while done < length:
+                number, skip = divmod(offsets[run] + done, _BLOCK_BYTES)
+                if number != held:
+                    held, block = number, memoryview(self._block(number))
+                piece = block[skip : skip + length - done]
+                if not piece:
+                    raise Error(f"{self.name} is cut off: it ends before the data that it lists.")
+                into[run * length + done : run * length + done + len(piece)] = piece
+                done += len(piece)
+
+    def _block(self, number: int) -> bytes:
+        recent, key = self._recent, self._key
+        if block := recent.blocks.get((key, number)):
+            return block
+        with self._lock:
+            if block := recent.blocks.get((key, number)):  # The thread before may have passed it.
+                return block
+            start, cursor = self._cursor_before(number)
+            for at in range(start, number + 1):
+                left = max(self.size - at * _BLOCK_BYTES, 0)
+                block = cursor.take(self._source, min(left, _BLOCK_BYTES))
+                if left > _BLOCK_BYTES:
+                    kept = recent.cursors if (at + 1) % self._spacing else recent.marks
+                    kept.put((key, at + 1), cursor.fork())
+                elif cursor.crc != self._crc:
+                    raise Error(f"{self.name} is damaged: its checksum does not match.")
+                recent.blocks.put((key, at), block)
+            return block or b""
+
+    def _cursor_before(self, number: int) -> tuple[int, _Cursor]:
+        for at in range(number, 0, -1):
+            kept = self._recent.cursors if at % self._spacing else self._recent.marks
+            if cursor := kept.get((self._key, at)):
+                return at, cursor.fork()
+        return 0, _Cursor()
