@@ -113,8 +113,8 @@ class _Values(LazyArray):
             if self._field:
                 dataset = dataset.fields([self._field[0]])
             values: Array = np.asarray(dataset[as_key(region[: self._rank])])
-        for name in self._field:
-            values = values[name]
+            for name in self._field:
+                values = values[name]
         values = values[(slice(None),) * self._rank + as_key(region[self._rank :])]
         if self.dtype.hasobject:
             texts = [decoded(item) for item in values.reshape(-1).tolist()]

@@ -28,7 +28,7 @@ class Resolver:
         self._copied = 0
 
     def charge(self, nbytes: int) -> None:
-        """Count a copy before making it: a pickle can name one long argument any number of times."""
+        """Count a copy before making it: a pickle can reuse a long argument without end."""
         self._copied += nbytes
         limits.check(self.source, self._copied, limits.PICKLE_BYTES, "bytes of pickle")
 

@@ -1,0 +1,135 @@
+import subprocess
+import sys
+
+import h5py
+import ml_dtypes
+import numpy as np
+import pytest
+
+from tensorloupe.formats.opening import open_path
+from tensorloupe.tensor.errors import Error, SourceChanged
+from tensorloupe.tensor.strided import Strided
+
+GRID = np.arange(120).reshape(4, 5, 6)
+ARRAYS = {
+    f"group/{number}": GRID.astype(dtype)
+    for number, dtype in enumerate(["?", "i1", ">u2", "<f2", ">f4", "f8", "<c8", ">c16"])
+}
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "file"
+
+
+@pytest.mark.parametrize("userblock", [None, 2048])
+def test_contiguous_datasets_are_plain_bytes(path, holds, userblock):
+    arrays = ARRAYS | {"scalar": np.array(2.5)}
+    with h5py.File(path, "w", userblock_size=userblock) as file:
+        file.update(arrays)
+    assert all(isinstance(e.array, Strided) for e in holds(path, arrays).entries.values())
+
+
+@pytest.mark.parametrize("compression", [None, "gzip", "lzf"])
+def test_chunked_datasets_read_by_region(path, holds, compression):
+    with h5py.File(path, "w") as file:
+        for name, array in ARRAYS.items():
+            file.create_dataset(name, data=array, chunks=(3, 2, 4), compression=compression)
+    assert {e.array.grain for e in holds(path, ARRAYS).entries.values()} == {(3, 2, 4)}
+
+
+def test_datasets_without_plain_bytes_read_as_h5py_gives_them(path, holds):
+    table = np.array([(1, [2, 3], "é")] * 3, [("id", ">i2"), ("xy", "f4", 2), ("s", object)])
+    compound = [("id", ">i2"), ("xy", "f4", 2), ("s", h5py.string_dtype())]
+    bfloat = GRID.astype(ml_dtypes.bfloat16)
+    with h5py.File(path, "w", userblock_size=512) as file:
+        file.create_dataset("unwritten", (2, 3), "f4", fillvalue=7)
+        file.create_dataset("vectors", (4,), ("i8", (5, 6)))[...] = GRID
+        file.create_dataset("enum", data=[0, 1], dtype=h5py.enum_dtype({"a": 0, "b": 1}, "i2"))
+        file.create_dataset("keras", data=bfloat.view("V2")).attrs["dtype"] = "bfloat16"
+        file.update(empty=np.zeros((0, 2)), null=h5py.Empty("f4"), table=table.astype(compound))
+        file.update(text="héllo", texts=["a", "bc"], fixed=np.array([[b"ab", b"\xff"]]))
+    expected = {
+        "unwritten": np.full((2, 3), 7, "f4"),
+        "vectors": GRID,
+        "enum": np.array([0, 1], "i2"),
+        "keras": bfloat,
+        "empty": np.zeros((0, 2)),
+        "null": np.zeros(0, "f4"),
+        "text": np.array("héllo", object),
+        "texts": np.array(["a", "bc"], object),
+        "fixed": np.array([["ab", "\\xff"]], object),
+    }
+    holds(path, expected | {f"table.{name}": table[name] for name in table.dtype.names})
+
+
+def test_links_are_followed_but_not_round_a_cycle_or_out_of_the_file(path, holds):
+    with h5py.File(path, "w") as file:
+        file["a/w"] = GRID
+        file["a/up"] = file["/"]
+        file["a/self"] = h5py.SoftLink("/a")
+        file["alias"] = h5py.SoftLink("/a/w")
+        file["gone"] = h5py.SoftLink("/nowhere")
+        file["loop"] = h5py.SoftLink("/loop")
+        file["out"] = h5py.ExternalLink("other.h5", "/a")
+    dangling, external = holds(path, {"a/w": GRID, "alias": GRID}).findings
+    assert "gone, loop" in dangling.message
+    assert external.severity == "warning"
+
+
+def test_attributes_are_metadata(path):
+    with h5py.File(path, "w") as file:
+        file["g/w"] = GRID
+        file.attrs.update(epoch=3, none=h5py.Empty("f4"))
+        file["g"].attrs["names"] = np.array([b"a", b"b"])
+        file["g/w"].attrs["unit"] = "µm"
+    expected = {"epoch": 3, "none": None, "g.names": ["a", "b"], "g/w.unit": "µm"}
+    assert open_path(path).metadata == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"shape": (4,), "dtype": "u1", "external": [("other.raw", 0, 4)]}, "elsewhere"),
+        ({"shape": (2**20, 2**20), "dtype": "u1", "chunks": (8, 8)}, "the limit"),
+        ({"shape": (4,), "dtype": h5py.vlen_dtype("i4")}, "ragged"),
+        (
+            {"shape": (4,), "dtype": "u1", "compression": 399, "allow_unknown_filter": True},
+            "plugin",
+        ),
+    ],
+)
+def test_a_dataset_that_cannot_be_read_is_listed_with_the_reason(path, options, cause):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("w", **options)
+    with pytest.raises(Error, match=cause):
+        open_path(path).entries["w"].array.values()
+
+
+def test_a_cut_off_file_says_how_much_is_missing(path, refused):
+    with h5py.File(path, "w") as file:
+        file["w"] = GRID
+    path.write_bytes(path.read_bytes()[:-100])
+    refused(path, "cut off: 100 of its")
+
+
+def test_a_writer_is_not_blocked_and_its_change_is_noticed(path):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("w", data=np.arange(50_000), compression="gzip")
+    array = open_path(path).entries["w"].array
+    with h5py.File(path, "a") as file:
+        file["more"] = GRID
+    with pytest.raises(SourceChanged):
+        array.values()
+
+
+def test_the_process_exits_cleanly_with_the_file_open(path):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("w", data=GRID, compression="gzip")
+    script = (
+        "import sys, pathlib; from tensorloupe.formats.opening import open_path;"
+        "sys.kept = [open_path(pathlib.Path(sys.argv[1])) for _ in range(2)];"
+        "print(sum(s.entries['w'].array.values().sum() for s in sys.kept)); sys.kept[0].close()"
+    )
+    done = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, f"{2 * GRID.sum()}\n", "")
