@@ -33,7 +33,7 @@ def read_tokens(snapshot: Snapshot) -> tuple[str, ...]:
 
 
 def fits(tokens: Sequence[str], length: int) -> bool:
-    """Whether an axis of this length is the vocabulary, which may be padded or lack added tokens."""
+    """Whether an axis of this length is the vocabulary, maybe padded or without added tokens."""
     return bool(tokens) and 0.98 * len(tokens) <= length <= 1.02 * len(tokens) + min(
         len(tokens), 128
     )

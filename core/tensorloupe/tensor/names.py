@@ -33,6 +33,11 @@ def glob_matcher(patterns: Iterable[str]) -> Callable[[str], bool]:
     return lambda name: name in literal or match(name) is not None
 
 
+def no_such_name(source: str, name: str, names: Iterable[str]) -> str:
+    near = nearest_name(str(name), names)
+    return f"{source} has no tensor named {name!r}." + (f" Did you mean {near!r}?" if near else "")
+
+
 def nearest_name(name: str, names: Iterable[str]) -> str | None:
     """The name that a mistyped or shortened one most likely meant."""
     candidates = list(islice(names, 5000))

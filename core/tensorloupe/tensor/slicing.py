@@ -4,6 +4,7 @@ from types import EllipsisType
 from typing import TypeAlias
 
 from tensorloupe.tensor.errors import BadIndex
+from tensorloupe.tensor.regions import Index, Shape
 
 Key: TypeAlias = tuple[int | slice | EllipsisType | None, ...]
 
@@ -33,3 +34,16 @@ def _parse_item(item: str) -> int | slice | EllipsisType | None:
         raise BadIndex(
             f"{item!r} is not an index: write integers and slices as in numpy, such as 0:4, ::-1."
         ) from None
+
+
+def parse_index(text: str, shape: Shape) -> Index:
+    """The index of one value, written as `3, -1`. Axes that are left out count as 0."""
+    key = parse_key(text)
+    numbers = [item for item in key if isinstance(item, int)]
+    if len(numbers) < len(key) or len(key) > len(shape):
+        raise BadIndex(f"Give at most {len(shape)} integers, separated by commas.")
+    for axis, (at, length) in enumerate(zip(numbers, shape, strict=False)):
+        if not -length <= at < length:
+            raise BadIndex(f"Index {at} is out of range for axis {axis} of size {length}.")
+    numbers += [0] * (len(shape) - len(numbers))
+    return tuple(at % length for at, length in zip(numbers, shape, strict=True))

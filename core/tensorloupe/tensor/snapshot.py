@@ -9,7 +9,7 @@ from tensorloupe.tensor.errors import Error, UnknownName
 from tensorloupe.tensor.files import FileStorage
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.lazy import LazyArray
-from tensorloupe.tensor.names import SEPARATORS, glob_matcher, nearest_name, split_name
+from tensorloupe.tensor.names import SEPARATORS, glob_matcher, no_such_name, split_name
 
 Plain: TypeAlias = "bool | int | float | str | list[Plain] | None"
 _T = TypeVar("_T")
@@ -47,9 +47,7 @@ class Snapshot:
     def entry(self, name: str) -> Entry:
         if name in self.entries:
             return self.entries[name]
-        near = nearest_name(str(name), self.entries)
-        hint = f" Did you mean {near!r}?" if near else ""
-        raise UnknownName(f"{self.name} has no tensor named {name!r}.{hint}")
+        raise UnknownName(no_such_name(self.name, name, self.entries))
 
     def subtree(self, prefix: str) -> "Snapshot":
         """The tensors under `prefix`, without it. A tensor's own name takes just that tensor."""

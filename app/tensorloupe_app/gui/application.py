@@ -1,0 +1,123 @@
+"""Running the window: alone, inside another program's event loop, or for one screenshot."""
+
+import gc
+import signal
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+
+from PySide6.QtCore import QEvent, QEventLoop, Qt, QThread, QTimer
+from PySide6.QtWidgets import QApplication
+
+from tensorloupe.api.sources import Source
+from tensorloupe.tensor.errors import Error
+from tensorloupe_app.gui.exporting import save_picture
+from tensorloupe_app.gui.settings import Settings, settings_path
+from tensorloupe_app.gui.window import Window
+
+_COLLECT_MS = 200
+_FULL_COLLECTION_TICKS = 150
+_FULL_COLLECTION_UP_TO = 10_000
+# How long a busy worker may keep the interpreter's lock from the GUI thread. Python's own 5 ms
+# add up to a stall, because one paint asks for the lock many times.
+_SWITCH_SECONDS = 0.0005
+
+# Windows that another program's event loop runs have no other owner.
+_unowned: set[Window] = set()
+
+
+def run(sources: Sequence[Source], select: str | None, screenshot: Path | None) -> list[str]:
+    """Show the window until it closes. Returns the trouble that a screenshot run met."""
+    application()
+    window = Window(Settings(None if screenshot else settings_path()))
+    if sources:
+        window.open(sources, select)
+    window.show()
+    if screenshot is None and QThread.currentThread().loopLevel():
+        _unowned.add(window)
+        window.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        window.destroyed.connect(lambda: _unowned.discard(window))
+        return []
+    try:
+        with responsive(window):
+            _wait(window, until_settled=screenshot is not None)
+        if screenshot is None:
+            return []
+        sheets = [page.session.sheet for page in window.pages if page.session.sheet]
+        snapshots = tuple(snapshot for sheet in sheets for snapshot in sheet.snapshots)
+        save_picture(window, screenshot, snapshots, window.devicePixelRatioF())
+        return [page.trouble for page in window.pages if page.trouble]
+    finally:
+        window.close()
+        window.deleteLater()
+        QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+
+
+def application() -> None:
+    """Make sure that there is one."""
+    if threading.current_thread() is not threading.main_thread():
+        raise Error("The window can only be opened from the main thread.")
+    if QApplication.instance() is None:
+        created = QApplication(["tensorloupe"])
+        created.setStyle("Fusion")
+        created.setDesktopFileName("tensorloupe")
+        created.setQuitOnLastWindowClosed(False)  # Quitting would end any later `view()` at once.
+
+
+@contextmanager
+def responsive(window: Window) -> Iterator[None]:
+    """Collect garbage on the GUI thread alone, where Qt's objects may be destroyed, and hand it
+    the interpreter's lock promptly."""
+    was_enabled, interval = gc.isenabled(), sys.getswitchinterval()
+    ticks = count(1)
+
+    def collect() -> None:
+        # A full collection visits every tensor's objects, which is a stall if there are many.
+        sheets = (page.session.sheet for page in window.pages)
+        few = sum(len(sheet.names) for sheet in sheets if sheet) <= _FULL_COLLECTION_UP_TO
+        gc.collect(
+            2 if next(ticks) % _FULL_COLLECTION_TICKS == 0 and few and window.worker.idle else 1
+        )
+
+    timer = QTimer(interval=_COLLECT_MS)
+    timer.timeout.connect(collect)
+    timer.start()
+    gc.disable()
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    try:
+        yield
+    finally:
+        timer.stop()
+        sys.setswitchinterval(interval)
+        if was_enabled:
+            gc.enable()
+
+
+def _wait(window: Window, *, until_settled: bool) -> None:
+    """Run the event loop. Ctrl-C ends it, and is then raised."""
+    loop, interrupted = QEventLoop(), []
+
+    def interrupt(*_: object) -> None:
+        interrupted.append(True)
+        loop.quit()
+
+    def look() -> None:
+        if not window.isVisible() or (
+            until_settled and window.is_settled and window.status.progress.isHidden()
+        ):
+            loop.quit()
+
+    timer = QTimer(interval=100)
+    timer.timeout.connect(look)
+    timer.start()
+    previous = signal.signal(signal.SIGINT, interrupt)
+    try:
+        loop.exec()
+    finally:
+        timer.stop()
+        signal.signal(signal.SIGINT, previous)
+    if interrupted:
+        raise KeyboardInterrupt

@@ -1,0 +1,120 @@
+"""What the menus' actions do. `menus.py` lists them."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PySide6.QtWidgets import QFileDialog, QLineEdit, QMessageBox, QWidget
+
+from tensorloupe import __version__
+from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe_app.gui import exporting
+from tensorloupe_app.gui.page import Page
+from tensorloupe_app.gui.panels.table import Table
+from tensorloupe_app.gui.panels.tensor import VIEWS
+from tensorloupe_app.gui.panels.values import ValuesView
+from tensorloupe_app.gui.plots.value_grid import ValueGrid
+
+if TYPE_CHECKING:
+    from tensorloupe_app.gui.window import Window
+
+
+def ask_for_sources(window: "Window", title: str, *, folder: bool) -> list[str]:
+    recent = window.settings.recent
+    start = str(Path(recent[0]).parent) if recent else ""
+    if folder:
+        return list(filter(None, [QFileDialog.getExistingDirectory(window, title, start)]))
+    return QFileDialog.getOpenFileNames(window, title, start)[0]
+
+
+def open_sources(window: "Window", *, folder: bool) -> None:
+    title = "Open a model's folder" if folder else "Open a checkpoint, or two to compare"
+    window.open_all(ask_for_sources(window, title, folder=folder))
+
+
+def compare_with(window: "Window", *, folder: bool) -> None:
+    for source in ask_for_sources(window, "Compare with", folder=folder):
+        window.compare_with(source)
+
+
+def show_view(page: Page, number: int) -> None:
+    if page.session.row is None and page.rows.rows.size:
+        page.session.choose(int(page.rows.rows[0]))
+    page.tensor.tabs.setCurrentIndex(number)
+    page.tensor.view.setFocus()
+
+
+def show_list(page: Page, number: int) -> None:
+    page.lists.setCurrentIndex(number)
+    (page.rows, page.findings, page.metadata)[number].table.setFocus()
+
+
+def go_to_index(page: Page) -> None:
+    show_view(page, VIEWS.index(ValuesView))
+    if isinstance(view := page.tensor.view, ValuesView):
+        edit(view.index)
+
+
+def edit(field: QLineEdit) -> None:
+    field.setFocus()
+    field.selectAll()
+
+
+def zoom(page: Page, factor: float | None) -> None:
+    if page.session.row is not None and not page.tensor.view.message:
+        page.tensor.view.zoom(factor)
+
+
+def copy(window: "Window", page: Page) -> None:
+    if isinstance(table := _nearest(page, exporting.is_table, page.lists), Table | ValueGrid):
+        window.exporter.copy(table)
+
+
+def save_table(window: "Window", page: Page) -> None:
+    table = _nearest(page, exporting.is_table, page.lists)
+    if not isinstance(table, Table | ValueGrid):
+        window.status.tell("There is no table in view to save.")
+    elif path := _ask_where(window, table, {"CSV (*.csv)": ".csv"}):
+        window.exporter.save(table, path, _sources(page))
+
+
+def save_plot(window: "Window", page: Page) -> None:
+    plot = _nearest(page, exporting.is_plot, page.stage)
+    if plot is None:
+        window.status.tell("There is no plot in view to save.")
+    elif path := _ask_where(window, plot, {"PNG (*.png)": ".png", "SVG (*.svg)": ".svg"}):
+        try:
+            exporting.save_picture(plot, path, _sources(page))
+        except Error as error:
+            window.status.tell(str(error))
+        else:
+            window.status.tell(f"Saved {path}.")
+
+
+def about(window: "Window") -> None:
+    told = "Open model checkpoints, browse their tensors by layer, and compare two of them."
+    QMessageBox.about(window, "About tensorloupe", f"tensorloupe {__version__}\n\n{told}")
+
+
+def _nearest(page: Page, wanted: Callable[[QWidget], bool], fallback: QWidget) -> QWidget | None:
+    """The widget that has the keyboard if it is of the wanted sort, or the first in `fallback`."""
+    candidates = [page.focusWidget(), *fallback.findChildren(QWidget)]
+    return next((w for w in candidates if w and w.isVisible() and wanted(w)), None)
+
+
+def _sources(page: Page) -> tuple[Snapshot, ...]:
+    return page.session.sheet.snapshots if page.session.sheet else ()
+
+
+def _ask_where(window: "Window", widget: QWidget, suffixes: dict[str, str]) -> Path | None:
+    what = widget.accessibleName().lower()
+    dialog = QFileDialog(window, f"Save {what}", what.replace(" ", "-"))
+    dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+    dialog.setNameFilters(list(suffixes))
+    # The dialog adds the suffix itself, so that it is the final name that it asks about replacing.
+    dialog.setDefaultSuffix(next(iter(suffixes.values())))
+    dialog.filterSelected.connect(lambda chosen: dialog.setDefaultSuffix(suffixes[chosen]))
+    chosen = dialog.selectedFiles() if dialog.exec() else []
+    dialog.deleteLater()
+    return Path(chosen[0]) if chosen else None

@@ -1,0 +1,91 @@
+"""Saving any plot as a picture, and copying or saving any table."""
+
+from pathlib import Path
+from typing import TypeAlias
+
+from PySide6.QtCore import QObject, QPoint, QRect, Signal
+from PySide6.QtGui import QGuiApplication, QImage, QPainter
+from PySide6.QtSvg import QSvgGenerator
+from PySide6.QtWidgets import QWidget
+
+from tensorloupe.tensor import text
+from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.output import written_whole
+from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe_app.gui.panels.table import Table
+from tensorloupe_app.gui.plots.value_grid import ValueGrid
+from tensorloupe_app.gui.requests.values import Copy, SaveCsv
+from tensorloupe_app.gui.worker import Channel, Worker
+
+Tabular: TypeAlias = Table | ValueGrid
+
+_MOST_COPIED = 2_000_000
+_PICTURE_SCALE = 2
+
+
+def is_plot(widget: QWidget) -> bool:
+    return bool(widget.property("plot"))
+
+
+def is_table(widget: QWidget) -> bool:
+    return isinstance(widget, Table | ValueGrid)
+
+
+def save_picture(
+    widget: QWidget, path: Path, sources: tuple[Snapshot, ...], scale: float = _PICTURE_SCALE
+) -> None:
+    """As SVG if the path ends so, and otherwise as PNG. Raises `Error`."""
+    with written_whole(path, sources) as temporary:
+        if path.suffix.lower() == ".svg":
+            drawing = QSvgGenerator()
+            drawing.setFileName(str(temporary))
+            drawing.setSize(widget.size())
+            drawing.setViewBox(QRect(QPoint(), widget.size()))
+            drawing.setResolution(widget.logicalDpiX())
+            drawing.setTitle(widget.accessibleName())
+            with QPainter(drawing) as painter:
+                widget.render(painter, QPoint())
+            del drawing  # Closes the file.
+            saved = temporary.read_bytes().rstrip().endswith(b"</svg>")
+        else:
+            image = QImage(widget.size() * scale, QImage.Format.Format_RGB32)
+            image.setDevicePixelRatio(scale)
+            widget.render(image)
+            saved = image.save(str(temporary), "PNG")  # type: ignore[call-overload]
+        if not saved:
+            raise Error(f"{path} could not be written whole.")
+
+
+class TableExporter(QObject):
+    """Turns tables into text on the worker."""
+
+    told = Signal(str)
+
+    def __init__(self, worker: Worker, parent: QObject) -> None:
+        super().__init__(parent)
+        self._worker = worker
+        self._copier = Channel(worker, self)
+        self._copier.answered.connect(self._to_clipboard)
+        self._copier.failed.connect(self._fail)
+
+    def copy(self, table: Tabular) -> None:
+        if (count := table.selected_count()) > _MOST_COPIED:
+            self.told.emit(f"{count:,} cells are too many for the clipboard. Save them as CSV.")
+        elif count:
+            self._copier.send(Copy(table.selected_texts()))
+
+    def save(self, table: Tabular, path: Path, sources: tuple[Snapshot, ...]) -> None:
+        channel = Channel(self._worker, self)  # Its own, so that a second save cancels nothing.
+        channel.answered.connect(self._saved)
+        channel.failed.connect(self._fail)
+        channel.send(SaveCsv(table.all_texts(), path, sources))
+
+    def _to_clipboard(self, copied: str) -> None:
+        QGuiApplication.clipboard().setText(copied)
+        self.told.emit(f"Copied {text.counted(copied.count(chr(10)) + 1, 'row')}.")
+
+    def _saved(self, path: Path) -> None:
+        self.told.emit(f"Saved {path}.")
+
+    def _fail(self, error: Error) -> None:
+        self.told.emit(str(error))

@@ -1,0 +1,186 @@
+"""Every action of the window, as one table, and the menus made from it."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from PySide6.QtCore import QObject
+from PySide6.QtGui import QAction, QKeySequence
+from PySide6.QtWidgets import QMenu
+
+from tensorloupe_app.gui import commands
+from tensorloupe_app.gui.naming import lasting_name, short_names
+from tensorloupe_app.gui.panels.tensor import VIEWS
+from tensorloupe_app.gui.plots.canvas import ZOOM_STEP
+from tensorloupe_app.gui.theme import SCHEMES
+from tensorloupe_app.gui.widgets import menu_text
+
+if TYPE_CHECKING:
+    from tensorloupe_app.gui.window import Window
+
+Need = Literal["nothing", "page", "sheet", "tensor", "comparison"]
+
+
+class Item(NamedTuple):
+    text: str
+    keys: str
+    """Shortcuts, separated by semicolons."""
+    needs: Need
+    run: Callable[["Window"], object]
+
+
+class Submenu(NamedTuple):
+    text: str
+    needs: Need
+    fill: Callable[["Window", QMenu], None]
+    """Called each time that it opens."""
+
+
+def _recent(window: "Window", menu: QMenu) -> None:
+    recent = window.settings.recent
+    for source, name in zip(recent, short_names(recent), strict=True):
+        menu.addAction(menu_text(name), partial(window.open_all, [source]))
+    menu.addSeparator()
+    menu.addAction("Clear the list", window.forget_recent).setEnabled(bool(recent))
+
+
+def _others(window: "Window", menu: QMenu) -> None:
+    """The other open sources, then the recent ones."""
+    opened = [source for page in window.pages for source in page.session.sources]
+    known = {lasting_name(s) or id(s): s for s in [*opened, *window.settings.recent]}
+    mine = window.page.session.sources[0]
+    known.pop(lasting_name(mine) or id(mine), None)
+    for source, name in zip(known.values(), short_names(list(known.values())), strict=True):
+        menu.addAction(menu_text(name), partial(window.compare_with, source))
+    if not known:
+        menu.addAction("No other source is open").setEnabled(False)
+
+
+def _themes(window: "Window", menu: QMenu) -> None:
+    for scheme in SCHEMES:
+        action = menu.addAction(scheme.capitalize(), partial(window.set_scheme, scheme))
+        action.setCheckable(True)
+        action.setChecked(scheme == window.settings.scheme)
+
+
+def _sorting(window: "Window", menu: QMenu) -> None:
+    rows = window.page.rows
+    for at, heading in enumerate(rows.table.cells.headings):
+        if heading.title:
+            menu.addAction(heading.title, partial(rows.sort_by, at))
+
+
+def _views() -> Iterator[Item]:
+    for at, view in enumerate(VIEWS):
+        needs: Need = "comparison" if view.FOR_PAIRS_ONLY else "sheet"
+        yield Item(view.TITLE, f"Ctrl+{at + 1}", needs, partial(_on_page, commands.show_view, at))
+
+
+def _on_page(command: Callable[..., None], argument: object, window: "Window") -> None:
+    command(window.page, argument)
+
+
+MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
+    "&File": (
+        Item("&Open file…", "Ctrl+O", "nothing", partial(commands.open_sources, folder=False)),
+        Item(
+            "Open &folder…", "Ctrl+Shift+O", "nothing", partial(commands.open_sources, folder=True)
+        ),
+        Submenu("Open &recent", "nothing", _recent),
+        Item("Re&load", "F5; Ctrl+R", "page", lambda w: w.page.session.open()),
+        None,
+        Item("&Copy", "Ctrl+C", "sheet", lambda w: commands.copy(w, w.page)),
+        Item("Save &plot as picture…", "Ctrl+S", "sheet", lambda w: commands.save_plot(w, w.page)),
+        Item(
+            "Save &table as CSV…", "Ctrl+Shift+S", "sheet", lambda w: commands.save_table(w, w.page)
+        ),
+        None,
+        Item("Cancel the &work", "Ctrl+.", "page", lambda w: w.worker.cancel_all()),
+        Item("Clos&e", "Ctrl+W", "page", lambda w: w.close_page(w.tabs.currentIndex())),
+        Item("&Quit", "Ctrl+Q", "nothing", lambda w: w.close()),
+    ),
+    "&View": (
+        Item("&Whole model", "Esc", "sheet", lambda w: w.page.show_whole_model()),
+        *_views(),
+        None,
+        Item("&Layers", "Ctrl+L", "sheet", lambda w: w.page.layers.tree.setFocus()),
+        Item("&Table", "Ctrl+T", "sheet", partial(_on_page, commands.show_list, 0)),
+        Item("F&indings", "Ctrl+I", "sheet", partial(_on_page, commands.show_list, 1)),
+        Item("&Metadata", "Ctrl+M", "sheet", partial(_on_page, commands.show_list, 2)),
+        Submenu("S&ort by", "sheet", _sorting),
+        None,
+        Item("&Filter…", "Ctrl+F", "sheet", lambda w: commands.edit(w.page.layers.filter)),
+        Item("&Slice…", "Ctrl+E", "tensor", lambda w: commands.edit(w.page.tensor.slice)),
+        Item("&Go to index…", "Ctrl+G", "tensor", lambda w: commands.go_to_index(w.page)),
+        None,
+        Item("Zoom in", "Ctrl++; Ctrl+=", "tensor", partial(_on_page, commands.zoom, ZOOM_STEP)),
+        Item("Zoom out", "Ctrl+-", "tensor", partial(_on_page, commands.zoom, 1 / ZOOM_STEP)),
+        Item("Zoom to fit", "Ctrl+0", "tensor", partial(_on_page, commands.zoom, None)),
+        None,
+        Submenu("T&heme", "nothing", _themes),
+        Item("&Reset the layout", "", "page", lambda w: w.page.forget_layout()),
+    ),
+    "&Compare": (
+        Item("With &file…", "Ctrl+D", "sheet", partial(commands.compare_with, folder=False)),
+        Item("With f&older…", "Ctrl+Shift+D", "sheet", partial(commands.compare_with, folder=True)),
+        Submenu("With open or &recent", "sheet", _others),
+        None,
+        Item("&Next change or finding", "F8; Alt+Down", "sheet", lambda w: w.page.session.step(1)),
+        Item(
+            "&Previous change or finding",
+            "Shift+F8; Alt+Up",
+            "sheet",
+            lambda w: w.page.session.step(-1),
+        ),
+        Item(
+            "&Hide or show identical pairs",
+            "Ctrl+Shift+H",
+            "comparison",
+            lambda w: w.page.layers.hide_identical.toggle(),
+        ),
+        Item("&Swap A and B", "Ctrl+Shift+X", "comparison", lambda w: w.page.session.swap()),
+    ),
+    "&Help": (Item("&About tensorloupe", "", "nothing", commands.about),),
+}
+
+
+class Menus(QObject):
+    def __init__(self, window: "Window") -> None:
+        super().__init__(window)
+        self._window = window
+        self.actions: dict[str, QAction] = {}
+        """By their text, without its ampersand."""
+        self._needs: dict[str, Need] = {}
+        for title, items in MENUS.items():
+            menu = QMenu(title, window)
+            window.menuBar().addMenu(menu)
+            for item in items:
+                if item is None:
+                    menu.addSeparator()
+                else:
+                    name = item.text.replace("&", "")
+                    self.actions[name], self._needs[name] = self._add(menu, item), item.needs
+
+    def menu_of(self, *names: str) -> QMenu:
+        menu = QMenu(self._window)
+        menu.addActions([self.actions[name] for name in names])
+        return menu
+
+    def enable(self, met: set[Need]) -> None:
+        for name, action in self.actions.items():
+            action.setEnabled(self._needs[name] in met)
+
+    def _refill(self, menu: QMenu, item: Submenu) -> None:
+        menu.clear()
+        item.fill(self._window, menu)
+
+    def _add(self, menu: QMenu, item: Item | Submenu) -> QAction:
+        if isinstance(item, Submenu):
+            submenu = QMenu(item.text, menu)
+            submenu.aboutToShow.connect(partial(self._refill, submenu, item))
+            menu.addMenu(submenu)
+            return submenu.menuAction()
+        action = menu.addAction(item.text)
+        action.setShortcuts(QKeySequence.listFromString(item.keys))
+        action.triggered.connect(lambda: item.run(self._window))
+        return action

@@ -1,0 +1,194 @@
+"""The sheet of one snapshot."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from tensorloupe.checks import rules, scanning
+from tensorloupe.checks.measured import Measured
+from tensorloupe.engine.job import Job
+from tensorloupe.measure.stats import TensorStats
+from tensorloupe.tensor import text
+from tensorloupe.tensor.dtypes import Array, is_numeric
+from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.outline import Node, tree_order
+from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe_app.gui.models import facts
+from tensorloupe_app.gui.models.cells import Cell, Heading, figure
+from tensorloupe_app.gui.models.glance import Glance
+from tensorloupe_app.gui.models.sheet import (
+    FITTED,
+    NON_FINITE,
+    Column,
+    Conclusion,
+    Mark,
+    Measure,
+    Sheet,
+    Side,
+)
+
+
+class BrowseSheet(Sheet):
+    FIGURES = ("min", "max", "mean", "std", "l2_norm", "max_abs", "sparsity", "bad", "count")
+    MEASURES = (
+        Measure("std", "std"),
+        Measure("max |x|", "max_abs"),
+        Measure("L2 norm", "l2_norm"),
+        Measure("mean", "mean", signed=True),
+        Measure("min", "min", signed=True),
+        Measure("max", "max", signed=True),
+        Measure("zeros", "sparsity", is_share=True),
+        Measure("NaN and Inf", "bad"),
+        Measure("values", "count"),
+    )
+    MARKS = (Mark("▲", "warning", "warning"), NON_FINITE)
+    ROWS_TITLE = "Tensors"
+    TREE_HEADINGS = (Heading("values", 7, True), Heading("size", 8, True))
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        stored = list(snapshot.entries)
+        names = [stored[at] for at in tree_order(stored)]
+        super().__init__([snapshot], names, [snapshot.entries[name].array for name in names])
+        self.snapshot = snapshot
+        self._stored_rows = [self.row_of[name] for name in stored]
+        sharing = defaultdict(list)
+        for name, array in zip(names, self.arrays, strict=True):
+            sharing[array.backing.key].append(name)
+        self._sharing: dict[Hashable, list[str]] = {
+            key: group for key, group in sharing.items() if key is not None and len(group) > 1
+        }
+
+    def unmeasured(self) -> list[int]:
+        return [row for row in self._stored_rows if self.results[row] is None]
+
+    def measure(self, rows: Sequence[int], job: Job) -> Iterator[Measured]:
+        return scanning.measure_tensors(self.snapshot, [self.names[row] for row in rows], job)
+
+    def judge(self, results: Sequence[Measured], job: Job) -> Conclusion:
+        findings = scanning.conclude(self.snapshot, results).findings
+        grave = [finding for finding in findings if finding.severity != "info"]
+        if not grave:
+            return Conclusion(findings, "Every value has been read, and nothing is amiss.")
+        more = f" {text.counted(len(grave) - 1, 'more finding')}." if len(grave) > 1 else ""
+        return Conclusion(findings, grave[0].message + more)
+
+    def absorb_glance(self, row: int, glance: Glance) -> None:
+        super().absorb_glance(row, glance)
+        if glance.stats and not self.exact[row]:
+            self.figures[row] = np.array(_figures(glance.stats, self.arrays[row].size), np.float64)
+
+    def _figures_of(self, result: Measured) -> Sequence[float | None]:
+        stats = result.summary.stats if result.summary else TensorStats()
+        return _figures(stats, result.entry.array.size)
+
+    def _findings_of(self, result: Measured) -> Sequence[Finding]:
+        return rules.findings_about(result)
+
+    def columns(self) -> Sequence[Column]:
+        arrays = self.arrays
+
+        def statistic(title: str, name: str, width: int = 10) -> Column:
+            return Column(
+                Heading(title, width, True), partial(self._cell, name), partial(self.figure, name)
+            )
+
+        return (
+            Column(
+                Heading("name", 0), self._name_cell, lambda: np.arange(len(arrays), dtype=float)
+            ),
+            Column(
+                Heading("dtype", FITTED),
+                lambda row: Cell(arrays[row].backing.type_name, tone="muted"),
+                lambda: self.text_key(array.backing.type_name for array in arrays),
+            ),
+            Column(
+                Heading("shape", FITTED, True),
+                lambda row: Cell(text.shape(arrays[row].shape)),
+                lambda: self.sizes,
+            ),
+            statistic("min", "min"),
+            statistic("max", "max"),
+            statistic("mean", "mean", 11),
+            statistic("std", "std"),
+            statistic("L2 norm", "l2_norm", 9),
+            statistic("NaN, Inf", "bad", 8),
+            Column(
+                Heading("", 9), lambda row: Cell(spark=self.glances.get(row, Glance()).spark), None
+            ),
+        )
+
+    def _name_cell(self, row: int) -> Cell:
+        name = self.names[row]
+        return Cell(name, aside=self.snapshot.entries[name].note)
+
+    def _cell(self, name: str, row: int) -> Cell:
+        result, glance, array = self.results[row], self.glances.get(row), self.arrays[row]
+        if result is None and glance is None:
+            return Cell()
+        stats = result.summary and result.summary.stats if result else glance and glance.stats
+        if not stats or not is_numeric(array.dtype):
+            return figure(None)
+        sampled = stats.count < array.size
+        if name == "bad":
+            return facts.count_cell(stats.nan_count + stats.inf_count, sampled, "critical")
+        value = (
+            facts.estimated_norm(stats, array.size) if name == "l2_norm" else getattr(stats, name)
+        )
+        return figure(value, sampled=sampled)
+
+    def tree_cells(self, node: Node) -> Sequence[Cell]:
+        rows = slice(node.start, node.stop)
+        values, nbytes = int(self.sizes[rows].sum()), int(self.nbytes[rows].sum())
+        told = f"{text.counted(node.stop - node.start, 'tensor')}, {text.counted(values, 'value')}"
+        return (
+            Cell(node.label, None if node.children else self.names[node.start]),
+            Cell(text.quantity(values), told, "muted"),
+            Cell(text.byte_size(nbytes), text.counted(nbytes, "byte"), "muted"),
+        )
+
+    def marks(self) -> Array:
+        return np.select([self.finding_counts[:, 2] > 0, self.finding_counts[:, 1] > 0], [2, 1])
+
+    def notable(self) -> Array:
+        return np.asarray(self.finding_counts.any(axis=1))
+
+    def sides(self, row: int) -> tuple[Side, ...]:
+        return (Side("", self.arrays[row]),)
+
+    def caption(self, row: int) -> str:
+        array = self.arrays[row]
+        parts = array.backing.type_name, text.shape(array.shape), text.byte_size(array.nbytes)
+        return " · ".join(filter(None, (*parts, self.snapshot.entries[self.names[row]].note)))
+
+    def facts(self, row: int) -> Sequence[facts.Fact]:
+        name, array = self.names[row], self.arrays[row]
+        result, glance = self.results[row], self.glances.get(row)
+        sharers = [other for other in self._sharing.get(array.backing.key, ()) if other != name]
+        return [
+            *facts.statistics_facts(array, result and result.summary, glance),
+            *facts.storage_facts(self.snapshot.entries[name], sharers),
+            *facts.preview_facts(array, glance),
+        ]
+
+    def summary(self) -> str:
+        values, nbytes = int(self.sizes.sum()), int(self.nbytes.sum())
+        counts = text.counted(len(self.names), "tensor"), text.counted(values, "value")
+        return " · ".join((*counts, text.byte_size(nbytes), self.snapshot.format))
+
+
+def _figures(stats: TensorStats, size: int) -> Sequence[float | None]:
+    """In the order of `FIGURES`."""
+    norm, bad = facts.estimated_norm(stats, size), stats.nan_count + stats.inf_count
+    return (
+        stats.min,
+        stats.max,
+        stats.mean,
+        stats.std,
+        norm,
+        stats.max_abs,
+        stats.sparsity,
+        bad,
+        size,
+    )

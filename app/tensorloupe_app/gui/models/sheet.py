@@ -1,0 +1,213 @@
+"""A sheet: one row for each tensor or pair, in tree order, with the figures known so far.
+
+It is built on the worker and then belongs to the GUI thread, which alone changes it.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from tensorloupe.engine.job import Job
+from tensorloupe.tensor import text
+from tensorloupe.tensor.dtypes import Array
+from tensorloupe.tensor.findings import SEVERITIES, Finding
+from tensorloupe.tensor.lazy import LazyArray
+from tensorloupe.tensor.outline import Node, outline
+from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe_app.gui.models.cells import SEVERITY_MARKS, Cell, Heading
+from tensorloupe_app.gui.models.facts import Fact
+from tensorloupe_app.gui.models.glance import Glance
+from tensorloupe_app.gui.models.grids import Grid, grids_of
+
+_MOST_CHILDREN = 500
+
+FITTED = -1
+"""The width of a column whose text is known from the start, and decides it."""
+
+
+class Side(NamedTuple):
+    """One of the arrays that a row stands for."""
+
+    title: str
+    """A, B or B − A; nothing when browsing."""
+    array: LazyArray
+    is_difference: bool = False
+
+
+class Column(NamedTuple):
+    heading: Heading
+    cell: Callable[[int], Cell]
+    key: Callable[[], Array] | None
+    """What it sorts by, for every row. NaN goes last. Called on the worker."""
+
+
+class Measure(NamedTuple):
+    """A figure by which the whole-model map can be coloured."""
+
+    title: str
+    figure: str
+    signed: bool = False
+    is_share: bool = False
+
+
+class Mark(NamedTuple):
+    """What the whole-model map shows for a row instead of a colour from its scale."""
+
+    sign: str
+    colour: str
+    meaning: str
+
+
+NON_FINITE = Mark("!", "nan", "critical finding")
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """The exact results of some rows."""
+
+    rows: Sequence[int]
+    results: Sequence[Any]
+    figures: Array
+    """One row for each result, one column for each of the sheet's `FIGURES`."""
+    findings: Sequence[Sequence[Finding]]
+
+
+@dataclass(frozen=True, eq=False)
+class Conclusion:
+    findings: tuple[Finding, ...]
+    sentence: str
+    brief: str = ""
+
+
+class Sheet(ABC):
+    FIGURES: ClassVar[tuple[str, ...]]
+    MEASURES: ClassVar[tuple[Measure, ...]]
+    MARKS: ClassVar[tuple[Mark, ...]]
+    """The gravest last."""
+    QUIET_MARK: ClassVar[int] = -1
+    """The number of the one that matters less than any figure."""
+    ROWS_TITLE: ClassVar[str]
+    TREE_HEADINGS: ClassVar[tuple[Heading, ...]]
+    SORTED_BY: ClassVar[str | None] = None
+    """The column that the table starts with, largest first."""
+
+    def __init__(
+        self, snapshots: Sequence[Snapshot], names: Sequence[str], arrays: Sequence[LazyArray]
+    ) -> None:
+        self.snapshots = tuple(snapshots)
+        self.names = names
+        self.arrays = arrays
+        """The array that describes each row: A's, where there are two."""
+        self.row_of = {name: row for row, name in enumerate(names)}
+        self.root: Node = outline(names, _MOST_CHILDREN)
+        self.grids: tuple[Grid, ...] = grids_of(names)
+        self.sizes = np.array([array.size for array in arrays], np.float64)
+        self.nbytes = np.array([array.nbytes for array in arrays], np.float64)
+
+        self.results: list[Any] = [None] * len(names)
+        self.glances: dict[int, Glance] = {}
+        self.figures = np.full((len(names), len(self.FIGURES)), np.nan)
+        self.exact = np.zeros(len(names), bool)
+        self.findings: list[Finding] = []
+        self.finding_counts = np.zeros((len(names), len(SEVERITIES)), np.int32)
+        self.conclusion: Conclusion | None = None
+        self._add_findings([f for snapshot in snapshots for f in snapshot.findings])
+
+    def figure(self, name: str) -> Array:
+        return self.figures[:, self.FIGURES.index(name)]
+
+    def absorb(self, batch: Batch) -> None:
+        for row, result, findings in zip(batch.rows, batch.results, batch.findings, strict=True):
+            if self.results[row] is None:  # The chosen tensor is measured ahead of the scan.
+                self.results[row] = result
+                if findings:
+                    self._add_findings(findings)
+        self.figures[batch.rows] = batch.figures
+        self.exact[batch.rows] = True
+
+    def absorb_glance(self, row: int, glance: Glance) -> None:
+        self.glances[row] = glance
+
+    def conclude(self, conclusion: Conclusion) -> None:
+        self.conclusion = conclusion
+        known = set(self.findings)
+        self._add_findings([finding for finding in conclusion.findings if finding not in known])
+        self.findings = list(conclusion.findings)
+
+    def _add_findings(self, findings: Sequence[Finding]) -> None:
+        self.findings += findings
+        for finding in findings:
+            for name in finding.tensors:
+                if name in self.row_of:
+                    self.finding_counts[self.row_of[name], SEVERITIES.index(finding.severity)] += 1
+
+    def badge(self, start: int, stop: int) -> Cell:
+        """The gravest kind of finding among these rows, and how many there are of it."""
+        _, warnings, critical = self.finding_counts[start:stop].sum(axis=0).tolist()
+        if not (warnings or critical):
+            return Cell()
+        sign, tone = SEVERITY_MARKS["critical" if critical else "warning"]
+        counts = ((critical, "critical finding"), (warnings, "warning"))
+        told = ", ".join(text.counted(count, noun) for count, noun in counts if count)
+        return Cell(f"{sign} {text.quantity(critical or warnings)}", told, tone)
+
+    def batch_of(self, rows: Sequence[int], results: Sequence[Any]) -> Batch:
+        """Called on the worker."""
+        figures = np.array([self._figures_of(result) for result in results], np.float64)
+        shaped = figures.reshape(len(rows), len(self.FIGURES))
+        return Batch(rows, results, shaped, [self._findings_of(result) for result in results])
+
+    def text_key(self, texts: Iterator[str]) -> Array:
+        """A sort key for a column that has few distinct texts."""
+        listed = list(texts)
+        ranks = {item: rank for rank, item in enumerate(sorted(set(listed)))}
+        return np.array([ranks[item] for item in listed], np.float64)
+
+    @abstractmethod
+    def unmeasured(self) -> list[int]:
+        """The rows that `measure` has yet to do, in the order that is quickest to read."""
+
+    @abstractmethod
+    def measure(self, rows: Sequence[int], job: Job) -> Iterator[Any]:
+        """The exact result of each row. Called on the worker."""
+
+    @abstractmethod
+    def judge(self, results: Sequence[Any], job: Job) -> Conclusion:
+        """From the results of all rows. Called on the worker."""
+
+    @abstractmethod
+    def _figures_of(self, result: Any) -> Sequence[float | None]: ...
+
+    @abstractmethod
+    def _findings_of(self, result: Any) -> Sequence[Finding]: ...
+
+    @abstractmethod
+    def columns(self) -> Sequence[Column]: ...
+
+    @abstractmethod
+    def tree_cells(self, node: Node) -> Sequence[Cell]:
+        """Its label, then one for each of `TREE_HEADINGS`."""
+
+    @abstractmethod
+    def marks(self) -> Array:
+        """For each row, 0 or the number from 1 up of one of `MARKS`."""
+
+    @abstractmethod
+    def notable(self) -> Array:
+        """Which rows the keys for the next and the previous one stop at."""
+
+    @abstractmethod
+    def sides(self, row: int) -> tuple[Side, ...]: ...
+
+    @abstractmethod
+    def caption(self, row: int) -> str: ...
+
+    @abstractmethod
+    def facts(self, row: int) -> Sequence[Fact]: ...
+
+    @abstractmethod
+    def summary(self) -> str:
+        """For the status bar."""

@@ -1,0 +1,53 @@
+"""Short names for sources, for tabs, titles and menus."""
+
+import os
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from tensorloupe.api.sources import SnapshotHolder, Source, split_source
+from tensorloupe.tensor.errors import Error
+
+_HUB_PREFIX = "models--"
+_USUAL_STEMS = ("model", "pytorch_model", "adapter_model", "diffusion_pytorch_model")
+
+
+def full_name(source: Source) -> str:
+    if isinstance(source, SnapshotHolder):
+        return source._snapshot.name
+    return os.fsdecode(source) if isinstance(source, str | os.PathLike) else "tensors in memory"
+
+
+def lasting_name(source: Source) -> str | None:
+    """What opens this source again from any folder, if anything does."""
+    if not isinstance(source, str | os.PathLike):
+        return None
+    try:
+        path, prefix = split_source(os.fsdecode(source))
+    except Error:
+        return None
+    return os.path.abspath(path) + (f"::{prefix}" if prefix else "")  # noqa: PTH100 (keeps links)
+
+
+def short_names(sources: Sequence[Source]) -> list[str]:
+    """As few of each path's last parts as tell the sources apart, and say something."""
+    paths = [_parts(lasting_name(source) or full_name(source)) for source in sources]
+    depth = 1
+    while len({tuple(p[-depth:]) for p in paths}) < len({tuple(p) for p in paths}):
+        depth += 1
+    names = []
+    for parts in paths:
+        is_usual = parts[-1].partition(".")[0] in _USUAL_STEMS
+        names.append("/".join(parts[-max(depth, 1 + is_usual) :]))
+    return names
+
+
+def _parts(name: str) -> list[str]:
+    """In a Hub cache the model's name says more than the hash beneath it."""
+    path, mark, prefix = name.partition("::")
+    parts = list(PurePath(path).parts) or [path]
+    for at, part in enumerate(parts):
+        if part.startswith(_HUB_PREFIX):
+            model = part.removeprefix(_HUB_PREFIX).split("--")
+            parts = [*parts[:at], *parts[at + 2 : at + 3], *model, *parts[at + 3 :]]
+            break
+    return [*parts[:-1], parts[-1] + mark + prefix]

@@ -1,0 +1,186 @@
+"""One tab of the window: a source, or the comparison of two, with all its panels."""
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QSplitter, QStackedWidget, QTabWidget, QWidget
+
+from tensorloupe.api.sources import Source
+from tensorloupe.tensor import text
+from tensorloupe_app.gui.naming import full_name, short_names
+from tensorloupe_app.gui.panels.findings import FindingsPanel
+from tensorloupe_app.gui.panels.layers import LayersPanel
+from tensorloupe_app.gui.panels.metadata import MetadataPanel
+from tensorloupe_app.gui.panels.overview import OverviewPanel
+from tensorloupe_app.gui.panels.rows import RowsPanel
+from tensorloupe_app.gui.panels.tensor import TensorPanel
+from tensorloupe_app.gui.session import Session
+from tensorloupe_app.gui.settings import Settings
+from tensorloupe_app.gui.widgets import Covered, Line, button, column, label, row, tooltip
+from tensorloupe_app.gui.worker import Channel, Worker
+
+
+class Page(QWidget):
+    changed = Signal()
+    """Something that the window's title, menus or status bar show."""
+
+    def __init__(self, worker: Worker, sources: tuple[Source, ...], settings: Settings) -> None:
+        super().__init__()
+        self._settings = settings
+        self.session = session = Session(worker, sources, self)
+        self.layers = LayersPanel(session)
+        self.overview = OverviewPanel(session)
+        self.tensor = TensorPanel(session)
+        self.rows, self.findings = RowsPanel(session), FindingsPanel(session)
+        self.metadata = MetadataPanel(session)
+
+        self.notice = label(wrap=True)
+        self.remedy = button("", self._remedy)
+        self._banner = row(self.notice, self.remedy, margins=(10, 5, 8, 5), grow=0)
+        self._banner.setObjectName("banner")
+        self.heading, self.caption = Line("title", stretch=False), Line("muted")
+        self.back = button("‹ Whole model", self.show_whole_model)
+        header = row(self.back, self.heading, self.caption, grow=2)
+        header.setObjectName("header")
+        header.setFixedHeight(self.layers.header.sizeHint().height())
+        self.stage = QStackedWidget()
+        self.stage.addWidget(self.overview)
+        self.stage.addWidget(self.tensor)
+        self.lists = QTabWidget()
+        self.lists.setAccessibleName("Lists")
+        for panel in (self.rows, self.findings, self.metadata):
+            self.lists.addTab(panel, "")
+        self._scope = Line("muted", stretch=False)
+        self.lists.setCornerWidget(row(self._scope))
+
+        top = QWidget()
+        column(top, header, self.stage)
+        down, across = QSplitter(Qt.Orientation.Vertical), QSplitter()
+        for splitter, first, second in ((down, top, self.lists), (across, self.layers, down)):
+            splitter.addWidget(first)
+            splitter.addWidget(second)
+        self._splitters = {"across": across, "down": down, "facts": self.tensor}
+        self.cover = Covered(across)
+        across.setAutoFillBackground(True)
+        column(self, self._banner, self.cover).setStretch(1, 1)
+        self._restore_layout()
+
+        self.findings.counted.connect(self._count_findings)
+        self.metadata.counted.connect(self._count_metadata)
+        self._count_findings(0)
+        self._count_metadata(0)
+        session.state_changed.connect(self._show_state)
+        for signal in (session.selection_changed, session.shown_changed, session.figures_changed):
+            signal.connect(self._show_selection)
+
+    @property
+    def is_comparison(self) -> bool:
+        return len(self.session.sources) == 2
+
+    @property
+    def title(self) -> str:
+        return " ⇄ ".join(short_names(self.session.sources))
+
+    @property
+    def _sides(self) -> str:
+        names = short_names(self.session.sources)
+        return f"A  {names[0]}   ⇄   B  {names[1]}" if self.is_comparison else names[0]
+
+    @property
+    def summary(self) -> str:
+        sheet = self.session.sheet
+        if sheet is None:
+            return ""
+        return f"{self._sides}   ·   {sheet.summary()}" if self.is_comparison else sheet.summary()
+
+    @property
+    def trouble(self) -> str:
+        """What the page says is wrong, if anything."""
+        session = self.session
+        damage = (
+            [told for s in session.sheet.snapshots for told in s.damage] if session.sheet else []
+        )
+        return session.trouble or " ".join(dict.fromkeys(damage)) or session.not_found
+
+    def show_whole_model(self) -> None:
+        self.session.choose_layer(None)
+
+    def shut(self) -> None:
+        for channel in self.findChildren(Channel):
+            channel.drop()
+        self.session.close()
+
+    def forget_layout(self) -> None:
+        self._default_layout()
+        self._note_layout()
+
+    def _default_layout(self) -> None:
+        digit = self.fontMetrics().horizontalAdvance("0")
+        across, down, facts = self._splitters.values()
+        across.setSizes([digit * 41, digit * 100])
+        across.setStretchFactor(1, 1)
+        down.setSizes([7000, 3000])
+        facts.setSizes([digit * 60, digit * 34])
+
+    def _restore_layout(self) -> None:
+        self._default_layout()
+        for name, splitter in self._splitters.items():
+            splitter.restoreState(self._settings.layout(name))
+            splitter.setHandleWidth(1)
+            splitter.setChildrenCollapsible(False)
+            splitter.splitterMoved.connect(self._note_layout)
+        self._moved = False
+
+    def _note_layout(self) -> None:
+        self._moved = True
+
+    def save_layout(self) -> None:
+        for name, splitter in self._splitters.items() if self._moved else ():
+            self._settings.set_layout(name, splitter.saveState())
+        self._moved = False
+
+    def _show_state(self) -> None:
+        state, trouble = self.session.state, self.trouble
+        self.cover.say(
+            {"opening": f"Opening {self.title}…", "failed": trouble}.get(state, ""),
+            error=state == "failed",
+        )
+        hints = {
+            "failed": "Open another source, or try again once this one is mended.",
+            "stale": f"{trouble} What is shown is from before that.",
+        }
+        self.notice.setText(text.printable(hints.get(state, trouble)))
+        self.remedy.setText({"stopped": "Resume", "failed": "Try again"}.get(state, "Reload"))
+        self.remedy.setVisible(trouble != self.session.not_found)
+        self._banner.setVisible(bool(trouble))
+        self._show_selection()
+
+    def _remedy(self) -> None:
+        if self.session.state == "stopped":
+            self.session.scan()
+        else:
+            self.session.open()
+
+    def _show_selection(self) -> None:
+        session = self.session
+        sheet, chosen = session.sheet, session.row
+        self.stage.setCurrentWidget(self.overview if chosen is None else self.tensor)
+        self.back.setVisible(chosen is not None or session.scope is not None)
+        if sheet and chosen is not None:
+            self.heading.set(sheet.names[chosen])
+            self.caption.set(sheet.caption(chosen))
+        else:
+            self.heading.set(self._sides)
+            self.heading.setToolTip(tooltip("\n".join(map(full_name, session.sources))))
+            self.caption.set("")
+        if sheet:
+            self.lists.setTabText(0, sheet.ROWS_TITLE)
+            count, total = int(session.in_view().sum()), len(sheet.names)
+            layer = f" in {session.scope.label}" if session.scope else ""
+            self._scope.set(f"{count:,} of {total:,}{layer}" if count < total else "")
+            self.lists.cornerWidget().adjustSize()
+        self.changed.emit()
+
+    def _count_findings(self, count: int) -> None:
+        self.lists.setTabText(1, f"Findings ({count:,})" if count else "Findings")
+
+    def _count_metadata(self, count: int) -> None:
+        self.lists.setTabText(2, f"Metadata ({count:,} differ)" if count else "Metadata")

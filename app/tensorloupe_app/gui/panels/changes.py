@@ -1,0 +1,98 @@
+"""The view of change per row and per column, with the rows that moved most."""
+
+import numpy as np
+from PySide6.QtCore import QModelIndex
+from PySide6.QtWidgets import QComboBox, QWidget
+
+from tensorloupe_app.gui.models.cells import Cell, Heading, figure
+from tensorloupe_app.gui.panels.table import Table
+from tensorloupe_app.gui.panels.view import View
+from tensorloupe_app.gui.plots.chart import Chart
+from tensorloupe_app.gui.requests.charts import Profile, ProfileChange
+from tensorloupe_app.gui.widgets import column, label, row
+
+_NOUNS = ("row", "column")
+
+
+class ChangesView(View):
+    TITLE = "Rows and columns"
+    FOR_PAIRS_ONLY = True
+
+    def build(self) -> None:
+        self.charts = Chart("Change per row"), Chart("Change per column")
+        self.table = Table("The largest changes")
+        self.table.narrowest_stretch = 6
+        self.direction = QComboBox()
+        self.direction.setAccessibleName("List rows or columns")
+        self.direction.addItems(["rows", "columns"])
+        charts, leaders = QWidget(), QWidget()
+        column(charts, *self.charts)
+        column(leaders, row(label("Moved most", "muted"), None, self.direction), self.table)
+        leaders.setFixedWidth(self.fontMetrics().horizontalAdvance("0") * 36)
+        column(self.content, row(charts, leaders, margins=(0, 0, 0, 0)))
+        self.setFocusProxy(self.table)
+        self.profiles: tuple[Profile, ...] = ()
+        self._profiler = self.channel()
+        self._profiler.answered.connect(self._take)
+        self.direction.currentIndexChanged.connect(self._list)
+        self.table.activated.connect(self._go_to_leader)
+
+    def clear(self) -> None:
+        self.profiles = ()
+        self.table.show_rows((), ())
+        for chart in self.charts:
+            chart.clear()
+
+    def fill(self, same_tensor: bool) -> None:
+        group = self.groups[0]
+        self.charts[0].setVisible(not group.plane.is_line)
+        self.direction.setVisible(not group.plane.is_line)
+        self.direction.setCurrentIndex(int(group.plane.is_line or group.names_tokens(1)))
+        self._profiler.send(ProfileChange(group.planes[2].matrix))
+
+    def zoom(self, factor: float | None) -> None:
+        if factor is None:
+            self._take(self.profiles)
+        for chart in self.charts if factor else ():
+            chart.zoom(factor or 1.0)
+
+    def _take(self, profiles: tuple[Profile, ...]) -> None:
+        self.profiles = profiles
+        for chart, noun, (places, rms, _) in zip(self.charts, _NOUNS, profiles, strict=False):
+            x, finite = np.arange(rms.size, dtype=float) * places.step, np.isfinite(rms)
+            top = float(rms[finite].max(initial=0.0)) * 1.08 or 1.0
+            chart.clear()
+            chart.set_axis(0, f"RMS of B − A by {noun}", (-0.5, places.stop - 0.5))
+            chart.set_axis(1, "", (0.0, top))
+            chart.add_line(x, rms, "accent")
+            if rms.size <= 200:
+                chart.add_points(x[finite], rms[finite], "accent", size=5, alpha=255)
+            if (bad := x[~finite][:500]).size:
+                chart.add_points(bad, np.full(bad.size, top / 1.08), "nan", size=8, alpha=255)
+        self._list()
+
+    def _list(self) -> None:
+        if not self.profiles:
+            return
+        direction, group = self.direction.currentIndex(), self.groups[0]
+        places, rms, leaders = self.profiles[direction]
+        rows = [
+            (
+                Cell(group.plane.label(direction, places[at]) + "…" * (places.step > 1)),
+                Cell(group.token(direction, places[at])),
+                figure(float(rms[at])),
+            )
+            for at in leaders
+        ]
+        token = "token" if group.names_tokens(direction) else ""
+        noun = "index" if group.plane.is_line else _NOUNS[direction]
+        self.table.show_rows(
+            (Heading(noun, 7, True), Heading(token, 0), Heading("RMS Δ", 10, True)), rows
+        )
+
+    def _go_to_leader(self, index: QModelIndex) -> None:
+        direction = self.direction.currentIndex()
+        places, _, leaders = self.profiles[direction]
+        at = places[leaders[index.row()]]
+        cell = (0, at) if direction else (at, 0)
+        self.session.choose(self.session.row, self.groups[0].plane.index_of(cell))

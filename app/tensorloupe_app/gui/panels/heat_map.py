@@ -1,0 +1,175 @@
+"""The heat map view: it asks for a picture of whatever its canvas has in view."""
+
+from functools import partial
+from typing import get_args
+
+from PySide6.QtCore import QTimer, Signal
+from PySide6.QtWidgets import QComboBox, QWidget
+
+from tensorloupe.measure.pictures import Reduction
+from tensorloupe.tensor import text
+from tensorloupe.tensor.planes import Cell
+from tensorloupe.tensor.regions import Index
+from tensorloupe_app.gui.models.subject import Group
+from tensorloupe_app.gui.panels.view import View
+from tensorloupe_app.gui.plots.canvas import Canvas
+from tensorloupe_app.gui.plots.painting import Painting
+from tensorloupe_app.gui.requests.pictures import Paint
+from tensorloupe_app.gui.requests.values import ReadValues, Values
+from tensorloupe_app.gui.theme import theme_of
+from tensorloupe_app.gui.widgets import Line, column, label, row
+
+_REDUCTIONS: tuple[Reduction, ...] = get_args(Reduction)
+_HINT = "The wheel zooms, a drag pans, and a double click closes in."
+_REPAINT_MS = 25
+
+
+class LinkedMaps(QWidget):
+    """The canvas of one group, kept supplied with pictures."""
+
+    told = Signal(str)
+
+    def __init__(self, view: "HeatMapView") -> None:
+        super().__init__()
+        self.canvas = Canvas()
+        column(self, self.canvas)
+        self._session = view.session
+        self._group: Group | None = None
+        self._reduction: Reduction = "extreme"
+        self._asked: object = None
+        self._painter, self._reader = view.channel(self), view.channel(self)
+        self._painter.answered.connect(self._take)
+        self._painter.cancelled.connect(self._forget_asked)
+        self._reader.answered.connect(self._describe)
+        self._timer = QTimer(self, singleShot=True)
+        self._timer.timeout.connect(self._ask)
+        self.canvas.moved.connect(self._ask_soon)
+        self.canvas.hovered.connect(self._read)
+        self.canvas.activated.connect(self._close_in)
+
+    def show_group(self, group: Group | None, reduction: Reduction, keep_view: bool) -> None:
+        self._group, self._reduction, self._asked = group, reduction, None
+        self._painter.drop()
+        self._reader.drop()
+        self.canvas.row_name = partial(group.token, 0) if group and group.names_tokens(0) else None
+        titles = [side.title for side in group.sides] if group else []
+        self.canvas.show_plane(group.plane if group else None, titles, keep_view=keep_view)
+
+    def go_to(self, index: Index) -> None:
+        plane = self._group.plane if self._group else None
+        if plane and len(index) == len(plane.source.shape) and (cell := plane.cell_of(index)):
+            self.canvas.go_to(cell)
+            self._read(cell)
+
+    def _ask_soon(self) -> None:
+        if self._group and not self._timer.isActive():
+            self._timer.start(_REPAINT_MS if self.canvas.painting else 0)
+
+    def _ask(self) -> None:
+        canvas, frame = self.canvas, self.canvas.view.frame()
+        if self._group is None or self._session.state == "stale" or _key(frame) == self._asked:
+            return
+        self._asked = _key(frame)
+        if canvas.backdrop and _key(canvas.backdrop.frame) == self._asked:
+            self._painter.drop()
+            self._take(canvas.backdrop)
+            return
+        sides, theme = self._group.matrices, theme_of(self)
+        self._painter.send(Paint(sides, frame, self._reduction, theme, canvas.backdrop is None))
+
+    def _forget_asked(self) -> None:
+        self._asked = None
+
+    def _take(self, painting: Painting) -> None:
+        height, width = self.canvas.view.shape
+        self.canvas.painting = painting
+        if painting.exact and painting.frame.cells == height * width:
+            self.canvas.backdrop = painting
+        self.canvas.update()
+
+    def _read(self, cell: Cell | None) -> None:
+        cell = cell or self.canvas.marked
+        if cell is None or self._group is None:
+            self._reader.drop()
+            self.told.emit("")
+            return
+        matrices = tuple(plane.matrix for plane in self._group.planes)
+        self._reader.send(
+            ReadValues(matrices, range(cell[0], cell[0] + 1), range(cell[1], cell[1] + 1))
+        )
+
+    def _describe(self, values: Values) -> None:
+        ((cell, found),) = values.by_cell.items()
+        if self._group:
+            self.told.emit(self._group.describe(cell, found) + self._about_pixel(cell))
+
+    def _about_pixel(self, cell: Cell) -> str:
+        """What the colour under the pointer stands for, where that is more than one cell."""
+        painting = self.canvas.painting
+        if painting is None or not painting.exact:
+            return ""
+        rows, columns = painting.frame
+        inside = rows.start <= cell[0] < rows.stop and columns.start <= cell[1] < columns.stop
+        if not inside or rows.step == columns.step == 1:
+            return ""
+        picture = painting.panes[-1].picture
+        at = (cell[0] - rows.start) // rows.step, (cell[1] - columns.start) // columns.step
+        value = max(float(picture.high[at]), float(picture.low[at]), key=abs)
+        block = text.shape((rows.step, columns.step))
+        return f"   ·   {self._reduction} of this pixel's {block} cells: {text.number(value)}"
+
+    def _close_in(self, cell: Cell) -> None:
+        if self._group:
+            self._session.choose(self._session.row, self._group.plane.index_of(cell))
+
+
+def _key(frame: tuple[range, range]) -> object:
+    """Ranges are equal when their items are, which says too little about where they stop."""
+    return [(span.start, span.stop, span.step) for span in frame]
+
+
+class HeatMapView(View):
+    TITLE = "Heat map"
+
+    def build(self) -> None:
+        self.maps = LinkedMaps(self), LinkedMaps(self)
+        self.readout = Line()
+        self.reduction = QComboBox()
+        self.reduction.setAccessibleName("What a pixel shows of its cells")
+        self.reduction.addItems(["extreme", "mean", "RMS"])
+        self.reduction.currentIndexChanged.connect(self._reduce_anew)
+        both = row(*self.maps, margins=(0, 2, 0, 0))
+        footer = row(self.readout, label("pixel", "muted"), self.reduction, margins=(8, 0, 8, 4))
+        column(self.content, both, footer).setStretch(0, 1)
+        self.maps[1].hide()
+        for each in self.maps:
+            each.told.connect(self._tell)
+        self.setFocusProxy(self.maps[0].canvas)
+
+    def clear(self) -> None:
+        self._tell("")
+        for each in self.maps:
+            each.show_group(None, "extreme", keep_view=True)
+
+    def fill(self, same_tensor: bool) -> None:
+        groups = [group for group in self.groups if group.plane.matrix.size]
+        self.maps[1].setVisible(len(groups) > 1)
+        for each, group in zip(self.maps, groups, strict=False):
+            each.show_group(group, _REDUCTIONS[self.reduction.currentIndex()], same_tensor)
+
+    def go_to(self, index: Index) -> None:
+        for each in self.maps:
+            each.go_to(index)
+
+    def zoom(self, factor: float | None) -> None:
+        for each in self.maps:
+            if factor:
+                each.canvas.zoom(factor)
+            else:
+                each.canvas.fit()
+
+    def _reduce_anew(self) -> None:
+        self.fill(same_tensor=True)
+
+    def _tell(self, told: str) -> None:
+        self.readout.set(told or _HINT, "" if told else "muted")

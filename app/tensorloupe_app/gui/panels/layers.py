@@ -1,0 +1,169 @@
+"""The layer tree and its filter."""
+
+from PySide6.QtCore import QEvent, QModelIndex, QRectF, QSize
+from PySide6.QtGui import QPainter
+from PySide6.QtWidgets import (
+    QCheckBox,
+    QStyle,
+    QStyledItemDelegate,
+    QStyleOptionViewItem,
+    QTreeView,
+    QWidget,
+)
+
+from tensorloupe_app.gui.models.cells import ROOT, AnyIndex
+from tensorloupe_app.gui.models.tree import TreeModel
+from tensorloupe_app.gui.panels.table import draw_cell
+from tensorloupe_app.gui.session import Session
+from tensorloupe_app.gui.theme import theme_of
+from tensorloupe_app.gui.widgets import Covered, Field, column, row
+
+_EXPAND_ALL_UP_TO = 60
+_OPENED_ROWS = 44
+_NARROWEST_NAME = 170
+
+
+class _Delegate(QStyledItemDelegate):
+    def __init__(self, model: TreeModel, parent: QWidget) -> None:
+        super().__init__(parent)
+        self._model = model
+
+    def sizeHint(self, option: QStyleOptionViewItem, index: AnyIndex) -> QSize:
+        return QSize(0, option.fontMetrics.height() + 6)
+
+    def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: AnyIndex) -> None:
+        if self._model.sheet is None:
+            return
+        theme, box, metrics = theme_of(option.widget), QRectF(option.rect), option.fontMetrics
+        if option.state & QStyle.StateFlag.State_Selected:
+            painter.fillRect(box, theme.colour("selection"))
+        name, badge, *figures = self._model.cells(index)
+        widths = [
+            h.width * metrics.horizontalAdvance("0") + 10 for h in self._model.sheet.TREE_HEADINGS
+        ]
+        while len(widths) > 1 and box.right() - sum(widths) < _NARROWEST_NAME:
+            widths.pop()
+        placed = list(zip(figures, widths, strict=False))
+        if badge.text:
+            placed.insert(0, (badge, metrics.horizontalAdvance(badge.text) + 12))
+        for cell, width in reversed(placed):
+            draw_cell(
+                painter,
+                QRectF(box.right() - width, box.top(), width, box.height()),
+                cell,
+                True,
+                theme,
+            )
+            box.setRight(box.right() - width)
+        draw_cell(painter, box.adjusted(-3, 0, 6, 0), name, False, theme)
+
+
+class _Tree(QTreeView):
+    def viewportEvent(self, event: QEvent) -> bool:
+        return super().viewportEvent(event)  # Keeps the interpreter's lock, as in `Table`.
+
+
+class LayersPanel(QWidget):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self._following = False
+        self._fresh = True
+        self._shown: object = None
+        self.filter = Field("Filter by name", "Filter layers…")
+        self.filter.setClearButtonEnabled(True)
+        self.hide_identical = QCheckBox("Hide identical")
+        self.model = TreeModel()
+        self.tree = _Tree()
+        self.model.setParent(self.tree)
+        self.tree.setAccessibleName("Layers")
+        self.tree.setModel(self.model)
+        self.tree.setItemDelegate(_Delegate(self.model, self.tree))
+        self.tree.setHeaderHidden(True)
+        self.tree.setUniformRowHeights(True)
+        self.tree.setIndentation(13)
+        self._cover = Covered(self.tree)
+        self.header = row(self.filter, self.hide_identical, margins=(6, 5, 6, 5))
+        self.header.setObjectName("header")
+        column(self, self.header, self._cover).setStretch(1, 1)
+        self.hide_identical.setVisible(len(session.sources) == 2)
+
+        self.filter.textChanged.connect(self._ask_filter)
+        self.filter.returnPressed.connect(self._choose_first)
+        self.hide_identical.toggled.connect(self._ask_filter)
+        self.tree.selectionModel().currentChanged.connect(self._choose)
+        self.tree.clicked.connect(self._choose)
+        session.state_changed.connect(self._take_focus)
+        session.sheet_changed.connect(self._fill)
+        session.shown_changed.connect(self._refilter)
+        session.figures_changed.connect(self.tree.viewport().update)
+        session.selection_changed.connect(self._follow)
+
+    def _ask_filter(self) -> None:
+        self._session.set_filter(self.filter.text(), self.hide_identical.isChecked())
+
+    def _choose_first(self) -> None:
+        if (shown := self._session.in_view()).any():
+            self._session.choose(int(shown.argmax()))
+            self.tree.setFocus()
+
+    def _refilter(self) -> None:
+        if self._session.shown is not self._shown:
+            self._fill()
+        elif self._session.scope is None:
+            self._follow()
+
+    def _fill(self) -> None:
+        sheet, shown = self._session.sheet, self._session.shown
+        self._shown = shown
+        self.model.show(sheet, shown)
+        count = 0 if sheet is None else len(sheet.names) if shown is None else int(shown.sum())
+        self._cover.say("No name matches." if sheet and sheet.names and not count else "")
+        if count <= _EXPAND_ALL_UP_TO and (shown is not None or count <= _OPENED_ROWS // 2):
+            self.tree.expandAll()
+        else:
+            self._open_levels()
+        self._follow()
+
+    def _take_focus(self) -> None:
+        """Once there is a tree, the arrow keys work in it."""
+        if self._fresh and self._session.sheet and self.isVisible():
+            self._fresh = False
+            self._following = True  # On getting the keyboard, a tree makes its first row current.
+            self.tree.setFocus()
+            self._following = False
+
+    def _open_levels(self) -> None:
+        """Open the tree level by level, for as long as it still fits on a screen."""
+        level, rows = [ROOT], self.model.rowCount()
+        while level and rows <= _OPENED_ROWS:
+            below = [
+                self.model.index(at, 0, p) for p in level for at in range(self.model.rowCount(p))
+            ]
+            level = [index for index in below if self.model.hasChildren(index)]
+            rows += sum(len(self.model.node(index).children) for index in level)
+            for index in level if rows <= _OPENED_ROWS else ():
+                self.tree.expand(index)
+
+    def _choose(self, index: QModelIndex) -> None:
+        if self._following or not index.isValid():
+            return
+        node = self.model.node(index)
+        self._following = True
+        if node.children:
+            self._session.choose_layer(node)
+        else:
+            self._session.choose(node.start)
+        self._following = False
+
+    def _follow(self) -> None:
+        if self._following:
+            return
+        row = self._session.row
+        self._following = True
+        if row is not None and (index := self.model.index_of_row(row)).isValid():
+            self.tree.setCurrentIndex(index)
+            self.tree.scrollTo(index)
+        else:
+            self.tree.clearSelection()
+        self._following = False

@@ -1,0 +1,130 @@
+"""The sortable table of tensors, or of pairs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PySide6.QtCore import QModelIndex, QTimer
+from PySide6.QtGui import QResizeEvent
+
+from tensorloupe.tensor.dtypes import Array
+from tensorloupe_app.gui.models.sheet import FITTED, Column
+from tensorloupe_app.gui.panels.table import Table
+from tensorloupe_app.gui.requests.sheets import Sort
+from tensorloupe_app.gui.session import Session
+from tensorloupe_app.gui.widgets import Covered
+
+_SAMPLE_DELAY_MS = 30
+_FITTED_ROWS = 300
+_WIDEST_FITTED = 19
+
+
+class RowsPanel(Covered):
+    def __init__(self, session: Session) -> None:
+        self.table = Table("Tensors")
+        super().__init__(self.table)
+        self._session = session
+        self._columns: Sequence[Column] = ()
+        self._following = False
+        self.rows: Array = np.empty(0, int)
+        """The sheet's row in each of the table's."""
+        self._sorter = session.channel(self)
+        self._sorter.answered.connect(self._take_order)
+        self._sample_timer = QTimer(self, singleShot=True, interval=_SAMPLE_DELAY_MS)
+        self._sample_timer.timeout.connect(self._sample)
+
+        self.table.cells.sorted_by = 0, False
+        self.table.horizontalHeader().sectionClicked.connect(self.sort_by)
+        self.table.selectionModel().currentRowChanged.connect(self._choose)
+        self.table.clicked.connect(self._choose)
+        self.table.verticalScrollBar().valueChanged.connect(self._sample_soon)
+        session.sheet_changed.connect(self._fill)
+        session.shown_changed.connect(self._sort)
+        session.state_changed.connect(self._sort_when_complete)
+        session.figures_changed.connect(self.table.viewport().update)
+        session.selection_changed.connect(self._follow)
+
+    def sort_by(self, column: int) -> None:
+        """Numbers begin with the largest and text with the first; once more turns that round."""
+        if self._columns and self._columns[column].key:
+            descending = self._columns[column].heading.right
+            if self.table.cells.sorted_by == (column, descending):
+                descending = not descending
+            self.table.cells.sorted_by = column, descending
+            self.table.horizontalHeader().viewport().update()
+            self._sort()
+
+    def _fill(self) -> None:
+        sheet, first = self._session.sheet, not self._columns
+        self._sorter.drop()
+        if sheet is None:
+            self.rows = np.empty(0, int)
+            self.table.show_rows(self.table.cells.headings, ())
+            return
+        self._columns = [_fitted(column, len(sheet.names)) for column in sheet.columns()]
+        self._take_order(np.arange(len(sheet.names)))
+        titles = [column.heading.title for column in self._columns]
+        if first and sheet.SORTED_BY:
+            self.sort_by(titles.index(sheet.SORTED_BY))
+
+    def _sort_when_complete(self) -> None:
+        if self._session.state in ("complete", "stopped"):
+            self._sort()
+
+    def _sort(self) -> None:
+        column, descending = self.table.cells.sorted_by or (0, False)
+        if self._session.sheet and (key := self._columns[column].key):
+            self._sorter.send(Sort(self._session.in_view(), key, descending))
+
+    def _take_order(self, rows: Array) -> None:
+        if np.array_equal(rows, self.rows) and rows.size:
+            return
+        self.rows, columns = rows, self._columns
+        headings = [column.heading for column in columns]
+        self.table.show_cells(headings, rows.size, lambda at, c: columns[c].cell(int(rows[at])))
+        empty = (
+            "No tensor passes the filter."
+            if self._session.shown is not None
+            else "There are no tensors in it."
+        )
+        self.say("" if rows.size else empty)
+        self.table.scrollToTop()
+        self._follow()
+        self._sample_soon()
+
+    def _choose(self, index: QModelIndex) -> None:
+        if index.isValid() and not self._following:
+            self._following = True
+            self._session.choose(int(self.rows[index.row()]))
+            self._following = False
+
+    def _follow(self) -> None:
+        if self._following:
+            return
+        self._following = True
+        found = np.flatnonzero(self.rows == self._session.row)
+        if found.size:
+            self.table.setCurrentIndex(self.table.cells.index(int(found[0]), 0))
+        else:
+            self.table.clearSelection()
+        self._following = False
+
+    def _sample_soon(self) -> None:
+        if not self._sample_timer.isActive() and len(self._session.sources) == 1:
+            self._sample_timer.start()
+
+    def _sample(self) -> None:
+        first = max(self.table.rowAt(0), 0)
+        count = self.table.viewport().height() // self.table.verticalHeader().defaultSectionSize()
+        self._session.sample(self.rows[first : first + count + 2].tolist())
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self._sample_soon()
+
+
+def _fitted(column: Column, count: int) -> Column:
+    """A column of shapes or types, as wide as some of its rows need."""
+    if column.heading.width != FITTED:
+        return column
+    lengths = (len(column.cell(row).text) for row in range(0, count, count // _FITTED_ROWS + 1))
+    width = min(max(len(column.heading.title) + 2, *lengths, 0), _WIDEST_FITTED)
+    return column._replace(heading=column.heading._replace(width=width))

@@ -1,0 +1,140 @@
+"""The one table widget, and how a `Cell` is drawn."""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
+
+from PySide6.QtCore import QEvent, QItemSelectionModel, QRectF, Qt
+from PySide6.QtGui import QPainter, QResizeEvent
+from PySide6.QtWidgets import (
+    QHeaderView,
+    QStyle,
+    QStyledItemDelegate,
+    QStyleOptionViewItem,
+    QTableView,
+)
+
+from tensorloupe_app.gui.models.cells import AnyIndex, Cell, CellModel, Heading
+from tensorloupe_app.gui.plots import drawing
+from tensorloupe_app.gui.theme import Theme, theme_of
+
+_PADDING = 5
+_NARROWEST_STRETCH = 24
+
+
+def draw_cell(painter: QPainter, box: QRectF, cell: Cell, right: bool, theme: Theme) -> None:
+    if cell.heading:
+        painter.fillRect(box, theme.colour("window"))
+    box = box.adjusted(_PADDING, 0, -_PADDING, 0)
+    if cell.spark:
+        width, tallest = box.width() / len(cell.spark), box.height() - 6
+        for at, share in enumerate(cell.spark):
+            height = max(share * tallest, 1.0 if share else 0.0)
+            bar = QRectF(box.left() + at * width, box.bottom() - 3 - height, width - 0.6, height)
+            painter.fillRect(bar, theme.colour("accent", 170))
+    if cell.bar is not None:
+        room = box.width() - painter.fontMetrics().horizontalAdvance("0.000 %") - 6
+        bar = QRectF(box.left(), box.center().y() - 4, max(cell.bar * room, 2.0), 8)
+        painter.fillRect(bar, theme.colour("accent", 170))
+    if cell.text:
+        painter.setPen(theme.colour(cell.tone))
+        # A sentence says most at its start, and a tensor's name at its end.
+        cut = (
+            Qt.TextElideMode.ElideRight if " " in cell.text or right else Qt.TextElideMode.ElideLeft
+        )
+        drawing.draw_text(painter, box, drawing.RIGHT if right else drawing.LEFT, cell.text, cut)
+    if cell.aside:
+        box.setLeft(box.left() + painter.fontMetrics().horizontalAdvance(cell.text) + 10)
+        painter.setPen(theme.colour("muted"))
+        drawing.draw_text(painter, box, drawing.LEFT, cell.aside)
+
+
+class _Delegate(QStyledItemDelegate):
+    """One call into Python for a cell, where Qt's own delegate makes seven."""
+
+    def __init__(self, table: "Table") -> None:
+        super().__init__(table)
+        self._model = table.cells
+
+    def paint(self, painter: QPainter, option: QStyleOptionViewItem, index: AnyIndex) -> None:
+        theme, box, column = theme_of(option.widget), QRectF(option.rect), index.column()
+        if option.state & QStyle.StateFlag.State_Selected:
+            painter.fillRect(box, theme.colour("selection"))
+        cell = self._model.cell(index.row(), column)
+        draw_cell(painter, box, cell, self._model.headings[column].right, theme)
+
+
+class Table(QTableView):
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.setAccessibleName(name)
+        self.cells = CellModel()
+        self.cells.setParent(self)
+        self.setModel(self.cells)
+        self.setItemDelegate(_Delegate(self))
+        self.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
+        self.setHorizontalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
+        self.setAlternatingRowColors(True)
+        self.setShowGrid(False)
+        self.setTabKeyNavigation(False)
+        self.verticalHeader().hide()
+        self.verticalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Fixed)
+        self.verticalHeader().setMinimumSectionSize(1)
+        self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 6)
+        header = self.horizontalHeader()
+        header.setHighlightSections(False)
+        header.setMinimumSectionSize(8)
+        # A header asks of every row whether it is selected; this one is told that none is.
+        header.setSelectionModel(QItemSelectionModel(self.cells, header))
+        self.narrowest_stretch = _NARROWEST_STRETCH
+
+    def show_cells(
+        self, headings: Sequence[Heading], count: int, cell: Callable[[int, int], Cell]
+    ) -> None:
+        widths = [self.columnWidth(at) for at in range(len(headings))]
+        if list(headings) != list(self.cells.headings):
+            digit = self.fontMetrics().horizontalAdvance("0")
+            widths = [heading.width * digit + 2 * _PADDING for heading in headings]
+        self.cells.show(headings, count, cell)
+        for at, width in enumerate(widths):
+            self.setColumnWidth(at, width)
+        self._stretch()
+
+    def show_rows(self, headings: Sequence[Heading], rows: Sequence[Sequence[Cell]]) -> None:
+        self.show_cells(headings, len(rows), lambda row, column: rows[row][column])
+
+    def selected_texts(self) -> Iterable[Sequence[str]]:
+        return self.cells.texts(chain.from_iterable(self._selected()))
+
+    def selected_count(self) -> int:
+        return sum(map(len, self._selected())) * len(self.cells.headings)
+
+    def all_texts(self) -> Iterable[Sequence[str]]:
+        titles = [heading.title for heading in self.cells.headings if heading.title]
+        return chain([titles], self.cells.texts(range(self.cells.count)))
+
+    def _selected(self) -> list[range]:
+        selection = self.selectionModel().selection()
+        parts = (selection.at(at) for at in range(selection.count()))
+        return sorted({range(p.top(), p.bottom() + 1) for p in parts}, key=lambda rows: rows.start)
+
+    def keyboardSearch(self, search: str) -> None:
+        """Qt's own search would visit every row on this thread. The filter does that job."""
+
+    def viewportEvent(self, event: QEvent) -> bool:
+        # Entering Python once keeps the interpreter's lock for the whole paint. Otherwise each
+        # cell would wait for it anew behind a busy worker.
+        return super().viewportEvent(event)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        self._stretch()
+
+    def _stretch(self) -> None:
+        headings = self.cells.headings
+        if stretched := [at for at, heading in enumerate(headings) if not heading.width]:
+            taken = sum(self.columnWidth(at) for at in range(len(headings)) if at not in stretched)
+            least = self.narrowest_stretch * self.fontMetrics().horizontalAdvance("0")
+            for at in stretched:
+                self.setColumnWidth(
+                    at, max((self.viewport().width() - taken) // len(stretched), least)
+                )

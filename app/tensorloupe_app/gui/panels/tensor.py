@@ -1,0 +1,145 @@
+"""The chosen tensor: its views, the slice that they show, and its facts beside them."""
+
+from dataclasses import replace
+
+from PySide6.QtWidgets import QSplitter, QTabWidget, QWidget
+
+from tensorloupe.tensor.dtypes import is_numeric
+from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.planes import Framing
+from tensorloupe.tensor.slicing import parse_key
+from tensorloupe_app.gui.models.subject import Group, groups_of
+from tensorloupe_app.gui.panels.changes import ChangesView
+from tensorloupe_app.gui.panels.distribution import DistributionView
+from tensorloupe_app.gui.panels.facts import FactsPanel
+from tensorloupe_app.gui.panels.framing import FramingBar
+from tensorloupe_app.gui.panels.heat_map import HeatMapView
+from tensorloupe_app.gui.panels.scatter import ScatterView
+from tensorloupe_app.gui.panels.values import ValuesView
+from tensorloupe_app.gui.panels.view import View
+from tensorloupe_app.gui.session import Session
+from tensorloupe_app.gui.widgets import Field, column, label, row
+
+VIEWS: tuple[type[View], ...] = (
+    HeatMapView,
+    ValuesView,
+    DistributionView,
+    ScatterView,
+    ChangesView,
+)
+
+
+class TensorPanel(QSplitter):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self._framing = Framing()
+        self._groups: tuple[Group, ...] = ()
+        pairs = len(session.sources) == 2
+        self.views = [view(session) for view in VIEWS if pairs or not view.FOR_PAIRS_ONLY]
+        self.tabs = QTabWidget()
+        self.tabs.setAccessibleName("Views of the tensor")
+        for view in self.views:
+            self.tabs.addTab(view, view.TITLE)
+        self.slice = Field("Slice, in numpy's syntax", ":, :")
+        self.slice.setFixedWidth(130)
+        self.tabs.setCornerWidget(row(label("slice", "muted"), self.slice, margins=(0, 0, 8, 2)))
+        self._fault = label(style="error", wrap=True)
+        self._fault.setContentsMargins(8, 4, 8, 4)
+        self._fault.hide()
+        self.framing_bar = FramingBar()
+        self.facts = FactsPanel(session)
+        left = QWidget()
+        column(left, self.tabs, self._fault, self.framing_bar).setStretch(0, 1)
+        self.addWidget(left)
+        self.addWidget(self.facts)
+        self.setStretchFactor(0, 1)
+
+        self.slice.returnPressed.connect(self._take_slice)
+        self.framing_bar.framed.connect(self._reframe)
+        session.selection_changed.connect(self._start_over)
+        session.selection_settled.connect(self._show_selection)
+        session.target_changed.connect(self._go_to_target)
+        session.tokens_changed.connect(self._name_tokens)
+
+    @property
+    def view(self) -> View:
+        return self.views[self.tabs.currentIndex()]
+
+    def refresh(self) -> None:
+        if self._groups:
+            self._reframe(self._framing)
+
+    def _start_over(self) -> None:
+        self._framing = Framing()
+        self.slice.clear()
+        self._set_fault("")
+        self._show((), same_tensor=False)
+
+    def _show_selection(self) -> None:
+        sheet, row = self._session.sheet, self._session.row
+        if sheet is None or row is None:
+            return
+        array = sheet.arrays[row]
+        self.slice.setPlaceholderText(", ".join(":" * len(array.shape)))
+        if not is_numeric(array.dtype):
+            self.tabs.setCurrentIndex(VIEWS.index(ValuesView))
+        if len(array.shape) <= 2:
+            self._session.want_tokens()
+        self._reframe(self._framing, same_tensor=False)
+        self._go_to_target()
+
+    def _reframe(self, framing: Framing, same_tensor: bool = True) -> None:
+        sheet, row = self._session.sheet, self._session.row
+        if sheet is None or row is None:
+            return
+        try:
+            groups = groups_of(sheet.sides(row), framing, self._session.tokens or ())
+        except Error as error:
+            self._set_fault(str(error))
+            return
+        self._framing = framing
+        self._set_fault("")
+        self._show(groups, same_tensor=same_tensor)
+
+    def _show(self, groups: tuple[Group, ...], *, same_tensor: bool) -> None:
+        self._groups = groups
+        if groups:
+            self.framing_bar.show_plane(groups[0].plane)
+        for view in self.views:
+            view.show_groups(groups, same_tensor=same_tensor)
+
+    def _take_slice(self) -> None:
+        try:
+            key = parse_key(self.slice.text())
+        except Error as error:
+            self._set_fault(str(error))
+        else:
+            self._reframe(Framing(key), same_tensor=False)
+
+    def _set_fault(self, message: str) -> None:
+        self.slice.set_fault(message)
+        self._fault.setText(message)
+        self._fault.setVisible(bool(message))
+
+    def _name_tokens(self) -> None:
+        tokens = self._session.tokens or ()
+        if any(replace(group, tokens=tokens).token_axis is not None for group in self._groups):
+            self.refresh()
+            self._go_to_target()
+
+    def _go_to_target(self) -> None:
+        index = self._session.target
+        if index is None or not self._groups:
+            return
+        # A finding about a pair of unequal shapes is about B.
+        planes = [g.plane for g in self._groups if len(g.plane.source.shape) == len(index)]
+        if planes and planes[-1].cell_of(index) is None:
+            framing = planes[-1].framing_that_shows(index)
+            if not framing.key:
+                self.slice.clear()
+            self._reframe(framing)
+        if not isinstance(self.view, HeatMapView | ValuesView):
+            self.tabs.setCurrentIndex(0)
+        for view in self.views:
+            view.show_target(index)

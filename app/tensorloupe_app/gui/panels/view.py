@@ -1,0 +1,100 @@
+"""What the views of one tensor have in common. A new view is one subclass, named in `tensor.py`."""
+
+from typing import ClassVar
+
+from PySide6.QtGui import QShowEvent
+from PySide6.QtWidgets import QWidget
+
+from tensorloupe.tensor.dtypes import is_numeric
+from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.regions import Index
+from tensorloupe_app.gui.models.subject import Group
+from tensorloupe_app.gui.session import Session
+from tensorloupe_app.gui.widgets import Covered
+from tensorloupe_app.gui.worker import Channel
+
+
+class View(Covered):
+    """It works only while it is shown, and catches up when it is shown again."""
+
+    TITLE: ClassVar[str]
+    FOR_PAIRS_ONLY: ClassVar[bool] = False
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(QWidget())
+        self.session = session
+        self.groups: tuple[Group, ...] = ()
+        self._built = False
+        self._behind = False
+        self._same_tensor = False
+        self._target: Index | None = None
+
+    def show_groups(self, groups: tuple[Group, ...], *, same_tensor: bool) -> None:
+        """With no groups, go blank. `same_tensor` keeps the zoom."""
+        self._same_tensor = same_tensor and (self._same_tensor or not self._behind)
+        self.groups, self._behind = groups, True
+        if not same_tensor:
+            self._target = None
+        for channel in self.findChildren(Channel):
+            channel.drop()
+        self._catch_up()
+
+    def show_target(self, index: Index) -> None:
+        self._target = index
+        self._catch_up()
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self._catch_up()
+
+    def _catch_up(self) -> None:
+        if not self.isVisible():
+            return
+        if not self._built:
+            self._built = True
+            self.build()
+            self.content.show()
+            self.content.resize(self.size())
+        if self._behind:
+            self._behind = False
+            obstacle = self.obstacle() if self.groups else ""
+            self.say(obstacle)
+            self.clear()
+            if self.groups and not obstacle:
+                self.fill(self._same_tensor)
+        if self._target is not None and self.groups and not self.message:
+            target, self._target = self._target, None
+            self.go_to(target)
+
+    def channel(self, owner: QWidget | None = None) -> Channel:
+        """One whose errors appear in this view."""
+        channel = self.session.channel(owner or self)
+        channel.failed.connect(self._fail)
+        return channel
+
+    def _fail(self, error: Error) -> None:
+        self.say(str(error), error=True)
+
+    def obstacle(self) -> str:
+        """Why this view cannot show the groups, if it cannot."""
+        if not all(is_numeric(side.array.dtype) for group in self.groups for side in group.sides):
+            return "These values are not numbers. The Values tab shows them."
+        if not any(group.plane.matrix.size for group in self.groups):
+            return "There are no values here: an axis has length 0."
+        if self.FOR_PAIRS_ONLY and len(self.groups[0].sides) < 3:
+            return "This needs a tensor that A and B both have, in one shape."
+        return ""
+
+    def build(self) -> None:
+        """Make the widgets in `content`. Called when the view is first shown."""
+
+    def clear(self) -> None:
+        """Show nothing of the last tensor."""
+
+    def fill(self, same_tensor: bool) -> None:
+        """Ask for what shows `groups`."""
+
+    def go_to(self, index: Index) -> None:
+        """Bring one value into view."""
+
+    def zoom(self, factor: float | None) -> None:
+        """By a factor; with None, back to the start."""

@@ -1,0 +1,234 @@
+"""The heat map's widget: one pane for each side, under one zoom and one cursor.
+
+It is painted directly rather than through pyqtgraph, whose transforms cannot place single cells
+of an axis with billions of them.
+"""
+
+from collections.abc import Callable, Sequence
+
+from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
+from PySide6.QtGui import QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QResizeEvent, QWheelEvent
+from PySide6.QtWidgets import QWidget
+
+from tensorloupe.tensor import text
+from tensorloupe.tensor.planes import Cell, Plane
+from tensorloupe_app.gui.plots import drawing
+from tensorloupe_app.gui.plots.painting import Painting, Pane
+from tensorloupe_app.gui.plots.panes import PanePainter
+from tensorloupe_app.gui.plots.viewport import Viewport, ticks
+from tensorloupe_app.gui.theme import theme_of
+
+ZOOM_STEP = 1.6
+
+_GAP = 10
+_TOKEN_MARGIN = 90
+_SIDE_COLOURS = {"A": "side_a", "B": "side_b"}
+_NON_FINITE = {"negative_inf": "−Inf", "positive_inf": "+Inf", "nan": "NaN"}
+_PAN_KEYS: dict[int, Cell] = {
+    Qt.Key.Key_Up: (1, 0),
+    Qt.Key.Key_Down: (-1, 0),
+    Qt.Key.Key_Left: (0, 1),
+    Qt.Key.Key_Right: (0, -1),
+}
+
+
+class Canvas(QWidget):
+    moved = Signal()
+    hovered = Signal(object)
+    """With a cell, or None."""
+    activated = Signal(object)
+
+    def __init__(self) -> None:
+        super().__init__()
+        drawing.mark_as_plot(self, "Heat map")
+        self.setMouseTracking(True)
+        self.setMinimumSize(160, 100)
+        self.view = Viewport()
+        self.plane: Plane | None = None
+        self.titles: Sequence[str] = ()
+        self.painting: Painting | None = None
+        self.backdrop: Painting | None = None
+        """The whole matrix, which shows wherever `painting` does not reach."""
+        self.row_name: Callable[[int], str] | None = None
+        self.cursor_cell: Cell | None = None
+        self.marked: Cell | None = None
+        self._grabbed: QPointF | None = None
+
+    def show_plane(
+        self, plane: Plane | None, titles: Sequence[str], *, keep_view: bool = False
+    ) -> None:
+        self.plane, self.titles = plane, titles
+        self.painting = self.backdrop = self.marked = self.cursor_cell = None
+        if plane and not (keep_view and plane.matrix.shape == self.view.shape):
+            self.view = Viewport((plane.matrix.shape[0], plane.matrix.shape[1]))
+        self.lay_out()
+
+    def lay_out(self) -> None:
+        if areas := self.areas():
+            self.view.resize((int(areas[0].height()), int(areas[0].width())))
+        self._changed()
+
+    def areas(self) -> list[QRectF]:
+        """Of each pane's picture: heat maps side by side, and lines one above another."""
+        if self.plane is None:
+            return []
+        count, line = len(self.titles), self.fontMetrics().height()
+        longest = "-0.000000" if self.plane.is_line else self.plane.label(0, self.view.shape[0] - 1)
+        left = self.fontMetrics().horizontalAdvance(longest) + 12
+        left += _TOKEN_MARGIN if self.row_name and not self.plane.is_line else 0
+        width, height, top = self.width() - left - _GAP, self.height() - line - 6, line + 8
+        if self.plane.is_line:
+            each = height // count
+            return [QRectF(left, at * each + top, width, each - top) for at in range(count)]
+        each = (width + _GAP) // count
+        return [QRectF(left + at * each, top, each - _GAP, height - top) for at in range(count)]
+
+    def zoom(self, factor: float) -> None:
+        self.view.zoom_by(factor, (self.view.size[0] / 2, self.view.size[1] / 2))
+        self._changed()
+
+    def fit(self) -> None:
+        self.view.fit()
+        self._changed()
+
+    def go_to(self, cell: Cell) -> None:
+        self.marked = cell
+        self.view.close_in_on(cell)
+        self._changed()
+
+    def _changed(self) -> None:
+        self.update()
+        self.moved.emit()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        with QPainter(self) as painter:
+            painter.fillRect(self.rect(), theme_of(self).colour("base"))
+            painter.setFont(drawing.small_font(self))
+            for side, area in enumerate(self.areas()):
+                self._draw_pane(painter, side, area)
+
+    def _draw_pane(self, painter: QPainter, side: int, area: QRectF) -> None:
+        assert self.plane is not None
+        theme, painting = theme_of(self), self.painting
+        pane = painting.panes[side] if painting else None
+        draw = PanePainter(painter, area, self.view, theme)
+        painter.setClipRect(area)
+        if painting and pane and self.plane.is_line:
+            draw.line(painting, pane, _SIDE_COLOURS.get(self.titles[side], "accent"))
+        elif painting and pane:
+            if self.backdrop and self.backdrop is not painting:
+                draw.image(self.backdrop, self.backdrop.panes[side])
+            draw.image(painting, pane)
+            draw.grid(self.plane.group)
+            draw.numbers(painting, pane)
+            draw.rings(painting, pane)
+        for cell, colour, width in ((self.marked, "text", 3), (self.cursor_cell, "text", 1)):
+            if cell:
+                draw.outline(cell, colour, width)
+        painter.setClipping(False)
+        painter.setPen(theme.colour("accent" if self.hasFocus() else "border"))
+        painter.drawRect(area.adjusted(-1, -1, 0, 0))
+        self._draw_heading(painter, side, area, pane)
+        if self.plane.is_line and pane:
+            draw.line_axis(pane)
+        elif side == 0 and not self.plane.is_line:
+            self._draw_row_labels(painter, area, self.plane)
+        if side == len(self.titles) - 1 or not self.plane.is_line:
+            self._draw_column_labels(painter, area, self.plane)
+
+    def _draw_heading(self, painter: QPainter, side: int, area: QRectF, pane: Pane | None) -> None:
+        theme, height = theme_of(self), self.fontMetrics().height() + 6
+        strip = QRectF(area.left(), area.top() - height, area.width(), height)
+        title = self.titles[side] + ("  ≈ sampled" if pane and not pane.picture.exact else "")
+        painter.setPen(theme.colour(_SIDE_COLOURS.get(self.titles[side], "text")))
+        painter.drawText(strip, drawing.LEFT, title.strip())
+        if pane is None or self.plane is None:
+            return
+        strip.setLeft(strip.left() + painter.fontMetrics().horizontalAdvance(title) + 10)
+        if not self.plane.is_line:
+            ends = text.number(-pane.limit), text.number(pane.limit)
+            strip.setRight(drawing.draw_scale(painter, strip, theme.diverging, ends, theme))
+        for colour, meaning in _NON_FINITE.items():
+            if any(ring.colour == colour for ring in pane.rings):
+                strip.setRight(
+                    drawing.draw_key(painter, strip, theme.colour(colour), "", meaning, theme)
+                )
+
+    def _draw_row_labels(self, painter: QPainter, area: QRectF, plane: Plane) -> None:
+        view, line = self.view, painter.fontMetrics().height()
+        gap = line if view.scale(0) >= line else 2.2 * line
+        painter.setPen(theme_of(self).colour("muted"))
+        for row in ticks(view.visible(0), gap / view.scale(0), plane.group[0]):
+            y = area.top() + view.to_pixel(0, row + plane.group[0] / 2)
+            if area.top() <= y <= area.bottom():
+                label = plane.label(0, row)
+                box = QRectF(4, y - line / 2, area.left() - 10, line)
+                painter.drawText(box, drawing.RIGHT, label)
+                if self.row_name:
+                    box.setWidth(_TOKEN_MARGIN - 4)
+                    drawing.draw_text(painter, box, drawing.RIGHT, self.row_name(row))
+
+    def _draw_column_labels(self, painter: QPainter, area: QRectF, plane: Plane) -> None:
+        view, metrics = self.view, painter.fontMetrics()
+        widest = metrics.horizontalAdvance(plane.label(1, view.shape[1] - 1))
+        painter.setPen(theme_of(self).colour("muted"))
+        for column in ticks(view.visible(1), (widest + 26) / view.scale(1), plane.group[1]):
+            x = area.left() + view.to_pixel(1, column + plane.group[1] / 2)
+            if area.left() <= x <= area.right() - widest / 2:
+                box = QRectF(x - widest, area.bottom() + 3, 2 * widest, metrics.height())
+                painter.drawText(box, drawing.CENTRE, plane.label(1, column))
+
+    def _pixel_at(self, point: QPointF) -> tuple[float, float] | None:
+        area = next((area for area in self.areas() if area.contains(point)), None)
+        return None if area is None else (point.y() - area.top(), point.x() - area.left())
+
+    def _hover(self, point: QPointF | None) -> None:
+        cell = None
+        if point is not None and (pixel := self._pixel_at(point)):
+            row, column = (
+                min(int(self.view.to_cell(a, pixel[a])), self.view.shape[a] - 1) for a in (0, 1)
+            )
+            cell = row, column
+        if cell != self.cursor_cell:
+            self.cursor_cell = cell
+            self.hovered.emit(cell)
+            self.update()
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self.lay_out()
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        if pixel := self._pixel_at(event.position()):
+            self.view.zoom_by(ZOOM_STEP ** (event.angleDelta().y() / 120), pixel)
+            self._hover(event.position())
+            self._changed()
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        self._grabbed = event.position()
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        if self._grabbed is not None and event.buttons() & Qt.MouseButton.LeftButton:
+            shift, self._grabbed = event.position() - self._grabbed, event.position()
+            self.view.pan_by((shift.y(), shift.x()))
+            self._changed()
+        self._hover(event.position())
+
+    def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
+        self._hover(event.position())
+        if self.cursor_cell:
+            self.activated.emit(self.cursor_cell)
+
+    def leaveEvent(self, event: QEvent) -> None:
+        self._hover(None)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if direction := _PAN_KEYS.get(event.key()):
+            height, width = self.view.size
+            self.view.pan_by((direction[0] * height / 5, direction[1] * width / 5))
+            self._changed()
+        elif event.text() in ("+", "=", "-"):
+            self.zoom(1 / ZOOM_STEP if event.text() == "-" else ZOOM_STEP)
+        elif event.text() == "0":
+            self.fit()
+        else:
+            super().keyPressEvent(event)

@@ -1,0 +1,162 @@
+"""pyqtgraph plots in the window's theme, for values of any magnitude."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyqtgraph as pg
+from PySide6.QtCore import QEvent, Qt, Signal
+from PySide6.QtWidgets import QWidget
+
+from tensorloupe.tensor import text
+from tensorloupe.tensor.dtypes import Array
+from tensorloupe_app.gui.plots import drawing
+from tensorloupe_app.gui.theme import theme_of
+from tensorloupe_app.gui.widgets import column
+
+Span = tuple[float, float]
+
+_SIDES = ("bottom", "left")
+
+
+class _Axis(pg.AxisItem):  # type: ignore[misc]
+    """Qt's transforms fail on very large or small numbers, so data are plotted in a `unit`."""
+
+    unit = 1.0
+
+    def tickStrings(self, values: Sequence[float], scale: float, spacing: float) -> list[str]:
+        if self.logMode:
+            return [
+                _power(value) if abs(value - round(value)) < 1e-9 or len(values) < 4 else ""
+                for value in values
+            ]
+        digits = max(4, math.ceil(math.log10(max(map(abs, values), default=1) / spacing + 1)) + 1)
+        return [_plain(round(value / spacing) * spacing * self.unit, digits) for value in values]
+
+
+def _plain(value: float, digits: int) -> str:
+    return (
+        f"{value:,.0f}" if 1000 <= abs(value) < 1e10 and value % 1 == 0 else f"{value:.{digits}g}"
+    )
+
+
+def _power(exponent: float) -> str:
+    return _plain(10.0 ** max(min(exponent, 308), -320), 3)
+
+
+class Chart(QWidget):
+    """Axis 0 is x and axis 1 is y. On a logarithmic axis, coordinates are powers of ten."""
+
+    zoomed = Signal()
+    """By the user."""
+    clicked = Signal(float)
+    """With x."""
+
+    def __init__(self, name: str, *, zoom_y: bool = False) -> None:
+        super().__init__()
+        drawing.mark_as_plot(self, name)
+        self._axes = [_Axis(side) for side in _SIDES]
+        self._view = pg.PlotWidget(
+            axisItems=dict(zip(_SIDES, self._axes, strict=True)), enableMenu=False
+        )
+        self._view.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self._view.setMinimumSize(120, 80)
+        self._plot = self._view.getPlotItem()
+        self._plot.hideButtons()
+        self._plot.layout.setContentsMargins(4, 8, 14, 2)
+        self._plot.setMouseEnabled(x=True, y=zoom_y)
+        self._plot.vb.disableAutoRange()
+        self._plot.vb.sigRangeChangedManually.connect(self._tell_zoomed)
+        self._plot.scene().sigMouseClicked.connect(self._tell_clicked)
+        self._legend = self._plot.addLegend(offset=(-8, 4))
+        self._titles = ["", ""]
+        for axis in self._axes:
+            axis.enableAutoSIPrefix(False)
+            axis.setStyle(tickFont=drawing.small_font(self), maxTickLevel=1, maxTextLevel=1)
+        column(self, self._view)
+
+    @property
+    def items(self) -> list[Any]:
+        return list(self._plot.listDataItems())
+
+    def clear(self) -> None:
+        self._plot.clear()
+        self._apply_theme()
+
+    def set_axis(self, axis: int, title: str, span: Span, *, logarithmic: bool = False) -> None:
+        """Call it before adding data, which are scaled to suit it."""
+        item, largest = self._axes[axis], max(map(abs, span))
+        if item.logMode != logarithmic:
+            item.setLogMode(logarithmic)
+        item.unit = (
+            1.0
+            if logarithmic or not largest
+            else 10.0 ** max(math.floor(math.log10(largest)), -300)
+        )
+        low, high = span[0] / item.unit, span[1] / item.unit
+        if high - low < 1e-12:
+            low, high = low - 0.5, high + 0.5
+        self._titles[axis] = title
+        self._plot.vb.setRange(**{"xy"[axis] + "Range": (low, high)}, padding=0)
+        item.picture = None  # The ticks may read differently over an equal range.
+        self._apply_theme()
+
+    def span(self) -> Span:
+        """Of x."""
+        low, high = self._plot.vb.viewRange()[0]
+        return low * self._axes[0].unit, high * self._axes[0].unit
+
+    def zoom(self, factor: float) -> None:
+        self._plot.vb.scaleBy(x=1 / factor, y=1 / factor if self._plot.vb.mouseEnabled()[1] else 1)
+        self.zoomed.emit()
+
+    def add_steps(self, edges: Array, heights: Array, floor: float, colour: str, name: str) -> None:
+        theme = theme_of(self)
+        self._plot.plot(
+            *self._scaled(edges, heights),
+            stepMode="center",
+            fillLevel=floor / self._axes[1].unit,
+            pen=theme.colour(colour),
+            brush=theme.colour(colour, 70),
+            name=name or None,
+        )
+
+    def add_line(self, x: Array, y: Array, colour: str) -> None:
+        item = self._plot.plot(
+            *self._scaled(x, y), pen=theme_of(self).colour(colour), connect="finite"
+        )
+        item.setDownsampling(auto=True, method="peak")
+        item.setClipToView(True)
+
+    def add_points(self, x: Array, y: Array, colour: str, size: int = 3, alpha: int = 90) -> None:
+        brush = theme_of(self).colour(colour, alpha)
+        self._plot.addItem(
+            pg.ScatterPlotItem(*self._scaled(x, y), pen=None, brush=brush, size=size)
+        )
+
+    def _scaled(self, x: Array, y: Array) -> tuple[Array, Array]:
+        with np.errstate(all="ignore"):
+            return x / self._axes[0].unit, y / self._axes[1].unit
+
+    def _apply_theme(self) -> None:
+        theme = theme_of(self)
+        self._view.setBackground(theme.colour("base"))
+        self._legend.setLabelTextColor(theme.colour("text"))
+        for axis, title in zip(self._axes, self._titles, strict=True):
+            axis.setPen(theme.colour("border"))
+            axis.setTextPen(theme.colour("muted"))
+            axis.setLabel(text.printable(title) or None, color=theme.muted)
+
+    def changeEvent(self, event: QEvent) -> None:
+        if event.type() == QEvent.Type.StyleChange:
+            self._apply_theme()
+
+    def _tell_zoomed(self, *axes: object) -> None:
+        self.zoomed.emit()
+
+    def _tell_clicked(self, event: Any) -> None:
+        if event.button() == Qt.MouseButton.LeftButton:
+            self.clicked.emit(
+                self._plot.vb.mapSceneToView(event.scenePos()).x() * self._axes[0].unit
+            )

@@ -1,0 +1,264 @@
+"""The widget of the whole-model map: grids of layer by role, side by side."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
+from PySide6.QtGui import QFontMetrics, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QPen
+from PySide6.QtWidgets import QWidget
+
+from tensorloupe.tensor.dtypes import Array
+from tensorloupe_app.gui.models.grids import Grid
+from tensorloupe_app.gui.models.sheet import Mark
+from tensorloupe_app.gui.plots import drawing
+from tensorloupe_app.gui.plots.viewport import ticks
+from tensorloupe_app.gui.theme import theme_of
+
+_SLANT = 35
+_LONGEST_ROLE = 170
+_LONGEST_NAME = 210
+_GAP = 16
+_CELL_WIDTHS = (10, 76)
+_CELL_HEIGHTS = (3, 38)
+_MOST_SIGNS = 1500
+_MOVES: dict[int, tuple[int, int]] = {
+    Qt.Key.Key_Up: (-1, 0),
+    Qt.Key.Key_Down: (1, 0),
+    Qt.Key.Key_Left: (0, -1),
+    Qt.Key.Key_Right: (0, 1),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Shaded:
+    """A grid with its colours."""
+
+    grid: Grid
+    leaders: Array
+    """The sheet's row that each cell shows, or −1."""
+    rgba: Array
+    marks: Array
+    """For each cell, 0 or the number of one of the legend's marks."""
+
+
+class Legend(NamedTuple):
+    stops: tuple[str, ...] = ()
+    ends: tuple[str, str] = ("", "")
+    marks: Sequence[Mark] = ()
+
+
+class Spot(NamedTuple):
+    grid: int
+    layer: int
+    role: int
+
+
+class ModelMap(QWidget):
+    pointed = Signal(object)
+    """With the `Spot` under the pointer or the keyboard's cursor, or None."""
+    chosen = Signal(object)
+    """With one of the sheet's rows."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        drawing.mark_as_plot(self, "Map of the whole model")
+        self.setMouseTracking(True)
+        self.shaded: Sequence[Shaded] = ()
+        self.spot: Spot | None = None
+        self._legend = Legend()
+        self._number: Callable[[int], str] = str
+        self._margins: list[tuple[int, int]] = []
+        self._top = 0
+
+    def show_grids(
+        self, shaded: Sequence[Shaded], legend: Legend, number: Callable[[int], str]
+    ) -> None:
+        same = [each.grid for each in shaded] == [each.grid for each in self.shaded]
+        self.shaded, self._legend, self._number = shaded, legend, number
+        if not same:
+            self.spot = None
+            self._measure_labels()
+        self.update()
+
+    def _measure_labels(self) -> None:
+        metrics = QFontMetrics(drawing.small_font(self))
+
+        def widest(labels: Sequence[str], most: int) -> int:
+            return min(max(map(metrics.horizontalAdvance, labels)) + 8, most)
+
+        grids = [each.grid for each in self.shaded]
+        slanted = max((widest(grid.roles, _LONGEST_ROLE) for grid in grids), default=0)
+        self._top = 2 * (metrics.height() + 8) + int(slanted * math.sin(math.radians(_SLANT))) + 4
+        self._margins = [
+            (_GAP, widest(g.layers, _LONGEST_NAME))
+            if g.is_list
+            else (_GAP + widest(g.layers, 90), 0)
+            for g in grids
+        ]
+        if grids and not grids[-1].is_list:  # Room for the last slanted label.
+            self._margins[-1] = self._margins[-1][0], int(slanted * math.cos(math.radians(_SLANT)))
+        width = sum(map(sum, self._margins)) + sum(len(g.roles) for g in grids) * _CELL_WIDTHS[0]
+        heights = (
+            len(g.layers) * (metrics.height() if g.is_list else _CELL_HEIGHTS[0]) for g in grids
+        )
+        self.setMinimumSize(width + 8, max(heights, default=0) + 2 * metrics.height() + 30)
+
+    def areas(self) -> list[QRectF]:
+        """Of each grid's cells."""
+        grids = [each.grid for each in self.shaded]
+        room = self.width() - 8 - sum(map(sum, self._margins))
+        width = _within(room // max(sum(len(g.roles) for g in grids), 1), _CELL_WIDTHS)
+        left = max(room - width * sum(len(g.roles) for g in grids), 0) // 2
+        line, areas = self.fontMetrics().height(), []
+        for grid, (before, after) in zip(grids, self._margins, strict=True):
+            count, top = len(grid.layers), self._top
+            if grid.is_list:  # It has no roles to head it, and may use their room.
+                top = max(min(top, self.height() - 8 - count * line), 2 * line + 16)
+            height = _within((self.height() - top - 8) // count, _CELL_HEIGHTS)
+            areas.append(QRectF(left + before, top, width * len(grid.roles), height * count))
+            left += before + width * len(grid.roles) + after
+        return areas
+
+    def cell_area(self, spot: Spot) -> QRectF:
+        return _cell(self.areas()[spot.grid], self.shaded[spot.grid].grid, spot.layer, spot.role)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        theme = theme_of(self)
+        with QPainter(self) as painter:
+            painter.fillRect(self.rect(), theme.colour("base"))
+            painter.setFont(drawing.small_font(self))
+            for shaded, area in zip(self.shaded, self.areas(), strict=True):
+                self._draw_cells(painter, shaded, area)
+                self._draw_labels(painter, shaded.grid, area)
+            self._draw_legend(painter)
+            if self.spot:
+                painter.setPen(QPen(theme.colour("text"), 2))
+                painter.drawRect(self.cell_area(self.spot))
+
+    def _draw_cells(self, painter: QPainter, shaded: Shaded, area: QRectF) -> None:
+        grid, size = shaded.grid, _cell(area, shaded.grid, 0, 0).size()
+        painter.drawImage(area, drawing.image_of(shaded.rgba))
+        painter.setPen(theme_of(self).colour("base"))
+        for role in range(1, len(grid.roles)):
+            x = area.left() + role * size.width()
+            painter.drawLine(QPointF(x, area.top()), QPointF(x, area.bottom()))
+        for layer in range(1, len(grid.layers) if size.height() >= 6 else 0):
+            y = area.top() + layer * size.height()
+            painter.drawLine(QPointF(area.left(), y), QPointF(area.right(), y))
+
+        metrics = painter.fontMetrics()
+        roomy = (
+            size.width() >= metrics.horizontalAdvance("0.00000") + 6
+            and size.height() >= metrics.height()
+        )
+        written = (shaded.leaders >= 0) if roomy else (shaded.marks > 0) & (size.height() >= 8)
+        for layer, role in np.argwhere(written)[:_MOST_SIGNS].tolist():
+            mark = shaded.marks[layer, role]
+            sign = (
+                self._legend.marks[mark - 1].sign
+                if mark
+                else self._number(shaded.leaders[layer, role])
+            )
+            if metrics.horizontalAdvance(sign) <= size.width():
+                painter.setPen(drawing.ink_on(*shaded.rgba[layer, role, :3].tolist()))
+                painter.drawText(
+                    _cell(area, grid, layer, role).adjusted(0, -4, 0, 4), drawing.CENTRE, sign
+                )
+
+    def _draw_labels(self, painter: QPainter, grid: Grid, area: QRectF) -> None:
+        theme, line = theme_of(self), painter.fontMetrics().height()
+        size, cut = _cell(area, grid, 0, 0).size(), Qt.TextElideMode.ElideLeft
+        painter.setPen(theme.colour("text"))
+        room = area.width() + (_LONGEST_NAME if grid.is_list else _GAP)
+        top = area.top() - line - 4 if grid.is_list else line + 10
+        drawing.draw_text(
+            painter, QRectF(area.left(), top, room, line), drawing.LEFT, grid.title, cut
+        )
+        painter.setPen(theme.colour("muted"))
+        for layer in ticks(range(len(grid.layers)), (line - 2) / size.height()):
+            y = area.top() + (layer + 0.5) * size.height() - line / 2
+            if grid.is_list:
+                box, side = QRectF(area.right() + 6, y, _LONGEST_NAME - 8, line), drawing.LEFT
+            else:
+                box, side = QRectF(area.left() - 90, y, 85, line), drawing.RIGHT
+            drawing.draw_text(painter, box, side, grid.layers[layer], cut)
+        # Labels stand upright where slanted ones would run into each other.
+        angle = _SLANT if size.width() * math.sin(math.radians(_SLANT)) >= line - 3 else 65
+        length = (self._top - 2 * line - 18) / math.sin(math.radians(angle))
+        for role, label in enumerate(grid.roles):
+            painter.save()
+            painter.translate(area.left() + (role + 0.5) * size.width() - 2, area.top() - 6)
+            painter.rotate(-angle)
+            drawing.draw_text(painter, QRectF(0, -line / 2, length, line), drawing.LEFT, label, cut)
+            painter.restore()
+
+    def _draw_legend(self, painter: QPainter) -> None:
+        theme, (stops, ends, marks) = theme_of(self), self._legend
+        seen = self.visibleRegion().boundingRect() if self.isVisible() else self.rect()
+        strip = QRectF(seen.left() + 8, 4, seen.width() - 20, painter.fontMetrics().height() + 2)
+        if stops:
+            strip.setRight(drawing.draw_scale(painter, strip, stops, ends, theme) - 6)
+        for number, mark in reversed(list(enumerate(marks, 1))):
+            if any((each.marks == number).any() for each in self.shaded):
+                colour = theme.colour(mark.colour)
+                strip.setRight(
+                    drawing.draw_key(painter, strip, colour, mark.sign, mark.meaning, theme)
+                )
+
+    def _point_at(self, spot: Spot | None) -> None:
+        if spot != self.spot:
+            self.spot = spot
+            self.pointed.emit(spot)
+            self.update()
+
+    def _choose(self) -> None:
+        if self.spot and (row := int(self.shaded[self.spot.grid].leaders[self.spot[1:]])) >= 0:
+            self.chosen.emit(row)
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        spot, point = None, event.position()
+        for at, (shaded, area) in enumerate(zip(self.shaded, self.areas(), strict=True)):
+            if area.adjusted(0, 0, -0.5, -0.5).contains(point):
+                size, offset = _cell(area, shaded.grid, 0, 0).size(), point - area.topLeft()
+                spot = Spot(at, int(offset.y() // size.height()), int(offset.x() // size.width()))
+        self.setCursor(Qt.CursorShape.PointingHandCursor if spot else Qt.CursorShape.ArrowCursor)
+        self._point_at(spot)
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        self.mouseMoveEvent(event)
+        if event.button() == Qt.MouseButton.LeftButton:
+            self._choose()
+
+    def leaveEvent(self, event: QEvent) -> None:
+        self._point_at(None)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter, Qt.Key.Key_Space):
+            self._choose()
+        elif self.shaded and (move := _MOVES.get(event.key())):
+            columns = [
+                (at, role) for at, s in enumerate(self.shaded) for role in range(len(s.grid.roles))
+            ]
+            spot, (down, across) = self.spot or Spot(0, 0, 0), move if self.spot else (0, 0)
+            at, role = columns[
+                _within(columns.index((spot.grid, spot.role)) + across, (0, len(columns) - 1))
+            ]
+            self._point_at(
+                Spot(
+                    at, _within(spot.layer + down, (0, len(self.shaded[at].grid.layers) - 1)), role
+                )
+            )
+        else:
+            super().keyPressEvent(event)
+
+
+def _cell(area: QRectF, grid: Grid, layer: int, role: int) -> QRectF:
+    width, height = area.width() / len(grid.roles), area.height() / len(grid.layers)
+    return QRectF(area.left() + role * width, area.top() + layer * height, width, height)
+
+
+def _within(value: int, limits: tuple[int, int]) -> int:
+    return max(limits[0], min(value, limits[1]))

@@ -1,0 +1,132 @@
+"""The requests behind the charts: histograms, B against A, and change by row and column."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorloupe.engine.job import Job
+from tensorloupe.measure import histogram
+from tensorloupe.measure.histogram import Histogram
+from tensorloupe.measure.operands import as_reals
+from tensorloupe.measure.pictures import Frame, draw
+from tensorloupe.measure.sampling import sample, spread_runs
+from tensorloupe.measure.summary import summarize
+from tensorloupe.tensor.dtypes import Array, is_integral
+from tensorloupe.tensor.lazy import LazyArray
+from tensorloupe.tensor.views import reshape
+from tensorloupe_app.gui.requests.base import Request
+
+_POINTS = 6000
+_LONGEST_PROFILE = 1 << 19
+_LEADERS = 200
+
+
+class Distribution(NamedTuple):
+    histograms: tuple[Histogram, ...]
+    """Over the same bins. Those of a sample are scaled up to the whole."""
+    exact: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Distribute(Request):
+    """Answers with a sampled `Distribution`, then with the exact one."""
+
+    activity = "counting"
+    arrays: tuple[LazyArray, ...]
+    logarithmic: bool
+    span: tuple[float, float] | None = None
+    """None for where the bulk of the values lie."""
+    whole_range: bool = False
+
+    def run(self, job: Job) -> Iterator[Distribution]:
+        job.total = sum(array.size for array in self.arrays) * (1 + self.whole_range)
+        samples = [sample(array).values for array in self.arrays]
+        integral = all(is_integral(array.dtype) for array in self.arrays)
+        bins = histogram.bins_over(
+            *self._span(samples, job), logarithmic=self.logarithmic, integral=integral
+        )
+        shares = [
+            array.size / max(s.size, 1) for array, s in zip(self.arrays, samples, strict=True)
+        ]
+        rough = [histogram.histogram_of_sample(values, bins) for values in samples]
+        if max(shares) <= 1:
+            yield Distribution(tuple(rough), exact=True)
+            return
+        scaled = (
+            h._replace(counts=h.counts * share) for h, share in zip(rough, shares, strict=True)
+        )
+        yield Distribution(tuple(scaled), exact=False)
+        yield Distribution(
+            tuple(histogram.histogram(a, bins, job) for a in self.arrays), exact=True
+        )
+
+    def _span(self, samples: list[Array], job: Job) -> tuple[float, float]:
+        if self.span:
+            return self.span
+        ends = [
+            end for s in samples for end in histogram.robust_range(s, logarithmic=self.logarithmic)
+        ]
+        if self.whole_range:
+            stats = [summarize(array, job).stats for array in self.arrays]
+            extremes = np.array(
+                [end for s in stats for end in (s.min, s.max) if end is not None], float
+            )
+            if self.logarithmic:
+                extremes = np.log10(np.abs(extremes[extremes != 0]))
+            ends += extremes.tolist()
+        return min(ends), max(ends)
+
+
+class Points(NamedTuple):
+    a: Array
+    b: Array
+    exact: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Scatter(Request):
+    """Answers with the `Points` of a sample of the positions that are finite on both sides."""
+
+    activity = "sampling"
+    a: LazyArray
+    b: LazyArray
+
+    def run(self, job: Job) -> Iterator[Points]:
+        runs = spread_runs(0, self.a.size, _POINTS)
+        flats = (reshape(array, (array.size,)) for array in (self.a, self.b))
+        a, b = (as_reals(np.concatenate([flat.values((run,)) for run in runs])) for flat in flats)
+        finite = np.isfinite(a) & np.isfinite(b)
+        yield Points(a[finite], b[finite], exact=a.size == self.a.size)
+
+
+class Profile(NamedTuple):
+    """The RMS of B − A along each row, or each column."""
+
+    places: range
+    """Its step is 1, unless there are so many that neighbours are taken together."""
+    rms: Array
+    leaders: list[int]
+    """The positions in `rms` of the largest changes; those that are not finite first."""
+
+
+@dataclass(frozen=True, eq=False)
+class ProfileChange(Request):
+    """Answers with the `Profile` of the rows and that of the columns."""
+
+    activity = "measuring"
+    difference: LazyArray
+    """A matrix."""
+
+    def run(self, job: Job) -> Iterator[tuple[Profile, Profile]]:
+        job.total = 2 * self.difference.size
+        yield self._profile(0, job), self._profile(1, job)
+
+    def _profile(self, axis: int, job: Job) -> Profile:
+        spans = [range(0, length, length) for length in self.difference.shape]
+        length = self.difference.shape[axis]
+        spans[axis] = range(0, length, -(-length // _LONGEST_PROFILE))
+        rms = draw(self.difference, Frame(*spans), "rms", job).pixels.reshape(-1)
+        order = np.argsort(-np.nan_to_num(rms, nan=np.inf), kind="stable")[:_LEADERS]
+        return Profile(spans[axis], rms, [at for at in order.tolist() if rms[at] != 0])

@@ -1,0 +1,72 @@
+"""The request behind the heat map."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensorloupe.engine.job import Job
+from tensorloupe.measure.pictures import Frame, Picture, Reduction, draw, sketch
+from tensorloupe.tensor import text
+from tensorloupe.tensor.dtypes import Array, to_python
+from tensorloupe_app.gui.models.sheet import Side
+from tensorloupe_app.gui.plots import colours
+from tensorloupe_app.gui.plots.painting import Painting, Pane
+from tensorloupe_app.gui.requests.base import Request
+from tensorloupe_app.gui.theme import Theme
+
+_SKETCH_FROM = 12_000_000
+_MOST_NUMBERS = 2500
+
+
+@dataclass(frozen=True, eq=False)
+class Paint(Request):
+    """Answers with a `Painting` of a frame: a sampled one first, if the frame is large."""
+
+    activity = "drawing"
+    sides: tuple[Side, ...]
+    """Their arrays are matrices of one shape."""
+    frame: Frame
+    reduction: Reduction
+    theme: Theme
+    sketch_first: bool
+
+    def run(self, job: Job) -> Iterator[Painting]:
+        job.total = self.frame.cells * len(self.sides)
+        matrices = [side.array for side in self.sides]
+        if self.sketch_first and job.total > _SKETCH_FROM:
+            yield self._painting([sketch(m, self.frame, self.reduction) for m in matrices])
+        yield self._painting([draw(m, self.frame, self.reduction, job) for m in matrices])
+
+    def _painting(self, pictures: Sequence[Picture]) -> Painting:
+        pixels = [picture.pixels for picture in pictures]
+        scales = {}
+        for is_difference in {side.is_difference for side in self.sides}:  # A and B share one.
+            group = [
+                at for at, side in enumerate(self.sides) if side.is_difference == is_difference
+            ]
+            limit = colours.robust_limit(*(pixels[at] for at in group))
+            scales[is_difference] = limit, _span([pictures[at] for at in group])
+        panes = []
+        for side, picture, values in zip(self.sides, pictures, pixels, strict=True):
+            limit, span = scales[side.is_difference]
+            rgba, rings = (
+                colours.colourise(values, limit, self.theme),
+                colours.rings_for(values, limit),
+            )
+            panes.append(Pane(picture, rgba, limit, span, rings, self._numbers(side, values)))
+        return Painting(self.frame, tuple(panes))
+
+    def _numbers(self, side: Side, pixels: Array) -> tuple[str, ...]:
+        if not pixels.size == self.frame.cells <= _MOST_NUMBERS:
+            return ()
+        return tuple(map(text.number, to_python(side.array.values(self.frame))))
+
+
+def _span(pictures: Sequence[Picture]) -> tuple[float, float]:
+    """Only a line has an axis for its values."""
+    if pictures[0].low.shape[0] > 1:
+        return 0.0, 0.0
+    values = np.concatenate([plane[0] for p in pictures for plane in (p.low, p.high)])
+    finite = values[np.isfinite(values)]
+    return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)

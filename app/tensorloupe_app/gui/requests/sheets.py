@@ -1,0 +1,178 @@
+"""Requests about a whole sheet: opening it, measuring it, and choosing and ordering its rows."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorloupe.api.sources import Source, open_source
+from tensorloupe.comparison.pairing import pair_by_name
+from tensorloupe.engine.job import Job
+from tensorloupe.formats.tokens import read_tokens
+from tensorloupe.tensor.dtypes import Array
+from tensorloupe.tensor.errors import Error
+from tensorloupe_app.gui.models.browse_sheet import BrowseSheet
+from tensorloupe_app.gui.models.compare_sheet import CompareSheet
+from tensorloupe_app.gui.models.glance import Glance, glance_at
+from tensorloupe_app.gui.models.sheet import Sheet
+from tensorloupe_app.gui.requests.base import Request
+
+_BATCH_SECONDS = 0.15
+
+
+@dataclass(frozen=True, eq=False)
+class Open(Request):
+    """Answers with the sheet of one source, or of two."""
+
+    activity = "opening"
+    sources: tuple[Source, ...]
+
+    def run(self, job: Job) -> Iterator[Sheet]:
+        with ExitStack() as on_failure:
+            snapshots = []
+            for source in self.sources:
+                snapshots.append(open_source(source))
+                on_failure.callback(snapshots[-1].close)
+                job.check()
+            first, *others = snapshots
+            sheet = CompareSheet(pair_by_name(first, others[0])) if others else BrowseSheet(first)
+            on_failure.pop_all()
+        yield sheet
+
+
+@dataclass(frozen=True, eq=False)
+class Scan(Request):
+    """Answers with a `Batch` now and then, and last with the `Conclusion`."""
+
+    activity = "scanning"
+    background = True
+    sheet: Sheet
+
+    def run(self, job: Job) -> Iterator[object]:
+        sheet = self.sheet
+        rows = sheet.unmeasured()
+        results = list(sheet.results)  # Copied second, so that no row is missing from both.
+        job.total = int(sheet.sizes[rows].sum())
+        fresh: list[int] = []
+        due = time.monotonic() + _BATCH_SECONDS
+        for row, result in zip(rows, sheet.measure(rows, job), strict=True):
+            results[row] = result
+            fresh.append(row)
+            if time.monotonic() > due or row == rows[-1]:
+                yield sheet.batch_of(fresh, [results[at] for at in fresh])
+                fresh, due = [], time.monotonic() + _BATCH_SECONDS
+        conclusion = sheet.judge(results, job)
+        for snapshot in sheet.snapshots:
+            snapshot.check_unchanged()
+        yield conclusion
+
+
+class Glances(NamedTuple):
+    by_row: dict[int, Glance]
+
+
+@dataclass(frozen=True, eq=False)
+class Sample(Request):
+    """Answers with `Glances` at some rows."""
+
+    activity = "sampling"
+    sheet: Sheet
+    rows: tuple[int, ...]
+
+    def run(self, job: Job) -> Iterator[Glances]:
+        job.total = len(self.rows)
+        glances = {}
+        for row in self.rows:
+            job.check()
+            glances[row] = glance_at(self.sheet.arrays[row])
+            job.done += 1
+        yield Glances(glances)
+
+
+@dataclass(frozen=True, eq=False)
+class MeasureRow(Request):
+    """Measures the chosen row ahead of the scan, and answers with its `Batch`."""
+
+    activity = "measuring"
+    sheet: Sheet
+    row: int
+
+    def run(self, job: Job) -> Iterator[object]:
+        job.total = self.sheet.arrays[self.row].size
+        for result in self.sheet.measure([self.row], job):
+            yield self.sheet.batch_of([self.row], [result])
+
+
+@dataclass(frozen=True, eq=False)
+class Filter(Request):
+    """Answers with a mask of the rows whose names have every word, as text or as a glob."""
+
+    names: Sequence[str]
+    words: str
+    allowed: Array | None
+
+    def run(self, job: Job) -> Iterator[Array]:
+        rows = (
+            range(len(self.names))
+            if self.allowed is None
+            else np.flatnonzero(self.allowed).tolist()
+        )
+        for word in self.words.casefold().split():
+            matches = _matcher(word)
+            rows = [row for row in rows if matches(self.names[row].casefold())]
+            job.check()
+        shown = np.zeros(len(self.names), bool)
+        shown[rows] = True
+        yield shown
+
+
+def _matcher(word: str) -> Callable[[str], bool]:
+    if any(sign in word for sign in "*?["):
+        return lambda name: word in name or fnmatchcase(name, f"*{word}*")
+    return lambda name: word in name
+
+
+@dataclass(frozen=True, eq=False)
+class Sort(Request):
+    """Answers with the rows that are true in `shown`, in order."""
+
+    shown: Array
+    key: Callable[[], Array]
+    descending: bool
+
+    def run(self, job: Job) -> Iterator[Array]:
+        rows = np.flatnonzero(self.shown)
+        key = self.key()[rows]
+        yield rows[np.argsort(-key if self.descending else key, kind="stable")]
+
+
+@dataclass(frozen=True, eq=False)
+class CheckFiles(Request):
+    """Fails with `SourceChanged` if a file is no longer what was opened."""
+
+    sheet: Sheet
+
+    def run(self, job: Job) -> Iterator[object]:
+        for snapshot in self.sheet.snapshots:
+            snapshot.check_unchanged()
+        return iter(())
+
+
+@dataclass(frozen=True, eq=False)
+class ReadTokens(Request):
+    """Answers with the longest vocabulary that a source has, if any has one."""
+
+    sheet: Sheet
+
+    def run(self, job: Job) -> Iterator[tuple[str, ...]]:
+        vocabularies = []
+        for snapshot in self.sheet.snapshots:
+            try:
+                vocabularies.append(read_tokens(snapshot))
+            except Error:
+                continue  # The rows keep their numbers; the weights are what was asked for.
+        yield max(vocabularies, key=len, default=())

@@ -1,0 +1,248 @@
+"""The state of one page: its sheet, and the selection and filter that all its panels share."""
+
+import time
+from typing import Literal
+
+import numpy as np
+from PySide6.QtCore import QObject, QTimer, Signal
+
+from tensorloupe.api.sources import Source
+from tensorloupe.tensor.dtypes import Array
+from tensorloupe.tensor.errors import Error, SourceChanged
+from tensorloupe.tensor.names import no_such_name
+from tensorloupe.tensor.outline import Node
+from tensorloupe.tensor.regions import Index
+from tensorloupe_app.gui.models.sheet import Batch, Conclusion, Sheet
+from tensorloupe_app.gui.requests import sheets
+from tensorloupe_app.gui.worker import Channel, Worker
+
+State = Literal["opening", "failed", "scanning", "stopped", "complete", "stale"]
+
+_CHECK_FILES_MS = 1000
+# The scan loads numba, which is left until the tree has been painted.
+_SCAN_DELAY_MS = 60
+# Choices that follow one another as fast as a held key repeats are not worth computing.
+_SETTLE_MS = 110
+
+
+class Session(QObject):
+    state_changed = Signal()
+    sheet_changed = Signal()
+    figures_changed = Signal()
+    shown_changed = Signal()
+    selection_changed = Signal()
+    selection_settled = Signal()
+    """The selection has stood long enough to be worth reading."""
+    target_changed = Signal()
+    tokens_changed = Signal()
+
+    def __init__(self, worker: Worker, sources: tuple[Source, ...], parent: QObject) -> None:
+        super().__init__(parent)
+        self.worker = worker
+        self.sources = sources
+        self.state: State = "opening"
+        self.trouble = ""
+        self.not_found = ""
+        """A sentence, if the tensor that was asked for by name is not there."""
+        self.sheet: Sheet | None = None
+        self.row: int | None = None
+        self.scope: Node | None = None
+        """The layer to which the table is narrowed."""
+        self.target: Index | None = None
+        """The value of the chosen tensor that the user asked to go to."""
+        self.shown: Array | None = None
+        """The rows that pass the filter, or None if there is no filter."""
+        self.words = ""
+        self.hide_identical = False
+        self.tokens: tuple[str, ...] | None = None
+        self._wanted: str | None = None
+        self._last_choice = 0.0
+
+        self._opener = self.channel(self)
+        self._opener.answered.connect(self._take_sheet)
+        self._scanner = self.channel(self)
+        self._measurer, self._sampler, self._glancer = (self.channel(self) for _ in range(3))
+        for channel in (self._scanner, self._measurer, self._sampler, self._glancer):
+            channel.answered.connect(self._absorb)
+        for channel in (self._opener, self._scanner):
+            channel.failed.connect(self._stop)
+            channel.cancelled.connect(self._stop)
+        self._filterer = self.channel(self)
+        self._filterer.answered.connect(self._take_shown)
+        self._tokenizer = self.channel(self)
+        self._tokenizer.answered.connect(self._take_tokens)
+        self._checker = self.channel(self)
+
+        self._scan_timer = QTimer(self, singleShot=True, interval=_SCAN_DELAY_MS)
+        self._scan_timer.timeout.connect(self.scan)
+        self._settle_timer = QTimer(self, singleShot=True)
+        self._settle_timer.timeout.connect(self._settle)
+        self._check_timer = QTimer(self, interval=_CHECK_FILES_MS)
+        self._check_timer.timeout.connect(self.check_files)
+
+    @property
+    def settled(self) -> bool:
+        return not self._settle_timer.isActive()
+
+    def channel(self, owner: QObject) -> Channel:
+        """A channel to the worker, on which a changed file is noticed."""
+        channel = Channel(self.worker, owner)
+        channel.failed.connect(self._notice_change)
+        return channel
+
+    def open(self, select: str | None = None) -> None:
+        """Open the sources, or open them again. Nothing of the old figures stays."""
+        if select is None and self.sheet and self.row is not None:
+            select = self.sheet.names[self.row]
+        self._wanted = select or self._wanted
+        self.close()
+        self.sheet = self.row = self.scope = self.target = self.shown = self.tokens = None
+        self.not_found = ""
+        self._set_state("opening")
+        self.sheet_changed.emit()
+        self.selection_changed.emit()
+        self._opener.send(sheets.Open(self.sources))
+
+    def swap(self) -> None:
+        self.sources = self.sources[::-1]
+        self.open()
+
+    def close(self) -> None:
+        self._halt()
+        for snapshot in self.sheet.snapshots if self.sheet else ():
+            snapshot.close()
+
+    def scan(self) -> None:
+        """Measure every row that has not been."""
+        if self.sheet:
+            self._set_state("scanning")
+            self._scanner.send(sheets.Scan(self.sheet))
+
+    def check_files(self) -> None:
+        if self.sheet and not self._checker.busy:
+            self._checker.send(sheets.CheckFiles(self.sheet))
+
+    def sample(self, rows: list[int]) -> None:
+        """Ask for sampled figures of the rows that are in view."""
+        if self.sheet is None or self.state == "stale":
+            return
+        if missing := tuple(row for row in rows if row not in self.sheet.glances):
+            self._sampler.send(sheets.Sample(self.sheet, missing))
+
+    def want_tokens(self) -> None:
+        if self.sheet and self.tokens is None and not self._tokenizer.busy:
+            self._tokenizer.send(sheets.ReadTokens(self.sheet))
+
+    def choose(self, row: int | None, target: Index | None = None) -> None:
+        """Choose a tensor, and maybe one of its values; with None, the whole model."""
+        if row != self.row:
+            self.row, self.target = row, None
+            if self.not_found:
+                self.not_found = ""
+                self.state_changed.emit()
+            if row is not None and self.scope and not self.scope.start <= row < self.scope.stop:
+                self.scope = None
+                self.shown_changed.emit()
+            self._measurer.drop()
+            hurried = time.monotonic() - self._last_choice < _SETTLE_MS / 1000
+            self._settle_timer.start(_SETTLE_MS if hurried else 0)
+            self.selection_changed.emit()
+            self._last_choice = time.monotonic()
+        if target is not None:
+            self.target = target
+            self.target_changed.emit()
+
+    def choose_layer(self, node: Node | None) -> None:
+        self.choose(None)
+        if node is not self.scope:
+            self.scope = node
+            self.shown_changed.emit()
+
+    def step(self, direction: int) -> None:
+        """To the next (1) or previous (−1) change or finding, round and round."""
+        if self.sheet and (rows := np.flatnonzero(self.sheet.notable() & self.in_view())).size:
+            here = self.row if self.row is not None else -1 if direction > 0 else rows[-1] + 1
+            at = rows.searchsorted(here, "right") if direction > 0 else rows.searchsorted(here) - 1
+            self.choose(int(rows[at % rows.size]))
+
+    def in_view(self) -> Array:
+        """Which rows pass the filter and lie in the chosen layer."""
+        shown = np.zeros(len(self.sheet.names) if self.sheet else 0, bool)
+        part = slice(self.scope.start, self.scope.stop) if self.scope else slice(None)
+        shown[part] = True if self.shown is None else self.shown[part]
+        return shown
+
+    def set_filter(self, words: str, hide_identical: bool) -> None:
+        self.words, self.hide_identical = words, hide_identical
+        if self.sheet and (words.strip() or hide_identical):
+            allowed = self.sheet.notable() if hide_identical else None
+            self._filterer.send(sheets.Filter(self.sheet.names, words, allowed))
+        else:
+            self._filterer.drop()
+            self._take_shown(None)
+
+    def _take_sheet(self, sheet: Sheet) -> None:
+        self.sheet = sheet
+        self.sheet_changed.emit()
+        self.set_filter(self.words, self.hide_identical)
+        self._set_state("scanning")
+        wanted, self._wanted = self._wanted, None
+        if wanted in sheet.row_of:
+            self.choose(sheet.row_of[wanted])
+        elif wanted is not None:
+            self.not_found = no_such_name(sheet.snapshots[0].name, wanted, sheet.names)
+            self.state_changed.emit()
+        self._scan_timer.start()
+        self._check_timer.start()
+
+    def _absorb(self, answer: Batch | Conclusion | sheets.Glances) -> None:
+        if self.sheet is None:
+            return
+        if isinstance(answer, Batch):
+            self.sheet.absorb(answer)
+        elif isinstance(answer, Conclusion):
+            self.sheet.conclude(answer)
+            self._set_state("complete")
+            if self.hide_identical:
+                self.set_filter(self.words, True)
+        else:
+            for row, glance in answer.by_row.items():
+                self.sheet.absorb_glance(row, glance)
+        self.figures_changed.emit()
+
+    def _take_shown(self, shown: Array | None) -> None:
+        if shown is not None or self.shown is not None:
+            self.shown = shown
+            self.shown_changed.emit()
+
+    def _take_tokens(self, tokens: tuple[str, ...]) -> None:
+        self.tokens = tokens
+        self.tokens_changed.emit()
+
+    def _settle(self) -> None:
+        if self.sheet and self.row is not None and self.state != "stale":
+            if self.row not in self.sheet.glances:
+                self._glancer.send(sheets.Sample(self.sheet, (self.row,)))
+            if not self.sheet.exact[self.row]:
+                self._measurer.send(sheets.MeasureRow(self.sheet, self.row))
+        self.selection_settled.emit()
+
+    def _stop(self, error: Error | None = None) -> None:
+        if self.state != "stale":
+            cancelled = "The scan was cancelled." if self.sheet else "Opening was cancelled."
+            self._set_state("stopped" if self.sheet else "failed", str(error or cancelled))
+
+    def _notice_change(self, error: Error) -> None:
+        if isinstance(error, SourceChanged) and self.sheet:
+            self._halt()
+            self._set_state("stale", str(error))
+
+    def _halt(self) -> None:
+        self._scan_timer.stop()
+        self._check_timer.stop()
+        for channel in self.findChildren(Channel):
+            channel.drop()
+
+    def _set_state(self, state: State, trouble: str = "") -> None:
+        self.state, self.trouble = state, trouble
+        self.state_changed.emit()

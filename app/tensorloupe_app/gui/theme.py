@@ -1,0 +1,128 @@
+"""The window's colours, light and dark."""
+
+from dataclasses import asdict, dataclass
+from string import Template
+from typing import Literal, get_args
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QColor, QGuiApplication, QPalette
+from PySide6.QtWidgets import QWidget
+
+from tensorloupe_resources import resource
+
+Scheme = Literal["system", "light", "dark"]
+SCHEMES: tuple[Scheme, ...] = get_args(Scheme)
+
+Tone = Literal["text", "muted", "accent", "critical", "warning", "added", "removed"]
+
+
+@dataclass(frozen=True)
+class Theme:
+    window: str
+    base: str
+    stripe: str
+    border: str
+    selection: str
+    notice: str
+    text: str
+    muted: str
+    accent: str
+    critical: str
+    warning: str
+    added: str
+    removed: str
+    side_a: str
+    side_b: str
+    nan: str
+    positive_inf: str
+    negative_inf: str
+    diverging: tuple[str, ...]
+    sequential: tuple[str, ...]
+
+    def colour(self, name: str, alpha: int = 255) -> QColor:
+        colour = QColor(getattr(self, name))
+        colour.setAlpha(alpha)
+        return colour
+
+
+LIGHT = Theme(
+    window="#f4f5f7",
+    base="#ffffff",
+    stripe="#f8f9fb",
+    border="#d6dae1",
+    selection="#d9e6ff",
+    notice="#fff3d1",
+    text="#1c2230",
+    muted="#626c7e",
+    accent="#2563d9",
+    critical="#c81e3a",
+    warning="#9a6200",
+    added="#17784a",
+    removed="#8a4bc2",
+    side_a="#2b6fd6",
+    side_b="#e0701a",
+    nan="#e800d0",
+    positive_inf="#f0c400",
+    negative_inf="#00b36b",
+    diverging=("#173f87", "#3f7fcf", "#a5c8ec", "#fafafa", "#f6bc9f", "#de6847", "#93182a"),
+    sequential=("#eef4fb", "#b9dbe6", "#6fb5cf", "#3a85c0", "#2b529f", "#1e2560"),
+)
+DARK = Theme(
+    window="#1f2229",
+    base="#16181d",
+    stripe="#1a1d23",
+    border="#353a46",
+    selection="#29406a",
+    notice="#453a17",
+    text="#e0e4eb",
+    muted="#929bab",
+    accent="#72a4ff",
+    critical="#ff7585",
+    warning="#e8b44c",
+    added="#58cf94",
+    removed="#c39af0",
+    side_a="#64a2ff",
+    side_b="#ffa057",
+    nan="#ff3df0",
+    positive_inf="#fff030",
+    negative_inf="#2dff9a",
+    diverging=("#a8d6ff", "#4a92e0", "#27497a", "#1b1d23", "#7a3a2a", "#dd6f45", "#ffc7a1"),
+    sequential=("#222b45", "#26478a", "#2a76b0", "#3aa6b9", "#80d0b8", "#e4f5c8"),
+)
+
+
+def theme_for(scheme: Scheme) -> Theme:
+    if scheme == "system":
+        is_dark = QGuiApplication.styleHints().colorScheme() == Qt.ColorScheme.Dark
+        return DARK if is_dark else LIGHT
+    return DARK if scheme == "dark" else LIGHT
+
+
+def theme_of(widget: QWidget) -> Theme:
+    theme = widget.window().property("theme")
+    return DARK if theme == "dark" else LIGHT
+
+
+def apply_theme(window: QWidget, theme: Theme) -> None:
+    """To one window, so that `view()` leaves a host application's own look alone."""
+    role = QPalette.ColorRole
+    palette = QPalette(theme.colour("window"), theme.colour("window"))
+    for roles, name in (
+        ((role.WindowText, role.Text, role.ButtonText, role.HighlightedText), "text"),
+        ((role.ToolTipText,), "text"),
+        ((role.Base, role.ToolTipBase, role.Button), "base"),
+        ((role.AlternateBase,), "stripe"),
+        ((role.Highlight,), "selection"),
+        ((role.PlaceholderText,), "muted"),
+        ((role.Link, role.Accent), "accent"),
+    ):
+        for each in roles:
+            palette.setColor(each, theme.colour(name))
+    for each in (role.WindowText, role.Text, role.ButtonText):
+        palette.setColor(QPalette.ColorGroup.Disabled, each, theme.colour("muted", 150))
+    # Without this, a style sheet keeps a window's palette from reaching its children.
+    QGuiApplication.setAttribute(Qt.ApplicationAttribute.AA_UseStyleSheetPropagationInWidgetStyles)
+    window.setProperty("theme", "dark" if theme is DARK else "light")
+    window.setPalette(palette)
+    sheet = Template(resource("style.qss").read_text(encoding="utf-8"))
+    window.setStyleSheet(sheet.safe_substitute(asdict(theme)))

@@ -1,0 +1,202 @@
+"""The main window: its pages, and what they share."""
+
+from collections.abc import Sequence
+
+from PySide6.QtCore import Qt, QTimer
+from PySide6.QtGui import (
+    QCloseEvent,
+    QContextMenuEvent,
+    QDragEnterEvent,
+    QDropEvent,
+    QGuiApplication,
+    QIcon,
+)
+from PySide6.QtWidgets import QMainWindow, QMenu, QStackedWidget, QTabWidget, QToolButton
+
+from tensorloupe.api.sources import Source
+from tensorloupe.tensor.text import printable
+from tensorloupe_app.gui import exporting
+from tensorloupe_app.gui.menus import Menus, Need
+from tensorloupe_app.gui.naming import full_name, lasting_name
+from tensorloupe_app.gui.page import Page
+from tensorloupe_app.gui.settings import Settings
+from tensorloupe_app.gui.status import StatusBar
+from tensorloupe_app.gui.theme import Scheme, apply_theme, theme_for
+from tensorloupe_app.gui.welcome import Welcome
+from tensorloupe_app.gui.widgets import button, menu_text, row, tooltip
+from tensorloupe_app.gui.worker import Worker
+from tensorloupe_resources import resource
+
+_OPENING = ("Open file…", "Open folder…", "Open recent")
+_COMPARING = ("With file…", "With folder…", "With open or recent")
+_SIZE = (1440, 900)
+
+
+class Window(QMainWindow):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
+        self.settings = settings
+        self.worker: Worker = Worker(self)
+        self.setWindowIcon(QIcon(str(resource("icon.svg"))))
+        self.setAcceptDrops(True)
+        apply_theme(self, theme_for(settings.scheme))
+
+        self.menus = Menus(self)
+        self._compare = _menu_button("Compare with…", self.menus.menu_of(*_COMPARING))
+        opener = _menu_button("Open…", self.menus.menu_of(*_OPENING))
+        self._corner = row(opener, self._compare, margins=(0, 2, 6, 2))
+        self.menuBar().setCornerWidget(self._corner)
+        self.status = StatusBar(self.worker)
+        self.setStatusBar(self.status)
+        self.exporter = exporting.TableExporter(self.worker, self)
+        self.exporter.told.connect(self.status.tell)
+
+        self.welcome = Welcome(*(button(n, self.menus.actions[n].trigger) for n in _OPENING[:2]))
+        self.welcome.chosen.connect(self._open_recent)
+        self.tabs: QTabWidget = QTabWidget(tabsClosable=True, movable=True, tabBarAutoHide=True)
+        self.tabs.setAccessibleName("Open sources")
+        self.tabs.setElideMode(Qt.TextElideMode.ElideMiddle)
+        self.tabs.tabCloseRequested.connect(self.close_page)
+        self.tabs.currentChanged.connect(self._show_page)
+        self._stack = QStackedWidget()
+        self._stack.addWidget(self.welcome)
+        self._stack.addWidget(self.tabs)
+        self.setCentralWidget(self._stack)
+
+        if not self.restoreGeometry(settings.layout("window")):
+            self.resize(*_SIZE)
+        QGuiApplication.styleHints().colorSchemeChanged.connect(self._apply_scheme)
+        self._show_page()
+
+    @property
+    def pages(self) -> list[Page]:
+        widgets = (self.tabs.widget(at) for at in range(self.tabs.count()))
+        return [widget for widget in widgets if isinstance(widget, Page)]
+
+    @property
+    def page(self) -> Page:
+        """The one in front. Only actions that need a page are enabled while there is one."""
+        return self.pages[self.tabs.currentIndex()]
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether no work runs, and none is about to be asked for."""
+        timers = (timer for page in self.pages for timer in page.findChildren(QTimer))
+        return self.worker.idle and not any(t.isSingleShot() and t.isActive() for t in timers)
+
+    def open(self, sources: Sequence[Source], select: str | None = None) -> Page:
+        """One source, or the comparison of two, on a new page."""
+        for page in self.pages:
+            page.save_layout()
+        page = Page(self.worker, tuple(sources), self.settings)
+        page.changed.connect(self._show_page)
+        page.session.sheet_changed.connect(self._remember_sources)
+        self.tabs.setCurrentIndex(self.tabs.addTab(page, ""))
+        page.session.open(select)
+        return page
+
+    def open_all(self, sources: Sequence[Source]) -> None:
+        """Two sources are compared; any other number are opened side by side."""
+        for group in [sources] if len(sources) == 2 else [[source] for source in sources]:
+            self.open(group)
+
+    def compare_with(self, source: Source) -> None:
+        session = self.page.session
+        chosen = (
+            session.sheet.names[session.row] if session.sheet and session.row is not None else None
+        )
+        self.open([session.sources[0], source], chosen)
+
+    def close_page(self, at: int) -> None:
+        page = self.pages[at]
+        page.save_layout()
+        page.shut()
+        self.tabs.removeTab(at)
+        page.deleteLater()
+
+    def set_scheme(self, scheme: Scheme) -> None:
+        self.settings.scheme = scheme
+        self._apply_scheme()
+
+    def forget_recent(self) -> None:
+        self.settings.forget_recent()
+        self._show_page()
+
+    def _apply_scheme(self) -> None:
+        apply_theme(self, theme_for(self.settings.scheme))
+        for page in self.pages:
+            page.overview.refresh()
+            page.tensor.refresh()
+        self._show_page()
+
+    def _open_recent(self, source: str) -> None:
+        self.open([source])
+
+    def _remember_sources(self) -> None:
+        for page in self.pages:
+            if page.session is self.sender() and page.session.sheet:
+                for name in filter(None, map(lasting_name, page.session.sources)):
+                    self.settings.remember(name)
+
+    def _show_page(self) -> None:
+        page = self.page if self.tabs.count() else None
+        sheet = page.session.sheet if page else None
+        needs: dict[Need, object] = {
+            "nothing": True,
+            "page": page,
+            "sheet": sheet,
+            "tensor": page and page.session.row is not None,
+            "comparison": sheet and page and page.is_comparison,
+        }
+        self.menus.enable({need for need, met in needs.items() if met})
+        self._compare.setEnabled(sheet is not None)
+        self._stack.setCurrentWidget(self.tabs if page else self.welcome)
+        self.status.summary.set(page.summary if page else "")
+        self.setWindowTitle(f"{printable(page.title)} – tensorloupe" if page else "tensorloupe")
+        for at, each in enumerate(self.pages):
+            if self.tabs.tabText(at) != (title := menu_text(each.title)):
+                self.tabs.setTabText(at, title)
+                self.tabs.setTabToolTip(
+                    at, tooltip("\n".join(map(full_name, each.session.sources)))
+                )
+        if page is None:
+            self.welcome.show_recent(self.settings.recent)
+
+    def contextMenuEvent(self, event: QContextMenuEvent) -> None:
+        """A plot or a table has the keyboard once it is clicked, and the actions look there."""
+        focused, names = self.focusWidget(), []
+        if focused and focused.rect().contains(focused.mapFromGlobal(event.globalPos())):
+            if exporting.is_plot(focused):
+                names = ["Save plot as picture…", "Zoom to fit"]
+            elif exporting.is_table(focused):
+                names = ["Copy", "Save table as CSV…"]
+        if names:
+            menu = self.menus.menu_of(*names)
+            menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+            menu.popup(event.globalPos())
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        if any(url.isLocalFile() for url in event.mimeData().urls()):
+            event.setDropAction(Qt.DropAction.CopyAction)  # A move would have the source deleted.
+            event.accept()
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        self.open_all([url.toLocalFile() for url in event.mimeData().urls() if url.isLocalFile()])
+        event.setDropAction(Qt.DropAction.CopyAction)
+        event.accept()
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        self.settings.set_layout("window", self.saveGeometry())
+        self.hide()  # At once, although a thread may need a moment to finish what it began.
+        while self.tabs.count():
+            self.close_page(0)
+        self.worker.shut_down()
+
+
+def _menu_button(text: str, menu: QMenu) -> QToolButton:
+    widget = QToolButton()
+    widget.setObjectName("framed")
+    widget.setText(text)
+    widget.setMenu(menu)
+    widget.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
+    return widget

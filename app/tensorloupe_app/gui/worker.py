@@ -1,0 +1,171 @@
+"""The one worker, and the channels through which panels send it requests.
+
+Everything here is called on the GUI thread, but for `Worker._run`.
+"""
+
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Literal, NamedTuple
+
+from PySide6.QtCore import QObject, Qt, Signal, Slot
+
+from tensorloupe.engine.job import Cancelled, Job
+from tensorloupe.tensor.errors import Error
+from tensorloupe_app.gui.requests.base import Request
+
+Outcome = Literal["done", "failed", "cancelled"]
+
+# These threads mostly wait for the engine's pool, which does the reading and computing.
+_THREADS = 6
+_SHOWN_AFTER_SECONDS = 0.1
+
+
+class Progress(NamedTuple):
+    activity: str
+    fraction: float | None
+
+
+class _End(NamedTuple):
+    outcome: Outcome
+    error: Exception | None = None
+
+
+@dataclass(eq=False)
+class _Ticket:
+    request: Request
+    channel: "Channel | None"
+    """None once the request has been replaced, so that its answers go nowhere."""
+    job: Job = field(default_factory=Job)
+    sent: float = field(default_factory=time.monotonic)
+
+
+class Worker(QObject):
+    began = Signal()
+    ended = Signal(object, str)
+    """A request and its `Outcome`: once for every request."""
+    _reported = Signal(object, object)
+
+    def __init__(self, parent: QObject | None = None) -> None:
+        super().__init__(parent)
+        self._numbers = count()
+        self._tickets: dict[int, _Ticket] = {}
+        self._foreground = ThreadPoolExecutor(_THREADS, "request")
+        self._background = ThreadPoolExecutor(_THREADS, "background")
+        self._stopped = False
+        self._reported.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
+
+    @property
+    def idle(self) -> bool:
+        return not self._tickets
+
+    def progress(self) -> Progress | None:
+        """Of the most urgent work that has lasted long enough to be noticed."""
+        shown = [t for t in self._named() if time.monotonic() - t.sent > _SHOWN_AFTER_SECONDS]
+        ticket = min(shown, key=lambda ticket: ticket.request.background, default=None)
+        return Progress(ticket.request.activity, ticket.job.fraction) if ticket else None
+
+    def cancel_all(self) -> None:
+        """Cancel for the user: the channels are told."""
+        for ticket in self._named():
+            ticket.job.cancel()
+
+    def shut_down(self) -> None:
+        """Cancel everything and wait for the threads, so that none outlives the window."""
+        self._stopped = True
+        for ticket in self._tickets.values():
+            ticket.channel = None
+            ticket.job.cancel()
+        self._foreground.shutdown()
+        self._background.shutdown()
+
+    def _named(self) -> list[_Ticket]:
+        return [t for t in self._tickets.values() if t.request.activity and t.channel]
+
+    def _submit(self, channel: "Channel", request: Request) -> _Ticket | None:
+        if self._stopped:
+            return None
+        number, ticket = next(self._numbers), _Ticket(request, channel)
+        self._tickets[number] = ticket
+        self._give_way()
+        threads = self._background if request.background else self._foreground
+        threads.submit(self._run, number, request, ticket.job)
+        self.began.emit()
+        return ticket
+
+    def _give_way(self) -> None:
+        wanted = any(not ticket.request.background for ticket in self._named())
+        for ticket in self._tickets.values():
+            if ticket.request.background:
+                (ticket.job.pause if wanted else ticket.job.resume)()
+
+    def _run(self, number: int, request: Request, job: Job) -> None:
+        end = _End("done")
+        try:
+            job.check()
+            for answer in request.run(job):
+                self._reported.emit(number, answer)
+                job.check()
+        except Cancelled:
+            end = _End("cancelled")
+        except Exception as error:
+            end = _End("failed", error)
+        self._reported.emit(number, end)
+
+    @Slot(object, object)
+    def _deliver(self, number: int, message: object) -> None:
+        ticket = self._tickets[number]
+        channel = ticket.channel
+        if not isinstance(message, _End):
+            if channel:
+                channel.answered.emit(message)
+            return
+        del self._tickets[number]
+        self._give_way()
+        if channel:
+            channel._ticket = None
+            if message.error:
+                channel.failed.emit(_as_error(message.error))
+            elif message.outcome == "cancelled":
+                channel.cancelled.emit()
+        self.ended.emit(ticket.request, message.outcome)
+
+
+class Channel(QObject):
+    """Carries one request at a time: a newer one cancels the last, whose answers are dropped."""
+
+    answered = Signal(object)
+    failed = Signal(object)
+    """With a `tensorloupe.Error`."""
+    cancelled = Signal()
+    """By the user."""
+
+    def __init__(self, worker: Worker, parent: QObject) -> None:
+        super().__init__(parent)
+        self._worker = worker
+        self._ticket: _Ticket | None = None
+
+    @property
+    def busy(self) -> bool:
+        return self._ticket is not None
+
+    def send(self, request: Request) -> None:
+        self.drop()
+        self._ticket = self._worker._submit(self, request)
+
+    def drop(self) -> None:
+        if self._ticket:
+            self._ticket.channel = None
+            self._ticket.job.cancel()
+            self._ticket = None
+
+
+def _as_error(error: Exception) -> Error:
+    if isinstance(error, Error):
+        return error
+    if isinstance(error, MemoryError):
+        return Error("There is not enough memory for this.")
+    sys.excepthook(type(error), error, error.__traceback__)  # A fault of ours: leave its trace.
+    return Error(f"Something unexpected went wrong: {type(error).__name__}: {error}")

@@ -1,0 +1,168 @@
+"""A matrix reduced to pixels, each of which stands for a block of cells."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from tensorloupe.engine.chunks import Chunk
+from tensorloupe.engine.folds import Fold, run_fold
+from tensorloupe.engine.job import Job
+from tensorloupe.measure.operands import as_reals
+from tensorloupe.tensor.dtypes import BFLOAT16, Array, convert
+from tensorloupe.tensor.lazy import LazyArray
+from tensorloupe.tensor.views import select, storage_order, transpose
+
+Reduction: TypeAlias = Literal["extreme", "mean", "rms"]
+
+_SKETCH_ROWS = 96
+_SKETCH_VALUES = 3 * 1024 * 1024
+_SKETCH_READS = 1536
+
+
+class Frame(NamedTuple):
+    """A part of a matrix. The step of each range is the number of cells to a pixel."""
+
+    rows: range
+    columns: range
+
+    @property
+    def cells(self) -> int:
+        return (self.rows.stop - self.rows.start) * (self.columns.stop - self.columns.start)
+
+    def of(self, matrix: LazyArray) -> LazyArray:
+        return select(matrix, tuple(slice(span.start, span.stop) for span in self))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Picture:
+    """Pixels that together cover a frame. Any NaN among a pixel's cells makes it NaN."""
+
+    low: Array
+    high: Array
+    """The same array as `low`, unless the reduction is "extreme"."""
+    exact: bool
+
+    @property
+    def pixels(self) -> Array:
+        """Whichever of `low` and `high` is further from zero."""
+        return np.where(-self.low > self.high, self.low, self.high)
+
+
+def draw(matrix: LazyArray, frame: Frame, reduction: Reduction, job: Job) -> Picture:
+    """From every cell in the frame."""
+    part, steps = frame.of(matrix), (frame.rows.step, frame.columns.step)
+    planes = run_fold(_PictureFold(part, steps, reduction), job).planes
+    if reduction == "extreme":
+        return Picture(planes[0], planes[1], exact=True)
+    rows, columns = (np.minimum(s.stop - np.asarray(s), s.step) for s in frame)
+    pixels = _finished(planes[0] / np.outer(rows, columns), reduction)
+    return Picture(pixels, pixels, exact=True)
+
+
+def sketch(matrix: LazyArray, frame: Frame, reduction: Reduction) -> Picture:
+    """From a few rows of the frame, in a time that does not depend on its size."""
+    if storage_order(matrix) == [1, 0] and min(matrix.shape) > 1:
+        turned = sketch(transpose(matrix, (1, 0)), Frame(frame.columns, frame.rows), reduction)
+        return Picture(turned.low.T, turned.high.T, exact=False)
+    part = frame.of(matrix)
+    height, width = part.shape
+    gap = -(-height // min(_SKETCH_ROWS, len(frame.rows)))
+    rows = range(gap // 2, height, gap)
+    budget = _SKETCH_VALUES // len(rows)
+    if width <= budget:
+        values, step = part.values((rows, range(width))), frame.columns.step
+    else:
+        count = min(_SKETCH_READS // len(rows), len(frame.columns))
+        step = budget // count
+        firsts = (width * number // count for number in range(count))
+        values = np.hstack([part.values((rows, range(at, at + step))) for at in firsts])
+    planes = _reduced(values, (0, 0), (1, step), reduction)
+    if reduction == "extreme":
+        return Picture(as_reals(planes[0]), as_reals(planes[1]), exact=False)
+    starts = np.arange(0, values.shape[1], step)
+    pixels = _finished(planes[0] / np.minimum(values.shape[1] - starts, step), reduction)
+    return Picture(pixels, pixels, exact=False)
+
+
+class _Patch(NamedTuple):
+    top: int
+    left: int
+    planes: list[Array]
+
+    @property
+    def corner(self) -> tuple[int, int]:
+        return self.top + self.planes[0].shape[0], self.left + self.planes[0].shape[1]
+
+
+class _PictureFold(Fold[_Patch]):
+    def __init__(self, matrix: LazyArray, steps: tuple[int, int], reduction: Reduction) -> None:
+        self.arrays = (matrix,)
+        self._steps = steps
+        self._reduction: Reduction = reduction
+        self._joins = (np.minimum, np.maximum) if reduction == "extreme" else (np.add,)
+
+    def empty(self) -> _Patch:
+        height, width = (-(-n // s) for n, s in zip(self.arrays[0].shape, self._steps, strict=True))
+        return self._blank(0, 0, height, width)
+
+    def measure(self, chunk: Chunk, /, *values: Array) -> _Patch:
+        top, row_phase = divmod(chunk.region[0].start, self._steps[0])
+        left, column_phase = divmod(chunk.region[1].start, self._steps[1])
+        planes = _reduced(values[0], (row_phase, column_phase), self._steps, self._reduction)
+        return _Patch(top, left, [plane.astype(np.float64) for plane in planes])
+
+    def merge(self, first: _Patch, second: _Patch, /) -> _Patch:
+        top, left = min(first.top, second.top), min(first.left, second.left)
+        bottom, right = map(max, first.corner, second.corner)
+        if (top, left, bottom, right) != (first.top, first.left, *first.corner):
+            first = self.merge(self._blank(top, left, bottom - top, right - left), first)
+        bottom, right = second.corner
+        area = slice(second.top - top, bottom - top), slice(second.left - left, right - left)
+        with np.errstate(all="ignore"):
+            for join, plane, part in zip(self._joins, first.planes, second.planes, strict=True):
+                join(plane[area], part, out=plane[area])
+        return first
+
+    def _blank(self, top: int, left: int, height: int, width: int) -> _Patch:
+        neutral = (np.inf, -np.inf) if self._reduction == "extreme" else (0.0,)
+        return _Patch(top, left, [np.full((height, width), value) for value in neutral])
+
+
+def _reduced(
+    values: Array, phases: tuple[int, int], steps: tuple[int, int], reduction: Reduction
+) -> list[Array]:
+    """The minima and maxima, or the sums, of a block that begins `phases` cells into a pixel."""
+    if reduction == "extreme":
+        narrow = values.dtype in (np.float32, np.float16, BFLOAT16)
+        reals = convert(values, np.dtype(np.float32)) if narrow else as_reals(values)
+        joins: tuple[np.ufunc, ...] = (np.minimum, np.maximum)
+    else:
+        reals, joins = as_reals(values), (np.add,)
+    with np.errstate(all="ignore"):
+        if reduction == "rms":
+            reals = np.square(reals)
+        planes = [_join_rows(join, reals, phases[0], steps[0]) for join in joins]
+        if steps[1] == 1:
+            return planes
+        starts = np.arange(-phases[1], values.shape[1], steps[1]).clip(0)
+        return [join.reduceat(p, starts, axis=1) for join, p in zip(joins, planes, strict=True)]
+
+
+def _join_rows(join: np.ufunc, values: Array, phase: int, step: int) -> Array:
+    """Whole rows at a time, which numpy vectorises and `reduceat` would not."""
+    if step == 1:
+        return values
+    height, width = values.shape
+    head = min(-phase % step, height)
+    tail = height - (height - head) % step
+    parts = [
+        values[:head][None],
+        values[head:tail].reshape(-1, step, width),
+        values[tail:][None],
+    ]
+    return np.concatenate([join.reduce(part, axis=1) for part in parts if part.size])
+
+
+def _finished(means: Array, reduction: Reduction) -> Array:
+    return np.sqrt(means) if reduction == "rms" else means

@@ -1,0 +1,35 @@
+"""Writing a file whole or not at all."""
+
+import os
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.snapshot import Snapshot
+
+
+@contextmanager
+def written_whole(path: Path, sources: Iterable[Snapshot] = ()) -> Iterator[Path]:
+    """A temporary path to write to, which becomes `path` if the block ends without an error.
+
+    Refuses to replace one of the sources' files.
+    """
+    for file in (file for source in sources for file in source.files):
+        with suppress(OSError):
+            if path.samefile(file.path):
+                raise Error(f"{path} is one of the files being read, and is never written over.")
+    temporary = path.parent / f".{path.name[:64]}.{secrets.token_hex(4)}.part"
+    try:
+        temporary.touch(exist_ok=False)
+        yield temporary
+        with temporary.open("rb+") as written:
+            os.fsync(written.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        cause = (error.strerror or str(error)).lower()
+        raise Error(f"{path} cannot be written: {cause}.") from None
+    finally:
+        with suppress(OSError):
+            temporary.unlink()
