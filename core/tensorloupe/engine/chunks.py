@@ -5,24 +5,28 @@ from math import prod
 from typing import NamedTuple
 
 from tensorloupe.tensor.lazy import LazyArray
-from tensorloupe.tensor.regions import Region, Shape, extent, ravel, unravel
+from tensorloupe.tensor.regions import Region, Shape, extent, ravel, unravel, whole
 from tensorloupe.tensor.strided import Strided
 from tensorloupe.tensor.views import is_row_major, reshape, storage_order
 
 CHUNK_VALUES = 128 * 1024
-"""Few enough to stay in a core's cache between the read and the kernel."""
+"""Few enough for numpy's temporaries of a chunk to stay in cache."""
+BUFFER_BYTES = 2 * 1024 * 1024
 
 # Arrays that lie in different orders are read in tiles, which need to be large for long runs.
-_TILE_FACTOR = 8
+_TILE_VALUES = 1024 * 1024
 
 
 class Chunk(NamedTuple):
     region: Region
     shape: Shape
     """Of the whole array."""
+    skip: int = 0
+    """How many of the region's values come before those at hand."""
 
     def position(self, local: int) -> int:
         """The row-major position in the whole array of the chunk's value number `local`."""
+        local += self.skip
         if len(self.region) == 1:
             return self.region[0].start + local
         index = unravel(local, extent(self.region))
@@ -32,15 +36,17 @@ class Chunk(NamedTuple):
 class Chunks:
     """The chunks of equally shaped arrays, numbered in the first array's storage order."""
 
-    def __init__(self, arrays: Sequence[LazyArray]) -> None:
+    def __init__(self, arrays: Sequence[LazyArray], limit: int = CHUNK_VALUES) -> None:
         self._shape = arrays[0].shape
-        self._box = _box(arrays)
+        self._box = _box(arrays, limit)
         self._order = storage_order(arrays[0]) if len(self._shape) > 1 else range(len(self._shape))
         self._grid = tuple(-(-self._shape[axis] // self._box[axis]) for axis in self._order)
         self.count = prod(self._grid)
         self.values_each = prod(self._box)
 
     def __getitem__(self, number: int) -> Chunk:
+        if self.count == 1:
+            return Chunk(whole(self._shape), self._shape)
         region = [range(0)] * len(self._shape)
         for axis, at in zip(self._order, unravel(number, self._grid), strict=True):
             side = self._box[axis]
@@ -55,17 +61,20 @@ def flattened(*arrays: LazyArray) -> tuple[LazyArray, ...]:
     return arrays
 
 
-def _box(arrays: Sequence[LazyArray]) -> Shape:
+def _box(arrays: Sequence[LazyArray], limit: int) -> Shape:
     """The shape of a chunk: a grain, doubled along each array's fastest axis in turn."""
     shape = arrays[0].shape
-    if prod(shape) <= CHUNK_VALUES:
+    if prod(shape) <= limit:
         return tuple(max(length, 1) for length in shape)
+    if len(shape) == 1 and not any(array.grain for array in arrays):
+        return (limit,)
     box = [1] * len(shape)
     for grain in filter(None, (array.grain for array in arrays)):
         box = [min(max(sides), n) for n, *sides in zip(shape, box, grain, strict=True)]
     orders = [tuple(a for a in storage_order(array) if shape[a] > 1) for array in arrays]
     orders = list(dict.fromkeys(orders))
-    limit = CHUNK_VALUES * (1 if len(orders) == 1 else _TILE_FACTOR)
+    if len(orders) > 1:
+        limit = _TILE_VALUES
     turn = 0
     while 2 * prod(box) <= limit and tuple(box) != shape:
         order = orders[turn % len(orders)]

@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from itertools import chain, islice
 from typing import Generic, NamedTuple, TypeVar
 
-from tensorloupe.engine.chunks import Chunk, Chunks
+from tensorloupe.engine.chunks import CHUNK_VALUES, Chunk, Chunks
 from tensorloupe.engine.job import Job
 from tensorloupe.engine.pool import pool, read_buffers, thread_count
 from tensorloupe.tensor.dtypes import Array
@@ -20,9 +20,9 @@ from tensorloupe.tensor.lazy import LazyArray
 
 P = TypeVar("P")
 
-_TASK_VALUES = 2 * 1024 * 1024
+_TASK_VALUES = 6 * 1024 * 1024
 # What handling one more tensor costs, as a number of values. It bounds a batch of tiny ones.
-_PIECE_OVERHEAD = 16 * 1024
+_PIECE_OVERHEAD = 48 * 1024
 _TASKS_AHEAD = 3
 
 
@@ -30,6 +30,7 @@ class Fold(ABC, Generic[P]):
     """A measurement of one array, or of several of one shape."""
 
     arrays: tuple[LazyArray, ...]
+    chunk_values = CHUNK_VALUES
 
     @abstractmethod
     def empty(self) -> P:
@@ -86,7 +87,7 @@ def _tasks(folds: Iterable[Fold[P]]) -> Iterator[list[_Piece[P]]]:
     task: list[_Piece[P]] = []
     work = 0
     for fold in folds:
-        chunks = Chunks(fold.arrays)
+        chunks = Chunks(fold.arrays, fold.chunk_values)
         step = max(_TASK_VALUES // chunks.values_each, 1)
         for start in range(0, max(chunks.count, 1), step):
             numbers = range(start, min(start + step, chunks.count))

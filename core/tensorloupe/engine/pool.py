@@ -5,9 +5,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
-import numpy as np
-
-from tensorloupe.engine.chunks import CHUNK_VALUES
+from tensorloupe.engine.chunks import BUFFER_BYTES
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.memory import aligned_bytes
@@ -33,10 +31,10 @@ def pool(threads: int) -> ThreadPoolExecutor:
 
 
 def read_buffers(count: int) -> list[Array]:
-    """The calling thread's reusable buffers, each large enough for a chunk of 64-bit values."""
+    """The calling thread's reusable buffers."""
     buffers: list[Array] = _local.__dict__.setdefault("buffers", [])
     while len(buffers) < count:
-        buffers.append(aligned_bytes(CHUNK_VALUES * np.dtype(np.float64).itemsize, 4096))
+        buffers.append(aligned_bytes(BUFFER_BYTES, 4096))
     return buffers[:count]
 
 

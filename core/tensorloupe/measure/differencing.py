@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorloupe.engine.chunks import Chunk, flattened
-from tensorloupe.engine.folds import Fold
+from tensorloupe.engine.chunks import CHUNK_VALUES, Chunk
 from tensorloupe.measure.difference import NONE, Difference, Tally
+from tensorloupe.measure.fused import FusedFold
 from tensorloupe.measure.operands import as_reals, exact_operand
 from tensorloupe.measure.rounding import possible_casts
 from tensorloupe.measure.scaling import has_safe_squares, normalised
@@ -28,11 +28,11 @@ def can_compare(a: LazyArray, b: LazyArray) -> bool:
     return a.shape == b.shape and is_numeric(a.dtype) == is_numeric(b.dtype)
 
 
-class DifferenceFold(Fold[Difference]):
+class DifferenceFold(FusedFold[Difference]):
     """For arrays of which `can_compare` holds."""
 
     def __init__(self, a: LazyArray, b: LazyArray, bounds: Bounds | None = None) -> None:
-        self.arrays = flattened(a, b)
+        super().__init__(a, b)
         self._bounds = bounds
         self._numeric = is_numeric(a.dtype)
         self._integral = is_integral(a.dtype) and is_integral(b.dtype)
@@ -43,25 +43,23 @@ class DifferenceFold(Fold[Difference]):
         return Difference()
 
     def measure(self, chunk: Chunk, /, *values: Array) -> Difference:
-        a, b = values[0].reshape(-1), values[1].reshape(-1)
-        if not self._numeric:
-            unequal = np.fromiter(map(operator.ne, to_python(a), to_python(b)), bool)
-            changed = _tally(chunk, unequal)
-            return Difference(a.size, changed=changed, outside=changed)
-        result = self._measure_fast(chunk, a, b) or self._measure_carefully(chunk, a, b)
+        result = super().measure(chunk, *values)
         if not (casts := self._casts):
             return result
-        if result.changed.total:
-            self._casts = casts = frozenset(cast for cast in casts if cast.explains(a, b))
+        a, b = values[0].reshape(-1), values[1].reshape(-1)
+        for at in range(0, a.size if result.changed.total else 0, CHUNK_VALUES):
+            part = slice(at, at + CHUNK_VALUES)
+            self._casts = casts = frozenset(c for c in casts if c.explains(a[part], b[part]))
         return result._replace(casts=casts)
 
     def merge(self, first: Difference, second: Difference, /) -> Difference:
         return first.merge(second)
 
-    def _measure_fast(self, chunk: Chunk, a: Array, b: Array) -> Difference | None:
+    def measure_fast(self, chunk: Chunk, /, *values: Array) -> Difference | None:
         """None for values that are not all finite, or that float64 sums would get wrong."""
         from tensorloupe.measure.kernels import count_outside, difference
 
+        a, b = values
         x, y = exact_operand(a), exact_operand(b)
         if x is None or y is None:
             return None
@@ -93,7 +91,11 @@ class DifferenceFold(Fold[Difference]):
             outside=outside,
         )
 
-    def _measure_carefully(self, chunk: Chunk, a: Array, b: Array) -> Difference:
+    def measure_carefully(self, chunk: Chunk, /, *values: Array) -> Difference:
+        a, b = values
+        if not self._numeric:
+            unequal = _tally(chunk, np.fromiter(map(operator.ne, to_python(a), to_python(b)), bool))
+            return Difference(a.size, changed=unequal, outside=unequal)
         gap, wide_a, wide_b = subtract(a, b), widen(a), widen(b)
         changed = gap != 0
         finite_a, finite_b = np.isfinite(wide_a), np.isfinite(wide_b)

@@ -24,6 +24,11 @@ def exact_operand(values: Array) -> Array | None:
     return operand
 
 
+def is_own_operand(dtype: DType) -> bool:
+    """Whether values of this type reach a kernel without a copy."""
+    return dtype in (_FLOAT32, BFLOAT16, np.float16, _FLOAT64)
+
+
 def operand(values: Array) -> Array:
     """An operand for pictures: 64-bit integers may round, and complex values become magnitudes."""
     prepared = exact_operand(values)

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorloupe.engine.chunks import Chunk, flattened
-from tensorloupe.engine.folds import Fold, run_fold
+from tensorloupe.engine.chunks import Chunk
+from tensorloupe.engine.folds import run_fold
 from tensorloupe.engine.job import Job
+from tensorloupe.measure.fused import FusedFold
 from tensorloupe.measure.operands import as_reals, exact_operand, magnitudes
 from tensorloupe.measure.scaling import has_safe_squares, unit_scale
 from tensorloupe.measure.stats import TensorStats
@@ -32,29 +33,30 @@ def summarize(array: LazyArray, job: Job | None = None) -> Summary:
     return run_fold(SummaryFold(array), job)
 
 
-class SummaryFold(Fold[Summary]):
+class SummaryFold(FusedFold[Summary]):
     def __init__(self, array: LazyArray) -> None:
-        self.arrays = flattened(array)
+        super().__init__(array)
         self._number = int if is_integral(array.dtype) else float
 
     def empty(self) -> Summary:
         return Summary()
 
-    def measure(self, chunk: Chunk, /, *values: Array) -> Summary:
+    def measure_fast(self, chunk: Chunk, /, *values: Array) -> Summary | None:
         from tensorloupe.measure.kernels import moments
 
-        operand = exact_operand(values[0])
-        if operand is not None:
-            finite, zeros, low, low_at, high, high_at, origin, offset, squares, l1 = moments(
-                operand
-            )
-            if finite and has_safe_squares(max(-low, high)):
-                n, mean = operand.size, origin + offset
-                std, l2 = math.sqrt(squares / n), math.sqrt(squares + n * mean * mean)
-                low, high = self._number(low), self._number(high)
-                stats = TensorStats(n, 0, 0, zeros, n, low, high, mean, std, l1, l2, origin, offset)
-                return Summary(stats, chunk.position(low_at), chunk.position(high_at))
-        local = summarize_carefully(values[0].reshape(-1))
+        if (operand := exact_operand(values[0])) is None:
+            return None
+        finite, zeros, low, low_at, high, high_at, origin, offset, squares, l1 = moments(operand)
+        if not (finite and has_safe_squares(max(-low, high))):
+            return None
+        n, mean = operand.size, origin + offset
+        std, l2 = math.sqrt(squares / n), math.sqrt(squares + n * mean * mean)
+        low, high = self._number(low), self._number(high)
+        stats = TensorStats(n, 0, 0, zeros, n, low, high, mean, std, l1, l2, origin, offset)
+        return Summary(stats, chunk.position(low_at), chunk.position(high_at))
+
+    def measure_carefully(self, chunk: Chunk, /, *values: Array) -> Summary:
+        local = summarize_carefully(values[0])
         places = local.min_at, local.max_at, local.nan_at, local.inf_at
         min_at, max_at, nan_at, inf_at = (None if p is None else chunk.position(p) for p in places)
         return local._replace(min_at=min_at, max_at=max_at, nan_at=nan_at, inf_at=inf_at)

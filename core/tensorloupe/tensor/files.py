@@ -43,6 +43,14 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_drop_inherited_handles)
 
 
+def _read_at(handle: io.FileIO, offset: int, into: memoryview) -> int:
+    # One system call where there is such a call: each of them gives up the interpreter's lock.
+    if hasattr(os, "preadv"):
+        return os.preadv(handle.fileno(), (into,), offset)
+    handle.seek(offset)
+    return handle.readinto(into)
+
+
 def unreadable(path: Path, error: OSError) -> Error:
     """The sentence for an operating system's refusal to read `path`."""
     if isinstance(error, FileNotFoundError | NotADirectoryError):
@@ -74,9 +82,11 @@ class FileStorage(Storage):
         try:
             filled = 0
             for offset in offsets:
-                handle.seek(offset)
                 end = filled + length
-                while filled < end and (count := handle.readinto(into[filled:end])):
+                shift = offset - filled
+                while filled < end and (
+                    count := _read_at(handle, shift + filled, into[filled:end])
+                ):
                     filled += count
                 if filled < end:
                     break

@@ -36,6 +36,10 @@ class Strided(LazyArray):
         return row_major_strides(self.shape) if self._strides is None else self._strides
 
     @property
+    def has_own_strides(self) -> bool:
+        return self._strides is not None
+
+    @property
     def backing(self) -> Backing:
         return self.store.backing
 

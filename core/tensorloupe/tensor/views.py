@@ -173,6 +173,8 @@ def reshape(array: LazyArray, shape: Sequence[int]) -> LazyArray:
 
 def is_row_major(array: LazyArray) -> bool:
     """Whether the values follow one another in storage, with no gaps."""
+    if isinstance(array, Strided) and not array.has_own_strides:
+        return True
     axes = zip(array.shape, array.strides, row_major_strides(array.shape), strict=True)
     return all(length <= 1 or stride == wanted for length, stride, wanted in axes)
 

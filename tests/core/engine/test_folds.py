@@ -18,7 +18,7 @@ from tests.oracle import weights
 
 # Only so that a broken engine fails the test instead of hanging it.
 PATIENCE = 60
-LARGE = 400 * CHUNK_VALUES
+LARGE = 1200 * CHUNK_VALUES
 
 
 class Count(Fold):
@@ -67,8 +67,8 @@ def test_chunks_hold_whole_grains():
 
 
 def test_results_come_in_order_and_an_error_stops_only_its_own_fold():
-    sizes = [5, 0, 40 * CHUNK_VALUES + 3, *range(300), 17 * CHUNK_VALUES]
-    broken = Unreadable(np.dtype(np.int8), (40 * CHUNK_VALUES,), "Its shard is missing.")
+    sizes = [5, 0, 120 * CHUNK_VALUES + 3, *range(300), 50 * CHUNK_VALUES]
+    broken = Unreadable(np.dtype(np.int8), (120 * CHUNK_VALUES,), "Its shard is missing.")
     job = Job()
     error, *results = run_folds(map(Count, [broken, *map(zeros, sizes)]), job)
     assert (str(error), results) == ("Its shard is missing.", sizes)

@@ -125,3 +125,10 @@ if not os.fork():
 print(os.waitstatus_to_exitcode(os.wait()[1]), storage._idle[0].tell())
 """
     assert run_python(script, path) == "7 10"
+
+
+def test_files_are_read_where_there_is_no_positional_read(path, monkeypatch):
+    monkeypatch.delattr(os, "preadv", raising=False)
+    into = bytearray(6)
+    FileStorage(path).fill([4000, 17], 3, memoryview(into))
+    assert into == DATA[4000:4003] + DATA[17:20]
