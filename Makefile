@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 ARGS ?= demo
 
-.PHONY: run test lint bench
+.PHONY: run test lint bench screenshots
 
 run: $(VENV)/.installed
 	$(BIN)/tensorloupe $(ARGS)
@@ -19,6 +19,9 @@ lint: $(VENV)/.installed-test
 
 bench: $(VENV)/.installed-test
 	$(BIN)/python -m benchmarks
+
+screenshots: $(VENV)/.installed-test
+	$(BIN)/python -m docs.screenshots
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -16,6 +16,7 @@ from tensorloupe.api.sources import Source
 from tensorloupe.tensor.errors import Error
 from tensorloupe_app.gui.exporting import save_picture
 from tensorloupe_app.gui.settings import Settings, settings_path
+from tensorloupe_app.gui.theme import APPLICATION_NAME
 from tensorloupe_app.gui.window import Window
 
 _COLLECT_MS = 200
@@ -61,9 +62,9 @@ def application() -> None:
     if threading.current_thread() is not threading.main_thread():
         raise Error("The window can only be opened from the main thread.")
     if QApplication.instance() is None:
-        created = QApplication(["tensorloupe"])
+        created = QApplication([APPLICATION_NAME])
         created.setStyle("Fusion")
-        created.setDesktopFileName("tensorloupe")
+        created.setDesktopFileName(APPLICATION_NAME)
         created.setQuitOnLastWindowClosed(False)  # Quitting would end any later `view()` at once.
 
 

@@ -58,8 +58,7 @@ class Page(QWidget):
             splitter.addWidget(first)
             splitter.addWidget(second)
         self._splitters = {"across": across, "down": down, "facts": self.tensor}
-        self.cover = Covered(across)
-        across.setAutoFillBackground(True)
+        self.cover = Covered(across, surface=False)
         column(self, self._banner, self.cover).setStretch(1, 1)
         self._restore_layout()
 
@@ -115,7 +114,7 @@ class Page(QWidget):
     def _default_layout(self) -> None:
         digit = self.fontMetrics().horizontalAdvance("0")
         across, down, facts = self._splitters.values()
-        across.setSizes([digit * 41, digit * 100])
+        across.setSizes([digit * 38, digit * 100])
         across.setStretchFactor(1, 1)
         down.setSizes([7000, 3000])
         facts.setSizes([digit * 60, digit * 34])
@@ -174,7 +173,7 @@ class Page(QWidget):
         if sheet:
             self.lists.setTabText(0, sheet.ROWS_TITLE)
             count, total = int(session.in_view().sum()), len(sheet.names)
-            layer = f" in {session.scope.label}" if session.scope else ""
+            layer = f" in {sheet.layer_name(session.scope)}" if session.scope else ""
             self._scope.set(f"{count:,} of {total:,}{layer}" if count < total else "")
             self.lists.cornerWidget().adjustSize()
         self.changed.emit()

@@ -6,9 +6,11 @@ from typing import Literal, get_args
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QGuiApplication, QPalette
-from PySide6.QtWidgets import QWidget
+from PySide6.QtWidgets import QApplication, QWidget
 
 from tensorloupe_resources import resource
+
+APPLICATION_NAME = "tensorloupe"
 
 Scheme = Literal["system", "light", "dark"]
 SCHEMES: tuple[Scheme, ...] = get_args(Scheme)
@@ -104,7 +106,7 @@ def theme_of(widget: QWidget) -> Theme:
 
 
 def apply_theme(window: QWidget, theme: Theme) -> None:
-    """To one window, so that `view()` leaves a host application's own look alone."""
+    """When `view()` runs inside another application, that one's own look is left alone."""
     role = QPalette.ColorRole
     palette = QPalette(theme.colour("window"), theme.colour("window"))
     for roles, name in (
@@ -120,8 +122,8 @@ def apply_theme(window: QWidget, theme: Theme) -> None:
             palette.setColor(each, theme.colour(name))
     for each in (role.WindowText, role.Text, role.ButtonText):
         palette.setColor(QPalette.ColorGroup.Disabled, each, theme.colour("muted", 150))
-    # Without this, a style sheet keeps a window's palette from reaching its children.
-    QGuiApplication.setAttribute(Qt.ApplicationAttribute.AA_UseStyleSheetPropagationInWidgetStyles)
+    if QGuiApplication.applicationName() == APPLICATION_NAME:
+        QApplication.setPalette(palette)
     window.setProperty("theme", "dark" if theme is DARK else "light")
     window.setPalette(palette)
     sheet = Template(resource("style.qss").read_text(encoding="utf-8"))

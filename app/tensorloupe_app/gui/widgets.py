@@ -134,9 +134,9 @@ class Field(QLineEdit):
 class Covered(QFrame):
     """A widget, or in its place a sentence: why it is empty, or what went wrong."""
 
-    def __init__(self, content: QWidget) -> None:
+    def __init__(self, content: QWidget, *, surface: bool = True) -> None:
         super().__init__()
-        self.setObjectName("surface")
+        self.setObjectName("surface" if surface else "")
         self.content = content
         self._note = label(wrap=True)
         self._note.setAlignment(Qt.AlignmentFlag.AlignCenter)

@@ -112,16 +112,18 @@ class BrowseSheet(Sheet):
             statistic("max", "max"),
             statistic("mean", "mean", 11),
             statistic("std", "std"),
-            statistic("L2 norm", "l2_norm", 9),
+            Column(Heading("", 8), self._spark_cell, None),
             statistic("NaN, Inf", "bad", 8),
-            Column(
-                Heading("", 9), lambda row: Cell(spark=self.glances.get(row, Glance()).spark), None
-            ),
+            statistic("L2 norm", "l2_norm", 9),
         )
 
+    def _spark_cell(self, row: int) -> Cell:
+        return Cell(spark=self.glances.get(row, Glance()).spark)
+
     def _name_cell(self, row: int) -> Cell:
-        name = self.names[row]
-        return Cell(name, aside=self.snapshot.entries[name].note)
+        name, badge = self.names[row], self.badge(row, row + 1)
+        shown = f"{badge.text[0]} {name}" if badge.text else name
+        return Cell(shown, name, badge.tone, aside=self.snapshot.entries[name].note)
 
     def _cell(self, name: str, row: int) -> Cell:
         result, glance, array = self.results[row], self.glances.get(row), self.arrays[row]

@@ -60,7 +60,7 @@ class CompareSheet(Sheet):
     )
     QUIET_MARK = 1
     ROWS_TITLE = "Pairs"
-    TREE_HEADINGS = (Heading("change", 14, True),)
+    TREE_HEADINGS = (Heading("change", 13, True),)
     SORTED_BY = "rel. L2"
 
     def __init__(self, pairing: Pairing) -> None:

@@ -77,9 +77,9 @@ def storage_facts(entry: Entry, sharers: Sequence[str], title: str = "Storage") 
     yield Fact("logical", size_cell(array.nbytes))
     yield Fact("retained", size_cell(array.backing.nbytes))
     for name in sharers[:_MOST_SHARERS]:
-        yield Fact("shared with", Cell(name), name)
+        yield Fact("tied to", Cell(name), name)
     if len(sharers) > _MOST_SHARERS:
-        yield Fact("shared with", Cell(f"{len(sharers) - _MOST_SHARERS:,} more"))
+        yield Fact("tied to", Cell(f"{len(sharers) - _MOST_SHARERS:,} more"))
     if entry.file:
         yield Fact("file", Cell(entry.file.replace("\\", "/").rpartition("/")[2], entry.file))
     elif array.backing.device != "cpu":
@@ -100,8 +100,8 @@ def difference_facts(pair: Pair, difference: Difference) -> Iterator[Fact]:
     for name, tally in (
         ("new NaN", difference.new_nan),
         ("new Inf", difference.new_inf),
-        ("NaN in both", difference.shared_nan),
-        ("finite only in B", difference.mended),
+        ("NaN, both", difference.shared_nan),
+        ("bad in A", difference.mended),
     ):
         if tally.total:
             yield Fact(name, count_cell(tally.total, False, "critical"), at(tally.first_at))

@@ -3,6 +3,7 @@
 It is built on the worker and then belongs to the GUI thread, which alone changes it.
 """
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.findings import SEVERITIES, Finding
 from tensorloupe.tensor.lazy import LazyArray
+from tensorloupe.tensor.names import SEPARATORS
 from tensorloupe.tensor.outline import Node, outline
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.models.cells import SEVERITY_MARKS, Cell, Heading
@@ -118,6 +120,11 @@ class Sheet(ABC):
 
     def figure(self, name: str) -> Array:
         return self.figures[:, self.FIGURES.index(name)]
+
+    def layer_name(self, node: Node) -> str:
+        """With the layers above it."""
+        shared = os.path.commonprefix([self.names[node.start], self.names[node.stop - 1]])
+        return shared[: max(*map(shared.rfind, SEPARATORS), 0)] or node.label
 
     def absorb(self, batch: Batch) -> None:
         for row, result, findings in zip(batch.rows, batch.results, batch.findings, strict=True):

@@ -21,7 +21,7 @@ class ChangesView(View):
     def build(self) -> None:
         self.charts = Chart("Change per row"), Chart("Change per column")
         self.table = Table("The largest changes")
-        self.table.narrowest_stretch = 6
+        self.table.stretch_limits = 6, 1000
         self.direction = QComboBox()
         self.direction.setAccessibleName("List rows or columns")
         self.direction.addItems(["rows", "columns"])

@@ -9,7 +9,7 @@ from tensorloupe_app.gui.models.facts import Fact
 from tensorloupe_app.gui.panels.table import Table
 from tensorloupe_app.gui.session import Session
 
-_HEADINGS = (Heading("figure", 10), Heading("value", 0, True), Heading("", 5))
+_HEADINGS = (Heading("figure", 9), Heading("value", 0, True), Heading("", 4))
 _LINK = Cell("go to", "Go to where this is", "accent")
 
 
@@ -18,7 +18,7 @@ class FactsPanel(Table):
         super().__init__("Figures of the chosen tensor")
         self._session = session
         self.facts: Sequence[Fact] = ()
-        self.narrowest_stretch = 6
+        self.stretch_limits = 6, 1000
         self.horizontalHeader().hide()
         self.setAlternatingRowColors(False)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
@@ -39,8 +39,6 @@ class FactsPanel(Table):
         for at, fact in enumerate(facts):
             if fact.value is None:
                 self.setSpan(at, 0, 1, 3)
-            elif fact.target is None and len(fact.value.text) > 13:
-                self.setSpan(at, 1, 1, 2)
 
     def _follow_link(self, index: QModelIndex) -> None:
         if index.column() == 2:

@@ -86,6 +86,7 @@ class LinkedMaps(QWidget):
         if painting.exact and painting.frame.cells == height * width:
             self.canvas.backdrop = painting
         self.canvas.update()
+        self._read(self.canvas.cursor_cell)
 
     def _read(self, cell: Cell | None) -> None:
         cell = cell or self.canvas.marked

@@ -1,6 +1,6 @@
 """The layer tree and its filter."""
 
-from PySide6.QtCore import QEvent, QModelIndex, QRectF, QSize
+from PySide6.QtCore import QEvent, QModelIndex, QRectF, QSize, Qt
 from PySide6.QtGui import QPainter
 from PySide6.QtWidgets import (
     QCheckBox,
@@ -14,13 +14,14 @@ from PySide6.QtWidgets import (
 from tensorloupe_app.gui.models.cells import ROOT, AnyIndex
 from tensorloupe_app.gui.models.tree import TreeModel
 from tensorloupe_app.gui.panels.table import draw_cell
+from tensorloupe_app.gui.plots.drawing import LEFT, draw_text
 from tensorloupe_app.gui.session import Session
 from tensorloupe_app.gui.theme import theme_of
 from tensorloupe_app.gui.widgets import Covered, Field, column, row
 
 _EXPAND_ALL_UP_TO = 60
 _OPENED_ROWS = 44
-_NARROWEST_NAME = 170
+_NARROWEST_NAME = 150
 
 
 class _Delegate(QStyledItemDelegate):
@@ -55,7 +56,8 @@ class _Delegate(QStyledItemDelegate):
                 theme,
             )
             box.setRight(box.right() - width)
-        draw_cell(painter, box.adjusted(-3, 0, 6, 0), name, False, theme)
+        painter.setPen(theme.colour(name.tone))
+        draw_text(painter, box.adjusted(2, 0, 2, 0), LEFT, name.text, Qt.TextElideMode.ElideMiddle)
 
 
 class _Tree(QTreeView):

@@ -87,13 +87,14 @@ class OverviewPanel(QWidget):
             return values * 0 + 0.5 * measure.signed, Legend(stops, (write(0.0), write(0.0)))
         low = float(np.quantile(sizes, _TAIL, method="lower"))
         high = float(np.quantile(sizes, 1 - _TAIL, method="higher"))
+        top = ("≥ " if sizes.max() > high else "") + write(high)
         with np.errstate(all="ignore"):
             if measure.signed:
                 return values / high / 2 + 0.5, Legend(stops, (write(-high), write(high)))
             if high / low < _LOGARITHMIC_FROM:
-                return values / high, Legend(stops, (write(0.0), write(high)))
+                return values / high, Legend(stops, (write(0.0), top))
             shares = (np.log(values) - np.log(low)) / (np.log(high) - np.log(low))
-        return shares, Legend(stops, (f"log scale  {write(low)}", write(high)))
+        return shares, Legend(stops, (f"log scale  {write(low)}", top))
 
     def _shaded(
         self,

@@ -7,15 +7,16 @@ from PySide6.QtCore import QModelIndex, QTimer
 from PySide6.QtGui import QResizeEvent
 
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe_app.gui.models.sheet import FITTED, Column
+from tensorloupe_app.gui.models.sheet import FITTED, Column, Sheet
 from tensorloupe_app.gui.panels.table import Table
 from tensorloupe_app.gui.requests.sheets import Sort
 from tensorloupe_app.gui.session import Session
 from tensorloupe_app.gui.widgets import Covered
 
 _SAMPLE_DELAY_MS = 30
-_FITTED_ROWS = 300
+_FITTED_ROWS = 200
 _WIDEST_FITTED = 19
+_WIDEST_NAMES = 44
 
 
 class RowsPanel(Covered):
@@ -60,11 +61,27 @@ class RowsPanel(Covered):
             self.rows = np.empty(0, int)
             self.table.show_rows(self.table.cells.headings, ())
             return
-        self._columns = [_fitted(column, len(sheet.names)) for column in sheet.columns()]
+        self._columns = [self._fitted(column, sheet) for column in sheet.columns()]
+        names = self._digits_needed(self._columns[0], sheet) + 2
+        self.table.stretch_limits = min(names, _WIDEST_NAMES), names + 8
         self._take_order(np.arange(len(sheet.names)))
         titles = [column.heading.title for column in self._columns]
         if first and sheet.SORTED_BY:
             self.sort_by(titles.index(sheet.SORTED_BY))
+
+    def _fitted(self, column: Column, sheet: Sheet) -> Column:
+        if column.heading.width != FITTED:
+            return column
+        width = min(self._digits_needed(column, sheet), _WIDEST_FITTED)
+        return column._replace(heading=column.heading._replace(width=width))
+
+    def _digits_needed(self, column: Column, sheet: Sheet) -> int:
+        """Judged by some of the rows, and by the largest tensors."""
+        count = len(sheet.names)
+        rows = [*range(0, count, count // _FITTED_ROWS + 1), *sheet.sizes.argsort()[-4:].tolist()]
+        texts = {f"{column.heading.title} ↓", *(column.cell(row).text for row in rows)}
+        advance = self.fontMetrics().horizontalAdvance
+        return max(map(advance, texts)) // advance("0") + 1
 
     def _sort_when_complete(self) -> None:
         if self._session.state in ("complete", "stopped"):
@@ -119,12 +136,3 @@ class RowsPanel(Covered):
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         self._sample_soon()
-
-
-def _fitted(column: Column, count: int) -> Column:
-    """A column of shapes or types, as wide as some of its rows need."""
-    if column.heading.width != FITTED:
-        return column
-    lengths = (len(column.cell(row).text) for row in range(0, count, count // _FITTED_ROWS + 1))
-    width = min(max(len(column.heading.title) + 2, *lengths, 0), _WIDEST_FITTED)
-    return column._replace(heading=column.heading._replace(width=width))

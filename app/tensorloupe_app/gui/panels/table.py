@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 
 from PySide6.QtCore import QEvent, QItemSelectionModel, QRectF, Qt
-from PySide6.QtGui import QPainter, QResizeEvent
+from PySide6.QtGui import QGuiApplication, QPainter, QResizeEvent
 from PySide6.QtWidgets import (
     QHeaderView,
     QStyle,
@@ -18,7 +18,8 @@ from tensorloupe_app.gui.plots import drawing
 from tensorloupe_app.gui.theme import Theme, theme_of
 
 _PADDING = 5
-_NARROWEST_STRETCH = 24
+_NARROWEST_STRETCH = 22
+_WIDEST_STRETCH = 1000
 
 
 def draw_cell(painter: QPainter, box: QRectF, cell: Cell, right: bool, theme: Theme) -> None:
@@ -39,7 +40,9 @@ def draw_cell(painter: QPainter, box: QRectF, cell: Cell, right: bool, theme: Th
         painter.setPen(theme.colour(cell.tone))
         # A sentence says most at its start, and a tensor's name at its end.
         cut = (
-            Qt.TextElideMode.ElideRight if " " in cell.text or right else Qt.TextElideMode.ElideLeft
+            Qt.TextElideMode.ElideRight
+            if " " in cell.text[2:] or right
+            else Qt.TextElideMode.ElideLeft
         )
         drawing.draw_text(painter, box, drawing.RIGHT if right else drawing.LEFT, cell.text, cut)
     if cell.aside:
@@ -73,6 +76,7 @@ class Table(QTableView):
         self.setItemDelegate(_Delegate(self))
         self.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
         self.setHorizontalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
+        self.setVerticalScrollMode(QTableView.ScrollMode.ScrollPerItem)
         self.setAlternatingRowColors(True)
         self.setShowGrid(False)
         self.setTabKeyNavigation(False)
@@ -85,19 +89,21 @@ class Table(QTableView):
         header.setMinimumSectionSize(8)
         # A header asks of every row whether it is selected; this one is told that none is.
         header.setSelectionModel(QItemSelectionModel(self.cells, header))
-        self.narrowest_stretch = _NARROWEST_STRETCH
+        header.sectionResized.connect(self._note_resize)
+        self._resized_by_user = False
+        self.stretch_limits = _NARROWEST_STRETCH, _WIDEST_STRETCH
+        """In digits, for the columns that take the room that is left."""
 
     def show_cells(
         self, headings: Sequence[Heading], count: int, cell: Callable[[int, int], Cell]
     ) -> None:
         widths = [self.columnWidth(at) for at in range(len(headings))]
-        if list(headings) != list(self.cells.headings):
-            digit = self.fontMetrics().horizontalAdvance("0")
-            widths = [heading.width * digit + 2 * _PADDING for heading in headings]
+        same = list(headings) == list(self.cells.headings)
         self.cells.show(headings, count, cell)
-        for at, width in enumerate(widths):
-            self.setColumnWidth(at, width)
-        self._stretch()
+        if not (same and self._resized_by_user):
+            self._resized_by_user = False
+            widths = self._fitting_widths()
+        self._set_widths(widths)
 
     def show_rows(self, headings: Sequence[Heading], rows: Sequence[Sequence[Cell]]) -> None:
         self.show_cells(headings, len(rows), lambda row, column: rows[row][column])
@@ -127,14 +133,22 @@ class Table(QTableView):
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)
-        self._stretch()
+        if not self._resized_by_user:
+            self._set_widths(self._fitting_widths())
 
-    def _stretch(self) -> None:
-        headings = self.cells.headings
-        if stretched := [at for at, heading in enumerate(headings) if not heading.width]:
-            taken = sum(self.columnWidth(at) for at in range(len(headings)) if at not in stretched)
-            least = self.narrowest_stretch * self.fontMetrics().horizontalAdvance("0")
-            for at in stretched:
-                self.setColumnWidth(
-                    at, max((self.viewport().width() - taken) // len(stretched), least)
-                )
+    def _fitting_widths(self) -> list[int]:
+        digit, room = self.fontMetrics().horizontalAdvance("0"), self.viewport().width()
+        widths = [h.width and h.width * digit + 2 * _PADDING for h in self.cells.headings]
+        least, most = (limit * digit for limit in self.stretch_limits)
+        stretched = min(max((room - sum(widths)) // max(widths.count(0), 1), least), most)
+        widths = [width or stretched for width in widths]
+        spare = max(room - sum(widths), 0) // max(len(widths), 1)
+        return [width + spare for width in widths]
+
+    def _set_widths(self, widths: list[int]) -> None:
+        for at, width in enumerate(widths):
+            self.setColumnWidth(at, width)
+
+    def _note_resize(self) -> None:
+        dragged = self.horizontalHeader().underMouse() and QGuiApplication.mouseButtons()
+        self._resized_by_user |= bool(dragged)

@@ -14,7 +14,7 @@ from tensorloupe.tensor import text
 from tensorloupe.tensor.planes import Cell, Plane
 from tensorloupe_app.gui.plots import drawing
 from tensorloupe_app.gui.plots.painting import Painting, Pane
-from tensorloupe_app.gui.plots.panes import PanePainter
+from tensorloupe_app.gui.plots.panes import RINGS_UP_TO, PanePainter
 from tensorloupe_app.gui.plots.viewport import Viewport, ticks
 from tensorloupe_app.gui.theme import theme_of
 
@@ -153,6 +153,9 @@ class Canvas(QWidget):
                 strip.setRight(
                     drawing.draw_key(painter, strip, theme.colour(colour), "", meaning, theme)
                 )
+        ringed = min(self.view.scale(0), self.view.scale(1)) <= RINGS_UP_TO
+        if ringed and not self.plane.is_line and any(ring.colour == "text" for ring in pane.rings):
+            drawing.draw_key(painter, strip, theme.colour("base"), "◯", "stands out", theme)
 
     def _draw_row_labels(self, painter: QPainter, area: QRectF, plane: Plane) -> None:
         view, line = self.view, painter.fontMetrics().height()

@@ -16,7 +16,7 @@ from tensorloupe_app.gui.plots.viewport import Viewport, ticks
 from tensorloupe_app.gui.theme import Theme
 
 _LARGEST_PIXEL = 4000
-_RINGS_UP_TO = 9
+RINGS_UP_TO = 9
 _LINE_PADDING = 10
 
 
@@ -87,7 +87,7 @@ class PanePainter:
 
     def rings(self, painting: Painting, pane: Pane) -> None:
         each = painting.cells_per_pixel(0), painting.cells_per_pixel(1)
-        if min(each[axis] * self._view.scale(axis) for axis in (0, 1)) > _RINGS_UP_TO:
+        if min(each[axis] * self._view.scale(axis) for axis in (0, 1)) > RINGS_UP_TO:
             return
         self._painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         for row, column, colour in pane.rings:

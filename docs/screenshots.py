@@ -1,0 +1,68 @@
+"""Makes the manual's pictures from public models. Run it with `make screenshots`."""
+
+import os
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+from PySide6.QtTest import QTest
+
+from tensorloupe_app.gui.application import application
+from tensorloupe_app.gui.exporting import save_picture
+from tensorloupe_app.gui.page import Page
+from tensorloupe_app.gui.settings import Settings
+from tensorloupe_app.gui.theme import Scheme
+from tensorloupe_app.gui.window import Window
+
+IMAGES = Path(__file__).with_name("images")
+
+
+def show(window: Window, scheme: Scheme, *models: str, select: str | None = None) -> Page:
+    while window.pages:
+        window.close_page(0)
+    window.set_scheme(scheme)
+    wanted = ["model.safetensors", "config.json", "tokenizer.json"]
+    page = window.open([snapshot_download(m, allow_patterns=wanted) for m in models], select)
+    settle(window)
+    return page
+
+
+def settle(window: Window) -> None:
+    QTest.qWait(200)
+    while not window.is_settled or window.status.progress.isVisible():
+        QTest.qWait(50)
+
+
+def save(window: Window, name: str) -> None:
+    settle(window)
+    save_picture(window, IMAGES / f"{name}.png", (), scale=1)
+
+
+def main() -> None:
+    os.environ["QT_QPA_PLATFORM"] = "offscreen"
+    IMAGES.mkdir(exist_ok=True)
+    application()
+    window = Window(Settings(None))
+    window.resize(1400, 820)
+    window.show()
+
+    bert = "distilbert/distilbert-base-uncased"
+    most_changed = "distilbert.transformer.layer.0.attention.v_lin.weight"
+    show(window, "light", bert, f"{bert}-finetuned-sst-2-english", select=most_changed)
+    save(window, "compare")
+
+    page = show(window, "light", "openai-community/gpt2")
+    save(window, "model")
+    page.session.choose(page.session.sheet.row_of["wte.weight"], (4000, 447))
+    save(window, "values")
+
+    show(window, "dark", "timm/resnet18.a1_in1k", select="conv1.weight")
+    save(window, "kernels")
+
+    smol = "HuggingFaceTB/SmolLM2-135M"
+    page = show(window, "dark", smol, f"{smol}-Instruct", select="model.embed_tokens.weight")
+    page.tensor.tabs.setCurrentWidget(page.tensor.views[-1])
+    save(window, "tokens")
+    window.close()
+
+
+main()
