@@ -4,9 +4,8 @@ import os
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
-from PySide6.QtTest import QTest
 
-from tensorloupe_app.gui.application import application
+from tensorloupe_app.gui.application import application, wait
 from tensorloupe_app.gui.exporting import save_picture
 from tensorloupe_app.gui.page import Page
 from tensorloupe_app.gui.settings import Settings
@@ -22,18 +21,12 @@ def show(window: Window, scheme: Scheme, *models: str, select: str | None = None
     window.set_scheme(scheme)
     wanted = ["model.safetensors", "config.json", "tokenizer.json"]
     page = window.open([snapshot_download(m, allow_patterns=wanted) for m in models], select)
-    settle(window)
+    wait(window, until_settled=True)
     return page
 
 
-def settle(window: Window) -> None:
-    QTest.qWait(200)
-    while not window.is_settled or window.status.progress.isVisible():
-        QTest.qWait(50)
-
-
 def save(window: Window, name: str) -> None:
-    settle(window)
+    wait(window, until_settled=True)
     save_picture(window, IMAGES / f"{name}.png", (), scale=1)
 
 

@@ -44,7 +44,7 @@ def run(sources: Sequence[Source], select: str | None, screenshot: Path | None) 
         return []
     try:
         with responsive(window):
-            _wait(window, until_settled=screenshot is not None)
+            wait(window, until_settled=screenshot is not None)
         if screenshot is None:
             return []
         sheets = [page.session.sheet for page in window.pages if page.session.sheet]
@@ -97,7 +97,7 @@ def responsive(window: Window) -> Iterator[None]:
             gc.enable()
 
 
-def _wait(window: Window, *, until_settled: bool) -> None:
+def wait(window: Window, *, until_settled: bool) -> None:
     """Run the event loop. Ctrl-C ends it, and is then raised."""
     loop, interrupted = QEventLoop(), []
 

@@ -29,7 +29,9 @@ from tensorloupe_resources import resource
 
 _OPENING = ("Open file…", "Open folder…", "Open recent")
 _COMPARING = ("With file…", "With folder…", "With open or recent")
+_DEMO_FOLDER = "tensorloupe-demo-"  # It is removed when the window closes.
 _SIZE = (1440, 900)
+_SMALLEST = (860, 540)
 
 
 class Window(QMainWindow):
@@ -39,6 +41,7 @@ class Window(QMainWindow):
         self.worker: Worker = Worker(self)
         self.setWindowIcon(QIcon(str(resource("icon.svg"))))
         self.setAcceptDrops(True)
+        self.setMinimumSize(*_SMALLEST)
         apply_theme(self, theme_for(settings.scheme))
 
         self.menus = Menus(self)
@@ -136,7 +139,8 @@ class Window(QMainWindow):
         for page in self.pages:
             if page.session is self.sender() and page.session.sheet:
                 for name in filter(None, map(lasting_name, page.session.sources)):
-                    self.settings.remember(name)
+                    if _DEMO_FOLDER not in name:
+                        self.settings.remember(name)
 
     def _show_page(self) -> None:
         page = self.page if self.tabs.count() else None

@@ -230,7 +230,7 @@ class CompareSheet(Sheet):
         ]
         if pair and pair.difference:
             told += facts.difference_facts(pair, pair.difference)
-        elif pair:
+        elif pair and pair.unreadable:
             told.append(facts.Fact("because", Cell(pair.reason)))
         elif match is None:
             told += facts.statistics_facts(self.arrays[row], None, self.glances.get(row))

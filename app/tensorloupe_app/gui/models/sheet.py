@@ -3,10 +3,10 @@
 It is built on the worker and then belongs to the GUI thread, which alone changes it.
 """
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.findings import SEVERITIES, Finding
 from tensorloupe.tensor.lazy import LazyArray
-from tensorloupe.tensor.names import SEPARATORS
+from tensorloupe.tensor.names import split_name
 from tensorloupe.tensor.outline import Node, outline
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.models.cells import SEVERITY_MARKS, Cell, Heading
@@ -123,8 +123,9 @@ class Sheet(ABC):
 
     def layer_name(self, node: Node) -> str:
         """With the layers above it."""
-        shared = os.path.commonprefix([self.names[node.start], self.names[node.stop - 1]])
-        return shared[: max(*map(shared.rfind, SEPARATORS), 0)] or node.label
+        first, last = split_name(self.names[node.start]), split_name(self.names[node.stop - 1])
+        shared = takewhile(lambda parts: parts[0] == parts[1], zip(first, last, strict=False))
+        return ".".join(part for part, _ in shared) or node.label
 
     def absorb(self, batch: Batch) -> None:
         for row, result, findings in zip(batch.rows, batch.results, batch.findings, strict=True):

@@ -57,6 +57,8 @@ class View(Covered):
         if self._behind:
             self._behind = False
             obstacle = self.obstacle() if self.groups else ""
+            if self.session.state == "stale":
+                obstacle = "The file has changed, so no more is read from it. Reload to go on."
             self.say(obstacle)
             self.clear()
             if self.groups and not obstacle:
