@@ -1,0 +1,154 @@
+"""Settings, menus, shortcuts and accessible names."""
+
+from collections import Counter
+
+import pytest
+from PySide6.QtCore import QPoint, QSize
+from PySide6.QtWidgets import (
+    QAbstractItemView,
+    QComboBox,
+    QLineEdit,
+    QSlider,
+    QTabWidget,
+    QWidget,
+)
+
+from tensorloupe_app.gui.exporting import is_plot, is_table
+from tensorloupe_app.gui.menus import MENUS, Item
+from tensorloupe_app.gui.theme import DARK, LIGHT, theme_of
+from tests.app.gui.driving import canvas_of, has_colour, layered, normal, pixels_of
+
+# As the first release wrote it. Later ones must go on reading it.
+FORMAT_1 = r"""[General]
+format=1
+recent=/models/a.safetensors, "/models/b, tuned::model"
+theme=dark
+
+[layout]
+across=@ByteArray(\0\0\0\xff\0\0\0\x1\0\0\0\x2\0\0\x1\xf4\0\0\x3\xab\0\0\0\0\x1\x1\0\0\0\x1\0)
+"""
+ITEMS = [
+    item.text.replace("&", "") for items in MENUS.values() for item in items if type(item) is Item
+]
+
+
+def test_layout_theme_and_recent_sources_persist(start, model):
+    user = start()
+    user.window.resize(780, 700)
+    page = user.open(model)
+    before, handle = page.layers.width(), page.cover.content.handle(1)
+    user.drag(handle, handle.rect().center(), handle.rect().center() - QPoint(40, 0))
+    width, size = page.layers.width(), user.window.size()
+    assert width != before
+    user.submenu("Theme")["Dark"].trigger()
+    user.press("Ctrl+Q", wait=False)
+    assert not user.window.isVisible()
+
+    user = start()
+    assert user.window.size().height() == size.height()
+    assert theme_of(user.window) is DARK
+    assert model.name in user.submenu("Open recent")
+    user.window.resize(size)
+    assert user.open(model).layers.width() == width
+
+
+def test_the_first_format_of_settings_is_still_read(start, settings_file, weights):
+    settings_file.parent.mkdir()
+    settings_file.write_text(FORMAT_1)
+    user = start()
+    assert user.window.settings.recent == ["/models/a.safetensors", "/models/b, tuned::model"]
+    assert theme_of(user.window) is DARK
+    assert user.open(weights).layers.width() == 500
+
+
+def test_damaged_settings_give_the_defaults(start, settings_file, model):
+    settings_file.parent.mkdir()
+    settings_file.write_bytes(b"theme=plaid\n[layout]\nacross=3\nwindow=@ByteArray(\xff\n\0[")
+    user = start()
+    assert user.window.settings.scheme == "system"
+    assert user.open(model).session.state == "complete"
+
+
+def test_the_recent_list_can_be_cleared(user, model):
+    user.open(model)
+    user.submenu("Open recent")["Clear the list"].trigger()
+    assert list(user.submenu("Open recent")) == ["Clear the list"]
+
+
+def test_a_new_theme_repaints_the_heat_map_at_its_zoom(user):
+    values = normal(200, 200)
+    values[100, 100] = float("nan")
+    canvas = canvas_of(user.look_at(values))
+    user.go_to("NaN")
+    frame = canvas.painting.frame
+    for name, theme in (("Dark", DARK), ("Light", LIGHT)):
+        user.submenu("Theme")[name].trigger()
+        user.settle()
+        assert canvas.painting.frame == frame
+        assert has_colour(pixels_of(canvas), theme.nan).any()
+
+
+def test_the_window_fits_a_small_screen(user):
+    page = user.look_at(normal(40, 41, 42, 2), normal(40, 41, 42, 2, seed=1))
+    for view in page.tensor.views:
+        user.view(view.TITLE)
+    assert user.window.minimumSizeHint().expandedTo(QSize(1280, 680)) == QSize(1280, 680)
+
+
+@pytest.mark.parametrize("state", ["nothing", "failed", "model", "tensor", "pair"])
+def test_every_enabled_action_runs(user, tmp_path, state):
+    sources = {
+        "failed": [tmp_path / "missing"],
+        "pair": [layered(2), layered(3)],
+    }.get(state, [layered(2)])
+    select = "wte.weight" if state in ("tensor", "pair") else None
+    ran = []
+    for name in sorted(ITEMS, key=["Close", "Quit"].__contains__):
+        if state != "nothing" and not user.window.pages:
+            user.open(*sources)
+        if user.window.pages and (sheet := user.window.page.session.sheet):
+            user.window.page.session.choose(sheet.row_of.get(select))
+        if (action := user.window.menus.actions[name]).isEnabled():
+            with user.answering():
+                action.trigger()
+            ran.append(name)
+    assert not user.window.isVisible()
+    assert (set(ran) == set(ITEMS)) == (state == "pair")
+
+
+def test_the_table_sorts_from_the_menu_by_every_column(user):
+    page = user.open(layered(2), layered(3))
+    for at, action in enumerate(list(user.submenu("Sort by").values())):
+        action.trigger()
+        user.settle()
+        assert page.rows.table.cells.sorted_by[0] == at
+        assert sorted(page.rows.rows) == list(range(10))
+
+
+def test_shortcuts_and_mnemonics_are_unique(user):
+    actions = user.window.menus.actions.values()
+    keys = Counter(key.toString() for action in actions for key in action.shortcuts())
+    keys.update(
+        (title, item.text.partition("&")[2][:1].lower())
+        for title, items in MENUS.items()
+        for item in items
+        if item and "&" in item.text
+    )
+    assert [key for key, count in keys.items() if count > 1] == []
+
+
+def test_interactive_widgets_have_accessible_names(user):
+    page = user.look_at(normal(40, 41, 42), normal(40, 41, 42, seed=1))
+    for view in page.tensor.views:
+        user.view(view.TITLE)
+    kinds = QAbstractItemView | QComboBox | QLineEdit | QSlider | QTabWidget
+    ours = [
+        widget
+        for widget in user.window.findChildren(QWidget)
+        if (isinstance(widget, kinds) or is_plot(widget) or is_table(widget))
+        and widget.window() is user.window
+        and not widget.inherits("QHeaderView")
+    ]
+    assert len(ours) > 20
+    assert [widget for widget in ours if not widget.accessibleName()] == []
+    assert not user.window.windowIcon().pixmap(32).isNull()

@@ -1,0 +1,101 @@
+"""What the window shows, and lets one do, while work is under way."""
+
+import numpy as np
+import pytest
+
+from tensorloupe_app.gui.requests.pictures import Paint
+from tensorloupe_app.gui.requests.sheets import MeasureRow
+from tests.app.gui.driving import canvas_of, chosen, column_of, facts_of, normal
+from tests.arrays import tensor_of
+
+
+def start_on(user, *arrays, select=None):
+    page = user.window.open([{"w": tensor_of(array)} for array in arrays], select)
+    user.until(lambda: any(array.reached.is_set() for array in arrays))
+    return page
+
+
+def test_sampled_figures_are_marked_until_exact_ones_replace_them(user, gated):
+    array = gated()
+    page = start_on(user, array, select="w")
+    user.until(lambda: "max" in facts_of(page))
+    assert column_of(page.rows.table, "max", "text")[0].startswith("≈")
+    assert facts_of(page)["max"].text.startswith("≈")
+    array.gate.set()
+    user.settle()
+    assert float(column_of(page.rows.table, "max")[0]) == array.source.max()
+    assert float(facts_of(page)["max"].full) == array.source.max()
+
+
+def test_a_sketch_comes_before_the_exact_picture(user, gated):
+    array = gated(np.broadcast_to(normal(4000), (4000, 4000)))
+    page = start_on(user, array, select="w")
+    user.until(lambda: canvas_of(page).painting)
+    assert not canvas_of(page).painting.exact
+    array.gate.set()
+    user.settle()
+    assert canvas_of(page).painting.exact
+
+
+@pytest.mark.parametrize("sides", [1, 2])
+def test_a_scan_can_be_cancelled_and_resumed(user, gated, sides):
+    arrays = [gated() for _ in range(sides)]
+    page, status = start_on(user, *arrays), user.window.status
+    user.until(status.cancel.isVisible)
+    user.click(status.cancel, wait=False)
+    for array in arrays:
+        array.gate.set()
+    user.until(status.progress.isHidden)
+    user.settle()
+    assert "cancelled" in page.notice.text()
+    assert not page.session.sheet.exact.any()
+    assert page.remedy.text() == "Resume"
+    user.click(page.remedy)
+    assert page.session.sheet.exact.all()
+    assert not page.notice.isVisible()
+
+
+def test_a_cancelled_picture_says_so_or_comes_with_resume(user, gated):
+    array = gated()
+    page = start_on(user, array, select="w")
+    user.until(user.window.status.cancel.isVisible)
+    user.press("Ctrl+.", wait=False)
+    array.gate.set()
+    user.settle()
+    if page.remedy.isVisible():
+        user.click(page.remedy)
+    assert canvas_of(page).painting or page.tensor.view.message
+
+
+def test_a_slow_picture_never_lands_on_the_next_tensor(user, gated):
+    slow, quick = gated(), normal(4, 5)
+    page = user.window.open([{"a": tensor_of(slow), "b": quick}], "a")
+    user.until(slow.reached.is_set)
+    user.press("Down", wait=False)
+    slow.gate.set()
+    user.settle()
+    assert chosen(page) == "b"
+    np.testing.assert_array_equal(canvas_of(page).painting.panes[0].picture.pixels, quick)
+    assert float(facts_of(page)["max"].full) == quick.max()
+
+
+def test_holding_the_down_key_computes_only_the_last_tensor(user):
+    tensors = {f"t{n}": normal(6, 6, seed=n) for n in range(41)}
+    page = user.open(tensors)
+    user.click_cell(page.rows.table, 0)
+    user.ended.clear()
+    user.press(*["Down"] * 40)
+    assert chosen(page) == "t40"
+    computed = [r for r, how in user.ended if isinstance(r, Paint | MeasureRow) and how == "done"]
+    assert 1 <= len(computed) <= 2  # The first press cannot know that more will follow.
+    np.testing.assert_array_equal(canvas_of(page).painting.panes[0].picture.pixels, tensors["t40"])
+
+
+def test_closing_a_page_in_mid_scan_leaves_the_others(user, gated, weights):
+    kept, array = user.open(weights), gated()
+    start_on(user, array)
+    user.press("Ctrl+W", wait=False)
+    array.gate.set()
+    user.settle()
+    assert user.window.pages == [kept]
+    assert "cancelled" in [outcome for _, outcome in user.ended]
