@@ -91,6 +91,7 @@ class DifferenceFold(FusedFold[Difference]):
             outside=outside,
         )
 
+    @np.errstate(all="ignore")  # A distance, or a long double, may lie beyond float64.
     def measure_carefully(self, chunk: Chunk, /, *values: Array) -> Difference:
         a, b = values
         if not self._numeric:
@@ -102,9 +103,8 @@ class DifferenceFold(FusedFold[Difference]):
         finite, nan_b = finite_a & finite_b, np.isnan(wide_b)
         outside = NONE
         if self._bounds:
-            with np.errstate(all="ignore"):
-                allowed = self._bounds.atol + self._bounds.rtol * np.abs(as_reals(wide_b))
-                outside = _tally(chunk, changed & ~(finite & (np.abs(gap) <= allowed)))
+            allowed = self._bounds.atol + self._bounds.rtol * np.abs(as_reals(wide_b))
+            outside = _tally(chunk, changed & ~(finite & (np.abs(gap) <= allowed)))
         result = Difference(
             a.size,
             changed=_tally(chunk, changed),
@@ -129,8 +129,7 @@ class DifferenceFold(FusedFold[Difference]):
         is_complex = gap.dtype.kind == "c"
         unit_a, norm_a = normalised(_components(wide_a[kept], is_complex))
         unit_b, norm_b = normalised(_components(wide_b[kept], is_complex))
-        with np.errstate(all="ignore"):  # The distance between two finite values may not be.
-            l1, l2 = float(size.sum()), normalised(size)[1]
+        l1, l2 = float(size.sum()), normalised(size)[1]
         return result._replace(
             finite_count=kept.size,
             max_abs=top,

@@ -1,10 +1,13 @@
 """Whether one side of a pair is the other's cast."""
 
+import math
 from functools import cache
 from typing import Literal, NamedTuple
 
+import ml_dtypes
 import numpy as np
 
+from tensorloupe.measure.operands import as_reals
 from tensorloupe.measure.subtraction import subtract
 from tensorloupe.tensor.dtypes import Array, DType, Kind, convert, is_numeric, kind_of, widen
 
@@ -29,10 +32,22 @@ class Cast(NamedTuple):
             if result.dtype.name.endswith("fnuz"):  # These have NaN in the place of −0.
                 bits[overshot & (bits == 0x80)] = 0
             expected = bits.view(result.dtype)
+        if self._clips(source, result):
+            return False
         if result.itemsize <= 8:
             suspect = np.flatnonzero(_bits(expected) != _bits(result))
             expected, result = expected[suspect], result[suspect]  # ±0 and NaN may still agree.
         return not subtract(expected, result).any()
+
+    def _clips(self, source: Array, result: Array) -> bool:
+        """Whether a value became the type's largest from further off than rounding reaches."""
+        if kind_of(result.dtype) is not Kind.FLOAT or result.itemsize > 8:
+            return False
+        largest, step = _top_of(result.dtype)
+        top, bottom = _bits(convert(np.array([largest, -largest]), result.dtype))
+        bits = _bits(result)
+        excess = np.abs(as_reals(source[(bits == top) | (bits == bottom)])) - largest
+        return bool((excess >= step if self.mode == "truncated" else excess > step / 2).any())
 
 
 @cache
@@ -52,6 +67,14 @@ def possible_casts(a: DType, b: DType) -> frozenset[Cast]:
             if source.itemsize > 4 > result.itemsize:
                 casts.add(Cast(side, "nearest through float32"))
     return frozenset(casts)
+
+
+@cache
+def _top_of(dtype: DType) -> tuple[float, float]:
+    """A floating type's largest value, and the spacing of its values there."""
+    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    largest = float(info.max)
+    return largest, math.ldexp(1.0, math.frexp(largest)[1] - 1 - info.nmant)
 
 
 def _bits(values: Array) -> Array:

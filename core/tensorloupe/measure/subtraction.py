@@ -3,7 +3,7 @@
 import numpy as np
 
 from tensorloupe.tensor.derived import Derived
-from tensorloupe.tensor.dtypes import Array, DType, Kind, is_integral, kind_of, widen
+from tensorloupe.tensor.dtypes import Array, DType, Kind, convert, is_integral, kind_of, widen
 from tensorloupe.tensor.lazy import LazyArray
 
 # Without its low 11 bits, a 64-bit integer is exact in a float64.
@@ -36,7 +36,7 @@ def subtracted(a: LazyArray, b: LazyArray) -> LazyArray:
     """The lazy B − A."""
     is_complex = Kind.COMPLEX in (kind_of(a.dtype), kind_of(b.dtype))
     dtype: DType = np.dtype(np.complex128 if is_complex else np.float64)
-    return Derived(subtract, dtype, a, b, type_name=dtype.name)
+    return Derived(lambda x, y: convert(subtract(x, y), dtype), dtype, a, b, type_name=dtype.name)
 
 
 def _split(values: Array) -> tuple[Array, Array | float]:

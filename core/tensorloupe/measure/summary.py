@@ -106,6 +106,7 @@ def summarize_carefully(values: Array) -> Summary:
     )
 
 
+@np.errstate(all="ignore")  # Long doubles may lie beyond float64, and leave figures undefined.
 def _summarize_finite(wide: Array) -> Summary:
     n = wide.size
     if not n:

@@ -92,3 +92,19 @@ def test_a_cast_that_overflows_is_changed_and_says_so():
 def test_an_infinity_that_a_narrower_a_has_alone_is_not_blamed_on_a_cast_of_b():
     a, b = np.array([np.inf, 1], np.float16), np.array([1e5, 1], np.float32)
     assert status(a, b) == "changed"
+
+
+@pytest.mark.parametrize(
+    ("name", "largest", "rounded", "clipped"),
+    [
+        ("float4_e2m1fn", 6, 6.9, 8),
+        ("float8_e4m3fn", 448, 460, 480),
+        ("float16", 65504, 65530, 1e9),
+    ],
+)
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_cast_that_clips_is_changed(name, largest, rounded, clipped, sign):
+    b = np.array([0.5, sign * largest]).astype(name)
+    assert status(np.array([0.5, sign * rounded], np.float32), b) == "rounding"
+    a = np.array([0.5, sign * clipped], np.float32)
+    assert status(a, b) == status(b, a) == "changed"
