@@ -46,7 +46,10 @@ def resolve(tolerance: Tolerance | str, *dtypes: DType) -> Tolerance:
     if isinstance(tolerance, Tolerance):
         return tolerance
     if not isinstance(tolerance, str) or tolerance not in _NAMED:
-        raise Error(f"{tolerance!r} is not a tolerance; the named ones are {', '.join(_NAMED)}.")
+        raise Error(
+            f"{tolerance!r} is not a tolerance; give a Tolerance(atol, rtol), "
+            f"or one of the names {', '.join(_NAMED)}."
+        )
     narrow = any(kind_of(dtype) is Kind.FLOAT and dtype.itemsize == 2 for dtype in dtypes)
     return _NAMED[tolerance].for_16_bit_floats if narrow else _NAMED[tolerance].usual
 

@@ -45,6 +45,8 @@ class Candidate:
     """What it would be called as a single file."""
     shards: tuple[str, ...] = ()
     indexed: bool = False
+    fault: str = ""
+    """Why its index cannot be read."""
 
     @property
     def stem(self) -> str:
@@ -67,7 +69,10 @@ def read_folder(folder: Folder) -> Contents | None:
         contents = read_shards(folder.name, folder, dict.fromkeys(chosen.shards, ()))
     else:
         contents = read_file(folder.open(chosen.file), folder)
-    if others := [candidate.file for candidate in candidates if candidate is not chosen]:
+    rest = [candidate for candidate in candidates if candidate is not chosen]
+    for fault in filter(None, (candidate.fault for candidate in rest)):
+        contents.inform("index", f"{fault} The folder was read without it.")
+    if others := [candidate.file for candidate in rest if not candidate.fault]:
         contents.inform(
             "choice",
             f"Of the checkpoints in {folder.name}, {listed([chosen.file])} was opened; "
@@ -107,10 +112,15 @@ def _near(shard: str, present: set[str]) -> bool:
 
 def _indexed(folder: Folder, match: re.Match[str]) -> Candidate:
     shards: tuple[str, ...] = ()
-    with suppress(Error), folder.peek(match[0]) as storage:  # It is reported if it is chosen.
-        shards = tuple(shards_of(storage.name, read_json(storage)))
+    fault = ""
+    try:
+        with folder.peek(match[0]) as storage:
+            shards = tuple(shards_of(storage.name, read_json(storage)))
+    except Error as error:
+        fault = str(error)
     stem, dot, suffix = match[1].rpartition(".")
-    return Candidate(match[0], f"{stem}{match[2] or ''}{dot}{suffix}", shards, indexed=True)
+    plain_name = f"{stem}{match[2] or ''}{dot}{suffix}"
+    return Candidate(match[0], plain_name, shards, indexed=True, fault=fault)
 
 
 def _numbered(shards: list[re.Match[str]]) -> Candidate:

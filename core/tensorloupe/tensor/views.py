@@ -124,7 +124,10 @@ def _spelled_out(key: object, rank: int) -> list[int | slice | None]:
         elif isinstance(item, int | np.integer) and not isinstance(item, bool):
             items.append(int(item))
         else:
-            raise BadIndex(f"Only integers, slices, None and ... can index a tensor, not {item!r}.")
+            raise BadIndex(
+                "Only integers, slices, None and ... can index a tensor, "
+                f"not a value of type {type(item).__name__}; call numpy() first for anything else."
+            )
     return items
 
 

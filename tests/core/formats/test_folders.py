@@ -194,3 +194,10 @@ def test_a_broken_config_is_only_mentioned(tmp_path, holds):
     (finding,) = holds(tmp_path, MODEL).findings
     assert finding.severity == "info"
     assert "config.json" in finding.message
+
+
+def test_numbered_shards_open_without_a_broken_index_and_the_cause_is_given(tmp_path, holds):
+    shard(tmp_path)
+    (tmp_path / INDEX).write_text('{"weight_map": {"a": ')
+    (finding,) = holds(tmp_path, MODEL).findings
+    assert f"{INDEX} is cut off or damaged" in finding.message
