@@ -1,6 +1,5 @@
 """The differences between two snapshots' plain values."""
 
-import json
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -30,4 +29,6 @@ def _equal(a: Plain, b: Plain) -> bool:
     """10000 equals 10000.0 and NaN equals NaN, but true is not 1."""
     if isinstance(a, bool) != isinstance(b, bool):
         return False
-    return a == b or json.dumps(a) == json.dumps(b)
+    if isinstance(a, list) and isinstance(b, list):
+        return len(a) == len(b) and all(map(_equal, a, b))
+    return a == b or (a != a and b != b)

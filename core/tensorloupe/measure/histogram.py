@@ -66,7 +66,9 @@ def bins_over(low: float, high: float, *, logarithmic: bool, integral: bool = Fa
     first, last = math.floor((low + shift) / width), math.floor((high + shift) / width)
     spare = 8 if low == high else 0
     edges = np.arange(first - spare, last + 2 + spare) * width - shift
-    return Bins(10.0**edges if logarithmic else edges, logarithmic)
+    if logarithmic:
+        edges = 10.0 ** np.unique(edges.clip(-limit - 1, limit + 1))
+    return Bins(edges, logarithmic)
 
 
 def histogram(array: LazyArray, bins: Bins, job: Job) -> Histogram:

@@ -110,7 +110,7 @@ class _PictureFold(Fold[_Patch]):
         top, row_phase = divmod(chunk.region[0].start, self._steps[0])
         left, column_phase = divmod(chunk.region[1].start, self._steps[1])
         planes = _reduced(values[0], (row_phase, column_phase), self._steps, self._reduction)
-        return _Patch(top, left, [plane.astype(np.float64) for plane in planes])
+        return _Patch(top, left, [as_reals(plane).copy() for plane in planes])
 
     def merge(self, first: _Patch, second: _Patch, /) -> _Patch:
         top, left = min(first.top, second.top), min(first.left, second.left)

@@ -1,13 +1,13 @@
 """Tables as CSV and as tab-separated text, safe to open in a spreadsheet."""
 
 import csv
-import io
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_REAL = r"(\d+\.?\d*(e[-+]?\d+)?|inf|nan)"
+_NEEDS_QUOTES = re.compile(r'["\t\r\n]')
+_REAL = r"(\d+(\.\d*)?(e[-+]?\d+)?|inf|nan)"
 _NUMBER = re.compile(rf"[-+]{_REAL}(j|[-+]{_REAL}j)?", re.IGNORECASE)
 
 
@@ -25,7 +25,9 @@ def write_csv(path: Path, rows: Iterable[Sequence[str]]) -> None:
 
 def tab_separated(rows: Iterable[Sequence[str]]) -> str:
     """For the clipboard."""
-    buffer = io.StringIO()
-    writer = csv.writer(buffer, "excel-tab", lineterminator="\n")
-    writer.writerows([inert(text) for text in row] for row in rows)
-    return buffer.getvalue().removesuffix("\n")
+    return "\n".join("\t".join(_quoted(inert(text)) for text in row) for row in rows)
+
+
+def _quoted(text: str) -> str:
+    # `csv` leaves a carriage return bare unless its lines end with one, and that starts a new row.
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text

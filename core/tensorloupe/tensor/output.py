@@ -2,6 +2,8 @@
 
 import os
 import secrets
+import shutil
+import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -20,12 +22,17 @@ def written_whole(path: Path, sources: Iterable[Snapshot] = ()) -> Iterator[Path
         with suppress(OSError):
             if path.samefile(file.path):
                 raise Error(f"{path} is one of the files being read, and is never written over.")
-    temporary = path.parent / f".{path.name[:64]}.{secrets.token_hex(4)}.part"
+    with suppress(OSError):
+        if not stat.S_ISREG(path.stat().st_mode):  # Renaming would replace a pipe or a device.
+            raise Error(f"{path} cannot be written: it is not an ordinary file.")
+    temporary = path.parent / f".{path.name[:32]}.{secrets.token_hex(4)}.part"
     try:
         temporary.touch(exist_ok=False)
         yield temporary
         with temporary.open("rb+") as written:
             os.fsync(written.fileno())
+        with suppress(OSError):
+            shutil.copymode(path, temporary)
         temporary.replace(path)
     except OSError as error:
         cause = (error.strerror or str(error)).lower()

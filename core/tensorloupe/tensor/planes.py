@@ -117,7 +117,13 @@ def layouts_for(shape: Shape) -> tuple[Layout, ...]:
     """The layouts that suit a shape, the most fitting first."""
     if len(shape) < 3:
         return ()
-    return ("kernels", "slice", "stacked") if _channel_axes(shape) else ("slice", "stacked")
+    channels = _channel_axes(shape)
+    if channels is None:
+        return "slice", "stacked"
+    # 8 × 512 × 256 may be a Keras Conv1D, but is more often the matrices of 8 experts or heads.
+    if channels == (2, 1) and shape[0] > 4 and shape[0] % 2 == 0:
+        return "slice", "stacked", "kernels"
+    return "kernels", "slice", "stacked"
 
 
 def _channel_axes(shape: Shape) -> tuple[int, int] | None:

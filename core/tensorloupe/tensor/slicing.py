@@ -42,8 +42,8 @@ def parse_index(text: str, shape: Shape) -> Index:
     numbers = [item for item in key if isinstance(item, int)]
     if len(numbers) < len(key) or len(key) > len(shape):
         raise BadIndex(f"Give at most {len(shape)} integers, separated by commas.")
-    for axis, (at, length) in enumerate(zip(numbers, shape, strict=False)):
+    numbers += [0] * (len(shape) - len(numbers))
+    for axis, (at, length) in enumerate(zip(numbers, shape, strict=True)):
         if not -length <= at < length:
             raise BadIndex(f"Index {at} is out of range for axis {axis} of size {length}.")
-    numbers += [0] * (len(shape) - len(numbers))
     return tuple(at % length for at, length in zip(numbers, shape, strict=True))

@@ -1,0 +1,39 @@
+import json
+
+import pytest
+
+from tensorloupe import Error
+from tensorloupe.formats.tokens import fits, read_tokens
+from tensorloupe.tensor.snapshot import Snapshot
+
+
+def tokens_in(folder, metadata=None):
+    return read_tokens(Snapshot("model", "", {}, metadata or {}, folder=folder))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("vocabulary", [{"Ġé": 1, "a": 0}, [["a", 0.0], ["Ġé", -2.5]]])
+def test_tokens_come_in_the_order_of_their_ids(tmp_path, vocabulary, encoding):
+    document = {"model": {"vocab": vocabulary}, "added_tokens": [{"id": 3, "content": "<s>"}]}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(document, ensure_ascii=False), encoding)
+    assert tokens_in(tmp_path) == ("a", "Ġé", "", "<s>")
+
+
+def test_without_a_tokenizer_only_metadata_can_name_tokens(tmp_path):
+    assert tokens_in(tmp_path) == tokens_in(None) == ()
+    assert tokens_in(tmp_path, {"tokenizer.ggml.tokens": ["a", "b"]}) == ("a", "b")
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"model": {}}', '{"model": {"vocab": {"a": "0"}}}'])
+def test_a_broken_tokenizer_is_named(tmp_path, text):
+    (tmp_path / "tokenizer.json").write_text(text)
+    with pytest.raises(Error, match=r"tokenizer\.json is not a tokenizer"):
+        tokens_in(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "length", "expected"),
+    [(32_100, 32_128, True), (50_295, 51_200, True), (50_257, 768, False), (0, 0, False)],
+)
+def test_a_padded_vocabulary_fits_and_another_axis_does_not(tokens, length, expected):
+    assert fits(["a"] * tokens, length) is expected
