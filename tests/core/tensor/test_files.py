@@ -118,6 +118,7 @@ def test_a_forked_child_does_not_move_its_parents_file_position(path):
     script = """
 import os, pathlib, sys
 from tensorloupe.tensor.files import FileStorage
+vars(os).pop("preadv", None)
 storage = FileStorage(pathlib.Path(sys.argv[1]))
 storage.read(0, 10)
 if not os.fork():
