@@ -47,9 +47,7 @@ def run(sources: Sequence[Source], select: str | None, screenshot: Path | None) 
             wait(window, until_settled=screenshot is not None)
         if screenshot is None:
             return []
-        sheets = [page.session.sheet for page in window.pages if page.session.sheet]
-        snapshots = tuple(snapshot for sheet in sheets for snapshot in sheet.snapshots)
-        save_picture(window, screenshot, snapshots, window.devicePixelRatioF())
+        save_picture(window, screenshot, window.snapshots, window.devicePixelRatioF())
         return [page.trouble for page in window.pages if page.trouble]
     finally:
         window.close()
@@ -77,8 +75,7 @@ def responsive(window: Window) -> Iterator[None]:
 
     def collect() -> None:
         # A full collection visits every tensor's objects, which is a stall if there are many.
-        sheets = (page.session.sheet for page in window.pages)
-        few = sum(len(sheet.names) for sheet in sheets if sheet) <= _FULL_COLLECTION_UP_TO
+        few = sum(len(each.entries) for each in window.snapshots) <= _FULL_COLLECTION_UP_TO
         gc.collect(
             2 if next(ticks) % _FULL_COLLECTION_TICKS == 0 and few and window.worker.idle else 1
         )

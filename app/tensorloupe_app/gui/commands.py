@@ -8,7 +8,6 @@ from PySide6.QtWidgets import QFileDialog, QLineEdit, QMessageBox, QWidget
 
 from tensorloupe import __version__
 from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui import exporting
 from tensorloupe_app.gui.page import Page
 from tensorloupe_app.gui.panels.table import Table
@@ -76,7 +75,7 @@ def save_table(window: "Window", page: Page) -> None:
     if not isinstance(table, Table | ValueGrid):
         window.status.tell("There is no table in view to save.")
     elif path := _ask_where(window, table, {"CSV (*.csv)": ".csv"}):
-        window.exporter.save(table, path, _sources(page))
+        window.exporter.save(table, path, window.snapshots)
 
 
 def save_plot(window: "Window", page: Page) -> None:
@@ -85,7 +84,7 @@ def save_plot(window: "Window", page: Page) -> None:
         window.status.tell("There is no plot in view to save.")
     elif path := _ask_where(window, plot, {"PNG (*.png)": ".png", "SVG (*.svg)": ".svg"}):
         try:
-            exporting.save_picture(plot, path, _sources(page))
+            exporting.save_picture(plot, path, window.snapshots)
         except Error as error:
             window.status.tell(str(error))
         else:
@@ -101,10 +100,6 @@ def _nearest(page: Page, wanted: Callable[[QWidget], bool], fallback: QWidget) -
     """The widget that has the keyboard if it is of the wanted sort, or the first in `fallback`."""
     candidates = [page.focusWidget(), *fallback.findChildren(QWidget)]
     return next((w for w in candidates if w and w.isVisible() and wanted(w)), None)
-
-
-def _sources(page: Page) -> tuple[Snapshot, ...]:
-    return page.session.sheet.snapshots if page.session.sheet else ()
 
 
 def _ask_where(window: "Window", widget: QWidget, suffixes: dict[str, str]) -> Path | None:

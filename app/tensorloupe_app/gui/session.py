@@ -52,6 +52,8 @@ class Session(QObject):
         """The value of the chosen tensor that the user asked to go to."""
         self.shown: Array | None = None
         """The rows that pass the filter, or None if there is no filter."""
+        self.filtering = False
+        """Whether `shown` has yet to catch up with the filter."""
         self.words = ""
         self.hide_identical = False
         self.tokens: tuple[str, ...] | None = None
@@ -79,10 +81,6 @@ class Session(QObject):
         self._settle_timer.timeout.connect(self._settle)
         self._check_timer = QTimer(self, interval=_CHECK_FILES_MS)
         self._check_timer.timeout.connect(self.check_files)
-
-    @property
-    def settled(self) -> bool:
-        return not self._settle_timer.isActive()
 
     def channel(self, owner: QObject) -> Channel:
         """A channel to the worker, on which a changed file is noticed."""
@@ -176,6 +174,7 @@ class Session(QObject):
         self.words, self.hide_identical = words, hide_identical
         if self.sheet and (words.strip() or hide_identical):
             allowed = self.sheet.notable() if hide_identical else None
+            self.filtering = True
             self._filterer.send(sheets.Filter(self.sheet.names, words, allowed))
         else:
             self._filterer.drop()
@@ -211,6 +210,7 @@ class Session(QObject):
         self.figures_changed.emit()
 
     def _take_shown(self, shown: Array | None) -> None:
+        self.filtering = False
         if shown is not None or self.shown is not None:
             self.shown = shown
             self.shown_changed.emit()

@@ -14,6 +14,7 @@ from PySide6.QtGui import (
 from PySide6.QtWidgets import QMainWindow, QMenu, QStackedWidget, QTabWidget, QToolButton
 
 from tensorloupe.api.sources import Source
+from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe.tensor.text import printable
 from tensorloupe_app.gui import exporting
 from tensorloupe_app.gui.menus import Menus, Need
@@ -80,6 +81,11 @@ class Window(QMainWindow):
     def page(self) -> Page:
         """The one in front. Only actions that need a page are enabled while there is one."""
         return self.pages[self.tabs.currentIndex()]
+
+    @property
+    def snapshots(self) -> tuple[Snapshot, ...]:
+        sheets = (page.session.sheet for page in self.pages)
+        return tuple(snapshot for sheet in sheets if sheet for snapshot in sheet.snapshots)
 
     @property
     def is_settled(self) -> bool:

@@ -13,6 +13,7 @@ from tensorloupe.comparison.pairs import Pair, measure_pairs
 from tensorloupe.engine.job import Job
 from tensorloupe.measure.difference import Difference
 from tensorloupe.measure.differencing import can_compare
+from tensorloupe.measure.scaling import normalised
 from tensorloupe.measure.subtraction import subtracted
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array, is_integral, is_numeric
@@ -189,9 +190,11 @@ class CompareSheet(Sheet):
             )
         counted = self._rolls_up[rows] if self._rolls_up[rows].any() else slice(None)
         with np.errstate(all="ignore"):
-            moved, size = (np.nansum(self.figure(f)[rows][counted] ** 2) for f in ("l2", "norm"))
+            moved, size = (
+                normalised(np.nan_to_num(self.figure(f)[rows][counted]))[1] for f in ("l2", "norm")
+            )
             change = float(
-                np.sqrt(moved / size) if node.children else self.figure("rel_l2")[node.start]
+                np.divide(moved, size) if node.children else self.figure("rel_l2")[node.start]
             )
         if not math.isfinite(change) or not change:
             return name, Cell("…" if math.isnan(low) else "differs", tone="muted")

@@ -4,12 +4,13 @@ import numpy as np
 from PySide6.QtCore import QModelIndex
 from PySide6.QtWidgets import QComboBox, QWidget
 
+from tensorloupe.tensor import text
 from tensorloupe_app.gui.models.cells import Cell, Heading, figure
 from tensorloupe_app.gui.panels.table import Table
 from tensorloupe_app.gui.panels.view import View
 from tensorloupe_app.gui.plots.chart import Chart
 from tensorloupe_app.gui.requests.charts import Profile, ProfileChange
-from tensorloupe_app.gui.widgets import column, label, row
+from tensorloupe_app.gui.widgets import Line, column, label, row
 
 _NOUNS = ("row", "column")
 
@@ -26,7 +27,11 @@ class ChangesView(View):
         self.direction.setAccessibleName("List rows or columns")
         self.direction.addItems(["rows", "columns"])
         charts, leaders = QWidget(), QWidget()
-        column(charts, *self.charts)
+        self.readout = Line("muted")
+        layout = column(charts, *self.charts, row(self.readout))
+        for direction, chart in enumerate(self.charts):
+            layout.setStretch(direction, 1)
+            chart.pointed.connect(self._describe)
         column(leaders, row(label("Moved most", "muted"), None, self.direction), self.table)
         leaders.setFixedWidth(self.fontMetrics().horizontalAdvance("0") * 36)
         column(self.content, row(charts, leaders, margins=(0, 0, 0, 0)))
@@ -89,6 +94,15 @@ class ChangesView(View):
         self.table.show_rows(
             (Heading(noun, 7, True), Heading(token, 0), Heading("RMS Δ", 10, True)), rows
         )
+
+    def _describe(self, x: float | None) -> None:
+        direction, told = int(self.sender() is self.charts[1]), ""
+        if self.profiles and x is not None:
+            group, (places, rms, _) = self.groups[0], self.profiles[direction]
+            if 0 <= (at := round(x / places.step)) < rms.size:
+                name = group.plane.label(direction, places[at]), group.token(direction, places[at])
+                told = f"{_NOUNS[direction]} {' '.join(name)}   RMS Δ {text.exact(float(rms[at]))}"
+        self.readout.set(told)
 
     def _go_to_leader(self, index: QModelIndex) -> None:
         direction = self.direction.currentIndex()

@@ -8,6 +8,7 @@ from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QCheckBox, QWidget
 
 from tensorloupe.measure.histogram import Histogram
+from tensorloupe.tensor import text
 from tensorloupe_app.gui.models.sheet import Side
 from tensorloupe_app.gui.panels.view import View
 from tensorloupe_app.gui.plots.chart import Chart
@@ -36,6 +37,7 @@ class Histograms(QWidget):
         self._counter.answered.connect(self._take)
         self._timer = QTimer(self, singleShot=True, interval=_REBIN_MS)
         self._timer.timeout.connect(self._rebin)
+        self.chart.pointed.connect(self._describe)
         self.chart.zoomed.connect(self._rebin_soon)
 
     def show_sides(self, sides: Sequence[Side], *, whole_range: bool = False) -> None:
@@ -68,7 +70,7 @@ class Histograms(QWidget):
     def draw(self) -> None:
         if self.distribution is None:
             return
-        histograms, exact = self.distribution
+        histograms = self.distribution.histograms
         edges, logarithmic = histograms[0].bins
         edges = np.log10(edges) if logarithmic else edges
         log_counts = self._view.log_counts.isChecked()
@@ -88,12 +90,30 @@ class Histograms(QWidget):
             )
             name = side.title if len(self.sides) > 1 else ""
             self.chart.add_steps(edges, heights, floor, _COLOURS.get(side.title, "accent"), name)
-        outside = [
-            f"{s.title} {told}".strip()
-            for s, h in zip(self.sides, histograms, strict=True)
-            if (told := _outside(h))
-        ]
-        self.note.set(" · ".join(["Exact counts", *outside]) if exact else "≈ From a sample")
+        self._describe(None)
+
+    def _describe(self, x: float | None) -> None:
+        """The bin under the pointer, or else what the bins leave out."""
+        if self.distribution is None:
+            return
+        histograms, exact = self.distribution
+        edges, logarithmic = histograms[0].bins
+        at = (
+            -1
+            if x is None
+            else int((np.log10(edges) if logarithmic else edges).searchsorted(x)) - 1
+        )
+        if not exact:
+            self.note.set("≈ From a sample")
+            return
+        head, told = "Exact counts", [_outside(each) for each in histograms]
+        if 0 <= at < edges.size - 1:
+            head = f"{text.exact(float(edges[at]))} up to {text.exact(float(edges[at + 1]))}"
+            told = [text.counted(int(each.counts[at]), "value") for each in histograms]
+        sides = (
+            f"{s.title} {part}".strip() for s, part in zip(self.sides, told, strict=True) if part
+        )
+        self.note.set(" · ".join([head, *sides]))
 
 
 def _outside(histogram: Histogram) -> str:

@@ -1,7 +1,7 @@
 """The layer tree and its filter."""
 
 from PySide6.QtCore import QEvent, QModelIndex, QRectF, QSize, Qt
-from PySide6.QtGui import QPainter
+from PySide6.QtGui import QPainter, QShowEvent
 from PySide6.QtWidgets import (
     QCheckBox,
     QStyle,
@@ -71,6 +71,7 @@ class LayersPanel(QWidget):
         self._session = session
         self._following = False
         self._fresh = True
+        self._choice_waits = False
         self._shown: object = None
         self.filter = Field("Filter by name", "Filter layers…")
         self.filter.setClearButtonEnabled(True)
@@ -95,7 +96,6 @@ class LayersPanel(QWidget):
         self.hide_identical.toggled.connect(self._ask_filter)
         self.tree.selectionModel().currentChanged.connect(self._choose)
         self.tree.clicked.connect(self._choose)
-        session.state_changed.connect(self._take_focus)
         session.sheet_changed.connect(self._fill)
         session.shown_changed.connect(self._refilter)
         session.figures_changed.connect(self.tree.viewport().update)
@@ -105,13 +105,16 @@ class LayersPanel(QWidget):
         self._session.set_filter(self.filter.text(), self.hide_identical.isChecked())
 
     def _choose_first(self) -> None:
-        if (shown := self._session.in_view()).any():
+        self._choice_waits = self._session.filtering
+        if not self._choice_waits and (shown := self._session.in_view()).any():
             self._session.choose(int(shown.argmax()))
             self.tree.setFocus()
 
     def _refilter(self) -> None:
         if self._session.shown is not self._shown:
             self._fill()
+            if self._choice_waits:
+                self._choose_first()
         elif self._session.scope is None:
             self._follow()
 
@@ -127,9 +130,9 @@ class LayersPanel(QWidget):
             self._open_levels()
         self._follow()
 
-    def _take_focus(self) -> None:
+    def showEvent(self, event: QShowEvent) -> None:
         """Once there is a tree, the arrow keys work in it."""
-        if self._fresh and self._session.sheet and self.isVisible():
+        if self._fresh and self._session.sheet:
             self._fresh = False
             self._following = True  # On getting the keyboard, a tree makes its first row current.
             self.tree.setFocus()

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtCore import QEvent, Qt, Signal
+from PySide6.QtCore import QEvent, QPointF, Qt, Signal
 from PySide6.QtWidgets import QWidget
 
 from tensorloupe.tensor import text
@@ -18,6 +18,7 @@ from tensorloupe_app.gui.widgets import column
 Span = tuple[float, float]
 
 _SIDES = ("bottom", "left")
+_THINNED_FROM = 4000
 
 
 class _Axis(pg.AxisItem):  # type: ignore[misc]
@@ -50,8 +51,8 @@ class Chart(QWidget):
 
     zoomed = Signal()
     """By the user."""
-    clicked = Signal(float)
-    """With x."""
+    pointed = Signal(object)
+    """With the x under the pointer, or None."""
 
     def __init__(self, name: str, *, zoom_y: bool = False) -> None:
         super().__init__()
@@ -64,11 +65,13 @@ class Chart(QWidget):
         self._view.setMinimumSize(120, 80)
         self._plot = self._view.getPlotItem()
         self._plot.hideButtons()
+        menu = self._plot.ctrlMenu  # Unused, and without a parent it would outlive the chart.
+        menu.setParent(self, menu.windowFlags())
         self._plot.layout.setContentsMargins(4, 8, 14, 2)
         self._plot.setMouseEnabled(x=True, y=zoom_y)
         self._plot.vb.disableAutoRange()
         self._plot.vb.sigRangeChangedManually.connect(self._tell_zoomed)
-        self._plot.scene().sigMouseClicked.connect(self._tell_clicked)
+        self._plot.scene().sigMouseMoved.connect(self._tell_pointed)
         self._legend = self._plot.addLegend(offset=(-8, 4))
         self._titles = ["", ""]
         for axis in self._axes:
@@ -126,8 +129,9 @@ class Chart(QWidget):
         item = self._plot.plot(
             *self._scaled(x, y), pen=theme_of(self).colour(colour), connect="finite"
         )
-        item.setDownsampling(auto=True, method="peak")
-        item.setClipToView(True)
+        if x.size > _THINNED_FROM:
+            item.setDownsampling(auto=True, method="peak")
+            item.setClipToView(True)
 
     def add_points(self, x: Array, y: Array, colour: str, size: int = 3, alpha: int = 90) -> None:
         brush = theme_of(self).colour(colour, alpha)
@@ -155,8 +159,8 @@ class Chart(QWidget):
     def _tell_zoomed(self, *axes: object) -> None:
         self.zoomed.emit()
 
-    def _tell_clicked(self, event: Any) -> None:
-        if event.button() == Qt.MouseButton.LeftButton:
-            self.clicked.emit(
-                self._plot.vb.mapSceneToView(event.scenePos()).x() * self._axes[0].unit
-            )
+    def _tell_pointed(self, point: QPointF) -> None:
+        self.pointed.emit(self._plot.vb.mapSceneToView(point).x() * self._axes[0].unit)
+
+    def leaveEvent(self, event: QEvent) -> None:
+        self.pointed.emit(None)
