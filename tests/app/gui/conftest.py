@@ -39,6 +39,8 @@ def start(qtbot, settings_file):
             stack.callback(window.deleteLater)
             stack.enter_context(responsive(window))
             stack.callback(window.close)
+            if not settings_file.exists():
+                window.resize(1280, 720)
             with qtbot.waitActive(window):
                 window.show()
             return User(qtbot, window)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from math import prod
 
 import numpy as np
-from PySide6.QtCore import QMimeData, QPoint, QPointF, Qt, QTimer, QUrl
+from PySide6.QtCore import QDeadlineTimer, QMimeData, QPoint, QPointF, Qt, QTimer, QUrl
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QImage, QKeySequence
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication, QFileDialog, QLineEdit
@@ -100,7 +100,11 @@ class User:
         window.worker.ended.connect(lambda *ending: self.ended.append(ending))
 
     def until(self, condition):
-        self._qtbot.waitUntil(lambda: bool(condition()), timeout=PATIENCE * 1000)
+        """`qtbot.waitUntil`, which looks only every 10 ms, would double the suite's time."""
+        deadline = QDeadlineTimer(PATIENCE * 1000)
+        while not condition():
+            assert not deadline.hasExpired()
+            self._qtbot.wait(1)
 
     def settle(self):
         QApplication.processEvents()

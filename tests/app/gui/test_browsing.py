@@ -117,7 +117,9 @@ def test_the_panels_share_one_selection(user, weights, where):
     assert [page.layers.model.node(i).start for i in page.layers.tree.selectedIndexes()] == [row]
     assert {index.row() for index in page.rows.table.selectedIndexes()} == {row}
     assert {index.row() for index in page.findings.table.selectedIndexes()} == {0}
-    np.testing.assert_array_equal(canvas_of(page).painting.panes[0].picture.pixels, weights[name])
+    painting = canvas_of(page).painting
+    seen = weights[name][np.ix_(*painting.frame)]
+    np.testing.assert_array_equal(painting.panes[0].picture.pixels, seen)
 
 
 def test_the_map_has_a_place_for_every_tensor(user, weights):
@@ -176,13 +178,16 @@ def test_one_nan_shows_at_every_level_and_is_two_clicks_away(user, save, weights
     assert page.tensor.view.readout.text().startswith(f"{list(cell)}   = NaN")
 
 
-def test_the_facts_lead_to_what_shares_the_storage(user):
-    tied = normal(6, 4)
-    page = user.open({"embed": tied, "head": tied.T}, select="head")
+def test_the_facts_lead_to_what_shares_the_storage(user, tmp_path):
+    torch, tied = pytest.importorskip("torch"), normal(6, 4)
+    embed = torch.from_numpy(tied)
+    torch.save({"embed": embed, "head": embed.T}, tmp_path / "tied.pt")
+    page = user.open(tmp_path / "tied.pt", select="head")
+    assert facts_of(page)["file"].text == "tied.pt"
     assert facts_of(page)["strides"].text == "1, 4"
     assert facts_of(page)["logical"].full == str(tied.nbytes)
     assert np.float32(facts_of(page)["[0, 1]"].full) == tied[1, 0]
-    user.go_to("shared with")
+    user.go_to("tied to")
     assert chosen(page) == "embed"
 
 

@@ -128,6 +128,7 @@ def test_the_table_sorts_from_the_menu_by_every_column(user):
 def test_shortcuts_and_mnemonics_are_unique(user):
     actions = user.window.menus.actions.values()
     keys = Counter(key.toString() for action in actions for key in action.shortcuts())
+    del keys[""]
     keys.update(
         (title, item.text.partition("&")[2][:1].lower())
         for title, items in MENUS.items()

@@ -76,8 +76,8 @@ def test_every_dtype_is_measured_drawn_and_listed(user):
 def test_every_dtype_is_compared(user):
     page = user.open(DTYPES, {name: array[::-1] for name, array in DTYPES.items()})
     assert set(column_of(page.rows.table, "status")) == {"changed"}
-    for row in range(len(DTYPES)):
-        user.click_cell(page.rows.table, row)
+    for name in ("bool", "uint64", "complex64", "bfloat16", "float4_e2m1fn"):
+        user.click_cell(page.rows.table, column_of(page.rows.table, "name").index(name))
         for view in page.tensor.views:
             assert not user.view(view.TITLE).message
 

@@ -59,7 +59,7 @@ def test_go_to_index_reaches_the_value(user, shape, index):
 def test_a_bad_index_is_explained(user):
     user.look_at(normal(6, 7))
     view = user.view("Values")
-    for typed in ("6, 0", "1, 2, 3", "x", ""):
+    for typed in ("6, 0", "1, 2, 3", "x", "1:3"):
         user.type(view.index, typed)
         assert view.index.property("faulty"), typed
         assert view.grid.current == (0, 0)

@@ -70,7 +70,7 @@ def test_a_cancelled_picture_says_so_or_comes_with_resume(user, gated):
 def test_a_slow_picture_never_lands_on_the_next_tensor(user, gated):
     slow, quick = gated(), normal(4, 5)
     page = user.window.open([{"a": tensor_of(slow), "b": quick}], "a")
-    user.until(slow.reached.is_set)
+    user.until(lambda: slow.reached.is_set() and page.layers.tree.hasFocus())
     user.press("Down", wait=False)
     slow.gate.set()
     user.settle()
