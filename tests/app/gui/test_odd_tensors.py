@@ -47,15 +47,12 @@ def tour(user, page):
         user.view(view.TITLE)
         user.press("Ctrl+=", "Ctrl+0")
         if view.TITLE == "Distribution" and not view.message:
-            user.tick(view.log_magnitude)
             view.show_whole_range()
             user.settle()
             user.tick(view.log_magnitude)
             view.show_whole_range()
             user.settle()
-        pixels_of(view)
         said[view.TITLE] = view.message
-    user.view("Heat map")
     assert not [request for request, outcome in user.ended if outcome == "failed"]
     return said
 

@@ -49,9 +49,8 @@ def run(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("sides", [1, 2])
-def test_quitting_in_mid_job_exits_cleanly(run, sides):
-    script = f"""
+def test_quitting_in_mid_job_exits_cleanly(run):
+    script = """
         def busy(window):
             progress = window.worker.progress()
             return progress and progress.fraction and window.page.session.sheet
@@ -64,9 +63,10 @@ def test_quitting_in_mid_job_exits_cleanly(run, sides):
 
         whenever(busy, leave)
         endless = np.broadcast_to(np.arange(4096, dtype="f4"), (2**28, 4096))
-        tensorloupe.view(*[{{"w": endless}}] * {sides})
+        tensorloupe.view({"w": endless})
+        tensorloupe.view({"w": endless}, {"w": endless})
     """
-    assert run(script) == ["scanning w"]
+    assert run(script) == ["scanning w"] * 2
 
 
 def test_view_blocks_until_closed_and_can_be_called_again(run):

@@ -55,15 +55,17 @@ def test_a_scan_can_be_cancelled_and_resumed(user, gated, sides):
     assert not page.notice.isVisible()
 
 
-def test_a_cancelled_picture_says_so_or_comes_with_resume(user, gated):
+def test_a_cancelled_picture_leaves_a_message_and_not_a_blank(user, gated):
     array = gated()
-    page = start_on(user, array, select="w")
+    array.gate.set()
+    page = user.open({"w": tensor_of(array)})
+    array.gate.clear()
+    page.session.choose(0)
     user.until(user.window.status.cancel.isVisible)
     user.press("Ctrl+.", wait=False)
     array.gate.set()
     user.settle()
-    if page.remedy.isVisible():
-        user.click(page.remedy)
+    assert (Paint, "cancelled") in [(type(request), how) for request, how in user.ended]
     assert canvas_of(page).painting or page.tensor.view.message
 
 
