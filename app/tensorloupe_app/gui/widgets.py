@@ -156,4 +156,8 @@ class Covered(QFrame):
         if message:
             self._note.setObjectName("error" if error else "muted")
             self.style().polish(self._note)
+        flags = Qt.TextInteractionFlag
+        self._note.setTextInteractionFlags(
+            flags.TextSelectableByMouse if error else flags.NoTextInteraction
+        )
         self._stack.setCurrentIndex(bool(message))

@@ -39,7 +39,6 @@ class LinkedMaps(QWidget):
         self._asked: object = None
         self._painter, self._reader = view.channel(self), view.channel(self)
         self._painter.answered.connect(self._take)
-        self._painter.cancelled.connect(self._forget_asked)
         self._reader.answered.connect(self._describe)
         self._timer = QTimer(self, singleShot=True)
         self._timer.timeout.connect(self._ask)
@@ -76,9 +75,6 @@ class LinkedMaps(QWidget):
             return
         sides, theme = self._group.matrices, theme_of(self)
         self._painter.send(Paint(sides, frame, self._reduction, theme, canvas.backdrop is None))
-
-    def _forget_asked(self) -> None:
-        self._asked = None
 
     def _take(self, painting: Painting) -> None:
         height, width = self.canvas.view.shape

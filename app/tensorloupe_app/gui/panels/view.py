@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from PySide6.QtGui import QShowEvent
+from PySide6.QtGui import QMouseEvent, QShowEvent
 from PySide6.QtWidgets import QWidget
 
 from tensorloupe.tensor.dtypes import is_numeric
@@ -71,10 +71,18 @@ class View(Covered):
         """One whose errors appear in this view."""
         channel = self.session.channel(owner or self)
         channel.failed.connect(self._fail)
+        channel.cancelled.connect(self._note_cancel)
         return channel
 
     def _fail(self, error: Error) -> None:
         self.say(str(error), error=True)
+
+    def _note_cancel(self) -> None:
+        self._behind = self._same_tensor = True
+        self.say("This was cancelled. Click here to go on.")
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        self._catch_up()
 
     def obstacle(self) -> str:
         """Why this view cannot show the groups, if it cannot."""
