@@ -21,6 +21,7 @@ def main() -> None:
     if unknown := set(names) - set(BENCHMARKS):
         parser.error(f"no benchmark is named {', '.join(sorted(unknown))}")
     os.environ["TENSORLOUPE_CACHE"] = "off"
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed copy has its bytecode.
     print(f"{platform.platform()}, Python {platform.python_version()}, {thread_count()} threads\n")
     print(HEADER)
     for name in names:

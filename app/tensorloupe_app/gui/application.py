@@ -24,7 +24,7 @@ _FULL_COLLECTION_TICKS = 150
 _FULL_COLLECTION_UP_TO = 10_000
 # How long a busy worker may keep the interpreter's lock from the GUI thread. Python's own 5 ms
 # add up to a stall, because one paint asks for the lock many times.
-_SWITCH_SECONDS = 0.0005
+_SWITCH_SECONDS = 0.0002
 
 # Windows that another program's event loop runs have no other owner.
 _unowned: set[Window] = set()

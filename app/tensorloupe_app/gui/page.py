@@ -26,6 +26,7 @@ class Page(QWidget):
         super().__init__()
         self._settings = settings
         self.session = session = Session(worker, sources, self)
+        self._names = short_names(sources)
         self.layers = LayersPanel(session)
         self.overview = OverviewPanel(session)
         self.tensor = TensorPanel(session)
@@ -76,11 +77,11 @@ class Page(QWidget):
 
     @property
     def title(self) -> str:
-        return " ⇄ ".join(short_names(self.session.sources))
+        return " ⇄ ".join(self._names)
 
     @property
     def _sides(self) -> str:
-        names = short_names(self.session.sources)
+        names = self._names
         return f"A  {names[0]}   ⇄   B  {names[1]}" if self.is_comparison else names[0]
 
     @property
@@ -138,6 +139,8 @@ class Page(QWidget):
 
     def _show_state(self) -> None:
         state, trouble = self.session.state, self.trouble
+        if state == "opening":  # A and B may have been swapped.
+            self._names = short_names(self.session.sources)
         self.cover.say(
             {"opening": f"Opening {self.title}…", "failed": trouble}.get(state, ""),
             error=state == "failed",

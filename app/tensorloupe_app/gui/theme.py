@@ -1,6 +1,7 @@
 """The window's colours, light and dark."""
 
 from dataclasses import asdict, dataclass
+from functools import cache
 from string import Template
 from typing import Literal, get_args
 
@@ -18,7 +19,7 @@ SCHEMES: tuple[Scheme, ...] = get_args(Scheme)
 Tone = Literal["text", "muted", "accent", "critical", "warning", "added", "removed"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Theme:
     window: str
     base: str
@@ -42,9 +43,14 @@ class Theme:
     sequential: tuple[str, ...]
 
     def colour(self, name: str, alpha: int = 255) -> QColor:
-        colour = QColor(getattr(self, name))
-        colour.setAlpha(alpha)
-        return colour
+        return _colour(getattr(self, name), alpha)
+
+
+@cache
+def _colour(code: str, alpha: int) -> QColor:
+    colour = QColor(code)
+    colour.setAlpha(alpha)
+    return colour
 
 
 LIGHT = Theme(

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from PySide6.QtCore import Qt, QTimer
+from PySide6.QtCore import QEvent, Qt, QTimer
 from PySide6.QtGui import (
     QCloseEvent,
     QContextMenuEvent,
@@ -20,17 +20,19 @@ from tensorloupe_app.gui import exporting
 from tensorloupe_app.gui.menus import Menus, Need
 from tensorloupe_app.gui.naming import full_name, lasting_name
 from tensorloupe_app.gui.page import Page
+from tensorloupe_app.gui.requests.charts import LoadCharts
 from tensorloupe_app.gui.settings import Settings
 from tensorloupe_app.gui.status import StatusBar
 from tensorloupe_app.gui.theme import Scheme, apply_theme, theme_for
 from tensorloupe_app.gui.welcome import Welcome
 from tensorloupe_app.gui.widgets import button, menu_text, row, tooltip
-from tensorloupe_app.gui.worker import Worker
+from tensorloupe_app.gui.worker import Channel, Worker
 from tensorloupe_resources import resource
 
 _OPENING = ("Open file…", "Open folder…", "Open recent")
 _COMPARING = ("With file…", "With folder…", "With open or recent")
 _DEMO_FOLDER = "tensorloupe-demo-"  # It is removed when the window closes.
+_LOAD_CHARTS_MS = 1500
 _SIZE = (1440, 900)
 _SMALLEST = (860, 540)
 
@@ -71,6 +73,7 @@ class Window(QMainWindow):
             self.resize(*_SIZE)
         QGuiApplication.styleHints().colorSchemeChanged.connect(self._apply_scheme)
         self._show_page()
+        QTimer.singleShot(_LOAD_CHARTS_MS, self, self._load_charts)
 
     @property
     def pages(self) -> list[Page]:
@@ -131,6 +134,9 @@ class Window(QMainWindow):
         self.settings.forget_recent()
         self._show_page()
 
+    def _load_charts(self) -> None:
+        Channel(self.worker, self).send(LoadCharts())
+
     def _apply_scheme(self) -> None:
         apply_theme(self, theme_for(self.settings.scheme))
         for page in self.pages:
@@ -171,6 +177,11 @@ class Window(QMainWindow):
                 )
         if page is None:
             self.welcome.show_recent(self.settings.recent)
+
+    def event(self, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.UpdateRequest:  # Everything in the window is about to paint.
+            self.worker.activity.wake()
+        return super().event(event)
 
     def contextMenuEvent(self, event: QContextMenuEvent) -> None:
         """A plot or a table has the keyboard once it is clicked, and the actions look there."""

@@ -14,6 +14,7 @@ from PySide6.QtCore import QObject, Qt, Signal, Slot
 
 from tensorloupe.engine.job import Cancelled, Job
 from tensorloupe.tensor.errors import Error
+from tensorloupe_app.gui.courtesy import Activity, CourteousJob
 from tensorloupe_app.gui.requests.base import Request
 
 Outcome = Literal["done", "failed", "cancelled"]
@@ -38,7 +39,7 @@ class _Ticket:
     request: Request
     channel: "Channel | None"
     """None once the request has been replaced, so that its answers go nowhere."""
-    job: Job = field(default_factory=Job)
+    job: Job
     sent: float = field(default_factory=time.monotonic)
 
 
@@ -55,6 +56,7 @@ class Worker(QObject):
         self._foreground = ThreadPoolExecutor(_THREADS, "request")
         self._background = ThreadPoolExecutor(_THREADS, "background")
         self._stopped = False
+        self.activity = Activity(self)
         self._reported.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
 
     @property
@@ -87,7 +89,8 @@ class Worker(QObject):
     def _submit(self, channel: "Channel", request: Request) -> _Ticket | None:
         if self._stopped:
             return None
-        number, ticket = next(self._numbers), _Ticket(request, channel)
+        job = CourteousJob(self.activity) if request.background else Job()
+        number, ticket = next(self._numbers), _Ticket(request, channel, job)
         self._tickets[number] = ticket
         self._give_way()
         threads = self._background if request.background else self._foreground
@@ -116,6 +119,7 @@ class Worker(QObject):
 
     @Slot(object, object)
     def _deliver(self, number: int, message: object) -> None:
+        self.activity.wake()
         ticket = self._tickets[number]
         channel = ticket.channel
         if not isinstance(message, _End):

@@ -23,6 +23,7 @@ P = TypeVar("P")
 _TASK_VALUES = 6 * 1024 * 1024
 # What handling one more tensor costs, as a number of values. It bounds a batch of tiny ones.
 _PIECE_OVERHEAD = 48 * 1024
+_TINY_PIECES = 96
 _TASKS_AHEAD = 3
 
 
@@ -111,7 +112,11 @@ def _run_tasks(tasks: Iterator[list[_Piece[P]]], job: Job) -> Iterator[tuple[_Pi
     try:
         for task in chain(first, tasks):
             job.wait_turn()
-            pending.append(pool(threads).submit(_run_task, task, job))
+            if len(task) >= _TINY_PIECES:  # Nearly all Python: threads would only take turns.
+                pending.append(Future())
+                pending[-1].set_result(_run_task(task, job))
+            else:
+                pending.append(pool(threads).submit(_run_task, task, job))
             if len(pending) >= _TASKS_AHEAD * threads:
                 yield from pending.popleft().result()
         while pending:

@@ -15,8 +15,8 @@ from tensorloupe.tensor.views import select, storage_order, transpose
 
 Reduction: TypeAlias = Literal["extreme", "mean", "rms"]
 
-_SKETCH_ROWS = 96
-_SKETCH_VALUES = 3 * 1024 * 1024
+_SKETCH_ROWS = 64
+_SKETCH_VALUES = 2 * 1024 * 1024
 _SKETCH_READS = 1536
 
 

@@ -18,12 +18,12 @@ from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.models import facts
 from tensorloupe_app.gui.models.cells import Cell, Heading, figure
 from tensorloupe_app.gui.models.glance import Glance
+from tensorloupe_app.gui.models.grids import Mark
 from tensorloupe_app.gui.models.sheet import (
     FITTED,
     NON_FINITE,
     Column,
     Conclusion,
-    Mark,
     Measure,
     Sheet,
     Side,

@@ -21,13 +21,13 @@ from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.outline import Node, tree_order
 from tensorloupe_app.gui.models import facts
 from tensorloupe_app.gui.models.cells import Cell, Heading, figure
+from tensorloupe_app.gui.models.grids import Mark
 from tensorloupe_app.gui.models.sheet import (
     FITTED,
     NON_FINITE,
     Batch,
     Column,
     Conclusion,
-    Mark,
     Measure,
     Sheet,
     Side,

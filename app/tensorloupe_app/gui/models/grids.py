@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,6 +37,32 @@ class Grid:
         leaders = np.full(best.size, -1)
         leaders[self.cells[leading]] = self.rows[leading]
         return leaders.reshape(len(self.layers), len(self.roles))
+
+
+class Mark(NamedTuple):
+    """What the whole-model map shows for a row instead of a colour from its scale."""
+
+    sign: str
+    colour: str
+    meaning: str
+
+
+@dataclass(frozen=True, eq=False)
+class Shaded:
+    """A grid with its colours."""
+
+    grid: Grid
+    leaders: Array
+    """The sheet's row that each cell shows, or −1."""
+    rgba: Array
+    marks: Array
+    """For each cell, 0 or the number of one of the legend's marks."""
+
+
+class Legend(NamedTuple):
+    stops: tuple[str, ...] = ()
+    ends: tuple[str, str] = ("", "")
+    marks: Sequence[Mark] = ()
 
 
 def grids_of(names: Sequence[str]) -> tuple[Grid, ...]:

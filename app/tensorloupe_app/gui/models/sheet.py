@@ -22,7 +22,7 @@ from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.models.cells import SEVERITY_MARKS, Cell, Heading
 from tensorloupe_app.gui.models.facts import Fact
 from tensorloupe_app.gui.models.glance import Glance
-from tensorloupe_app.gui.models.grids import Grid, grids_of
+from tensorloupe_app.gui.models.grids import Grid, Mark, grids_of
 
 _MOST_CHILDREN = 500
 
@@ -53,14 +53,6 @@ class Measure(NamedTuple):
     figure: str
     signed: bool = False
     is_share: bool = False
-
-
-class Mark(NamedTuple):
-    """What the whole-model map shows for a row instead of a colour from its scale."""
-
-    sign: str
-    colour: str
-    meaning: str
 
 
 NON_FINITE = Mark("!", "nan", "critical finding")
@@ -111,10 +103,10 @@ class Sheet(ABC):
 
         self.results: list[Any] = [None] * len(names)
         self.glances: dict[int, Glance] = {}
-        self.figures = np.full((len(names), len(self.FIGURES)), np.nan)
+        self.figures = np.full((len(names), len(self.FIGURES)), np.nan, order="F")
         self.exact = np.zeros(len(names), bool)
         self.findings: list[Finding] = []
-        self.finding_counts = np.zeros((len(names), len(SEVERITIES)), np.int32)
+        self.finding_counts = np.zeros((len(names), len(SEVERITIES)), np.int64, order="F")
         self.conclusion: Conclusion | None = None
         self._add_findings([f for snapshot in snapshots for f in snapshot.findings])
 

@@ -8,7 +8,7 @@ from tensorloupe.tensor import text
 from tensorloupe_app.gui.models.cells import Cell, Heading, figure
 from tensorloupe_app.gui.panels.table import Table
 from tensorloupe_app.gui.panels.view import View
-from tensorloupe_app.gui.plots.chart import Chart
+from tensorloupe_app.gui.plots import new_chart
 from tensorloupe_app.gui.requests.charts import Profile, ProfileChange
 from tensorloupe_app.gui.widgets import Line, column, label, row
 
@@ -20,7 +20,7 @@ class ChangesView(View):
     FOR_PAIRS_ONLY = True
 
     def build(self) -> None:
-        self.charts = Chart("Change per row"), Chart("Change per column")
+        self.charts = new_chart("Change per row"), new_chart("Change per column")
         self.table = Table("The largest changes")
         self.table.stretch_limits = 6, 1000
         self.direction = QComboBox()

@@ -11,7 +11,7 @@ from tensorloupe.measure.histogram import Histogram
 from tensorloupe.tensor import text
 from tensorloupe_app.gui.models.sheet import Side
 from tensorloupe_app.gui.panels.view import View
-from tensorloupe_app.gui.plots.chart import Chart
+from tensorloupe_app.gui.plots import new_chart
 from tensorloupe_app.gui.requests.charts import Distribute, Distribution
 from tensorloupe_app.gui.widgets import Line, button, column, row
 
@@ -27,7 +27,7 @@ class Histograms(QWidget):
     def __init__(self, view: "DistributionView") -> None:
         super().__init__()
         self._view = view
-        self.chart = Chart("Histogram")
+        self.chart = new_chart("Histogram")
         self.note = Line("muted")
         column(self, self.chart, row(self.note, margins=(12, 0, 8, 0))).setStretch(0, 1)
         self.sides: Sequence[Side] = ()

@@ -5,18 +5,14 @@ from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QComboBox, QScrollArea, QWidget
 
 from tensorloupe.tensor import text
-from tensorloupe.tensor.dtypes import Array
-from tensorloupe_app.gui.models.grids import Grid
-from tensorloupe_app.gui.models.sheet import Measure, Sheet
-from tensorloupe_app.gui.plots import colours
-from tensorloupe_app.gui.plots.model_map import Legend, ModelMap, Shaded, Spot
+from tensorloupe_app.gui.models.grids import Legend
+from tensorloupe_app.gui.plots.model_map import ModelMap, Spot
+from tensorloupe_app.gui.requests.overview import Shade, Shading
 from tensorloupe_app.gui.session import Session
 from tensorloupe_app.gui.theme import theme_of
 from tensorloupe_app.gui.widgets import Line, column, label, row
 
 _HINT = "Click a cell to look at its tensor."
-_LOGARITHMIC_FROM = 30
-_TAIL = 0.02
 
 
 class OverviewPanel(QWidget):
@@ -39,6 +35,8 @@ class OverviewPanel(QWidget):
         self.sentence.setMinimumWidth(100)
         column(self, top, scroller, row(self._readout)).setStretch(1, 1)
 
+        self._shader = session.channel(self)
+        self._shader.answered.connect(self._show)
         self.map.chosen.connect(session.choose)
         self.map.pointed.connect(self._describe)
         self.measure.currentIndexChanged.connect(self.refresh)
@@ -50,6 +48,7 @@ class OverviewPanel(QWidget):
         self.refresh()
 
     def _take_sheet(self) -> None:
+        self._shader.drop()
         self.map.show_grids((), Legend(), str)
         if (sheet := self._session.sheet) and not self.measure.count():
             self.measure.addItems([measure.title for measure in sheet.MEASURES])
@@ -64,58 +63,11 @@ class OverviewPanel(QWidget):
         )
         self.sentence.setText(text.printable(said))
         measure = sheet.MEASURES[self.measure.currentIndex()]
-        values, marks, lit = sheet.figure(measure.figure), sheet.marks(), self._session.in_view()
-        shares, legend = self._scale(values, values[(marks == 0) & lit], measure)
-        # A shared cell shows a tensor that is in view, then the gravest mark, then the largest.
-        sizes = np.nan_to_num(np.abs(shares - 0.5) if measure.signed else shares, nan=-0.1).clip(
-            -0.1, 1
-        )
-        scores = 100 * lit + 2 * np.where(marks == sheet.QUIET_MARK, -1, marks) + sizes
-        shaded = [
-            self._shaded(grid, scores, shares, marks, lit, legend, sheet) for grid in sheet.grids
-        ]
-        self.map.show_grids(shaded, legend._replace(marks=sheet.MARKS), self._number)
+        self._shader.send(Shade(sheet, measure, self._session.in_view(), theme_of(self)))
+
+    def _show(self, shading: Shading) -> None:
+        self.map.show_grids(*shading, self._number)
         self._describe(self.map.spot)
-
-    def _scale(self, values: Array, basis: Array, measure: Measure) -> tuple[Array, Legend]:
-        """Each value's place on a robust scale, from 0 to 1; logarithmic over a wide range."""
-        theme, write = theme_of(self), text.percent if measure.is_share else text.number
-        basis = basis[np.isfinite(basis)]
-        stops = theme.diverging if measure.signed else theme.sequential
-        sizes = np.abs(basis[basis != 0])
-        if not sizes.size:
-            return values * 0 + 0.5 * measure.signed, Legend(stops, (write(0.0), write(0.0)))
-        low = float(np.quantile(sizes, _TAIL, method="lower"))
-        high = float(np.quantile(sizes, 1 - _TAIL, method="higher"))
-        top = ("≥ " if sizes.max() > high else "") + write(high)
-        with np.errstate(all="ignore"):
-            if measure.signed:
-                return values / high / 2 + 0.5, Legend(stops, (write(-high), write(high)))
-            if high / low < _LOGARITHMIC_FROM:
-                return values / high, Legend(stops, (write(0.0), top))
-            shares = (np.log(values) - np.log(low)) / (np.log(high) - np.log(low))
-        return shares, Legend(stops, (f"log scale  {write(low)}", top))
-
-    def _shaded(
-        self,
-        grid: Grid,
-        scores: Array,
-        shares: Array,
-        marks: Array,
-        lit: Array,
-        legend: Legend,
-        sheet: Sheet,
-    ) -> Shaded:
-        theme, leaders = theme_of(self), grid.leaders(scores)
-        own = np.where(leaders >= 0, marks[leaders], 0)
-        rgba = colours.shade(shares[leaders], legend.stops)
-        rgba[np.isnan(shares[leaders])] = colours.rgba(theme.window)
-        for number, mark in enumerate(sheet.MARKS, 1):
-            rgba[own == number] = colours.rgba(getattr(theme, mark.colour))
-        base, dimmed = colours.rgba(theme.base), ~lit[leaders]
-        rgba[dimmed] = (0.15 * rgba[dimmed] + 0.85 * base).round()
-        rgba[leaders < 0] = base
-        return Shaded(grid, leaders, rgba, own)
 
     def _number(self, row: int) -> str:
         sheet = self._session.sheet

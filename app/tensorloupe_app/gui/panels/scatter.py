@@ -3,7 +3,7 @@
 import numpy as np
 
 from tensorloupe_app.gui.panels.view import View
-from tensorloupe_app.gui.plots.chart import Chart
+from tensorloupe_app.gui.plots import new_chart
 from tensorloupe_app.gui.requests.charts import Points, Scatter
 from tensorloupe_app.gui.widgets import Line, column, row
 
@@ -13,7 +13,7 @@ class ScatterView(View):
     FOR_PAIRS_ONLY = True
 
     def build(self) -> None:
-        self.chart = Chart("B against A", zoom_y=True)
+        self.chart = new_chart("B against A", zoom_y=True)
         self.note = Line("muted")
         column(self.content, self.chart, row(self.note)).setStretch(0, 1)
         self.setFocusProxy(self.chart)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +9,7 @@ from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import QFontMetrics, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QWidget
 
-from tensorloupe.tensor.dtypes import Array
-from tensorloupe_app.gui.models.grids import Grid
-from tensorloupe_app.gui.models.sheet import Mark
+from tensorloupe_app.gui.models.grids import Grid, Legend, Shaded
 from tensorloupe_app.gui.plots import drawing
 from tensorloupe_app.gui.plots.viewport import ticks
 from tensorloupe_app.gui.theme import theme_of
@@ -30,24 +27,6 @@ _MOVES: dict[int, tuple[int, int]] = {
     Qt.Key.Key_Left: (0, -1),
     Qt.Key.Key_Right: (0, 1),
 }
-
-
-@dataclass(frozen=True, eq=False)
-class Shaded:
-    """A grid with its colours."""
-
-    grid: Grid
-    leaders: Array
-    """The sheet's row that each cell shows, or −1."""
-    rgba: Array
-    marks: Array
-    """For each cell, 0 or the number of one of the legend's marks."""
-
-
-class Legend(NamedTuple):
-    stops: tuple[str, ...] = ()
-    ends: tuple[str, str] = ("", "")
-    marks: Sequence[Mark] = ()
 
 
 class Spot(NamedTuple):

@@ -1,9 +1,9 @@
 """Drawing one side of a painting into its place, as a heat map or as a line."""
 
 import math
+from itertools import groupby
 
 import numpy as np
-from pyqtgraph import arrayToQPath
 from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QPainter, QPen
 
@@ -138,7 +138,10 @@ class PanePainter:
             return
         painter.setRenderHint(QPainter.RenderHint.Antialiasing, each == 1)
         painter.setPen(QPen(self._theme.colour(colour), 1))
-        painter.drawPath(arrayToQPath(xs[near].repeat(2), ys.reshape(-1), connect="finite"))
+        points = zip(xs[near].repeat(2).tolist(), ys.reshape(-1).tolist(), strict=True)
+        for finite, run in groupby(points, lambda point: math.isfinite(point[1])):
+            if finite:
+                painter.drawPolyline([QPointF(x, y) for x, y in run])
         if each == 1 and self._view.scale(1) >= 6:
             self._points(xs[near].tolist(), ys[:, 0].tolist(), near.tolist(), pane, colour)
         painter.setRenderHint(QPainter.RenderHint.Antialiasing, False)

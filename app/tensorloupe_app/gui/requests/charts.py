@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from importlib import import_module
 from typing import NamedTuple
 
 import numpy as np
@@ -130,3 +131,12 @@ class ProfileChange(Request):
         rms = draw(self.difference, Frame(*spans), "rms", job).pixels.reshape(-1)
         order = np.argsort(-np.nan_to_num(rms, nan=np.inf), kind="stable")[:_LEADERS]
         return Profile(spans[axis], rms, [at for at in order.tolist() if rms[at] != 0])
+
+
+@dataclass(frozen=True, eq=False)
+class LoadCharts(Request):
+    """Imports pyqtgraph ahead of the first chart. That makes no Qt object."""
+
+    def run(self, job: Job) -> Iterator[object]:
+        import_module("pyqtgraph")
+        return iter(())
