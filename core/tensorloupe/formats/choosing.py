@@ -12,7 +12,7 @@ from tensorloupe.formats.contents import Contents
 from tensorloupe.formats.diagnosis import listed
 from tensorloupe.formats.documents import read_json
 from tensorloupe.formats.folder import Folder
-from tensorloupe.formats.readers import read_file, reader_for
+from tensorloupe.formats.readers import folder_reader_for, read_file, read_whole_folder, reader_for
 from tensorloupe.formats.shards import read_shards, shards_of
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.names import natural_key
@@ -61,6 +61,8 @@ def has_usual_name(file: str) -> bool:
 
 def read_folder(folder: Folder) -> Contents | None:
     """The model in a folder, or None if it holds no weights."""
+    if reader := folder_reader_for(folder):
+        return read_whole_folder(reader, folder)
     candidates = find_candidates(folder)
     if not candidates:
         return None

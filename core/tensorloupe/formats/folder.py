@@ -21,6 +21,13 @@ class Folder(ABC):
         """The names of the files directly in it, sorted, dangling links included."""
 
     @abstractmethod
+    def folders(self) -> list[str]: ...
+
+    @abstractmethod
+    def below(self, relative: str) -> "Folder":
+        """A folder inside it. What is opened there belongs to the same snapshot."""
+
+    @abstractmethod
     def has(self, relative: str) -> bool: ...
 
     @abstractmethod
@@ -43,6 +50,11 @@ class LocalFolder(Folder):
 
     def folders(self) -> list[str]:
         return self._listing(folders=True)
+
+    def below(self, relative: str) -> "LocalFolder":
+        inner = LocalFolder(self._inside(relative))
+        inner.opened = self.opened
+        return inner
 
     def has(self, relative: str) -> bool:
         return os.path.lexists(self._inside(relative))

@@ -31,6 +31,16 @@ class ZipReader:
     """Given the names of the members."""
 
 
+@dataclass(frozen=True, slots=True)
+class FolderReader:
+    """For a format whose checkpoint is a whole folder."""
+
+    module: str
+    """Has `read_folder(folder: Folder) -> Contents`."""
+    markers: tuple[str, ...]
+    """Files of which such a folder has at least one."""
+
+
 def _starts(pattern: bytes) -> Callable[[bytes, Storage], bool]:
     return lambda head, _: re.match(pattern, head, re.DOTALL) is not None
 
@@ -51,18 +61,56 @@ def hdf5_start(storage: Storage) -> int | None:
     return None
 
 
+def _has(names: Collection[str], file: str) -> bool:
+    return any(f"/{name}".endswith(f"/{file}") for name in names)
+
+
+def _is_metatensor(names: Collection[str]) -> bool:
+    parts = ("values.npy", "samples.npy", "properties.npy")
+    is_block = all(part in names for part in parts)
+    return is_block or ("keys.npy" in names and any(name.startswith("blocks/") for name in names))
+
+
 READERS = (
     Reader("safetensors", _starts(rb"(?!\0{4}).{4}\0{4}\s*\{")),
     Reader("zipped.reading", _starts(rb"PK(\x03\x04|\x05\x06)")),
     Reader("npy", _starts(rb"\x93NUMPY")),
+    Reader("gguf.reading", _starts(rb"GGUF")),
+    Reader("dcp.reading", _starts(rb"\x80.{0,16}torch\.distributed\.(_shard\.)?checkpoint")),
+    Reader("pickled.reading", _starts(rb"\x80[\x02-\x05]|\(d(p\d+\n)?[SV]|\}q[\0\1]|cnumpy")),
+    Reader("nnef.reading", _starts(rb"\x4e\xef|(\xef\xbb\xbf)?(\s|#[^\n]*+\n)*+version\s+\d")),
+    Reader("tarred", _starts(rb"\x1f\x8b|.{257}ustar")),
     Reader("hdf5.reading", lambda _, storage: hdf5_start(storage) is not None),
     Reader("shards", _is_index),
+    # These two have no signature, only a usual first field, and so come last.
+    Reader("onnx.reading", _starts(rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42\x72]")),
+    Reader("flax", _starts(rb"([\x81-\x8f]|\xde..|\xdf....)[\xa0-\xbf\xd9]")),
 )
 
 ZIP_READERS = (
-    ZipReader("pytorch.reading", lambda names: any(f"/{n}".endswith("/data.pkl") for n in names)),
+    ZipReader("pytorch.exported", lambda names: _has(names, "archive_format")),
+    ZipReader("pytorch.reading", lambda names: _has(names, "data.pkl")),
+    ZipReader(
+        "keras", lambda names: _has(names, "metadata.json") or _has(names, "model.weights.h5")
+    ),
+    ZipReader("metatensor.reading", _is_metatensor),
     ZipReader("npz", lambda names: not names or any(name.endswith(".npy") for name in names)),
 )
+
+FOLDER_READERS = (
+    FolderReader("dcp.reading", (".metadata", "__0_0.distcp")),
+    FolderReader("orbax.reading", ("_CHECKPOINT_METADATA", "_METADATA", "manifest.ocdbt")),
+    FolderReader("nnef.reading", ("graph.nnef",)),
+)
+
+
+def folder_reader_for(folder: Folder) -> FolderReader | None:
+    return next((r for r in FOLDER_READERS if any(map(folder.has, r.markers))), None)
+
+
+def read_whole_folder(reader: FolderReader, folder: Folder) -> Contents:
+    contents: Contents = import_module(f"tensorloupe.formats.{reader.module}").read_folder(folder)
+    return contents
 
 
 def reader_for(storage: Storage) -> Reader | None:

@@ -8,6 +8,7 @@ from typing import TypeAlias, TypeVar
 from tensorloupe.tensor.errors import Error, UnknownName
 from tensorloupe.tensor.files import FileStorage
 from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.labels import AxisLabels
 from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.names import SEPARATORS, glob_matcher, no_such_name, split_name
 
@@ -24,6 +25,10 @@ class Entry:
     """The file that holds it."""
     note: str = ""
     """What its name does not say, in a few words."""
+    packed: str = ""
+    """The scheme, such as GPTQ, if its values are packed codes and not the weights themselves."""
+    labels: tuple[AxisLabels, ...] = ()
+    """One for each axis, if it is a labelled block or a gradient of one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +47,8 @@ class Snapshot:
     files: tuple[FileStorage, ...] = ()
     folder: Path | None = None
     """Where companions such as `tokenizer.json` would lie."""
+    alternatives: tuple[str, ...] = ()
+    """The other versions of the model in its folder, each as a source that opens it."""
     owns_files: bool = True
 
     def entry(self, name: str) -> Entry:
