@@ -157,7 +157,7 @@ class BrowseSheet(Sheet):
         return np.asarray(self.finding_counts.any(axis=1))
 
     def sides(self, row: int) -> tuple[Side, ...]:
-        return (Side("", self.arrays[row]),)
+        return (Side("", self.arrays[row], labels=self.snapshot.entries[self.names[row]].labels),)
 
     def caption(self, row: int) -> str:
         array = self.arrays[row]

@@ -15,6 +15,7 @@ from tensorloupe.engine.job import Job
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.findings import SEVERITIES, Finding
+from tensorloupe.tensor.labels import AxisLabels
 from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.names import split_name
 from tensorloupe.tensor.outline import Node, outline
@@ -37,6 +38,7 @@ class Side(NamedTuple):
     """A, B or B − A; nothing when browsing."""
     array: LazyArray
     is_difference: bool = False
+    labels: tuple[AxisLabels, ...] = ()
 
 
 class Column(NamedTuple):
