@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from tensorloupe.api.block import Block
     from tensorloupe.api.jobs import compare, scan
     from tensorloupe.api.snapshot import Snapshot, open
     from tensorloupe.api.tensor import Tensor
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Block",
     "Error",
     "Snapshot",
     "Tensor",
@@ -33,6 +35,7 @@ __all__ = [
 
 # Names load on first use, so that `--help` does not wait for numpy, nor `ls` for numba.
 _HOMES = {
+    "Block": "api.block",
     "Error": "tensor.errors",
     "Snapshot": "api.snapshot",
     "Tensor": "api.tensor",

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
+from tensorloupe.api.block import Block
+from tensorloupe.formats.metatensor.blocks import LONE_NAME, entries_of
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.foreign import as_array, is_tensor
 from tensorloupe.tensor.lazy import LazyArray
@@ -15,6 +17,8 @@ def snapshot_of(source: object) -> Snapshot:
     """Nested keys and list positions are joined with dots, and plain values become metadata."""
     if is_tensor(source):
         source = {"tensor": source}
+    elif isinstance(source, Block):
+        source = {LONE_NAME: source}
     elif not isinstance(source, Mapping | list | tuple) and not hasattr(source, "state_dict"):
         raise Error(f"A source is a path or a mapping of tensors, not a {type(source).__name__}.")
     entries: dict[str, Entry] = {}
@@ -22,7 +26,9 @@ def snapshot_of(source: object) -> Snapshot:
     for name, value in _leaves(source, ()):
         if name in entries:
             raise Error(f"Two of the {_NAME} are named {name!r}.")
-        if is_tensor(value):
+        if isinstance(value, Entry):
+            entries[name] = value
+        elif is_tensor(value):
             entries[name] = Entry(_array_of(name, value))
         else:
             metadata[name] = value if isinstance(value, int | float | str | None) else repr(value)
@@ -41,7 +47,9 @@ def _leaves(value: object, path: tuple[str, ...]) -> Iterator[tuple[str, object]
         raise Error(f"The {_NAME} are nested more than {_MAX_DEPTH} deep, or contain themselves.")
     if callable(state_dict := getattr(value, "state_dict", None)):
         value = state_dict()
-    if isinstance(value, Mapping | list | tuple):
+    if isinstance(value, Block):
+        yield from entries_of(value._block, ".".join(path), "")
+    elif isinstance(value, Mapping | list | tuple):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _leaves(item, (*path, str(key)))
     else:

@@ -1,11 +1,14 @@
 """`open`, and the snapshot that it returns."""
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any, Self
 
+from tensorloupe.api.block import Block
 from tensorloupe.api.sources import SnapshotHolder, Source, open_source
 from tensorloupe.api.tensor import Tensor
+from tensorloupe.formats.metatensor.blocks import blocks_in
 from tensorloupe.tensor import text
 
 
@@ -32,6 +35,12 @@ class Snapshot(SnapshotHolder, Mapping[str, Tensor]):
     def damage(self) -> tuple[str, ...]:
         """A sentence for each missing or broken part. Reading a tensor there raises an error."""
         return self._snapshot.damage
+
+    @cached_property
+    def blocks(self) -> Mapping[str, Block]:
+        """The labelled blocks, such as a metatensor file's. A map's are named by their keys."""
+        found = blocks_in(self._snapshot.entries).items()
+        return MappingProxyType({name: Block._of(b, (self._snapshot,)) for name, b in found})
 
     def close(self) -> None:
         """Close its files. Its tensors can no longer be read."""

@@ -1,0 +1,1 @@
+"""metatensor: labelled blocks, and maps of them, as a zip of .npy files."""
