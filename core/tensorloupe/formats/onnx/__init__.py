@@ -1,0 +1,1 @@
+"""ONNX models, read from the protobuf wire format."""

@@ -1,0 +1,71 @@
+"""ONNX's element types, and how each is laid down as bytes."""
+
+import sys
+from collections.abc import Sequence
+from functools import cache, partial
+from math import prod
+
+import numpy as np
+
+from tensorloupe.tensor.dtypes import Array, DType, as_dtype
+from tensorloupe.tensor.encodings import Encoding, packed, plain
+from tensorloupe.tensor.regions import Shape
+from tensorloupe.tensor.storage import Storage
+from tensorloupe.tensor.strided import Strided, stored
+
+FLOAT, INT64, STRING = 1, 7, 8
+# By their codes, from 1.
+_NAMES = (
+    *("float32", "uint8", "int8", "uint16", "int16", "int32", "int64", "object", "bool"),
+    *("float16", "float64", "uint32", "uint64", "complex64", "complex128", "bfloat16"),
+    *("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz"),
+    *("uint4", "int4", "float4_e2m1fn", "float8_e8m0fnu", "uint2", "int2"),
+    *("float6_e2m3fn", "float6_e3m2fn"),
+)
+_BITS = {21: 4, 22: 4, 23: 4, 25: 2, 26: 2, 27: 6, 28: 6}
+
+
+def dtype_of(code: int) -> DType | None:
+    return as_dtype(_NAMES[code - 1]) if 1 <= code <= len(_NAMES) else None
+
+
+@cache
+def encoding_of(code: int, *, raw: bool) -> Encoding:
+    """For a known number type, in `raw_data` or else in the field for its type."""
+    dtype, bits = as_dtype(_NAMES[code - 1]), _BITS.get(code)
+    if bits in (2, 4):
+        return packed(dtype, bits)
+    if bits == 6 and raw:
+        return Encoding(dtype.name, dtype, 4, 3, partial(_unpack_six_bits, dtype=dtype))
+    return plain(dtype, swapped=sys.byteorder == "big")
+
+
+def bytes_for(encoding: Encoding, shape: Shape) -> int:
+    """The last block is stored only as far as it is used."""
+    return -(-prod(shape) * encoding.block_bytes // encoding.block_values)
+
+
+def laid_over(storage: Storage, offset: int, encoding: Encoding, shape: Shape) -> Strided:
+    if offset + encoding.bytes_for(prod(shape)) > storage.size:
+        storage = _Padded(storage, encoding.block_bytes)
+    return stored(storage, offset, encoding, shape)
+
+
+class _Padded(Storage):
+    """A storage with zeros after its end."""
+
+    def __init__(self, parent: Storage, extra: int) -> None:
+        super().__init__(parent.name, parent.size + extra)
+        self._parent = parent
+
+    def fill(self, offsets: Sequence[int], length: int, into: memoryview) -> None:
+        for run, offset in enumerate(offsets):
+            data = self._parent.read(offset, min(length, self._parent.size - offset))
+            into[run * length : (run + 1) * length] = data.ljust(length, b"\0")
+
+
+def _unpack_six_bits(raw: Array, dtype: DType) -> Array:
+    a, b, c = raw.reshape(-1, 3).T
+    fields = np.stack([a, a >> 6 | b << 2, b >> 4 | c << 4, c >> 2], axis=1) & 0x3F
+    values: Array = fields.reshape(-1).view(dtype)
+    return values
