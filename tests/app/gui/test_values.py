@@ -90,6 +90,8 @@ def test_the_grid_goes_past_32_bits(user, shape):
     user.until(lambda: page.session.sheet)
     user.until(lambda: user.window.worker.cancel_all() or user.window.is_settled)
     view = page.tensor.view
+    if view.message:  # Cancelling the scan also caught the grid's own read.
+        user.click(view)
     user.type(view.index, ", ".join(map(str, index)))
     assert view.readout.text() == f"{list(index)}   = 7.5"
     assert user.copied() == "7.5"
