@@ -41,7 +41,8 @@ def command(source: str, name: str, key: str | None, full: bool, as_json: bool) 
             else:
                 streams.write_lines(full_lines(title, entry, summary, streams.page()))
         elif as_json:
-            streams.write_json({"schema": SCHEMA, "name": name, **inspect(entry.array).to_dict()})
+            named = {"schema": SCHEMA, "name": name, "packed": entry.packed or None}
+            streams.write_json(named | inspect(entry.array).to_dict())
         else:
             streams.write_lines(
                 inspection_lines(title, entry, inspect(entry.array), streams.page())

@@ -15,6 +15,8 @@ def findings_about(tensor: Measured) -> list[Finding]:
     if tensor.summary is None:
         message = f"{tensor.name} cannot be read. {tensor.problem}"
         return [Finding("unreadable", "critical", (tensor.name,), message)]
+    if tensor.entry.packed:  # Codes that are kept in a float type may spell NaN.
+        return []
     shape = tensor.entry.array.shape
     return [finding for rule in _RULES for finding in rule(tensor.name, shape, tensor.summary)]
 

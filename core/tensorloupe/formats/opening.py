@@ -9,6 +9,7 @@ from tensorloupe.formats.contents import Contents
 from tensorloupe.formats.diagnosis import listed
 from tensorloupe.formats.documents import flattened, read_json
 from tensorloupe.formats.folder import Folder, LocalFolder
+from tensorloupe.formats.packing import mark_packed
 from tensorloupe.formats.readers import read_file, reader_for
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.names import natural_key
@@ -31,6 +32,7 @@ def open_path(path: Path) -> Snapshot:
         if isinstance(error, MemoryError):
             raise Error(f"{path} cannot be opened: there is not enough memory.") from None
         raise
+    mark_packed(contents)
     return Snapshot(
         name=str(path),
         format=contents.format,

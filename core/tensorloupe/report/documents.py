@@ -29,7 +29,7 @@ def tensor_document(tensor: Measured) -> Document:
     array = tensor.entry.array
     stats = tensor.summary.stats if tensor.summary and is_numeric(array.dtype) else None
     figures = {name: _figure(getattr(stats, name, None)) for name in (*_COUNTS, *_FIGURES)}
-    return {**describe(tensor.name, array), "count": array.size, **figures}
+    return {**describe(tensor.name, tensor.entry), "count": array.size, **figures}
 
 
 def comparison_document(comparison: Comparison) -> Document:

@@ -3,8 +3,7 @@
 from typing import Any
 
 from tensorloupe.tensor.findings import Finding
-from tensorloupe.tensor.lazy import LazyArray
-from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe.tensor.snapshot import Entry, Snapshot
 
 SCHEMA = 1
 
@@ -12,13 +11,18 @@ SCHEMA = 1
 def listing_document(snapshot: Snapshot) -> dict[str, Any]:
     return {
         "schema": SCHEMA,
-        "tensors": [describe(name, entry.array) for name, entry in snapshot.entries.items()],
+        "tensors": [describe(name, entry) for name, entry in snapshot.entries.items()],
         "findings": [finding_document(finding) for finding in snapshot.findings],
     }
 
 
-def describe(name: str, array: LazyArray) -> dict[str, Any]:
-    return {"name": name, "dtype": array.backing.type_name, "shape": list(array.shape)}
+def describe(name: str, entry: Entry) -> dict[str, Any]:
+    return {
+        "name": name,
+        "dtype": entry.array.backing.type_name,
+        "shape": list(entry.array.shape),
+        "packed": entry.packed or None,
+    }
 
 
 def finding_document(finding: Finding) -> dict[str, Any]:

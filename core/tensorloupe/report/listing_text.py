@@ -9,7 +9,7 @@ from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import SEVERITIES, Finding
 from tensorloupe.tensor.lazy import Unreadable
 from tensorloupe.tensor.outline import Node, outline, tree_order
-from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe.tensor.snapshot import Entry, Snapshot
 
 _COLUMNS = (
     Column("Name"),
@@ -43,6 +43,11 @@ def totals(snapshot: Snapshot) -> str:
     values = text.counted(sum(array.size for array in arrays), "value")
     size = text.byte_size(sum(array.nbytes for array in arrays))
     return f"{snapshot.format}, {text.counted(len(arrays), 'tensor')}, {values}, {size}"
+
+
+def stored_type(entry: Entry) -> str:
+    name = entry.array.backing.type_name
+    return f"{name} packed" if entry.packed else name
 
 
 def finding_lines(findings: Sequence[Finding], page: Page) -> Iterator[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tensorloupe.checks.measured import Measured
 from tensorloupe.checks.scanning import Scan
-from tensorloupe.report.listing_text import finding_lines, finding_tally, headline
+from tensorloupe.report.listing_text import finding_lines, finding_tally, headline, stored_type
 from tensorloupe.report.page import Column, Page, Row, Style, table
 from tensorloupe.tensor import text
 from tensorloupe.tensor.outline import tree_order
@@ -57,7 +57,7 @@ def check_lines(scan: Scan, page: Page) -> Iterator[str]:
 
 def _cells(tensor: Measured) -> tuple[str, ...]:
     array = tensor.entry.array
-    described = tensor.name, array.backing.type_name, text.shape(array.shape)
+    described = tensor.name, stored_type(tensor.entry), text.shape(array.shape)
     if tensor.summary is None:
         return (*described, *[text.UNDEFINED] * 5, "", "", "")
     stats = tensor.summary.stats

@@ -77,6 +77,8 @@ def _heading(title: str, entry: Entry, page: Page) -> Iterator[str]:
     }
     yield page.line(title, "strong")
     yield from _fields(fields, page)
+    if entry.packed:
+        yield from page.paragraph("These are the stored codes, not the weights.", "info")
 
 
 def _sampled_figures(seen: TensorInspection, array: LazyArray) -> dict[str, str]:

@@ -27,17 +27,17 @@ def test_the_stats_document_has_its_promised_fields():
     (finding,) = document.pop("findings")
     counts = {"count": 3, "nan_count": 1, "inf_count": 0, "zero_count": 1}
     figures = dict(zip(FIGURES, (0, 4, 2, 2, 4), strict=True))
-    tensor = {"name": "w", "dtype": "bfloat16", "shape": [1, 3], **counts, **figures}
+    tensor = {"name": "w", "dtype": "bfloat16", "shape": [1, 3], "packed": None} | counts | figures
     assert document == {"schema": 1, "tensors": [tensor]}
     assert set(finding) == {"kind", "severity", "tensors", "message", "step", "index"}
 
 
-def test_the_listing_has_the_first_three_fields():
+def test_the_listing_has_the_fields_that_headers_give():
     document = strict(listing_document(snapshot_of({"s": np.array("é"), "w": np.zeros(2, ">i2")})))
     assert document["schema"] == 1
     assert document["tensors"] == [
-        {"name": "s", "dtype": "str", "shape": []},
-        {"name": "w", "dtype": "int16", "shape": [2]},
+        {"name": "s", "dtype": "str", "shape": [], "packed": None},
+        {"name": "w", "dtype": "int16", "shape": [2], "packed": None},
     ]
 
 

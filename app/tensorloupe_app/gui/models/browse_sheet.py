@@ -14,7 +14,7 @@ from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array, is_numeric
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.outline import Node, tree_order
-from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe.tensor.snapshot import Entry, Snapshot
 from tensorloupe_app.gui.models import facts
 from tensorloupe_app.gui.models.cells import Cell, Heading, figure
 from tensorloupe_app.gui.models.glance import Glance
@@ -77,11 +77,12 @@ class BrowseSheet(Sheet):
     def absorb_glance(self, row: int, glance: Glance) -> None:
         super().absorb_glance(row, glance)
         if glance.stats and not self.exact[row]:
-            self.figures[row] = np.array(_figures(glance.stats, self.arrays[row].size), np.float64)
+            figures = _figures(glance.stats, self.snapshot.entries[self.names[row]])
+            self.figures[row] = np.array(figures, np.float64)
 
     def _figures_of(self, result: Measured) -> Sequence[float | None]:
         stats = result.summary.stats if result.summary else TensorStats()
-        return _figures(stats, result.entry.array.size)
+        return _figures(stats, result.entry)
 
     def _findings_of(self, result: Measured) -> Sequence[Finding]:
         return rules.findings_about(result)
@@ -138,7 +139,9 @@ class BrowseSheet(Sheet):
         value = (
             facts.estimated_norm(stats, array.size) if name == "l2_norm" else getattr(stats, name)
         )
-        return figure(value, sampled=sampled)
+        cell = figure(value, sampled=sampled)
+        is_packed = self.snapshot.entries[self.names[row]].packed
+        return cell._replace(tone="muted") if is_packed else cell
 
     def tree_cells(self, node: Node) -> Sequence[Cell]:
         rows = slice(node.start, node.stop)
@@ -168,9 +171,10 @@ class BrowseSheet(Sheet):
         name, array = self.names[row], self.arrays[row]
         result, glance = self.results[row], self.glances.get(row)
         sharers = [other for other in self._sharing.get(array.backing.key, ()) if other != name]
+        entry = self.snapshot.entries[name]
         return [
-            *facts.statistics_facts(array, result and result.summary, glance),
-            *facts.storage_facts(self.snapshot.entries[name], sharers),
+            *facts.statistics_facts(array, result and result.summary, glance, entry.packed),
+            *facts.storage_facts(entry, sharers),
             *facts.preview_facts(array, glance),
         ]
 
@@ -180,8 +184,11 @@ class BrowseSheet(Sheet):
         return " · ".join((*counts, text.byte_size(nbytes), self.snapshot.format))
 
 
-def _figures(stats: TensorStats, size: int) -> Sequence[float | None]:
-    """In the order of `FIGURES`."""
+def _figures(stats: TensorStats, entry: Entry) -> Sequence[float | None]:
+    """In the order of `FIGURES`. Packed codes get none, or they would set the map's scale."""
+    size = entry.array.size
+    if entry.packed:
+        stats = TensorStats()
     norm, bad = facts.estimated_norm(stats, size), stats.nan_count + stats.inf_count
     return (
         stats.min,

@@ -36,7 +36,7 @@ class Fact(NamedTuple):
 
 
 def statistics_facts(
-    array: LazyArray, summary: Summary | None, glance: Glance | None
+    array: LazyArray, summary: Summary | None, glance: Glance | None, packed: str = ""
 ) -> Iterator[Fact]:
     """Exact if there is a summary, and otherwise from the sample."""
     stats = summary.stats if summary else glance.stats if glance else None
@@ -49,6 +49,9 @@ def statistics_facts(
         return None if position is None else unravel(position, array.shape)
 
     yield Fact(f"Sample of {stats.count:,} values" if sampled else "Exact statistics")
+    if packed:
+        told = f"These figures describe {packed}'s packed codes, not the weights."
+        yield Fact("of", Cell("packed codes", told, "warning"))
     counts = (("NaN", stats.nan_count, places.nan_at), ("Inf", stats.inf_count, places.inf_at))
     for name, count, position in counts:
         if count:
