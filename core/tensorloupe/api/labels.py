@@ -41,7 +41,7 @@ def labels_of(axis: AxisLabels) -> Labels:
 
 
 def checked_labels(given: Any, what: str) -> AxisLabels:
-    """From a mapping of names to columns, or anything with `names` and `values`. They are copied."""
+    """From a mapping of names to columns, or anything with `names` and `values`; a copy."""
     if isinstance(given, Mapping):
         names, columns = tuple(given), [as_array(column).values() for column in given.values()]
     elif hasattr(given, "names") and hasattr(given, "values"):

@@ -1,13 +1,28 @@
 """The chosen tensor or pair, framed for the views."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from tensorloupe.formats import tokens as vocabulary
 from tensorloupe.tensor import text
-from tensorloupe.tensor.dtypes import Value
+from tensorloupe.tensor.dtypes import Array, Value
+from tensorloupe.tensor.labels import AxisLabels, spelled
 from tensorloupe.tensor.planes import Cell, Framing, Plane
 from tensorloupe.tensor.regions import Index
 from tensorloupe_app.gui.models.sheet import Side
+
+
+class Legend(NamedTuple):
+    """The labels of one axis, in memory."""
+
+    names: tuple[str, ...]
+    rows: Array
+    widest: tuple[int, ...]
+    """For each name, the value that takes most room."""
+
+    def spell(self, at: int) -> str:
+        return spelled(self.names, self.rows[at].tolist(), " ")
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +32,8 @@ class Group:
     sides: tuple[Side, ...]
     planes: tuple[Plane, ...]
     tokens: tuple[str, ...] = ()
+    legends: tuple[Legend, ...] = ()
+    """One for each axis of a labelled block, once they are read."""
 
     @property
     def plane(self) -> Plane:
@@ -35,7 +52,7 @@ class Group:
         fitting = (
             axis for axis, length in enumerate(shape) if vocabulary.fits(self.tokens, length)
         )
-        return next(fitting, None) if len(shape) <= 2 else None
+        return next(fitting, None) if len(shape) <= 2 and not self.sides[0].labels else None
 
     def names_tokens(self, direction: int) -> bool:
         return self.plane.source_axes(direction) == [self.token_axis]
@@ -49,23 +66,72 @@ class Group:
         cell = (0, at) if direction else (at, 0)
         return self.token_at(self.plane.index_of(cell)) if self.names_tokens(direction) else ""
 
+    def label_names(self, direction: int) -> list[str]:
+        """What labels the rows (direction 0) or the columns (1) of a block."""
+        return [name for axis in self._labelled(direction) for name in self.legends[axis].names]
+
+    def label(self, direction: int, at: int | None = None) -> list[int]:
+        """A value for each of `label_names`: those of row or column `at`, or else the widest."""
+        axes = self._labelled(direction)
+        if at is None or not axes:
+            return [value for axis in axes for value in self.legends[axis].widest]
+        index = self.plane.index_of((0, at) if direction else (at, 0))
+        return [value for axis in axes for value in self.legends[axis].rows[index[axis]].tolist()]
+
+    def name(self, direction: int, at: int) -> str:
+        """The token or the label of a row or a column, if it has one."""
+        label = spelled(self.label_names(direction), self.label(direction, at), " ")
+        return label or self.token(direction, at)
+
+    @property
+    def held_labels(self) -> str:
+        """Those that a slice holds fixed."""
+        if not self.legends or self.plane.framing.layout == "kernels":
+            return ""
+        shown, index = self._labelled(0) + self._labelled(1), self.plane.index_of((0, 0))
+        return " ".join(self.legends[a].spell(at) for a, at in enumerate(index) if a not in shown)
+
+    def _labelled(self, direction: int) -> list[int]:
+        return self.plane.source_axes(direction) if self.legends else []
+
     def describe(self, cell: Cell, values: tuple[Value, ...]) -> str:
-        """A cell's index, token and exact values."""
+        """A cell's index, token or labels, and exact values."""
         index = self.plane.index_of(cell)
         token = self.token_at(index)
         told = [
             f"{side.title or '='} {text.exact(value, side.array.dtype)}"
             for side, value in zip(self.sides, values, strict=False)
         ]
-        return "   ".join([text.index(index) + (f" “{token}”" if token else ""), *told])
+        labels = [legend.spell(at) for legend, at in zip(self.legends, index, strict=False)]
+        # The values come before the labels, which may be too long for the line.
+        place = text.index(index) + (f" “{token}”" if token else "")
+        return "   ".join([place, *told, *(["  ·  ".join(labels)] if labels else [])])
 
 
 def groups_of(
-    sides: tuple[Side, ...], framing: Framing, tokens: tuple[str, ...]
+    sides: tuple[Side, ...],
+    framing: Framing,
+    tokens: tuple[str, ...],
+    legends: Mapping[AxisLabels, Legend],
 ) -> tuple[Group, ...]:
     """One group, or one for each side if their shapes differ. Raises `Error` for a bad slice."""
     linked = len({side.array.shape for side in sides}) == 1
+    if framing.layout is None and any(side.labels for side in sides):
+        framing = replace(framing, layout="stacked")  # Its shape may look like a convolution's.
     return tuple(
-        Group(part, tuple(Plane(side.array, framing) for side in part), tokens)
+        Group(
+            part,
+            tuple(Plane(side.array, framing) for side in part),
+            tokens,
+            _legends_of(part, legends),
+        )
         for part in ([sides] if linked else [(side,) for side in sides])
     )
+
+
+def _legends_of(sides: tuple[Side, ...], known: Mapping[AxisLabels, Legend]) -> tuple[Legend, ...]:
+    for side in sides:
+        found = tuple(known[axis] for axis in side.labels if axis in known)
+        if tuple(len(legend.rows) for legend in found) == side.array.shape:
+            return found
+    return ()

@@ -84,12 +84,12 @@ class ChangesView(View):
         rows = [
             (
                 Cell(group.plane.label(direction, places[at]) + "…" * (places.step > 1)),
-                Cell(group.token(direction, places[at])),
+                Cell(group.name(direction, places[at])),
                 figure(float(rms[at])),
             )
             for at in leaders
         ]
-        token = "token" if group.names_tokens(direction) else ""
+        token = "label" if group.legends else "token" if group.names_tokens(direction) else ""
         noun = "index" if group.plane.is_line else _NOUNS[direction]
         self.table.show_rows(
             (Heading(noun, 7, True), Heading(token, 0), Heading("RMS Δ", 10, True)), rows
@@ -100,7 +100,7 @@ class ChangesView(View):
         if self.profiles and x is not None:
             group, (places, rms, _) = self.groups[0], self.profiles[direction]
             if 0 <= (at := round(x / places.step)) < rms.size:
-                name = group.plane.label(direction, places[at]), group.token(direction, places[at])
+                name = group.plane.label(direction, places[at]), group.name(direction, places[at])
                 told = f"{_NOUNS[direction]} {' '.join(name)}   RMS Δ {text.exact(float(rms[at]))}"
         self.readout.set(told)
 

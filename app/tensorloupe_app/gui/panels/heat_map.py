@@ -12,7 +12,7 @@ from tensorloupe.tensor.planes import Cell
 from tensorloupe.tensor.regions import Index
 from tensorloupe_app.gui.models.subject import Group
 from tensorloupe_app.gui.panels.view import View
-from tensorloupe_app.gui.plots.canvas import Canvas
+from tensorloupe_app.gui.plots.canvas import AxisHeading, Canvas
 from tensorloupe_app.gui.plots.painting import Painting
 from tensorloupe_app.gui.requests.pictures import Paint
 from tensorloupe_app.gui.requests.values import ReadValues, Values
@@ -51,6 +51,7 @@ class LinkedMaps(QWidget):
         self._painter.drop()
         self._reader.drop()
         self.canvas.row_name = partial(group.token, 0) if group and group.names_tokens(0) else None
+        self.canvas.headings = _headings(group) if group else (None, None)
         titles = [side.title for side in group.sides] if group else []
         self.canvas.show_plane(group.plane if group else None, titles, keep_view=keep_view)
 
@@ -118,6 +119,18 @@ class LinkedMaps(QWidget):
     def _close_in(self, cell: Cell) -> None:
         if self._group:
             self._session.choose(self._session.row, self._group.plane.index_of(cell))
+
+
+def _headings(group: Group) -> tuple[AxisHeading | None, AxisHeading | None]:
+    def heading(direction: int, remark: str) -> AxisHeading | None:
+        def tick(at: int | None) -> str:
+            return ", ".join(map(str, group.label(direction, at)))
+
+        names = group.label_names(direction)
+        return AxisHeading(", ".join(names) + remark, tick, tick(None)) if names else None
+
+    held = group.held_labels
+    return heading(0, ""), heading(1, f"   ·   at {held}" if held else "")
 
 
 def _key(frame: tuple[range, range]) -> object:

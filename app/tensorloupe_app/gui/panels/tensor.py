@@ -6,9 +6,10 @@ from PySide6.QtWidgets import QSplitter, QTabWidget, QWidget
 
 from tensorloupe.tensor.dtypes import is_numeric
 from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.labels import AxisLabels
 from tensorloupe.tensor.planes import Framing
 from tensorloupe.tensor.slicing import parse_key
-from tensorloupe_app.gui.models.subject import Group, groups_of
+from tensorloupe_app.gui.models.subject import Group, Legend, groups_of
 from tensorloupe_app.gui.panels.changes import ChangesView
 from tensorloupe_app.gui.panels.distribution import DistributionView
 from tensorloupe_app.gui.panels.facts import FactsPanel
@@ -17,6 +18,7 @@ from tensorloupe_app.gui.panels.heat_map import HeatMapView
 from tensorloupe_app.gui.panels.scatter import ScatterView
 from tensorloupe_app.gui.panels.values import ValuesView
 from tensorloupe_app.gui.panels.view import View
+from tensorloupe_app.gui.requests.labels import ReadLabels
 from tensorloupe_app.gui.session import Session
 from tensorloupe_app.gui.widgets import Field, column, label, row
 
@@ -35,6 +37,8 @@ class TensorPanel(QSplitter):
         self._session = session
         self._framing = Framing()
         self._groups: tuple[Group, ...] = ()
+        self._legends: dict[AxisLabels, Legend] = {}
+        self._labeller = session.channel(self)
         pairs = len(session.sources) == 2
         self.views = [view(session) for view in VIEWS if pairs or not view.FOR_PAIRS_ONLY]
         self.tabs = QTabWidget()
@@ -57,6 +61,8 @@ class TensorPanel(QSplitter):
 
         self.slice.returnPressed.connect(self._take_slice)
         self.framing_bar.framed.connect(self._reframe)
+        self._labeller.answered.connect(self._take_legends)
+        self._labeller.failed.connect(self._note_failure)
         session.selection_changed.connect(self._start_over)
         session.selection_settled.connect(self._show_selection)
         session.target_changed.connect(self._go_to_target)
@@ -71,7 +77,8 @@ class TensorPanel(QSplitter):
             self._reframe(self._framing)
 
     def _start_over(self) -> None:
-        self._framing = Framing()
+        self._framing, self._legends = Framing(), {}
+        self._labeller.drop()
         self.slice.clear()
         self._set_fault("")
         self._show((), same_tensor=False)
@@ -86,6 +93,9 @@ class TensorPanel(QSplitter):
             self.tabs.setCurrentIndex(VIEWS.index(ValuesView))
         if len(array.shape) <= 2:
             self._session.want_tokens()
+        axes = dict.fromkeys(axis for side in sheet.sides(row) for axis in side.labels)
+        if axes and self._session.state != "stale":
+            self._labeller.send(ReadLabels(tuple(axes)))
         self._reframe(self._framing, same_tensor=False)
         self._go_to_target()
 
@@ -94,7 +104,7 @@ class TensorPanel(QSplitter):
         if sheet is None or row is None:
             return
         try:
-            groups = groups_of(sheet.sides(row), framing, self._session.tokens or ())
+            groups = groups_of(sheet.sides(row), framing, self._session.tokens or (), self._legends)
         except Error as error:
             self._set_fault(str(error))
             return
@@ -127,6 +137,15 @@ class TensorPanel(QSplitter):
         if any(replace(group, tokens=tokens).token_axis is not None for group in self._groups):
             self.refresh()
             self._go_to_target()
+
+    def _take_legends(self, legends: dict[AxisLabels, Legend]) -> None:
+        self._legends = legends
+        self.refresh()
+        self._go_to_target()
+
+    def _note_failure(self, error: Error) -> None:
+        self._fault.setText(str(error))
+        self._fault.show()
 
     def _go_to_target(self) -> None:
         index = self._session.target

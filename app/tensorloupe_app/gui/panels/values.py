@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QComboBox
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Kind, Value, kind_of
 from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.labels import spelled
 from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.planes import Cell
 from tensorloupe.tensor.regions import Index
@@ -15,7 +16,7 @@ from tensorloupe.tensor.slicing import parse_index
 from tensorloupe.tensor.views import transpose
 from tensorloupe_app.gui.models.subject import Group
 from tensorloupe_app.gui.panels.view import View
-from tensorloupe_app.gui.plots.value_grid import Shown, ValueGrid
+from tensorloupe_app.gui.plots.value_grid import Key, Shown, ValueGrid
 from tensorloupe_app.gui.requests.values import ReadValues, Values, exact_rows
 from tensorloupe_app.gui.theme import Tone
 from tensorloupe_app.gui.widgets import Field, Line, column, row
@@ -54,6 +55,7 @@ class ValuesView(View):
     def clear(self) -> None:
         self._group, self._values, self.grid.cells = None, {}, {}
         self.grid.label = lambda direction, at: ""
+        self.grid.keys = ()
         self.grid.viewport().update()
         self.readout.set("")
         self.index.set_fault("")
@@ -82,8 +84,13 @@ class ValuesView(View):
         self.grid.rows_of_text = partial(exact_rows, matrix)
         height, width = matrix.shape
         digits = len(self._label(group, 0, height - 1).rpartition(" ")[2]) if matrix.size else 1
-        digits += _TOKEN_DIGITS * group.names_tokens(int(group.plane.is_line))
-        self.grid.show_shape((height, width), _digits_for(matrix), digits)
+        down = int(group.plane.is_line)
+        digits += _TOKEN_DIGITS * group.names_tokens(down)
+        keys = zip(group.label_names(down), group.label(down), strict=True)
+        self.grid.keys = [Key(name, str(widest)) for name, widest in keys]
+        self.grid.key_values = partial(group.label, down)
+        heading = spelled(group.label_names(1 - down), group.label(1 - down), " ")
+        self.grid.show_shape((height, width), _digits_for(matrix), digits, heading)
 
     def _matrices(self, group: Group) -> tuple[LazyArray, ...]:
         """A line runs down the grid, as a column."""
@@ -95,6 +102,8 @@ class ValuesView(View):
     def _label(self, group: Group, direction: int, at: int) -> str:
         if group.plane.is_line:
             direction = 1 - direction
+        if group.label_names(direction):
+            return group.name(direction, at)
         return f"{group.token(direction, at)}  {group.plane.label(direction, at)}".strip()
 
     def _ask(self) -> None:

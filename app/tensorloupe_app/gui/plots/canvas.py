@@ -5,6 +5,7 @@ of an axis with billions of them.
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QResizeEvent, QWheelEvent
@@ -32,6 +33,14 @@ _PAN_KEYS: dict[int, Cell] = {
 }
 
 
+class AxisHeading(NamedTuple):
+    """What a labelled axis shows in place of positions."""
+
+    title: str
+    tick: Callable[[int], str]
+    widest: str
+
+
 class Canvas(QWidget):
     moved = Signal()
     hovered = Signal(object)
@@ -50,6 +59,7 @@ class Canvas(QWidget):
         self.backdrop: Painting | None = None
         """The whole matrix, which shows wherever `painting` does not reach."""
         self.row_name: Callable[[int], str] | None = None
+        self.headings: tuple[AxisHeading | None, AxisHeading | None] = None, None
         self.cursor_cell: Cell | None = None
         self.marked: Cell | None = None
         self._grabbed: QPointF | None = None
@@ -73,15 +83,25 @@ class Canvas(QWidget):
         if self.plane is None:
             return []
         count, line = len(self.titles), self.fontMetrics().height()
-        longest = "-0.000000" if self.plane.is_line else self.plane.label(0, self.view.shape[0] - 1)
+        longest = "-0.000000" if self.plane.is_line else self._widest_tick(self.plane, 0)
         left = self.fontMetrics().horizontalAdvance(longest) + 12
         left += _TOKEN_MARGIN if self.row_name and not self.plane.is_line else 0
-        width, height, top = self.width() - left - _GAP, self.height() - line - 6, line + 8
+        left += line + 4 if self.headings[0] else 0
+        below = line + 6 + (line if self.headings[1] else 0)
+        width, height, top = self.width() - left - _GAP, self.height() - below, line + 8
         if self.plane.is_line:
             each = height // count
             return [QRectF(left, at * each + top, width, each - top) for at in range(count)]
         each = (width + _GAP) // count
         return [QRectF(left + at * each, top, each - _GAP, height - top) for at in range(count)]
+
+    def tick(self, plane: Plane, direction: int, at: int) -> str:
+        heading = self.headings[direction]
+        return heading.tick(at) if heading else plane.label(direction, at)
+
+    def _widest_tick(self, plane: Plane, direction: int) -> str:
+        heading = self.headings[direction]
+        return heading.widest if heading else plane.label(direction, self.view.shape[direction] - 1)
 
     def zoom(self, factor: float) -> None:
         self.view.zoom_by(factor, (self.view.size[0] / 2, self.view.size[1] / 2))
@@ -164,22 +184,32 @@ class Canvas(QWidget):
         for row in ticks(view.visible(0), gap / view.scale(0), plane.group[0]):
             y = area.top() + view.to_pixel(0, row + plane.group[0] / 2)
             if area.top() <= y <= area.bottom():
-                label = plane.label(0, row)
+                label = self.tick(plane, 0, row)
                 box = QRectF(4, y - line / 2, area.left() - 10, line)
                 painter.drawText(box, drawing.RIGHT, label)
                 if self.row_name:
                     box.setWidth(_TOKEN_MARGIN - 4)
                     drawing.draw_text(painter, box, drawing.RIGHT, self.row_name(row))
+        if heading := self.headings[0]:
+            painter.save()
+            painter.rotate(-90)
+            box = QRectF(-area.bottom(), 3, area.height(), line)
+            drawing.draw_text(painter, box, drawing.CENTRE, heading.title)
+            painter.restore()
 
     def _draw_column_labels(self, painter: QPainter, area: QRectF, plane: Plane) -> None:
         view, metrics = self.view, painter.fontMetrics()
-        widest = metrics.horizontalAdvance(plane.label(1, view.shape[1] - 1))
+        widest = metrics.horizontalAdvance(self._widest_tick(plane, 1))
         painter.setPen(theme_of(self).colour("muted"))
         for column in ticks(view.visible(1), (widest + 26) / view.scale(1), plane.group[1]):
             x = area.left() + view.to_pixel(1, column + plane.group[1] / 2)
             if area.left() <= x <= area.right() - widest / 2:
                 box = QRectF(x - widest, area.bottom() + 3, 2 * widest, metrics.height())
-                painter.drawText(box, drawing.CENTRE, plane.label(1, column))
+                painter.drawText(box, drawing.CENTRE, self.tick(plane, 1, column))
+        if heading := self.headings[1]:
+            line = metrics.height()
+            box = QRectF(area.left(), area.bottom() + line + 5, area.width(), line)
+            drawing.draw_text(painter, box, drawing.CENTRE, heading.title)
 
     def _pixel_at(self, point: QPointF) -> tuple[float, float] | None:
         area = next((area for area in self.areas() if area.contains(point)), None)

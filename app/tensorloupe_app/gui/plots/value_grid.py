@@ -25,12 +25,21 @@ from tensorloupe_app.gui.plots import drawing
 from tensorloupe_app.gui.theme import Tone, theme_of
 
 _SCROLL_STEPS = 1 << 30
+_WIDEST_KEY = 140
+_WIDEST_HEADING = 320
 
 
 class Shown(NamedTuple):
     text: str
     tone: Tone = "text"
     changed: bool = False
+
+
+class Key(NamedTuple):
+    """A column of the rows' heading."""
+
+    name: str
+    widest: str
 
 
 class ValueGrid(QAbstractScrollArea):
@@ -49,17 +58,23 @@ class ValueGrid(QAbstractScrollArea):
         self.anchor: Cell = (0, 0)
         self.cells: dict[Cell, Shown] = {}
         self.label: Callable[[int, int], str] = lambda direction, at: str(at)
+        self.keys: Sequence[Key] = ()
+        """If there are any, they head the rows in place of `label`."""
+        self.key_values: Callable[[int], Sequence[int]] = lambda row: ()
         self.rows_of_text: Callable[[range, range], Iterable[Sequence[str]]] = lambda *_: ()
         self._digits = 11
-        self._label_width = 0
+        self._label_width = self._heading_width = 0
         self._bars = self.verticalScrollBar(), self.horizontalScrollBar()
         self._syncing = False
 
-    def show_shape(self, shape: Cell, digits: int, label_digits: int) -> None:
+    def show_shape(self, shape: Cell, digits: int, label_digits: int, heading: str = "") -> None:
+        """The columns leave room for `heading`."""
         if shape != self.shape:
             self.corner = self.current = self.anchor = (0, 0)
         self.shape, self._digits, self.cells = shape, digits, {}
-        self._label_width = self.fontMetrics().horizontalAdvance("0") * label_digits + 16
+        measure = self.fontMetrics().horizontalAdvance
+        self._label_width = (sum(self._key_widths()) or measure("0") * label_digits + 4) + 12
+        self._heading_width = min(measure(heading) + 20, _WIDEST_HEADING)
         self._scroll_to(self.corner)
 
     def go_to(self, cell: Cell) -> None:
@@ -91,7 +106,12 @@ class ValueGrid(QAbstractScrollArea):
 
     def _cell_size(self) -> Cell:
         metrics = QFontMetrics(self.font())
-        return metrics.height() + 6, metrics.horizontalAdvance("0") * self._digits + 8
+        width = max(metrics.horizontalAdvance("0") * self._digits + 8, self._heading_width)
+        return metrics.height() + 6, width
+
+    def _key_widths(self) -> list[int]:
+        measure = self.fontMetrics().horizontalAdvance
+        return [min(max(map(measure, key)), _WIDEST_KEY) + 12 for key in self.keys]
 
     def _page(self, axis: int) -> int:
         """How many whole cells are in view."""
@@ -166,7 +186,9 @@ class ValueGrid(QAbstractScrollArea):
             painter.fillRect(QRectF(0, 0, area.width(), height), theme.colour("window"))
             painter.fillRect(QRectF(0, 0, self._label_width, area.height()), theme.colour("window"))
             painter.setPen(theme.colour("muted"))
-            for row in self.visible(0):
+            if self.keys:
+                self._draw_keys(painter)
+            for row in () if self.keys else self.visible(0):
                 box = QRectF(4, self.cell_area((row, 0)).top(), self._label_width - 12, height)
                 drawing.draw_text(
                     painter, box, drawing.RIGHT, self.label(0, row), Qt.TextElideMode.ElideLeft
@@ -174,6 +196,16 @@ class ValueGrid(QAbstractScrollArea):
             for column in self.visible(1):
                 box = self.cell_area((self.corner[0] - 1, column)).adjusted(4, 0, -6, 0)
                 drawing.draw_text(painter, box, drawing.RIGHT, self.label(1, column))
+
+    def _draw_keys(self, painter: QPainter) -> None:
+        (height, _), widths = self._cell_size(), self._key_widths()
+        lines = [[key.name for key in self.keys], *map(self.key_values, self.visible(0))]
+        for at, line in enumerate(lines):
+            right = 4
+            for part, width in zip(line, widths, strict=True):
+                right += width
+                box = QRectF(right - width + 8, at * height, width - 8, height)
+                drawing.draw_text(painter, box, drawing.RIGHT, str(part))
 
     def _cell_at(self, point: QPointF) -> Cell:
         height, width = self._cell_size()
