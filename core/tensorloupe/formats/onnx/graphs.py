@@ -13,6 +13,8 @@ from tensorloupe.formats.onnx.wire import Field, Repeated, Wire
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.snapshot import Entry
 
+NODES = 2_000_000
+
 # Of an AttributeProto.
 _FLOAT, _INT, _STRING, _TENSOR, _GRAPH, _FLOATS, _INTS, _STRINGS, _TENSORS, _GRAPHS = range(2, 12)
 _REFERENCE, _SPARSE = 21, 22
@@ -60,9 +62,10 @@ class Graphs:
     def add_graph(self, graph: Field, outer: Scope | None = None, prefix: str = "") -> None:
         scope = Scope() if outer is None else outer.new_child()
         limits.check(self._wire.storage.name, len(scope.maps), limits.NESTING, "levels of nesting")
-        nodes = []
+        nodes: list[_Node] = []
         with self.surviving():
             for item in self._wire.fields(graph):
+                limits.check(self._wire.storage.name, len(nodes), NODES, "nodes in a graph")
                 with self.surviving():
                     if item.number == 1:
                         nodes.append(self._node(item))
@@ -77,8 +80,10 @@ class Graphs:
 
     def add_function(self, function: Field) -> None:
         """Its names are its own, so they are listed under that of the function."""
-        prefix, nodes = self._name(function), []
+        prefix = self._name(function)
+        nodes: list[_Node] = []
         for item in self._wire.fields(function):
+            limits.check(self._wire.storage.name, len(nodes), NODES, "nodes in a graph")
             if item.number == 7:
                 nodes.append(self._node(item))
             elif item.number == 11:  # The default of an attribute.
@@ -109,25 +114,25 @@ class Graphs:
                     self._add_attribute(node, attribute, scope, prefix)
 
     def _add_attribute(self, node: _Node, attribute: Field, scope: Scope, prefix: str) -> None:
-        items = list(self._wire.fields(attribute))
-        key = next((self._wire.text(item) for item in items if item.number == 1), "")
+        key = self._name(attribute)
         output = node.outputs[0] if node.outputs else ""
         is_constant = node.op == "Constant"
         name = joined(prefix, output if is_constant else joined(output, key), "/")
-        entries = []
-        for item in items:
+        entries, numbers = [], set()
+        for item in self._wire.fields(attribute):
+            numbers.add(item.number)
             if item.number in (_GRAPH, _GRAPHS):
                 self.add_graph(item, scope, prefix)
             elif item.number in (_TENSOR, _TENSORS):
                 entries.append(self._tensors.dense(item, name)[1])
             elif item.number == _SPARSE:
                 entries.append(self._tensors.sparse(item, name)[1])
-        numbers = {item.number for item in items}
+            limits.check(self._wire.storage.name, len(entries), limits.TENSORS, "tensors")
         if not self._wire.is_cut(attribute) and _REFERENCE not in numbers:
             if is_constant and key in _CONSTANTS:
-                entries.append(self._list(name, _CONSTANTS[key], items))
+                entries.append(self._list(name, _CONSTANTS[key], attribute))
             elif node.domain == "ai.onnx.ml":  # Linear models and trees keep their weights so.
-                entries += [self._list(name, n, items) for n in (_FLOATS, _INTS) if n in numbers]
+                entries += [self._list(name, n, attribute) for n in numbers & {_FLOATS, _INTS}]
         for entry in entries:
             place = self._keep(name, entry)
             if is_constant:
@@ -135,9 +140,9 @@ class Graphs:
             else:
                 self._notes[place] = f"attribute of {node.title}"
 
-    def _list(self, name: str, number: int, items: list[Field]) -> Entry:
+    def _list(self, name: str, number: int, attribute: Field) -> Entry:
         """The numbers or strings in one field of an attribute."""
-        chosen = [item for item in items if item.number == number]
+        chosen = (item for item in self._wire.fields(attribute) if item.number == number)
         scalar = number in (_FLOAT, _INT, _STRING)
         if number in (_STRING, _STRINGS):
             strings = [self._wire.text(item) for item in chosen]

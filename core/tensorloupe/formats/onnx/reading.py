@@ -21,10 +21,10 @@ def read(storage: Storage, folder: Folder) -> Contents:
     wire = Wire(storage)
     tensors = Tensors(wire, folder)
     graphs = Graphs(wire, tensors)
-    has_graph = False
+    seen = set()
     with graphs.surviving():
         for item in wire.fields():
-            has_graph |= item.number == _GRAPH
+            seen.add(item.number)
             with graphs.surviving():
                 _add(contents, wire, graphs, item)
     for name, entry in graphs.entries():
@@ -34,15 +34,24 @@ def read(storage: Storage, folder: Folder) -> Contents:
         whole = sum(not isinstance(entry.array, Unreadable) for entry in contents.entries.values())
         cut = cut_off(storage, wire.needed, exactly=False)
         contents.damage.append(f"{cut}, which leaves {counted(whole, 'tensor')} whole.")
+    elif not tensors.faults and _lacks_opset(contents, seen):
+        contents.damage.append(
+            f"{storage.name} is cut off or incomplete: it names no operator set."
+        )
     if faults := list(dict.fromkeys(tensors.faults)):
         more = f" It has {counted(len(faults) - 1, 'more fault')}." if len(faults) > 1 else ""
         contents.damage.append(faults[0] + more)
     contents.damage += tensors.external.damage()
-    if not has_graph:
+    if _GRAPH not in seen:
         raise Error(f"{storage.name} is cut off or not an ONNX model: it has no graph.")
     if contents.damage and not contents.entries:
         raise Error(contents.damage[0])
     return contents
+
+
+def _lacks_opset(contents: Contents, seen: set[int]) -> bool:
+    """The only sign of a cut right after the graph. IR version 3 made the field required."""
+    return _OPSET not in seen and contents.metadata.get("ir_version") not in (1, 2)
 
 
 def _add(contents: Contents, wire: Wire, graphs: Graphs, item: Field) -> None:
