@@ -9,10 +9,12 @@ import click
 
 from tensorloupe.api.sources import opened
 from tensorloupe.checks.measured import Measured
+from tensorloupe.formats.versions import CHOICE
 from tensorloupe.measure.inspection import inspect
 from tensorloupe.measure.summary import summarize
 from tensorloupe.report.documents import tensor_document
 from tensorloupe.report.listing import SCHEMA
+from tensorloupe.report.listing_text import finding_lines
 from tensorloupe.report.tensor_text import full_lines, inspection_lines, value_batches
 from tensorloupe.tensor.json_values import encode_value
 from tensorloupe.tensor.slicing import parse_key
@@ -34,6 +36,9 @@ def command(source: str, name: str, key: str | None, full: bool, as_json: bool) 
         if key is not None:
             entry = replace(entry, array=select(entry.array, parse_key(key)))
             title = f"{name}[{key.strip(' []()')}]"
+        if not as_json:
+            choices = [finding for finding in snapshot.findings if finding.kind == CHOICE]
+            streams.write_lines(finding_lines(choices, streams.page()))
         if full:
             summary = with_progress("Measuring", partial(summarize, entry.array))
             if as_json:

@@ -25,9 +25,16 @@ _USUAL_STEMS = (
 )
 _SUFFIXES = (
     *("safetensors", "bin", "pt", "pth", "ckpt", "npz", "npy", "h5", "hdf5"),
-    *("gguf", "onnx", "keras", "msgpack"),
+    *("gguf", "onnx", "keras", "msgpack", "mts"),
 )
 
+PRECISION = (
+    r"(?:ud[-_])?(?:[it]?q[1-8](?:_[a-z0-9]{1,3}){0,3}|q4f16|b?fp?(?:8|16|32)|mxfp4(?:_moe)?"
+    r"|q?u?int[48](?:_(?:arm64|avx[0-9a-z_]+))?|bnb4|quantized|quant|optimized|o[1-4])"
+)
+"""How quantizers and exporters tag the versions that they make."""
+
+_VERSION_TAG = re.compile(rf"(?i)(?:^|[-_.]){PRECISION}(?=$|[-_.])")
 _INDEX = re.compile(r"(?i)(.+)\.index(\.[^.]+)?\.json")
 _SHARD = re.compile(r"(.+)[-_.]([0-9]{1,7})-of-([0-9]{1,7})((?:\..*)?)")
 _TRAINING_STATE = re.compile(
@@ -52,6 +59,16 @@ class Candidate:
     def stem(self) -> str:
         return self.plain_name.rpartition(".")[0] or self.plain_name
 
+    @property
+    def opens_whole(self) -> bool:
+        """Whether `file` leads to all of it. Any part of a split GGUF file does."""
+        return self.indexed or not self.shards or self.file.lower().endswith(".gguf")
+
+    @property
+    def model(self) -> str:
+        """Its stem without the words that tell versions apart."""
+        return _VERSION_TAG.sub("", self.stem).lower()
+
 
 def has_usual_name(file: str) -> bool:
     """Whether this is how Hugging Face's libraries name a model's weights, or a shard of them."""
@@ -67,20 +84,24 @@ def read_folder(folder: Folder) -> Contents | None:
     if not candidates:
         return None
     chosen = _choose(folder, candidates)
-    if chosen.shards and not chosen.indexed:
-        contents = read_shards(folder.name, folder, dict.fromkeys(chosen.shards, ()))
-    else:
+    if chosen.opens_whole:
         contents = read_file(folder.open(chosen.file), folder)
+    else:
+        contents = read_shards(folder.name, folder, dict.fromkeys(chosen.shards, ()))
     rest = [candidate for candidate in candidates if candidate is not chosen]
     for fault in filter(None, (candidate.fault for candidate in rest)):
         contents.inform("index", f"{fault} The folder was read without it.")
-    if others := [candidate.file for candidate in rest if not candidate.fault]:
-        contents.inform(
-            "choice",
-            f"Of the checkpoints in {folder.name}, {listed([chosen.file])} was opened; "
-            f"it also holds {listed(others)}.",
-        )
+    contents.taken, contents.others = [chosen.file], _sources_among(folder, rest)
     return contents
+
+
+def sources_in(folder: Folder) -> list[str]:
+    """The files that each open one of the folder's checkpoints."""
+    return _sources_among(folder, find_candidates(folder))
+
+
+def _sources_among(folder: Folder, candidates: list[Candidate]) -> list[str]:
+    return [c.file for c in candidates if c.opens_whole and not c.fault and _is_readable(folder, c)]
 
 
 def find_candidates(folder: Folder) -> list[Candidate]:
@@ -89,7 +110,9 @@ def find_candidates(folder: Folder) -> list[Candidate]:
     taken = {file for index in indexes for file in (index.file, *index.shards)}
     rest = [file for file in files if file not in taken]
     weights = [file for file in rest if _suffix_rank(file) < len(_SUFFIXES)]
-    if not indexes and not any(map(has_usual_name, weights)):
+    # Beside an ONNX graph, files of other names are its external data.
+    is_plain = any(has_usual_name(file) or file.lower().endswith(".onnx") for file in weights)
+    if not indexes and not is_plain:
         weights = [f for f in rest if _suffix_rank(f) < len(_SUFFIXES) or _is_known(folder, f)]
 
     found: list[Candidate] = []
@@ -144,7 +167,9 @@ def _choose(folder: Folder, candidates: list[Candidate]) -> Candidate:
         forms = [candidate for rank, candidate in usual if rank == best]
     else:
         forms = [c for c in candidates if _is_readable(folder, c)] or candidates[:1]
-        if len({candidate.stem for candidate in forms}) > 1:
+        # llama.cpp keeps a model's vision projector and importance matrix beside it.
+        forms = [c for c in forms if not re.search("(?i)mmproj|^imatrix", c.file)] or forms
+        if len({candidate.model for candidate in forms}) > 1:
             raise Error(
                 f"{folder.name} holds {len(forms):,} separate checkpoints; "
                 f"choose one of them: {listed([candidate.file for candidate in forms])}."
@@ -153,11 +178,21 @@ def _choose(folder: Folder, candidates: list[Candidate]) -> Candidate:
         forms,
         key=lambda candidate: (
             not _is_readable(folder, candidate),
-            "." in candidate.stem,  # A variant, such as model.fp16.safetensors.
+            bool(usual) and "." in candidate.stem,  # A variant, such as model.fp16.safetensors.
+            candidate.model != candidate.stem.lower(),
             _suffix_rank(candidate.plain_name),
             candidate.indexed and not candidate.shards,
+            -_size(folder, candidate) if len(forms) > 1 else 0,  # The least quantized.
         ),
     )
+
+
+def _size(folder: Folder, candidate: Candidate) -> int:
+    total = 0
+    for file in candidate.shards or (candidate.file,):
+        with suppress(Error), folder.peek(file) as storage:
+            total += storage.size
+    return total
 
 
 def _usual_rank(file: str) -> int | None:

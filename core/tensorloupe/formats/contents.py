@@ -20,6 +20,10 @@ class Contents:
     damage: list[str] = field(default_factory=list)
     renamed: dict[str, list[str]] = field(default_factory=dict)
     """For a name that several tensors have, the names under which the later ones are listed."""
+    taken: list[str] = field(default_factory=list)
+    """Of a folder: the files that were chosen, by relative path."""
+    others: list[str] = field(default_factory=list)
+    """Of a folder: the versions that were passed over, each by a relative path that opens it."""
 
     def add(self, name: str, array: LazyArray, note: str = "") -> None:
         self.add_entry(name, Entry(array, self.source, note))

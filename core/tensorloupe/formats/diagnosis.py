@@ -7,21 +7,12 @@ from tensorloupe.tensor.storage import Storage
 from tensorloupe.tensor.text import counted, printable
 
 _SAMPLE_BYTES = 64 * 1024
-_UNPACK = "unpack it first"
-_NOT_READ = "this version cannot read it"
-_FOREIGN = (
-    (rb"GGUF", "a GGUF file", _NOT_READ),
-    (
-        rb"\x80[\x02-\x05](\x95.{8})?\x8a\x0a\x6c\xfc\x9c\x46",
-        "in PyTorch's format from before 1.6",
-        _NOT_READ,
-    ),
-    (rb"\x80[\x02-\x05]", "a plain pickle", _NOT_READ),
-    (rb"\x1f\x8b", "compressed with gzip", _UNPACK),
-    (rb"\x28\xb5\x2f\xfd", "compressed with zstd", _UNPACK),
-    (rb"\xfd7zXZ", "compressed with xz", _UNPACK),
-    (rb"BZh[1-9]1AY", "compressed with bzip2", _UNPACK),
-    (rb".{257}ustar", "a tar archive", _UNPACK),
+_PACKAGES = (
+    (rb"\x1f\x8b", "compressed with gzip"),
+    (rb"\x28\xb5\x2f\xfd", "compressed with zstd"),
+    (rb"\xfd7zXZ", "compressed with xz"),
+    (rb"BZh[1-9]1AY", "compressed with bzip2"),
+    (rb".{257}ustar", "a tar archive"),
 )
 
 
@@ -34,15 +25,15 @@ def why_unknown(storage: Storage) -> str:
     if not any(head):
         part = "only zero bytes" if len(head) == storage.size else "zero bytes in place of a header"
         return f"{name} holds {part}, like a download that reserved its space and never finished."
-    for pattern, what, advice in _FOREIGN:
+    for pattern, what in _PACKAGES:
         if re.match(pattern, head, re.DOTALL):
-            return f"{name} is {what}; {advice}."
+            return f"{name} is {what}; unpack it first."
     text = head.decode("utf-8-sig", "replace").strip()
     if not re.search(r"[\x00-\x08\x0e-\x1a]", text) and text.count("\ufffd") <= len(text) // 10:
         return f"{name} is {_kind_of_text(text)}."
     if storage.size < 16:
         return f"{name} is cut off or not a checkpoint: it has only {counted(len(head), 'byte')}."
-    return f"{name} is not in a known format (safetensors, PyTorch zip, .npy, .npz or HDF5)."
+    return f"{name} is not in a known format: its first bytes are those of no checkpoint."
 
 
 def _kind_of_text(text: str) -> str:

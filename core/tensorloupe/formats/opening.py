@@ -4,18 +4,18 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from tensorloupe.formats.choosing import find_candidates, has_usual_name, read_folder
+from tensorloupe.formats.choosing import has_usual_name
+from tensorloupe.formats.configs import add_adapter_config, add_configs
 from tensorloupe.formats.contents import Contents
 from tensorloupe.formats.diagnosis import listed
-from tensorloupe.formats.documents import flattened, read_json
-from tensorloupe.formats.folder import Folder, LocalFolder
+from tensorloupe.formats.folder import LocalFolder
 from tensorloupe.formats.packing import mark_packed
 from tensorloupe.formats.readers import read_file, reader_for
+from tensorloupe.formats.versions import holds_weights, read_model
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.names import natural_key
 from tensorloupe.tensor.snapshot import Snapshot
 
-_CONFIG = "config.json"
 _FOLDERS_TO_SEARCH = 200
 
 
@@ -26,7 +26,7 @@ def open_path(path: Path) -> Snapshot:
     is_folder = os.path.isdir(path)  # noqa: PTH112  Path.is_dir raises some of the system's errors.
     folder = LocalFolder(_hub_revision(LocalFolder(path)) if is_folder else path.parent)
     try:
-        contents = _read_folder(folder) if is_folder else _read_file(path, folder)
+        contents, home = _read_folder(folder) if is_folder else (_read_file(path, folder), "")
     except BaseException as error:
         folder.close()
         if isinstance(error, MemoryError):
@@ -41,7 +41,8 @@ def open_path(path: Path) -> Snapshot:
         findings=contents.all_findings(),
         damage=tuple(contents.damage),
         files=tuple(folder.opened.values()),
-        folder=folder.path.absolute(),
+        folder=(folder.path / home).absolute(),
+        alternatives=tuple(str(folder.path / other) for other in contents.others),
     )
 
 
@@ -49,28 +50,15 @@ def _read_file(path: Path, folder: LocalFolder) -> Contents:
     storage = folder.open_path(path)
     contents = read_file(storage, folder)
     if has_usual_name(path.name) or ((reader := reader_for(storage)) and reader.module == "shards"):
-        _add_config(contents, folder)
+        add_configs(contents, folder)
+    add_adapter_config(contents, folder)
     return contents
 
 
-def _read_folder(folder: LocalFolder) -> Contents:
-    contents = read_folder(folder)
-    if contents is None:
-        raise Error(_why_no_weights(folder))
-    _add_config(contents, folder)
-    return contents
-
-
-def _add_config(contents: Contents, folder: Folder) -> None:
-    if not folder.has(_CONFIG):
-        return
-    try:
-        with folder.peek(_CONFIG) as storage:
-            config = flattened(read_json(storage), "config")
-    except Error as error:
-        contents.inform("config", str(error))
-    else:
-        contents.metadata |= {k: v for k, v in config.items() if k not in contents.metadata}
+def _read_folder(folder: LocalFolder) -> tuple[Contents, str]:
+    if found := read_model(folder):
+        return found
+    raise Error(_why_no_weights(folder))
 
 
 def _hub_revision(folder: LocalFolder) -> Path:
@@ -94,9 +82,8 @@ def _hub_revision(folder: LocalFolder) -> Path:
 def _why_no_weights(folder: LocalFolder) -> str:
     inner = []
     for name in sorted(folder.folders(), key=natural_key)[:_FOLDERS_TO_SEARCH]:
-        with suppress(Error):
-            if name.startswith("models--") or find_candidates(LocalFolder(folder.path / name)):
-                inner.append(name)
+        if name.startswith("models--") or holds_weights(LocalFolder(folder.path / name)):
+            inner.append(name)
     if inner:
         return f"{folder.name} holds no weights itself; choose a folder in it: {listed(inner)}."
     if files := folder.files():

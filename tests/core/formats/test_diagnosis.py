@@ -1,5 +1,4 @@
-import gzip
-import pickle
+import lzma
 import zipfile
 
 import pytest
@@ -20,8 +19,7 @@ LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:ab\nsize 54810517
         (b"\x1b[2Jgone", "\\x1b[2Jgone"),
         pytest.param(bytes(100_000), "zero bytes in place of a header", id="zeros"),
         (b"\x40\x01\0\0", "only 4 bytes"),
-        (gzip.compress(b"weights", mtime=0), "gzip"),
-        (pickle.dumps({"a": 1}), "plain pickle"),
+        pytest.param(lzma.compress(b"weights"), "compressed with xz", id="xz"),
         (bytes(range(256)), "not in a known format"),
     ],
 )

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 import torch
@@ -148,8 +149,10 @@ def test_a_trainer_folder_opens_its_model(tmp_path, holds):
 def test_a_choice_among_files_is_reported(tmp_path, holds, taken, left):
     save(MODEL, tmp_path / taken)
     save(OTHER, tmp_path / left)
-    (finding,) = holds(tmp_path, MODEL).findings
-    assert f"{taken} was opened; it also holds {left}" in finding.message
+    snapshot = holds(tmp_path, MODEL)
+    assert snapshot.findings[0].message == f"Opened {taken}; the folder also holds {left}."
+    (alternative,) = snapshot.alternatives
+    holds(Path(alternative), OTHER)
 
 
 def test_an_index_whose_shards_were_not_downloaded_is_passed_over(tmp_path, holds):
@@ -174,9 +177,9 @@ def test_a_folder_without_weights_says_what_it_holds(tmp_path, refused):
     refused(tmp_path, "no files")
     (tmp_path / "config.json").write_text("{}")
     refused(tmp_path, "no weights, only config.json")
-    (tmp_path / "checkpoint-500").mkdir()
-    save(MODEL, tmp_path / "checkpoint-500/model.safetensors")
-    refused(tmp_path, "choose a folder in it: checkpoint-500")
+    (tmp_path / "run").mkdir()
+    save(MODEL, tmp_path / "run/model.safetensors")
+    refused(tmp_path, "choose a folder in it: run")
 
 
 def test_the_config_joins_the_metadata_of_the_model_beside_it(tmp_path):

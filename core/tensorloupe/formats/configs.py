@@ -1,0 +1,40 @@
+"""The JSON files beside a model's weights, as metadata."""
+
+from pathlib import PureWindowsPath
+
+from tensorloupe.formats.contents import Contents
+from tensorloupe.formats.documents import flattened, read_json
+from tensorloupe.formats.folder import Folder
+from tensorloupe.tensor.errors import Error
+
+# Where two give the same key, the earlier one holds.
+_CONFIGS = {
+    "config.json": "config",
+    "quantize_config.json": "config.quantization_config",
+    "quant_config.json": "config.quantization_config",
+}
+
+
+def add_configs(contents: Contents, folder: Folder) -> None:
+    for file, prefix in _CONFIGS.items():
+        add_json(contents, folder, file, prefix)
+
+
+def add_adapter_config(contents: Contents, folder: Folder) -> None:
+    """Only to an adapter: its folder may hold the base model too."""
+    files = {entry.file for entry in contents.entries.values()}
+    is_named = any(PureWindowsPath(file).name.startswith("adapter") for file in files)
+    if is_named or any("lora_" in name for name in contents.entries):
+        add_json(contents, folder, "adapter_config.json", "adapter")
+
+
+def add_json(contents: Contents, folder: Folder, file: str, prefix: str) -> None:
+    if not folder.has(file):
+        return
+    try:
+        with folder.peek(file) as storage:
+            config = flattened(read_json(storage), prefix)
+    except Error as error:
+        contents.inform("config", str(error))
+    else:
+        contents.metadata |= {k: v for k, v in config.items() if k not in contents.metadata}
