@@ -6,6 +6,7 @@ from functools import partial
 import click
 
 from tensorloupe.checks.scanning import scan
+from tensorloupe.formats.zipped.checksums import verifying
 from tensorloupe.report.listing import SCHEMA, finding_document
 from tensorloupe.report.scan_text import check_lines
 from tensorloupe_app.cli import options, streams
@@ -19,7 +20,7 @@ from tensorloupe_app.cli.selection import selected
 @options.as_json
 def command(source: str, filters: Sequence[str], as_json: bool) -> int:
     """Read every value and print the findings. Exits 1 if one is critical, such as a NaN."""
-    with selected([source], filters) as (snapshot,):
+    with selected([source], filters) as (snapshot,), verifying():
         result = with_progress("Checking", partial(scan, snapshot))
     if as_json:
         findings = [finding_document(finding) for finding in result.findings]

@@ -3,7 +3,7 @@
 import sys
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import TypeVar
 
 from tensorloupe.engine.job import Job
@@ -16,8 +16,11 @@ _POLL_SECONDS = 0.1
 _COMPILING_SECONDS = 2.0
 
 
-def with_progress(doing: str, work: Callable[[Job], _T]) -> _T:
-    """The result of `work`. It runs on a thread, so that Ctrl-C is heard even while compiling."""
+def with_progress(doing: str, work: Callable[[Job], _T], *, tidy: bool = False) -> _T:
+    """The result of `work`. It runs on a thread, so that Ctrl-C is heard even while compiling.
+
+    With `tidy`, interrupted work is waited for, so that it can remove what it half wrote.
+    """
     job = Job()
     outcome: Future[_T] = Future()
 
@@ -37,6 +40,8 @@ def with_progress(doing: str, work: Callable[[Job], _T]) -> _T:
             worker.join(_POLL_SECONDS)  # On Windows, a wait with no limit is deaf to Ctrl-C.
     finally:
         job.cancel()
+        if tidy:
+            wait([outcome])
     return outcome.result()
 
 

@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QFileDialog, QLineEdit, QMessageBox, QWidget
 from tensorloupe import __version__
 from tensorloupe.tensor.errors import Error
 from tensorloupe_app.gui import exporting
+from tensorloupe_app.gui.export_dialog import ExportDialog
 from tensorloupe_app.gui.page import Page
 from tensorloupe_app.gui.panels.table import Table
 from tensorloupe_app.gui.panels.tensor import VIEWS
@@ -74,7 +75,7 @@ def save_table(window: "Window", page: Page) -> None:
     table = _nearest(page, exporting.is_table, page.lists)
     if not isinstance(table, Table | ValueGrid):
         window.status.tell("There is no table in view to save.")
-    elif path := _ask_where(window, table, {"CSV (*.csv)": ".csv"}):
+    elif path := _ask_where(window, table.accessibleName(), {"CSV (*.csv)": ".csv"}):
         window.exporter.save(table, path, window.snapshots)
 
 
@@ -82,13 +83,24 @@ def save_plot(window: "Window", page: Page) -> None:
     plot = _nearest(page, exporting.is_plot, page.stage)
     if plot is None:
         window.status.tell("There is no plot in view to save.")
-    elif path := _ask_where(window, plot, {"PNG (*.png)": ".png", "SVG (*.svg)": ".svg"}):
+    elif path := _ask_where(
+        window, plot.accessibleName(), {"PNG (*.png)": ".png", "SVG (*.svg)": ".svg"}
+    ):
         try:
             exporting.save_picture(plot, path, window.snapshots)
         except Error as error:
             window.status.tell(str(error))
         else:
             window.status.tell(f"Saved {path}.")
+
+
+def export(window: "Window", page: Page) -> None:
+    dialog = ExportDialog(page)
+    if dialog.exec():
+        suffix = dialog.format.currentText()
+        if path := _ask_where(window, "tensors", {f"{suffix[1:]} (*{suffix})": suffix}):
+            page.exports.start(dialog.order(path, window.snapshots))
+    dialog.deleteLater()
 
 
 def about(window: "Window") -> None:
@@ -102,8 +114,8 @@ def _nearest(page: Page, wanted: Callable[[QWidget], bool], fallback: QWidget) -
     return next((w for w in candidates if w and w.isVisible() and wanted(w)), None)
 
 
-def _ask_where(window: "Window", widget: QWidget, suffixes: dict[str, str]) -> Path | None:
-    what = widget.accessibleName().lower()
+def _ask_where(window: "Window", title: str, suffixes: dict[str, str]) -> Path | None:
+    what = title.lower()
     dialog = QFileDialog(window, f"Save {what}", what.replace(" ", "-"))
     dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
     dialog.setNameFilters(list(suffixes))

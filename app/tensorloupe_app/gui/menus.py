@@ -94,6 +94,7 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
         Item(
             "Save &table as CSV…", "Ctrl+Shift+S", "sheet", lambda w: commands.save_table(w, w.page)
         ),
+        Item("E&xport tensors…", "Ctrl+Shift+E", "sheet", lambda w: commands.export(w, w.page)),
         None,
         Item("Cancel the &work", "Ctrl+.", "page", lambda w: w.worker.cancel_all()),
         Item("Clos&e", "Ctrl+W", "page", lambda w: w.close_page(w.tabs.currentIndex())),

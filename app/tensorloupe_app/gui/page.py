@@ -6,6 +6,7 @@ from PySide6.QtWidgets import QSplitter, QStackedWidget, QTabWidget, QWidget
 from tensorloupe.api.sources import Source
 from tensorloupe.tensor import text
 from tensorloupe_app.gui.naming import full_name, short_names
+from tensorloupe_app.gui.notices import ExportNotice, VersionNotice
 from tensorloupe_app.gui.panels.findings import FindingsPanel
 from tensorloupe_app.gui.panels.layers import LayersPanel
 from tensorloupe_app.gui.panels.metadata import MetadataPanel
@@ -26,7 +27,7 @@ class Page(QWidget):
         super().__init__()
         self._settings = settings
         self.session = session = Session(worker, sources, self)
-        self._names = short_names(sources)
+        self.names = short_names(sources)
         self.layers = LayersPanel(session)
         self.overview = OverviewPanel(session)
         self.tensor = TensorPanel(session)
@@ -37,6 +38,7 @@ class Page(QWidget):
         self.remedy = button("", self._remedy)
         self._banner = row(self.notice, self.remedy, margins=(10, 5, 8, 5), grow=0)
         self._banner.setObjectName("banner")
+        self.versions, self.exports = VersionNotice(session), ExportNotice(worker)
         self.heading, self.caption = Line("title", stretch=False), Line("muted")
         self.back = button("‹ Whole model", self.show_whole_model)
         header = row(self.back, self.heading, self.caption, grow=2)
@@ -60,7 +62,7 @@ class Page(QWidget):
             splitter.addWidget(second)
         self._splitters = {"across": across, "down": down, "facts": self.tensor}
         self.cover = Covered(across, surface=False)
-        column(self, self._banner, self.cover).setStretch(1, 1)
+        column(self, self._banner, self.versions, self.exports, self.cover).setStretch(3, 1)
         self._restore_layout()
 
         self.findings.counted.connect(self._count_findings)
@@ -77,11 +79,11 @@ class Page(QWidget):
 
     @property
     def title(self) -> str:
-        return " ⇄ ".join(self._names)
+        return " ⇄ ".join(self.names)
 
     @property
     def _sides(self) -> str:
-        names = self._names
+        names = self.names
         return f"A  {names[0]}   ⇄   B  {names[1]}" if self.is_comparison else names[0]
 
     @property
@@ -140,7 +142,7 @@ class Page(QWidget):
     def _show_state(self) -> None:
         state, trouble = self.session.state, self.trouble
         if state == "opening":  # A and B may have been swapped.
-            self._names = short_names(self.session.sources)
+            self.names = short_names(self.session.sources)
         self.cover.say(
             {"opening": f"Opening {self.title}…", "failed": trouble}.get(state, ""),
             error=state == "failed",

@@ -1,0 +1,44 @@
+"""`tensorloupe export`."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import click
+
+from tensorloupe.report.export.casting import cast_type
+from tensorloupe.report.export.exporting import Order, export
+from tensorloupe.report.export.outcome import export_document
+from tensorloupe.report.listing_text import finding_lines
+from tensorloupe.tensor.slicing import parse_key
+from tensorloupe_app.cli import options, streams
+from tensorloupe_app.cli.progress import with_progress
+from tensorloupe_app.cli.selection import selected
+
+
+@click.command("export")
+@click.argument("source")
+@click.argument("out")
+@options.filters
+@click.option("--slice", "key", metavar="INDEX", help="A part of each, as in numpy: '0:4, ::-1'.")
+@click.option("--cast", metavar="DTYPE", help="Convert the tensors of its kind, as in float16.")
+@options.as_json
+def command(
+    source: str, out: str, filters: Sequence[str], key: str | None, cast: str | None, as_json: bool
+) -> int:
+    """Write tensors to OUT, which ends in .safetensors, .npy, .npz, .h5 or .csv.
+
+    Of a damaged source, the whole tensors are written. Exits 1 if a cast overflows.
+    """
+    part, dtype = parse_key(key or ""), None if cast is None else cast_type(cast)
+    with selected([source], filters) as (snapshot,):
+        order = Order(snapshot, Path(out), part, dtype)
+        exported = with_progress("Exporting", partial(export, order), tidy=True)
+    if as_json:
+        streams.write_json(export_document(exported))
+    else:
+        page = streams.page()
+        streams.write_lines(
+            [*finding_lines(exported.findings, page), *page.paragraph(exported.summary)]
+        )
+    return streams.conclude(exported.trouble, exported.overflow is not None)

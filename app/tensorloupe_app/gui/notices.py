@@ -1,0 +1,91 @@
+"""Lines above a page: the other versions of its model, and what went wrong with an export."""
+
+from functools import partial
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QMenu, QPushButton, QWidget
+
+from tensorloupe.formats.versions import CHOICE
+from tensorloupe.report.export.exporting import Order
+from tensorloupe.report.export.outcome import Exported
+from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.text import printable
+from tensorloupe_app.gui.naming import short_names
+from tensorloupe_app.gui.requests.export import Export
+from tensorloupe_app.gui.session import Session
+from tensorloupe_app.gui.widgets import Line, button, column, label, menu_text, row
+from tensorloupe_app.gui.worker import Channel, Worker
+
+
+class VersionNotice(QWidget):
+    """Says which version a folder gave, and opens another in its place."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self.line = Line("muted")
+        self.chooser = QPushButton("Other versions")
+        self.menu = QMenu(self.chooser)
+        self.chooser.setMenu(self.menu)
+        column(self, row(self.line, self.chooser, button("Dismiss", self.hide), grow=0))
+        self.hide()
+        session.sheet_changed.connect(self._show)
+
+    def _show(self) -> None:
+        sheet = self._session.sheet
+        snapshots = sheet.snapshots if sheet else ()
+        self.menu.clear()
+        told = []
+        for side, snapshot in enumerate(snapshots):
+            if not snapshot.alternatives:
+                continue
+            lead = f"{'AB'[side]}: " if len(snapshots) > 1 else ""
+            told += [lead + f.message for f in snapshot.findings if f.kind == CHOICE]
+            for source, name in zip(
+                snapshot.alternatives, short_names(snapshot.alternatives), strict=True
+            ):
+                self.menu.addAction(menu_text(lead + name), partial(self._open, side, source))
+        self.line.set("   ".join(told))
+        self.setVisible(bool(told))
+
+    def _open(self, side: int, source: str) -> None:
+        sources = list(self._session.sources)
+        sources[side] = source
+        self._session.sources = tuple(sources)
+        self._session.open()
+
+
+class ExportNotice(QWidget):
+    """Runs exports. What needs more than a glance stays here until it is dismissed."""
+
+    told = Signal(str)
+
+    def __init__(self, worker: Worker) -> None:
+        super().__init__()
+        self._worker = worker
+        self.line = label(wrap=True)
+        banner = row(self.line, button("Dismiss", self.hide), margins=(10, 5, 8, 5), grow=0)
+        banner.setObjectName("banner")
+        column(self, banner)
+        self.hide()
+
+    def start(self, order: Order) -> None:
+        self.hide()
+        channel = Channel(self._worker, self)  # Its own, so that a second export cancels nothing.
+        channel.answered.connect(self._finish)
+        channel.failed.connect(self._fail)
+        channel.cancelled.connect(lambda: self.told.emit("The export was cancelled."))
+        channel.send(Export(order))
+
+    def _finish(self, exported: Exported) -> None:
+        self.told.emit(exported.summary)
+        overflow = [exported.overflow.message] if exported.overflow else []
+        if warnings := [*overflow, *exported.trouble]:
+            self._say(" ".join([exported.summary, *warnings]))
+
+    def _fail(self, error: Error) -> None:
+        self._say(str(error))
+
+    def _say(self, message: str) -> None:
+        self.line.setText(printable(message))
+        self.show()

@@ -1,0 +1,1 @@
+"""Writing tensors: a module for each format, with a `TARGET`."""

@@ -1,0 +1,1 @@
+"""Exporting tensors to another file."""
