@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from tensorloupe.formats import limits
-from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.storage import Storage
 
 ITEMS = 10_000_000

@@ -1,0 +1,86 @@
+"""Takes off the wrapping, and hands what is inside to the reader that it calls for."""
+
+from collections.abc import Iterator
+from contextvars import ContextVar
+from itertools import islice
+
+from tensorloupe.formats import limits
+from tensorloupe.formats.choosing import read_folder
+from tensorloupe.formats.contents import Contents
+from tensorloupe.formats.diagnosis import listed
+from tensorloupe.formats.documents import flattened, read_json
+from tensorloupe.formats.folder import Folder
+from tensorloupe.formats.readers import read_file
+from tensorloupe.formats.tarred.gzipped import decompressed, is_gzip
+from tensorloupe.formats.tarred.members import is_tar, open_tar
+from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.storage import Storage
+
+WRAPPINGS = 4
+"""A .tgz counts as two."""
+_BEST_DEFLATE_RATIO = 1032
+_FIRST_TORCH_FORMAT = {"sys_info", "pickle", "storages", "tensors"}
+_around: ContextVar[tuple[Storage, ...]] = ContextVar("around", default=())
+
+
+def read(storage: Storage, folder: Folder) -> Contents:
+    wrappings = (*_around.get(), storage)
+    limits.check(wrappings[0].name, len(wrappings), WRAPPINGS, "layers of tar and gzip")
+    token = _around.set(wrappings)
+    damage = ""
+    try:
+        if is_tar(storage):
+            archive, damage = open_tar(storage)
+            contents = _read_archive(archive)
+        elif is_gzip(storage):
+            # No more than one layer of gzip can give, however many there are.
+            most = min(limits.DECOMPRESSED_BYTES, _BEST_DEFLATE_RATIO * wrappings[0].size)
+            inner, damage = decompressed(storage, most)
+            contents = read_file(inner, folder)
+        else:
+            raise Error(f"{storage.name} is cut off or damaged: it only starts as a gzip file.")
+    except Error as error:
+        if damage and not isinstance(error, limits.PastLimit):
+            raise Error(damage) from None
+        raise
+    finally:
+        _around.reset(token)
+    if damage:
+        contents.damage.insert(0, damage)
+    return contents
+
+
+def _read_archive(archive: Folder) -> Contents:
+    if set(archive.files()) == _FIRST_TORCH_FORMAT:
+        raise Error(
+            f"{archive.name} is in the tar format of PyTorch 0.1; load and save it with PyTorch."
+        )
+    models = list(islice(_models(archive), 2))
+    if len(models) > 1:
+        names = [folder.name.removeprefix(f"{archive.name}/") for folder, _ in models]
+        raise Error(
+            f"{archive.name} holds several checkpoints; unpack it and choose one, "
+            f"such as {listed(names)}."
+        )
+    if not models:
+        members = listed([*archive.files(), *archive.folders()]) or "nothing"
+        raise Error(f"{archive.name} is a tar archive without weights: it holds {members}.")
+    folder, contents = models[0]
+    if folder.has("config.json"):
+        try:
+            contents.metadata = (
+                flattened(read_json(folder.open("config.json")), "config") | contents.metadata
+            )
+        except Error as error:
+            contents.inform("config", str(error))
+    return contents
+
+
+def _models(folder: Folder) -> Iterator[tuple[Folder, Contents]]:
+    """The outermost folders that hold a checkpoint."""
+    if (contents := read_folder(folder)) is not None:
+        yield folder, contents
+        return
+    for name in folder.folders():
+        if not name.startswith("."):
+            yield from _models(folder.below(name))
