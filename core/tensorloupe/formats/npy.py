@@ -14,8 +14,7 @@ from tensorloupe.formats.contents import Contents, joined
 from tensorloupe.formats.diagnosis import cut_off
 from tensorloupe.formats.folder import Folder
 from tensorloupe.formats.ndarrays import arrays_at, note_for
-from tensorloupe.formats.pickled.browsing import browse
-from tensorloupe.formats.pickled.machine import load
+from tensorloupe.formats.pickled.reading import add_pickle
 from tensorloupe.tensor.dtypes import DType
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.lazy import Unreadable
@@ -40,9 +39,7 @@ def add_array(contents: Contents, name: str, storage: Storage, start: int = 0) -
     """List the array at `start` under `name`, which may be empty, and give its end."""
     dtype, shape, fortran, offset = _header(storage, start)
     if dtype.hasobject:
-        root, end = load(storage, offset)
-        browse(root, contents, prefix=name, lone_name=_LONE_NAME)
-        return end
+        return add_pickle(storage, offset, contents, prefix=name, lone_name=_LONE_NAME)
     end = offset + prod(shape) * dtype.itemsize
     if end > storage.size:
         contents.damage.append(f"{cut_off(storage, end)}.")
@@ -51,6 +48,13 @@ def add_array(contents: Contents, name: str, storage: Storage, start: int = 0) -
             array = Unreadable(array.dtype, array.shape, contents.damage[-1], array.backing)
         contents.add(reduce(joined, path, name) or _LONE_NAME, array, note_for(array.dtype))
     return end
+
+
+def add_lost_array(contents: Contents, name: str, beginning: Storage, reason: str) -> None:
+    """List an array of which little more than the header is left."""
+    dtype, shape, fortran, offset = _header(beginning, 0)
+    for path, array in arrays_at(beginning, offset, dtype, shape, fortran=fortran):
+        contents.add(reduce(joined, path, name), Unreadable(array.dtype, array.shape, reason))
 
 
 def _header(storage: Storage, start: int) -> tuple[DType, Shape, bool, int]:

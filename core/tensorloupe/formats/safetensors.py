@@ -23,7 +23,7 @@ from tensorloupe.tensor.storage import Storage
 from tensorloupe.tensor.strided import stored
 from tensorloupe.tensor.text import counted, printable
 
-_DTYPES = {
+DTYPES = {
     "BOOL": "bool",
     **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
@@ -135,14 +135,14 @@ def _check_layout(listings: list[_Listing], available: int, contents: Contents) 
 
 
 def _encoding(code: str) -> Encoding | None:
-    return _known_encoding(code) if code in _DTYPES or code == "F4" else None
+    return _known_encoding(code) if code in DTYPES or code == "F4" else None
 
 
 @cache
 def _known_encoding(code: str) -> Encoding:
     if code == "F4":
         return packed(as_dtype("float4_e2m1fn"), 4)
-    return plain(as_dtype(_DTYPES[code]), swapped=sys.byteorder == "big")
+    return plain(as_dtype(DTYPES[code]), swapped=sys.byteorder == "big")
 
 
 def _undecodable(source: str, code: str, shape: Shape, nbytes: int) -> Unreadable:

@@ -1,18 +1,22 @@
-"""A zip's members as storages. Opening one reads its directory and nothing else."""
+"""A zip's members as storages. Opening one reads its directory, unless it has lost that."""
 
 import struct
 import zipfile
+import zlib
 from collections.abc import Sequence
 from functools import cached_property
 
 from tensorloupe.formats import limits
+from tensorloupe.formats.zipped.checksums import CheckedStorage
 from tensorloupe.formats.zipped.inflating import InflatedStorage, Recent
+from tensorloupe.formats.zipped.salvaging import Cut, salvage
 from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.storage import Storage
+from tensorloupe.tensor.storage import BytesStorage, PartStorage, Storage
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _ENCRYPTED = 0x1
 _BEST_DEFLATE_RATIO = 1032
+_BEGINNING_BYTES = 64 * 1024
 
 
 class Archive:
@@ -20,16 +24,23 @@ class Archive:
         self.name = storage.name
         self._storage = storage
         self._recent = Recent()
+        directory = _directory(storage)
+        self.cut: Cut | None = None
+        if directory is None:
+            directory, self.cut = salvage(storage)
         self._members = {
             info.filename: info
-            for info in _directory(storage)
+            for info in directory
             if not info.filename.endswith("/") and not info.filename.startswith("__MACOSX/")
         }
         self.names = self._members.keys()
+        """Of the members that are whole."""
 
     def member(self, name: str) -> Storage:
         """The bytes of a member, decompressed as they are read."""
         info = self._members.get(name)
+        if info is None and self.cut:
+            raise Error(self.loss(name))
         if info is None:
             raise Error(f"{self.name} is damaged: it lacks the member {name!r}.")
         label = f"{name!r} in {self.name}"
@@ -39,7 +50,9 @@ class Archive:
             raise Error(f"{label} is damaged: it reaches past the end of the file.")
         data = _MemberBytes(label, self._storage, info.header_offset, info.compress_size)
         if info.compress_type == zipfile.ZIP_STORED:
-            return data
+            if not info.CRC:  # torch can be told not to compute it.
+                return data
+            return CheckedStorage(data, info.CRC, always=name.endswith((".pkl", ".json")))
         if info.compress_type != zipfile.ZIP_DEFLATED:
             method = zipfile.compressor_names.get(info.compress_type)  # type: ignore[attr-defined]
             raise Error(
@@ -51,21 +64,40 @@ class Archive:
             raise Error(f"{label} is damaged: it claims more bytes than it can decompress to.")
         return InflatedStorage(data, info.file_size, info.CRC, self._recent)
 
+    def loss(self, name: str) -> str:
+        """Why a member of a cut-off archive cannot be read."""
+        return f"{self.name} is cut off before the end of {name!r}."
 
-def _directory(storage: Storage) -> list[zipfile.ZipInfo]:
+    def is_loss(self, sentence: str) -> bool:
+        return f"{self.name} is cut off" in sentence
+
+    def remains(self) -> dict[str, Storage]:
+        """What is left of the member in which the file breaks off; if deflated, only its start."""
+        if self.cut is None or self.cut.member is None:
+            return {}
+        name, start = self.cut.member.filename, self.cut.start
+        left = PartStorage(self.name, self._storage, start, self._storage.size - start)
+        if self.cut.member.compress_type == zipfile.ZIP_STORED:
+            return {name: left}
+        data = left.read(0, min(left.size, _BEGINNING_BYTES))
+        try:
+            data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(data, _BEGINNING_BYTES)
+        except zlib.error:
+            return {}
+        return {name: BytesStorage(self.name, data)}
+
+
+def _directory(storage: Storage) -> list[zipfile.ZipInfo] | None:
     try:
         with zipfile.ZipFile(_DirectoryFile(storage)) as archive:
             members = archive.infolist()
     except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError, OverflowError):
-        raise Error(
-            f"{storage.name} is cut off or damaged: it starts as a zip archive, but after "
-            f"{storage.size:,} bytes the directory that ends one is missing or broken."
-        ) from None
+        return None
     # zipfile finds only the last of several archives, and takes the others for a preamble.
     if min((member.header_offset for member in members), default=0) != 0:
         raise Error(
             f"{storage.name} is damaged, or is several zip archives end to end, "
-            "like one part of a distributed checkpoint, which this version cannot read."
+            "like one part of a distributed checkpoint."
         )
     return members
 

@@ -12,6 +12,7 @@ from copy import copy
 from threading import Lock
 from typing import Generic, TypeVar
 
+from tensorloupe.formats.zipped.checksums import mismatch
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.storage import Storage
 
@@ -128,8 +129,8 @@ class InflatedStorage(Storage):
                 if left > _BLOCK_BYTES:
                     kept = recent.cursors if (at + 1) % self._spacing else recent.marks
                     kept.put((key, at + 1), cursor.fork())
-                elif cursor.crc != self._crc:
-                    raise Error(f"{self.name} is damaged: its checksum does not match.")
+                elif self._crc and cursor.crc != self._crc:
+                    raise mismatch(self.name)
                 recent.blocks.put((key, at), block)
             return block or b""
 

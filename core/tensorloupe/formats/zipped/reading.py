@@ -1,20 +1,65 @@
-"""Hands a zip to the reader that its members call for."""
+"""Hands a zip to the reader that its members call for, and sums up what a cut has cost."""
 
+from tensorloupe.formats import limits
 from tensorloupe.formats.contents import Contents
-from tensorloupe.formats.diagnosis import listed
+from tensorloupe.formats.diagnosis import cut_off, listed
 from tensorloupe.formats.folder import Folder
 from tensorloupe.formats.readers import ZIP_READERS, run
 from tensorloupe.formats.zipped.archive import Archive
-from tensorloupe.tensor.errors import Error
+from tensorloupe.formats.zipped.salvaging import Cut
+from tensorloupe.tensor.errors import Error, SourceChanged
+from tensorloupe.tensor.lazy import Unreadable
 from tensorloupe.tensor.storage import Storage
+from tensorloupe.tensor.text import counted
 
 
 def read(storage: Storage, folder: Folder) -> Contents:
+    if storage.name.endswith(".distcp"):
+        raise Error(f"{storage.name} is one part of a distributed checkpoint; open its folder.")
     archive = Archive(storage)
+    if archive.cut is None:
+        return _read(archive)
+    try:
+        contents = _read(archive)
+    except (limits.PastLimit, SourceChanged):
+        raise
+    except Error:
+        contents = Contents(storage.name, "")
+    if not contents.entries:
+        raise Error(f"{_shortfall(storage, archive.cut, 0)}, and no tensor can be read.")
+
+    arrays = [entry.array for entry in contents.entries.values()]
+    lost = [a for a in arrays if isinstance(a, Unreadable) and archive.is_loss(a.reason)]
+    sizes: dict[str, int] = {}
+    for array in lost:  # A reason names a member, which several tensors may share.
+        sizes[array.reason] = max(sizes.get(array.reason, 0), array.backing.nbytes)
+    contents.damage = [
+        f"{_shortfall(storage, archive.cut, sum(sizes.values()))}, which leaves whole "
+        f"{len(arrays) - len(lost):,} of the {counted(len(arrays), 'tensor')} that it still lists.",
+        *(sentence for sentence in contents.damage if not archive.is_loss(sentence)),
+    ]
+    return contents
+
+
+def _read(archive: Archive) -> Contents:
     for reader in ZIP_READERS:
         if reader.matches(archive.names):
             return run(reader, archive)
     raise Error(
-        f"{storage.name} is a zip archive of {listed(list(archive.names), 3)}, "
-        "not a PyTorch checkpoint or an .npz; if it holds one, unpack it first."
+        f"{archive.name} is a zip archive of {listed(list(archive.names), 3)}, "
+        "not a checkpoint; if it holds one, unpack it first."
+    )
+
+
+def _shortfall(storage: Storage, cut: Cut, lost_bytes: int) -> str:
+    """The start of a sentence. `lost_bytes` is what the lost tensors take, uncompressed."""
+    if cut.member and cut.member.compress_type:
+        lost_bytes = 0
+    following = max(lost_bytes, cut.member.compress_size if cut.member else 0)
+    expected = cut.start + following + cut.directory_bytes
+    if expected > storage.size:
+        return cut_off(storage, expected, exactly=False)
+    return (
+        f"{storage.name} is cut off or damaged: after {storage.size:,} bytes, "
+        "the directory that ends a zip archive is missing or broken"
     )
