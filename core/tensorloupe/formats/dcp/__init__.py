@@ -1,0 +1,1 @@
+"""torch.distributed.checkpoint: a `.metadata` pickle, and the `.distcp` files of the ranks."""
