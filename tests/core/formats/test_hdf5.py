@@ -5,10 +5,14 @@ import h5py
 import ml_dtypes
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tensorloupe.formats.opening import open_path
 from tensorloupe.tensor.errors import Error, SourceChanged
+from tensorloupe.tensor.lazy import Unreadable
 from tensorloupe.tensor.strided import Strided
+from tests.mutating import assert_survives, spoiled
 
 GRID = np.arange(120).reshape(4, 5, 6)
 ARRAYS = {
@@ -63,7 +67,7 @@ def test_datasets_without_plain_bytes_read_as_h5py_gives_them(path, holds):
     holds(path, expected | {f"table.{name}": table[name] for name in table.dtype.names})
 
 
-def test_links_are_followed_but_not_round_a_cycle_or_out_of_the_file(path, holds):
+def test_links_are_followed_but_not_round_a_cycle_or_to_a_missing_file(path, holds):
     with h5py.File(path, "w") as file:
         file["a/w"] = GRID
         file["a/up"] = file["/"]
@@ -90,7 +94,7 @@ def test_attributes_are_metadata(path):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"shape": (4,), "dtype": "u1", "external": [("other.raw", 0, 4)]}, "elsewhere"),
+        ({"shape": (4,), "dtype": "u1", "external": [("other.raw", 0, 4)]}, "missing"),
         ({"shape": (2**20, 2**20), "dtype": "u1", "chunks": (8, 8)}, "the limit"),
         ({"shape": (4,), "dtype": h5py.vlen_dtype("i4")}, "ragged"),
         (
@@ -106,11 +110,12 @@ def test_a_dataset_that_cannot_be_read_is_listed_with_the_reason(path, options, 
         open_path(path).entries["w"].array.values()
 
 
-def test_a_cut_off_file_says_how_much_is_missing(path, refused):
+def test_a_file_cut_off_before_any_tensor_says_how_much_is_missing(path, refused):
     with h5py.File(path, "w") as file:
         file["w"] = GRID
-    path.write_bytes(path.read_bytes()[:-100])
-    refused(path, "cut off: 100 of its")
+    size = path.stat().st_size
+    path.write_bytes(path.read_bytes()[:200])
+    refused(path, f"cut off: {size - 200:,} of its {size:,} bytes")
 
 
 def test_a_writer_is_not_blocked_and_its_change_is_noticed(path):
@@ -133,3 +138,92 @@ def test_the_process_exits_cleanly_with_the_file_open(path):
     )
     done = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, f"{2 * GRID.sum()}\n", "")
+
+
+@pytest.mark.parametrize("options", [{}, {"compression": "gzip"}])
+@pytest.mark.parametrize("libver", ["earliest", "latest"])
+@pytest.mark.parametrize("userblock", [None, 1024])
+def test_a_cut_off_file_keeps_its_whole_tensors(path, options, libver, userblock):
+    values = np.random.default_rng(0).normal(size=5000)
+    with h5py.File(path, "w", libver=libver, userblock_size=userblock) as file:
+        for name in "ab":
+            file.create_dataset(name, data=values, **options)
+    path.write_bytes(path.read_bytes()[:-100])
+    snapshot = open_path(path)
+    assert np.array_equal(snapshot.entries["a"].array.values(), values)
+    assert isinstance(snapshot.entries["b"].array, Unreadable)
+    (sentence,) = snapshot.damage
+    assert "cut off: 100 of its" in sentence and "1 of the 2 tensors" in sentence
+
+
+def test_external_links_are_followed_from_file_to_file(path, holds):
+    (path.parent / "more").mkdir()
+    with h5py.File(path.parent / "more" / "c.h5", "w") as file:
+        file["w"] = GRID + 1
+    with h5py.File(path.parent / "more" / "b.h5", "w") as file:
+        file["g/w"] = GRID
+        file["g/on"] = h5py.ExternalLink("c.h5", "/w")
+        file["g/round"] = h5py.ExternalLink("b.h5", "/g")
+    with h5py.File(path, "w") as file:
+        file["b"] = h5py.ExternalLink("more/b.h5", "/g")
+    assert len(holds(path, {"b/w": GRID, "b/on": GRID + 1}).files) == 3
+
+
+def test_raw_files_and_virtual_datasets_read_as_h5py_gives_them(path, holds, monkeypatch):
+    monkeypatch.chdir(path.parent)
+    with h5py.File("part.h5", "w") as file:
+        file.create_dataset("w", data=GRID.astype("i4"), compression="gzip")
+    layout = h5py.VirtualLayout((7, 5, 6), "i8")
+    layout[:4] = h5py.VirtualSource("part.h5", "w", GRID.shape)
+    layout[5, :3, 1:4] = h5py.VirtualSource("part.h5", "w", GRID.shape)[2, ::2, 3:]
+    layout[6] = h5py.VirtualSource(".", "raw", GRID.shape)[1]
+    with h5py.File(path, "w") as file:
+        segments = [("one.raw", 3, 101), ("two.raw", 0, h5py.h5f.UNLIMITED)]
+        file.create_dataset("raw", data=GRID.astype(">i2"), external=segments)
+        file.create_virtual_dataset("virtual", layout, fillvalue=-1)
+    with h5py.File(path) as file:
+        expected = {name: file[name][...] for name in file}
+    monkeypatch.undo()
+    holds(path, expected)
+    (path.parent / "part.h5").unlink()
+    snapshot = open_path(path)
+    assert isinstance(snapshot.entries["virtual"].array, Unreadable)
+    assert "'part.h5', which is missing" in snapshot.damage[0]
+
+
+@pytest.mark.parametrize("absolute", [False, True])
+def test_no_path_leads_out_of_the_folder(tmp_path, absolute):
+    with h5py.File(tmp_path / "other.h5", "w") as file:
+        file["w"] = GRID
+    other = str(tmp_path / "other.h5") if absolute else "../other.h5"
+    layout = h5py.VirtualLayout(GRID.shape, GRID.dtype)
+    layout[:] = h5py.VirtualSource(other, "w", GRID.shape)
+    (tmp_path / "model").mkdir()
+    with h5py.File(tmp_path / "model" / "file", "w") as file:
+        file["link"] = h5py.ExternalLink(other, "/")
+        file["soft"] = h5py.SoftLink("/link/w")
+        file.create_dataset("raw", (4,), "u1", external=[(other, 0, 4)])
+        file.create_virtual_dataset("virtual", layout)
+    snapshot = open_path(tmp_path / "model" / "file")
+    assert list(snapshot.entries) == ["raw", "virtual"]
+    assert all("outside" in entry.array.reason for entry in snapshot.entries.values())
+    assert "outside" in snapshot.findings[-1].message
+    assert len(snapshot.files) == 1
+
+
+@pytest.fixture(scope="module")
+def valid(tmp_path_factory):
+    path = tmp_path_factory.mktemp("hdf5") / "file"
+    with h5py.File(path, "w", libver="latest") as file:
+        file["g/w"] = GRID
+        file["alias"] = h5py.SoftLink("/g/w")
+        file.create_dataset("packed", data=GRID, compression="gzip").attrs["epoch"] = 3
+    return path, path.read_bytes()
+
+
+@settings(max_examples=100, derandomize=True, deadline=None)
+@given(data=st.data())
+def test_a_spoiled_file_opens_or_is_refused(valid, data):
+    path, content = valid
+    path.write_bytes(data.draw(spoiled(content)))
+    assert_survives(path)

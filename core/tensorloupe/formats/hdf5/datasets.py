@@ -8,18 +8,29 @@ import h5py
 import numpy as np
 
 from tensorloupe.formats import limits
-from tensorloupe.formats.hdf5.handle import Handle
+from tensorloupe.formats.hdf5.elsewhere import in_raw_files, virtual
+from tensorloupe.formats.hdf5.files import File, Files
+from tensorloupe.formats.hdf5.handle import H5PY_ERRORS, Handle
 from tensorloupe.formats.ndarrays import FieldPath, fields_of
-from tensorloupe.tensor.dtypes import BFLOAT16, Array, DType, native
+from tensorloupe.tensor.dtypes import BFLOAT16, Array, DType, is_numeric, native
 from tensorloupe.tensor.encodings import plain
+from tensorloupe.tensor.errors import Error, SourceChanged
 from tensorloupe.tensor.lazy import Backing, LazyArray, Unreadable
 from tensorloupe.tensor.regions import Region, Shape, as_key
 from tensorloupe.tensor.strided import stored
 
 
-def arrays_of(handle: Handle, name: str, dataset: Any) -> Iterator[tuple[FieldPath, LazyArray]]:
+class Lost(Unreadable):
+    """Its values are missing, which is damage, and not merely of a kind that cannot be read."""
+
+    __slots__ = ()
+
+
+def arrays_of(
+    files: Files, file: File, name: str, dataset: Any
+) -> Iterator[tuple[FieldPath, LazyArray]]:
     """One array, or one for each field of a compound type."""
-    source = handle.storage.name
+    handle, source = file.handle, file.handle.storage.name
     # A null dataset has a type but no shape.
     shape = (0,) if dataset.shape is None else limits.checked_shape(source, name, dataset.shape)
     try:
@@ -30,14 +41,20 @@ def arrays_of(handle: Handle, name: str, dataset: Any) -> Iterator[tuple[FieldPa
         return
     limits.check(source, dtype.itemsize, limits.ITEM_BYTES, f"bytes in one value of {name!r}")
     obstacle = _obstacle(source, name, dataset)
+    lost = handle.is_cut and _is_past_the_end(handle, dataset)
     for path, part, _, inner, _ in fields_of(dtype):
         full = limits.checked_shape(source, name, shape + inner)
         # Through `str`, to drop what h5py notes in a dtype about enums and strings.
         listed = np.dtype(object if h5py.check_string_dtype(part) else part.str)
         if listed == "V2" and _is_marked_bfloat16(dataset):
             listed = BFLOAT16
-        if obstacle:
+        if lost:
+            reason = f"{source} is cut off before the end of {name!r}."
+            yield path, Lost(native(listed), full, reason)
+        elif obstacle:
             yield path, Unreadable(native(listed), full, obstacle)
+        elif _is_elsewhere(dataset):
+            yield path, _from_elsewhere(files, file, name, dataset, listed)
         elif part.hasobject and not h5py.check_string_dtype(part):
             reason = f"{source} stores ragged lists or references in {name!r}, not a tensor."
             yield path, Unreadable(np.dtype("V1"), full, reason)
@@ -45,6 +62,41 @@ def arrays_of(handle: Handle, name: str, dataset: Any) -> Iterator[tuple[FieldPa
             yield path, stored(handle.storage, at, plain(listed), shape)
         else:
             yield path, _Values(handle, name, dataset, path, native(listed), full)
+
+
+def _is_elsewhere(dataset: Any) -> bool:
+    settings = dataset.id.get_create_plist()
+    return bool(settings.get_layout() == h5py.h5d.VIRTUAL or settings.get_external_count())
+
+
+def _from_elsewhere(files: Files, file: File, name: str, dataset: Any, dtype: DType) -> LazyArray:
+    def array_of(home: File, item: Any) -> LazyArray:
+        return next(arrays_of(files, home, item.name, item))[1]
+
+    try:
+        if dataset.is_virtual:
+            return virtual(files, file, name, dataset, array_of)
+        return in_raw_files(files, file, name, dataset, dtype)
+    except (limits.PastLimit, SourceChanged):
+        raise
+    except Error as error:
+        return Lost(native(dtype), dataset.shape, str(error))
+
+
+def _is_past_the_end(handle: Handle, dataset: Any) -> bool:
+    if not dataset.chunks:
+        offset = dataset.id.get_offset()
+        return bool(offset and offset + dataset.id.get_storage_size() > handle.storage.size)
+    try:
+        return bool(
+            dataset.id.chunk_iter(lambda c: c.byte_offset + c.size > handle.storage.size or None)
+        )
+    except H5PY_ERRORS:
+        return True
+
+
+def _is_like_numpy(dataset: Any) -> bool:
+    return bool(dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype, logical=True))
 
 
 def _is_marked_bfloat16(dataset: Any) -> bool:
@@ -56,9 +108,10 @@ def _is_marked_bfloat16(dataset: Any) -> bool:
 def _obstacle(source: str, name: str, dataset: Any) -> str | None:
     """Why a dataset's values will not be read, if so."""
     settings = dataset.id.get_create_plist()
-    # HDF5 would open whatever path such a dataset names.
-    if settings.get_layout() == h5py.h5d.VIRTUAL or settings.get_external_count():
-        return f"{source} keeps the values of {name!r} elsewhere, which this version cannot follow."
+    if _is_elsewhere(dataset):
+        if dataset.shape is None or not (is_numeric(dataset.dtype) and _is_like_numpy(dataset)):
+            return f"{source} keeps {name!r} elsewhere, which is followed only for plain numbers."
+        return None
     for number in range(settings.get_nfilters()):
         code, _, _, label = settings.get_filter(number)
         if not h5py.h5z.filter_avail(code):
@@ -84,7 +137,7 @@ def _plain_offset(handle: Handle, dataset: Any) -> int | None:
     size = dataset.id.get_storage_size()
     if not size or size != prod(dataset.shape) * dataset.dtype.itemsize:
         return None
-    if dataset.id.get_type() != h5py.h5t.py_create(dataset.dtype, logical=True):
+    if not _is_like_numpy(dataset):
         return None
     offset: int | None = dataset.id.get_offset()
     return offset if offset and offset + size <= handle.storage.size else None
@@ -105,7 +158,7 @@ class _Values(LazyArray):
         self._field = field
         self._rank = len(dataset.shape or ())
         self._chunks: Shape | None = dataset.chunks
-        self._key = (id(handle.storage), h5py.h5o.get_info(dataset.id).addr, field)
+        self._key = (id(handle.storage), h5py.h5g.get_objinfo(dataset.id).objno, field)
 
     def read(self, region: Region, buffer: Array | None = None) -> Array:
         with self._handle.reporting(self._name):

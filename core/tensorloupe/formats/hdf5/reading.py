@@ -1,7 +1,7 @@
 """The walk over an HDF5 file's groups, links and attributes."""
 
-from collections.abc import Callable
-from functools import partial
+import os
+from dataclasses import replace
 from typing import Any
 
 import h5py
@@ -9,32 +9,39 @@ import numpy as np
 
 from tensorloupe.formats import limits
 from tensorloupe.formats.contents import Contents, Visits, joined
-from tensorloupe.formats.diagnosis import listed
+from tensorloupe.formats.diagnosis import cut_off, listed
 from tensorloupe.formats.documents import shortened
 from tensorloupe.formats.folder import Folder
-from tensorloupe.formats.hdf5.datasets import arrays_of, decoded
+from tensorloupe.formats.hdf5.datasets import Lost, arrays_of, decoded
+from tensorloupe.formats.hdf5.files import File, Files, reached
 from tensorloupe.formats.hdf5.handle import H5PY_ERRORS, Handle
 from tensorloupe.formats.ndarrays import note_for
 from tensorloupe.tensor.dtypes import to_python
 from tensorloupe.tensor.errors import Error, SourceChanged
 from tensorloupe.tensor.findings import Finding
-from tensorloupe.tensor.snapshot import Plain
+from tensorloupe.tensor.snapshot import Entry, Plain
 from tensorloupe.tensor.storage import Storage
+from tensorloupe.tensor.text import counted
 
 _COST_OF_LINK = 25
 
 
-def read(storage: Storage, folder: Folder) -> Contents:
-    handle = Handle(storage)
-    walk = _Walk(handle, Contents(storage.name, "HDF5"))
+def read(storage: Storage, folder: Folder | None) -> Contents:
+    """Without a folder, as inside an archive, no other file can be reached."""
+    files = Files(storage, folder)
+    walk = _Walk(files, Contents(storage.name, "HDF5"))
     contents = walk.contents
     try:
-        with handle.reporting():
-            walk.visit("", handle.file["/"])
+        with files.first.handle.reporting():
+            walk.visit(files.first, "", files.first.handle.file["/"])
+        for file in files.opened.values():
+            if file.handle.is_cut:
+                _sum_up_cut(contents, file.handle)
+        contents.damage = list(dict.fromkeys(contents.damage))
         if contents.damage and not contents.entries:
             raise Error(contents.damage[0])
     except BaseException:
-        handle.close()
+        files.close()
         raise
     if walk.dangling:
         message = f"{storage.name} has links that lead nowhere: {listed(walk.dangling)}."
@@ -42,65 +49,91 @@ def read(storage: Storage, folder: Folder) -> Contents:
     if walk.external:
         message = (
             f"{storage.name} has links to other files, whose tensors are not listed: "
-            f"{listed(walk.external)}."
+            f"{listed(list(walk.external))}. {next(iter(walk.external.values()))}"
         )
         contents.findings.append(Finding("external_link", "warning", (), message))
+    _note_layers(contents)
     return contents
 
 
+def _sum_up_cut(contents: Contents, handle: Handle) -> None:
+    source, sentence = handle.storage.name, cut_off(handle.storage, handle.full_size)
+    if arrays := [entry.array for entry in contents.entries.values() if entry.file == source]:
+        whole = sum(not isinstance(array, Lost) for array in arrays)
+        listing = counted(len(arrays), "tensor")
+        sentence += f", which leaves whole {whole:,} of the {listing} that it still lists"
+    others = (other for other in contents.damage if not other.startswith(f"{source} is cut off"))
+    contents.damage = [f"{sentence}.", *others]
+
+
+def _note_layers(contents: Contents) -> None:
+    """Keras files a layer's variables by its class, and gives its name in an attribute."""
+    for name, entry in contents.entries.items():
+        group = name.rpartition("/")[0]
+        layer = contents.metadata.get(f"{group}.name")
+        is_layer = group.endswith("/vars") and not group.startswith(("optimizer/", "metrics/"))
+        if is_layer and isinstance(layer, str) and not entry.note:
+            contents.entries[name] = replace(entry, note=f"layer {layer}")
+
+
 class _Walk:
-    def __init__(self, handle: Handle, contents: Contents) -> None:
-        self.handle = handle
+    def __init__(self, files: Files, contents: Contents) -> None:
+        self.files = files
         self.contents = contents
         self.visits = Visits(contents)
         self.dangling: list[str] = []
-        self.external: list[str] = []
+        self.external: dict[str, str] = {}
+        """Why each of these links was not followed."""
 
-    def visit(self, name: str, item: Any, note: str = "") -> None:
+    def visit(self, file: File, name: str, item: Any, note: str = "") -> None:
+        source = file.handle.storage.name
         if isinstance(item, h5py.Dataset):
             note = "null dataset" if item.shape is None else note
-            for path, array in arrays_of(self.handle, name, item):
-                self.contents.add(".".join((name, *path)), array, note or note_for(array.dtype))
+            for path, array in arrays_of(self.files, file, name, item):
+                entry = Entry(array, source, note or note_for(array.dtype))
+                self.contents.add_entry(".".join((name, *path)), entry)
+                if isinstance(array, Lost):
+                    self.contents.damage.append(array.reason)
             self._add_attributes(name, item)
         elif isinstance(item, h5py.Group):
-            address = h5py.h5o.get_info(item.id).addr
+            key = (source, h5py.h5g.get_objinfo(item.id).objno)
             # Opening an object through h5py costs as much as a few dozen items of a pickle.
-            if self.visits.enter(address, _COST_OF_LINK * len(item)):
+            if self.visits.enter(key, _COST_OF_LINK * len(item)):
                 try:
                     self._add_attributes(name, item)
                     for link in item.id:
-                        child = joined(name, decoded(link), "/")
-                        self._survive(child, partial(self._follow, child, item, link, note))
+                        self._survive(file, joined(name, decoded(link), "/"), item, link, note)
                 finally:
-                    self.visits.leave(address)
+                    self.visits.leave(key)
 
-    def _follow(self, name: str, group: Any, link: bytes, note: str) -> None:
-        kind = group.id.links.get_info(link).type
-        if kind == h5py.h5l.TYPE_HARD:
-            self.visit(name, group[link], note)
-            return
-        if kind != h5py.h5l.TYPE_SOFT:
-            self.external.append(name)
-            return
-        try:
-            item = group[link]
-        except H5PY_ERRORS:
-            self.dangling.append(name)
-            return
-        if item.id.fileno == group.id.fileno:
-            self.visit(name, item, "through a soft link")
-        else:
-            self.external.append(name)
-
-    def _survive(self, name: str, step: Callable[[], None]) -> None:
+    def _survive(self, file: File, name: str, group: Any, link: bytes, note: str) -> None:
         """One broken object does not hide the others."""
         try:
-            with self.handle.reporting(name):
-                step()
+            with file.handle.reporting(name):
+                self._follow(file, name, group, link, note)
         except (limits.PastLimit, SourceChanged):
             raise
         except Error as error:
             self.contents.damage.append(str(error))
+
+    def _follow(self, file: File, name: str, group: Any, link: bytes, note: str) -> None:
+        kind = group.id.links.get_info(link).type
+        if kind == h5py.h5l.TYPE_HARD:
+            self.visit(file, name, group[link], note)
+        elif kind == h5py.h5l.TYPE_EXTERNAL:
+            other, path = map(os.fsdecode, group.id.links.get_val(link))
+            try:
+                home, item = self.files.find(file, other, path)
+            except SourceChanged:
+                raise
+            except Error as error:
+                self.external[name] = str(error)
+            else:
+                self.visit(home, name, item, "through an external link")
+        elif (item := reached(group, link)) is None:
+            self.dangling.append(name)
+        else:
+            self.visit(file, name, item, "through a soft link")
 
     def _add_attributes(self, name: str, item: Any) -> None:
         attributes = item.attrs
