@@ -24,9 +24,9 @@ def test_the_heat_map_is_headed_by_labels_and_hover_names_them(user, path):
         "1, 7",
     )
     user.hover(canvas, middle_of(canvas, (9, 3)))
-    told = page.tensor.views[0].readout.text()
-    assert "system=3 atom=12  ·  o3_mu=-1  ·  l=1 n=7" in told
-    assert repr(float(real_block().values[3, 0, 3])) in told
+    view = page.tensor.views[0]
+    assert view.labels.text() == "system=3 atom=12  ·  o3_mu=-1  ·  l=1 n=7"
+    assert repr(float(real_block().values[3, 0, 3])) in view.readout.text()
 
 
 def test_the_grid_is_headed_by_a_gradients_labels(user, path):
@@ -36,7 +36,7 @@ def test_the_grid_is_headed_by_a_gradients_labels(user, path):
     assert view.grid.key_values(14) == [3, 10, 1, 1]
     assert view.grid.label(1, 1) == "l=0 n=7"
     user.hover(view.grid.viewport(), view.grid.cell_area((14, 1)).center())
-    assert "sample=3 atom=10  ·  xyz=1  ·  o3_mu=1  ·  l=0 n=7" in view.readout.text()
+    assert view.labels.text() == "sample=3 atom=10  ·  xyz=1  ·  o3_mu=1  ·  l=0 n=7"
 
 
 def test_labels_follow_a_slice(user, path):

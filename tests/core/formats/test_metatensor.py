@@ -102,7 +102,7 @@ def test_an_npz_with_the_same_names_stays_an_npz(tmp_path, arrays):
 @pytest.mark.parametrize(
     ("lost", "told"),
     [
-        ("blocks/0/", "lacks the blocks"),
+        ("blocks/0/", "lacks 1 of its 2 blocks"),
         ("blocks/0/values.npy", "blocks/0/values.npy"),
         ("blocks/0/samples.npy", "blocks/0/samples.npy"),
     ],

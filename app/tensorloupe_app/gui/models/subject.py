@@ -95,17 +95,18 @@ class Group:
         return self.plane.source_axes(direction) if self.legends else []
 
     def describe(self, cell: Cell, values: tuple[Value, ...]) -> str:
-        """A cell's index, token or labels, and exact values."""
+        """A cell's index, token and exact values."""
         index = self.plane.index_of(cell)
         token = self.token_at(index)
         told = [
             f"{side.title or '='} {text.exact(value, side.array.dtype)}"
             for side, value in zip(self.sides, values, strict=False)
         ]
-        labels = [legend.spell(at) for legend, at in zip(self.legends, index, strict=False)]
-        # The values come before the labels, which may be too long for the line.
-        place = text.index(index) + (f" “{token}”" if token else "")
-        return "   ".join([place, *told, *(["  ·  ".join(labels)] if labels else [])])
+        return "   ".join([text.index(index) + (f" “{token}”" if token else ""), *told])
+
+    def labels_at(self, cell: Cell) -> str:
+        index = self.plane.index_of(cell)
+        return "  ·  ".join(each.spell(at) for each, at in zip(self.legends, index, strict=False))
 
 
 def groups_of(

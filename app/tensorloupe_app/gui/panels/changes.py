@@ -6,6 +6,7 @@ from PySide6.QtWidgets import QComboBox, QWidget
 
 from tensorloupe.tensor import text
 from tensorloupe_app.gui.models.cells import Cell, Heading, figure
+from tensorloupe_app.gui.models.subject import Group
 from tensorloupe_app.gui.panels.table import Table
 from tensorloupe_app.gui.panels.view import View
 from tensorloupe_app.gui.plots import new_chart
@@ -84,7 +85,7 @@ class ChangesView(View):
         rows = [
             (
                 Cell(group.plane.label(direction, places[at]) + "…" * (places.step > 1)),
-                Cell(group.name(direction, places[at])),
+                _name_cell(group, direction, places[at]),
                 figure(float(rms[at])),
             )
             for at in leaders
@@ -110,3 +111,9 @@ class ChangesView(View):
         at = places[leaders[index.row()]]
         cell = (0, at) if direction else (at, 0)
         self.session.choose(self.session.row, self.groups[0].plane.index_of(cell))
+
+
+def _name_cell(group: Group, direction: int, at: int) -> Cell:
+    """A label's names would not fit, and are left to the tooltip."""
+    name, label = group.name(direction, at), group.label(direction, at)
+    return Cell(", ".join(map(str, label)), name) if label else Cell(name)

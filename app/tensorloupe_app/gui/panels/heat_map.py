@@ -27,7 +27,8 @@ _REPAINT_MS = 25
 class LinkedMaps(QWidget):
     """The canvas of one group, kept supplied with pictures."""
 
-    told = Signal(str)
+    told = Signal(str, str)
+    """With a cell's values, and its labels."""
 
     def __init__(self, view: "HeatMapView") -> None:
         super().__init__()
@@ -89,7 +90,7 @@ class LinkedMaps(QWidget):
         cell = cell or self.canvas.marked
         if cell is None or self._group is None:
             self._reader.drop()
-            self.told.emit("")
+            self.told.emit("", "")
             return
         matrices = tuple(plane.matrix for plane in self._group.planes)
         self._reader.send(
@@ -99,7 +100,8 @@ class LinkedMaps(QWidget):
     def _describe(self, values: Values) -> None:
         ((cell, found),) = values.by_cell.items()
         if self._group:
-            self.told.emit(self._group.describe(cell, found) + self._about_pixel(cell))
+            told = self._group.describe(cell, found) + self._about_pixel(cell)
+            self.told.emit(told, self._group.labels_at(cell))
 
     def _about_pixel(self, cell: Cell) -> str:
         """What the colour under the pointer stands for, where that is more than one cell."""
@@ -150,14 +152,17 @@ class HeatMapView(View):
         self.reduction.currentIndexChanged.connect(self._reduce_anew)
         both = row(*self.maps, margins=(0, 2, 0, 0))
         footer = row(self.readout, label("pixel", "muted"), self.reduction, margins=(8, 0, 8, 4))
-        column(self.content, both, footer).setStretch(0, 1)
+        self.labels = Line()
+        self.labels.setContentsMargins(8, 0, 8, 0)
+        column(self.content, both, self.labels, footer).setStretch(0, 1)
         self.maps[1].hide()
         for each in self.maps:
             each.told.connect(self._tell)
         self.setFocusProxy(self.maps[0].canvas)
 
     def clear(self) -> None:
-        self._tell("")
+        self._tell("", "")
+        self.labels.setVisible(any(side.labels for group in self.groups for side in group.sides))
         for each in self.maps:
             each.show_group(None, "extreme", keep_view=True)
 
@@ -181,5 +186,6 @@ class HeatMapView(View):
     def _reduce_anew(self) -> None:
         self.fill(same_tensor=True)
 
-    def _tell(self, told: str) -> None:
+    def _tell(self, told: str, labels: str) -> None:
+        self.labels.set(labels)
         self.readout.set(told or _HINT, "" if told else "muted")

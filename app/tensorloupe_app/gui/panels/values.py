@@ -37,7 +37,9 @@ class ValuesView(View):
         self.index = Field("Go to index", "Go to index…")
         self.index.setFixedWidth(150)
         footer = row(self.readout, self.side, self.index)
-        column(self.content, self.grid, footer).setStretch(0, 1)
+        self.labels = Line()
+        self.labels.setContentsMargins(8, 4, 8, 0)
+        column(self.content, self.grid, self.labels, footer).setStretch(0, 1)
         self.setFocusProxy(self.grid)
         self._group: Group | None = None
         self._at = 0
@@ -58,6 +60,8 @@ class ValuesView(View):
         self.grid.keys = ()
         self.grid.viewport().update()
         self.readout.set("")
+        self.labels.set("")
+        self.labels.setVisible(any(side.labels for group in self.groups for side in group.sides))
         self.index.set_fault("")
 
     def fill(self, same_tensor: bool) -> None:
@@ -120,6 +124,7 @@ class ValuesView(View):
     def _describe(self, cell: Cell) -> None:
         if self._group and cell in self._values:
             self.readout.set(self._group.describe(self._turned(cell), self._values[cell]))
+            self.labels.set(self._group.labels_at(self._turned(cell)))
 
     def _go_to_typed(self) -> None:
         if self._group is None:

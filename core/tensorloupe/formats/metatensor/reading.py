@@ -43,7 +43,10 @@ def read(archive: Archive) -> Contents:
     for part in parts:
         gradients[part["block"]][part["gradient"]] = None
     if missing := [names[block] for block in names if not gradients[block]]:
-        contents.damage.append(f"{archive.name} is damaged: it lacks the blocks {listed(missing)}.")
+        contents.damage.append(
+            f"{archive.name} lacks {len(missing):,} of its {len(names):,} blocks, "
+            f"starting with {missing[0]!r}."
+        )
     for block, name in names.items():
         _add_block(contents, archive, block, name, sorted(gradients[block]))
     if contents.damage and not contents.entries:
