@@ -77,7 +77,7 @@ def _choices(page: Page) -> list[_Choice]:
         choices.append(_Choice(name, [name]))
         if key := _slice_in_view(page):
             choices.insert(0, _Choice(f"The slice [{_spelled(key)}] of {name}", [name], key))
-    in_view = [names[row] for row in np.flatnonzero(session.in_view())]
+    in_view = [names[row] for row in np.flatnonzero(session.in_view()).tolist()]
     return [*choices, _Choice(f"All in view: {text.counted(len(in_view), 'tensor')}", in_view)]
 
 

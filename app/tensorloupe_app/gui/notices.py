@@ -18,7 +18,10 @@ from tensorloupe_app.gui.worker import Channel, Worker
 
 
 class VersionNotice(QWidget):
-    """Says which version a folder gave, and opens another in its place."""
+    """Says which version a folder gave, and offers the others."""
+
+    chosen = Signal(object)
+    """The page's sources, with another version in place of one."""
 
     def __init__(self, session: Session) -> None:
         super().__init__()
@@ -27,7 +30,9 @@ class VersionNotice(QWidget):
         self.chooser = QPushButton("Other versions")
         self.menu = QMenu(self.chooser)
         self.chooser.setMenu(self.menu)
-        column(self, row(self.line, self.chooser, button("Dismiss", self.hide), grow=0))
+        bar = row(self.line, self.chooser, button("Dismiss", self.hide), grow=0)
+        bar.setObjectName("header")
+        column(self, bar)
         self.hide()
         session.sheet_changed.connect(self._show)
 
@@ -51,8 +56,7 @@ class VersionNotice(QWidget):
     def _open(self, side: int, source: str) -> None:
         sources = list(self._session.sources)
         sources[side] = source
-        self._session.sources = tuple(sources)
-        self._session.open()
+        self.chosen.emit(sources)
 
 
 class ExportNotice(QWidget):

@@ -102,6 +102,7 @@ class Window(QMainWindow):
             page.save_layout()
         page = Page(self.worker, tuple(sources), self.settings)
         page.changed.connect(self._show_page)
+        page.versions.chosen.connect(self.open)
         page.exports.told.connect(self.status.tell)
         page.session.sheet_changed.connect(self._remember_sources)
         self.tabs.setCurrentIndex(self.tabs.addTab(page, ""))

@@ -74,7 +74,8 @@ def test_another_version_opens_from_the_notice(user, save, tmp_path):
     (action,) = page.versions.menu.actions()
     action.trigger()
     user.settle()
-    assert page.session.sheet.arrays[0].dtype == np.float16
+    opened = [page.session.sheet.arrays[0].dtype for page in user.window.pages]
+    assert opened == [np.float32, np.float16]
 
 
 def test_packed_codes_are_called_so(user, save):

@@ -10,6 +10,7 @@ from tensorloupe.checks import rules, scanning
 from tensorloupe.checks.measured import Measured
 from tensorloupe.engine.job import Job
 from tensorloupe.measure.stats import TensorStats
+from tensorloupe.report.listing_text import stored_type
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array, is_numeric
 from tensorloupe.tensor.findings import Finding
@@ -101,8 +102,8 @@ class BrowseSheet(Sheet):
             ),
             Column(
                 Heading("dtype", FITTED),
-                lambda row: Cell(arrays[row].backing.type_name, tone="muted"),
-                lambda: self.text_key(array.backing.type_name for array in arrays),
+                lambda row: Cell(self._type_name(row), tone="muted"),
+                lambda: self.text_key(map(self._type_name, range(len(arrays)))),
             ),
             Column(
                 Heading("shape", FITTED, True),
@@ -117,6 +118,9 @@ class BrowseSheet(Sheet):
             statistic("NaN, Inf", "bad", 8),
             statistic("L2 norm", "l2_norm", 9),
         )
+
+    def _type_name(self, row: int) -> str:
+        return stored_type(self.snapshot.entries[self.names[row]])
 
     def _spark_cell(self, row: int) -> Cell:
         return Cell(spark=self.glances.get(row, Glance()).spark)

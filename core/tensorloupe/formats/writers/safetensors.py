@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tensorloupe.formats import limits
-from tensorloupe.formats.safetensors import _DTYPES as DTYPES
+from tensorloupe.formats.safetensors import DTYPES
 from tensorloupe.formats.writers.target import Stream, Target, Unfit, bytes_of
 
 _CODES = {name: code for code, name in DTYPES.items()} | {"float4_e2m1fn": "F4"}
