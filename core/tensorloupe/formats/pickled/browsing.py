@@ -1,17 +1,19 @@
 """From a pickle's nested objects to named tensors and flat metadata."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from tensorloupe.formats import limits
 from tensorloupe.formats.contents import Contents, Visits, joined
 from tensorloupe.formats.documents import shortened
 from tensorloupe.formats.ndarrays import note_for
 from tensorloupe.formats.pickled.meanings import PYTHON, Meaning, Resolver
 from tensorloupe.formats.pickled.numpy_values import NUMPY
 from tensorloupe.formats.pickled.records import DICT, ITSELF, Global, Record, is_record
-from tensorloupe.tensor.lazy import LazyArray
+from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.lazy import LazyArray, Unreadable
 from tensorloupe.tensor.snapshot import Plain
 from tensorloupe.tensor.storage import Storage
 
@@ -22,6 +24,20 @@ _MODULE_PARTS = ("_parameters", "_buffers", "_modules")
 _SHOWN_ARGUMENTS = 8
 
 
+class Container(NamedTuple):
+    """A dict or an object, and the positions of the entries that were listed from it."""
+
+    name: str
+    record: Record
+    entries: range
+
+
+class Browsed(NamedTuple):
+    containers: list[Container]
+    """Those that hold tensors, each after the ones inside it."""
+    resolve: Callable[[object], Any]
+
+
 def browse(
     root: object,
     contents: Contents,
@@ -29,30 +45,52 @@ def browse(
     *,
     prefix: str = "",
     lone_name: str,
-) -> None:
+) -> Browsed:
     """Add what a pickle holds to `contents`. A tensor in no container is named `lone_name`."""
     resolve = Resolver(contents.source, {**PYTHON, **NUMPY, **(meanings or {})})
     walk = _Walk(contents, resolve, lone_name)
     walk.visit(prefix, root)
     # An optimizer's state is keyed by parameters, which as a rule have been listed elsewhere.
     for name, key in walk.odd_keys:
-        if id(resolve(key)) not in walk.visits.seen:
+        if id(walk.resolve(key)) not in walk.visits.seen:
             walk.visit(name, key)
+    if walk.broken:
+        first, *_ = walk.broken.values()
+        if all(isinstance(entry.array, Unreadable) for entry in contents.entries.values()):
+            raise Error(first.reason)
+        contents.damage.append(first.reason)
+    return Browsed(walk.containers, walk.resolve)
 
 
 class _Walk:
     def __init__(self, contents: Contents, resolve: Resolver, lone_name: str) -> None:
         self.contents = contents
-        self.resolve = resolve
+        self.resolver = resolve
         self.lone_name = lone_name
         self.visits = Visits(contents)
         self.odd_keys: list[tuple[str, object]] = []
+        self.containers: list[Container] = []
+        self.broken: dict[Record, Unreadable] = {}
+
+    def resolve(self, value: object) -> Any:
+        """A record's meaning. One that makes no sense is listed as such, and hides no other."""
+        if not isinstance(value, Record):
+            return value
+        if value not in self.broken:
+            try:
+                return self.resolver(value)
+            except limits.PastLimit:
+                raise
+            except Error as error:
+                self.broken[value] = Unreadable(np.dtype("V1"), (), str(error))
+        return self.broken[value]
 
     def visit(self, name: str, value: Any) -> None:
         value = self.resolve(value)
         if isinstance(value, LazyArray):
             self.visits.seen.add(id(value))
-            self.contents.add(name or self.lone_name, value, note_for(value.dtype))
+            note = "" if isinstance(value, Unreadable) else note_for(value.dtype)
+            self.contents.add(name or self.lone_name, value, self.resolver.notes.get(value, note))
         elif not isinstance(value, Record | list | tuple):
             self.contents.describe(name or "value", _plain(value))
         elif self.visits.enter(id(value), _size(value)):
@@ -72,7 +110,10 @@ class _Walk:
             more = ", …" if len(arguments) > _SHOWN_ARGUMENTS else ""
             self.contents.describe(name or "value", f"{record.name}({shown}{more})")
         else:
+            start = len(self.contents.entries)
             self._visit_children(name, _children(record))
+            if listed := range(start, len(self.contents.entries)):
+                self.containers.append(Container(name, record, listed))
 
     def _visit_children(self, name: str, children: _Children) -> None:
         for position, (key, child) in enumerate(children):
@@ -109,10 +150,14 @@ def _children(record: Record) -> _Children:
     # An object with slots has two dicts of attributes.
     slotted = isinstance(state, tuple) and len(state) == 2 and is_record(state[1], DICT)
     for part in state if slotted else (state,):
-        if is_record(part, DICT) and "_modules" in part.named():
+        if is_module(part):
             yield from _module_children(part)
         elif part is not None:
             yield ITSELF, part
+
+
+def is_module(attributes: Any) -> bool:
+    return is_record(attributes, DICT) and "_modules" in attributes.named()
 
 
 def _module_children(attributes: Record) -> _Children:

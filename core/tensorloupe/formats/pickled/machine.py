@@ -12,7 +12,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tensorloupe.formats import limits
-from tensorloupe.formats.pickled.records import DICT, PERSISTENT, Global, Record
+from tensorloupe.formats.pickled import joblib
+from tensorloupe.formats.pickled.records import DICT, PERSISTENT, Global, Mentions, Record
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.storage import PartStorage, Storage
 
@@ -26,12 +27,16 @@ _OLD_MODULES = {
 }
 
 
-def load(storage: Storage, start: int = 0) -> tuple[Any, int]:
+def load(storage: Storage, start: int = 0, mentions: Mentions | None = None) -> tuple[Any, int]:
     """The object pickled at `start`, and where the pickle ends.
 
     A long run of bytes stays in the file: it comes as a `Storage`.
     """
-    machine = _Machine(storage, start)
+    return _run(_Machine(storage, start, mentions or Mentions()))
+
+
+def _run(machine: "_Machine") -> tuple[Any, int]:
+    storage = machine.storage
     read, stop = machine.file.read, pickle.STOP
     try:
         for _ in range(limits.PICKLE_STEPS):
@@ -50,8 +55,11 @@ def load(storage: Storage, start: int = 0) -> tuple[Any, int]:
 
 
 class _Machine:
-    def __init__(self, storage: Storage, start: int) -> None:
+    def __init__(self, storage: Storage, start: int, mentions: Mentions, depth: int = 0) -> None:
+        limits.check(storage.name, depth, limits.NESTING, "levels of nesting")
         self.storage = storage
+        self.mentions = mentions
+        self.depth = depth
         self.file = storage.as_file()
         self.file.seek(start)
         self.stack: list[Any] = []
@@ -90,7 +98,9 @@ class _Machine:
         return self.take(self.number(width)).decode("utf-8", "surrogatepass")
 
     def blob(self, width: int) -> bytes | Storage:
-        length = self.number(width)
+        return self.span(self.number(width))
+
+    def span(self, length: int) -> bytes | Storage:
         if length <= _LAZY_BYTES:
             return self.take(length)
         start = self.file.tell()
@@ -133,20 +143,42 @@ class _Machine:
         state = self.stack.pop()
         if isinstance(self.stack[-1], Record):
             self.stack[-1].state = state
+            if self.stack[-1].name in joblib.WRAPPERS:
+                self.stack[-1] = joblib.array(self.storage.name, state, self.span, self.inner)
+
+    def inner(self) -> Any:
+        """A pickle of its own that starts here, in the middle of this one."""
+        value, end = _run(_Machine(self.storage, self.file.tell(), self.mentions, self.depth + 1))
+        self.file.seek(end)
+        return value
+
+    def named(self, module: Any, name: Any) -> Global:
+        if not isinstance(module, str) or not isinstance(name, str):
+            raise TypeError
+        dotted = f"{_OLD_MODULES.get(module, module)[:256]}.{name[:256]}"
+        self.mentions.names.add(dotted)
+        return Global(dotted)
+
+    def persistent(self, reference: Any) -> Record | Global:
+        # PyTorch's legacy stream gives a module's class together with its source text.
+        if isinstance(reference, tuple) and reference[0] == "module" and len(reference) == 4:
+            return reference[1] if isinstance(reference[1], Global) else Record("", reference)
+        self.mentions.references.append(reference)
+        return Record(PERSISTENT, (reference,))
+
+    def out_of_band(self) -> None:
+        raise Error(
+            f"{self.storage.name} was pickled with out-of-band buffers, "
+            "so the values of its arrays are not in the file."
+        )
 
 
 def _paired(items: list[Any]) -> list[tuple[Any, Any]]:
     return list(zip(items[::2], items[1::2], strict=True))
 
 
-def _global(module: Any, name: Any) -> Global:
-    if not isinstance(module, str) or not isinstance(name, str):
-        raise TypeError
-    return Global(f"{_OLD_MODULES.get(module, module)[:256]}.{name[:256]}")
-
-
 def _named_global(machine: _Machine) -> Global:
-    return _global(machine.line().decode(), machine.line().decode())
+    return machine.named(machine.line().decode(), machine.line().decode())
 
 
 def _call(callee: Any, args: Any, keywords: Any = None) -> Record:
@@ -215,17 +247,17 @@ _VALUES: dict[bytes, Callable[[_Machine], object]] = {
     pickle.BINGET: lambda m: m.memo[m.number(1)],
     pickle.LONG_BINGET: lambda m: m.memo[m.number(4)],
     pickle.GLOBAL: _named_global,
-    pickle.STACK_GLOBAL: lambda m: _global(*m.top(2)),
-    pickle.EXT1: lambda m: _global("extension", str(m.number(1))),
-    pickle.EXT2: lambda m: _global("extension", str(m.number(2))),
-    pickle.EXT4: lambda m: _global("extension", str(m.number(4))),
+    pickle.STACK_GLOBAL: lambda m: m.named(*m.top(2)),
+    pickle.EXT1: lambda m: m.named("extension", str(m.number(1))),
+    pickle.EXT2: lambda m: m.named("extension", str(m.number(2))),
+    pickle.EXT4: lambda m: m.named("extension", str(m.number(4))),
     pickle.REDUCE: lambda m: _call(*m.top(2)),
     pickle.NEWOBJ: lambda m: _call(*m.top(2)),
     pickle.NEWOBJ_EX: lambda m: _call(*m.top(3)),
     pickle.INST: lambda m: _instance([_named_global(m), *m.marked()]),
     pickle.OBJ: lambda m: _instance(m.marked()),
-    pickle.PERSID: lambda m: Record(PERSISTENT, (m.line().decode(),)),
-    pickle.BINPERSID: lambda m: Record(PERSISTENT, (m.stack.pop(),)),
+    pickle.PERSID: lambda m: m.persistent(m.line().decode()),
+    pickle.BINPERSID: lambda m: m.persistent(m.stack.pop()),
 }
 
 _STEPS: dict[bytes, Callable[[_Machine], object]] = {
@@ -233,6 +265,7 @@ _STEPS: dict[bytes, Callable[[_Machine], object]] = {
     pickle.PROTO: lambda m: m.number(1),
     pickle.FRAME: lambda m: m.number(8),
     pickle.READONLY_BUFFER: lambda m: None,
+    pickle.NEXT_BUFFER: _Machine.out_of_band,
     pickle.MARK: _Machine.mark,
     pickle.POP: lambda m: m.stack.pop() if m.stack else m.marked(),
     pickle.POP_MARK: _Machine.marked,

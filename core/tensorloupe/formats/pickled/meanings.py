@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 from tensorloupe.formats import limits
 from tensorloupe.formats.pickled.records import DICT, ITSELF, Global, Record
 from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.lazy import LazyArray
 
 Meaning: TypeAlias = "Callable[[Record, Resolver], object]"
 """Our stand-in for a function that a pickle names. It gives a lazy array, or a simpler value.
@@ -22,6 +23,8 @@ class Resolver:
 
     def __init__(self, source: str, meanings: Mapping[str, Meaning]) -> None:
         self.source = source
+        self.notes: dict[LazyArray, str] = {}
+        """What a meaning has to say about the array that it gave."""
         self._meanings = meanings
         self._resolved: dict[Record, object] = {}
         self._depth = 0

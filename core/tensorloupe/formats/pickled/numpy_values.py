@@ -78,6 +78,11 @@ def _from_buffer(record: Record, resolve: Resolver) -> object:
     return transpose(array, axes[0])
 
 
+def _from_jax(record: Record, _: Resolver) -> Record:
+    function, args, state, *_aval = record.args
+    return Record(function.name, tuple(args), state)
+
+
 def _masked(record: Record, resolve: Resolver) -> Record:
     _, shape, dtype, fortran, data, mask, _ = record.state
     values = _array(data, dtype, shape, bool(fortran), resolve)
@@ -136,4 +141,5 @@ NUMPY: Mapping[str, Meaning] = {
     "numpy._core.multiarray.scalar": _scalar,
     "numpy._core.numeric._frombuffer": _from_buffer,
     "numpy.ma.core._mareconstruct": _masked,
+    "jax._src.array._reconstruct_array": _from_jax,
 }

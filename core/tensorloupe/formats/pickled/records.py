@@ -35,5 +35,14 @@ class Record:
         return {key: value for key, value in self.pairs if isinstance(key, str)}
 
 
+@dataclass(slots=True)
+class Mentions:
+    """What pickles refer to anywhere, even in an object that they build and then drop."""
+
+    names: set[str] = field(default_factory=set)
+    references: list[Any] = field(default_factory=list)
+    """The persistent ids."""
+
+
 def is_record(value: object, name: str) -> bool:
     return isinstance(value, Record) and value.name == name
