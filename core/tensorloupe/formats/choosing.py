@@ -37,6 +37,7 @@ PRECISION = (
 _VERSION_TAG = re.compile(rf"(?i)(?:^|[-_.]){PRECISION}(?=$|[-_.])")
 _INDEX = re.compile(r"(?i)(.+)\.index(\.[^.]+)?\.json")
 _SHARD = re.compile(r"(.+)[-_.]([0-9]{1,7})-of-([0-9]{1,7})((?:\..*)?)")
+_KERAS_SHARD = re.compile(r"_[0-9]{5}\.weights\.h5$")
 _TRAINING_STATE = re.compile(
     r"(optimizer|scheduler|scaler|rng_state|random_states|training_args|sampler)(_[0-9]+)?\.\w+"
 )
@@ -85,7 +86,9 @@ def read_folder(folder: Folder) -> Contents | None:
         return None
     chosen = _choose(folder, candidates)
     if chosen.opens_whole:
-        contents = read_file(folder.open(chosen.file), folder)
+        parts = () if chosen.indexed else chosen.shards
+        first = next((part for part in parts if _is_known(folder, part)), chosen.file)
+        contents = read_file(folder.open(first), folder)
     else:
         contents = read_shards(folder.name, folder, dict.fromkeys(chosen.shards, ()))
     rest = [candidate for candidate in candidates if candidate is not chosen]
@@ -108,6 +111,9 @@ def find_candidates(folder: Folder) -> list[Candidate]:
     files = sorted((file for file in folder.files() if not file.startswith(".")), key=natural_key)
     indexes = [_indexed(folder, match) for file in files if (match := _INDEX.fullmatch(file))]
     taken = {file for index in indexes for file in (index.file, *index.shards)}
+    keras = {file for file in files if file.endswith(".weights.json")}
+    taken |= {f for f in files if _KERAS_SHARD.sub(".weights.json", f) in keras}
+    indexes += (Candidate(file, file) for file in sorted(keras))
     rest = [file for file in files if file not in taken]
     weights = [file for file in rest if _suffix_rank(file) < len(_SUFFIXES)]
     # Beside an ONNX graph, files of other names are its external data.

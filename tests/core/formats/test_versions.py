@@ -72,6 +72,9 @@ def test_the_parts_of_a_split_gguf_are_one_checkpoint(tmp_path, holds):
     save(tmp_path / "net.gguf", tensors, split_max_tensors=1)
     assert len(list(tmp_path.iterdir())) == 3
     assert holds(tmp_path, tensors).alternatives == ()
+    min(tmp_path.iterdir()).write_bytes(b"")
+    snapshot = open_path(tmp_path)
+    assert list(snapshot.entries) == ["b", "c"] and snapshot.damage
 
 
 @pytest.mark.parametrize("location", ["net.onnx_data", "net.onnx.data", "weights.bin"])
