@@ -81,10 +81,12 @@ READERS = (
     Reader("nnef.reading", _starts(rb"\x4e\xef|(\xef\xbb\xbf)?(\s|#[^\n]*+\n)*+version\s+\d")),
     Reader("tarred", _starts(rb"\x1f\x8b|.{257}ustar")),
     Reader("hdf5.reading", lambda _, storage: hdf5_start(storage) is not None),
+    Reader("hdf5.shards", _starts(rb'\s*\{.{0,200}"weight_map".*?\.weights\.h5"')),
     Reader("shards", _is_index),
-    # These two have no signature, only a usual first field, and so come last.
+    # These have no signature, only a usual first field, and so come last.
     Reader("onnx.reading", _starts(rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42\x72]")),
-    Reader("flax", _starts(rb"([\x81-\x8f]|\xde..|\xdf....)[\xa0-\xbf\xd9]")),
+    Reader("flax", _starts(rb"([\x81-\x8f]|\xde..|\xdf....)[\0\1\xa0-\xbf\xd9]")),
+    Reader("flax", _starts(rb"(\xc7.|\xc8..|\xc9....|\xd8)[\x01\x03]\x93")),
 )
 
 ZIP_READERS = (
