@@ -13,6 +13,11 @@ from tensorloupe.tensor.storage import Storage
 
 _HEAD_BYTES = 4096
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+# Protocols 0 and 1 have no signature: torch's magic number, or the start of a container or class.
+_PICKLE = (
+    rb"\x80[\x02-\x05]|L119547037146038801333356L"
+    rb"|\(*(\([dl]p\d+\n|[]}]q[\0\1]|c[\w.]+\n[\w.]+\n[pq(])"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,8 +66,9 @@ def hdf5_start(storage: Storage) -> int | None:
     return None
 
 
-def _has(names: Collection[str], file: str) -> bool:
-    return any(f"/{name}".endswith(f"/{file}") for name in names)
+def _has(names: Collection[str], *files: str) -> bool:
+    endings = tuple(f"/{file}" for file in files)
+    return any(f"/{name}".endswith(endings) for name in names)
 
 
 def _is_metatensor(names: Collection[str]) -> bool:
@@ -77,7 +83,7 @@ READERS = (
     Reader("npy", _starts(rb"\x93NUMPY")),
     Reader("gguf.reading", _starts(rb"GGUF")),
     Reader("dcp.reading", _starts(rb"\x80.{0,16}torch\.distributed\.(_shard\.)?checkpoint")),
-    Reader("pickled.reading", _starts(rb"\x80[\x02-\x05]|\(d(p\d+\n)?[SV]|\}q[\0\1]|cnumpy")),
+    Reader("pickled.reading", _starts(_PICKLE)),
     Reader("nnef.reading", _starts(rb"\x4e\xef|(\xef\xbb\xbf)?(\s|#[^\n]*+\n)*+version\s+\d")),
     Reader("tarred", _starts(rb"\x1f\x8b|.{257}ustar")),
     Reader("hdf5.reading", lambda _, storage: hdf5_start(storage) is not None),
@@ -90,11 +96,11 @@ READERS = (
 )
 
 ZIP_READERS = (
-    ZipReader("pytorch.exported", lambda names: _has(names, "archive_format")),
-    ZipReader("pytorch.reading", lambda names: _has(names, "data.pkl")),
     ZipReader(
-        "keras", lambda names: _has(names, "metadata.json") or _has(names, "model.weights.h5")
+        "pytorch.exported", lambda names: _has(names, "archive_format", "serialized_state_dict.pt")
     ),
+    ZipReader("pytorch.reading", lambda names: _has(names, "data.pkl")),
+    ZipReader("keras", lambda names: _has(names, "metadata.json", "model.weights.h5")),
     ZipReader("metatensor.reading", _is_metatensor),
     ZipReader("npz", lambda names: not names or any(name.endswith(".npy") for name in names)),
 )
@@ -102,6 +108,7 @@ ZIP_READERS = (
 FOLDER_READERS = (
     FolderReader("dcp.reading", (".metadata", "__0_0.distcp")),
     FolderReader("orbax.reading", ("_CHECKPOINT_METADATA", "_METADATA", "manifest.ocdbt")),
+    FolderReader("orbax.reading", ("default/_METADATA", "default/checkpoint")),  # Before 0.5.
     FolderReader("nnef.reading", ("graph.nnef",)),
 )
 
