@@ -54,7 +54,8 @@ def add_lost_array(contents: Contents, name: str, beginning: Storage, reason: st
     """List an array of which little more than the header is left."""
     dtype, shape, fortran, offset = _header(beginning, 0)
     for path, array in arrays_at(beginning, offset, dtype, shape, fortran=fortran):
-        contents.add(reduce(joined, path, name), Unreadable(array.dtype, array.shape, reason))
+        lost = Unreadable(array.dtype, array.shape, reason, array.backing)
+        contents.add(reduce(joined, path, name), lost)
 
 
 def _header(storage: Storage, start: int) -> tuple[DType, Shape, bool, int]:

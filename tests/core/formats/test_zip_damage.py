@@ -78,6 +78,16 @@ def test_no_cut_gives_a_wrong_value_or_overstates_what_is_missing(tmp_path, save
     assert most == 4
 
 
+def test_lost_views_and_sparse_tensors_count_as_the_bytes_behind_them(tmp_path):
+    tied, path = torch.ones(5000), tmp_path / "file"
+    vast = {"wide": torch.ones(1).expand(10**6), "sparse": torch.eye(300).to_sparse()}
+    torch.save({"w": tied, "tied": tied[1:], **vast}, path)
+    data = path.read_bytes()
+    path.write_bytes(data[:5000])
+    claim = re.search(r"at least ([\d,]+) bytes", open_path(path).damage[0])
+    assert 15_000 < int(claim[1].replace(",", "")) <= len(data) - 5000
+
+
 @pytest.mark.parametrize("save", [save_torch, np.savez])
 def test_zeros_left_by_an_unfinished_download_are_not_taken_for_values(tmp_path, save):
     path = saved(tmp_path, save, **ARRAYS)

@@ -30,9 +30,8 @@ def read(storage: Storage, folder: Folder) -> Contents:
 
     arrays = [entry.array for entry in contents.entries.values()]
     lost = [a for a in arrays if isinstance(a, Unreadable) and archive.is_loss(a.reason)]
-    sizes: dict[str, int] = {}
-    for array in lost:  # A reason names a member, which several tensors may share.
-        sizes[array.reason] = max(sizes.get(array.reason, 0), array.backing.nbytes)
+    # By storage, since a shape says nothing of the bytes behind a view or a sparse tensor.
+    sizes = {a.backing.key: a.backing.nbytes for a in lost if a.backing.key is not None}
     contents.damage = [
         f"{_shortfall(storage, archive.cut, sum(sizes.values()))}, which leaves whole "
         f"{len(arrays) - len(lost):,} of the {counted(len(arrays), 'tensor')} that it still lists.",
