@@ -52,7 +52,7 @@ def read(storage: Storage, folder: Folder | None) -> Contents:
             f"{listed(list(walk.external))}. {next(iter(walk.external.values()))}"
         )
         contents.findings.append(Finding("external_link", "warning", (), message))
-    _note_layers(contents)
+    note_layers(contents)
     return contents
 
 
@@ -66,7 +66,7 @@ def _sum_up_cut(contents: Contents, handle: Handle) -> None:
     contents.damage = [f"{sentence}.", *others]
 
 
-def _note_layers(contents: Contents) -> None:
+def note_layers(contents: Contents) -> None:
     """Keras files a layer's variables by its class, and gives its name in an attribute."""
     for name, entry in contents.entries.items():
         group = name.rpartition("/")[0]

@@ -3,6 +3,7 @@
 from tensorloupe.formats.contents import Contents
 from tensorloupe.formats.documents import flattened, read_json
 from tensorloupe.formats.folder import Folder
+from tensorloupe.formats.hdf5.reading import note_layers
 from tensorloupe.formats.shards import read_shards
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.names import natural_key
@@ -20,4 +21,5 @@ def read(storage: Storage, folder: Folder) -> Contents:
     shards = dict.fromkeys(sorted(set(files), key=natural_key), ())
     contents = read_shards(storage.name, folder, shards)
     contents.metadata.update(flattened(index.get("metadata") or {}, "index"))
+    note_layers(contents)  # A layer's name may have stayed behind in the shard before.
     return contents
