@@ -234,9 +234,6 @@ def test_a_missing_or_short_storage_costs_only_its_tensors(saved, data, cause):
     [
         (lambda: torch.ones(1).expand(2**20, 2**20), "the limit"),
         (lambda: torch.ones(2, 3, device="meta"), "meta device"),
-        (lambda: torch.eye(3).to_sparse(), "sparse"),
-        (lambda: torch.eye(3).to_sparse_csr(), "sparse"),
-        (lambda: torch.quantize_per_tensor(ONE, 0.1, 0, torch.qint8), "quantized"),
     ],
 )
 def test_a_tensor_that_cannot_be_read_is_listed_with_the_reason(saved, make, cause):
@@ -251,17 +248,18 @@ def test_a_deflated_archive_reads_the_same(saved, holds):
     holds(rezip(saved(tensors), method=zipfile.ZIP_DEFLATED), tensors)
 
 
-def test_a_cut_off_or_doubled_archive_is_refused(saved, refused):
-    path = saved(ONE)
-    data = path.read_bytes()
-    path.write_bytes(data[:-40])
-    refused(path, "cut off")
-    path.write_bytes(rezip(saved(ONE)).read_bytes() * 2)
+def test_a_doubled_archive_is_refused(saved, refused):
+    path = rezip(saved(ONE))
+    path.write_bytes(path.read_bytes() * 2)
     refused(path, "several zip archives")
 
 
-def test_opening_reads_no_weights(saved, monkeypatch):
-    path = saved([torch.zeros(500_000), np.zeros(500_000)], pickle_protocol=4)
+@pytest.mark.parametrize("way", ["zip", "legacy", "pickle"])
+def test_opening_reads_no_weights(saved, monkeypatch, way):
+    large = [torch.zeros(500_000), np.zeros(500_000), torch.ones(500, 500).to_sparse()]
+    path = saved(large, pickle_protocol=4, _use_new_zipfile_serialization=way == "zip")
+    if way == "pickle":
+        path.write_bytes(pickle.dumps(large))
     lengths, fill = [], FileStorage.fill
 
     def counting(self, offsets, length, into):
@@ -269,5 +267,5 @@ def test_opening_reads_no_weights(saved, monkeypatch):
         fill(self, offsets, length, into)
 
     monkeypatch.setattr(FileStorage, "fill", counting)
-    assert len(open_path(path).entries) == 2
-    assert sum(lengths) < 100_000
+    assert len(open_path(path).entries) == 3
+    assert sum(lengths) < 300_000

@@ -1,12 +1,13 @@
 """From the pickles of one file to its contents, with everything that PyTorch may have put there."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from tensorloupe.formats.contents import Contents
 from tensorloupe.formats.pickled import callables
 from tensorloupe.formats.pickled.browsing import browse
+from tensorloupe.formats.pickled.meanings import Meaning
 from tensorloupe.formats.pickled.records import Mentions
 from tensorloupe.formats.pytorch import optimizers
 from tensorloupe.formats.pytorch.storages import Storages
@@ -35,12 +36,13 @@ class Listing:
         cut: str = "",
         prefix: str = "",
         lone_name: str = _LONE_NAME,
+        extra: Mapping[str, Meaning] | None = None,
     ) -> None:
         """List what a pickle holds. `find` gives the storage for a key."""
         storages = Storages(find or self._lacking, self.contents, byte_order != sys.byteorder, cut)
         rebuilders = torch_meanings(storages, self.mentions)
         self._understood.update(rebuilders)
-        meanings = {**rebuilders, **module_meanings(self.mentions.names)}
+        meanings = {**rebuilders, **module_meanings(self.mentions.names), **(extra or {})}
         browsed = browse(root, self.contents, meanings, prefix=prefix, lone_name=lone_name)
         optimizers.label(self.contents, browsed)
 

@@ -55,9 +55,13 @@ class _Dequantized(LazyArray):
         along = [-1 if at == axis else 1 for at in range(len(region))]
         scales = self._scales.values(channels).reshape(along)
         zeros = self._zeros.values(channels).reshape(along)
-        values = self._codes.values(region, buffer).astype(_FLOAT)
+        codes = self._codes.values(region, buffer)
         with np.errstate(all="ignore"):
-            values -= zeros.astype(_FLOAT)
+            # One zero point is taken from the codes as integers; those of channels, as floats.
+            exact = axis is None and zeros.dtype.kind != "f"
+            values = codes.astype(np.int32 if exact else _FLOAT)
+            values -= zeros.astype(values.dtype)
+            values = values.astype(_FLOAT, copy=False)
             # Only a scale per channel, with whole zero points, is applied in double precision.
             in_double = axis is not None and zeros.dtype.kind != "f"
             values *= scales.astype(np.float64 if in_double else _FLOAT)
