@@ -84,6 +84,11 @@ def test_classes_are_listed_in_one_finding(dumped):
     assert "names argparse.Namespace, torch.nn.modules.activation.ReLU. " in finding.message
 
 
+def test_a_saved_random_generator_is_no_cause_for_a_warning(dumped):
+    (finding,) = open_path(dumped(np.random.default_rng(0))).findings
+    assert finding.severity == "info"
+
+
 @pytest.mark.parametrize("function", [os.system, eval, subprocess.Popen, open])
 @pytest.mark.parametrize("protocol", [2, 4])
 def test_what_could_run_code_is_a_warning_even_if_its_result_is_dropped(dumped, function, protocol):

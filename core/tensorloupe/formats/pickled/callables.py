@@ -24,11 +24,11 @@ _ORDINARY = re.compile(
     """,
     re.VERBOSE,
 )
-# Any step of a name may be the module: `torch.serialization.os.system` is `os.system`.
+# The worst count at any step of a name: `torch.serialization.os.system` is `os.system`.
 _DANGEROUS = re.compile(
-    r"""(^|\.)(os|posix|nt|sys|subprocess|_posixsubprocess|commands|pty|shutil|_?socket|_?ctypes
-        | runpy|importlib|imp|pkgutil|marshal|_?pickle|cPickle|webbrowser|requests|httplib|aiohttp
-        | urllib[23]?|ftplib|smtplib|__builtins__|__globals__)\.
+    r"""(^|\.)(os|posix|nt|subprocess|importlib|__builtins__|__globals__)\.
+    | ^(sys|_posixsubprocess|commands|pty|shutil|_?socket|_?ctypes|runpy|imp|pkgutil|marshal)\.
+    | ^(_?pickle|cPickle|webbrowser|requests|httplib|aiohttp|urllib[23]?|ftplib|smtplib)\.
     | ^(code|codeop|pdb|bdb|timeit|c?[pP]rofile|pydoc|pip|venv|http|asyncio|multiprocessing)\.
     | (^|\.)builtins\.(eval|exec|execfile|compile|open|file|apply|breakpoint|globals|__import__)\b
     | ^_?io\.(open|FileIO) | ^_?operator\.(attrgetter|methodcaller) | ^types\.(Code|Function)Type

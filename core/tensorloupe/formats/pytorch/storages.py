@@ -29,7 +29,7 @@ class Reference(NamedTuple):
     @property
     def nbytes(self) -> int | None:
         encoding = encoding_of(self.type_name)
-        return encoding and self.length * encoding.block_bytes
+        return self.length * encoding.block_bytes if encoding else None
 
 
 def is_reference(persistent_id: object) -> bool:
