@@ -6,9 +6,11 @@ from math import prod
 import numpy as np
 
 from tensorloupe.tensor.derived import Derived
-from tensorloupe.tensor.dtypes import Array, DType, convert
+from tensorloupe.tensor.dtypes import Array, DType, convert, is_numeric
+from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.lazy import Backing, LazyArray
 from tensorloupe.tensor.regions import Region, Shape, extent
+from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe.tensor.views import reshape
 
 FLOAT32 = np.dtype(np.float32)
@@ -59,6 +61,8 @@ def floats(
 ) -> LazyArray:
     """`function` of the inputs as float32. The stored type is the first one's unless given."""
 
+    require(all(is_numeric(each.dtype) and each.dtype.kind != "c" for each in inputs))
+
     def quietly(*parts: Array) -> Array:
         with np.errstate(all="ignore"):
             return function(*(convert(part, FLOAT32) for part in parts))
@@ -66,6 +70,18 @@ def floats(
     array = _Floats(quietly, FLOAT32, *inputs, type_name=type_name or None)
     array.bits = bits or inputs[0].backing.bits
     return array
+
+
+def held(snapshot: Snapshot, name: str, rank: int | None = None) -> LazyArray:
+    """A tensor that the scheme cannot do without."""
+    require(name in snapshot.entries)
+    array = snapshot.entries[name].array
+    require(array.size and rank in (None, len(array.shape)))
+    return array
+
+
+def present(snapshot: Snapshot, stem: str, *endings: str) -> tuple[str, ...]:
+    return tuple(stem + ending for ending in endings if stem + ending in snapshot.entries)
 
 
 def positions(span: range) -> Array:
@@ -109,6 +125,20 @@ def spread(scales: LazyArray, shape: Shape, block: Shape | None = None) -> LazyA
     return Computed(read, scales.dtype, shape, scales)
 
 
+def spread_by_index(scales: LazyArray, groups: LazyArray, axis: int, name: str) -> LazyArray:
+    """Scales for each index along `axis`, whose group the tensor `groups`, called `name`, tells."""
+    require(len(groups.shape) == 1 and groups.dtype.kind in "iu")
+
+    def read(region: Region) -> Array:
+        picks = groups.values((region[axis],)).astype(np.int64)
+        if picks.min() < 0 or picks.max() >= scales.shape[axis]:
+            raise Error(f"{name} names a group that has no scale.")
+        return gather(scales, [*region[:axis], picks, *region[axis + 1 :]])
+
+    shape = (*scales.shape[:axis], groups.size, *scales.shape[axis + 1 :])
+    return Computed(read, scales.dtype, shape, scales)
+
+
 def block_length(length: int, count: int) -> int:
     """Of `count` blocks that cover `length`. Where the last is cut short, it is a power of two."""
     require(length and count)
@@ -124,10 +154,10 @@ def unpacked(
 ) -> LazyArray:
     """`length` unsigned fields along `axis`, which lie end to end from the lowest bit on.
 
-    `order` gives the place in its word of each of a word's fields, if they are shuffled.
+    If they are shuffled, `order` gives the place of each within a run of that many.
     """
     width = 8 * words.dtype.itemsize
-    require(words.dtype.kind in "iu" and 1 <= bits <= 8 and length)
+    require(is_numeric(words.dtype) and width <= 64 and 1 <= bits <= 8 and length)
     require(words.shape[axis] == -(-length * bits // width))
     unsigned = np.dtype(f"u{words.dtype.itemsize}")
     lengthwise = [-1 if each == axis else 1 for each in range(len(words.shape))]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from math import sqrt
+from math import inf, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -71,15 +71,15 @@ def _iq4_nl(blocks: _Blocks) -> Array:
 
 
 def _iq4_xs(blocks: _Blocks) -> Array:
-    low = blocks.raw[:, 4:8].repeat(2, 1) >> np.tile(np.uint8([0, 4]), 4) & 15
-    high = blocks.raw[:, 2:4].repeat(4, 1) >> np.tile(np.uint8([0, 2, 4, 6]), 2) & 3
+    low = blocks.raw[:, 4:8].repeat(2, 1) >> np.array([0, 4] * 4, np.uint8) & 15
+    high = blocks.raw[:, 2:4].repeat(4, 1) >> np.array([0, 2, 4, 6] * 2, np.uint8) & 3
     return 16 * _rounded((low | high << 4) - np.float32(32), blocks.half(0), 8)
 
 
 def _rounded(multiples: Array, unit: Array, levels: int) -> Array:
     """The steps, but no less than what half a unit makes at the largest code."""
     steps: Array = np.maximum(np.abs(multiples.astype(np.float32)), levels / 2) * (unit + _TINY)
-    return steps + 32 * levels * _TINY * (unit < 2**-20)
+    return np.where(unit < 2**-20, steps + 32 * levels * _TINY, steps)
 
 
 def _mxfp4(blocks: _Blocks) -> Array:
@@ -87,47 +87,50 @@ def _mxfp4(blocks: _Blocks) -> Array:
     return steps
 
 
-def _root_mean_square(blocks: _Blocks) -> Array:
+def _root_mean_square(blocks: _Blocks, least: float = 256 * _TINY) -> Array:
     """For the types that pick groups of values from a codebook, and so have no steps."""
     values = blocks.encoding.decode(blocks.raw.reshape(-1)).reshape(len(blocks.raw), -1)
-    steps: Array = np.sqrt(np.square(values).mean(1, keepdims=True)) + 256 * _TINY
+    steps: Array = np.sqrt(np.square(values).mean(1, keepdims=True)) + least
     return steps
 
 
 class _Type(NamedTuple):
     steps: Callable[[_Blocks], Array]
     """A column for each of the equal parts of a block."""
-    limits: tuple[float, float]
-    """`worst` and `typical`."""
-    weighted: tuple[float, float] | None = None
-    """The same under an importance matrix, which gives up the columns that matter little."""
+    worst: float
+    typical: float = inf
+    weighted: float | None = None
+    """`typical` under an importance matrix, for the types that it affects."""
 
 
+# Where llama.cpp searches for the best scale, the limits are measured, with a margin.
 _TYPES = {
-    "Q8_0": _Type(partial(_one_scale, levels=127), (0.9, 0.36)),
-    "Q4_0": _Type(partial(_one_scale, levels=8), (1.1, 0.35), (8, 0.6)),
-    "Q5_0": _Type(partial(_one_scale, levels=16), (1.1, 0.35), (8, 0.6)),
-    "Q4_1": _Type(partial(_scale_and_least, levels=15), (0.6, 0.35), (8, 0.6)),
-    "Q5_1": _Type(partial(_scale_and_least, levels=31), (0.6, 0.35), (8, 0.6)),
-    "Q2_K": _Type(_q2_k, (4, 0.35), (8, 0.6)),
-    "Q3_K": _Type(_q3_k, (4, 0.35), (8, 0.6)),
-    "Q4_K": _Type(partial(_q4_or_q5_k, levels=15), (4, 0.35), (8, 0.6)),
-    "Q5_K": _Type(partial(_q4_or_q5_k, levels=31), (4, 0.35), (8, 0.6)),
-    "Q6_K": _Type(_q6_k, (4, 0.35), (8, 0.6)),
-    "IQ4_NL": _Type(_iq4_nl, (4, 0.35), (8, 0.6)),
-    "IQ4_XS": _Type(_iq4_xs, (4, 0.35), (8, 0.6)),
-    "TQ1_0": _Type(partial(_one_scale, levels=1, at=52), (0.51, 0.51)),
-    "TQ2_0": _Type(partial(_one_scale, levels=1, at=64), (0.51, 0.51)),
-    "MXFP4": _Type(_mxfp4, (1.01, 0.2)),
-    "NVFP4": _Type(_root_mean_square, (2, 0.15)),
-    "IQ3_S": _Type(_root_mean_square, (16, 0.3)),
-    "IQ3_XXS": _Type(_root_mean_square, (16, 0.35)),
-    "IQ2_S": _Type(_root_mean_square, (16, 0.45)),
-    "IQ2_XS": _Type(_root_mean_square, (16, 0.5)),
-    "IQ2_XXS": _Type(_root_mean_square, (16, 0.55)),
-    "IQ1_M": _Type(_root_mean_square, (32, 0.8)),
-    "IQ1_S": _Type(_root_mean_square, (32, 0.8)),
+    "Q8_0": _Type(partial(_one_scale, levels=127), 0.9, 0.36),
+    "Q4_0": _Type(partial(_one_scale, levels=8), 1.1, 0.33, 0.5),
+    "Q5_0": _Type(partial(_one_scale, levels=16), 1.1, 0.35, 0.6),
+    "Q4_1": _Type(partial(_scale_and_least, levels=15), 0.6, 0.32, 0.5),
+    "Q5_1": _Type(partial(_scale_and_least, levels=31), 0.7, 0.35, 0.6),
+    "Q2_K": _Type(_q2_k, 4, 0.27, 0.4),
+    "Q3_K": _Type(_q3_k, 4, 0.32, 0.5),
+    "Q4_K": _Type(partial(_q4_or_q5_k, levels=15), 4, 0.3, 0.45),
+    "Q5_K": _Type(partial(_q4_or_q5_k, levels=31), 4, 0.35, 0.6),
+    "Q6_K": _Type(_q6_k, 4, 0.35, 0.7),
+    "IQ4_NL": _Type(_iq4_nl, 4, 0.32, 0.38),
+    "IQ4_XS": _Type(_iq4_xs, 4, 0.32, 0.4),
+    "TQ1_0": _Type(partial(_one_scale, levels=1, at=52), 0.51),
+    "TQ2_0": _Type(partial(_one_scale, levels=1, at=64), 0.51),
+    "MXFP4": _Type(_mxfp4, 1.01),
+    "NVFP4": _Type(partial(_root_mean_square, least=2**-9), 4, 0.5),
+    "IQ3_S": _Type(_root_mean_square, 16, 0.35),
+    "IQ3_XXS": _Type(_root_mean_square, 16, 0.4),
+    "IQ2_S": _Type(_root_mean_square, 32, 0.55),
+    "IQ2_XS": _Type(_root_mean_square, 32, 0.6),
+    "IQ2_XXS": _Type(_root_mean_square, 32, 0.7),
+    "IQ1_M": _Type(_root_mean_square, 64, 0.85),
+    "IQ1_S": _Type(_root_mean_square, 64, 0.9),
 }
+# An importance matrix gives up the columns that matter little: errors of 80 steps do occur.
+_WEIGHTED_WORST = 512
 _BIG_ENDIAN_CODES = {"Q4_0": 2, "Q8_0": 8, "Q4_K": 12, "Q6_K": 14}
 
 
@@ -140,8 +143,9 @@ def blocks_of(snapshot: Snapshot, name: str) -> Decoded | None:
         return None
     encoding = replace(store.encoding, decode=partial(_steps, kind=kind, encoding=store.encoding))
     steps = stored(store.storage, store.offset, encoding, array.shape)
-    is_weighted = "quantize.imatrix.file" in snapshot.metadata
-    worst, typical = kind.weighted if is_weighted and kind.weighted else kind.limits
+    worst, typical = kind.worst, kind.typical
+    if kind.weighted and "quantize.imatrix.file" in snapshot.metadata:
+        worst, typical = _WEIGHTED_WORST, kind.weighted
     by_chance = 1 + 4 / sqrt(array.size)
     return Decoded(name, name, array, Allowance(steps, worst, typical * by_chance))
 

@@ -5,7 +5,7 @@ import numpy as np
 
 from tensorloupe.comparison.decoding.arrays import floats, require
 from tensorloupe.measure.excess import Allowance
-from tensorloupe.tensor.dtypes import Kind, is_numeric, kind_of
+from tensorloupe.tensor.dtypes import Kind, kind_of
 from tensorloupe.tensor.lazy import LazyArray
 
 
@@ -17,16 +17,24 @@ def scaled(
     bits: float = 0,
 ) -> LazyArray:
     """`scales` and `zeros` are spread to the shape of `codes` already."""
-    require(is_numeric(codes.dtype) and kind_of(scales.dtype) is Kind.FLOAT)
+    require(kind_of(scales.dtype) is Kind.FLOAT)
     if isinstance(zeros, int):
         return floats(lambda q, s: (q - zeros) * s, codes, scales, type_name=type_name, bits=bits)
-    require(is_numeric(zeros.dtype))
     return floats(lambda q, s, z: (q - z) * s, codes, scales, zeros, type_name=type_name, bits=bits)
 
 
-def nearest(scales: LazyArray, bits: float) -> Allowance:
-    """Half a step, and what arithmetic in the type of the scales adds at the largest code."""
-    precision = ml_dtypes.finfo(scales.dtype)
+def nearest(scales: LazyArray, bits: float, worst: float = 0.501) -> Allowance:
+    """`worst` steps, and what arithmetic in the type of the scales adds at the largest code."""
+    require(kind_of(scales.dtype) is Kind.FLOAT)
+    precision = ml_dtypes.finfo(scales.dtype)  # type: ignore[no-untyped-call]
     slack = 2**bits * max(float(precision.eps), 2**-22)
     least = 2**bits * float(precision.smallest_subnormal)
-    return Allowance(floats(lambda s: np.abs(s) + least, scales), 0.501 + slack)
+    return Allowance(floats(lambda s: np.abs(s) + least, scales), worst + slack)
+
+
+def compensated(scales: LazyArray, bits: float) -> Allowance:
+    """For GPTQ's method, which moves later columns to make up for the errors of earlier ones.
+
+    Nothing bounds that. On a real language model it reaches 12 steps, and 0.57 in all.
+    """
+    return nearest(scales, bits)._replace(worst=64, typical=0.8)
