@@ -85,6 +85,7 @@ READERS = (
     Reader("dcp.reading", _starts(rb"\x80.{0,16}torch\.distributed\.(_shard\.)?checkpoint")),
     Reader("pickled.reading", _starts(_PICKLE)),
     Reader("nnef.reading", _starts(rb"\x4e\xef|(\xef\xbb\xbf)?(\s|#[^\n]*+\n)*+version\s+\d")),
+    Reader("pytorch.first_format", _starts(rb"(.{1024})?sys_info\0.{248}ustar")),
     Reader("tarred", _starts(rb"\x1f\x8b|.{257}ustar")),
     Reader("hdf5.reading", lambda _, storage: hdf5_start(storage) is not None),
     Reader("hdf5.shards", _starts(rb'\s*\{.{0,200}"weight_map".*?\.weights\.h5"')),
