@@ -6,7 +6,7 @@ from functools import partial
 import click
 
 from tensorloupe.comparison.comparing import compare
-from tensorloupe.comparison.pairing import pair_by_name
+from tensorloupe.comparison.first_pairing import first_pairing
 from tensorloupe.comparison.tolerance import Tolerance
 from tensorloupe.report.comparison_text import comparison_lines
 from tensorloupe.report.documents import comparison_document
@@ -51,7 +51,9 @@ def command(
             raise Error("Give either --tolerance, or any of --atol, --rtol and --outliers.")
         tolerance = Tolerance(atol or 0.0, rtol or 0.0, outliers or 0.0)
     with selected([a, b], filters) as snapshots:
-        result = with_progress("Comparing", partial(compare, pair_by_name(*snapshots), tolerance))
+        result = with_progress(
+            "Comparing", partial(compare, first_pairing(snapshots[0], snapshots[1]), tolerance)
+        )
         if as_json:
             streams.write_json(comparison_document(result))
         else:

@@ -7,6 +7,7 @@ import numpy as np
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from tensorloupe.api.sources import Source
+from tensorloupe.comparison.user_rules import Rules
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.errors import Error, SourceChanged
 from tensorloupe.tensor.names import no_such_name
@@ -40,6 +41,7 @@ class Session(QObject):
         super().__init__(parent)
         self.worker = worker
         self.sources = sources
+        self.rules = Rules()
         self.state: State = "opening"
         self.trouble = ""
         self.not_found = ""
@@ -99,7 +101,7 @@ class Session(QObject):
         self._set_state("opening")
         self.sheet_changed.emit()
         self.selection_changed.emit()
-        self._opener.send(sheets.Open(self.sources))
+        self._opener.send(sheets.Open(self.sources, self.rules))
 
     def swap(self) -> None:
         self.sources = self.sources[::-1]
@@ -200,14 +202,27 @@ class Session(QObject):
         if isinstance(answer, Batch):
             self.sheet.absorb(answer)
         elif isinstance(answer, Conclusion):
+            if answer.sheet:
+                self._replace_sheet(answer.sheet)
             self.sheet.conclude(answer)
             self._set_state("complete")
-            if self.hide_identical:
-                self.set_filter(self.words, True)
+            if self.hide_identical or answer.sheet:
+                self.set_filter(self.words, self.hide_identical)
         else:
             for row, glance in answer.by_row.items():
                 self.sheet.absorb_glance(row, glance)
         self.figures_changed.emit()
+
+    def _replace_sheet(self, sheet: Sheet) -> None:
+        """By one of the same snapshots, whose rows the values have paired anew."""
+        chosen = self.sheet.names[self.row] if self.sheet and self.row is not None else None
+        for channel in (self._measurer, self._sampler, self._glancer, self._filterer):
+            channel.drop()
+        self.sheet = sheet
+        self.row = self.scope = self.target = self.shown = None
+        self.sheet_changed.emit()
+        self.selection_changed.emit()
+        self.choose(None if chosen is None else sheet.row_of.get(chosen))
 
     def _take_shown(self, shown: Array | None) -> None:
         self.filtering = False

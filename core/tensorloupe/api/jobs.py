@@ -5,7 +5,7 @@ from typing import Any
 from tensorloupe.api.sources import Source, opened
 from tensorloupe.checks import scanning
 from tensorloupe.comparison import comparing
-from tensorloupe.comparison.pairing import pair_by_name
+from tensorloupe.comparison.first_pairing import first_pairing
 from tensorloupe.comparison.tolerance import Tolerance
 from tensorloupe.engine.job import Job
 from tensorloupe.report.documents import comparison_document, scan_document
@@ -56,7 +56,7 @@ def compare(a: Source, b: Source, *, tolerance: Tolerance | str | None = None) -
     """Compare two sources value by value. A damaged source is an `Error`."""
     with opened(a) as first, opened(b) as second:
         _refuse(first.damage + second.damage)
-        result = comparing.compare(pair_by_name(first, second), tolerance, Job())
+        result = comparing.compare(first_pairing(first, second), tolerance, Job())
     _refuse(result.trouble[:1])
     return ComparisonResult(result)
 

@@ -1,22 +1,30 @@
 """The comparison of two snapshots: its pairs, findings and verdict."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 from tensorloupe.checks import rules as snapshot_rules
 from tensorloupe.checks.scanning import measure_tensors
+from tensorloupe.comparison import telling
+from tensorloupe.comparison.arithmetic import with_arithmetic
+from tensorloupe.comparison.duplicates import copied_over, tied_duplicates
+from tensorloupe.comparison.faults import Evidence, faults_of
+from tensorloupe.comparison.first_pairing import with_matches
+from tensorloupe.comparison.inference import infer
 from tensorloupe.comparison.pairing import Pairing
 from tensorloupe.comparison.pairs import Pair, measure_pairs
+from tensorloupe.comparison.remainders import SPOILING_KINDS, remainders
 from tensorloupe.comparison.rules import findings_about
 from tensorloupe.comparison.tolerance import Tolerance, resolve
 from tensorloupe.engine.job import Job
 from tensorloupe.measure.differencing import can_compare
-from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import Finding, gravest_first
 
 Verdict: TypeAlias = Literal["identical", "equivalent", "different"]
+
+# Fingerprints propose; below this cosine over all values, the two are unrelated after all.
+_CONFIRMED = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,53 +43,36 @@ class Comparison:
 
     @property
     def tally(self) -> str:
-        """100 changed, 5 only in A, 4 only in B."""
-        statuses = Counter(pair.status for pair in self.pairs)
-        counts = {
-            "changed": statuses["changed"],
-            "incomparable": statuses["incomparable"],
-            "within tolerance": statuses["close"],
-            "rounded": statuses["rounding"],
-            "identical": statuses["identical"],
-            "only in A": len(self.pairing.only_a),
-            "only in B": len(self.pairing.only_b),
-        }
-        return ", ".join(f"{n:,} {what}" for what, n in counts.items() if n) or "no tensors"
+        return telling.tally(self.pairing, self.pairs)
 
     @property
     def sentence(self) -> str:
         """The verdict, with what a reader would ask next."""
-        parts = [f"{self.verdict.capitalize()}: {self.tally}."]
-        critical = [finding for finding in self.findings if finding.severity == "critical"]
-        changes = [(p.difference.rel_l2 or 0.0, p.match.a) for p in self.pairs if p.difference]
-        largest, name = max(changes, key=lambda change: change[0], default=(0.0, ""))
-        if critical:
-            parts.append(critical[0].message)
-            if len(critical) > 1:
-                parts.append(f"{text.counted(len(critical) - 1, 'more critical finding')}.")
-        elif largest:
-            parts.append(f"The largest change is {text.percent(largest)}, in {name}.")
-        return " ".join(parts)
+        return telling.sentence(self.verdict, self.pairing, self.pairs, self.findings)
 
 
-def compare(pairing: Pairing, tolerance: Tolerance | str | None, job: Job) -> Comparison:
+def compare(first: Pairing, tolerance: Tolerance | str | None, job: Job) -> Comparison:
+    """From the pairing that names and rules give."""
     if tolerance is not None:
         resolve(tolerance)  # A wrong name is an error even when nothing is paired.
-    job.total += work_of(pairing)
-    return conclude(pairing, measure_pairs(pairing.matches, tolerance, job), job)
+    job.total += sum(match.right.size for match in first.matches)
+    return conclude(first, measure_pairs(first.matches, tolerance, job), tolerance, job)
 
 
-def work_of(pairing: Pairing) -> int:
-    """How many positions the comparison will visit."""
-    paired = sum(match.right.size for match in pairing.matches)
-    return paired + sum(pairing.b.entries[name].array.size for name in pairing.only_b)
-
-
-def conclude(pairing: Pairing, measured: Iterable[Pair], job: Job) -> Comparison:
-    pairs = list(measured)
-    findings = [finding for pair in pairs for finding in findings_about(pair)]
+def conclude(
+    first: Pairing, measured: Iterable[Pair], tolerance: Tolerance | str | None, job: Job
+) -> Comparison:
+    """From the measured pairs of the first pairing, which the values may now overrule."""
+    pairing, pairs, findings = first, list(measured), []
+    if first.inferring:
+        pairs = with_arithmetic(_inferred(first, pairs, tolerance, job), job)
+        pairing = _with_duplicates(with_matches(first, [pair.match for pair in pairs]), job)
+        findings += faults_of(Evidence(first, pairing, pairs))
+        findings += copied_over(pairs)
+    findings += (finding for pair in pairs for finding in findings_about(pair))
+    findings += remainders(pairing, job)
     findings += _findings_in_rest_of_b(pairing, job)
-    findings += dict.fromkeys(pairing.a.findings + pairing.b.findings)
+    findings += pairing.a.findings + pairing.b.findings
     blamed = {name for f in findings if f.severity == "critical" for name in f.tensors}
 
     def rank(pair: Pair) -> tuple[bool, bool, bool, float, int]:
@@ -93,25 +84,68 @@ def conclude(pairing: Pairing, measured: Iterable[Pair], job: Job) -> Comparison
         return pair.match.a not in blamed, True, defined, -(difference.rel_l2 or 0.0), -changed
 
     pairs.sort(key=rank)
-    return Comparison(
-        pairing, tuple(pairs), gravest_first(findings), _verdict(pairing, pairs, blamed)
+    ordered = gravest_first(dict.fromkeys(findings))
+    return Comparison(pairing, tuple(pairs), ordered, _verdict(pairing, pairs, ordered))
+
+
+def _inferred(
+    first: Pairing, pairs: Sequence[Pair], tolerance: Tolerance | str | None, job: Job
+) -> list[Pair]:
+    matches = infer(first, pairs, job)
+    known = {pair.match.key: pair for pair in pairs}
+    new = [match for match in matches if match.key not in known]
+    job.total += sum(match.right.size for match in new)
+    known |= {
+        pair.match.key: pair for pair in measure_pairs(new, tolerance, job) if _is_confirmed(pair)
+    }
+    return [known[match.key] for match in matches if match.key in known]
+
+
+def _is_confirmed(pair: Pair) -> bool:
+    if pair.match.how not in ("value", "order") or pair.status != "changed" or not pair.difference:
+        return True
+    d = pair.difference
+    # An offset lowers the cosine, but leaves every value the same distance away.
+    shifted = d.l1_distance > 0.95 * d.l2_distance * d.finite_count**0.5
+    return shifted or abs(d.cosine or 0.0) >= _CONFIRMED
+
+
+def _with_duplicates(pairing: Pairing, job: Job) -> Pairing:
+    a, b = (
+        {
+            **pairing.excused[side],
+            **{name: f"tied to {to}" for name, to in tied_duplicates(pairing, side, job)},
+        }
+        for side in (0, 1)
     )
+    return replace(pairing, excused=(a, b))
 
 
 def _findings_in_rest_of_b(pairing: Pairing, job: Job) -> list[Finding]:
     """A NaN is found even in a tensor of B that has nothing to be compared with."""
     names = [match.b for match in pairing.matches if not can_compare(match.left, match.right)]
+    names += pairing.unexcused(1)
+    job.total += sum(pairing.b.entries[name].array.size for name in names)
     return [
         replace(finding, message=f"In B, {finding.message}")
-        for tensor in measure_tensors(pairing.b, [*names, *pairing.only_b], job)
+        for tensor in measure_tensors(pairing.b, names, job)
         for finding in snapshot_rules.findings_about(tensor)
         if finding.severity == "critical"
     ]
 
 
-def _verdict(pairing: Pairing, pairs: list[Pair], blamed: set[str]) -> Verdict:
+def _verdict(pairing: Pairing, pairs: Sequence[Pair], findings: Sequence[Finding]) -> Verdict:
     statuses = {pair.status for pair in pairs}
-    unpaired = pairing.only_a or pairing.only_b or pairing.a.damage or pairing.b.damage
-    if unpaired or blamed or statuses & {"changed", "incomparable"}:
+    one_sided = pairing.only_a or pairing.only_b
+    lacking = pairing.unexcused(0) or pairing.unexcused(1) or (one_sided and not pairs)
+    spoiled = any(f.severity == "critical" or f.kind in SPOILING_KINDS for f in findings)
+    if (
+        lacking
+        or spoiled
+        or pairing.a.damage
+        or pairing.b.damage
+        or statuses & {"changed", "incomparable"}
+    ):
         return "different"
-    return "identical" if statuses <= {"identical"} else "equivalent"
+    as_named = all(pair.match.a == pair.match.b and not pair.match.transforms for pair in pairs)
+    return "identical" if statuses <= {"identical"} and as_named and not one_sided else "equivalent"

@@ -1,12 +1,32 @@
-"""Deciding which tensor of B belongs to which of A."""
+"""Which tensor of B belongs to which of A, and the two arrays that each such match compares."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import Literal, TypeAlias
 
+import ml_dtypes
+import numpy as np
+
+from tensorloupe.comparison.transforms import Transform, undo
+from tensorloupe.comparison.weights import Inventory, Weight
+from tensorloupe.measure.excess import Allowance
+from tensorloupe.measure.operands import as_reals
+from tensorloupe.tensor.derived import Derived
+from tensorloupe.tensor.dtypes import Array, DType, Kind, kind_of
+from tensorloupe.tensor.labels import AxisLabels
 from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe.tensor.views import select
+
+How: TypeAlias = Literal["name", "prefix", "convention", "value", "neighbours", "order", "rule"]
+
+_FLOAT64: DType = np.dtype(np.float64)
+# A few operations in float32, or one rounding to a narrower type.
+_FLOAT32_ERROR = 8 * 2.0**-23
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Match:
     """Two tensors that belong together, by name and as the arrays to compare."""
 
@@ -14,23 +34,117 @@ class Match:
     b: str
     left: LazyArray
     right: LazyArray
+    """B, in A's layout."""
+    how: How = "name"
+    transforms: tuple[Transform, ...] = ()
+    allowance: Allowance | None = None
+    companions: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
+    """The other entries of A and of B that went into the arrays."""
+    labels: tuple[AxisLabels, ...] = ()
+
+    @property
+    def key(self) -> tuple[str, str, tuple[Transform, ...]]:
+        return self.a, self.b, self.transforms
+
+    def step(self, *kinds: str) -> Transform | None:
+        return next((step for step in self.transforms if step.kind in kinds), None)
+
+    @property
+    def label(self) -> str:
+        """A's name, and which part of it is meant."""
+        parts = (
+            f"[{step.get('at')}]"
+            if step.kind == "index"
+            else f"[{step.get('start')}:{step.get('stop')}]"
+            for step in self.transforms
+            if step.side == "a" and step.kind in ("slice", "index")
+        )
+        return self.a + "".join(parts)
 
 
 @dataclass(frozen=True, eq=False)
 class Pairing:
-    a: Snapshot
-    b: Snapshot
+    stock_a: Inventory
+    stock_b: Inventory
     matches: tuple[Match, ...]
     only_a: tuple[str, ...]
     only_b: tuple[str, ...]
+    excused: tuple[Mapping[str, str], Mapping[str, str]] = field(default=({}, {}))
+    """For each side, the unpaired names that are mere bookkeeping, with what they are."""
+    ignored: int = 0
+    inferring: bool = False
+    """Whether the values may yet overrule the names."""
+
+    @property
+    def a(self) -> Snapshot:
+        return self.stock_a.snapshot
+
+    @property
+    def b(self) -> Snapshot:
+        return self.stock_b.snapshot
+
+    def unexcused(self, side: int) -> list[str]:
+        return [n for n in (self.only_a, self.only_b)[side] if n not in self.excused[side]]
 
 
-def pair_by_name(a: Snapshot, b: Snapshot) -> Pairing:
-    matches = tuple(
-        Match(name, name, entry.array, b.entries[name].array)
-        for name, entry in a.entries.items()
-        if name in b.entries
+def unpaired(stock: Inventory, matches: Iterable[Match]) -> tuple[str, ...]:
+    paired = {match.a if stock.which == "a" else match.b for match in matches}
+    return tuple(name for name in stock.snapshot.entries if name not in paired)
+
+
+def matched(a: Weight, b: Weight, how: How, steps: Sequence[Transform] = ()) -> Match:
+    """Raises `Error` if the transforms do not fit."""
+    if not (steps or a.allowance or b.allowance or a.made_by or b.made_by):
+        return Match(a.name, b.name, a.array, b.array, how)
+
+    def laid_out(array: LazyArray, side: str, *, sizes: bool = False) -> LazyArray:
+        own = (s for s in steps if s.side == side and not (sizes and s.kind == "offset"))
+        return reduce(lambda array, step: undo(step, array), own, array)
+
+    left, right = laid_out(a.array, "a"), laid_out(b.array, "b")
+    allowances = []
+    for weight, side, array in ((a, "a", left), (b, "b", right)):
+        if weight.allowance:
+            allowances.append(
+                weight.allowance._replace(steps=laid_out(weight.allowance.steps, side, sizes=True))
+            )
+        if weight.magnitudes:
+            other = (b if weight is a else a).array.dtype
+            allowances.append(_float_error(laid_out(weight.magnitudes, side), 0.0, other))
+        for step in steps if side == "b" else ():
+            if step.is_arithmetic and step.get("undone") is not False:
+                allowances.append(
+                    _float_error(array, abs(step.get("value", 0.0)), a.array.dtype, b.array.dtype)
+                )
+    if any(step.kind == "overlap" for step in steps) and len(left.shape) == len(right.shape):
+        common = tuple(slice(min(pair)) for pair in zip(left.shape, right.shape, strict=True))
+        left, right = select(left, common), select(right, common)
+        allowances = [each._replace(steps=select(each.steps, common)) for each in allowances]
+    allowance = reduce(_together, allowances) if allowances and left.shape == right.shape else None
+    transforms = (*a.made_by, *b.made_by, *steps)
+    return Match(
+        a.name, b.name, left, right, how, transforms, allowance, (a.companions, b.companions)
     )
-    only_a = tuple(name for name in a.entries if name not in b.entries)
-    only_b = tuple(name for name in b.entries if name not in a.entries)
-    return Pairing(a, b, matches, only_a, only_b)
+
+
+def float_precision(*dtypes: DType) -> float:
+    """The relative error of a little arithmetic whose result is stored in the narrowest type."""
+    floats = (dtype for dtype in dtypes if kind_of(dtype) is Kind.FLOAT)
+    return max([_FLOAT32_ERROR, *(float(ml_dtypes.finfo(dtype).eps) for dtype in floats)])  # type: ignore[no-untyped-call]
+
+
+def _float_error(magnitudes: LazyArray, offset: float, *dtypes: DType) -> Allowance:
+    share = 2 * float_precision(*dtypes)
+    floor = 2.0**-24 if np.float16 in dtypes else 0.0  # Its subnormals have a fixed step.
+    return Allowance(
+        Derived(lambda x: share * (np.abs(as_reals(x)) + offset) + floor, _FLOAT64, magnitudes)
+    )
+
+
+def _together(first: Allowance, second: Allowance) -> Allowance:
+    steps = Derived(_sum_of_sizes, _FLOAT64, first.steps, second.steps)
+    return Allowance(steps, max(first.worst, second.worst), max(first.typical, second.typical))
+
+
+def _sum_of_sizes(first: Array, second: Array) -> Array:
+    return np.asarray(np.abs(as_reals(first)) + np.abs(as_reals(second)))

@@ -10,6 +10,7 @@ from tensorloupe.engine.folds import run_folds
 from tensorloupe.engine.job import Job
 from tensorloupe.measure.difference import Difference
 from tensorloupe.measure.differencing import DifferenceFold, can_compare
+from tensorloupe.measure.excess import ExcessFold
 from tensorloupe.tensor import text
 from tensorloupe.tensor.errors import Error
 
@@ -48,7 +49,20 @@ def measure_pairs(
         elif isinstance(result := next(results), Error):
             yield Pair(match, "incomparable", None, str(result), unreadable=True)
         else:
-            yield Pair(match, _status(match, result, allowed(match)), result)
+            status = _status(match, result, allowed(match))
+            if status in ("changed", "close") and _is_within_allowance(match, result, job):
+                status = "rounding"
+            yield Pair(match, status, result)
+
+
+def _is_within_allowance(match: Match, difference: Difference, job: Job) -> bool:
+    """Whether the stored scales, or a transform's arithmetic, explain every difference."""
+    non_finite = difference.new_nan.total + difference.new_inf.total + difference.mended.total
+    if match.allowance is None or non_finite:
+        return False
+    job.total += match.left.size
+    (excess,) = run_folds([ExcessFold(match.left, match.right, match.allowance.steps)], job)
+    return not isinstance(excess, Error) and excess.is_within(match.allowance)
 
 
 def _status(match: Match, difference: Difference, tolerance: Tolerance | None) -> Status:

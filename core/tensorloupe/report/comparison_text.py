@@ -1,8 +1,10 @@
 """A comparison as text: the pairs that differ, what is on one side only, and the verdict."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from tensorloupe.comparison.comparing import Comparison, Verdict
+from tensorloupe.comparison.pairing import Pairing
 from tensorloupe.comparison.pairs import Pair
 from tensorloupe.measure.difference import Difference
 from tensorloupe.report.listing_text import finding_lines, in_tree_order, totals
@@ -36,7 +38,7 @@ def comparison_lines(comparison: Comparison, page: Page) -> Iterator[str]:
     rows = [
         _row(pair, pair.match.a in blamed)
         for pair in comparison.pairs
-        if pair.status != "identical"
+        if pair.status != "identical" or pair.match.a in blamed
     ]
     for side, snapshot in (("A", pairing.a), ("B", pairing.b)):
         yield page.line(f"{side}  {snapshot.name}", "strong")
@@ -46,8 +48,9 @@ def comparison_lines(comparison: Comparison, page: Page) -> Iterator[str]:
         yield from table(_COLUMNS, rows, page)
         if folded := len(comparison.pairs) - len(rows):
             yield page.line(f"and {text.counted(folded, 'identical pair')}", "faint")
-    yield from _one_side("Only in A", pairing.only_a, pairing.a, page)
-    yield from _one_side("Only in B", pairing.only_b, pairing.b, page)
+    yield from _one_side("Only in A", pairing.unexcused(0), pairing.a, page)
+    yield from _one_side("Only in B", pairing.unexcused(1), pairing.b, page)
+    yield from _bookkeeping(pairing, page)
     if comparison.findings:
         yield ""
         yield from finding_lines(comparison.findings, page)
@@ -58,7 +61,7 @@ def comparison_lines(comparison: Comparison, page: Page) -> Iterator[str]:
 def _row(pair: Pair, blamed: bool) -> Row:
     match, difference = pair.match, pair.difference
     a_type, b_type = match.left.backing.type_name, match.right.backing.type_name
-    described = match.a, pair.status, "" if a_type == b_type else f"{a_type} → {b_type}"
+    described = match.label, pair.status, "" if a_type == b_type else f"{a_type} → {b_type}"
     if difference is None:
         return Row((*described, *[""] * 5), "critical" if blamed else "warning")
     largest_at = difference.max_at if difference.max_abs and match.left.shape else None
@@ -91,6 +94,19 @@ def _located(pair: Pair, difference: Difference) -> str:
     a, b = (text.exact(side.value_at(index), side.dtype) for side in sides)
     where = f"{', the first' if count > 1 else ''} at {text.index(index)}" if index else ""
     return f"{text.counted(count, 'value')} {what}{where}: {a} → {b}"
+
+
+def _bookkeeping(pairing: Pairing, page: Page) -> Iterator[str]:
+    for side, excused in zip("AB", pairing.excused, strict=True):
+        groups = defaultdict(list)
+        for name, reason in excused.items():
+            groups[reason].append(name)
+        if groups:
+            yield ""
+            yield page.line(f"Bookkeeping, only in {side}", "faint")
+        for reason, (first, *others) in groups.items():
+            more = f" and {len(others):,} more" if others else ""
+            yield from page.paragraph(f"{first}{more}: {reason}", "faint")
 
 
 def _one_side(title: str, names: Sequence[str], snapshot: Snapshot, page: Page) -> Iterator[str]:

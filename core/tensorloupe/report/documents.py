@@ -7,6 +7,7 @@ from tensorloupe.checks.measured import Measured
 from tensorloupe.checks.scanning import Scan
 from tensorloupe.comparison.comparing import Comparison
 from tensorloupe.comparison.pairs import Pair
+from tensorloupe.comparison.transforms import Transform
 from tensorloupe.report.listing import SCHEMA, describe, finding_document
 from tensorloupe.tensor.dtypes import Number, is_numeric
 from tensorloupe.tensor.regions import Shape, unravel
@@ -39,6 +40,8 @@ def comparison_document(comparison: Comparison) -> Document:
         "pairs": [_pair_document(pair) for pair in comparison.pairs],
         "only_a": list(comparison.pairing.only_a),
         "only_b": list(comparison.pairing.only_b),
+        "bookkeeping_a": dict(comparison.pairing.excused[0]),
+        "bookkeeping_b": dict(comparison.pairing.excused[1]),
         "findings": [finding_document(finding) for finding in comparison.findings],
     }
 
@@ -48,7 +51,8 @@ def _pair_document(pair: Pair) -> Document:
     return {
         "a": pair.match.a,
         "b": pair.match.b,
-        "transforms": [],
+        "paired_by": pair.match.how,
+        "transforms": [_transform_document(step) for step in pair.match.transforms],
         "status": pair.status,
         "max_abs": difference and _figure(difference.max_abs),
         "rel_l2": difference and difference.rel_l2,
@@ -59,6 +63,11 @@ def _pair_document(pair: Pair) -> Document:
         if difference and difference.max_abs
         else None,
     }
+
+
+def _transform_document(step: Transform) -> Document:
+    options = {k: list(v) if isinstance(v, tuple) else v for k, v in step.options}
+    return {"kind": step.kind, **options}
 
 
 def _figure(value: Number | None) -> Number | None:

@@ -4,7 +4,7 @@ import pytest
 import tensorloupe
 from tensorloupe.api.in_memory import snapshot_of
 from tensorloupe.comparison.comparing import compare
-from tensorloupe.comparison.pairing import pair_by_name
+from tensorloupe.comparison.first_pairing import first_pairing
 from tensorloupe.engine.job import Job
 from tensorloupe.tensor.lazy import Unreadable
 from tests.arrays import tensor_of
@@ -19,7 +19,7 @@ def diff(a, b):
 
 
 def comparison(a, b, job=None):
-    return compare(pair_by_name(snapshot_of(a), snapshot_of(b)), None, job or Job())
+    return compare(first_pairing(snapshot_of(a), snapshot_of(b)), None, job or Job())
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_every_sort_of_tensor_is_identical_to_itself():
 def test_critical_incomparable_and_undefined_pairs_come_before_the_largest_change():
     a = dict.fromkeys(["same", "small", "large", "undefined", "shape", "nan"], W)
     a["undefined"] = np.zeros_like(W)
-    b = {**a, "small": W * 1.01, "large": W * 1.3, "undefined": W, "shape": W[:3]}
+    b = {**a, "small": W * 1.01, "large": W * 1.3, "undefined": W, "shape": W[:3, :2]}
     b["nan"] = np.where(W.max() == W, nan, W)
     order = [pair["a"] for pair in diff(a, b)["pairs"]]
     assert order == ["nan", "shape", "undefined", "large", "small", "same"]

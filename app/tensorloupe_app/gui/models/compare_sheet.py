@@ -33,8 +33,11 @@ from tensorloupe_app.gui.models.sheet import (
     Side,
 )
 
-_STATUSES = ("identical", "rounding", "close", "changed", "only in A", "only in B", "incomparable")
-_IDENTICAL, _ONLY_A, _ONLY_B, _INCOMPARABLE = 0, 4, 5, 6
+_STATUSES = (
+    *("identical", "rounding", "close", "changed"),
+    *("bookkeeping", "only in A", "only in B", "incomparable"),
+)
+_IDENTICAL, _BOOKKEEPING, _ONLY_A, _ONLY_B, _INCOMPARABLE = 0, 4, 5, 6, 7
 
 
 class _Row(NamedTuple):
@@ -54,12 +57,13 @@ class CompareSheet(Sheet):
     )
     MARKS = (
         Mark("=", "border", "identical"),
+        Mark("·", "window", "bookkeeping"),
         Mark("−", "removed", "only in A"),
         Mark("+", "added", "only in B"),
         Mark("≠", "warning", "not comparable"),
         NON_FINITE,
     )
-    QUIET_MARK = 1
+    QUIET_MARKS = 2
     ROWS_TITLE = "Pairs"
     TREE_HEADINGS = (Heading("change", 13, True),)
     SORTED_BY = "rel. L2"
@@ -67,25 +71,39 @@ class CompareSheet(Sheet):
     def __init__(self, pairing: Pairing) -> None:
         a, b = pairing.a, pairing.b
         found = [_Row(match.a, match.b, match) for match in pairing.matches]
-        found += [_Row(name, None) for name in pairing.only_a]
-        found += [_Row(None, name) for name in pairing.only_b]
-        labels = [row.b or "" if row.a is None else row.a for row in found]
+        found += [_Row(name, None) for name in pairing.only_a if name in pairing.stock_a.weights]
+        found += [_Row(None, name) for name in pairing.only_b if name in pairing.stock_b.weights]
+        labels = _labels(found)
         order = tree_order(labels)
         self._rows = [found[at] for at in order]
         names = [labels[at] for at in order]
         arrays = [
-            row.match.left if row.match else (b if row.a is None else a).entries[name].array
-            for row, name in zip(self._rows, names, strict=True)
+            match.left
+            if match
+            else (b.entries[name_b or ""] if name is None else a.entries[name]).array
+            for name, name_b, match in self._rows
         ]
         super().__init__([a, b], names, arrays)
         self.pairing = pairing
+        self.comparison: comparing.Comparison | None = None
+        """Once there is a conclusion."""
         self._paired_rows = np.argsort(order)[: len(pairing.matches)].tolist()
         # Counters would swamp the weights beside them in a layer's change.
         self._rolls_up = np.array([not is_integral(array.dtype) for array in arrays], bool)
         self._longest_bar = 0.0
         for at, row in enumerate(self._rows):
             if row.match is None:
-                self.figure("status")[at] = _ONLY_B if row.a is None else _ONLY_A
+                only = _ONLY_B if row.a is None else _ONLY_A
+                self.figure("status")[at] = _BOOKKEEPING if self._excuse(row) else only
+            if row.a is not None and self.row_of.setdefault(row.a, at) != at:
+                self._more_rows.setdefault(row.a, []).append(at)
+        for at, row in enumerate(self._rows):  # So that a selection survives swapping the sides.
+            if row.b is not None:
+                self.row_of.setdefault(row.b, at)
+
+    def _excuse(self, row: _Row) -> str:
+        side, name = (1, row.b) if row.a is None else (0, row.a)
+        return "" if row.match else self.pairing.excused[side].get(name or "", "")
 
     def unmeasured(self) -> list[int]:
         return [row for row in self._paired_rows if self.results[row] is None]
@@ -95,9 +113,25 @@ class CompareSheet(Sheet):
 
     def judge(self, results: Sequence[Pair], job: Job) -> Conclusion:
         pairs = (results[row] for row in self._paired_rows)
-        comparison = comparing.conclude(self.pairing, pairs, job)
+        self.comparison = comparison = comparing.conclude(self.pairing, pairs, None, job)
         brief = f"{comparison.verdict} · {comparison.tally}"
-        return Conclusion(comparison.findings, comparison.sentence, brief)
+        return Conclusion(comparison.findings, comparison.sentence, brief, self._anew(comparison))
+
+    def _anew(self, comparison: comparing.Comparison) -> "CompareSheet | None":
+        """The sheet of the final pairing, unless that is the one that the names gave."""
+        final = comparison.pairing
+        if (
+            set(final.matches) == set(self.pairing.matches)
+            and final.excused == self.pairing.excused
+        ):
+            return None
+        sheet = CompareSheet(final)
+        sheet.comparison = comparison
+        by_match = {pair.match: pair for pair in comparison.pairs}
+        sheet.absorb(
+            sheet.batch_of(sheet._paired_rows, [by_match[match] for match in final.matches])
+        )
+        return sheet
 
     def absorb(self, batch: Batch) -> None:
         super().absorb(batch)
@@ -134,6 +168,7 @@ class CompareSheet(Sheet):
             measured(Heading("max |Δ|", 10, True), "max_abs", lambda d: figure(d.max_abs)),
             measured(Heading("cosine", 9, True), "cosine", lambda d: facts.cosine_cell(d.cosine)),
             measured(Heading("changed", 11, True), "changed", lambda d: figure(d.changed.total)),
+            *self._counterpart_columns(),
             Column(
                 Heading("shape", FITTED, True),
                 lambda row: Cell(self._shapes(row)),
@@ -145,6 +180,25 @@ class CompareSheet(Sheet):
                 lambda: self.text_key(map(self._types, range(len(self.names)))),
             ),
         )
+
+    def _counterpart_columns(self) -> Iterator[Column]:
+        """Only where something is renamed or transformed."""
+
+        def column(title: str, told: Callable[[Match], str]) -> Column:
+            def texts(row: int) -> str:
+                return told(match) if (match := self._rows[row].match) else ""
+
+            rows = range(len(self.names))
+            return Column(
+                Heading(title, FITTED),
+                lambda row: Cell(texts(row), tone="muted"),
+                lambda: self.text_key(map(texts, rows)),
+            )
+
+        if any(match.a != match.b for match in self.pairing.matches):
+            yield column("name in B", lambda match: match.b)
+        if any(match.transforms for match in self.pairing.matches):
+            yield column("transforms", lambda match: ", ".join(s.kind for s in match.transforms))
 
     def _cell(self, cell: Callable[[Difference], Cell], row: int) -> Cell:
         pair = self.results[row]
@@ -169,7 +223,11 @@ class CompareSheet(Sheet):
             undefined,
             status == _IDENTICAL,
         ]
-        return np.select([*cases, status >= _ONLY_A], [np.inf, 1.7e308, 1.6e308, -2, -1], change)
+        return np.select(
+            [*cases, status >= _ONLY_A, status == _BOOKKEEPING],
+            [np.inf, 1.7e308, 1.6e308, -2, -1, -3],
+            change,
+        )
 
     def _shapes(self, row: int) -> str:
         return " → ".join(dict.fromkeys(text.shape(s.array.shape) for s in self.sides(row)[:2]))
@@ -205,19 +263,35 @@ class CompareSheet(Sheet):
         status = self.figure("status")
         undefined = np.isnan(self.figure("rel_l2")) & (self.figure("changed") > 0)
         cases = [self.finding_counts[:, 2] > 0, (status == _INCOMPARABLE) | undefined]
-        cases += [status == _ONLY_B, status == _ONLY_A, status == _IDENTICAL]
-        return np.select(cases, [5, 4, 3, 2, 1])
+        cases += [
+            status == _ONLY_B,
+            status == _ONLY_A,
+            status == _BOOKKEEPING,
+            status == _IDENTICAL,
+        ]
+        return np.select(cases, [6, 5, 4, 3, 2, 1])
 
     def notable(self) -> Array:
-        return np.asarray(self.figure("status") != _IDENTICAL)
+        quiet = np.isin(self.figure("status"), (_IDENTICAL, _BOOKKEEPING))
+        return np.asarray(~quiet | self.finding_counts[:, 1:].any(axis=1))
 
     def sides(self, row: int) -> tuple[Side, ...]:
-        name_a, _, match = self._rows[row]
+        name_a, name_b, match = self._rows[row]
+        entries = [
+            s.entries[n]
+            for s, n in zip(self.snapshots, (name_a, name_b), strict=True)
+            if n is not None
+        ]
         if match is None:
-            return (Side("B" if name_a is None else "A", self.arrays[row]),)
-        both = Side("A", match.left), Side("B", match.right)
+            return (
+                Side("B" if name_a is None else "A", self.arrays[row], labels=entries[0].labels),
+            )
+        both = (
+            Side("A", match.left, labels=match.labels),
+            Side("B", match.right, labels=match.labels),
+        )
         if can_compare(match.left, match.right) and is_numeric(match.left.dtype):
-            return *both, Side("B − A", subtracted(match.left, match.right), is_difference=True)
+            return *both, Side("B − A", subtracted(match.left, match.right), True, match.labels)
         return both
 
     def caption(self, row: int) -> str:
@@ -231,6 +305,13 @@ class CompareSheet(Sheet):
             facts.Fact("Exact difference" if match else "Not paired"),
             facts.Fact("status", self._status_cell(row)),
         ]
+        if excuse := self._excuse(self._rows[row]):
+            told.append(facts.Fact("it is", Cell(excuse)))
+        if match and (match.how != "name" or match.transforms):
+            told.append(facts.Fact("paired by", Cell(match.how)))
+            told += (
+                facts.Fact("transform", Cell(step.kind, str(step))) for step in match.transforms
+            )
         if pair and pair.difference:
             told += facts.difference_facts(pair, pair.difference)
         elif pair and pair.unreadable:
@@ -239,9 +320,21 @@ class CompareSheet(Sheet):
             told += facts.statistics_facts(self.arrays[row], None, self.glances.get(row))
         for title, name, snapshot in zip("AB", (name_a, name_b), self.snapshots, strict=True):
             if name is not None:
-                told += facts.storage_facts(snapshot.entries[name], (), title)
+                heading, *rest = facts.storage_facts(snapshot.entries[name], (), title)
+                named = [facts.Fact("name", Cell(name))] if match and match.a != match.b else []
+                told += [heading, *named, *rest]
         return told
 
     def summary(self) -> str:
         pairs = text.counted(len(self.pairing.matches), "pair")
         return f"{pairs} · {self.conclusion.brief}" if self.conclusion else pairs
+
+
+def _labels(rows: Sequence[_Row]) -> list[str]:
+    """A's names. B's own are marked where A has the same name for another tensor."""
+    of_a = [row.match.label if row.match else row.a for row in rows]
+    taken = set(of_a)
+    return [
+        label if label is not None else f"{row.b} (B)" if row.b in taken else row.b or ""
+        for label, row in zip(of_a, rows, strict=True)
+    ]

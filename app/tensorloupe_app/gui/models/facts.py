@@ -21,6 +21,7 @@ _MOST_SHARERS = 8
 
 STATUS_TONES: dict[str, Tone] = {
     "identical": "muted",
+    "bookkeeping": "muted",
     "incomparable": "warning",
     "only in A": "removed",
     "only in B": "added",

@@ -76,6 +76,8 @@ class Conclusion:
     findings: tuple[Finding, ...]
     sentence: str
     brief: str = ""
+    sheet: "Sheet | None" = None
+    """One to take the place of that which was measured."""
 
 
 class Sheet(ABC):
@@ -83,8 +85,8 @@ class Sheet(ABC):
     MEASURES: ClassVar[tuple[Measure, ...]]
     MARKS: ClassVar[tuple[Mark, ...]]
     """The gravest last."""
-    QUIET_MARK: ClassVar[int] = -1
-    """The number of the one that matters less than any figure."""
+    QUIET_MARKS: ClassVar[int] = 0
+    """How many of the first matter less than any figure."""
     ROWS_TITLE: ClassVar[str]
     TREE_HEADINGS: ClassVar[tuple[Heading, ...]]
     SORTED_BY: ClassVar[str | None] = None
@@ -98,6 +100,8 @@ class Sheet(ABC):
         self.arrays = arrays
         """The array that describes each row: A's, where there are two."""
         self.row_of = {name: row for row, name in enumerate(names)}
+        self._more_rows: dict[str, list[int]] = {}
+        """For a tensor that is compared in pieces, the rows of those after the first."""
         self.root: Node = outline(names, _MOST_CHILDREN)
         self.grids: tuple[Grid, ...] = grids_of(names)
         self.sizes = np.array([array.size for array in arrays], np.float64)
@@ -144,7 +148,8 @@ class Sheet(ABC):
         for finding in findings:
             for name in finding.tensors:
                 if name in self.row_of:
-                    self.finding_counts[self.row_of[name], SEVERITIES.index(finding.severity)] += 1
+                    rows = [self.row_of[name], *self._more_rows.get(name, ())]
+                    self.finding_counts[rows, SEVERITIES.index(finding.severity)] += 1
 
     def badge(self, start: int, stop: int) -> Cell:
         """The gravest kind of finding among these rows, and how many there are of it."""

@@ -15,7 +15,7 @@ from tensorloupe_app.gui.widgets import Covered
 
 _SAMPLE_DELAY_MS = 30
 _FITTED_ROWS = 200
-_WIDEST_FITTED = 19
+_WIDEST_FITTED = 26
 _WIDEST_NAMES = 44
 
 
@@ -62,6 +62,9 @@ class RowsPanel(Covered):
             self.table.show_rows(self.table.cells.headings, ())
             return
         self._columns = [self._fitted(column, sheet) for column in sheet.columns()]
+        if (self.table.cells.sorted_by or (0,))[0] >= len(self._columns):
+            self.table.cells.sorted_by = 0, False
+        self.rows = np.empty(0, int)
         names = self._digits_needed(self._columns[0], sheet) + 2
         self.table.stretch_limits = min(names, _WIDEST_NAMES), names + 8
         self._take_order(np.arange(len(sheet.names)))

@@ -40,7 +40,9 @@ class Shade(Request):
         shares, legend = self._scale(values, values[(marks == 0) & self.lit])
         # A shared cell shows a tensor that is lit, then the gravest mark, then the largest.
         sizes = np.abs(shares - 0.5) if self.measure.signed else shares
-        ranks = 100 * self.lit + 2 * np.where(marks == sheet.QUIET_MARK, -1, marks)
+        ranks = 100 * self.lit + 2 * np.where(
+            (marks > 0) & (marks <= sheet.QUIET_MARKS), -marks, marks
+        )
         scores = ranks + np.nan_to_num(sizes, nan=-0.1).clip(-0.1, 1)
         grids = [self._shaded(grid, scores, shares, marks, legend.stops) for grid in sheet.grids]
         yield Shading(grids, legend._replace(marks=sheet.MARKS))

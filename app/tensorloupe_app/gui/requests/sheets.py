@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorloupe.api.sources import Source, open_source
-from tensorloupe.comparison.pairing import pair_by_name
+from tensorloupe.comparison.first_pairing import first_pairing
+from tensorloupe.comparison.user_rules import Rules
 from tensorloupe.engine.job import Job
 from tensorloupe.formats.tokens import read_tokens
 from tensorloupe.tensor.dtypes import Array
@@ -30,6 +31,7 @@ class Open(Request):
 
     activity = "opening"
     sources: tuple[Source, ...]
+    rules: Rules
 
     def run(self, job: Job) -> Iterator[Sheet]:
         with ExitStack() as on_failure:
@@ -39,7 +41,11 @@ class Open(Request):
                 on_failure.callback(snapshots[-1].close)
                 job.check()
             first, *others = snapshots
-            sheet = CompareSheet(pair_by_name(first, others[0])) if others else BrowseSheet(first)
+            sheet = (
+                CompareSheet(first_pairing(first, others[0], self.rules))
+                if others
+                else BrowseSheet(first)
+            )
             on_failure.pop_all()
         yield sheet
 

@@ -1,0 +1,144 @@
+"""Fingerprints of tensors, and finding those that look alike without comparing all against all."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+
+import numpy as np
+
+from tensorloupe.comparison.transforms import Transform
+from tensorloupe.comparison.weights import Weight
+from tensorloupe.engine.folds import run_folds
+from tensorloupe.engine.job import Job
+from tensorloupe.measure.marginals import MarginalsFold, marginals_of
+from tensorloupe.measure.operands import as_reals
+from tensorloupe.tensor.dtypes import Array, is_numeric
+from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.lazy import LazyArray
+from tensorloupe.tensor.views import reshape
+
+TELLING_LENGTH = 8
+"""Along a shorter axis, sums agree by chance."""
+
+_KEY_LENGTH = 64
+_LEAST_LIKENESS = 0.7
+_CANDIDATES = 3
+# A bucket larger than this is split by the signs of some of the keys' entries, several times over.
+_BUCKET = 256
+_BANDS = 6
+_PROBE_RUNS, _PROBE_RUN = 4, 192
+
+
+@dataclass(eq=False, slots=True)
+class Item:
+    """A weight, or a piece of one, that is looking for its counterpart."""
+
+    weight: Weight
+    array: LazyArray
+    steps: tuple[Transform, ...] = ()
+    """What cuts the piece out."""
+    marginals: tuple[Array, ...] = field(default=())
+    """Empty until they are taken, and for a tensor that has none."""
+
+    @property
+    def is_vector(self) -> bool:
+        return sum(length > 1 for length in self.array.shape) <= 1
+
+
+def take_fingerprints(items: Iterable[Item], job: Job) -> None:
+    wanted = [i for i in items if not i.marginals and i.array.size and is_numeric(i.array.dtype)]
+    job.total += sum(item.array.size for item in wanted)
+    folds = (MarginalsFold(reshape(item.array, item.array.shape or (1,))) for item in wanted)
+    for item, result in zip(wanted, run_folds(folds, job), strict=True):
+        if not isinstance(result, Error):
+            item.marginals = marginals_of(result)
+
+
+def likeness(first: Array, second: Array) -> float:
+    """The correlation of two vectors, which no scale or offset changes; 1 for equal ones."""
+    if np.array_equal(first, second):
+        return 1.0
+    return abs(float(_standardised(first) @ _standardised(second)))
+
+
+def key_of(sums: Array) -> Array:
+    return _standardised(sums[key_places(sums.size)])
+
+
+@cache
+def key_places(length: int) -> Array:
+    if length <= _KEY_LENGTH:
+        return np.arange(length)
+    return np.sort(np.random.default_rng(length).choice(length, _KEY_LENGTH, replace=False))
+
+
+def probe(array: LazyArray) -> Array:
+    """Some values from places that depend on its size alone, with 0 for those not finite."""
+    size = array.size
+    if size <= _PROBE_RUNS * _PROBE_RUN:
+        values = array.run(0, size)
+    else:
+        starts = (
+            (size - _PROBE_RUN) * (2 * run + 1) * 15 // (31 * _PROBE_RUNS)
+            for run in range(_PROBE_RUNS)
+        )
+        values = np.concatenate([array.run(start, start + _PROBE_RUN) for start in starts])
+    return np.nan_to_num(as_reals(values), posinf=0.0, neginf=0.0)
+
+
+def lookalikes(
+    first: Iterable[tuple[Hashable, Array, int]], second: Iterable[tuple[Hashable, Array, int]]
+) -> set[tuple[int, int]]:
+    """Given a bucket, a key and a number for each: pairs of numbers whose keys are alike."""
+    buckets: dict[Hashable, tuple[list[tuple[Array, int]], ...]] = defaultdict(lambda: ([], []))
+    for side, keys in enumerate((first, second)):
+        for bucket, key, number in keys:
+            buckets[bucket][side].append((key, number))
+    pairs = set()
+    for mine, theirs in buckets.values():
+        if mine and theirs:
+            x, y = (np.array([key for key, _ in side], np.float32) for side in (mine, theirs))
+            pairs |= {(mine[i][1], theirs[j][1]) for i, j in _nearest(x, y)}
+    return pairs
+
+
+def _nearest(x: Array, y: Array) -> Iterator[tuple[int, int]]:
+    for rows, columns in _groups(x, y):
+        for start in range(0, rows.size, _BUCKET):
+            part = rows[start : start + _BUCKET]
+            scores = np.abs(x[part] @ y[columns].T)
+            least = np.maximum(_LEAST_LIKENESS, scores.max(axis=1) - 0.1)
+            best = np.argsort(-scores, axis=1)[:, :_CANDIDATES]
+            i, rank = np.nonzero(np.take_along_axis(scores, best, 1) >= least[:, None])
+            yield from zip(part[i].tolist(), columns[best[i, rank]].tolist(), strict=True)
+
+
+def _groups(x: Array, y: Array) -> Iterator[tuple[Array, Array]]:
+    if min(len(x), len(y)) <= _BUCKET:
+        yield np.arange(len(x)), np.arange(len(y))
+        return
+    bits = (max(len(x), len(y)) // _BUCKET).bit_length() + 2
+    for band in range(_BANDS):
+        planes = np.random.default_rng(band).standard_normal((x.shape[1], bits), np.float32)
+        mine, theirs = (_by_code((keys @ planes > 0) @ (1 << np.arange(bits))) for keys in (x, y))
+        yield from ((rows, theirs[code]) for code, rows in mine.items() if code in theirs)
+
+
+def _by_code(codes: Array) -> dict[int, Array]:
+    order = np.argsort(codes, kind="stable")
+    distinct, starts = np.unique(codes[order], return_index=True)
+    return dict(zip(distinct.tolist(), np.split(order, starts[1:]), strict=True))
+
+
+def is_flat(sums: Sequence[Array]) -> bool:
+    """Whether marginals show nothing, as those of a constant tensor."""
+    return all(np.ptp(each) <= 1e-9 * abs(each[0]) for each in sums)
+
+
+def _standardised(values: Array) -> Array:
+    with np.errstate(all="ignore"):
+        scaled = values / np.abs(values).max()
+        centred = scaled - scaled.sum() / scaled.size
+        norm = np.sqrt(centred @ centred)
+    return centred / norm if norm > 1e-9 else np.zeros(values.size)

@@ -1,0 +1,188 @@
+"""Pairing by evidence: what is left after the names, and what does not fit its namesake."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tensorloupe.comparison import batch_norm, pieces, settling
+from tensorloupe.comparison.by_value import Found, Twins, are_near_vectors, find_by_value
+from tensorloupe.comparison.fingerprints import Item, probe, take_fingerprints
+from tensorloupe.comparison.layouts import ALIKE, arrangements, best_fit, overlap_fit
+from tensorloupe.comparison.pairing import Match, Pairing, matched
+from tensorloupe.comparison.pairs import Pair
+from tensorloupe.comparison.search import Search
+from tensorloupe.comparison.transforms import Which
+from tensorloupe.comparison.weights import Weight
+from tensorloupe.engine.job import Job
+
+_SIDES: tuple[Which, Which] = ("a", "b")
+# Training seldom moves a tensor so far, and no quantization does.
+_MISFIT = 0.25
+_FEW_CHANGED = 0.25
+# To take a tensor from its namesake, another must have its very values, as far as they are stored.
+_SURELY_ANOTHER = 0.999
+_SURELY_ANOTHER_QUANTIZED = 0.9
+
+
+def infer(pairing: Pairing, pairs: Sequence[Pair], job: Job) -> list[Match]:
+    """All matches, given the measured pairs of the first pairing."""
+    left = pairing.unexcused(0), pairing.unexcused(1)
+    stocks = pairing.stock_a, pairing.stock_b
+    has_norms = any(batch_norm.is_variance(name) for names in left for name in names)
+    doubted = _doubted(pairs, every_change=has_norms)
+    if not doubted and not all(left):
+        return [pair.match for pair in pairs]
+    search = Search(stocks, (pair.match for pair in pairs if pair.match not in doubted), job)
+    search.release(0, [*left[0], *(match.a for match in doubted)])
+    search.release(1, [*left[1], *(match.b for match in doubted)])
+    allowed = _guard(search, list(doubted))
+
+    twins = _whole_tensors(search, allowed)
+    for match in doubted:
+        _namesake_anew(search, match)
+    if all(search.free):
+        twins += _pieces(search)
+    for match in doubted:  # Nothing better was found, so they are what they are called.
+        if match.a in search.free[0] and match.b in search.free[1]:
+            search.matches.append(match)
+            del search.free[0][match.a], search.free[1][match.b]
+    if any(search.free):
+        settling.settle_by_neighbours(search)
+        settling.settle_twins(search, twins)
+        settling.settle_by_elimination(search)
+    named = {(match.a, match.b): match.how for match in doubted}
+    return [
+        replace(m, how=named[m.a, m.b]) if m.how != named.get((m.a, m.b), m.how) else m
+        for m in search.matches
+    ]
+
+
+def _doubted(pairs: Sequence[Pair], *, every_change: bool) -> dict[Match, None]:
+    """The namesakes that may not belong together, or not in this layout. A fine-tune has few."""
+    open_to_doubt = [
+        p for p in pairs if p.match.how != "rule" and not p.unreadable and not p.match.labels
+    ]
+    changed = [
+        (p.match, p.difference) for p in open_to_doubt if p.status == "changed" and p.difference
+    ]
+    every_change |= len(changed) <= max(_FEW_CHANGED * len(pairs), 4)
+    # A tensor that moved under another's name takes its norm along.
+    norms = {(d.size, f"{d.norm_a:.9g}") for _, d in changed}
+    doubted = [pair.match for pair in open_to_doubt if pair.status == "incomparable"]
+    for match, d in changed:
+        moved = d.norm_a != d.norm_b and (d.size, f"{d.norm_b:.9g}") in norms
+        reordered = math.isclose(d.norm_a, d.norm_b, rel_tol=1e-9)
+        far = (d.rel_l2 or 0.0) > _MISFIT
+        if far or moved or reordered or (every_change and (d.rel_l2 or 0.0) > 1e-4):
+            doubted.append(match)
+    return dict.fromkeys(doubted)
+
+
+def _guard(search: Search, doubted: Sequence[Match]) -> Callable[[Found], bool]:
+    """Whether a find is good enough to part namesakes: far better than they fit each other."""
+    items = [(search.free[0][match.a], search.free[1][match.b]) for match in doubted]
+    namesake = {
+        item.weight.name + side: pair
+        for pair in items
+        for side, item in zip("ab", pair, strict=True)
+    }
+
+    def allowed(found: Found) -> bool:
+        pairs = (namesake.get(found.a.weight.name + "a"), namesake.get(found.b.weight.name + "b"))
+        rivals = [
+            pair
+            for pair in pairs
+            if pair
+            and (pair[0].weight.name, pair[1].weight.name)
+            != (found.a.weight.name, found.b.weight.name)
+        ]
+        score = found.fit.score
+        quantized = found.a.weight.allowance or found.b.weight.allowance
+        least = _SURELY_ANOTHER_QUANTIZED if quantized else _SURELY_ANOTHER
+        sure = are_near_vectors(found) if found.a.is_vector else score >= least
+        return all(sure and 4 * (1 - score) < 1 - best_fit(*pair).score - 1e-9 for pair in rivals)
+
+    return allowed
+
+
+def _whole_tensors(search: Search, allowed: Callable[[Found], bool]) -> list[Twins]:
+    foldings: dict[Item, batch_norm.Folding] = {}
+    sides = [search.items(0), search.items(1)]
+    for side, which in enumerate(_SIDES):
+        if not any(batch_norm.is_variance(name) for name in search.stocks[1 - side].weights):
+            free = [item.weight for item in search.items(side)]
+            for folding in batch_norm.foldings(free, search.stocks[side].weights, which):
+                folded = folding.folded_kernel(batch_norm.EPSILONS[0])
+                sides[side].append(item := Item(folded, folded.array))
+                foldings[item] = folding
+    singles, twins = find_by_value(sides[0], sides[1], search.job, allowed)
+    for found in singles:
+        folding_found = foldings.get(found.a) or foldings.get(found.b)
+        if folding_found:
+            _take_folded(search, found, folding_found)
+        else:
+            search.take_found(found)
+    return twins
+
+
+def _take_folded(search: Search, found: Found, folding: batch_norm.Folding) -> None:
+    """With the epsilon that fits best, and then the bias that folding gives."""
+    side = _SIDES.index(folding.side)
+    other = found[1 - side]
+    assert isinstance(other, Item)
+
+    def ordered(mine: Weight, theirs: Weight) -> tuple[Weight, Weight]:
+        return (theirs, mine) if side else (mine, theirs)
+
+    def misfit(epsilon: float) -> float:
+        match = matched(
+            *ordered(folding.folded_kernel(epsilon), other.weight), "value", found.fit.steps
+        )
+        return float(np.abs(probe(match.left) - probe(match.right)).sum())
+
+    epsilon = min(batch_norm.EPSILONS, key=misfit)
+    if not search.take(
+        *ordered(folding.folded_kernel(epsilon), other.weight), "value", found.fit.steps
+    ):
+        return
+    bias = folding.folded_bias(epsilon)
+    search.release(side, [bias.name])
+    wanted = bias.array.values()
+    vectors = [i for i in search.items(1 - side) if i.is_vector and i.array.size == wanted.size]
+    take_fingerprints(vectors, search.job)
+    errors = {i: np.abs(max(i.marginals, key=len) - wanted).sum() for i in vectors if i.marginals}
+    nearest = min(errors, key=errors.__getitem__, default=None)
+    if nearest and errors[nearest] <= 0.1 * np.abs(wanted).sum():
+        a, b = ordered(bias, nearest.weight)
+        search.take(a, b, "value", next(arrangements(a.array.shape, b.array.shape)))
+
+
+def _namesake_anew(search: Search, match: Match) -> None:
+    """In another layout, or as far as they overlap."""
+    a, b = search.free[0].get(match.a), search.free[1].get(match.b)
+    if a is None or b is None:
+        return
+    if a.array.size == b.array.size:
+        take_fingerprints((a, b), search.job)
+        fit = best_fit(a, b)
+    else:
+        fit = overlap_fit(a, b)
+    if fit.steps and fit.score >= (ALIKE if a.array.shape == b.array.shape else 0.5):
+        search.take_found(Found(a, b, fit))
+
+
+def _pieces(search: Search) -> list[Twins]:
+    twins = []
+    for side, which in enumerate(_SIDES):
+        others = search.items(1 - side)
+        stacked = pieces.unstacked(search.items(side), others, which)
+        ordered = (others, stacked) if side else (stacked, others)
+        singles, more = find_by_value(*ordered, search.job, lambda _: True)
+        twins += more
+        taken = {found[side] for found in singles if search.take_found(found)}
+        wholes = [*search.items(side), *(piece for piece in stacked if piece not in taken)]
+        for found in pieces.find_slices(wholes, search.items(1 - side), which, search.job):
+            search.take_found(found)
+    return twins

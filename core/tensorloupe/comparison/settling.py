@@ -1,0 +1,146 @@
+"""Pairing what the values leave open: by the neighbours' pairs, by elimination, and by order."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import chain
+
+from tensorloupe.comparison.by_value import Found, Twins
+from tensorloupe.comparison.conventions import names_from_graph
+from tensorloupe.comparison.fingerprints import Item, take_fingerprints
+from tensorloupe.comparison.layouts import arrangements, best_fit, overlap_fit
+from tensorloupe.comparison.naming import leaf_of, module_of
+from tensorloupe.comparison.neighbours import Neighbours, Steps
+from tensorloupe.comparison.pairing import How
+from tensorloupe.comparison.search import Search
+from tensorloupe.comparison.transforms import transform
+from tensorloupe.tensor.outline import tree_order
+
+_RELATED = 0.5
+_MOST_SIBLINGS = 16
+_MOST_ROUNDS = 3
+
+
+def settle_by_neighbours(search: Search) -> None:
+    for _ in range(_MOST_ROUNDS):
+        before = len(search.matches)
+        for side in (0, 1):
+            if search.free[side]:
+                _by_role(search, side)
+                _by_graph(search, side)
+        if all(search.free):
+            _by_module(search)
+        if len(search.matches) == before:
+            return
+
+
+def settle_twins(search: Search, twins: Sequence[Twins]) -> None:
+    """In the order of their names. Their values are equal, so no figure depends on it."""
+    for group in twins:
+        a, b = (
+            _in_order([i for i in items if search.is_available(side, i.weight.name, i.steps)])
+            for side, items in enumerate(group)
+        )
+        for x, y in zip(a, b, strict=False):
+            how: How = "value" if len(a) == len(b) == 1 else "order"
+            search.take_found(Found(x, y, best_fit(x, y)), how)
+
+
+def settle_by_elimination(search: Search) -> None:
+    """In a model that was renamed, the only tensors of their size that are left on both sides."""
+    if 4 * sum(match.how == "value" for match in search.matches) < max(len(search.matches), 1):
+        return
+    known = Neighbours(search.matches, 0)
+    by_size: dict[int, Twins] = defaultdict(lambda: Twins([], []))
+    for side in (0, 1):
+        for item in search.items(side):
+            by_size[item.array.size][side].append(item)
+    for a, b in by_size.values():
+        if len(a) == len(b) == 1:
+            usual = known.usual_layout(a[0].weight.name)
+            if usual is not None or _is_zero(b[0]) or best_fit(a[0], b[0]).score >= _RELATED:
+                _take(search, a[0], b[0], usual or (), insist=True)
+
+
+def _by_role(search: Search, side: int) -> None:
+    known, others = Neighbours(search.matches, side), search.stocks[1 - side].weights
+    for name, item in list(search.free[side].items()):
+        for other, steps in known.by_role(name):
+            if other not in others or not search.is_available(1 - side, other, steps):
+                continue
+            if any(step.kind in ("slice", "index") for step in steps):
+                pair = (item.weight, others[other])[:: -1 if side else 1]
+                search.take(pair[0], pair[1], "neighbours", steps)
+            elif name in search.free[side]:
+                items = (item, search.free[1 - side][other])[:: -1 if side else 1]
+                _take(search, items[0], items[1], steps, insist=True)
+
+
+def _by_graph(search: Search, side: int) -> None:
+    known = Neighbours(search.matches, 0)
+    for name, other in names_from_graph(search.stocks[side]).items():
+        if name in search.free[side] and other in search.free[1 - side]:
+            a, b = (search.free[side][name], search.free[1 - side][other])[:: -1 if side else 1]
+            usual = known.usual_layout(a.weight.name)
+            _take(
+                search,
+                a,
+                b,
+                (transform("transpose", axes=(1, 0)),) if usual is None else usual,
+                insist=True,
+            )
+
+
+def _by_module(search: Search) -> None:
+    known = Neighbours(search.matches, 0)
+    members: dict[str, list[Item]] = defaultdict(list)
+    for name, item in search.free[1].items():
+        members[module_of(name)].append(item)
+    options = []
+    for name, a in search.free[0].items():
+        for module in known.modules(name):
+            fitting = [b for b in members[module][:_MOST_SIBLINGS] if b.array.size == a.array.size]
+            renamed_alike = [
+                b for b in fitting if leaf_of(b.weight.name) in {*known.leaves(name), leaf_of(name)}
+            ]
+            options += [(a, b, renamed_alike == [b] and module != module_of(name)) for b in fitting]
+    take_fingerprints({item for option in options for item in option[:2]}, search.job)
+    for a, b, sure in sorted(options, key=lambda option: -best_fit(*option[:2]).score):
+        _take(
+            search,
+            a,
+            b,
+            known.usual_layout(a.weight.name) or (),
+            insist=sure or (_is_zero(b) and len(members[module_of(b.weight.name)]) == 1),
+        )
+    for side in (0, 1):
+        _beside_slices(search, side)
+
+
+def _beside_slices(search: Search, side: int) -> None:
+    """A fused bias, even of zeros, is cut as its weight was."""
+    known, others = Neighbours(search.matches, side), search.stocks[1 - side].weights
+    for name, item in list(search.free[side].items()):
+        for module, steps in known.modules(name).items() if item.is_vector else ():
+            cuts = [s for s in steps if s.kind == "slice" and s.side == "ab"[side]]
+            if cuts and (other := others.get(f"{module}.{leaf_of(name)}")):
+                cut = transform("slice", **{**dict(cuts[0].options), "axis": 0})
+                pair = (item.weight, other)[:: -1 if side else 1]
+                search.take(pair[0], pair[1], "neighbours", (cut,))
+
+
+def _take(search: Search, a: Item, b: Item, usual: Steps, *, insist: bool) -> None:
+    """In the layout that the values show. If they show none and `insist`, in the usual one."""
+    take_fingerprints((a, b), search.job)
+    fit = best_fit(a, b) if a.array.size == b.array.size else overlap_fit(a, b)
+    layouts: Iterator[Steps] = iter([fit.steps] if fit.score >= _RELATED else [])
+    if fit.score < _RELATED and insist and a.array.size == b.array.size:
+        layouts = chain([usual], arrangements(a.array.shape, b.array.shape))
+    any(search.take(a.weight, b.weight, "neighbours", steps) for steps in layouts)
+
+
+def _is_zero(item: Item) -> bool:
+    return bool(item.marginals) and not any(sums.any() for sums in item.marginals)
+
+
+def _in_order(items: list[Item]) -> list[Item]:
+    return [items[at] for at in tree_order([item.weight.name for item in items])]

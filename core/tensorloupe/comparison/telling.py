@@ -1,0 +1,121 @@
+"""A comparison in a few sentences, as a colleague would put it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from tensorloupe.comparison.conventions import architecture
+from tensorloupe.comparison.naming import layer_of
+from tensorloupe.comparison.pairing import Pairing
+from tensorloupe.comparison.pairs import Pair
+from tensorloupe.tensor import text
+from tensorloupe.tensor.findings import Finding
+
+_PHRASES = {
+    "transpose": "transposed",
+    "reshape": "reshaped",
+    "slice": "cut from fused tensors",
+    "index": "taken from stacks",
+    "batch_norm": "with BatchNorm folded in",
+    "labels": "lined up by label",
+    "lora": "adapted by LoRA",
+}
+_NAMED = 3
+
+
+def tally(pairing: Pairing, pairs: Sequence[Pair]) -> str:
+    """100 changed, 5 only in A, 4 only in B."""
+    statuses = Counter(pair.status for pair in pairs)
+    counts = {
+        "changed": statuses["changed"],
+        "incomparable": statuses["incomparable"],
+        "within tolerance": statuses["close"],
+        "rounded": statuses["rounding"],
+        "identical": statuses["identical"],
+        "only in A": len(pairing.unexcused(0)),
+        "only in B": len(pairing.unexcused(1)),
+        "ignored": pairing.ignored,
+    }
+    return ", ".join(f"{n:,} {what}" for what, n in counts.items() if n) or "no tensors"
+
+
+def sentence(
+    verdict: str, pairing: Pairing, pairs: Sequence[Pair], findings: Sequence[Finding]
+) -> str:
+    conversion = ", ".join(_conversion(pairing, pairs))
+    conversion = conversion and f"{conversion[0].upper()}{conversion[1:]}."
+    if verdict == "equivalent":
+        return f"The same model. {conversion or tally(pairing, pairs) + '.'}"
+    parts = [f"{verdict.capitalize()}: {tally(pairing, pairs)}."]
+    critical = [finding for finding in findings if finding.severity == "critical"]
+    changes = [
+        (p.difference.rel_l2 or 0.0, p.match.a)
+        for p in pairs
+        if p.difference and p.status == "changed"
+    ]
+    largest, name = max(changes, key=lambda change: change[0], default=(0.0, ""))
+    if critical:
+        parts.append(critical[0].message)
+        if len(critical) > 1:
+            parts.append(f"{text.counted(len(critical) - 1, 'more critical finding')}.")
+    elif largest:
+        parts.append(f"The largest change is {text.percent(largest)}, in {name}.")
+        parts += _frozen(pairs)
+    else:
+        parts += [finding.message for finding in findings if finding.kind == "resized"][:1]
+    return " ".join(filter(None, [*parts, conversion]))
+
+
+def _conversion(pairing: Pairing, pairs: Sequence[Pair]) -> Iterator[str]:
+    matches = [pair.match for pair in pairs]
+    kinds = Counter(kind for match in matches for kind in {step.kind for step in match.transforms})
+    plain_a, plain_b = pairing.stock_a.weights, pairing.stock_b.weights
+    if renamed := sum(plain_a[m.a].plain_name != plain_b[m.b].plain_name for m in matches):
+        yield f"{text.counted(renamed, 'tensor')} renamed"
+    yield from (f"{kinds[kind]:,} {phrase}" for kind, phrase in _PHRASES.items() if kinds[kind])
+    for_llama_cpp = (
+        " as llama.cpp expects" if architecture(pairing.a) or architecture(pairing.b) else ""
+    )
+    if kinds["rotary"]:
+        yield f"Q and K reordered{for_llama_cpp}"
+    if for_llama_cpp and any(
+        step.kind == "offset" and step.get("undone") is None
+        for m in matches
+        for step in m.transforms
+    ):
+        yield f"norms offset by 1{for_llama_cpp}"
+    rounded = [
+        (pair.match, pair.difference.rel_l2)
+        for pair in pairs
+        if pair.status == "rounding" and pair.difference
+    ]
+    quantized = [
+        error
+        for match, error in rounded
+        if error and match.allowance and not match.step("batch_norm", "offset", "scale")
+    ]
+    if quantized:
+        ends = dict.fromkeys(f"{100 * error:.2g}" for error in (min(quantized), max(quantized)))
+        yield f"quantization error {' to '.join(ends)} %"
+    casts = Counter(m.right.backing.type_name for m, error in rounded if error and not m.allowance)
+    yield from (f"{text.counted(count, 'tensor')} cast to {name}" for name, count in casts.items())
+    if close := sum(pair.status == "close" for pair in pairs):
+        yield f"{close:,} within tolerance"
+    tied = sum(reason.startswith("tied") for side in pairing.excused for reason in side.values())
+    if tied:
+        yield f"{text.counted(tied, 'tied duplicate')} on one side"
+
+
+def _frozen(pairs: Sequence[Pair]) -> Iterator[str]:
+    """What a fine-tune left alone, in whole layers where it can be put so."""
+    still = [pair.match.a for pair in pairs if pair.status in ("identical", "rounding")]
+    if not still or len(pairs) - len(still) < 2:
+        return
+    moved = {layer_of(pair.match.a) for pair in pairs if pair.status == "changed"}
+    groups = defaultdict(list)
+    for name in still:
+        groups[name if layer_of(name) in moved or not layer_of(name) else layer_of(name)].append(
+            name
+        )
+    named = sorted(groups, key=lambda group: -len(groups[group]))[:_NAMED]
+    more = len(still) - sum(len(groups[group]) for group in named)
+    yield f"Unchanged: {', '.join(named)}{f' and {more:,} more' if more else ''}."

@@ -1,0 +1,21 @@
+"""The kernel behind marginals. Importing this imports numba."""
+
+import numpy as np
+
+from tensorloupe.measure.lanes import kernel, load
+from tensorloupe.tensor.dtypes import Array
+
+
+@kernel
+def sum_both_ways(values: Array, rows: Array, columns: Array) -> None:
+    """Add a flat operand's finite values to the sums of their rows and of their columns."""
+    width = columns.size
+    for row in range(rows.size):
+        line = values[row * width : (row + 1) * width]
+        total = 0.0
+        for column in range(width):
+            value = float(np.float64(load(line[column])))
+            value = value if abs(value) < np.inf else 0.0
+            total += value
+            columns[column] += value
+        rows[row] = total
