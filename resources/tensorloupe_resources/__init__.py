@@ -1,4 +1,4 @@
-"""Icons and the style sheet."""
+"""Icons, the style sheet, and the parts of the HTML report."""
 
 from pathlib import Path
 

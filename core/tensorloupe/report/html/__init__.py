@@ -1,0 +1,51 @@
+"""A comparison as one web page, which works offline and asks for nothing."""
+
+from base64 import b64encode
+from hashlib import sha256
+from pathlib import Path
+
+from tensorloupe.comparison.comparing import Comparison
+from tensorloupe.report.html.change_map import change_map
+from tensorloupe.report.html.rows import rows_of, tables_of
+from tensorloupe.report.listing_text import totals
+from tensorloupe.tensor import text
+from tensorloupe.tensor.output import written_whole
+from tensorloupe_resources import resource
+
+
+def write_html(comparison: Comparison, path: Path) -> None:
+    """Whole or not at all, and never over one of the sources."""
+    with written_whole(path, (comparison.pairing.a, comparison.pairing.b)) as temporary:
+        temporary.write_text(_page(comparison), encoding="utf-8", newline="\n")
+
+
+def _page(comparison: Comparison) -> str:
+    import jinja2
+
+    template, style, script = (
+        resource(f"report.{kind}").read_text(encoding="utf-8") for kind in ("html", "css", "js")
+    )
+    environment = jinja2.Environment(
+        autoescape=True,
+        finalize=lambda value: text.printable(value) if type(value) is str else value,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"digest": _digest, "totals": totals, "counted": text.counted}
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    rows = rows_of(comparison)
+    return environment.from_string(template).render(
+        comparison=comparison,
+        sources={"A": comparison.pairing.a, "B": comparison.pairing.b},
+        map=change_map(rows),
+        tables=tables_of(rows),
+        row_of={row.name: row.number for row in reversed(rows)},
+        style=style,
+        script=script,
+    )
+
+
+def _digest(code: str) -> str:
+    """How the page's security policy names the one script and style sheet that it allows."""
+    return f"sha256-{b64encode(sha256(code.encode()).digest()).decode()}"
