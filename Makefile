@@ -3,7 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 ARGS ?= demo
 
-.PHONY: run test lint bench screenshots
+FIXTURES := $(patsubst tests/fixtures/%/make.py,fixtures-%,$(wildcard tests/fixtures/*/make.py))
+
+.PHONY: run test lint bench screenshots fixtures $(FIXTURES)
 
 run: $(VENV)/.installed
 	$(BIN)/tensorloupe $(ARGS)
@@ -22,6 +24,14 @@ bench: $(VENV)/.installed-test
 
 screenshots: $(VENV)/.installed-test
 	$(BIN)/python -m docs.screenshots
+
+# The writers are large and their versions clash, so each has an environment of its own.
+fixtures: $(FIXTURES)
+
+$(FIXTURES): fixtures-%:
+	$(PYTHON) -m venv build/fixtures/$*
+	build/fixtures/$*/bin/python -m pip install --requirement tests/fixtures/$*/requirements.txt
+	build/fixtures/$*/bin/python tests/fixtures/$*/make.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
