@@ -14,6 +14,7 @@ from tensorloupe.formats.documents import read_json
 from tensorloupe.formats.folder import Folder
 from tensorloupe.formats.readers import folder_reader_for, read_file, read_whole_folder, reader_for
 from tensorloupe.formats.shards import read_shards, shards_of
+from tensorloupe.formats.tags import has_precision, step_of, untagged
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.names import natural_key
 
@@ -28,13 +29,7 @@ _SUFFIXES = (
     *("gguf", "onnx", "keras", "msgpack", "mts"),
 )
 
-PRECISION = (
-    r"(?:ud[-_])?(?:[it]?q[1-8](?:_[a-z0-9]{1,3}){0,3}|q4f16|b?fp?(?:8|16|32)|mxfp4(?:_moe)?"
-    r"|q?u?int[48](?:_(?:arm64|avx[0-9a-z_]+))?|bnb4|quantized|quant|optimized|o[1-4])"
-)
-"""How quantizers and exporters tag the versions that they make."""
-
-_VERSION_TAG = re.compile(rf"(?i)(?:^|[-_.]){PRECISION}(?=$|[-_.])")
+_SUFFIX = re.compile(r"(?i)(?<=.)\.(pth?\.tar|weights\.(h5|json)|[^.]*)$")
 _INDEX = re.compile(r"(?i)(.+)\.index(\.[^.]+)?\.json")
 _SHARD = re.compile(r"(.+)[-_.]([0-9]{1,7})-of-([0-9]{1,7})((?:\..*)?)")
 _KERAS_SHARD = re.compile(r"_[0-9]{5}\.weights\.h5$")
@@ -58,17 +53,13 @@ class Candidate:
 
     @property
     def stem(self) -> str:
-        return self.plain_name.rpartition(".")[0] or self.plain_name
+        """Without its suffix, or both of them in `.pth.tar` and `.weights.h5`."""
+        return _SUFFIX.sub("", self.plain_name)
 
     @property
     def opens_whole(self) -> bool:
         """Whether `file` leads to all of it. Any part of a split GGUF file does."""
         return self.indexed or not self.shards or self.file.lower().endswith(".gguf")
-
-    @property
-    def model(self) -> str:
-        """Its stem without the words that tell versions apart."""
-        return _VERSION_TAG.sub("", self.stem).lower()
 
 
 def has_usual_name(file: str) -> bool:
@@ -175,17 +166,19 @@ def _choose(folder: Folder, candidates: list[Candidate]) -> Candidate:
         forms = [c for c in candidates if _is_readable(folder, c)] or candidates[:1]
         # llama.cpp keeps a model's vision projector and importance matrix beside it.
         forms = [c for c in forms if not re.search("(?i)mmproj|^imatrix", c.file)] or forms
-        if len({candidate.model for candidate in forms}) > 1:
+        if len({untagged(candidate.stem) for candidate in forms}) > 1:
             raise Error(
                 f"{folder.name} holds {len(forms):,} separate checkpoints; "
                 f"choose one of them: {listed([candidate.file for candidate in forms])}."
             )
+        latest = max(step_of(candidate.stem) for candidate in forms)
+        forms = [candidate for candidate in forms if step_of(candidate.stem) == latest]
     return min(
         forms,
         key=lambda candidate: (
             not _is_readable(folder, candidate),
             bool(usual) and "." in candidate.stem,  # A variant, such as model.fp16.safetensors.
-            candidate.model != candidate.stem.lower(),
+            has_precision(candidate.stem),
             _suffix_rank(candidate.plain_name),
             candidate.indexed and not candidate.shards,
             -_size(folder, candidate) if len(forms) > 1 else 0,  # The least quantized.

@@ -3,22 +3,21 @@
 import re
 from contextlib import suppress
 
-from tensorloupe.formats.choosing import PRECISION, find_candidates, sources_in
+from tensorloupe.formats.choosing import find_candidates, sources_in
 from tensorloupe.formats.configs import add_adapter_config, add_configs
 from tensorloupe.formats.contents import Contents
 from tensorloupe.formats.diagnosis import listed
 from tensorloupe.formats.folder import Folder
 from tensorloupe.formats.pipelines import PIPELINE_INDEX, read_components
 from tensorloupe.formats.readers import folder_reader_for
+from tensorloupe.formats.tags import PRECISION, STEP_WORD
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.names import natural_key
 
 CHOICE = "choice"
 """The kind of the finding that says which version was taken."""
 
-_STEP = re.compile(
-    r"(?i)(?:(?:checkpoint|ckpt|global|step|iter|iteration|epoch)[-_=]?){0,2}([0-9]{1,18})"
-)
+_STEP = re.compile(rf"(?i){STEP_WORD}{{0,2}}([0-9]{{1,18}})")
 _CONVERSION = re.compile(rf"(?i)onnx|gguf|original|{PRECISION}")
 
 

@@ -168,9 +168,9 @@ def test_a_lone_checkpoint_is_found_by_its_content(tmp_path, holds):
 
 
 def test_unrelated_checkpoints_are_named_and_not_merged(tmp_path, refused):
-    for name in ("epoch10.pt", "epoch9.pt"):
+    for name in ("rank10.pt", "rank9.pt"):
         save(MODEL, tmp_path / name)
-    refused(tmp_path, "choose one of them: epoch9.pt, epoch10.pt")
+    refused(tmp_path, "choose one of them: rank9.pt, rank10.pt")
 
 
 def test_a_folder_without_weights_says_what_it_holds(tmp_path, refused):

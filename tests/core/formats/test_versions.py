@@ -67,6 +67,33 @@ def test_the_latest_step_with_weights_is_taken(tmp_path, holds, pattern):
     holds(Path(alternative), OTHER)
 
 
+@pytest.mark.parametrize(
+    ("early", "late"),
+    [
+        ("epoch9.pt", "epoch10.pt"),
+        ("checkpoint_900", "checkpoint_1000"),
+        ("net_iter_900.pth.tar", "net_iter_1000.pth.tar"),
+        ("net_epoch_3.pth", "net_final.pth"),
+        ("epoch=1-step=90.ckpt", "epoch=1-step=100.ckpt"),
+        ("epoch=9-val_loss=0.31.ckpt", "epoch=10-val_loss=0.25.ckpt"),
+        ("epoch=9-step=90.ckpt", "last.ckpt"),
+        ("best.pt", "last.pt"),
+    ],
+)
+def test_of_files_named_by_their_step_the_latest_is_taken(tmp_path, holds, early, late):
+    save(tmp_path / early)
+    save(tmp_path / late, OTHER)
+    snapshot = holds(tmp_path, OTHER)
+    assert snapshot.alternatives == (str(tmp_path / early),)
+    assert f"Opened {late};" in snapshot.findings[-1].message
+
+
+def test_the_steps_of_two_models_are_not_versions_of_one(tmp_path, refused):
+    save(tmp_path / "actor_step_9.pt")
+    save(tmp_path / "critic_step_10.pt")
+    refused(tmp_path, "2 separate checkpoints")
+
+
 def test_the_parts_of_a_split_gguf_are_one_checkpoint(tmp_path, holds):
     tensors = {name: WEIGHTS["w"] + at for at, name in enumerate("abc")}
     save(tmp_path / "net.gguf", tensors, split_max_tensors=1)
