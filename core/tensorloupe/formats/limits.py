@@ -25,7 +25,9 @@ UNSTORED_VALUES = 2**32
 ITEM_BYTES = 2**26
 """One string or record of an array."""
 DECOMPRESSED_BYTES = 2**40
-"""One member of a zip."""
+"""One member of a zip, or one gzip file."""
+DEFLATE_RATIO = 1032
+"""The most that deflate can make of one byte."""
 CHUNK_BYTES = 2**32
 """A piece that can only be decompressed whole."""
 METADATA_ITEMS = 100_000

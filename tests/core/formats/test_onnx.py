@@ -180,6 +180,15 @@ def test_sparse_tensors_are_read_as_dense(path, holds):
         open_path(path).entries["w"].array.values()
 
 
+@pytest.mark.parametrize("values", [np.array([-0.0, 2], "f4"), np.array(["a", "bc"], object)])
+def test_sparse_values_are_placed_and_not_added(path, holds, values):
+    parts = (onnx.numpy_helper.from_array(part, "w") for part in (values, np.array([1, 4])))
+    write(path, graph(sparse_initializer=[helper.make_sparse_tensor(*parts, (2, 3))]))
+    expected = np.full((2, 3), "" if values.dtype.hasobject else 0, values.dtype)
+    expected.flat[[1, 4]] = values
+    holds(path, {"w": expected})
+
+
 def test_the_model_is_described(path):
     opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
     model = helper.make_model(graph(), ir_version=9, producer_name="me", opset_imports=opsets)

@@ -3,7 +3,7 @@
 from tensorloupe.comparison.decoding.arrays import along, spread
 from tensorloupe.comparison.decoding.decoded import Decoded
 from tensorloupe.comparison.decoding.linear import nearest
-from tensorloupe.formats.pytorch.quantized import _Dequantized
+from tensorloupe.formats.pytorch.quantized import Dequantized
 from tensorloupe.tensor.derived import cast
 from tensorloupe.tensor.dtypes import as_dtype
 from tensorloupe.tensor.snapshot import Snapshot
@@ -11,8 +11,8 @@ from tensorloupe.tensor.snapshot import Snapshot
 
 def quantized(snapshot: Snapshot, name: str) -> Decoded | None:
     array = snapshot.entries[name].array
-    if not (isinstance(array, _Dequantized) and array.size and array.shape):
+    if not (isinstance(array, Dequantized) and array.size and array.shape):
         return None
-    scales = along(cast(array._scales, as_dtype("float32")), array._axis or 0, len(array.shape))
+    scales = along(cast(array.scales, as_dtype("float32")), array.axis or 0, len(array.shape))
     allowance = nearest(spread(scales, array.shape), min(array.backing.bits, 16))
     return Decoded(name, name, array, allowance)

@@ -25,7 +25,7 @@ def dequantized(codes: LazyArray, scale: Any, zero: Any, axis: int | None = None
     numeric = codes.dtype.kind in "iu" and scales.dtype.kind in "if" and zeros.dtype.kind in "iuf"
     if not numeric or not scales.shape == zeros.shape == (length,):
         raise ValueError
-    return _Dequantized(codes, scales, zeros, axis)
+    return Dequantized(codes, scales, zeros, axis)
 
 
 def _as_vector(value: Any) -> LazyArray:
@@ -37,23 +37,25 @@ def _as_vector(value: Any) -> LazyArray:
     return InMemory(np.array(numbers))
 
 
-class _Dequantized(LazyArray):
-    __slots__ = ("_axis", "_codes", "_scales", "_zeros")
+class Dequantized(LazyArray):
+    """`scales` has one value, or one for each index along `axis`."""
+
+    __slots__ = ("_codes", "_zeros", "axis", "scales")
 
     def __init__(
         self, codes: LazyArray, scales: LazyArray, zeros: LazyArray, axis: int | None
     ) -> None:
         super().__init__(_FLOAT, codes.shape)
         self._codes = codes
-        self._scales = scales
+        self.scales = scales
         self._zeros = zeros
-        self._axis = axis
+        self.axis = axis
 
     def read(self, region: Region, buffer: Array | None = None) -> Array:
-        axis = self._axis
+        axis = self.axis
         channels = None if axis is None else (region[axis],)
         along = [-1 if at == axis else 1 for at in range(len(region))]
-        scales = self._scales.values(channels).reshape(along)
+        scales = self.scales.values(channels).reshape(along)
         zeros = self._zeros.values(channels).reshape(along)
         codes = self._codes.values(region, buffer)
         with np.errstate(all="ignore"):

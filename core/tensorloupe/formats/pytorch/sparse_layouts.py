@@ -9,7 +9,7 @@ import numpy as np
 from tensorloupe.formats import limits
 from tensorloupe.formats.pickled.meanings import Resolver
 from tensorloupe.formats.pickled.records import DICT, ITSELF, Record
-from tensorloupe.formats.pytorch.sparse import Sparse
+from tensorloupe.formats.sparse import Sparse
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.lazy import LazyArray, Unreadable

@@ -18,8 +18,6 @@ from tensorloupe.tensor.storage import Storage
 
 WRAPPINGS = 4
 """A .tgz counts as two."""
-_BEST_DEFLATE_RATIO = 1032
-_FIRST_TORCH_FORMAT = {"sys_info", "pickle", "storages", "tensors"}
 _around: ContextVar[tuple[Storage, ...]] = ContextVar("around", default=())
 
 
@@ -34,7 +32,7 @@ def read(storage: Storage, folder: Folder) -> Contents:
             contents = _read_archive(archive)
         elif is_gzip(storage):
             # No more than one layer of gzip can give, however many there are.
-            most = min(limits.DECOMPRESSED_BYTES, _BEST_DEFLATE_RATIO * wrappings[0].size)
+            most = min(limits.DECOMPRESSED_BYTES, limits.DEFLATE_RATIO * wrappings[0].size)
             inner, damage = decompressed(storage, most)
             contents = read_file(inner, folder)
         else:
@@ -51,10 +49,6 @@ def read(storage: Storage, folder: Folder) -> Contents:
 
 
 def _read_archive(archive: Folder) -> Contents:
-    if set(archive.files()) == _FIRST_TORCH_FORMAT:
-        raise Error(
-            f"{archive.name} is in the tar format of PyTorch 0.1; load and save it with PyTorch."
-        )
     models = list(islice(_models(archive), 2))
     if len(models) > 1:
         names = [folder.name.removeprefix(f"{archive.name}/") for folder, _ in models]

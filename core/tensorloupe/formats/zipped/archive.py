@@ -15,7 +15,6 @@ from tensorloupe.tensor.storage import BytesStorage, PartStorage, Storage
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _ENCRYPTED = 0x1
-_BEST_DEFLATE_RATIO = 1032
 _BEGINNING_BYTES = 64 * 1024
 
 
@@ -60,7 +59,7 @@ class Archive:
                 "only stored and deflated members can be read."
             )
         limits.check(label, info.file_size, limits.DECOMPRESSED_BYTES, "bytes when decompressed")
-        if info.file_size > _BEST_DEFLATE_RATIO * (data.size + 1):
+        if info.file_size > limits.DEFLATE_RATIO * (data.size + 1):
             raise Error(f"{label} is damaged: it claims more bytes than it can decompress to.")
         return InflatedStorage(data, info.file_size, info.CRC, self._recent)
 

@@ -19,19 +19,27 @@ class Sparse(LazyArray):
 
     A cell has the lengths `block`, and takes in all of the remaining axes. `values` has an axis of
     entries, then one for each axis of the tensor. `cells` gives each entry's row-major position in
-    the grid; it is called at the first read, and its result is kept.
+    the grid; it is called at the first read, and its result is kept. With `distinct`, no cell
+    repeats, and entries are put in place bit for bit.
     """
 
-    __slots__ = ("_block", "_cells", "_grid", "_index", "_lock", "_values")
+    __slots__ = ("_block", "_cells", "_distinct", "_grid", "_index", "_lock", "_values")
 
     def __init__(
-        self, shape: Shape, block: Shape, values: LazyArray, cells: Callable[[], Array]
+        self,
+        shape: Shape,
+        block: Shape,
+        values: LazyArray,
+        cells: Callable[[], Array],
+        *,
+        distinct: bool = False,
     ) -> None:
         super().__init__(values.dtype, shape)
         self._block = block
         self._grid = tuple(length // side for length, side in zip(shape, block, strict=False))
         self._values = values
         self._cells = cells
+        self._distinct = distinct
         self._index: tuple[Array, Array | None] | None = None
         self._lock = Lock()
 
@@ -42,6 +50,8 @@ class Sparse(LazyArray):
     def read(self, region: Region, buffer: Array | None = None) -> Array:
         outer, inner = region[: len(self._block)], region[len(self._block) :]
         dense = np.zeros((prod(extent(outer)), *extent(inner)), self.dtype)
+        if self.dtype.hasobject:
+            dense.fill("")
         for entries, cells in self._near(outer):
             # Entries that lie close together in the file are read in one go.
             together = max(1, _BATCH // (prod(self._block) * prod(extent(inner))))
@@ -50,8 +60,11 @@ class Sparse(LazyArray):
                 span = range(int(some[0]), int(some[-1]) + 1)
                 values = self._values.values((span, *whole(self._block), *inner))[some - some[0]]
                 targets, inside = self._targets(at, outer)
-                with np.errstate(all="ignore"):
-                    np.add.at(dense, targets[inside], values[inside])
+                if self._distinct:
+                    dense[targets[inside]] = values[inside]
+                else:
+                    with np.errstate(all="ignore"):
+                        np.add.at(dense, targets[inside], values[inside])
         return dense.reshape(extent(region))
 
     def _near(self, outer: Region) -> Iterator[tuple[Array, Array]]:
