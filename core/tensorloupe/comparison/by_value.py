@@ -21,6 +21,8 @@ from tensorloupe.tensor.dtypes import Array, is_integral
 # The norms of neighbouring layers can correlate at 0.99, so a vector must be all but equal.
 _ALIKE_VECTORS = 0.999
 _NEAR_VECTORS = 0.006
+_TRAINED_VECTORS = 0.95
+_FEWEST_TRAINED = 16
 _FEWEST_INTEGERS = 32
 
 
@@ -66,6 +68,24 @@ def find_by_value(
     singles = [found for found, x, y in candidates if len(x) == len(y) == 1 and allowed(found)]
     twins = [Twins(x, y) for _, x, y in candidates if len(x) + len(y) > 2]
     return singles, twins + [each for each in plain.values() if each.a and each.b]
+
+
+def similar_vectors(a: Sequence[Item], b: Sequence[Item]) -> list[Found]:
+    """Those that training could have parted, the likeliest first. Fingerprints have been taken."""
+    groups = [
+        [
+            [item]
+            for item in side
+            if item.is_vector and item.marginals and item.array.size >= _FEWEST_TRAINED
+        ]
+        for side in (a, b)
+    ]
+    pairs = ((groups[0][i][0], groups[1][j][0]) for i, j in sorted(lookalikes(*map(_keys, groups))))
+    found = [Found(x, y, best_fit(x, y)) for x, y in pairs]
+    return sorted(
+        (each for each in found if each.fit.score >= _TRAINED_VECTORS),
+        key=lambda each: -each.fit.score,
+    )
 
 
 def is_convincing(found: Found) -> bool:

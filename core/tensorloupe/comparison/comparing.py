@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 from tensorloupe.checks import rules as snapshot_rules
@@ -45,10 +46,16 @@ class Comparison:
     def tally(self) -> str:
         return telling.tally(self.pairing, self.pairs)
 
-    @property
+    @cached_property
     def sentence(self) -> str:
         """The verdict, with what a reader would ask next."""
-        return telling.sentence(self.verdict, self.pairing, self.pairs, self.findings)
+        return self.summary(with_tokens=True)
+
+    def summary(self, *, with_tokens: bool) -> str:
+        """Naming an embedding's rows by their tokens takes a read of the tokenizer."""
+        return telling.sentence(
+            self.verdict, self.pairing, self.pairs, self.findings, with_tokens=with_tokens
+        )
 
 
 def compare(first: Pairing, tolerance: Tolerance | str | None, job: Job) -> Comparison:

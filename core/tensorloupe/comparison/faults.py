@@ -249,12 +249,16 @@ def _missing(evidence: Evidence) -> Iterator[Finding]:
         layer = layer_of(name)
         return role_of(layer), name[len(layer) :]
 
+    pairing = evidence.pairing
+    unexplained = {pairing.stock_b.weights[name].array.size for name in pairing.unexcused(1)}
     paired = dict.fromkeys(pair.match.a for pair in evidence.pairs)
     kept, lost = (Counter(map(layer_of, names)) for names in (paired, absent))
     present, lacking = (Counter(map(place, names)) for names in (paired, absent))
     for name in absent:
         # A whole layer that is gone was pruned; one tensor gone from a layer was lost.
         layer, count = layer_of(name), present[place(name)]
+        if pairing.stock_a.weights[name].array.size in unexplained and not evidence.is_conversion:
+            continue  # It may be there, under a name and with values that did not give it away.
         if layer and kept[layer] >= lost[layer] and count >= lacking[place(name)]:
             others = text.counted(count, "other layer has it", "other layers have it")
             yield _critical("missing", name, f"{name} is missing from B, although {others}.")

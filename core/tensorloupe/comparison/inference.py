@@ -9,7 +9,8 @@ import numpy as np
 from tensorloupe.comparison import batch_norm, pieces, settling
 from tensorloupe.comparison.by_value import Found, Twins, are_near_vectors, find_by_value
 from tensorloupe.comparison.fingerprints import Item, probe, take_fingerprints
-from tensorloupe.comparison.layouts import ALIKE, arrangements, best_fit, overlap_fit
+from tensorloupe.comparison.layouts import ALIKE, arrangements, best_fit, overlap, overlap_fit
+from tensorloupe.comparison.neighbours import Neighbours, layout_of
 from tensorloupe.comparison.pairing import Match, Pairing, matched
 from tensorloupe.comparison.pairs import Pair
 from tensorloupe.comparison.search import Search
@@ -44,18 +45,23 @@ def infer(pairing: Pairing, pairs: Sequence[Pair], job: Job) -> list[Match]:
         _namesake_anew(search, match)
     if all(search.free):
         twins += _pieces(search)
+    usual = Neighbours(search.matches, 0).usual_layout if doubted else None
     for match in doubted:  # Nothing better was found, so they are what they are called.
-        if match.a in search.free[0] and match.b in search.free[1]:
-            search.matches.append(match)
-            del search.free[0][match.a], search.free[1][match.b]
+        if usual and match.a in search.free[0] and match.b in search.free[1]:
+            a, b = search.free[0][match.a].weight, search.free[1][match.b].weight
+            misfits = match.left.shape != match.right.shape
+            if not (misfits and search.take(a, b, match.how, usual(match.a) or ())):
+                search.matches.append(match)
+                del search.free[0][match.a], search.free[1][match.b]
     if any(search.free):
         settling.settle_by_neighbours(search)
         settling.settle_twins(search, twins)
         settling.settle_by_elimination(search)
+    matches = [_as_overlap(search, match) for match in search.matches]
     named = {(match.a, match.b): match.how for match in doubted}
     return [
         replace(m, how=named[m.a, m.b]) if m.how != named.get((m.a, m.b), m.how) else m
-        for m in search.matches
+        for m in matches
     ]
 
 
@@ -142,7 +148,10 @@ def _take_folded(search: Search, found: Found, folding: batch_norm.Folding) -> N
         )
         return float(np.abs(probe(match.left) - probe(match.right)).sum())
 
-    epsilon = min(batch_norm.EPSILONS, key=misfit)
+    misfits = {epsilon: misfit(epsilon) for epsilon in batch_norm.EPSILONS}
+    epsilon = next(
+        (e for e in misfits if misfits[e] <= 2 * min(misfits.values())), batch_norm.EPSILONS[0]
+    )
     if not search.take(
         *ordered(folding.folded_kernel(epsilon), other.weight), "value", found.fit.steps
     ):
@@ -186,3 +195,20 @@ def _pieces(search: Search) -> list[Twins]:
         for found in pieces.find_slices(wholes, search.items(1 - side), which, search.job):
             search.take_found(found)
     return twins
+
+
+def _as_overlap(search: Search, match: Match) -> Match:
+    """A lone slice from the start of a tensor is no part of a fused one: the other has grown."""
+    cut = match.step("slice")
+    if not cut or cut.get("start") or cut.get("groups") > 1 or match.how == "rule":
+        return match
+    side = _SIDES.index(cut.side)
+    rest = [step for step in layout_of(match) if step is not cut]
+    if search.pieces_taken(side, (match.a, match.b)[side]) > 1 or any(
+        s.kind != "transpose" for s in rest
+    ):
+        return match
+    a, b = search.stocks[0].weights[match.a], search.stocks[1].weights[match.b]
+    whole = matched(a, b, match.how, rest)
+    step = overlap(whole.left.shape, whole.right.shape)
+    return matched(a, b, match.how, (*rest, step)) if step else match

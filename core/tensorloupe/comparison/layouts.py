@@ -50,16 +50,21 @@ def overlap_fit(a: Item, b: Item) -> Fit:
     turned = [(transform("transpose", axes=(1, 0)),)] if rank == len(b.array.shape) == 2 else []
     for steps in [(), *turned]:
         other = reduce(lambda array, step: undo(step, array), steps, b.array)
-        lengths = list(zip(a.array.shape, other.shape, strict=False))
-        differing = [axis for axis, (x, y) in enumerate(lengths) if x != y]
-        if len(other.shape) == rank and len(differing) == 1 and a.array.size and other.size:
-            common = tuple(slice(min(pair)) for pair in lengths)
-            axis = differing[0]
-            step = transform("overlap", axis=axis, a=lengths[axis][0], b=lengths[axis][1])
+        step = overlap(a.array.shape, other.shape)
+        if step and min(a.array.size, other.size) >= TELLING_LENGTH:
+            common = tuple(map(slice, map(min, a.array.shape, other.shape)))
             x, y = Item(a.weight, select(a.array, common)), Item(b.weight, select(other, common))
             score = next(_by_probes(x, y, [()]), NO_FIT).score
             best = _best([best, Fit(score, (*steps, step))])
     return best
+
+
+def overlap(a: Shape, b: Shape) -> Transform | None:
+    """For two shapes that differ in one length."""
+    differing = [axis for axis, (x, y) in enumerate(zip(a, b, strict=False)) if x != y]
+    if len(a) != len(b) or len(differing) != 1:
+        return None
+    return transform("overlap", axis=differing[0], a=a[differing[0]], b=b[differing[0]])
 
 
 def arrangements(a: Shape, b: Shape) -> Iterator[tuple[Transform, ...]]:

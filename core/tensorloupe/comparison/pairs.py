@@ -1,5 +1,6 @@
 """Measuring matched tensors, and giving each pair its status."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -11,10 +12,14 @@ from tensorloupe.engine.job import Job
 from tensorloupe.measure.difference import Difference
 from tensorloupe.measure.differencing import DifferenceFold, can_compare
 from tensorloupe.measure.excess import ExcessFold
+from tensorloupe.measure.row_changes import RowwiseDifferenceFold
 from tensorloupe.tensor import text
+from tensorloupe.tensor.dtypes import is_numeric
 from tensorloupe.tensor.errors import Error
 
 Status: TypeAlias = Literal["identical", "rounding", "close", "changed", "incomparable"]
+
+_EMBEDDING = re.compile(r"(?i)emb|wte|shared")
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +45,8 @@ def measure_pairs(
 
     def fold(match: Match) -> DifferenceFold:
         limits = allowed(match)
-        return DifferenceFold(match.left, match.right, bounds_of(limits) if limits else None)
+        kind = RowwiseDifferenceFold if _is_embedding(match) else DifferenceFold
+        return kind(match.left, match.right, bounds_of(limits) if limits else None)
 
     results = run_folds((fold(m) for m in matches if can_compare(m.left, m.right)), job)
     for match in matches:
@@ -55,10 +61,18 @@ def measure_pairs(
             yield Pair(match, status, result)
 
 
+def _is_embedding(match: Match) -> bool:
+    is_matrix = len(match.left.shape) == 2 and is_numeric(match.left.dtype)
+    return (
+        is_matrix and match.left.shape[0] > match.left.shape[1] and bool(_EMBEDDING.search(match.a))
+    )
+
+
 def _is_within_allowance(match: Match, difference: Difference, job: Job) -> bool:
     """Whether the stored scales, or a transform's arithmetic, explain every difference."""
     non_finite = difference.new_nan.total + difference.new_inf.total + difference.mended.total
-    if match.allowance is None or non_finite:
+    # Quantizers give a tensor of zeros a scale of 1, which would excuse anything.
+    if match.allowance is None or non_finite or not (difference.norm_a and difference.norm_b):
         return False
     job.total += match.left.size
     (excess,) = run_folds([ExcessFold(match.left, match.right, match.allowance.steps)], job)

@@ -37,6 +37,9 @@ class Search:
         taken = self._cut[side].get(name)
         return name in self.free[side] or bool(cuts and taken and cuts not in taken)
 
+    def pieces_taken(self, side: int, name: str) -> int:
+        return len(self._cut[side].get(name, ()))
+
     def take(self, a: Weight, b: Weight, how: How, steps: Sequence[Transform]) -> bool:
         """Pair them, if both are available and the steps make their shapes agree."""
         if not (self.is_available(0, a.name, steps) and self.is_available(1, b.name, steps)):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from tensorloupe.comparison.by_value import Found, Twins
+from tensorloupe.comparison.by_value import Found, Twins, similar_vectors
 from tensorloupe.comparison.conventions import names_from_graph
 from tensorloupe.comparison.fingerprints import Item, take_fingerprints
 from tensorloupe.comparison.layouts import arrangements, best_fit, overlap_fit
@@ -46,9 +46,11 @@ def settle_twins(search: Search, twins: Sequence[Twins]) -> None:
 
 
 def settle_by_elimination(search: Search) -> None:
-    """In a model that was renamed, the only tensors of their size that are left on both sides."""
+    """In a renamed model: vectors that are merely similar, then the last two of each size."""
     if 4 * sum(match.how == "value" for match in search.matches) < max(len(search.matches), 1):
         return
+    for found in similar_vectors(search.items(0), search.items(1)):
+        search.take_found(found)
     known = Neighbours(search.matches, 0)
     by_size: dict[int, Twins] = defaultdict(lambda: Twins([], []))
     for side in (0, 1):

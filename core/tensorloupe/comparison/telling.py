@@ -2,18 +2,25 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import numpy as np
 
 from tensorloupe.comparison.conventions import architecture
 from tensorloupe.comparison.naming import layer_of
 from tensorloupe.comparison.pairing import Pairing
 from tensorloupe.comparison.pairs import Pair
+from tensorloupe.formats.tokens import fits, read_tokens
+from tensorloupe.measure.row_changes import row_distances
 from tensorloupe.tensor import text
+from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.findings import Finding
 
 _PHRASES = {
     "transpose": "transposed",
     "reshape": "reshaped",
     "slice": "cut from fused tensors",
+    "overlap": "resized",
     "index": "taken from stacks",
     "batch_norm": "with BatchNorm folded in",
     "labels": "lined up by label",
@@ -39,7 +46,12 @@ def tally(pairing: Pairing, pairs: Sequence[Pair]) -> str:
 
 
 def sentence(
-    verdict: str, pairing: Pairing, pairs: Sequence[Pair], findings: Sequence[Finding]
+    verdict: str,
+    pairing: Pairing,
+    pairs: Sequence[Pair],
+    findings: Sequence[Finding],
+    *,
+    with_tokens: bool,
 ) -> str:
     conversion = ", ".join(_conversion(pairing, pairs))
     conversion = conversion and f"{conversion[0].upper()}{conversion[1:]}."
@@ -60,6 +72,7 @@ def sentence(
     elif largest:
         parts.append(f"The largest change is {text.percent(largest)}, in {name}.")
         parts += _frozen(pairs)
+        parts += _moved_rows(pairing, pairs, with_tokens=with_tokens)
     else:
         parts += [finding.message for finding in findings if finding.kind == "resized"][:1]
     return " ".join(filter(None, [*parts, conversion]))
@@ -108,7 +121,7 @@ def _conversion(pairing: Pairing, pairs: Sequence[Pair]) -> Iterator[str]:
 def _frozen(pairs: Sequence[Pair]) -> Iterator[str]:
     """What a fine-tune left alone, in whole layers where it can be put so."""
     still = [pair.match.a for pair in pairs if pair.status in ("identical", "rounding")]
-    if not still or len(pairs) - len(still) < 2:
+    if not still or sum(pair.status == "changed" for pair in pairs) < 2:
         return
     moved = {layer_of(pair.match.a) for pair in pairs if pair.status == "changed"}
     groups = defaultdict(list)
@@ -119,3 +132,33 @@ def _frozen(pairs: Sequence[Pair]) -> Iterator[str]:
     named = sorted(groups, key=lambda group: -len(groups[group]))[:_NAMED]
     more = len(still) - sum(len(groups[group]) for group in named)
     yield f"Unchanged: {', '.join(named)}{f' and {more:,} more' if more else ''}."
+
+
+def _moved_rows(pairing: Pairing, pairs: Sequence[Pair], *, with_tokens: bool) -> Iterator[str]:
+    """Of the largest embedding that changed."""
+    changed = [
+        (p.match, p.difference)
+        for p in pairs
+        if p.status == "changed" and p.difference and p.difference.row_parts
+    ]
+    if not changed:
+        return
+    match, difference = max(changed, key=lambda each: each[0].left.shape[0])
+    distances = row_distances(difference, match.left.shape[0])
+    leaders = [
+        row for row in np.argsort(-distances, kind="stable")[:_NAMED].tolist() if distances[row]
+    ]
+    tokens = _tokens(pairing) if with_tokens else ()
+    known = tokens if fits(tokens, distances.size) else ()
+    named = ", ".join(f"{row} “{known[row]}”" if row < len(known) else str(row) for row in leaders)
+    if leaders:
+        rows = f"{np.count_nonzero(distances):,} of {distances.size:,} rows"
+        yield f"In {match.a}, {rows} changed, most of all {named}."
+
+
+def _tokens(pairing: Pairing) -> tuple[str, ...]:
+    for snapshot in (pairing.b, pairing.a):
+        with suppress(Error):  # The rows keep their numbers.
+            if tokens := read_tokens(snapshot):
+                return tokens
+    return ()

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from tensorloupe.measure.rounding import Cast
-from tensorloupe.tensor.dtypes import Number
+from tensorloupe.tensor.dtypes import Array, Number
 from tensorloupe.tensor.regions import earliest
 
 
@@ -50,6 +50,8 @@ class Difference(NamedTuple):
     shared_nan: Tally = NONE
     shared_inf: Tally = NONE
     """+Inf only: −Inf on both sides is what a mask holds."""
+    row_parts: tuple[tuple[int, Array], ...] = ()
+    """Only from a `RowwiseDifferenceFold`."""
 
     @property
     def rel_l2(self) -> float | None:
@@ -105,4 +107,5 @@ class Difference(NamedTuple):
             self.mended.merge(other.mended),
             self.shared_nan.merge(other.shared_nan),
             self.shared_inf.merge(other.shared_inf),
+            self.row_parts + other.row_parts,
         )

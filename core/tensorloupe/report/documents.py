@@ -37,6 +37,7 @@ def comparison_document(comparison: Comparison) -> Document:
     return {
         "schema": SCHEMA,
         "verdict": comparison.verdict,
+        "summary": comparison.summary(with_tokens=False),
         "pairs": [_pair_document(pair) for pair in comparison.pairs],
         "only_a": list(comparison.pairing.only_a),
         "only_b": list(comparison.pairing.only_b),

@@ -20,7 +20,7 @@ def test_a_pipe_gets_whole_rows_whatever_the_width(cli, save, monkeypatch):
 @pytest.mark.parametrize("columns", [70, 80, 100, 130])
 def test_a_narrow_terminal_keeps_names_whole_and_lines_within_it(cli, save, terminal, columns):
     values = np.random.default_rng(0).normal(size=(300, 300))
-    a, b = save({LONG: values}, "a"), save({LONG: values + 1}, "b")
+    a, b = save({LONG: values}, "a"), save({LONG: values + values.T / 2}, "b")
     terminal(columns)
     for out in (cli("stats", a).out, cli("diff", a, b).out):
         lines = [line for line in out.splitlines() if "safetensors" not in line]

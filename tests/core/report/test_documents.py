@@ -59,7 +59,9 @@ def test_the_diff_document_has_its_promised_fields():
     pair = {"a": "w", "b": "w", "transforms": [], "status": "changed", "changed_count": 1}
     pair |= {"max_abs": 2, "rel_l2": near(2**0.5), "cosine": near(4 / 20**0.5)}
     pair |= {"first_changed_index": [1, 1], "max_abs_index": [1, 1]}
-    rest = {"only_a": [], "only_b": [], "findings": []}
+    pair |= {"paired_by": "name"}
+    rest = {"only_a": [], "only_b": [], "bookkeeping_a": {}, "bookkeeping_b": {}, "findings": []}
+    rest |= {"summary": "Different: 1 changed. The largest change is 141 %, in w."}
     assert document == {"schema": 1, "verdict": "different", "pairs": [pair], **rest}
 
 

@@ -1,0 +1,37 @@
+"""The difference of two matrices together with how far each row moved, in one pass."""
+
+import numpy as np
+
+from tensorloupe.engine.chunks import Chunk
+from tensorloupe.measure.difference import Difference
+from tensorloupe.measure.differencing import Bounds, DifferenceFold
+from tensorloupe.measure.operands import operand
+from tensorloupe.tensor.dtypes import Array
+from tensorloupe.tensor.lazy import LazyArray
+
+
+class RowwiseDifferenceFold(DifferenceFold):
+    """For two numeric matrices. `row_distances` reads its result."""
+
+    def __init__(self, a: LazyArray, b: LazyArray, bounds: Bounds | None = None) -> None:
+        super().__init__(a, b, bounds)
+        self.arrays = a, b
+
+    def measure(self, chunk: Chunk, /, *values: Array) -> Difference:
+        from tensorloupe.measure.summing import square_row_distances
+
+        result = super().measure(chunk, *values)
+        if not result.changed.total:
+            return result
+        squares = np.empty(len(chunk.region[0]))
+        square_row_distances(operand(values[0]), operand(values[1]), squares)
+        return result._replace(row_parts=((chunk.region[0].start, squares),))
+
+
+def row_distances(difference: Difference, rows: int) -> Array:
+    """‖b − a‖ for each row."""
+    squares = np.zeros(rows)
+    with np.errstate(all="ignore"):
+        for start, part in difference.row_parts:
+            squares[start : start + part.size] += part
+    return np.sqrt(squares)
