@@ -34,7 +34,8 @@ _INDEX = re.compile(r"(?i)(.+)\.index(\.[^.]+)?\.json")
 _SHARD = re.compile(r"(.+)[-_.]([0-9]{1,7})-of-([0-9]{1,7})((?:\..*)?)")
 _KERAS_SHARD = re.compile(r"_[0-9]{5}\.weights\.h5$")
 _TRAINING_STATE = re.compile(
-    r"(optimizer|scheduler|scaler|rng_state|random_states|training_args|sampler)(_[0-9]+)?\.\w+"
+    r"(optim(izer)?|scheduler|scaler|rng_state|random_states|training_args|sampler)([-_][0-9]+)?"
+    r"|.*_optim_states"  # DeepSpeed's.
 )
 
 
@@ -85,6 +86,12 @@ def read_folder(folder: Folder) -> Contents | None:
     rest = [candidate for candidate in candidates if candidate is not chosen]
     for fault in filter(None, (candidate.fault for candidate in rest)):
         contents.inform("index", f"{fault} The folder was read without it.")
+    model, step = untagged(chosen.stem), step_of(chosen.stem)
+    later = [c for c in rest if untagged(c.stem) == model and step_of(c.stem) > step]
+    if broken := [c.file for c in later if not _is_readable(folder, c)]:
+        contents.inform(
+            "step", f"{folder.name} holds a later step that cannot be read: {listed(broken)}."
+        )
     contents.taken, contents.others = [chosen.file], _sources_among(folder, rest)
     return contents
 
@@ -124,8 +131,12 @@ def find_candidates(folder: Folder) -> list[Candidate]:
     idle = [i for i in indexes if i.shards and not any(_near(s, present) for s in i.shards)]
     found += [index for index in indexes if index not in idle]
     found += map(_numbered, groups.values())
-    models = [candidate for candidate in found if not _TRAINING_STATE.fullmatch(candidate.file)]
+    models = [candidate for candidate in found if not _is_training_state(candidate)]
     return models or idle or found
+
+
+def _is_training_state(candidate: Candidate) -> bool:
+    return _TRAINING_STATE.fullmatch(untagged(candidate.stem)) is not None
 
 
 def _near(shard: str, present: set[str]) -> bool:

@@ -1,6 +1,7 @@
 """From a local path to a snapshot."""
 
 import os
+import posixpath
 from contextlib import suppress
 from pathlib import Path
 
@@ -80,12 +81,29 @@ def _hub_revision(folder: LocalFolder) -> Path:
 
 
 def _why_no_weights(folder: LocalFolder) -> str:
-    inner = []
-    for name in sorted(folder.folders(), key=natural_key)[:_FOLDERS_TO_SEARCH]:
-        if name.startswith("models--") or holds_weights(LocalFolder(folder.path / name)):
-            inner.append(name)
-    if inner:
+    if inner := _models_below(folder):
         return f"{folder.name} holds no weights itself; choose a folder in it: {listed(inner)}."
-    if files := folder.files():
-        return f"{folder.name} holds no weights, only {listed(files)}."
+    if held := [*folder.files(), *(f"{name}/" for name in folder.folders())]:
+        return f"{folder.name} holds no weights, only {listed(held)}."
     return f"{folder.name} holds no weights: there are no files in it."
+
+
+def _models_below(folder: LocalFolder) -> list[str]:
+    """The nearest folders with weights, such as Lightning's `version_0/checkpoints`."""
+    level, allowance = [""], _FOLDERS_TO_SEARCH
+    while level:
+        inner: list[str] = []
+        for parent in level:
+            with suppress(Error):
+                names = LocalFolder(folder.path / parent).folders()
+                inner += (posixpath.join(parent, n) for n in names if not n.startswith("."))
+        level = sorted(inner, key=natural_key)[:allowance]
+        allowance -= len(level)
+        if found := [
+            name
+            for name in level
+            if posixpath.basename(name).startswith("models--")
+            or holds_weights(LocalFolder(folder.path / name))
+        ]:
+            return found
+    return []

@@ -16,8 +16,11 @@ from tensorloupe.tensor.text import counted
 
 def read(storage: Storage, folder: Folder) -> Contents:
     index = read_json(storage)
-    contents = read_shards(storage.name, folder, shards_of(storage.name, index))
-    contents.metadata.update(flattened(index.get("metadata") or {}, "index"))
+    about = flattened(index.get("metadata") or {}, "index")
+    total = about.get("index.total_size")
+    shards = shards_of(storage.name, index)
+    contents = read_shards(storage.name, folder, shards, total if type(total) is int else 0)
+    contents.metadata.update(about)
     return contents
 
 
@@ -35,18 +38,16 @@ def shards_of(source: str, index: Mapping[str, object]) -> dict[str, list[str]]:
     return {home: shards[home] for home in sorted(shards, key=natural_key)}
 
 
-def read_shards(source: str, folder: Folder, shards: Mapping[str, Sequence[str]]) -> Contents:
+def read_shards(
+    source: str, folder: Folder, shards: Mapping[str, Sequence[str]], total_bytes: int = 0
+) -> Contents:
     """Join the files, each given with the tensors that it is known to hold, if any are.
 
-    A shard that cannot be read is damage, so long as another one can.
+    A shard that cannot be read is damage, so long as another one can. `total_bytes` is what all
+    the tensors take, if that is known.
     """
     contents = Contents(source, "")
-    if missing := [file for file in shards if not folder.has(file)]:
-        lost = sum(len(shards[file]) for file in missing)
-        contents.damage.append(
-            f"{source} is missing {len(missing):,} of its {counted(len(shards), 'shard')}"
-            f"{_holding(lost)}: {listed(missing, 3)}."
-        )
+    missing = [file for file in shards if not folder.has(file)]
     absent = set(missing)
     parts = {}
     for file in (file for file in shards if file not in absent):
@@ -56,6 +57,16 @@ def read_shards(source: str, folder: Folder, shards: Mapping[str, Sequence[str]]
             lost = len(shards[file])
             without = f" That leaves out {counted(lost, 'tensor')}." if lost and parts else ""
             contents.damage.append(f"{error}{without}")
+    if missing:
+        arrays = (entry.array for part in parts.values() for entry in part.entries.values())
+        # What a broken shard holds is unknown, and so then is the share of the missing ones.
+        size = 0 if contents.damage else total_bytes - sum(a.backing.nbytes for a in arrays)
+        lost = sum(len(shards[file]) for file in missing)
+        contents.damage.insert(
+            0,
+            f"{source} is missing {len(missing):,} of its {counted(len(shards), 'shard')}"
+            f"{_holding(lost, size)}: {listed(missing, 3)}.",
+        )
     if not parts:
         raise Error(contents.damage[0])
 
@@ -85,8 +96,9 @@ def read_shards(source: str, folder: Folder, shards: Mapping[str, Sequence[str]]
     return contents
 
 
-def _holding(count: int) -> str:
-    return f", with {counted(count, 'tensor')}" if count else ""
+def _holding(count: int, size: int) -> str:
+    and_bytes = f" and {counted(size, 'byte')} by the index's total" if size > 0 else ""
+    return f", with {counted(count, 'tensor')}{and_bytes}" if count else ""
 
 
 def _read_shard(folder: Folder, file: str) -> Contents:

@@ -34,4 +34,4 @@ def untagged(stem: str) -> str:
     """What the versions of one model have in common."""
     if step := _STEP_TAG.search(stem):
         stem = _STEP_TAG.sub("", stem[: step.end()] + _SCORE.sub("", stem[step.end() :]))
-    return _PRECISION_TAG.sub("", stem).lower()
+    return _PRECISION_TAG.sub("", stem).strip("-_.").lower()

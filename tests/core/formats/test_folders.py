@@ -65,6 +65,14 @@ def test_a_missing_shard_is_named_and_the_rest_opens(tmp_path, index):
     assert ("with 1 tensor" in sentence) == bool(index)
 
 
+def test_the_bytes_of_a_missing_shard_follow_from_the_index(tmp_path):
+    save({"a": torch.ones(10)}, tmp_path / "a.safetensors")
+    homes = {"a": "a.safetensors", "b": "b.safetensors"}
+    index = {"metadata": {"total_size": 1240}, "weight_map": homes}
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
+    assert "1 tensor and 1,200 bytes" in open_path(tmp_path).damage[0]
+
+
 def test_a_shard_that_is_an_error_page_is_damage(tmp_path):
     shard(tmp_path)
     (tmp_path / SHARD.format(1)).write_text("<html>403</html>")

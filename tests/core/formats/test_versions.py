@@ -88,6 +88,34 @@ def test_of_files_named_by_their_step_the_latest_is_taken(tmp_path, holds, early
     assert f"Opened {late};" in snapshot.findings[-1].message
 
 
+def test_a_later_step_that_was_never_written_is_mentioned(tmp_path, holds):
+    save(tmp_path / "epoch1.pt")
+    (tmp_path / "epoch2.pt").touch()
+    (finding,) = holds(tmp_path, WEIGHTS).findings
+    assert "a later step that cannot be read: epoch2.pt" in finding.message
+
+
+@pytest.mark.parametrize(
+    ("model", "state"),
+    [
+        ("model_epoch2.pt", "optimizer_epoch2.pt"),
+        ("mp_rank_00_model_states.pt", "bf16_zero_pp_rank_0_mp_rank_00_optim_states.pt"),
+    ],
+)
+def test_the_optimizer_beside_a_model_is_passed_over(tmp_path, holds, model, state):
+    save(tmp_path / model)
+    save(tmp_path / state, OTHER)
+    holds(tmp_path, WEIGHTS)
+
+
+def test_weights_further_down_are_pointed_out(tmp_path, refused):
+    (tmp_path / "version_0/checkpoints").mkdir(parents=True)
+    (tmp_path / "version_0/again").symlink_to(tmp_path)
+    refused(tmp_path, "no weights, only version_0/")
+    save(tmp_path / "version_0/checkpoints/last.ckpt")
+    refused(tmp_path, "choose a folder in it: version_0/checkpoints.")
+
+
 def test_the_steps_of_two_models_are_not_versions_of_one(tmp_path, refused):
     save(tmp_path / "actor_step_9.pt")
     save(tmp_path / "critic_step_10.pt")

@@ -19,6 +19,7 @@ from tensorloupe.formats.ndarrays import note_for
 from tensorloupe.tensor.dtypes import to_python
 from tensorloupe.tensor.errors import Error, SourceChanged
 from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.lazy import Unreadable
 from tensorloupe.tensor.snapshot import Entry, Plain
 from tensorloupe.tensor.storage import Storage
 from tensorloupe.tensor.text import counted
@@ -90,7 +91,8 @@ class _Walk:
         if isinstance(item, h5py.Dataset):
             note = "null dataset" if item.shape is None else note
             for path, array in arrays_of(self.files, file, name, item):
-                entry = Entry(array, source, note or note_for(array.dtype))
+                opaque = "" if isinstance(array, Unreadable) else note_for(array.dtype)
+                entry = Entry(array, source, note or opaque)
                 self.contents.add_entry(".".join((name, *path)), entry)
                 if isinstance(array, Lost):
                     self.contents.damage.append(array.reason)
