@@ -1,15 +1,21 @@
 """`tensorloupe diff`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import click
 
 from tensorloupe.comparison.comparing import compare
 from tensorloupe.comparison.first_pairing import first_pairing
+from tensorloupe.comparison.narrowing import narrowed
+from tensorloupe.comparison.rule_file import read_rules
 from tensorloupe.comparison.tolerance import Tolerance
+from tensorloupe.comparison.user_rules import Rules
 from tensorloupe.report.comparison_text import comparison_lines
 from tensorloupe.report.documents import comparison_document
+from tensorloupe.report.html import write_html
 from tensorloupe.tensor.errors import Error
 from tensorloupe_app.cli import options, streams
 from tensorloupe_app.cli.progress import with_progress
@@ -28,6 +34,9 @@ from tensorloupe_app.cli.selection import selected
     "--tolerance", "named", metavar="NAME", help="exact, close or approximate, in place of figures."
 )
 @click.option("--strict", is_flag=True, help="Exit 1 for equivalent sources too.")
+@click.option("--rules", "rule_file", metavar="FILE", help="Pair and ignore as this file says.")
+@click.option("--by-name", is_flag=True, help="Infer nothing: pair by equal names and by rules.")
+@click.option("--html", metavar="OUT", help="Also write the comparison as one web page.")
 @options.filters
 @options.as_json
 def command(
@@ -38,6 +47,9 @@ def command(
     outliers: float | None,
     named: str | None,
     strict: bool,
+    rule_file: str | None,
+    by_name: bool,
+    html: str | None,
     filters: Sequence[str],
     as_json: bool,
 ) -> int:
@@ -50,10 +62,16 @@ def command(
         if named is not None:
             raise Error("Give either --tolerance, or any of --atol, --rtol and --outliers.")
         tolerance = Tolerance(atol or 0.0, rtol or 0.0, outliers or 0.0)
-    with selected([a, b], filters) as snapshots:
-        result = with_progress(
-            "Comparing", partial(compare, first_pairing(snapshots[0], snapshots[1]), tolerance)
-        )
+    rules = Rules() if rule_file is None else read_rules(Path(rule_file))
+    # The filters are checked here, and applied once the whole sources have been paired.
+    with selected([a, b], ()) as both, selected(both, filters):  # type: ignore[arg-type]
+        whole = first_pairing(both[0], both[1], replace(rules, infer=not by_name))
+        pairing = narrowed(whole, filters)
+        if (filters or whole.ignored) and not (pairing.a.entries or pairing.b.entries):
+            raise Error(f"{rule_file} ignores every tensor that there is to compare.")
+        result = with_progress("Comparing", partial(compare, pairing, tolerance))
+        if html is not None:
+            write_html(result, Path(html))
         if as_json:
             streams.write_json(comparison_document(result))
         else:

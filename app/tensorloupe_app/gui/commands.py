@@ -10,14 +10,18 @@ from tensorloupe import __version__
 from tensorloupe.tensor.errors import Error
 from tensorloupe_app.gui import exporting
 from tensorloupe_app.gui.export_dialog import ExportDialog
+from tensorloupe_app.gui.models.compare_sheet import CompareSheet
 from tensorloupe_app.gui.page import Page
 from tensorloupe_app.gui.panels.table import Table
 from tensorloupe_app.gui.panels.tensor import VIEWS
 from tensorloupe_app.gui.panels.values import ValuesView
 from tensorloupe_app.gui.plots.value_grid import ValueGrid
+from tensorloupe_app.gui.requests.rules import SaveReport, SaveRules
 
 if TYPE_CHECKING:
     from tensorloupe_app.gui.window import Window
+
+_RULE_FILES = "Rules (*.toml)"
 
 
 def ask_for_sources(window: "Window", title: str, *, folder: bool) -> list[str]:
@@ -46,8 +50,9 @@ def show_view(page: Page, number: int) -> None:
 
 
 def show_list(page: Page, number: int) -> None:
-    page.lists.setCurrentIndex(number)
-    (page.rows, page.findings, page.metadata)[number].table.setFocus()
+    panels = page.rows, page.findings, page.metadata, page.rules
+    page.lists.setCurrentWidget(panels[number])
+    panels[number].table.setFocus()
 
 
 def go_to_index(page: Page) -> None:
@@ -101,6 +106,25 @@ def export(window: "Window", page: Page) -> None:
         if path := _ask_where(window, "tensors", {f"{suffix[1:]} (*{suffix})": suffix}):
             page.exports.start(dialog.order(path, window.snapshots))
     dialog.deleteLater()
+
+
+def save_report(window: "Window") -> None:
+    sheet = window.page.session.sheet
+    if not (isinstance(sheet, CompareSheet) and sheet.comparison):
+        window.status.tell("There is no report until every value has been read.")
+    elif path := _ask_where(window, "report", {"Web page (*.html)": ".html"}):
+        window.exporter.write(SaveReport(sheet.comparison, path))
+
+
+def save_rules(window: "Window") -> None:
+    if path := _ask_where(window, "rules", {_RULE_FILES: ".toml"}):
+        window.exporter.write(SaveRules(window.page.session.rules, path, window.snapshots))
+
+
+def load_rules(window: "Window") -> None:
+    kinds = f"{_RULE_FILES};;All files (*)"
+    if path := QFileDialog.getOpenFileName(window, "Load rules", "", kinds)[0]:
+        window.page.rules.load(Path(path))
 
 
 def about(window: "Window") -> None:

@@ -13,6 +13,7 @@ from tensorloupe.tensor import text
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.slicing import Key, parse_key
 from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe_app.gui.models.compare_sheet import CompareSheet
 from tensorloupe_app.gui.page import Page
 
 _CASTS = ("float32", "float16", "bfloat16", "float64", "int64", "int32", "int8")
@@ -31,7 +32,7 @@ class ExportDialog(QDialog):
         super().__init__(page)
         assert page.session.sheet
         self.setWindowTitle("Export tensors")
-        self._snapshots = page.session.sheet.snapshots
+        self._sheet = page.session.sheet
         self._choices = _choices(page)
         form = QFormLayout(self)
         form.setContentsMargins(16, 16, 16, 12)
@@ -60,9 +61,12 @@ class ExportDialog(QDialog):
         form.addRow(buttons)
 
     def order(self, path: Path, spared: tuple[Snapshot, ...]) -> Order:
-        snapshot = self._snapshots[self.side.currentIndex()]
+        snapshot = self._sheet.snapshots[self.side.currentIndex()]
         choice = self._choices[self.what.currentIndex()]
-        wanted = set(choice.names)
+        wanted: set[str | None] = set(choice.names)
+        if isinstance(sheet := self._sheet, CompareSheet):  # Each side has its own names.
+            rows = (sheet.counterparts(sheet.row_of[name]) for name in choice.names)
+            wanted = {(row.a, row.b)[self.side.currentIndex()] for row in rows}
         entries = {name: entry for name, entry in snapshot.entries.items() if name in wanted}
         cast = cast_type(self.cast.currentText()) if self.cast.currentIndex() else None
         return Order(replace(snapshot, entries=entries), path, choice.key, cast, spared)

@@ -14,6 +14,7 @@ from tensorloupe.tensor.output import written_whole
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.panels.table import Table
 from tensorloupe_app.gui.plots.value_grid import ValueGrid
+from tensorloupe_app.gui.requests.base import Request
 from tensorloupe_app.gui.requests.values import Copy, SaveCsv
 from tensorloupe_app.gui.worker import Channel, Worker
 
@@ -57,7 +58,7 @@ def save_picture(
 
 
 class TableExporter(QObject):
-    """Turns tables into text on the worker."""
+    """Turns tables into text, and writes files, on the worker."""
 
     told = Signal(str)
 
@@ -75,10 +76,14 @@ class TableExporter(QObject):
             self._copier.send(Copy(table.selected_texts()))
 
     def save(self, table: Tabular, path: Path, sources: tuple[Snapshot, ...]) -> None:
+        self.write(SaveCsv(table.all_texts(), path, sources))
+
+    def write(self, request: Request) -> None:
+        """Run a request that answers with the path that it wrote."""
         channel = Channel(self._worker, self)  # Its own, so that a second save cancels nothing.
         channel.answered.connect(self._saved)
         channel.failed.connect(self._fail)
-        channel.send(SaveCsv(table.all_texts(), path, sources))
+        channel.send(request)
 
     def _to_clipboard(self, copied: str) -> None:
         QGuiApplication.clipboard().setText(copied)

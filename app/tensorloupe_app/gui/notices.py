@@ -85,11 +85,11 @@ class ExportNotice(QWidget):
         self.told.emit(exported.summary)
         overflow = [exported.overflow.message] if exported.overflow else []
         if warnings := [*overflow, *exported.trouble]:
-            self._say(" ".join([exported.summary, *warnings]))
+            self.say(" ".join([exported.summary, *warnings]))
 
     def _fail(self, error: Error) -> None:
-        self._say(str(error))
+        self.say(str(error))
 
-    def _say(self, message: str) -> None:
+    def say(self, message: str) -> None:
         self.line.setText(printable(message))
-        self.show()
+        self.setVisible(bool(message))

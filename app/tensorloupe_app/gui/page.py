@@ -12,6 +12,7 @@ from tensorloupe_app.gui.panels.layers import LayersPanel
 from tensorloupe_app.gui.panels.metadata import MetadataPanel
 from tensorloupe_app.gui.panels.overview import OverviewPanel
 from tensorloupe_app.gui.panels.rows import RowsPanel
+from tensorloupe_app.gui.panels.rules import RulesPanel
 from tensorloupe_app.gui.panels.tensor import TensorPanel
 from tensorloupe_app.gui.session import Session
 from tensorloupe_app.gui.settings import Settings
@@ -33,6 +34,8 @@ class Page(QWidget):
         self.tensor = TensorPanel(session)
         self.rows, self.findings = RowsPanel(session), FindingsPanel(session)
         self.metadata = MetadataPanel(session)
+        self.rules = RulesPanel(session, self)
+        self.rules.hide()
 
         self.notice = label(wrap=True)
         self.remedy = button("", self._remedy)
@@ -51,6 +54,8 @@ class Page(QWidget):
         self.lists.setAccessibleName("Lists")
         for panel in (self.rows, self.findings, self.metadata):
             self.lists.addTab(panel, "")
+        if self.is_comparison:
+            self.lists.insertTab(1, self.rules, "Rules")
         self._scope = Line("muted", stretch=False)
         self.lists.setCornerWidget(row(self._scope))
 
@@ -67,6 +72,8 @@ class Page(QWidget):
 
         self.findings.counted.connect(self._count_findings)
         self.metadata.counted.connect(self._count_metadata)
+        self.rules.counted.connect(self._count_rules)
+        self.rules.refused.connect(self.exports.say)
         self._count_findings(0)
         self._count_metadata(0)
         session.state_changed.connect(self._show_state)
@@ -100,7 +107,16 @@ class Page(QWidget):
         damage = (
             [told for s in session.sheet.snapshots for told in s.damage] if session.sheet else []
         )
-        return session.trouble or " ".join(dict.fromkeys(damage)) or session.not_found
+        return session.trouble or " ".join(dict.fromkeys(damage)) or self._slip
+
+    @property
+    def _slip(self) -> str:
+        """What is wrong with the user's request, which no reload would mend."""
+        faults = list(self.session.faults.values())
+        if not faults:
+            return self.session.not_found
+        others = f" So are {len(faults) - 1:,} more." if len(faults) > 1 else ""
+        return f"{faults[0]} That rule is left out.{others}"
 
     def show_whole_model(self) -> None:
         self.session.choose_layer(None)
@@ -153,7 +169,7 @@ class Page(QWidget):
         }
         self.notice.setText(text.printable(hints.get(state, trouble)))
         self.remedy.setText({"stopped": "Resume", "failed": "Try again"}.get(state, "Reload"))
-        self.remedy.setVisible(trouble != self.session.not_found)
+        self.remedy.setVisible(trouble != self._slip)
         self._banner.setVisible(bool(trouble))
         self._show_selection()
 
@@ -183,8 +199,14 @@ class Page(QWidget):
             self.lists.cornerWidget().adjustSize()
         self.changed.emit()
 
+    def _entitle(self, panel: QWidget, title: str) -> None:
+        self.lists.setTabText(self.lists.indexOf(panel), title)
+
+    def _count_rules(self, count: int) -> None:
+        self._entitle(self.rules, f"Rules ({count:,})" if count else "Rules")
+
     def _count_findings(self, count: int) -> None:
-        self.lists.setTabText(1, f"Findings ({count:,})" if count else "Findings")
+        self._entitle(self.findings, f"Findings ({count:,})" if count else "Findings")
 
     def _count_metadata(self, count: int) -> None:
-        self.lists.setTabText(2, f"Metadata ({count:,} differ)" if count else "Metadata")
+        self._entitle(self.metadata, f"Metadata ({count:,} differ)" if count else "Metadata")

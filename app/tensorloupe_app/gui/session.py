@@ -7,12 +7,13 @@ import numpy as np
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from tensorloupe.api.sources import Source
-from tensorloupe.comparison.user_rules import Rules
+from tensorloupe.comparison.user_rules import FaultyRule, PairRule, Rules, swapped
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.errors import Error, SourceChanged
 from tensorloupe.tensor.names import no_such_name
 from tensorloupe.tensor.outline import Node
 from tensorloupe.tensor.regions import Index
+from tensorloupe_app.gui.models.compare_sheet import CompareSheet
 from tensorloupe_app.gui.models.sheet import Batch, Conclusion, Sheet
 from tensorloupe_app.gui.requests import sheets
 from tensorloupe_app.gui.worker import Channel, Worker
@@ -42,6 +43,8 @@ class Session(QObject):
         self.worker = worker
         self.sources = sources
         self.rules = Rules()
+        self.faults: dict[PairRule, FaultyRule] = {}
+        """The rules that do not fit the sources, and are left out."""
         self.state: State = "opening"
         self.trouble = ""
         self.not_found = ""
@@ -97,14 +100,24 @@ class Session(QObject):
         self._wanted = select or self._wanted
         self.close()
         self.sheet = self.row = self.scope = self.target = self.shown = self.tokens = None
-        self.not_found = ""
+        self.not_found, self.faults = "", {}
         self._set_state("opening")
         self.sheet_changed.emit()
         self.selection_changed.emit()
         self._opener.send(sheets.Open(self.sources, self.rules))
 
     def swap(self) -> None:
+        if not isinstance(self.sheet, CompareSheet):
+            return
         self.sources = self.sources[::-1]
+        self.set_rules(swapped(self.rules, self.sheet.pairing))
+
+    def set_rules(self, rules: Rules) -> None:
+        """Compare anew. The chosen tensor stays chosen, unless the rules leave it out."""
+        self.rules = rules
+        if isinstance(self.sheet, CompareSheet) and self.row is not None:
+            a, b, _ = self.sheet.counterparts(self.row)
+            self._wanted, self.row = (None if rules.ignores(a or b or "") else a or b), None
         self.open()
 
     def close(self) -> None:
@@ -182,8 +195,9 @@ class Session(QObject):
             self._filterer.drop()
             self._take_shown(None)
 
-    def _take_sheet(self, sheet: Sheet) -> None:
-        self.sheet = sheet
+    def _take_sheet(self, opened: sheets.Opened) -> None:
+        self.sheet = sheet = opened.sheet
+        self.faults = {fault.rule: fault for fault in opened.faults}
         self.sheet_changed.emit()
         self.set_filter(self.words, self.hide_identical)
         self._set_state("scanning")

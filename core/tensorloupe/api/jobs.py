@@ -1,12 +1,17 @@
 """`scan` and `compare`, and their results."""
 
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from tensorloupe.api.sources import Source, opened
 from tensorloupe.checks import scanning
 from tensorloupe.comparison import comparing
 from tensorloupe.comparison.first_pairing import first_pairing
+from tensorloupe.comparison.rule_file import read_rules
 from tensorloupe.comparison.tolerance import Tolerance
+from tensorloupe.comparison.user_rules import Rules
 from tensorloupe.engine.job import Job
 from tensorloupe.report.documents import comparison_document, scan_document
 from tensorloupe.tensor import text
@@ -52,11 +57,22 @@ def scan(source: Source) -> ScanResult:
     return ScanResult(result)
 
 
-def compare(a: Source, b: Source, *, tolerance: Tolerance | str | None = None) -> ComparisonResult:
-    """Compare two sources value by value. A damaged source is an `Error`."""
+def compare(
+    a: Source,
+    b: Source,
+    *,
+    tolerance: Tolerance | str | None = None,
+    rules: str | PathLike[str] | None = None,
+    by_name: bool = False,
+) -> ComparisonResult:
+    """Compare two sources value by value. A damaged source is an `Error`.
+
+    `rules` is the path of a rule file. With `by_name`, no pair or transform is inferred.
+    """
+    given = replace(Rules() if rules is None else read_rules(Path(rules)), infer=not by_name)
     with opened(a) as first, opened(b) as second:
         _refuse(first.damage + second.damage)
-        result = comparing.compare(first_pairing(first, second), tolerance, Job())
+        result = comparing.compare(first_pairing(first, second, given), tolerance, Job())
     _refuse(result.trouble[:1])
     return ComparisonResult(result)
 

@@ -5,14 +5,17 @@ them, in order, in B's.
 """
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
-from tensorloupe.comparison.pairing import Match, matched
+from tensorloupe.comparison.pairing import Match, Pairing, matched
+from tensorloupe.comparison.transform_text import reversed_steps
 from tensorloupe.comparison.transforms import Transform
 from tensorloupe.comparison.weights import Inventory
 from tensorloupe.tensor import text
 from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.names import nearest_name
 
 _WILDCARD = re.compile(r"[#*]")
 
@@ -22,13 +25,23 @@ class PairRule:
     a: str
     b: str
     transforms: tuple[Transform, ...] = ()
-    origin: str = "A rule"
+    origin: str = field(default="A rule", compare=False)
     """Where it stands, for messages: such as `rules.toml, line 7`."""
+
+    def counterpart(self, name: str) -> str | None:
+        """What a name of A is called in B, if the rule is about it."""
+        if name == self.a:
+            return self.b
+        if not (found := compiled(self.a).fullmatch(name)):
+            return None
+        fillers = iter(found.groups())
+        return _WILDCARD.sub(lambda sign: next(fillers, sign[0]), self.b)
 
 
 @dataclass(frozen=True)
 class Rules:
     pairs: tuple[PairRule, ...] = ()
+    """Where two are about the same values of A, the earlier one holds."""
     ignore: tuple[str, ...] = ()
     infer: bool = True
     """If not, whatever no rule pairs is paired by equal names alone."""
@@ -37,41 +50,80 @@ class Rules:
         return any(name == each or compiled(each).fullmatch(name) for each in self.ignore)
 
 
+class FaultyRule(Error):
+    def __init__(self, rule: PairRule, cause: str) -> None:
+        super().__init__(f"{rule.origin}: {cause}")
+        self.rule, self.cause = rule, cause
+
+
+@lru_cache(maxsize=1 << 12)
 def compiled(pattern: str) -> re.Pattern[str]:
-    parts = {"#": "([0-9]+)", "*": "(.*)"}
-    return re.compile("".join(parts.get(char) or re.escape(char) for char in pattern), re.DOTALL)
+    """Each `*` takes as little as it can and is never tried again, so no pattern is slow."""
+    first, *rest = (
+        "((?>[0-9]+))".join(map(re.escape, part.split("#"))) for part in pattern.split("*")
+    )
+    if rest:
+        rest[-1] += r"\Z"
+    return re.compile(first + "".join(f"(?>(.*?){part})" for part in rest), re.DOTALL)
 
 
 def ruled_matches(rules: Rules, a: Inventory, b: Inventory) -> Iterator[Match]:
-    """Raises `Error` for a rule that pairs nothing, or whose transforms do not fit."""
+    """Raises `FaultyRule` for a rule that pairs nothing, or whose transforms do not fit."""
+    taken = set()
     for rule in rules.pairs:
         names = list(_names(rule, a, b))
         if not names:
-            raise Error(f"{rule.origin}: {rule.a!r} and {rule.b!r} name no tensors of A and of B.")
+            raise FaultyRule(rule, _why_nothing(rule, rules, a, b))
+        parts = tuple(s for s in rule.transforms if s.side == "a" and s.kind in ("slice", "index"))
         for name_a, name_b in names:
-            try:
-                match = matched(a.weights[name_a], b.weights[name_b], "rule", rule.transforms)
-            except Error as error:
-                raise Error(f"{rule.origin}: for {name_b}: {error}") from None
-            if match.left.shape != match.right.shape:
-                shapes = text.shape(match.left.shape), text.shape(match.right.shape)
-                raise Error(
-                    f"{rule.origin}: {name_a} is {shapes[0]}, but after the transforms "
-                    f"{name_b} is {shapes[1]}."
-                )
-            yield match
+            if not {(name_a, ()), (name_a, parts)} & taken:
+                taken.add((name_a, parts))
+                yield _match(rule, a, b, name_a, name_b)
+
+
+def swapped(rules: Rules, pairing: Pairing) -> Rules:
+    """The same rules, for B against A."""
+
+    def names(rule: PairRule) -> Iterable[tuple[str, str]]:
+        if len(_WILDCARD.findall(rule.a)) == len(_WILDCARD.findall(rule.b)):
+            return [(rule.a, rule.b)]
+        # B's name does not tell A's, so each pair is spelled out.
+        return list(_names(rule, pairing.stock_a, pairing.stock_b)) or [(rule.a, rule.b)]
+
+    pairs = (
+        PairRule(b, a, reversed_steps(rule.transforms), rule.origin)
+        for rule in rules.pairs
+        for a, b in names(rule)
+    )
+    return replace(rules, pairs=tuple(pairs))
+
+
+def _match(rule: PairRule, a: Inventory, b: Inventory, name_a: str, name_b: str) -> Match:
+    try:
+        match = matched(a.weights[name_a], b.weights[name_b], "rule", rule.transforms)
+    except Error as error:
+        raise FaultyRule(rule, f"for {name_b}: {error}") from None
+    if match.left.shape != match.right.shape:
+        left, right = text.shape(match.left.shape), text.shape(match.right.shape)
+        after = "after the transforms " if rule.transforms else ""
+        raise FaultyRule(rule, f"{name_a} is {left}, but {after}{name_b} is {right}.")
+    return match
 
 
 def _names(rule: PairRule, a: Inventory, b: Inventory) -> Iterator[tuple[str, str]]:
-    if rule.a in a.weights and rule.b in b.weights:
-        yield rule.a, rule.b
-        return
-    if len(_WILDCARD.findall(rule.b)) > len(_WILDCARD.findall(rule.a)):
-        raise Error(f"{rule.origin}: {rule.b!r} has more wildcards than {rule.a!r}.")
-    pattern, texts = compiled(rule.a), _WILDCARD.split(rule.b)
-    for name in a.weights:
-        if found := pattern.fullmatch(name):
-            fillers = ("", *found.groups())
-            other = "".join(filler + part for filler, part in zip(fillers, texts, strict=False))
-            if other in b.weights:
-                yield name, other
+    is_plain = not _WILDCARD.search(rule.a) or (rule.a in a.weights and rule.b in b.weights)
+    for name in [rule.a] if is_plain else a.weights:
+        other = rule.counterpart(name)
+        if name in a.weights and other is not None and other in b.weights:
+            yield name, other
+
+
+def _why_nothing(rule: PairRule, rules: Rules, a: Inventory, b: Inventory) -> str:
+    if rule.b not in b.weights and len(_WILDCARD.findall(rule.b)) > len(_WILDCARD.findall(rule.a)):
+        return f"{rule.b!r} has more wildcards than {rule.a!r}."
+    wanted = next(filter(None, map(rule.counterpart, a.weights)), None)
+    side, name, stock = ("B", wanted, b) if wanted else ("A", rule.a, a)
+    if rules.ignores(name):
+        return f"{name!r} is ignored, so it cannot be paired."
+    near = nearest_name(name, stock.weights)
+    return f"{side} has no tensor {name!r}." + (f" Did you mean {near!r}?" if near else "")

@@ -10,6 +10,7 @@ import numpy as np
 from tensorloupe.comparison import comparing, rules
 from tensorloupe.comparison.pairing import Match, Pairing
 from tensorloupe.comparison.pairs import Pair, measure_pairs
+from tensorloupe.comparison.patterns import patterns_of
 from tensorloupe.engine.job import Job
 from tensorloupe.measure.difference import Difference
 from tensorloupe.measure.differencing import can_compare
@@ -85,6 +86,7 @@ class CompareSheet(Sheet):
         ]
         super().__init__([a, b], names, arrays)
         self.pairing = pairing
+        self.patterns = patterns_of(m for m in pairing.matches if m.how != "rule")
         self.comparison: comparing.Comparison | None = None
         """Once there is a conclusion."""
         self._paired_rows = np.argsort(order)[: len(pairing.matches)].tolist()
@@ -100,6 +102,10 @@ class CompareSheet(Sheet):
         for at, row in enumerate(self._rows):  # So that a selection survives swapping the sides.
             if row.b is not None:
                 self.row_of.setdefault(row.b, at)
+
+    def counterparts(self, row: int) -> _Row:
+        """Its name in A and in B, where it has one, and their match."""
+        return self._rows[row]
 
     def _excuse(self, row: _Row) -> str:
         side, name = (1, row.b) if row.a is None else (0, row.a)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
@@ -11,11 +11,12 @@ import numpy as np
 
 from tensorloupe.api.sources import Source, open_source
 from tensorloupe.comparison.first_pairing import first_pairing
-from tensorloupe.comparison.user_rules import Rules
+from tensorloupe.comparison.user_rules import FaultyRule, Rules
 from tensorloupe.engine.job import Job
 from tensorloupe.formats.tokens import read_tokens
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.models.browse_sheet import BrowseSheet
 from tensorloupe_app.gui.models.compare_sheet import CompareSheet
 from tensorloupe_app.gui.models.glance import Glance, glance_at
@@ -25,15 +26,21 @@ from tensorloupe_app.gui.requests.base import Request
 _BATCH_SECONDS = 0.15
 
 
+class Opened(NamedTuple):
+    sheet: Sheet
+    faults: tuple[FaultyRule, ...] = ()
+    """Of the rules that had to be left out."""
+
+
 @dataclass(frozen=True, eq=False)
 class Open(Request):
-    """Answers with the sheet of one source, or of two."""
+    """Answers with the sheet of one source, or of two, as `Opened`."""
 
     activity = "opening"
     sources: tuple[Source, ...]
     rules: Rules
 
-    def run(self, job: Job) -> Iterator[Sheet]:
+    def run(self, job: Job) -> Iterator[Opened]:
         with ExitStack() as on_failure:
             snapshots = []
             for source in self.sources:
@@ -41,13 +48,20 @@ class Open(Request):
                 on_failure.callback(snapshots[-1].close)
                 job.check()
             first, *others = snapshots
-            sheet = (
-                CompareSheet(first_pairing(first, others[0], self.rules))
-                if others
-                else BrowseSheet(first)
-            )
+            opened = self._paired(first, others[0], job) if others else Opened(BrowseSheet(first))
             on_failure.pop_all()
-        yield sheet
+        yield opened
+
+    def _paired(self, a: Snapshot, b: Snapshot, job: Job) -> Opened:
+        rules = self.rules
+        faults: list[FaultyRule] = []
+        while True:
+            try:
+                return Opened(CompareSheet(first_pairing(a, b, rules)), tuple(faults))
+            except FaultyRule as fault:
+                faults.append(fault)
+                rules = replace(rules, pairs=tuple(r for r in rules.pairs if r != fault.rule))
+            job.check()
 
 
 @dataclass(frozen=True, eq=False)

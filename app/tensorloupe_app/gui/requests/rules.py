@@ -1,0 +1,47 @@
+"""Requests that read and write rule files, and that write the report."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from tensorloupe.comparison.comparing import Comparison
+from tensorloupe.comparison.rule_file import read_rules, write_rules
+from tensorloupe.comparison.user_rules import Rules
+from tensorloupe.engine.job import Job
+from tensorloupe.report.html import write_html
+from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe_app.gui.requests.base import Request
+
+
+@dataclass(frozen=True, eq=False)
+class LoadRules(Request):
+    path: Path
+
+    def run(self, job: Job) -> Iterator[Rules]:
+        yield read_rules(self.path)
+
+
+@dataclass(frozen=True, eq=False)
+class SaveRules(Request):
+    """Answers with the path, once it is written."""
+
+    rules: Rules
+    path: Path
+    sources: tuple[Snapshot, ...]
+
+    def run(self, job: Job) -> Iterator[Path]:
+        write_rules(self.rules, self.path, self.sources)
+        yield self.path
+
+
+@dataclass(frozen=True, eq=False)
+class SaveReport(Request):
+    """Answers with the path, once it is written."""
+
+    activity = "saving"
+    comparison: Comparison
+    path: Path
+
+    def run(self, job: Job) -> Iterator[Path]:
+        write_html(self.comparison, self.path)
+        yield self.path
