@@ -21,6 +21,7 @@ from tensorloupe.tensor.dtypes import Array, is_integral
 # The norms of neighbouring layers can correlate at 0.99, so a vector must be all but equal.
 _ALIKE_VECTORS = 0.999
 _NEAR_VECTORS = 0.006
+_CERTAIN = 1 - 1e-9
 _TRAINED_VECTORS = 0.95
 _FEWEST_TRAINED = 16
 _FEWEST_INTEGERS = 32
@@ -59,11 +60,17 @@ def find_by_value(
 
     groups_a, groups_b = (list(side.values()) for side in classes)
     candidates = []
-    for i, j in sorted(lookalikes(_keys(groups_a), _keys(groups_b))):
+    settled: tuple[set[int], set[int]] = set(), set()
+    for i, j in lookalikes(_keys(groups_a), _keys(groups_b)):
+        if i in settled[0] and j in settled[1]:
+            continue
         job.check()
         found = Found(groups_a[i][0], groups_b[j][0], best_fit(groups_a[i][0], groups_b[j][0]))
         if is_convincing(found):
             candidates.append((found, groups_a[i], groups_b[j]))
+            if found.fit.score > _CERTAIN and not _distance(found):
+                settled[0].add(i)
+                settled[1].add(j)
     candidates.sort(key=lambda each: (-round(each[0].fit.score, 12), _distance(each[0])))
     singles = [found for found, x, y in candidates if len(x) == len(y) == 1 and allowed(found)]
     twins = [Twins(x, y) for _, x, y in candidates if len(x) + len(y) > 2]
@@ -80,7 +87,7 @@ def similar_vectors(a: Sequence[Item], b: Sequence[Item]) -> list[Found]:
         ]
         for side in (a, b)
     ]
-    pairs = ((groups[0][i][0], groups[1][j][0]) for i, j in sorted(lookalikes(*map(_keys, groups))))
+    pairs = ((groups[0][i][0], groups[1][j][0]) for i, j in lookalikes(*map(_keys, groups)))
     found = [Found(x, y, best_fit(x, y)) for x, y in pairs]
     return sorted(
         (each for each in found if each.fit.score >= _TRAINED_VECTORS),

@@ -1,5 +1,6 @@
 """Fingerprints of tensors, and finding those that look alike without comparing all against all."""
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -57,7 +58,7 @@ def take_fingerprints(items: Iterable[Item], job: Job) -> None:
 
 def likeness(first: Array, second: Array) -> float:
     """The correlation of two vectors, which no scale or offset changes; 1 for equal ones."""
-    if np.array_equal(first, second):
+    if first[0] == second[0] and np.array_equal(first, second):
         return 1.0
     return abs(float(_standardised(first) @ _standardised(second)))
 
@@ -89,29 +90,34 @@ def probe(array: LazyArray) -> Array:
 
 def lookalikes(
     first: Iterable[tuple[Hashable, Array, int]], second: Iterable[tuple[Hashable, Array, int]]
-) -> set[tuple[int, int]]:
-    """Given a bucket, a key and a number for each: pairs of numbers whose keys are alike."""
+) -> list[tuple[int, int]]:
+    """Given a bucket, a key and a number for each: pairs of numbers, the most alike first."""
     buckets: dict[Hashable, tuple[list[tuple[Array, int]], ...]] = defaultdict(lambda: ([], []))
     for side, keys in enumerate((first, second)):
         for bucket, key, number in keys:
             buckets[bucket][side].append((key, number))
-    pairs = set()
+    scores: dict[tuple[int, int], float] = {}
     for mine, theirs in buckets.values():
         if mine and theirs:
             x, y = (np.array([key for key, _ in side], np.float32) for side in (mine, theirs))
-            pairs |= {(mine[i][1], theirs[j][1]) for i, j in _nearest(x, y)}
-    return pairs
+            for i, j, score in _nearest(x, y):
+                pair = mine[i][1], theirs[j][1]
+                scores[pair] = max(score, scores.get(pair, 0.0))
+    return sorted(scores, key=lambda pair: (-scores[pair], pair))
 
 
-def _nearest(x: Array, y: Array) -> Iterator[tuple[int, int]]:
+def _nearest(x: Array, y: Array) -> Iterator[tuple[int, int, float]]:
     for rows, columns in _groups(x, y):
         for start in range(0, rows.size, _BUCKET):
             part = rows[start : start + _BUCKET]
             scores = np.abs(x[part] @ y[columns].T)
             least = np.maximum(_LEAST_LIKENESS, scores.max(axis=1) - 0.1)
-            best = np.argsort(-scores, axis=1)[:, :_CANDIDATES]
-            i, rank = np.nonzero(np.take_along_axis(scores, best, 1) >= least[:, None])
-            yield from zip(part[i].tolist(), columns[best[i, rank]].tolist(), strict=True)
+            count = min(_CANDIDATES, columns.size)
+            best = np.argpartition(-scores, count - 1, axis=1)[:, :count]
+            top = np.take_along_axis(scores, best, 1)
+            i, rank = np.nonzero(top >= least[:, None])
+            found = part[i], columns[best[i, rank]], top[i, rank]
+            yield from zip(*(each.tolist() for each in found), strict=True)
 
 
 def _groups(x: Array, y: Array) -> Iterator[tuple[Array, Array]]:
@@ -137,8 +143,10 @@ def is_flat(sums: Sequence[Array]) -> bool:
 
 
 def _standardised(values: Array) -> Array:
-    with np.errstate(all="ignore"):
-        scaled = values / np.abs(values).max()
-        centred = scaled - scaled.sum() / scaled.size
-        norm = np.sqrt(centred @ centred)
+    largest = float(np.abs(values).max())
+    if not 0 < largest < math.inf:
+        return np.zeros(values.size)
+    centred = values / largest
+    centred -= centred.sum() / centred.size
+    norm = math.sqrt(centred @ centred)
     return centred / norm if norm > 1e-9 else np.zeros(values.size)

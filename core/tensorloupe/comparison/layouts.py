@@ -15,6 +15,7 @@ from tensorloupe.tensor.views import select
 
 ALIKE = 0.8
 
+_NOT_REORDERED = 0.97
 _CLOSE_CALL = 0.05
 _MOST_AXES = 5
 _MOST_PROBES = 40
@@ -33,7 +34,10 @@ def best_fit(a: Item, b: Item) -> Fit:
     """For two of one size. The fingerprints decide where they can, and otherwise a few values."""
     if a.array.size != b.array.size or not (a.marginals and b.marginals):
         return NO_FIT
-    fits = [_by_marginals(a, b, order) for order in _orders(a.array.shape, b.array.shape)]
+    orders = list(_orders(a.array.shape, b.array.shape))
+    fits = [_by_marginals(a, b, order, reorder=False) for order in orders]
+    if _best(fits).score < _NOT_REORDERED:
+        fits = [_by_marginals(a, b, order, reorder=True) for order in orders]
     fit = _best(fits)
     rivals = [each.steps for each in fits if each.score > fit.score - _CLOSE_CALL]
     if len(rivals) > 1 and fit.score >= ALIKE:  # As among a kernel's short axes.
@@ -119,7 +123,7 @@ def _steps_for(a: Shape, b: Shape, order: tuple[int, ...]) -> tuple[Transform, .
     return (transform("transpose", axes=tuple(next(short if n == 1 else long) for n in a)),)
 
 
-def _by_marginals(a: Item, b: Item, order: tuple[int, ...]) -> Fit:
+def _by_marginals(a: Item, b: Item, order: tuple[int, ...], *, reorder: bool) -> Fit:
     steps = _steps_for(a.array.shape, b.array.shape, order)
     axes = _long_axes(a.array.shape)
     if not axes:
@@ -131,7 +135,7 @@ def _by_marginals(a: Item, b: Item, order: tuple[int, ...]) -> Fit:
     # Reordered rows keep their likeness along every other axis.
     worst = scores.index(min(scores))
     others = scores[:worst] + scores[worst + 1 :]
-    if scores[worst] < 0.97 and min(others, default=1.0) > max(scores[worst], ALIKE):
+    if reorder and min(others, default=1.0) > max(scores[worst], ALIKE):
         score, step = _rotary(*pairs[worst], axes[worst])
         if step and 1 - score < (1 - scores[worst]) / 4:
             scores[worst], steps = score, (*steps, step)

@@ -81,7 +81,7 @@ def find_slices(
         for sums in part.marginals
         if sums.size >= TELLING_LENGTH
     )
-    pairs = [(parts[i], _piece(*proposals[j])) for i, j in sorted(lookalikes(wanted, proposed()))]
+    pairs = [(parts[i], _piece(*proposals[j])) for i, j in lookalikes(wanted, proposed())]
     take_fingerprints((piece for _, piece in pairs), job)
     sided = ((piece, part) if side == "a" else (part, piece) for part, piece in pairs)
     found = [each for a, b in sided if is_convincing(each := Found(a, b, best_fit(a, b)))]

@@ -14,7 +14,7 @@ CHUNK_VALUES = 128 * 1024
 BUFFER_BYTES = 2 * 1024 * 1024
 
 # Arrays that lie in different orders are read in tiles, which need to be large for long runs.
-_TILE_VALUES = 1024 * 1024
+_TILE_FACTOR = 4
 
 
 class Chunk(NamedTuple):
@@ -74,7 +74,7 @@ def _box(arrays: Sequence[LazyArray], limit: int) -> Shape:
     orders = [tuple(a for a in storage_order(array) if shape[a] > 1) for array in arrays]
     orders = list(dict.fromkeys(orders))
     if len(orders) > 1:
-        limit = _TILE_VALUES
+        limit *= _TILE_FACTOR
     turn = 0
     while 2 * prod(box) <= limit and tuple(box) != shape:
         order = orders[turn % len(orders)]

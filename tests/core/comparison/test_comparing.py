@@ -102,7 +102,7 @@ def test_an_unreadable_pair_is_trouble_and_the_rest_is_compared():
 def test_the_sentence_gives_the_tally_and_the_largest_change_and_progress_adds_up():
     job = Job()
     a = {"x": W, "y": W, "z": W, "old": W[1:]}
-    b = {"x": W + np.where(W > W.mean(), W, -W) / 2, "y": W, "z": W[:1, :1], "new": W[0] + 1}
+    b = {"x": W + np.where(W.mean() < W, W, -W) / 2, "y": W, "z": W[:1, :1], "new": W[0] + 1}
     assert comparison(a, b, job).sentence == (
         "Different: 1 changed, 1 incomparable, 1 identical, 1 only in A, 1 only in B. "
         "The largest change is 50.0 %, in x."
