@@ -27,9 +27,10 @@ function addCell(line, cell, kind, isBlamed) {
   const box = add(line, "td", { className: kind });
   if (hover(cell)) box.title = hover(cell);
   if (kind === "status") {
-    const textContent = (isBlamed ? "! " : "") + shown(cell);
-    const badge = add(box, "span", { className: isBlamed ? "badge critical" : "badge", textContent });
-    badge.dataset.status = shown(cell);
+    add(box, "span", { className: "badge", textContent: shown(cell) }).dataset.status = shown(cell);
+    if (isBlamed) {
+      add(box, "span", { className: "badge critical", textContent: "!", title: "critical finding" });
+    }
   } else if (kind === "name") {
     for (const part of shown(cell).split(/(?<=[./])/)) {
       box.append(part, document.createElement("wbr"));

@@ -1,5 +1,6 @@
 """A comparison as one web page, which works offline and asks for nothing."""
 
+import re
 from base64 import b64encode
 from hashlib import sha256
 from pathlib import Path
@@ -11,6 +12,8 @@ from tensorloupe.report.listing_text import totals
 from tensorloupe.tensor import text
 from tensorloupe.tensor.output import written_whole
 from tensorloupe_resources import resource
+
+_AFTER_SEPARATOR = re.compile(r"(?<=[./_])")
 
 
 def write_html(comparison: Comparison, path: Path) -> None:
@@ -32,7 +35,9 @@ def _page(comparison: Comparison) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"digest": _digest, "totals": totals, "counted": text.counted}
+    environment.filters.update(
+        digest=_digest, totals=totals, counted=text.counted, parts=_AFTER_SEPARATOR.split
+    )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     rows = rows_of(comparison)
     return environment.from_string(template).render(

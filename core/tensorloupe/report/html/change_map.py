@@ -30,9 +30,9 @@ class Mark(NamedTuple):
 
 
 _CRITICAL = Mark("!", "critical", "critical finding", 4)
+_UNDEFINED = Mark("?", "incomparable", "changed by no finite share", 2)
 _MARKS = {
     "incomparable": Mark("≠", "incomparable", "not comparable", 3),
-    "changed": Mark("?", "incomparable", "changed by no finite share", 2),
     "only in A": Mark("−", "only-a", "only in A", 1),
     "only in B": Mark("+", "only-b", "only in B", 1),
     "identical": Mark("=", "identical", "identical", -1),
@@ -77,15 +77,16 @@ def change_map(every_row: Sequence[Row]) -> ChangeMap:
         [(rows[at].name, _square([rows[at]], top)) for at in shown],
         _left_out(shown, rest, "tensor"),
         text.percent(top) if top else "",
-        [mark for mark in (_CRITICAL, *_MARKS.values()) if mark in present],
+        [mark for mark in (_CRITICAL, _UNDEFINED, *_MARKS.values()) if mark in present],
     )
 
 
 def _mark(row: Row) -> Mark | None:
     if row.is_blamed:
         return _CRITICAL
-    is_measured = row.change and math.isfinite(row.change)
-    return None if is_measured else _MARKS.get(row.status)
+    if row.status in ("changed", "close") and (row.change is None or math.isinf(row.change)):
+        return _UNDEFINED
+    return _MARKS.get(row.status)
 
 
 def _notability(row: Row) -> tuple[int, bool, float]:
