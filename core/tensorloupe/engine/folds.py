@@ -17,6 +17,7 @@ from tensorloupe.engine.pool import pool, read_buffers, thread_count
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.errors import Error, SourceChanged
 from tensorloupe.tensor.lazy import LazyArray
+from tensorloupe.tensor.regions import Region
 
 P = TypeVar("P")
 
@@ -32,6 +33,9 @@ class Fold(ABC, Generic[P]):
 
     arrays: tuple[LazyArray, ...]
     chunk_values = CHUNK_VALUES
+
+    def read(self, array: LazyArray, region: Region, buffer: Array) -> Array:
+        return array.values(region, buffer)
 
     @abstractmethod
     def empty(self) -> P:
@@ -145,6 +149,6 @@ def _run_piece(piece: _Piece[P], job: Job) -> P:
     for number in piece.numbers:
         job.check()
         chunk = piece.chunks[number]
-        part = fold.measure(chunk, *[a.values(chunk.region, buffer) for a, buffer in sources])
+        part = fold.measure(chunk, *[fold.read(a, chunk.region, buffer) for a, buffer in sources])
         total = part if total is None else fold.merge(total, part)
     return fold.empty() if total is None else total

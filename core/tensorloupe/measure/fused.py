@@ -3,11 +3,16 @@
 from abc import abstractmethod
 from functools import reduce
 
+import numpy as np
+
 from tensorloupe.engine.chunks import BUFFER_BYTES, CHUNK_VALUES, Chunk, flattened
 from tensorloupe.engine.folds import Fold, P
 from tensorloupe.measure.operands import is_own_operand
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.lazy import LazyArray
+from tensorloupe.tensor.regions import Region
+
+_TURNED_FROM = 64 * 1024
 
 
 class FusedFold(Fold[P]):
@@ -17,6 +22,19 @@ class FusedFold(Fold[P]):
         # threads queue for the interpreter's lock between one chunk and the next.
         if all(is_own_operand(array.dtype) for array in arrays):
             self.chunk_values = BUFFER_BYTES // max(array.dtype.itemsize for array in arrays)
+
+    def read(self, array: LazyArray, region: Region, buffer: Array) -> Array:
+        values = array.read(region, buffer)
+        crossed = values.ndim == 2 and values.flags.f_contiguous and values.flags.aligned
+        if not (crossed and values.size >= _TURNED_FROM and is_own_operand(values.dtype)):
+            return array.row_major(values)
+        from tensorloupe.measure.turning import transpose_into
+
+        turned, bits = np.empty(values.shape, values.dtype), f"u{values.itemsize}"
+        source = values.T.view(bits)
+        source.setflags(write=False)
+        transpose_into(turned.view(bits), source)
+        return turned
 
     @abstractmethod
     def measure_fast(self, chunk: Chunk, /, *values: Array) -> P | None:

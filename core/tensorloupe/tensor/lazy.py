@@ -83,7 +83,11 @@ class LazyArray(ABC):
             region = whole(self.shape)
         if not all(region):
             return np.empty(extent(region), self.dtype)
-        values = np.asarray(self.read(region, buffer), self.dtype, order="C")
+        return self.row_major(self.read(region, buffer))
+
+    def row_major(self, values: Array) -> Array:
+        """What `read` gave, as `values` gives it."""
+        values = np.asarray(values, self.dtype, order="C")
         return values if values.flags.aligned else values.copy()
 
     def run(self, start: int, stop: int) -> Array:

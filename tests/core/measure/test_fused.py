@@ -26,3 +26,13 @@ def test_a_nan_is_located_on_either_side_of_a_kernels_chunk(tmp_path, name, past
     difference = run_fold(DifferenceFold(a, b))
     assert (difference.changed, difference.new_nan) == ((2, at - 1), (1, at))
     assert difference.max_abs == 99 - float(clean[at - 1])
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float32", "float64"])
+@pytest.mark.parametrize("shape", [(256, 256), (301, 257), (5, 20_001)])
+def test_a_matrix_stored_transposed_equals_itself_in_every_value(tmp_path, name, shape):
+    values = weights(shape[0] * shape[1], name).reshape(shape)
+    other = values.copy()
+    other[-1, -2] = 7
+    a, b = on_disk(tmp_path / "a", values), on_disk(tmp_path / "b", other, order=(1, 0))
+    assert run_fold(DifferenceFold(a, b)).changed == (1, values.size - 2)
