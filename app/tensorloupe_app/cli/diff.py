@@ -19,7 +19,7 @@ from tensorloupe.report.html import write_html
 from tensorloupe.tensor.errors import Error
 from tensorloupe_app.cli import options, streams
 from tensorloupe_app.cli.progress import with_progress
-from tensorloupe_app.cli.selection import selected
+from tensorloupe_app.cli.selection import _matches_any, _why_no_match, selected
 
 
 @click.command("diff")
@@ -63,8 +63,10 @@ def command(
             raise Error("Give either --tolerance, or any of --atol, --rtol and --outliers.")
         tolerance = Tolerance(atol or 0.0, rtol or 0.0, outliers or 0.0)
     rules = Rules() if rule_file is None else read_rules(Path(rule_file))
-    # The filters are checked here, and applied once the whole sources have been paired.
-    with selected([a, b], ()) as both, selected(both, filters):  # type: ignore[arg-type]
+    with selected([a, b], ()) as both:  # Filtered once paired, so that counterparts stay.
+        for pattern in filters:
+            if not _matches_any(pattern, both):
+                raise Error(_why_no_match(pattern, both))
         whole = first_pairing(both[0], both[1], replace(rules, infer=not by_name))
         pairing = narrowed(whole, filters)
         if (filters or whole.ignored) and not (pairing.a.entries or pairing.b.entries):

@@ -63,6 +63,8 @@ class Session(QObject):
         self.hide_identical = False
         self.tokens: tuple[str, ...] | None = None
         self._wanted: str | None = None
+        self._insists = True
+        """Whether it is worth saying that the wanted tensor is not there."""
         self._last_choice = 0.0
 
         self._opener = self.channel(self)
@@ -96,8 +98,8 @@ class Session(QObject):
     def open(self, select: str | None = None) -> None:
         """Open the sources, or open them again. Nothing of the old figures stays."""
         if select is None and self.sheet and self.row is not None:
-            select = self.sheet.names[self.row]
-        self._wanted = select or self._wanted
+            select = self.sheet.stored_name(self.row)
+        self._wanted, self._insists = select or self._wanted, True
         self.close()
         self.sheet = self.row = self.scope = self.target = self.shown = self.tokens = None
         self.not_found, self.faults = "", {}
@@ -115,10 +117,8 @@ class Session(QObject):
     def set_rules(self, rules: Rules) -> None:
         """Compare anew. The chosen tensor stays chosen, unless the rules leave it out."""
         self.rules = rules
-        if isinstance(self.sheet, CompareSheet) and self.row is not None:
-            a, b, _ = self.sheet.counterparts(self.row)
-            self._wanted, self.row = (None if rules.ignores(a or b or "") else a or b), None
         self.open()
+        self._insists = False
 
     def close(self) -> None:
         self._halt()
@@ -190,7 +190,7 @@ class Session(QObject):
         if self.sheet and (words.strip() or hide_identical):
             allowed = self.sheet.notable() if hide_identical else None
             self.filtering = True
-            self._filterer.send(sheets.Filter(self.sheet.names, words, allowed))
+            self._filterer.send(sheets.Filter(self.sheet.searched, words, allowed))
         else:
             self._filterer.drop()
             self._take_shown(None)
@@ -204,7 +204,7 @@ class Session(QObject):
         wanted, self._wanted = self._wanted, None
         if wanted in sheet.row_of:
             self.choose(sheet.row_of[wanted])
-        elif wanted is not None:
+        elif wanted is not None and self._insists:
             self.not_found = no_such_name(sheet.snapshots[0].name, wanted, sheet.names)
             self.state_changed.emit()
         self._scan_timer.start()

@@ -133,4 +133,5 @@ def apply_theme(window: QWidget, theme: Theme) -> None:
     window.setProperty("theme", "dark" if theme is DARK else "light")
     window.setPalette(palette)
     sheet = Template(resource("style.qss").read_text(encoding="utf-8"))
-    window.setStyleSheet(sheet.safe_substitute(asdict(theme)))
+    tick = str(resource("tick.svg")).replace("\\", "/")
+    window.setStyleSheet(sheet.safe_substitute(asdict(theme), tick=tick))

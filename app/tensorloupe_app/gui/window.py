@@ -120,7 +120,9 @@ class Window(QMainWindow):
     def compare_with(self, source: Source) -> None:
         session = self.page.session
         chosen = (
-            session.sheet.names[session.row] if session.sheet and session.row is not None else None
+            session.sheet.stored_name(session.row)
+            if session.sheet and session.row is not None
+            else None
         )
         self.open([session.sources[0], source], chosen)
 

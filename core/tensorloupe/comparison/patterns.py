@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from os.path import commonprefix
+from itertools import takewhile
 
 from tensorloupe.comparison.naming import numbers_of, role_of, with_numbers
 from tensorloupe.comparison.pairing import How, Match
@@ -18,12 +18,13 @@ class Pattern:
     transforms: tuple[Transform, ...]
     how: How
     matches: tuple[Match, ...]
+    is_regular: bool
+    """Whether what the wildcards match in A's names gives B's."""
 
     @property
     def names(self) -> list[tuple[str, str]]:
         """For rules that make these pairs: the pattern, or each pair if it does not tell B's."""
-        rule = PairRule(self.a, self.b)
-        if all(rule.counterpart(match.a) == match.b for match in self.matches):
+        if self.is_regular:
             return [(self.a, self.b)]
         return [(match.a, match.b) for match in self.matches]
 
@@ -54,7 +55,7 @@ def patterns_of(matches: Iterable[Match]) -> list[Pattern]:
 
 
 def _prefixes(match: Match) -> tuple[str, str]:
-    shared = commonprefix([match.a[::-1], match.b[::-1]])[::-1]
+    shared = _shared_start([match.a[::-1], match.b[::-1]])[::-1]
     return match.a.removesuffix(shared), match.b.removesuffix(shared)
 
 
@@ -68,14 +69,14 @@ def _steps(match: Match) -> tuple[Transform, ...]:
 
 def _pattern(group: Sequence[Match]) -> Pattern:
     first = group[0]
-    if len(group) > 1 and {_prefixes(m) if m.how == "prefix" else None for m in group} == {
-        _prefixes(first)
-    }:
+    if len(group) > 1 and first.how == "prefix" and len(set(map(_prefixes, group))) == 1:
         a, b = (f"{prefix}*" for prefix in _prefixes(first))
     else:
         a, b = _covering([m.a for m in group]), _covering([m.b for m in group])
     is_alike = all(match.transforms == first.transforms for match in group)
-    return Pattern(a, b, first.transforms if is_alike else _steps(first), first.how, tuple(group))
+    steps, rule = first.transforms if is_alike else _steps(first), PairRule(a, b)
+    is_regular = all(rule.counterpart(match.a) == match.b for match in group)
+    return Pattern(a, b, steps, first.how, tuple(group), is_regular)
 
 
 def _covering(names: Sequence[str]) -> str:
@@ -84,5 +85,10 @@ def _covering(names: Sequence[str]) -> str:
         numbers = [each[0] if len(set(each)) == 1 else "#" for each in places]
         is_even = len(numbers) == len(numbers_of(names[0]))
         return with_numbers(names[0], numbers) if is_even else role_of(names[0])
-    start = commonprefix(names)
-    return f"{start}*{commonprefix([name[len(start) :][::-1] for name in names])[::-1]}"
+    start = _shared_start(names)
+    return f"{start}*{_shared_start([name[len(start) :][::-1] for name in names])[::-1]}"
+
+
+def _shared_start(names: Sequence[str]) -> str:
+    extremes = zip(min(names), max(names), strict=False)
+    return "".join(char for char, _ in takewhile(lambda chars: chars[0] == chars[1], extremes))

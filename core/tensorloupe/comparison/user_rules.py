@@ -69,7 +69,7 @@ def compiled(pattern: str) -> re.Pattern[str]:
 
 def ruled_matches(rules: Rules, a: Inventory, b: Inventory) -> Iterator[Match]:
     """Raises `FaultyRule` for a rule that pairs nothing, or whose transforms do not fit."""
-    taken = set()
+    taken: set[tuple[str, tuple[Transform, ...]]] = set()
     for rule in rules.pairs:
         names = list(_names(rule, a, b))
         if not names:

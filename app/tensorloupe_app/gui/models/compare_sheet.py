@@ -38,7 +38,7 @@ _STATUSES = (
     *("identical", "rounding", "close", "changed"),
     *("bookkeeping", "only in A", "only in B", "incomparable"),
 )
-_IDENTICAL, _BOOKKEEPING, _ONLY_A, _ONLY_B, _INCOMPARABLE = 0, 4, 5, 6, 7
+_IDENTICAL, _ROUNDING, _BOOKKEEPING, _ONLY_A, _ONLY_B, _INCOMPARABLE = 0, 1, 4, 5, 6, 7
 
 
 class _Row(NamedTuple):
@@ -58,7 +58,7 @@ class CompareSheet(Sheet):
     )
     MARKS = (
         Mark("=", "border", "identical"),
-        Mark("·", "window", "bookkeeping"),
+        Mark("·", "window", "set aside"),
         Mark("−", "removed", "only in A"),
         Mark("+", "added", "only in B"),
         Mark("≠", "warning", "not comparable"),
@@ -93,6 +93,10 @@ class CompareSheet(Sheet):
         # Counters would swamp the weights beside them in a layer's change.
         self._rolls_up = np.array([not is_integral(array.dtype) for array in arrays], bool)
         self._longest_bar = 0.0
+        self.searched = [
+            name if row.b in (None, name) else f"{name}\n{row.b}"
+            for name, row in zip(names, self._rows, strict=True)
+        ]
         for at, row in enumerate(self._rows):
             if row.match is None:
                 only = _ONLY_B if row.a is None else _ONLY_A
@@ -103,6 +107,9 @@ class CompareSheet(Sheet):
             if row.b is not None:
                 self.row_of.setdefault(row.b, at)
 
+    def stored_name(self, row: int) -> str:
+        return self._rows[row].a or self._rows[row].b or ""
+
     def counterparts(self, row: int) -> _Row:
         """Its name in A and in B, where it has one, and their match."""
         return self._rows[row]
@@ -110,6 +117,11 @@ class CompareSheet(Sheet):
     def _excuse(self, row: _Row) -> str:
         side, name = (1, row.b) if row.a is None else (0, row.a)
         return "" if row.match else self.pairing.excused[side].get(name or "", "")
+
+    def _excused_as(self, row: int) -> str:
+        """A base model's own weights, and tied ones, are not what one calls bookkeeping."""
+        excuse = self._excuse(self._rows[row])
+        return next((w for w in ("not adapted", "tied") if excuse.startswith(w)), "bookkeeping")
 
     def unmeasured(self) -> list[int]:
         return [row for row in self._paired_rows if self.results[row] is None]
@@ -171,10 +183,10 @@ class CompareSheet(Sheet):
             ),
             Column(Heading("status", 12), self._status_cell, partial(self.figure, "status")),
             change._replace(key=self._gravity),
+            *self._counterpart_columns(),
             measured(Heading("max |Δ|", 10, True), "max_abs", lambda d: figure(d.max_abs)),
             measured(Heading("cosine", 9, True), "cosine", lambda d: facts.cosine_cell(d.cosine)),
             measured(Heading("changed", 11, True), "changed", lambda d: figure(d.changed.total)),
-            *self._counterpart_columns(),
             Column(
                 Heading("shape", FITTED, True),
                 lambda row: Cell(self._shapes(row)),
@@ -201,10 +213,10 @@ class CompareSheet(Sheet):
                 lambda: self.text_key(map(texts, rows)),
             )
 
+        if any(match.transforms for match in self.pairing.matches):
+            yield column("transforms", _kinds)
         if any(match.a != match.b for match in self.pairing.matches):
             yield column("name in B", lambda match: match.b)
-        if any(match.transforms for match in self.pairing.matches):
-            yield column("transforms", lambda match: ", ".join(s.kind for s in match.transforms))
 
     def _cell(self, cell: Callable[[Difference], Cell], row: int) -> Cell:
         pair = self.results[row]
@@ -215,6 +227,8 @@ class CompareSheet(Sheet):
         if math.isnan(code):
             return Cell()
         status, badge = _STATUSES[int(code)], self.badge(row, row + 1)
+        if code == _BOOKKEEPING and not badge.text:
+            return Cell(self._excused_as(row), tone="muted")
         if badge.text:
             return Cell(f"{badge.text[0]} {status}", status, badge.tone)
         return Cell(status, tone=facts.STATUS_TONES.get(status, "text"))
@@ -243,9 +257,11 @@ class CompareSheet(Sheet):
 
     def tree_cells(self, node: Node) -> Sequence[Cell]:
         rows = slice(node.start, node.stop)
-        name = Cell(node.label, None if node.children else self.names[node.start])
+        name = Cell(node.label or "/", None if node.children else self.names[node.start])
         status = self.figure("status")[rows]
         low, high = status.min(), status.max()  # NaN while any of them is still unknown.
+        if low == high == _BOOKKEEPING:
+            return name, Cell(self._excused_as(node.start), tone="muted")
         if low == high and (word := _STATUSES[int(low)]) in facts.STATUS_TONES:
             tone = facts.STATUS_TONES[word]
             sign = {"only in A": "− ", "only in B": "+ "}.get(word)
@@ -261,7 +277,9 @@ class CompareSheet(Sheet):
                 np.divide(moved, size) if node.children else self.figure("rel_l2")[node.start]
             )
         if not math.isfinite(change) or not change:
-            return name, Cell("…" if math.isnan(low) else "differs", tone="muted")
+            is_equal = high <= _ROUNDING and not self.figure("changed")[rows].any()
+            word = "…" if math.isnan(low) else "equal values" if is_equal else "differs"
+            return name, Cell(word, tone="muted")
         bar = min(change / (self._longest_bar or change), 1.0)
         return name, facts.share_cell(change, sampled=math.isnan(low))._replace(bar=bar)
 
@@ -301,9 +319,10 @@ class CompareSheet(Sheet):
         return both
 
     def caption(self, row: int) -> str:
-        return " · ".join(
-            filter(None, (self._status_cell(row).full, self._types(row), self._shapes(row)))
-        )
+        told = [self._status_cell(row).full, self._types(row), self._shapes(row)]
+        if match := self._rows[row].match:
+            told += [_kinds(match), f"in B {match.b}" if match.a != match.b else ""]
+        return " · ".join(filter(None, told))
 
     def facts(self, row: int) -> Sequence[facts.Fact]:
         (name_a, name_b, match), pair = self._rows[row], self.results[row]
@@ -334,6 +353,10 @@ class CompareSheet(Sheet):
     def summary(self) -> str:
         pairs = text.counted(len(self.pairing.matches), "pair")
         return f"{pairs} · {self.conclusion.brief}" if self.conclusion else pairs
+
+
+def _kinds(match: Match) -> str:
+    return ", ".join(step.kind for step in match.transforms)
 
 
 def _labels(rows: Sequence[_Row]) -> list[str]:

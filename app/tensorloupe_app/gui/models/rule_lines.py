@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tensorloupe.comparison.pairing import Match
 from tensorloupe.comparison.patterns import Pattern
+from tensorloupe.comparison.transform_text import askable
 from tensorloupe.comparison.transforms import Transform
 from tensorloupe.comparison.user_rules import FaultyRule, PairRule, Rules
 from tensorloupe_app.gui.models.cells import Cell, Heading, figure
@@ -17,6 +18,7 @@ HEADINGS = (
     Heading("tensors", 7, True),
     Heading("paired by", 11),
 )
+_DEFAULTS = (("axis", 0), ("inverse", False), ("groups", 1), ("side", "b"))
 
 
 class RuleLine(NamedTuple):
@@ -27,7 +29,14 @@ class RuleLine(NamedTuple):
 
 
 def spelled(steps: Sequence[Transform]) -> str:
-    return "; ".join(map(str, steps))
+    """As they would be typed."""
+    short = (Transform(s.kind, tuple(o for o in s.options if o not in _DEFAULTS)) for s in steps)
+    return "; ".join(map(str, short))
+
+
+def _steps_cell(steps: Sequence[Transform]) -> Cell:
+    brief = [step if askable([step]) else Transform(step.kind) for step in steps]
+    return Cell(spelled(brief), "; ".join(map(str, steps)))
 
 
 def rule_lines(
@@ -43,11 +52,12 @@ def rule_lines(
             continue
         candidates = [ruled[rule.a]] if rule.a in ruled else ruled.values()
         matches = [match for match in candidates if rule.counterpart(match.a) == match.b]
-        steps = Cell(spelled(rule.transforms))
+        steps = _steps_cell(rule.transforms)
         yield RuleLine(rule, (*names, steps, figure(len(matches)), mine), matches)
     for name in rules.ignore:
         yield RuleLine(name, (Cell(name), Cell(name), Cell("ignored", tone="muted"), Cell(), mine))
     for each in sheet.patterns:
-        cells = Cell(each.a), Cell(each.b), Cell(spelled(each.transforms))
+        aside = "" if each.is_regular or "#" not in each.b else "renumbered"
+        cells = Cell(each.a), Cell(each.b, aside=aside), _steps_cell(each.transforms)
         how = Cell(each.how, tone="muted")
         yield RuleLine(each, (*cells, figure(len(each.matches)), how), each.matches)

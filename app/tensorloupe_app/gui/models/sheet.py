@@ -97,6 +97,8 @@ class Sheet(ABC):
     ) -> None:
         self.snapshots = tuple(snapshots)
         self.names = names
+        self.searched = names
+        """What the filter looks through, for each row."""
         self.arrays = arrays
         """The array that describes each row: A's, where there are two."""
         self.row_of = {name: row for row, name in enumerate(names)}
@@ -118,6 +120,10 @@ class Sheet(ABC):
 
     def figure(self, name: str) -> Array:
         return self.figures[:, self.FIGURES.index(name)]
+
+    def stored_name(self, row: int) -> str:
+        """In its source. The row may be only a piece of that tensor."""
+        return self.names[row]
 
     def layer_name(self, node: Node) -> str:
         """With the layers above it."""

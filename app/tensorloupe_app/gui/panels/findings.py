@@ -59,7 +59,8 @@ class FindingsPanel(Covered):
         self._following = True
         self.table.clearSelection()
         if sheet and row is not None and sheet.finding_counts[row].any():
-            about = (at for at, f in enumerate(self._findings) if sheet.names[row] in f.tensors)
+            name = sheet.stored_name(row)
+            about = (at for at, f in enumerate(self._findings) if name in f.tensors)
             self.table.setCurrentIndex(self.table.cells.index(next(about, -1), 0))
         self._following = False
 

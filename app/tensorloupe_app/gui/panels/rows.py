@@ -61,14 +61,18 @@ class RowsPanel(Covered):
             self.rows = np.empty(0, int)
             self.table.show_rows(self.table.cells.headings, ())
             return
+        at, descending = self.table.cells.sorted_by or (0, False)
+        title = "name" if first else self._columns[at].heading.title
         self._columns = [self._fitted(column, sheet) for column in sheet.columns()]
-        if (self.table.cells.sorted_by or (0,))[0] >= len(self._columns):
-            self.table.cells.sorted_by = 0, False
+        titles = [column.heading.title for column in self._columns]
+        # Another pairing may bring columns, or take them away.
+        self.table.cells.sorted_by = (
+            (titles.index(title), descending) if title in titles else (0, False)
+        )
         self.rows = np.empty(0, int)
         names = self._digits_needed(self._columns[0], sheet) + 2
         self.table.stretch_limits = min(names, _WIDEST_NAMES), names + 8
         self._take_order(np.arange(len(sheet.names)))
-        titles = [column.heading.title for column in self._columns]
         if first and sheet.SORTED_BY:
             self.sort_by(titles.index(sheet.SORTED_BY))
 

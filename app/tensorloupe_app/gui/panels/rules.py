@@ -78,7 +78,7 @@ class RulesPanel(QWidget):
         elif isinstance(subject, str):
             self._ask_ignore((subject, ""), former=subject)
         elif subject and subject.transforms == subject.matches[0].transforms:
-            members = subject.names if len(subject.names) > 1 else []
+            members = [] if subject.is_regular else subject.names
             self._ask_pair((subject.a, subject.b), askable(subject.transforms), members=members)
         else:
             self.pair()
@@ -87,7 +87,7 @@ class RulesPanel(QWidget):
         subject = self._subject
         if isinstance(subject, Pattern):
             # An anonymous side's pattern would take in the tensors of other lines.
-            self._ask_ignore((subject.a, subject.b if len(subject.names) == 1 else ""))
+            self._ask_ignore((subject.a, subject.b if subject.is_regular else ""))
         else:
             self._ask_ignore(self._chosen_pair()[0])
 

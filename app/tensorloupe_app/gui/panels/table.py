@@ -41,7 +41,7 @@ def draw_cell(painter: QPainter, box: QRectF, cell: Cell, right: bool, theme: Th
         # A sentence says most at its start, and a tensor's name at its end.
         cut = (
             Qt.TextElideMode.ElideRight
-            if " " in cell.text[2:] or right
+            if " " in cell.text[2:] or (right and not cell.text[0].isalpha())
             else Qt.TextElideMode.ElideLeft
         )
         drawing.draw_text(painter, box, drawing.RIGHT if right else drawing.LEFT, cell.text, cut)
