@@ -75,7 +75,7 @@ class _Reader:
     def rules(self, document: dict[str, Any]) -> Rules:
         version = document.get("format")
         if type(version) is not int or version < 1:
-            raise self._fault(("format",), f"a rule file begins with format = {FORMAT}.")
+            raise self._fault(("format",), f"a rule file begins with format = {FORMAT}, unquoted.")
         if version > FORMAT:
             cause = f"format {version} needs a newer tensorloupe; this one reads format {FORMAT}."
             raise self._fault(("format",), cause)

@@ -100,6 +100,7 @@ def test_an_inferred_transform_can_be_changed(user, a, b):
         user.press("Return")
     assert lines(page) == [("h.#.w", "blk.#.k", "reshape shape=40,24", "3", "your rule")]
     assert column_of(page.rows.table, "status").count("changed") == 3
+    assert page.focusWidget() is page.rules.table
 
 
 def test_ignoring_a_pattern_leaves_out_both_sides(user, a, b):
@@ -175,6 +176,18 @@ def test_the_tree_has_no_blank_label_and_calls_no_equal_values_different(user):
     page = user.open({"/x": ones, "/y": ones}, {"/x": ones.astype(np.float16), "/y": ones})
     sheet = page.session.sheet
     assert [cell.text for cell in sheet.tree_cells(sheet.root.children[0])] == ["/", "equal values"]
+
+
+def test_what_an_adapter_leaves_alone_is_not_called_bookkeeping(user, a, save):
+    parts = {"lora_A": normal(2, 24), "lora_B": normal(40, 2)}
+    path = save(
+        {f"base_model.model.h.0.{name}.weight": w for name, w in parts.items()},
+        "lora/adapter_model.safetensors",
+    )
+    config = '{"peft_type": "LORA", "r": 2, "lora_alpha": 4}'
+    path.with_name("adapter_config.json").write_text(config)
+    page = user.open({f"h.{n}.weight": a[f"h.{n}.w"] for n in range(2)}, path.parent)
+    assert column_of(page.rows.table, "status") == ["changed", "not adapted"]
 
 
 def test_the_dark_theme_is_dark_inside_another_application(user, a, b):

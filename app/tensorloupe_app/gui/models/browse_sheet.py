@@ -152,7 +152,7 @@ class BrowseSheet(Sheet):
         values, nbytes = int(self.sizes[rows].sum()), int(self.nbytes[rows].sum())
         told = f"{text.counted(node.stop - node.start, 'tensor')}, {text.counted(values, 'value')}"
         return (
-            Cell(node.label, None if node.children else self.names[node.start]),
+            Cell(node.label or "/", None if node.children else self.names[node.start]),
             Cell(text.quantity(values), told, "muted"),
             Cell(text.byte_size(nbytes), text.counted(nbytes, "byte"), "muted"),
         )

@@ -83,7 +83,9 @@ def grids_of(names: Sequence[str]) -> tuple[Grid, ...]:
 def _grid(stack: Stack) -> Grid:
     layers, layer_step = _shared(stack.layers, _MOST_LAYERS)
     roles, role_step = _shared(
-        [r.removesuffix(".weight") for r in stack.roles], _MOST_ROLES, short=True
+        [r.removesuffix(".weight").replace(".weight[", "[") for r in stack.roles],
+        _MOST_ROLES,
+        short=True,
     )
     rows, layer, role = (np.array(part) for part in zip(*stack.places, strict=True))
     return Grid(

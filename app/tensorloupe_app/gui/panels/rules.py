@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from PySide6.QtCore import QModelIndex, Qt, Signal
-from PySide6.QtGui import QKeyEvent
+from PySide6.QtGui import QKeyEvent, QShowEvent
 from PySide6.QtWidgets import QCheckBox, QWidget
 
 from tensorloupe.comparison.patterns import Pattern
@@ -103,6 +103,12 @@ class RulesPanel(QWidget):
     def load(self, path: Path) -> None:
         self._loader.send(LoadRules(path))
 
+    def showEvent(self, event: QShowEvent) -> None:
+        """The page is covered while it reopens, which takes the keyboard away."""
+        if self._wants_focus:
+            self._wants_focus = False
+            (self.table if self._lines else self.infer).setFocus()
+
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter) and self.table.hasFocus():
             self.change()
@@ -187,9 +193,6 @@ class RulesPanel(QWidget):
             self.cover.say("No tensor is renamed or transformed.")
         else:
             self.cover.say("No tensor is renamed so far. Not every value has been read yet.")
-        if self._wants_focus and self.isVisible() and self._sheet:
-            self._wants_focus = False
-            (self.table if self._lines else self.buttons["Pair…"]).setFocus()
 
     def _enable(self) -> None:
         chosen = [self._lines[at.row()] for at in self.table.selectionModel().selectedRows()]
