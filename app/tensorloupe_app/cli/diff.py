@@ -19,7 +19,7 @@ from tensorloupe.report.html import write_html
 from tensorloupe.tensor.errors import Error
 from tensorloupe_app.cli import options, streams
 from tensorloupe_app.cli.progress import with_progress
-from tensorloupe_app.cli.selection import _matches_any, _why_no_match, selected
+from tensorloupe_app.cli.selection import check_filters, selected
 
 
 @click.command("diff")
@@ -55,7 +55,7 @@ def command(
 ) -> int:
     """Compare A with B, value by value. Exits 1 if they differ.
 
-    Sources that differ only by a cast, or within the tolerance, are equivalent and exit 0.
+    Sources that differ only by names, layout, rounding or the tolerance are equivalent and exit 0.
     """
     tolerance: Tolerance | str | None = named
     if (atol, rtol, outliers) != (None, None, None):
@@ -64,9 +64,7 @@ def command(
         tolerance = Tolerance(atol or 0.0, rtol or 0.0, outliers or 0.0)
     rules = Rules() if rule_file is None else read_rules(Path(rule_file))
     with selected([a, b], ()) as both:  # Filtered once paired, so that counterparts stay.
-        for pattern in filters:
-            if not _matches_any(pattern, both):
-                raise Error(_why_no_match(pattern, both))
+        check_filters(filters, both)
         whole = first_pairing(both[0], both[1], replace(rules, infer=not by_name))
         pairing = narrowed(whole, filters)
         if (filters or whole.ignored) and not (pairing.a.entries or pairing.b.entries):

@@ -11,13 +11,17 @@ from tensorloupe.tensor.snapshot import Snapshot
 
 @contextmanager
 def selected(sources: Sequence[str], filters: Sequence[str]) -> Iterator[list[Snapshot]]:
-    """A filter that matches nothing is an error, or a gate with a typo would always pass."""
     with ExitStack() as stack:
         snapshots = [stack.enter_context(opened(source)) for source in sources]
-        for pattern in filters:
-            if not _matches_any(pattern, snapshots):
-                raise Error(_why_no_match(pattern, snapshots))
+        check_filters(filters, snapshots)
         yield [snapshot.matching(filters) for snapshot in snapshots]
+
+
+def check_filters(filters: Sequence[str], snapshots: Sequence[Snapshot]) -> None:
+    """A filter that matches nothing is an error, or a gate with a typo would always pass."""
+    for pattern in filters:
+        if not _matches_any(pattern, snapshots):
+            raise Error(_why_no_match(pattern, snapshots))
 
 
 def _matches_any(pattern: str, snapshots: Sequence[Snapshot]) -> bool:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
+import numpy as np
+
 from tensorloupe.api.block import Block
 from tensorloupe.formats.metatensor.blocks import LONE_NAME, entries_of
 from tensorloupe.tensor.errors import Error
@@ -28,6 +30,10 @@ def snapshot_of(source: object) -> Snapshot:
             raise Error(f"Two of the {_NAME} are named {name!r}.")
         if isinstance(value, Entry):
             entries[name] = value
+        elif isinstance(value, np.generic):  # As in a checkpoint, a numpy scalar is a plain value.
+            metadata[name] = (
+                item if isinstance(item := value.item(), int | float | str) else repr(item)
+            )
         elif is_tensor(value):
             entries[name] = Entry(_array_of(name, value))
         else:
