@@ -11,7 +11,10 @@ import numpy as np
 
 LINEAR = re.compile(r"(_proj|\.gate|\.up|\.down|\.qkv)\.weight$")
 NAMINGS = ("same", "wrapped", "renamed", "scrambled")
-FAULTS = ("zeroed", "scaled", "offset", "nan", "untransposed", "swapped", "missing", "unrotated")
+FAULTS = (
+    *("zeroed", "scaled", "offset", "nan", "missing"),
+    *("untransposed", "reshaped", "unrotated", "rotated twice", "swapped", "swapped layers"),
+)
 
 
 @dataclass
@@ -25,11 +28,15 @@ class Case:
 
 def random_model(rng):
     """A transformer, with its numbers of heads and of key heads."""
-    layers, heads = int(rng.integers(3, 7)), int(rng.choice([2, 4, 6]))
+    layers, heads = int(rng.integers(2, 6)), int(rng.choice([2, 4, 6]))
     kv_heads, size = int(rng.choice([heads, heads // 2])), int(rng.choice([8, 16]))
-    width, hidden, vocabulary = heads * size, int(rng.choice([56, 80])), int(rng.integers(90, 120))
+    width, hidden, vocabulary = (
+        heads * size,
+        int(rng.choice([56, 80])),
+        int(rng.integers(45, 60)) * 2 + 1,
+    )
     fresh, biased, experts = rng.random() < 0.3, rng.random() < 0.5, int(rng.choice([0, 0, 4]))
-    model = {}
+    model, spread = {}, rng.choice([0.02, 0.1])
 
     def linear(name, rows, columns, bias=False):
         model[f"{name}.weight"] = rng.normal(0, 0.05, (rows, columns))
@@ -37,7 +44,7 @@ def random_model(rng):
             model[f"{name}.bias"] = np.zeros(rows) if fresh else rng.normal(0, 0.1, rows)
 
     def norm(name):
-        model[f"{name}.weight"] = np.ones(width) if fresh else rng.normal(1, 0.1, width)
+        model[f"{name}.weight"] = np.ones(width) if fresh else rng.normal(1, spread, width)
 
     linear("embed", vocabulary, width)
     for layer in (f"layers.{number}" for number in range(layers)):
@@ -59,13 +66,16 @@ def random_model(rng):
 def converted(seed, fault=None, *, trained=False):
     rng = np.random.default_rng(seed)
     a, heads, kv_heads = random_model(rng)
-    naming = str(rng.choice(NAMINGS[:3] if fault == "swapped" else NAMINGS))
+    naming = str(rng.choice(NAMINGS[:3] if "swapped" in str(fault) else NAMINGS))
     wanted = {
         step
         for step in ("rotary", "fused", "transposed", "stacked", "padded")
         if rng.random() < 0.4
     }
-    wanted |= {"untransposed": {"transposed"}, "unrotated": {"rotary"}}.get(fault, set())
+    if fault in ("untransposed", "reshaped", "unrotated", "rotated twice"):
+        wanted.add("rotary" if "rotated" in fault else "transposed")
+    if fault == "swapped layers" and a.get("layers.0.attn.q_proj.bias", np.zeros(1)).any():
+        wanted.discard("rotary")  # A bias that is both reordered and moved is a known limit.
     if "rotary" in wanted:
         wanted.discard("fused")
     precision = str(rng.choice(["float32", "float16", "bfloat16", "int8"]))
@@ -78,18 +88,22 @@ def converted(seed, fault=None, *, trained=False):
             noise = rng.normal(0, 0.08 * max(b[name].std(), 0.01), b[name].shape)
             b[name] = (0.999 * b[name] + noise).astype(np.float32)
 
-    layer = int(rng.integers(0, 3))
-    role = {"untransposed": "o", "unrotated": "q"}.get(
+    layer = int(rng.integers(0, 2))
+    role = {"untransposed": "o", "unrotated": "q", "rotated twice": "q"}.get(
         fault, "o" if "fused" in wanted else str(rng.choice(list("qvo")))
     )
     victim = f"layers.{layer}.attn.{role}_proj.weight"
-    _plant(case, fault, victim, victim.replace(f".{layer}.", f".{(layer + 1) % 3}."))
-    spared = victim if fault in ("untransposed", "unrotated") else None
+    if fault == "reshaped":
+        victim = next(name for name in b if name.startswith(f"layers.{layer}.") and ".up." in name)
+        wanted.discard("stacked")
+    _plant(case, fault, victim, victim.replace(f".{layer}.", f".{1 - layer}."))
+    spared = victim if fault else None
 
     if "rotary" in wanted:
         for name in [name for name in b if re.search(r"[qk]_proj", name)]:
             count = heads if "q_proj" in name else kv_heads
-            if not (fault == "unrotated" and name == spared):
+            times = {"unrotated": 0, "rotated twice": 2}.get(fault, 1) if name == spared else 1
+            for _ in range(times):
                 halves = b[name].reshape(count, 2, -1, *b[name].shape[1:])
                 b[name] = halves.swapaxes(1, 2).reshape(b[name].shape)
     if "fused" in wanted:
@@ -117,6 +131,14 @@ def _plant(case, fault, victim, other):
         b[victim] = np.where(b[victim] == b[victim].max(), np.float32("nan"), b[victim])
     elif fault == "swapped":
         b[victim], b[other] = b[other], b[victim]
+    elif fault == "swapped layers":
+        others = {n: n.replace("layers.0.", "layers.1.") for n in b if n.startswith("layers.0.")}
+        for first, second in others.items():
+            b[first], b[second] = b[second], b[first]
+        differing = (pair for pair in others.items() if not np.array_equal(*map(b.get, pair)))
+        case.blamed = {name for pair in differing for name in pair}
+    elif fault == "reshaped":
+        b[victim] = b[victim].reshape(b[victim].shape[::-1]).T
     elif fault == "missing":
         del b[victim]
 

@@ -59,7 +59,7 @@ def _explanation(pair: Pair, d: Difference, noise: float, job: Job) -> Transform
     noise = max(noise, float_precision(a.dtype, b.dtype) / 2)
     if d.rel_l2 < 3 * noise and not pair.match.allowance:
         return None
-    if scaled and rest <= noise and not is_uniform(a):
+    if scaled and rest <= noise:
         return transform("scale", factor=float(f"{factor:.{_digits(noise)}g}"), undone=False)
     if shifted:
         job.total += a.size

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorloupe.comparison.naming import leaf_of, module_of
+from tensorloupe.comparison.naming import NORM_PARTS, leaf_of, module_of
 from tensorloupe.comparison.transforms import Which, transform
 from tensorloupe.comparison.weights import Weight
 from tensorloupe.measure.operands import as_reals
@@ -21,12 +21,6 @@ from tensorloupe.tensor.names import natural_key
 EPSILONS = (1e-5, 1e-3, 1e-4, 2e-5, 1.001e-5, 1e-6)
 """It is not stored with the weights. These are the frameworks' and the model zoos' usual ones."""
 
-_PARTS = (
-    ("weight", "gamma", "scale"),
-    ("bias", "beta"),
-    ("running_mean", "moving_mean"),
-    ("running_var", "moving_variance"),
-)
 _NEAR_MODULES = 12
 _CANDIDATES = 3
 
@@ -67,7 +61,7 @@ class Folding(NamedTuple):
 
 
 def is_variance(name: str) -> bool:
-    return name.endswith(_PARTS[3])
+    return name.endswith(NORM_PARTS[3])
 
 
 def foldings(free: Sequence[Weight], every: Mapping[str, Weight], side: Which) -> Iterator[Folding]:
@@ -86,7 +80,7 @@ def foldings(free: Sequence[Weight], every: Mapping[str, Weight], side: Which) -
             if kernel and len(kernel.array.shape) >= 2 and kernel.name in unpaired:
                 layers[kernel.array.shape[axis]].append((module, kernel))
     for module, members in modules.items():
-        norm = tuple(members[leaf] for names in _PARTS for leaf in names if leaf in members)
+        norm = tuple(members[leaf] for names in NORM_PARTS for leaf in names if leaf in members)
         shapes = {part.array.shape for part in norm}
         if (
             len(norm) != 4

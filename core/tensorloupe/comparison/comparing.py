@@ -10,7 +10,8 @@ from tensorloupe.checks.scanning import measure_tensors
 from tensorloupe.comparison import telling
 from tensorloupe.comparison.arithmetic import with_arithmetic
 from tensorloupe.comparison.duplicates import copied_over, tied_duplicates
-from tensorloupe.comparison.faults import Evidence, faults_of
+from tensorloupe.comparison.evidence import Evidence
+from tensorloupe.comparison.faults import faults_of
 from tensorloupe.comparison.first_pairing import with_matches
 from tensorloupe.comparison.inference import infer
 from tensorloupe.comparison.pairing import Pairing
@@ -62,7 +63,7 @@ def compare(first: Pairing, tolerance: Tolerance | str | None, job: Job) -> Comp
     """From the pairing that names and rules give."""
     if tolerance is not None:
         resolve(tolerance)  # A wrong name is an error even when nothing is paired.
-    job.total += sum(match.right.size for match in first.matches)
+    job.total += sum(m.right.size for m in first.matches if can_compare(m.left, m.right))
     return conclude(first, measure_pairs(first.matches, tolerance, job), tolerance, job)
 
 
@@ -79,7 +80,8 @@ def conclude(
     findings += (finding for pair in pairs for finding in findings_about(pair))
     findings += remainders(pairing, job)
     findings += _findings_in_rest_of_b(pairing, job)
-    findings += pairing.a.findings + pairing.b.findings
+    for side, snapshot in (("A", pairing.a), ("B", pairing.b)):
+        findings += (replace(f, message=f"{side}: {f.message}") for f in snapshot.findings)
     blamed = {name for f in findings if f.severity == "critical" for name in f.tensors}
 
     def rank(pair: Pair) -> tuple[bool, bool, bool, float, int]:

@@ -4,23 +4,22 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from tensorloupe.comparison import batch_norm, pieces, settling
+from tensorloupe.comparison import batch_norm, folded, pieces, settling
 from tensorloupe.comparison.by_value import Found, Twins, are_near_vectors, find_by_value
-from tensorloupe.comparison.fingerprints import Item, probe, take_fingerprints
-from tensorloupe.comparison.layouts import ALIKE, arrangements, best_fit, overlap, overlap_fit
+from tensorloupe.comparison.fingerprints import take_fingerprints
+from tensorloupe.comparison.layouts import ALIKE, best_fit, overlap, overlap_fit
+from tensorloupe.comparison.naming import layer_of, role_of
 from tensorloupe.comparison.neighbours import Neighbours, layout_of
 from tensorloupe.comparison.pairing import Match, Pairing, matched
 from tensorloupe.comparison.pairs import Pair
 from tensorloupe.comparison.search import Search
 from tensorloupe.comparison.transforms import Which
-from tensorloupe.comparison.weights import Weight
 from tensorloupe.engine.job import Job
 
 _SIDES: tuple[Which, Which] = ("a", "b")
 # Training seldom moves a tensor so far, and no quantization does.
 _MISFIT = 0.25
+_UNRELATED = 1.0
 _FEW_CHANGED = 0.25
 # To take a tensor from its namesake, another must have its very values, as far as they are stored.
 _SURELY_ANOTHER = 0.999
@@ -57,7 +56,12 @@ def infer(pairing: Pairing, pairs: Sequence[Pair], job: Job) -> list[Match]:
         settling.settle_by_neighbours(search)
         settling.settle_twins(search, twins)
         settling.settle_by_elimination(search)
-    matches = [_as_overlap(search, match) for match in search.matches]
+    fused = {
+        role_of(match.a)
+        for match in search.matches
+        if search.pieces_taken(0, match.a) > 1 or search.pieces_taken(1, match.b) > 1
+    }
+    matches = [m if role_of(m.a) in fused else _as_overlap(search, m) for m in search.matches]
     named = {(match.a, match.b): match.how for match in doubted}
     return [
         replace(m, how=named[m.a, m.b]) if m.how != named.get((m.a, m.b), m.how) else m
@@ -77,11 +81,14 @@ def _doubted(pairs: Sequence[Pair], *, every_change: bool) -> dict[Match, None]:
     # A tensor that moved under another's name takes its norm along.
     norms = {(d.size, f"{d.norm_a:.9g}") for _, d in changed}
     doubted = [pair.match for pair in open_to_doubt if pair.status == "incomparable"]
+    # Norms differ little between layers, so they are suspect wherever their layer's matrices are.
+    far_layers = {layer_of(match.a) for match, d in changed if (d.rel_l2 or 0.0) > _UNRELATED}
     for match, d in changed:
         moved = d.norm_a != d.norm_b and (d.size, f"{d.norm_b:.9g}") in norms
         reordered = math.isclose(d.norm_a, d.norm_b, rel_tol=1e-9)
         far = (d.rel_l2 or 0.0) > _MISFIT
-        if far or moved or reordered or (every_change and (d.rel_l2 or 0.0) > 1e-4):
+        suspect = every_change or (len(match.left.shape) == 1 and layer_of(match.a) in far_layers)
+        if far or moved or reordered or (suspect and (d.rel_l2 or 0.0) > 1e-4):
             doubted.append(match)
     return dict.fromkeys(doubted)
 
@@ -114,58 +121,16 @@ def _guard(search: Search, doubted: Sequence[Match]) -> Callable[[Found], bool]:
 
 
 def _whole_tensors(search: Search, allowed: Callable[[Found], bool]) -> list[Twins]:
-    foldings: dict[Item, batch_norm.Folding] = {}
-    sides = [search.items(0), search.items(1)]
-    for side, which in enumerate(_SIDES):
-        if not any(batch_norm.is_variance(name) for name in search.stocks[1 - side].weights):
-            free = [item.weight for item in search.items(side)]
-            for folding in batch_norm.foldings(free, search.stocks[side].weights, which):
-                folded = folding.folded_kernel(batch_norm.EPSILONS[0])
-                sides[side].append(item := Item(folded, folded.array))
-                foldings[item] = folding
-    singles, twins = find_by_value(sides[0], sides[1], search.job, allowed)
+    kernels = [folded.folded_kernels(search, side) for side in (0, 1)]
+    a, b = ([*search.items(side), *kernels[side]] for side in (0, 1))
+    singles, twins = find_by_value(a, b, search.job, allowed)
     for found in singles:
-        folding_found = foldings.get(found.a) or foldings.get(found.b)
-        if folding_found:
-            _take_folded(search, found, folding_found)
+        if folding := kernels[0].get(found.a) or kernels[1].get(found.b):
+            folded.take_folded(search, found, folding)
         else:
             search.take_found(found)
+    folded.take_by_bias(search, [*kernels[0].values(), *kernels[1].values()])
     return twins
-
-
-def _take_folded(search: Search, found: Found, folding: batch_norm.Folding) -> None:
-    """With the epsilon that fits best, and then the bias that folding gives."""
-    side = _SIDES.index(folding.side)
-    other = found[1 - side]
-    assert isinstance(other, Item)
-
-    def ordered(mine: Weight, theirs: Weight) -> tuple[Weight, Weight]:
-        return (theirs, mine) if side else (mine, theirs)
-
-    def misfit(epsilon: float) -> float:
-        match = matched(
-            *ordered(folding.folded_kernel(epsilon), other.weight), "value", found.fit.steps
-        )
-        return float(np.abs(probe(match.left) - probe(match.right)).sum())
-
-    misfits = {epsilon: misfit(epsilon) for epsilon in batch_norm.EPSILONS}
-    epsilon = next(
-        (e for e in misfits if misfits[e] <= 2 * min(misfits.values())), batch_norm.EPSILONS[0]
-    )
-    if not search.take(
-        *ordered(folding.folded_kernel(epsilon), other.weight), "value", found.fit.steps
-    ):
-        return
-    bias = folding.folded_bias(epsilon)
-    search.release(side, [bias.name])
-    wanted = bias.array.values()
-    vectors = [i for i in search.items(1 - side) if i.is_vector and i.array.size == wanted.size]
-    take_fingerprints(vectors, search.job)
-    errors = {i: np.abs(max(i.marginals, key=len) - wanted).sum() for i in vectors if i.marginals}
-    nearest = min(errors, key=errors.__getitem__, default=None)
-    if nearest and errors[nearest] <= 0.1 * np.abs(wanted).sum():
-        a, b = ordered(bias, nearest.weight)
-        search.take(a, b, "value", next(arrangements(a.array.shape, b.array.shape)))
 
 
 def _namesake_anew(search: Search, match: Match) -> None:
@@ -202,11 +167,8 @@ def _as_overlap(search: Search, match: Match) -> Match:
     cut = match.step("slice")
     if not cut or cut.get("start") or cut.get("groups") > 1 or match.how == "rule":
         return match
-    side = _SIDES.index(cut.side)
     rest = [step for step in layout_of(match) if step is not cut]
-    if search.pieces_taken(side, (match.a, match.b)[side]) > 1 or any(
-        s.kind != "transpose" for s in rest
-    ):
+    if any(step.kind != "transpose" for step in rest):
         return match
     a, b = search.stocks[0].weights[match.a], search.stocks[1].weights[match.b]
     whole = matched(a, b, match.how, rest)

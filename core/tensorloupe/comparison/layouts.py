@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import reduce
-from itertools import islice, permutations
+from itertools import islice, permutations, product
 from math import isqrt
 from typing import NamedTuple
 
@@ -75,9 +75,11 @@ def arrangements(a: Shape, b: Shape) -> Iterator[tuple[Transform, ...]]:
     """Ways to give `b` the shape `a`, the plainest first."""
     for order in _orders(a, b):
         yield _steps_for(a, b, order)
-    if sorted(_long(a)) == sorted(_long(b)) or max(len(a), len(b)) > _MOST_AXES:
+    only_turned = sorted(_long(a)) == sorted(_long(b)) and not are_oblong(a, b)
+    if only_turned or max(len(a), len(b)) > _MOST_AXES:
         return
-    yield (transform("reshape", shape=a),)
+    if a != b:
+        yield (transform("reshape", shape=a),)
     for order in islice(permutations(range(len(a))), 1, None):
         back = tuple(order.index(axis) for axis in range(len(a)))
         yield (
@@ -86,6 +88,11 @@ def arrangements(a: Shape, b: Shape) -> Iterator[tuple[Transform, ...]]:
         )
     for order in islice(permutations(range(len(b))), 1, None):
         yield transform("transpose", axes=order), transform("reshape", shape=a)
+
+
+def are_oblong(a: Shape, b: Shape) -> bool:
+    """Matrices with the same two lengths, between which a reshape can be taken for a transpose."""
+    return len(a) == 2 and a[0] != a[1] and min(a) > 1 and sorted(a) == sorted(b)
 
 
 def divisors(number: int) -> list[int]:
@@ -136,23 +143,24 @@ def _by_marginals(a: Item, b: Item, order: tuple[int, ...], *, reorder: bool) ->
     worst = scores.index(min(scores))
     others = scores[:worst] + scores[worst + 1 :]
     if reorder and min(others, default=1.0) > max(scores[worst], ALIKE):
-        score, step = _rotary(*pairs[worst], axes[worst])
-        if step and 1 - score < (1 - scores[worst]) / 4:
-            scores[worst], steps = score, (*steps, step)
+        score, more = _rotary(*pairs[worst], axes[worst])
+        if more and 1 - score < (1 - scores[worst]) / 4:
+            scores[worst], steps = score, (*steps, *more)
     telling = [
         score for score, (sums, _) in zip(scores, pairs, strict=True) if sums.size >= TELLING_LENGTH
     ]
     return Fit(min(telling or scores), steps)
 
 
-def _rotary(a: Array, b: Array, axis: int) -> tuple[float, Transform | None]:
-    best: tuple[float, Transform | None] = ALIKE, None
-    for heads in divisors(a.size // 2) if a.size % 2 == 0 and a.size >= TELLING_LENGTH else ():
-        for inverse in (False, True) if a.size > 2 * heads else ():
-            score = likeness(a, b[rotary_order(a.size, heads, inverse=inverse)])
-            if score > best[0] + 1e-6:
-                best = score, transform("rotary", heads=heads, axis=axis, inverse=inverse)
-    return best
+def _rotary(a: Array, b: Array, axis: int) -> Fit:
+    """Once, or twice as when a reordered model is converted again."""
+    fits = [Fit(ALIKE)]
+    counts = divisors(a.size // 2)[:-1] if a.size % 2 == 0 and a.size >= TELLING_LENGTH else ()
+    for times, heads, inverse in product((1, 2), counts, (False, True)):
+        order = rotary_order(a.size, heads, inverse=inverse)
+        step = transform("rotary", heads=heads, axis=axis, inverse=inverse)
+        fits.append(Fit(likeness(a, b[order if times == 1 else order[order]]), (step,) * times))
+    return _best(fits)
 
 
 def _by_probes(

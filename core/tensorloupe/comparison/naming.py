@@ -3,8 +3,18 @@
 import re
 from functools import lru_cache
 
-from tensorloupe.tensor.names import split_name
+from tensorloupe.tensor.names import natural_key, split_name
 
+NORM_PARTS = (
+    ("weight", "gamma", "scale"),
+    ("bias", "beta"),
+    ("running_mean", "moving_mean"),
+    ("running_var", "moving_variance"),
+)
+
+EMBEDDING = re.compile(r"(?i)emb|wte|shared")
+
+_KERAS_NORM = re.compile(r"normalization(?:_[0-9]+)?/vars/([0-3])$")
 _NUMBER = re.compile(r"[0-9]+(?=[./_]|$)")
 
 
@@ -36,3 +46,16 @@ def leaf_of(name: str) -> str:
 
 def module_of(name: str) -> str:
     return name[: max(len(name) - len(leaf_of(name)) - 1, 0)]
+
+
+def part_of(name: str) -> int:
+    """Which of `NORM_PARTS` it would be in a norm, or -1."""
+    if keras := _KERAS_NORM.search(name):
+        return int(keras[1])
+    return next((at for at, leaves in enumerate(NORM_PARTS) if leaf_of(name) in leaves), -1)
+
+
+def place_of(name: str) -> tuple[object, ...]:
+    """A key to sort by, in which a norm's parts come in one order however they are called."""
+    *module, leaf = split_name(name)
+    return [natural_key(part) for part in module], part_of(name), natural_key(leaf)

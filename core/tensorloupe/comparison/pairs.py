@@ -1,10 +1,10 @@
 """Measuring matched tensors, and giving each pair its status."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from tensorloupe.comparison.naming import EMBEDDING
 from tensorloupe.comparison.pairing import Match
 from tensorloupe.comparison.tolerance import Tolerance, allows, bounds_of, resolve
 from tensorloupe.engine.folds import run_folds
@@ -18,8 +18,6 @@ from tensorloupe.tensor.dtypes import is_numeric
 from tensorloupe.tensor.errors import Error
 
 Status: TypeAlias = Literal["identical", "rounding", "close", "changed", "incomparable"]
-
-_EMBEDDING = re.compile(r"(?i)emb|wte|shared")
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +62,7 @@ def measure_pairs(
 def _is_embedding(match: Match) -> bool:
     is_matrix = len(match.left.shape) == 2 and is_numeric(match.left.dtype)
     return (
-        is_matrix and match.left.shape[0] > match.left.shape[1] and bool(_EMBEDDING.search(match.a))
+        is_matrix and match.left.shape[0] > match.left.shape[1] and bool(EMBEDDING.search(match.a))
     )
 
 

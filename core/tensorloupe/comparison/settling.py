@@ -1,5 +1,6 @@
 """Pairing what the values leave open: by the neighbours' pairs, by elimination, and by order."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain
@@ -8,13 +9,13 @@ from tensorloupe.comparison.by_value import Found, Twins, similar_vectors
 from tensorloupe.comparison.conventions import names_from_graph
 from tensorloupe.comparison.fingerprints import Item, take_fingerprints
 from tensorloupe.comparison.layouts import arrangements, best_fit, overlap_fit
-from tensorloupe.comparison.naming import leaf_of, module_of
+from tensorloupe.comparison.naming import NORM_PARTS, leaf_of, module_of, part_of, place_of
 from tensorloupe.comparison.neighbours import Neighbours, Steps
 from tensorloupe.comparison.pairing import How
 from tensorloupe.comparison.search import Search
 from tensorloupe.comparison.transforms import transform
-from tensorloupe.tensor.outline import tree_order
 
+_KERNEL = re.compile(r"(weight|kernel)$")
 _RELATED = 0.5
 _MOST_SIBLINGS = 16
 _MOST_ROUNDS = 3
@@ -27,6 +28,8 @@ def settle_by_neighbours(search: Search) -> None:
             if search.free[side]:
                 _by_role(search, side)
                 _by_graph(search, side)
+        if any(search.free):
+            _beside_slices(search)
         if all(search.free):
             _by_module(search)
         if len(search.matches) == before:
@@ -36,13 +39,17 @@ def settle_by_neighbours(search: Search) -> None:
 def settle_twins(search: Search, twins: Sequence[Twins]) -> None:
     """In the order of their names. Their values are equal, so no figure depends on it."""
     for group in twins:
-        a, b = (
-            _in_order([i for i in items if search.is_available(side, i.weight.name, i.steps)])
-            for side, items in enumerate(group)
-        )
-        for x, y in zip(a, b, strict=False):
-            how: How = "value" if len(a) == len(b) == 1 else "order"
-            search.take_found(Found(x, y, best_fit(x, y)), how)
+        # A norm's scale and its variance both start as ones.
+        for part in (*range(len(NORM_PARTS)), None):
+            a, b = (
+                _in_order(
+                    search, side, [i for i in items if part in (None, part_of(i.weight.name))]
+                )
+                for side, items in enumerate(group)
+            )
+            for x, y in zip(a, b, strict=False):
+                how: How = "value" if len(a) == len(b) == 1 else "order"
+                search.take_found(Found(x, y, best_fit(x, y)), how)
 
 
 def settle_by_elimination(search: Search) -> None:
@@ -106,7 +113,12 @@ def _by_module(search: Search) -> None:
             ]
             options += [(a, b, renamed_alike == [b] and module != module_of(name)) for b in fitting]
     take_fingerprints({item for option in options for item in option[:2]}, search.job)
-    for a, b, sure in sorted(options, key=lambda option: -best_fit(*option[:2]).score):
+
+    def merit(option: tuple[Item, Item, bool]) -> tuple[float, bool]:
+        a, b, _ = option
+        return best_fit(a, b).score, part_of(a.weight.name) == part_of(b.weight.name)
+
+    for a, b, sure in sorted(options, key=merit, reverse=True):
         _take(
             search,
             a,
@@ -114,20 +126,18 @@ def _by_module(search: Search) -> None:
             known.usual_layout(a.weight.name) or (),
             insist=sure or (_is_zero(b) and len(members[module_of(b.weight.name)]) == 1),
         )
-    for side in (0, 1):
-        _beside_slices(search, side)
 
 
-def _beside_slices(search: Search, side: int) -> None:
+def _beside_slices(search: Search) -> None:
     """A fused bias, even of zeros, is cut as its weight was."""
-    known, others = Neighbours(search.matches, side), search.stocks[1 - side].weights
-    for name, item in list(search.free[side].items()):
-        for module, steps in known.modules(name).items() if item.is_vector else ():
-            cuts = [s for s in steps if s.kind == "slice" and s.side == "ab"[side]]
-            if cuts and (other := others.get(f"{module}.{leaf_of(name)}")):
-                cut = transform("slice", **{**dict(cuts[0].options), "axis": 0})
-                pair = (item.weight, other)[:: -1 if side else 1]
-                search.take(pair[0], pair[1], "neighbours", (cut,))
+    for match in list(search.matches):
+        cut = match.step("slice")
+        if cut and len(match.left.shape) > 1:
+            names = (_KERNEL.sub("bias", name) for name in (match.a, match.b))
+            a, b = (stock.weights.get(n) for stock, n in zip(search.stocks, names, strict=True))
+            if a and b and len(a.array.shape) == 1:
+                step = transform("slice", **{**dict(cut.options), "axis": 0})
+                search.take(a, b, "neighbours", (step,))
 
 
 def _take(search: Search, a: Item, b: Item, usual: Steps, *, insist: bool) -> None:
@@ -144,5 +154,6 @@ def _is_zero(item: Item) -> bool:
     return bool(item.marginals) and not any(sums.any() for sums in item.marginals)
 
 
-def _in_order(items: list[Item]) -> list[Item]:
-    return [items[at] for at in tree_order([item.weight.name for item in items])]
+def _in_order(search: Search, side: int, items: Sequence[Item]) -> list[Item]:
+    free = (item for item in items if search.is_available(side, item.weight.name, item.steps))
+    return sorted(free, key=lambda item: place_of(item.weight.name))

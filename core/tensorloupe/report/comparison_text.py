@@ -1,11 +1,12 @@
 """A comparison as text: the pairs that differ, what is on one side only, and the verdict."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from tensorloupe.comparison.comparing import Comparison, Verdict
-from tensorloupe.comparison.pairing import Pairing
+from tensorloupe.comparison.pairing import Match, Pairing
 from tensorloupe.comparison.pairs import Pair
+from tensorloupe.comparison.patterns import patterns_of
 from tensorloupe.measure.difference import Difference
 from tensorloupe.report.listing_text import finding_lines, in_tree_order, totals
 from tensorloupe.report.page import Column, Page, Row, Style, table
@@ -30,24 +31,30 @@ _VERDICT_STYLES: dict[Verdict, Style] = {
 }
 # Up to this share of a tensor, changed values are exceptions, and worth locating.
 _FEW = 0.01
+_SAME = {"rounding": "more rounded pair", "identical": "identical pair"}
+_MOST_ROUNDED = 5
+_MOST_PATTERNS = 16
 
 
 def comparison_lines(comparison: Comparison, page: Page) -> Iterator[str]:
     pairing = comparison.pairing
     blamed = {name for f in comparison.findings if f.severity == "critical" for name in f.tensors}
-    rows = [
-        _row(pair, pair.match.a in blamed)
-        for pair in comparison.pairs
-        if pair.status != "identical" or pair.match.a in blamed
-    ]
+    quiet = [p for p in comparison.pairs if p.status in _SAME and p.match.a not in blamed]
+    # Of the pairs that their types explain, only the farthest are worth a row.
+    folded = {id(p) for p in quiet if p.status == "identical"}
+    folded.update([id(p) for p in quiet if p.status == "rounding"][_MOST_ROUNDED:])
+    rows = [_row(p, p.match.a in blamed) for p in comparison.pairs if id(p) not in folded]
     for side, snapshot in (("A", pairing.a), ("B", pairing.b)):
         yield page.line(f"{side}  {snapshot.name}", "strong")
         yield page.line(f"   {totals(snapshot)}")
     if rows:
         yield ""
         yield from table(_COLUMNS, rows, page)
-        if folded := len(comparison.pairs) - len(rows):
-            yield page.line(f"and {text.counted(folded, 'identical pair')}", "faint")
+        statuses = Counter[str](pair.status for pair in quiet if id(pair) in folded)
+        rest = [text.counted(statuses[s], noun) for s, noun in _SAME.items() if statuses[s]]
+        if rest:
+            yield page.line(f"and {', '.join(rest)}", "faint")
+    yield from _conversion(comparison, page)
     yield from _one_side("Only in A", pairing.unexcused(0), pairing.a, page)
     yield from _one_side("Only in B", pairing.unexcused(1), pairing.b, page)
     yield from _bookkeeping(pairing, page)
@@ -62,8 +69,9 @@ def _row(pair: Pair, blamed: bool) -> Row:
     match, difference = pair.match, pair.difference
     a_type, b_type = match.left.backing.type_name, match.right.backing.type_name
     described = match.label, pair.status, "" if a_type == b_type else f"{a_type} → {b_type}"
+    origin = _origin(match) if blamed or difference is None else ""
     if difference is None:
-        return Row((*described, *[""] * 5), "critical" if blamed else "warning")
+        return Row((*described, *[""] * 5), "critical" if blamed else "warning", origin)
     largest_at = difference.max_at if difference.max_abs and match.left.shape else None
     figures = (
         text.percent(difference.rel_l2),
@@ -73,9 +81,27 @@ def _row(pair: Pair, blamed: bool) -> Row:
         text.UNDEFINED if difference.cosine is None else f"{difference.cosine:.6f}",
         f"{difference.changed.total:,} of {difference.size:,}",
     )
-    return Row(
-        (*described, *figures), "critical" if blamed else "plain", _located(pair, difference)
-    )
+    detail = "; ".join(filter(None, [origin, _located(pair, difference)]))
+    return Row((*described, *figures), "critical" if blamed else "plain", detail)
+
+
+def _origin(match: Match) -> str:
+    if match.a == match.b and not match.transforms:
+        return ""
+    return ", ".join([f"{match.b} in B", *map(str, match.transforms)])
+
+
+def _conversion(comparison: Comparison, page: Page) -> Iterator[str]:
+    patterns = patterns_of(pair.match for pair in comparison.pairs)
+    if patterns:
+        yield ""
+        yield page.line("From A to B", "faint")
+    for pattern in patterns[:_MOST_PATTERNS]:
+        yield from page.paragraph(str(pattern), indent=2)
+    if more := len(patterns[_MOST_PATTERNS:]):
+        yield page.line(
+            f"and {text.counted(more, 'more pattern')}; --json lists every pair", "faint"
+        )
 
 
 def _located(pair: Pair, difference: Difference) -> str:
