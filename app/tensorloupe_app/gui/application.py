@@ -5,7 +5,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
 
@@ -27,7 +27,10 @@ _FULL_COLLECTION_UP_TO = 10_000
 _SWITCH_SECONDS = 0.0002
 
 # Windows that another program's event loop runs have no other owner.
-_unowned: set[Window] = set()
+_unowned: dict[Window, ExitStack] = {}
+# Windows close in any order, and the last one restores the interpreter's settings.
+_served: set[Window] = set()
+_restoring = ExitStack()
 
 
 def run(sources: Sequence[Source], select: str | None, screenshot: Path | None) -> list[str]:
@@ -38,9 +41,10 @@ def run(sources: Sequence[Source], select: str | None, screenshot: Path | None) 
         window.open(sources, select)
     window.show()
     if screenshot is None and QThread.currentThread().loopLevel():
-        _unowned.add(window)
+        _unowned[window] = ExitStack()
+        _unowned[window].enter_context(responsive(window))
         window.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        window.destroyed.connect(lambda: _unowned.discard(window))
+        window.destroyed.connect(lambda: _unowned.pop(window).close())
         return []
     try:
         with responsive(window):
@@ -70,12 +74,12 @@ def application() -> None:
 def responsive(window: Window) -> Iterator[None]:
     """Collect garbage on the GUI thread alone, where Qt's objects may be destroyed, and hand it
     the interpreter's lock promptly."""
-    was_enabled, interval = gc.isenabled(), sys.getswitchinterval()
     ticks = count(1)
 
     def collect() -> None:
         # A full collection visits every tensor's objects, which is a stall if there are many.
-        few = sum(len(each.entries) for each in window.snapshots) <= _FULL_COLLECTION_UP_TO
+        tensors = sum(len(each.entries) for served in _served for each in served.snapshots)
+        few = tensors <= _FULL_COLLECTION_UP_TO
         gc.collect(
             2 if next(ticks) % _FULL_COLLECTION_TICKS == 0 and few and window.worker.idle else 1
         )
@@ -83,15 +87,19 @@ def responsive(window: Window) -> Iterator[None]:
     timer = QTimer(interval=_COLLECT_MS)
     timer.timeout.connect(collect)
     timer.start()
-    gc.disable()
-    sys.setswitchinterval(_SWITCH_SECONDS)
+    if not _served:
+        _restoring.callback(gc.enable if gc.isenabled() else gc.disable)
+        _restoring.callback(sys.setswitchinterval, sys.getswitchinterval())
+        gc.disable()
+        sys.setswitchinterval(_SWITCH_SECONDS)
+    _served.add(window)
     try:
         yield
     finally:
         timer.stop()
-        sys.setswitchinterval(interval)
-        if was_enabled:
-            gc.enable()
+        _served.remove(window)
+        if not _served:
+            _restoring.close()
 
 
 def wait(window: Window, *, until_settled: bool) -> None:

@@ -15,7 +15,7 @@ from PySide6.QtCore import QObject, Qt, Signal, Slot
 from tensorloupe.engine.job import Cancelled, Job
 from tensorloupe.tensor.errors import Error
 from tensorloupe_app.gui.courtesy import Activity, CourteousJob
-from tensorloupe_app.gui.requests.base import Request
+from tensorloupe_app.gui.requests.base import Request, Stage
 
 Outcome = Literal["done", "failed", "cancelled"]
 
@@ -41,6 +41,7 @@ class _Ticket:
     """None once the request has been replaced, so that its answers go nowhere."""
     job: Job
     sent: float = field(default_factory=time.monotonic)
+    stage: Stage | None = None
 
 
 class Worker(QObject):
@@ -67,6 +68,8 @@ class Worker(QObject):
         """Of the most urgent work that has lasted long enough to be noticed."""
         shown = [t for t in self._named() if time.monotonic() - t.sent > _SHOWN_AFTER_SECONDS]
         ticket = min(shown, key=lambda ticket: ticket.request.background, default=None)
+        if ticket and ticket.stage:
+            return Progress(ticket.stage.activity, None)
         return Progress(ticket.request.activity, ticket.job.fraction) if ticket else None
 
     def cancel_all(self) -> None:
@@ -122,6 +125,9 @@ class Worker(QObject):
         self.activity.wake()
         ticket = self._tickets[number]
         channel = ticket.channel
+        if isinstance(message, Stage):
+            ticket.stage = message
+            return
         if not isinstance(message, _End):
             if channel:
                 channel.answered.emit(message)

@@ -122,12 +122,13 @@ def test_one_changed_bit_is_found_and_reached(user):
 
 @pytest.mark.parametrize("shape", [(14, 8), (96,), (40, 35, 2)])
 def test_a_pair_of_unequal_shapes_shows_both(user, shape):
-    a, b = normal(12, 8), normal(*shape, seed=1)
+    a, b = normal(12, 8), 10 * normal(*shape, seed=1)
     page = user.look_at(a, b)
     assert facts_of(page)["status"].full == "incomparable"
     for number, values in enumerate((a, b)):
         (pane,) = canvas_of(page, number).painting.panes
         assert np.isin(pane.picture.pixels, values).all()
+        assert pane.limit == np.quantile(np.abs(b), 0.99, method="higher")  # One scale for both.
     assert len(user.view("Distribution").charts[0].distribution.histograms) == 2
     assert "one shape" in user.view("B against A").message
 

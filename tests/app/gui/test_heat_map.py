@@ -4,6 +4,7 @@ from PySide6.QtCore import QPoint
 
 from tensorloupe_app.gui.theme import theme_of
 from tests.app.gui.driving import canvas_of, has_colour, middle_of, normal
+from tests.arrays import Watched, tensor_of
 
 
 def drawn(page):
@@ -190,3 +191,22 @@ def test_go_to_leaves_a_slice_that_hides_the_value(user):
     user.go_to("max")
     assert canvas_of(page).marked == (50, 60)
     assert not page.tensor.slice.text()
+
+
+def test_panning_reads_only_what_comes_into_view(user):
+    array = Watched(normal(1201, 2503))
+    page = user.look_at(tensor_of(array))
+    canvas = canvas_of(page)
+    user.wheel(canvas, 1)
+    middle = canvas.rect().center()
+    for shift in (QPoint(17, 11), QPoint(-30, -23), QPoint(-170, -80)):
+        before = canvas.painting.frame
+        array.regions.clear()
+        user.drag(canvas, middle, middle + shift)
+        frame, picture = canvas.painting.frame, canvas.painting.panes[0].picture
+        assert frame != before
+        assert (
+            0 < sum(len(rows) * len(columns) for rows, columns in array.regions) < frame.cells / 2
+        )
+        np.testing.assert_array_equal(picture.high, reduced(array.source, frame, np.nanmax))
+        np.testing.assert_array_equal(picture.low, reduced(array.source, frame, np.nanmin))

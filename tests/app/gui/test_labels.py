@@ -2,9 +2,11 @@ import threading
 
 import numpy as np
 import pytest
+from PySide6.QtGui import QFontMetrics
 
 from tensorloupe import Block
 from tensorloupe.formats.metatensor import members
+from tensorloupe_app.gui.panels.layers import fitted
 from tests.app.gui.driving import canvas_of, middle_of
 from tests.metatensors import real_block
 
@@ -69,3 +71,9 @@ def test_labels_are_not_read_on_the_gui_thread(user, path, monkeypatch):
     user.view("Values")
     assert threads
     assert threading.main_thread() not in threads
+
+
+def test_a_narrow_tree_shortens_the_names_of_keys_and_keeps_their_values(qapp):
+    label, metrics = "o3_lambda=2,o3_sigma=-1,center_type=6", QFontMetrics(qapp.font())
+    for expected in (label, "o3_l…=2,o3_s…=-1,cent…=6", "2, -1, 6"):
+        assert fitted(label, metrics, metrics.horizontalAdvance(expected)) == expected

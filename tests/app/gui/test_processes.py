@@ -87,12 +87,25 @@ def test_view_returns_at_once_inside_a_running_loop(run):
 
         def look():
             tensorloupe.view({"w": np.ones(3)})
+            first = windows()[0]
+            tensorloupe.view({"w": np.ones(3)})
             gc.collect()
-            print("returned", len(windows()))
+            print("returned", len(windows()), gc.isenabled())
+            first.close()
             windows()[0].destroyed.connect(QApplication.quit)
 
-        whenever(lambda window: window.is_settled, tell_and_close)
+        def tell(window):
+            print("collects on any thread:", gc.isenabled())
+            tell_and_close(window)
+
+        whenever(lambda window: window.is_settled, tell)
         QTimer.singleShot(0, look)
         QApplication.exec()
+        print(gc.isenabled())
     """
-    assert run(script) == ["returned 1", "complete w"]
+    assert run(script) == [
+        "returned 2 False",
+        "collects on any thread: False",
+        "complete w",
+        "True",
+    ]

@@ -1,11 +1,16 @@
 """What the window shows, and lets one do, while work is under way."""
 
+import threading
+
 import numpy as np
 import pytest
+from PySide6.QtWidgets import QApplication
 
+from tensorloupe_app.gui import session
+from tensorloupe_app.gui.models.compare_sheet import CompareSheet
 from tensorloupe_app.gui.requests.pictures import Paint
 from tensorloupe_app.gui.requests.sheets import MeasureRow
-from tests.app.gui.driving import canvas_of, chosen, column_of, facts_of, normal
+from tests.app.gui.driving import PATIENCE, canvas_of, chosen, column_of, facts_of, normal
 from tests.arrays import tensor_of
 
 
@@ -81,15 +86,19 @@ def test_a_slow_picture_never_lands_on_the_next_tensor(user, gated):
     assert float(facts_of(page)["max"].full) == quick.max()
 
 
-def test_holding_the_down_key_computes_only_the_last_tensor(user):
+def test_holding_the_down_key_computes_only_the_last_tensor(user, monkeypatch):
     tensors = {f"t{n}": normal(6, 6, seed=n) for n in range(41)}
     page = user.open(tensors)
     user.click_cell(page.rows.table, 0)
     user.ended.clear()
-    user.press(*["Down"] * 40)
+    monkeypatch.setattr(session, "_SETTLE_MS", 3_600_000)  # However slowly the key repeats.
+    for _ in range(40):
+        user.press("Down", wait=False)
+        QApplication.processEvents()
+    page.session._settle_timer.start(0)
+    user.settle()
     assert chosen(page) == "t40"
-    computed = [r for r, how in user.ended if isinstance(r, Paint | MeasureRow) and how == "done"]
-    assert 1 <= len(computed) <= 2  # The first press cannot know that more will follow.
+    assert [type(r) for r, _ in user.ended if isinstance(r, Paint | MeasureRow)] == [Paint]
     np.testing.assert_array_equal(canvas_of(page).painting.panes[0].picture.pixels, tensors["t40"])
 
 
@@ -101,3 +110,21 @@ def test_closing_a_page_in_mid_scan_leaves_the_others(user, gated, weights):
     user.settle()
     assert user.window.pages == [kept]
     assert "cancelled" in [outcome for _, outcome in user.ended]
+
+
+def test_nothing_is_called_one_sided_while_tensors_are_being_paired(user, monkeypatch):
+    gate, judge = threading.Event(), CompareSheet.judge
+    monkeypatch.setattr(CompareSheet, "judge", lambda *given: gate.wait(PATIENCE) and judge(*given))
+    moved = normal(24, 16)
+    page = user.window.open([{"old": moved, "x": normal(3, seed=1)}, {"new": moved}])
+    table = page.rows.table
+    try:
+        user.until(lambda: user.window.status.activity.text() == "pairing tensors…")
+        user.until(lambda: table.cells.count and page.overview.map.shaded)
+        assert column_of(table, "status") == ["not paired yet"] * 3
+        assert not any(shaded.marks.any() for shaded in page.overview.map.shaded)
+        assert "3 tensors without a partner" in page.overview.sentence.text()
+    finally:
+        gate.set()
+    user.settle()
+    assert sorted(column_of(table, "status")) == ["identical", "only in A"]

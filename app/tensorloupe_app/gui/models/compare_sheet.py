@@ -97,15 +97,31 @@ class CompareSheet(Sheet):
             name if row.b in (None, name) else f"{name}\n{row.b}"
             for name, row in zip(names, self._rows, strict=True)
         ]
+        self._undecided: dict[int, int] = {}
+        """The status that each of these rows gets, unless the values find it a partner."""
         for at, row in enumerate(self._rows):
-            if row.match is None:
-                only = _ONLY_B if row.a is None else _ONLY_A
+            only = _ONLY_B if row.a is None else _ONLY_A
+            if row.match is None and (self._excuse(row) or not pairing.inferring):
                 self.figure("status")[at] = _BOOKKEEPING if self._excuse(row) else only
+            elif row.match is None:
+                self._undecided[at] = only
             if row.a is not None and self.row_of.setdefault(row.a, at) != at:
                 self._more_rows.setdefault(row.a, []).append(at)
         for at, row in enumerate(self._rows):  # So that a selection survives swapping the sides.
             if row.b is not None:
                 self.row_of.setdefault(row.b, at)
+
+    @property
+    def sentence(self) -> str:
+        if not self._undecided:
+            return super().sentence
+        left = text.counted(len(self._undecided), "tensor")
+        return f"The names leave {left} without a partner. Pairing by values has yet to end."
+
+    def conclude(self, conclusion: Conclusion) -> None:
+        super().conclude(conclusion)
+        self.figure("status")[list(self._undecided)] = list(self._undecided.values())
+        self._undecided = {}
 
     def stored_name(self, row: int) -> str:
         return self._rows[row].a or self._rows[row].b or ""
@@ -225,7 +241,7 @@ class CompareSheet(Sheet):
     def _status_cell(self, row: int) -> Cell:
         code = self.figure("status")[row]
         if math.isnan(code):
-            return Cell()
+            return Cell("not paired yet", tone="muted") if row in self._undecided else Cell()
         status, badge = _STATUSES[int(code)], self.badge(row, row + 1)
         if code == _BOOKKEEPING and not badge.text:
             return Cell(self._excused_as(row), tone="muted")

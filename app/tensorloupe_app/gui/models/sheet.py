@@ -121,6 +121,11 @@ class Sheet(ABC):
     def figure(self, name: str) -> Array:
         return self.figures[:, self.FIGURES.index(name)]
 
+    @property
+    def sentence(self) -> str:
+        """The conclusion, or what it is waiting for."""
+        return self.conclusion.sentence if self.conclusion else "Not every value has been read yet."
+
     def stored_name(self, row: int) -> str:
         """In its source. The row may be only a piece of that tensor."""
         return self.names[row]

@@ -6,14 +6,14 @@ from typing import get_args
 from PySide6.QtCore import QTimer, Signal
 from PySide6.QtWidgets import QComboBox, QWidget
 
-from tensorloupe.measure.pictures import Reduction
+from tensorloupe.measure.pictures import Frame, Reduction
 from tensorloupe.tensor import text
 from tensorloupe.tensor.planes import Cell
 from tensorloupe.tensor.regions import Index
 from tensorloupe_app.gui.models.subject import Group
 from tensorloupe_app.gui.panels.view import View
 from tensorloupe_app.gui.plots.canvas import AxisHeading, Canvas
-from tensorloupe_app.gui.plots.painting import Painting
+from tensorloupe_app.gui.plots.painting import Painting, Scale
 from tensorloupe_app.gui.requests.pictures import Paint
 from tensorloupe_app.gui.requests.values import ReadValues, Values
 from tensorloupe_app.gui.theme import theme_of
@@ -29,6 +29,8 @@ class LinkedMaps(QWidget):
 
     told = Signal(str, str)
     """With a cell's values, and its labels."""
+    scaled = Signal(object)
+    """With the `Scale` that its picture calls for."""
 
     def __init__(self, view: "HeatMapView") -> None:
         super().__init__()
@@ -38,6 +40,7 @@ class LinkedMaps(QWidget):
         self._group: Group | None = None
         self._reduction: Reduction = "extreme"
         self._asked: object = None
+        self._beside = Scale()
         self._painter, self._reader = view.channel(self), view.channel(self)
         self._painter.answered.connect(self._take)
         self._reader.answered.connect(self._describe)
@@ -49,6 +52,7 @@ class LinkedMaps(QWidget):
 
     def show_group(self, group: Group | None, reduction: Reduction, keep_view: bool) -> None:
         self._group, self._reduction, self._asked = group, reduction, None
+        self._beside = Scale()
         self._painter.drop()
         self._reader.drop()
         self.canvas.row_name = partial(group.token, 0) if group and group.names_tokens(0) else None
@@ -62,6 +66,15 @@ class LinkedMaps(QWidget):
             self.canvas.go_to(cell)
             self._read(cell)
 
+    def share_scale(self, beside: Scale) -> None:
+        """With the other side of a pair of unequal shapes. A picture under way is awaited."""
+        self._beside, painting = beside, self.canvas.painting
+        is_current = painting and painting.exact and _key(painting.frame) == self._asked
+        if painting and is_current and painting.beside != beside:
+            self._paint(painting.frame)
+        elif is_current:
+            self._painter.drop()
+
     def _ask_soon(self) -> None:
         if self._group and not self._timer.isActive():
             self._timer.start(_REPAINT_MS if self.canvas.painting else 0)
@@ -74,9 +87,15 @@ class LinkedMaps(QWidget):
         if canvas.backdrop and _key(canvas.backdrop.frame) == self._asked:
             self._painter.drop()
             self._take(canvas.backdrop)
+        else:
+            self._paint(frame)
+
+    def _paint(self, frame: Frame) -> None:
+        if self._group is None or self._session.state == "stale":
             return
-        sides, theme = self._group.matrices, theme_of(self)
-        self._painter.send(Paint(sides, frame, self._reduction, theme, canvas.backdrop is None))
+        sides, theme, last = self._group.matrices, theme_of(self), self.canvas.painting
+        sketch = self.canvas.backdrop is None
+        self._painter.send(Paint(sides, frame, self._reduction, theme, sketch, self._beside, last))
 
     def _take(self, painting: Painting) -> None:
         height, width = self.canvas.view.shape
@@ -85,6 +104,9 @@ class LinkedMaps(QWidget):
             self.canvas.backdrop = painting
         self.canvas.update()
         self._read(self.canvas.cursor_cell)
+        if painting.beside != self._beside:
+            self.share_scale(self._beside)
+        self.scaled.emit(painting.needs)
 
     def _read(self, cell: Cell | None) -> None:
         cell = cell or self.canvas.marked
@@ -156,8 +178,9 @@ class HeatMapView(View):
         self.labels.setContentsMargins(8, 0, 8, 0)
         column(self.content, both, self.labels, footer).setStretch(0, 1)
         self.maps[1].hide()
-        for each in self.maps:
+        for each, other in (self.maps, self.maps[::-1]):
             each.told.connect(self._tell)
+            each.scaled.connect(other.share_scale)
         self.setFocusProxy(self.maps[0].canvas)
 
     def clear(self) -> None:

@@ -1,7 +1,10 @@
 """The layer tree and its filter."""
 
+import re
+from collections.abc import Iterator
+
 from PySide6.QtCore import QEvent, QModelIndex, QRectF, QSize, Qt
-from PySide6.QtGui import QPainter, QShowEvent
+from PySide6.QtGui import QFontMetrics, QPainter, QShowEvent
 from PySide6.QtWidgets import (
     QCheckBox,
     QStyle,
@@ -22,6 +25,22 @@ from tensorloupe_app.gui.widgets import Covered, Field, column, row
 _EXPAND_ALL_UP_TO = 60
 _OPENED_ROWS = 44
 _NARROWEST_NAME = 150
+_KEY_NAME = re.compile(r"\b\w+=(?=-?\d)")
+
+
+def _spellings(label: str) -> Iterator[str]:
+    """Ever shorter. Blocks differ in their keys' values, so the keys' names give way first."""
+    yield label
+    for kept in (8, 6, 4):
+        yield re.sub(rf"\b(\w{{{kept}}})\w{{2,}}(?==-?\d)", r"\1…", label)
+    yield _KEY_NAME.sub("", label.replace(",", ", ")) if _KEY_NAME.search(label) else label
+
+
+def fitted(label: str, metrics: QFontMetrics, width: float) -> str:
+    for spelling in _spellings(label):
+        if metrics.horizontalAdvance(spelling) <= width:
+            break
+    return spelling
 
 
 class _Delegate(QStyledItemDelegate):
@@ -57,7 +76,8 @@ class _Delegate(QStyledItemDelegate):
             )
             box.setRight(box.right() - width)
         painter.setPen(theme.colour(name.tone))
-        draw_text(painter, box.adjusted(2, 0, 2, 0), LEFT, name.text, Qt.TextElideMode.ElideMiddle)
+        label = fitted(name.text, metrics, box.width() - 1) if "=" in name.text else name.text
+        draw_text(painter, box.adjusted(2, 0, 2, 0), LEFT, label, Qt.TextElideMode.ElideMiddle)
 
 
 class _Tree(QTreeView):

@@ -58,10 +58,7 @@ class OverviewPanel(QWidget):
         sheet = self._session.sheet
         if sheet is None or not self.isVisible():
             return
-        said = (
-            sheet.conclusion.sentence if sheet.conclusion else "Not every value has been read yet."
-        )
-        self.sentence.setText(text.printable(said))
+        self.sentence.setText(text.printable(sheet.sentence))
         measure = sheet.MEASURES[self.measure.currentIndex()]
         self._shader.send(Shade(sheet, measure, self._session.in_view(), theme_of(self)))
 

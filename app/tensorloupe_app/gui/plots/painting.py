@@ -1,10 +1,21 @@
 """A finished picture, as the worker hands it to the canvas."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tensorloupe.measure.pictures import Frame, Picture
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe_app.gui.plots.colours import Ring
+
+
+class Scale(NamedTuple):
+    limit: float = 0.0
+    ends: tuple[float, ...] = ()
+    """A line's least and greatest finite value, if it has any."""
+
+    def covering(self, other: "Scale") -> "Scale":
+        ends = self.ends + other.ends
+        return Scale(max(self.limit, other.limit), (min(ends), max(ends)) if ends else ())
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +37,10 @@ class Pane:
 class Painting:
     frame: Frame
     panes: tuple[Pane, ...]
+    needs: Scale
+    """What its values alone call for."""
+    beside: Scale
+    """What the other side of a pair of unequal shapes called for, which it covers too."""
 
     @property
     def exact(self) -> bool:

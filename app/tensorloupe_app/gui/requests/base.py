@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from tensorloupe.engine.job import Job
 
@@ -16,3 +16,9 @@ class Request(ABC):
     @abstractmethod
     def run(self, job: Job) -> Iterator[object]:
         """Its answers, as they come. Called on a worker thread, so it touches no Qt object."""
+
+
+class Stage(NamedTuple):
+    """An answer for the status bar alone: the request has gone on to work of unknown length."""
+
+    activity: str

@@ -11,8 +11,9 @@ from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array, to_python
 from tensorloupe_app.gui.models.sheet import Side
 from tensorloupe_app.gui.plots import colours
-from tensorloupe_app.gui.plots.painting import Painting, Pane
+from tensorloupe_app.gui.plots.painting import Painting, Pane, Scale
 from tensorloupe_app.gui.requests.base import Request
+from tensorloupe_app.gui.requests.panning import overlap, redraw
 from tensorloupe_app.gui.theme import Theme
 
 _SKETCH_FROM = 12_000_000
@@ -30,13 +31,25 @@ class Paint(Request):
     reduction: Reduction
     theme: Theme
     sketch_first: bool
+    beside: Scale
+    last: Painting | None
+    """Of the same sides and reduction. Its pixels are not read again, where they fit."""
 
     def run(self, job: Job) -> Iterator[Painting]:
-        job.total = self.frame.cells * len(self.sides)
+        last, frame, reduction = self.last, self.frame, self.reduction
+        kept = overlap(frame, last.frame) if last and last.exact else None
+        job.total = (frame.cells - (kept.cells if kept else 0)) * len(self.sides)
         matrices = [side.array for side in self.sides]
-        if self.sketch_first and job.total > _SKETCH_FROM:
-            yield self._painting([sketch(m, self.frame, self.reduction) for m in matrices])
-        yield self._painting([draw(m, self.frame, self.reduction, job) for m in matrices])
+        if last and kept:
+            pictures = [
+                redraw(matrix, frame, reduction, job, (last.frame, pane.picture), kept)
+                for matrix, pane in zip(matrices, last.panes, strict=True)
+            ]
+        else:
+            if self.sketch_first and job.total > _SKETCH_FROM:
+                yield self._painting([sketch(matrix, frame, reduction) for matrix in matrices])
+            pictures = [draw(matrix, frame, reduction, job) for matrix in matrices]
+        yield self._painting(pictures)
 
     def _painting(self, pictures: Sequence[Picture]) -> Painting:
         pixels = [picture.pixels for picture in pictures]
@@ -46,16 +59,17 @@ class Paint(Request):
                 at for at, side in enumerate(self.sides) if side.is_difference == is_difference
             ]
             limit = colours.robust_limit(*(pixels[at] for at in group))
-            scales[is_difference] = limit, _span([pictures[at] for at in group])
+            scales[is_difference] = Scale(limit, _ends([pictures[at] for at in group]))
         panes = []
         for side, picture, values in zip(self.sides, pictures, pixels, strict=True):
-            limit, span = scales[side.is_difference]
+            limit, ends = scales[side.is_difference].covering(self.beside)
+            span = min(ends, default=0.0), max(ends, default=0.0)
             rgba, rings = (
                 colours.colourise(values, limit, self.theme),
                 colours.rings_for(values, limit),
             )
             panes.append(Pane(picture, rgba, limit, span, rings, self._numbers(side, values)))
-        return Painting(self.frame, tuple(panes))
+        return Painting(self.frame, tuple(panes), scales[False], self.beside)
 
     def _numbers(self, side: Side, pixels: Array) -> tuple[str, ...]:
         if not pixels.size == self.frame.cells <= _MOST_NUMBERS:
@@ -63,10 +77,10 @@ class Paint(Request):
         return tuple(map(text.number, to_python(side.array.values(self.frame))))
 
 
-def _span(pictures: Sequence[Picture]) -> tuple[float, float]:
+def _ends(pictures: Sequence[Picture]) -> tuple[float, ...]:
     """Only a line has an axis for its values."""
     if pictures[0].low.shape[0] > 1:
-        return 0.0, 0.0
+        return ()
     values = np.concatenate([plane[0] for p in pictures for plane in (p.low, p.high)])
     finite = values[np.isfinite(values)]
-    return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 0.0)
+    return (float(finite.min()), float(finite.max())) if finite.size else ()

@@ -21,7 +21,7 @@ from tensorloupe_app.gui.models.browse_sheet import BrowseSheet
 from tensorloupe_app.gui.models.compare_sheet import CompareSheet
 from tensorloupe_app.gui.models.glance import Glance, glance_at
 from tensorloupe_app.gui.models.sheet import Sheet
-from tensorloupe_app.gui.requests.base import Request
+from tensorloupe_app.gui.requests.base import Request, Stage
 
 _BATCH_SECONDS = 0.15
 
@@ -85,6 +85,8 @@ class Scan(Request):
             if time.monotonic() > due or row == rows[-1]:
                 yield sheet.batch_of(fresh, [results[at] for at in fresh])
                 fresh, due = [], time.monotonic() + _BATCH_SECONDS
+        if isinstance(sheet, CompareSheet) and sheet.pairing.inferring:
+            yield Stage("pairing tensors")
         conclusion = sheet.judge(results, job)
         for snapshot in sheet.snapshots:
             snapshot.check_unchanged()
