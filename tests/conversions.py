@@ -74,8 +74,6 @@ def converted(seed, fault=None, *, trained=False):
     }
     if fault in ("untransposed", "reshaped", "unrotated", "rotated twice"):
         wanted.add("rotary" if "rotated" in fault else "transposed")
-    if fault == "swapped layers" and a.get("layers.0.attn.q_proj.bias", np.zeros(1)).any():
-        wanted.discard("rotary")  # A bias that is both reordered and moved is a known limit.
     if "rotary" in wanted:
         wanted.discard("fused")
     precision = str(rng.choice(["float32", "float16", "bfloat16", "int8"]))

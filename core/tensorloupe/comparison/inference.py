@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from tensorloupe.comparison import batch_norm, folded, pieces, settling
 from tensorloupe.comparison.by_value import Found, Twins, are_near_vectors, find_by_value
-from tensorloupe.comparison.fingerprints import take_fingerprints
+from tensorloupe.comparison.fingerprints import Item, take_fingerprints
 from tensorloupe.comparison.layouts import ALIKE, best_fit, overlap, overlap_fit
 from tensorloupe.comparison.naming import layer_of, role_of
 from tensorloupe.comparison.neighbours import Neighbours, layout_of
 from tensorloupe.comparison.pairing import Match, Pairing, matched
 from tensorloupe.comparison.pairs import Pair
 from tensorloupe.comparison.search import Search
-from tensorloupe.comparison.transforms import Which
+from tensorloupe.comparison.transforms import Which, transform, undo
 from tensorloupe.engine.job import Job
 
 _SIDES: tuple[Which, Which] = ("a", "b")
@@ -40,6 +40,7 @@ def infer(pairing: Pairing, pairs: Sequence[Pair], job: Job) -> list[Match]:
     allowed = _guard(search, list(doubted))
 
     twins = _whole_tensors(search, allowed)
+    _reordered_biases(search, allowed)
     for match in doubted:
         _namesake_anew(search, match)
     if all(search.free):
@@ -131,6 +132,27 @@ def _whole_tensors(search: Search, allowed: Callable[[Found], bool]) -> list[Twi
             search.take_found(found)
     folded.take_by_bias(search, [*kernels[0].values(), *kernels[1].values()])
     return twins
+
+
+def _reordered_biases(search: Search, allowed: Callable[[Found], bool]) -> None:
+    """A vector has no other axis to be known by, so it is tried as the matrices were reordered."""
+    ways = dict.fromkeys(
+        (
+            match.left.shape[step.get("axis")],
+            transform("rotary", **{**dict(step.options), "axis": 0}),
+        )
+        for match in search.matches
+        if (step := match.step("rotary"))
+    )
+    vectors = [
+        Item(item.weight, undo(step, item.array), (step,))
+        for length, step in ways
+        for item in search.items(1)
+        if item.array.shape == (length,)
+    ]
+    for found in find_by_value(search.items(0), vectors, search.job, allowed)[0]:
+        if not found.fit.steps:
+            search.take_found(found)
 
 
 def _namesake_anew(search: Search, match: Match) -> None:

@@ -133,8 +133,10 @@ def _beside_slices(search: Search) -> None:
     for match in list(search.matches):
         cut = match.step("slice")
         if cut and len(match.left.shape) > 1:
-            names = (_KERNEL.sub("bias", name) for name in (match.a, match.b))
-            a, b = (stock.weights.get(n) for stock, n in zip(search.stocks, names, strict=True))
+            a, b = (
+                stock.weights.get(_KERNEL.sub("bias", stock.weights[name].plain_name))
+                for stock, name in zip(search.stocks, (match.a, match.b), strict=True)
+            )
             if a and b and len(a.array.shape) == 1:
                 step = transform("slice", **{**dict(cut.options), "axis": 0})
                 search.take(a, b, "neighbours", (step,))

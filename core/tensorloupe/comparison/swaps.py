@@ -36,6 +36,9 @@ def swapped(evidence: Evidence) -> Iterator[Finding]:
     moved = [p.match for p in evidence.pairs if p.match.how == "value" and p.status in SAME]
     if not moved:
         return
+    # Two exports number their nameless weights differently; the graph says what each one is.
+    a, b = map(conventions.names_from_graph, (evidence.pairing.stock_a, evidence.pairing.stock_b))
+    moved = [match for match in moved if match.a not in a or a[match.a] != b.get(match.b)]
     named = evidence.first.matches
     owners = {match.b: match.a for match in named}
     owners = _by_graph(moved, evidence) | owners

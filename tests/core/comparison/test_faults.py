@@ -1,6 +1,7 @@
 """Faults in models of two layers, where no majority says which layer is right."""
 
 import numpy as np
+import onnx
 import pytest
 
 import tensorloupe
@@ -115,3 +116,21 @@ def test_a_zeroed_kernel_does_not_drag_its_folded_norm_into_the_blame():
         folded[f"Conv_{3 * n}"] = model[f"b.{n}.conv.weight"] * factors[:, None, None, None]
         folded[f"Conv_{3 * n + 1}"] = bias - mean * factors
     assert blamed(model, folded | {"Conv_3": folded["Conv_3"] * 0}) == {"b.1.conv.weight"}
+
+
+def test_two_exports_that_number_their_weights_differently_are_no_swap(tmp_path):
+    model = random(
+        {f"fc{n}.{p}": (16, 16)[: 2 - at] for n in range(3) for at, p in enumerate("wb")}
+    )
+    for start in (0, 1):
+        nodes, stored = [], []
+        for n in range(3):
+            weight, bias = f"val_{n + start}", f"fc{n}.bias"
+            nodes.append(onnx.helper.make_node("MatMul", [f"x{n}", weight], [f"y{n}"]))
+            nodes.append(onnx.helper.make_node("Add", [f"y{n}", bias], [f"x{n + 1}"]))
+            stored.append(onnx.numpy_helper.from_array(model[f"fc{n}.w"], weight))
+            stored.append(onnx.numpy_helper.from_array(model[f"fc{n}.b"], bias))
+        graph = onnx.helper.make_graph(nodes, "net", [], [], stored)
+        onnx.save(onnx.helper.make_model(graph), tmp_path / f"{start}.onnx")
+    document = tensorloupe.compare(tmp_path / "0.onnx", tmp_path / "1.onnx").to_dict()
+    assert document["verdict"] == "equivalent"

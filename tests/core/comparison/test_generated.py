@@ -11,7 +11,7 @@ def blamed(document):
     return {name for finding in findings for name in finding["tensors"]}
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*range(40), 108, 1015])
 def test_a_faithful_conversion_is_the_same_model_from_either_side(seed):
     case = converted(seed)
     for a, b in ((case.a, case.b), (case.b, case.a)):
