@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, TypeAlias
 
+import numpy as np
+
 from tensorloupe.checks import rules as snapshot_rules
 from tensorloupe.checks.scanning import measure_tensors
 from tensorloupe.comparison import telling
@@ -73,10 +75,11 @@ def conclude(
     """From the measured pairs of the first pairing, which the values may now overrule."""
     pairing, pairs, findings = first, list(measured), []
     if first.inferring:
-        pairs = with_arithmetic(_inferred(first, pairs, tolerance, job), job)
-        pairing = _with_duplicates(with_matches(first, [pair.match for pair in pairs]), job)
-        findings += faults_of(Evidence(first, pairing, pairs))
-        findings += copied_over(pairs)
+        with np.errstate(all="ignore"):  # Sums that overflow are like nothing, and that is all.
+            pairs = with_arithmetic(_inferred(first, pairs, tolerance, job), job)
+            pairing = _with_duplicates(with_matches(first, [pair.match for pair in pairs]), job)
+            findings += faults_of(Evidence(first, pairing, pairs))
+            findings += copied_over(pairs)
     findings += (finding for pair in pairs for finding in findings_about(pair))
     findings += remainders(pairing, job)
     findings += _findings_in_rest_of_b(pairing, job)

@@ -29,6 +29,8 @@ Misplaced = Iterator[tuple[Match, str]]
 _USUAL_ORDER = re.compile(r"(?<![a-z])w?(?:(q|query|gate)|(k|key|up)|(v|value))(?![a-z])")
 _COUNTED = re.compile(r"(?i)(\D*\b(?:dense|conv(?:\dd)?))(?:_\d+)?([./]\D*\d?)")
 _FEW_LAYERS = 3
+_WHOLE_LAYER = 4
+"""From so many tensors on, one finding speaks of their layer."""
 _LONGEST_CYCLE = 8
 
 
@@ -59,11 +61,25 @@ def swapped(evidence: Evidence) -> Iterator[Finding]:
     for match, owner in signs:
         found.setdefault(match, owner)
     displaced = {match.a for match in named} & set(found.values())
-    for match in moved:
+    told: set[Match] = set()
+    for matches, message in _whole_layers(found):
+        told.update(matches)
+        yield Finding("swapped", "critical", tuple(dict.fromkeys(m.a for m in matches)), message)
+    for match in (match for match in moved if match not in told):
         if match in found or (match.a in displaced and match.b not in owners):
             place = f", the place of {found[match]}" if match in found else ""
             message = f"{match.label} was swapped: B holds its values as {match.b}{place}."
             yield critical("swapped", match.a, message)
+
+
+def _whole_layers(found: dict[Match, str]) -> Iterator[tuple[list[Match], str]]:
+    layers = defaultdict(list)
+    for match, owner in found.items():
+        layers[layer_of(match.a), layer_of(owner)].append(match)
+    for (layer, place), matches in layers.items():
+        if layer and place and layer != place and len(matches) >= _WHOLE_LAYER:
+            held = f"B holds {len(matches):,} of its tensors in the place of {place}"
+            yield matches, f"{layer} was swapped: {held}."
 
 
 def _by_graph(moved: Sequence[Match], evidence: Evidence) -> dict[str, str]:

@@ -66,9 +66,9 @@ def sentence(
     ]
     largest, name = max(changes, key=lambda change: change[0], default=(0.0, ""))
     if critical:
-        parts.append(critical[0].message)
-        if len(critical) > 1:
-            parts.append(f"{text.counted(len(critical) - 1, 'more critical finding')}.")
+        more = f"{text.counted(len(critical) - 1, 'more critical finding')}."
+        counts = f"In all, {tally(pairing, pairs)}."
+        parts = [f"Different: {critical[0].message}", more * (len(critical) > 1), counts]
     elif largest:
         parts.append(f"The largest change is {text.percent(largest)}, in {name}.")
         parts += _frozen(pairs)

@@ -161,3 +161,15 @@ def test_thousands_of_scrambled_tensors_of_one_shape_each_find_their_own():
         {f"b{n}y": values[at].T.astype(np.float16) for n, at in enumerate(order)},
     )
     assert set(pairs_of(document)) == {(f"a{at}x", f"b{n}y") for n, at in enumerate(order)}
+
+
+def test_two_swapped_layers_are_two_findings_that_lead_the_summary():
+    a = {
+        f"h.{n}.{role}": normal(9, 12, seed=9 * n + at)
+        for n in range(3)
+        for at, role in enumerate("abcd")
+    }
+    document = diff(a, {name.translate(str.maketrans("01", "10")): v for name, v in a.items()})
+    assert sorted(sorted(f["tensors"]) for f in document["findings"]) == [list(a)[:4], list(a)[4:8]]
+    assert document["summary"].startswith("Different: h.")
+    assert "h.0 was swapped: B holds 4 of its tensors in the place of h.1." in str(document)
