@@ -39,6 +39,8 @@ def run(sources: Sequence[Source], select: str | None, screenshot: Path | None) 
     window = Window(Settings(None if screenshot else settings_path()))
     if sources:
         window.open(sources, select)
+    if screenshot is None:
+        window.fit_screen()
     window.show()
     if screenshot is None and QThread.currentThread().loopLevel():
         _unowned[window] = ExitStack()

@@ -1,5 +1,6 @@
 """Saving any plot as a picture, and copying or saving any table."""
 
+import re
 from pathlib import Path
 from typing import TypeAlias
 
@@ -38,7 +39,7 @@ def save_picture(
     """As SVG if the path ends so, and otherwise as PNG. Raises `Error`."""
     with written_whole(path, sources) as temporary:
         if path.suffix.lower() == ".svg":
-            drawing = QSvgGenerator()
+            drawing = QSvgGenerator(QSvgGenerator.SvgVersion.Svg11)  # The default cannot clip.
             drawing.setFileName(str(temporary))
             drawing.setSize(widget.size())
             drawing.setViewBox(QRect(QPoint(), widget.size()))
@@ -47,7 +48,10 @@ def save_picture(
             with QPainter(drawing) as painter:
                 widget.render(painter, QPoint())
             del drawing  # Closes the file.
-            saved = temporary.read_bytes().rstrip().endswith(b"</svg>")
+            # Qt's names for fonts mean nothing to a browser, which would fall back on a serif.
+            svg = re.sub(rb'(<[^>]*font-family="[^"]*)', rb"\1, sans-serif", temporary.read_bytes())
+            temporary.write_bytes(svg)
+            saved = svg.rstrip().endswith(b"</svg>")
         else:
             image = QImage(widget.size() * scale, QImage.Format.Format_RGB32)
             image.setDevicePixelRatio(scale)

@@ -240,6 +240,8 @@ class Session(QObject):
 
     def _take_shown(self, shown: Array | None) -> None:
         self.filtering = False
+        if self.scope and shown is not None and not shown[self.scope.start : self.scope.stop].any():
+            self.scope = None  # The tree no longer has that layer.
         if shown is not None or self.shown is not None:
             self.shown = shown
             self.shown_changed.emit()

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from PySide6.QtCore import QEvent, Qt, QTimer
+from PySide6.QtCore import QEvent, QSize, Qt, QTimer
 from PySide6.QtGui import (
     QCloseEvent,
     QContextMenuEvent,
@@ -11,7 +11,7 @@ from PySide6.QtGui import (
     QGuiApplication,
     QIcon,
 )
-from PySide6.QtWidgets import QMainWindow, QMenu, QStackedWidget, QTabWidget, QToolButton
+from PySide6.QtWidgets import QMainWindow, QMenu, QStackedWidget, QTabBar, QTabWidget, QToolButton
 
 from tensorloupe.api.sources import Source
 from tensorloupe.tensor.snapshot import Snapshot
@@ -33,8 +33,10 @@ _OPENING = ("Open file…", "Open folder…", "Open recent")
 _COMPARING = ("With file…", "With folder…", "With open or recent")
 _DEMO_FOLDER = "tensorloupe-demo-"  # It is removed when the window closes.
 _LOAD_CHARTS_MS = 1500
+_CLOSER_SIDE = QTabBar.ButtonPosition.RightSide
 _SIZE = (1440, 900)
-_SMALLEST = (860, 540)
+_SMALLEST = (860, 480)
+_FRAME = (8, 40)
 
 
 class Window(QMainWindow):
@@ -59,10 +61,9 @@ class Window(QMainWindow):
 
         self.welcome = Welcome(*(button(n, self.menus.actions[n].trigger) for n in _OPENING[:2]))
         self.welcome.chosen.connect(self._open_recent)
-        self.tabs: QTabWidget = QTabWidget(tabsClosable=True, movable=True, tabBarAutoHide=True)
+        self.tabs: QTabWidget = QTabWidget(movable=True, tabBarAutoHide=True)
         self.tabs.setAccessibleName("Open sources")
         self.tabs.setElideMode(Qt.TextElideMode.ElideMiddle)
-        self.tabs.tabCloseRequested.connect(self.close_page)
         self.tabs.currentChanged.connect(self._show_page)
         self._stack = QStackedWidget()
         self._stack.addWidget(self.welcome)
@@ -96,6 +97,12 @@ class Window(QMainWindow):
         timers = (timer for page in self.pages for timer in page.findChildren(QTimer))
         return self.worker.idle and not any(t.isSingleShot() and t.isActive() for t in timers)
 
+    def fit_screen(self) -> None:
+        """Leave no part of the window, or of its frame, beyond a small screen."""
+        room = self.screen().availableSize()
+        if self.size().boundedTo(room) != self.size():
+            self.resize(self.size().boundedTo(room - QSize(*_FRAME)))
+
     def open(self, sources: Sequence[Source], select: str | None = None) -> Page:
         """One source, or the comparison of two, on a new page."""
         for page in self.pages:
@@ -109,6 +116,13 @@ class Window(QMainWindow):
         page.rules.save_asked.connect(self.menus.actions["Save rules…"].trigger)
         page.session.sheet_changed.connect(self._remember_sources)
         self.tabs.setCurrentIndex(self.tabs.addTab(page, ""))
+        closer = QToolButton()
+        closer.setText("×")
+        closer.setObjectName("closer")
+        closer.setAccessibleName("Close tab")
+        closer.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        closer.clicked.connect(self._close_clicked)
+        self.tabs.tabBar().setTabButton(self.tabs.indexOf(page), _CLOSER_SIDE, closer)
         page.session.open(select)
         return page
 
@@ -132,6 +146,10 @@ class Window(QMainWindow):
         page.shut()
         self.tabs.removeTab(at)
         page.deleteLater()
+
+    def _close_clicked(self) -> None:
+        closers = [self.tabs.tabBar().tabButton(at, _CLOSER_SIDE) for at in range(len(self.pages))]
+        self.close_page(next(at for at, closer in enumerate(closers) if closer is self.sender()))
 
     def set_scheme(self, scheme: Scheme) -> None:
         self.settings.scheme = scheme

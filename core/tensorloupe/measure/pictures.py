@@ -15,6 +15,11 @@ from tensorloupe.tensor.views import select, storage_order, transpose
 
 Reduction: TypeAlias = Literal["extreme", "mean", "rms"]
 
+_JOINS: dict[Reduction, tuple[np.ufunc, ...]] = {
+    "extreme": (np.minimum, np.maximum),
+    "mean": (np.add,),
+    "rms": (np.hypot,),
+}
 _SKETCH_ROWS = 64
 _SKETCH_VALUES = 2 * 1024 * 1024
 _SKETCH_READS = 1536
@@ -56,7 +61,7 @@ def draw(matrix: LazyArray, frame: Frame, reduction: Reduction, job: Job) -> Pic
     if reduction == "extreme":
         return Picture(planes[0], planes[1], exact=True)
     rows, columns = (np.minimum(s.stop - np.asarray(s), s.step) for s in frame)
-    pixels = _finished(planes[0] / np.outer(rows, columns), reduction)
+    pixels = _per_cell(planes[0], np.outer(rows, columns), reduction)
     return Picture(pixels, pixels, exact=True)
 
 
@@ -81,7 +86,7 @@ def sketch(matrix: LazyArray, frame: Frame, reduction: Reduction) -> Picture:
     if reduction == "extreme":
         return Picture(as_reals(planes[0]), as_reals(planes[1]), exact=False)
     starts = np.arange(0, values.shape[1], step)
-    pixels = _finished(planes[0] / np.minimum(values.shape[1] - starts, step), reduction)
+    pixels = _per_cell(planes[0], np.minimum(values.shape[1] - starts, step), reduction)
     return Picture(pixels, pixels, exact=False)
 
 
@@ -100,7 +105,6 @@ class _PictureFold(Fold[_Patch]):
         self.arrays = (matrix,)
         self._steps = steps
         self._reduction: Reduction = reduction
-        self._joins = (np.minimum, np.maximum) if reduction == "extreme" else (np.add,)
 
     def empty(self) -> _Patch:
         height, width = (-(-n // s) for n, s in zip(self.arrays[0].shape, self._steps, strict=True))
@@ -120,8 +124,10 @@ class _PictureFold(Fold[_Patch]):
         bottom, right = second.corner
         area = slice(second.top - top, bottom - top), slice(second.left - left, right - left)
         with np.errstate(all="ignore"):
-            for join, plane, part in zip(self._joins, first.planes, second.planes, strict=True):
-                join(plane[area], part, out=plane[area])
+            joins = _JOINS[self._reduction]
+            for join, plane, part in zip(joins, first.planes, second.planes, strict=True):
+                nan = np.isnan(plane[area]) | np.isnan(part)  # To `hypot`, Inf outweighs NaN.
+                plane[area] = np.where(nan, np.nan, join(plane[area], part))
         return first
 
     def _blank(self, top: int, left: int, height: int, width: int) -> _Patch:
@@ -132,21 +138,28 @@ class _PictureFold(Fold[_Patch]):
 def _reduced(
     values: Array, phases: tuple[int, int], steps: tuple[int, int], reduction: Reduction
 ) -> list[Array]:
-    """The minima and maxima, or the sums, of a block that begins `phases` cells into a pixel."""
-    if reduction == "extreme":
-        narrow = values.dtype in (np.float32, np.float16, BFLOAT16)
-        reals = convert(values, np.dtype(np.float32)) if narrow else as_reals(values)
-        joins: tuple[np.ufunc, ...] = (np.minimum, np.maximum)
-    else:
-        reals, joins = as_reals(values), (np.add,)
-    with np.errstate(all="ignore"):
-        if reduction == "rms":
-            reals = np.square(reals)
-        planes = [_join_rows(join, reals, phases[0], steps[0]) for join in joins]
-        if steps[1] == 1:
-            return planes
-        starts = np.arange(-phases[1], values.shape[1], steps[1]).clip(0)
-        return [join.reduceat(p, starts, axis=1) for join, p in zip(joins, planes, strict=True)]
+    """The minima and maxima, sums or L2 norms of a block that begins `phases` into a pixel."""
+    narrow = reduction == "extreme" and values.dtype in (np.float32, np.float16, BFLOAT16)
+    reals = convert(values, np.dtype(np.float32)) if narrow else as_reals(values)
+    if reduction != "rms":
+        return [_joined(join, reals, phases, steps) for join in _JOINS[reduction]]
+    try:
+        with np.errstate(all="raise"):
+            squares = np.square(reals)
+    except FloatingPointError:  # Squares beyond float64 take the slow way.
+        nan = np.isnan(_joined(np.maximum, reals, phases, steps))
+        return [np.where(nan, np.nan, _joined(np.hypot, np.abs(reals), phases, steps))]
+    return [np.sqrt(_joined(np.add, squares, phases, steps))]
+
+
+@np.errstate(all="ignore")
+def _joined(
+    join: np.ufunc, values: Array, phases: tuple[int, int], steps: tuple[int, int]
+) -> Array:
+    plane = _join_rows(join, values, phases[0], steps[0])
+    if steps[1] == 1:
+        return plane
+    return join.reduceat(plane, np.arange(-phases[1], values.shape[1], steps[1]).clip(0), axis=1)
 
 
 def _join_rows(join: np.ufunc, values: Array, phase: int, step: int) -> Array:
@@ -164,5 +177,5 @@ def _join_rows(join: np.ufunc, values: Array, phase: int, step: int) -> Array:
     return np.concatenate([join.reduce(part, axis=1) for part in parts if part.size])
 
 
-def _finished(means: Array, reduction: Reduction) -> Array:
-    return np.sqrt(means) if reduction == "rms" else means
+def _per_cell(totals: Array, counts: Array, reduction: Reduction) -> Array:
+    return totals / (np.sqrt(counts) if reduction == "rms" else counts)

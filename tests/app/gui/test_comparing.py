@@ -221,3 +221,11 @@ def test_swapping_turns_the_difference_round(user, save, a, b):
     assert float(facts_of(page)["rel. L2"].full) == pytest.approx(change(b[name], a[name]))
     drawn = canvas_of(page).painting.panes[2].picture.pixels
     np.testing.assert_array_equal(drawn, a[name].astype(float) - b[name])
+
+
+def test_equal_values_of_two_types_read_alike(user):
+    values = np.full((3, 4), 0.1, np.float16)
+    page = user.look_at(values, values.astype(np.float32))
+    user.hover(canvas_of(page), middle_of(canvas_of(page), (1, 1)))
+    assert page.tensor.views[0].readout.text().count(repr(float(values[1, 1]))) == 2
+    assert user.view("Rows and columns").message == "No value differs here."

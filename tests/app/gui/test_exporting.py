@@ -62,6 +62,9 @@ def test_every_plot_saves_as_png_and_svg(user, tmp_path, keys):
     tags = {element.tag.rpartition("}")[2] for element in drawing.iter()}
     assert tags & {"image", "path", "polyline"}
     assert "img" not in tags
+    fonts = {element.get("font-family") for element in drawing.iter()} - {None}
+    assert {font.rpartition(", ")[2] for font in fonts} == {"sans-serif"}
+    assert keys != "Ctrl+1" or "clipPath" in tags
 
 
 @pytest.mark.parametrize("keys", ["Ctrl+S", "Ctrl+Shift+S"])

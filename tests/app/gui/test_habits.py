@@ -153,3 +153,23 @@ def test_interactive_widgets_have_accessible_names(user):
     assert len(ours) > 20
     assert [widget for widget in ours if not widget.accessibleName()] == []
     assert not user.window.windowIcon().pixmap(32).isNull()
+
+
+def test_the_window_fits_a_small_screen_and_a_tab_closes_by_its_cross(user, weights):
+    window = user.window
+    first, second = user.open(weights), user.open(weights)
+    bar = window.tabs.tabBar()
+    user.click(bar.tabButton(window.tabs.indexOf(first), bar.ButtonPosition.RightSide))
+    assert window.pages == [second]
+    window.resize(1280, window.screen().availableSize().height() + 100)
+    window.fit_screen()
+    assert window.height() < window.screen().availableSize().height()
+
+
+def test_giving_a_table_or_the_tree_the_keyboard_chooses_nothing(user, weights):
+    page = user.open(weights)
+    user.press("Ctrl+F", "Ctrl+L", "Ctrl+T")
+    assert page.rows.table.hasFocus()
+    assert (page.session.row, page.session.scope) == (None, None)
+    user.press("Down")
+    assert page.session.row == 0

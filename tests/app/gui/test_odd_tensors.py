@@ -91,6 +91,8 @@ def test_extreme_values_show_in_every_tab(user, name):
 
     said = tour(user, user.look_at(values, np.asarray(np.flip(values))))
     assert bool(said.pop("B against A")) == (not np.isfinite(values).any())
+    same = np.array_equal(values, np.flip(values), equal_nan=True)
+    assert said.pop("Rows and columns") == "No value differs here." * same
     assert not any(said.values())
 
 

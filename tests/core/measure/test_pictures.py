@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from tensorloupe.engine.job import Job
 from tensorloupe.measure.pictures import Frame, draw, sketch
+from tensorloupe.tensor.foreign import as_array
 from tests.arrays import Watched, on_disk
 from tests.oracle import weights
 
@@ -65,3 +66,13 @@ def test_a_sketch_reads_little_of_any_matrix(shape, reduction):
     assert not picture.exact
     assert np.unique(picture.pixels).tolist() == [2]
     assert array.values_read < 4_000_000
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_rms_holds_where_squares_leave_float64(scale):
+    values = np.random.default_rng(0).normal(size=(4, 6))
+    values[0, :2] = np.inf, np.nan
+    frame = Frame(range(0, 4, 2), range(0, 6, 3))
+    pixels = draw(as_array(values * scale), frame, "rms", Job()).pixels
+    expected = np.sqrt(np.square(values).reshape(2, 2, 2, 3).mean((1, 3))) * scale
+    np.testing.assert_allclose(pixels, expected, rtol=1e-14)

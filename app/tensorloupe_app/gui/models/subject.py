@@ -98,8 +98,10 @@ class Group:
         """A cell's index, token and exact values."""
         index = self.plane.index_of(cell)
         token = self.token_at(index)
+        # With each type's own shortest digits, equal values of two types would look different.
+        alike = len({side.array.dtype for side in self.sides[:2]}) == 1
         told = [
-            f"{side.title or '='} {text.exact(value, side.array.dtype)}"
+            f"{side.title or '='} {text.exact(value, side.array.dtype if alike else None)}"
             for side, value in zip(self.sides, values, strict=False)
         ]
         return "   ".join([text.index(index) + (f" “{token}”" if token else ""), *told])

@@ -1,5 +1,7 @@
 """The view of change per row and per column, with the rows that moved most."""
 
+import sys
+
 import numpy as np
 from PySide6.QtCore import QModelIndex
 from PySide6.QtWidgets import QComboBox, QWidget
@@ -64,9 +66,11 @@ class ChangesView(View):
 
     def _take(self, profiles: tuple[Profile, ...]) -> None:
         self.profiles = profiles
+        if profiles and not any(profile[1].any() for profile in profiles):
+            self.say("No value differs here.")
         for chart, noun, (places, rms, _) in zip(self.charts, _NOUNS, profiles, strict=False):
             x, finite = np.arange(rms.size, dtype=float) * places.step, np.isfinite(rms)
-            top = float(rms[finite].max(initial=0.0)) * 1.08 or 1.0
+            top = min(float(rms[finite].max(initial=0.0)) * 1.08, sys.float_info.max) or 1.0
             chart.clear()
             chart.set_axis(0, f"RMS of B − A by {noun}", (-0.5, places.stop - 0.5))
             chart.set_axis(1, "", (0.0, top))

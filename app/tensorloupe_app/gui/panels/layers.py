@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from PySide6.QtCore import QEvent, QModelIndex, QRectF, QSize, Qt
-from PySide6.QtGui import QFontMetrics, QPainter, QShowEvent
+from PySide6.QtGui import QFocusEvent, QFontMetrics, QPainter, QShowEvent
 from PySide6.QtWidgets import (
     QCheckBox,
     QStyle,
@@ -16,7 +16,7 @@ from PySide6.QtWidgets import (
 
 from tensorloupe_app.gui.models.cells import ROOT, AnyIndex
 from tensorloupe_app.gui.models.tree import TreeModel
-from tensorloupe_app.gui.panels.table import draw_cell
+from tensorloupe_app.gui.panels.table import draw_cell, take_focus
 from tensorloupe_app.gui.plots.drawing import LEFT, draw_text
 from tensorloupe_app.gui.session import Session
 from tensorloupe_app.gui.theme import theme_of
@@ -81,6 +81,9 @@ class _Delegate(QStyledItemDelegate):
 
 
 class _Tree(QTreeView):
+    def focusInEvent(self, event: QFocusEvent) -> None:
+        take_focus(self, event)
+
     def viewportEvent(self, event: QEvent) -> bool:
         return super().viewportEvent(event)  # Keeps the interpreter's lock, as in `Table`.
 
@@ -154,9 +157,7 @@ class LayersPanel(QWidget):
         """Once there is a tree, the arrow keys work in it."""
         if self._fresh and self._session.sheet:
             self._fresh = False
-            self._following = True  # On getting the keyboard, a tree makes its first row current.
             self.tree.setFocus()
-            self._following = False
 
     def _open_levels(self) -> None:
         """Open the tree level by level, for as long as it still fits on a screen."""

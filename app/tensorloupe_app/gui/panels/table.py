@@ -4,8 +4,10 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 
 from PySide6.QtCore import QEvent, QItemSelectionModel, QRectF, Qt
-from PySide6.QtGui import QGuiApplication, QPainter, QResizeEvent
+from PySide6.QtGui import QFocusEvent, QGuiApplication, QPainter, QResizeEvent
 from PySide6.QtWidgets import (
+    QAbstractItemView,
+    QAbstractScrollArea,
     QHeaderView,
     QStyle,
     QStyledItemDelegate,
@@ -19,6 +21,7 @@ from tensorloupe_app.gui.theme import Theme, theme_of
 
 _PADDING = 5
 _NARROWEST_STRETCH = 22
+_SQUEEZED_STRETCH = 26
 _WIDEST_STRETCH = 1000
 
 
@@ -49,6 +52,12 @@ def draw_cell(painter: QPainter, box: QRectF, cell: Cell, right: bool, theme: Th
         box.setLeft(box.left() + painter.fontMetrics().horizontalAdvance(cell.text) + 10)
         painter.setPen(theme.colour("muted"))
         drawing.draw_text(painter, box, drawing.LEFT, cell.aside)
+
+
+def take_focus(view: QAbstractItemView, event: QFocusEvent) -> None:
+    """Qt would make the first row current, and so replace whatever is being shown."""
+    base = QAbstractItemView if view.currentIndex().isValid() else QAbstractScrollArea
+    base.focusInEvent(view, event)
 
 
 class _Delegate(QStyledItemDelegate):
@@ -126,6 +135,9 @@ class Table(QTableView):
     def keyboardSearch(self, search: str) -> None:
         """Qt's own search would visit every row on this thread. The filter does that job."""
 
+    def focusInEvent(self, event: QFocusEvent) -> None:
+        take_focus(self, event)
+
     def viewportEvent(self, event: QEvent) -> bool:
         # Entering Python once keeps the interpreter's lock for the whole paint. Otherwise each
         # cell would wait for it anew behind a busy worker.
@@ -140,7 +152,9 @@ class Table(QTableView):
         digit, room = self.fontMetrics().horizontalAdvance("0"), self.viewport().width()
         widths = [h.width and h.width * digit + 2 * _PADDING for h in self.cells.headings]
         least, most = (limit * digit for limit in self.stretch_limits)
-        stretched = min(max((room - sum(widths)) // max(widths.count(0), 1), least), most)
+        left = (room - sum(widths)) // max(widths.count(0), 1)
+        # Names give up their beginnings, if that keeps every column in view.
+        stretched = min(left if left >= _SQUEEZED_STRETCH * digit else max(left, least), most)
         widths = [width or stretched for width in widths]
         spare = max(room - sum(widths), 0) // max(len(widths), 1)
         return [width + spare for width in widths]

@@ -18,7 +18,7 @@ _SLANT = 35
 _LONGEST_ROLE = 170
 _LONGEST_NAME = 210
 _GAP = 16
-_CELL_WIDTHS = (10, 104)
+_CELL_WIDTHS = (13, 104)
 _CELL_HEIGHTS = (3, 38)
 _MOST_SIGNS = 1500
 _MOVES: dict[int, tuple[int, int]] = {
@@ -50,7 +50,7 @@ class ModelMap(QWidget):
         self._legend = Legend()
         self._number: Callable[[int], str] = str
         self._margins: list[tuple[int, int]] = []
-        self._top = 0
+        self._top = self._overhang = 0
 
     def show_grids(
         self, shaded: Sequence[Shaded], legend: Legend, number: Callable[[int], str]
@@ -77,8 +77,9 @@ class ModelMap(QWidget):
             else (_GAP + widest(g.layers, 90), 0)
             for g in grids
         ]
+        self._overhang = int(slanted * math.cos(math.radians(_SLANT)))
         if grids and not grids[-1].is_list:  # Room for the last slanted label.
-            self._margins[-1] = self._margins[-1][0], int(slanted * math.cos(math.radians(_SLANT)))
+            self._margins[-1] = self._margins[-1][0], self._overhang
         width = sum(map(sum, self._margins)) + sum(len(g.roles) for g in grids) * _CELL_WIDTHS[0]
         heights = (
             len(g.layers) * (metrics.height() if g.is_list else _CELL_HEIGHTS[0]) for g in grids
@@ -89,13 +90,18 @@ class ModelMap(QWidget):
         """Of each grid's cells."""
         grids = [each.grid for each in self.shaded]
         room = self.width() - 8 - sum(map(sum, self._margins))
-        width = _within(room // max(sum(len(g.roles) for g in grids), 1), _CELL_WIDTHS)
-        left = max(room - width * sum(len(g.roles) for g in grids), 0) // 2
-        line, areas = self.fontMetrics().height(), []
+        line, areas, roles = self.fontMetrics().height(), [], sum(len(g.roles) for g in grids)
+        below = self.height() - 8 - self._top
+        # A list that reaches up among the slanted labels keeps clear of them.
+        rises = any(g.is_list and len(g.layers) * line > below for g in grids[1:])
+        clearance = _within(room - roles * _CELL_WIDTHS[0], (0, self._overhang * rises))
+        width = _within((room - clearance) // max(roles, 1), _CELL_WIDTHS)
+        left = max(room - clearance - width * roles, 0) // 2
         for grid, (before, after) in zip(grids, self._margins, strict=True):
             count, top = len(grid.layers), self._top
             if grid.is_list:  # It has no roles to head it, and may use their room.
                 top = max(min(top, self.height() - 8 - count * line), 2 * line + 16)
+                left, clearance = left + clearance, 0
             height = _within((self.height() - top - 8) // count, _CELL_HEIGHTS)
             areas.append(QRectF(left + before, top, width * len(grid.roles), height * count))
             left += before + width * len(grid.roles) + after
@@ -141,6 +147,8 @@ class ModelMap(QWidget):
                 if mark
                 else self._number(shaded.leaders[layer, role])
             )
+            if metrics.horizontalAdvance(sign) > size.width() - 2:
+                sign = sign.replace(" ", "")
             if metrics.horizontalAdvance(sign) <= size.width():
                 painter.setPen(drawing.ink_on(*shaded.rgba[layer, role, :3].tolist()))
                 painter.drawText(
@@ -165,7 +173,8 @@ class ModelMap(QWidget):
                 box, side = QRectF(area.left() - 90, y, 85, line), drawing.RIGHT
             drawing.draw_text(painter, box, side, grid.layers[layer], cut)
         # Labels stand upright where slanted ones would run into each other.
-        angle = _SLANT if size.width() * math.sin(math.radians(_SLANT)) >= line - 3 else 65
+        apart = (a for a in (_SLANT, 65) if size.width() * math.sin(math.radians(a)) >= line - 3)
+        angle = next(apart, 90)
         length = (self._top - 2 * line - 18) / math.sin(math.radians(angle))
         for role, label in enumerate(grid.roles):
             painter.save()
@@ -178,7 +187,7 @@ class ModelMap(QWidget):
         theme, (stops, ends, marks) = theme_of(self), self._legend
         seen = self.visibleRegion().boundingRect() if self.isVisible() else self.rect()
         strip = QRectF(seen.left() + 8, 4, seen.width() - 20, painter.fontMetrics().height() + 2)
-        if stops:
+        if any(ends):
             strip.setRight(drawing.draw_scale(painter, strip, stops, ends, theme) - 6)
         for number, mark in reversed(list(enumerate(marks, 1))):
             if any((each.marks == number).any() for each in self.shaded):

@@ -77,8 +77,12 @@ class PanePainter:
         colours = pane.rgba.reshape(-1, 4)[:, :3].tolist()
         for at, (number, colour) in enumerate(zip(pane.numbers, colours, strict=True)):
             row, column = rows[at // len(columns)], columns[at % len(columns)]
-            self._painter.setPen(ink_on(*colour))
-            self._painter.drawText(self._cells(row, column, row + 1, column + 1), CENTRE, number)
+            box = self._cells(row, column, row + 1, column + 1)
+            half = self._painter.fontMetrics().horizontalAdvance(number) / 2
+            # A number that has lost its sign or its first digits would read as another.
+            if self._area.left() + half <= box.center().x() <= self._area.right() - half:
+                self._painter.setPen(ink_on(*colour))
+                self._painter.drawText(box, CENTRE, number)
 
     def _numbers_fit(self, pane: Pane) -> bool:
         metrics, view = self._painter.fontMetrics(), self._view

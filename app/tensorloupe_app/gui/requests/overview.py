@@ -54,7 +54,7 @@ class Shade(Request):
         sizes = np.abs(basis[np.isfinite(basis) & (basis != 0)])
         with np.errstate(all="ignore"):
             if not sizes.size:
-                return values * 0 + 0.5 * signed, Legend(stops, (write(0.0), write(0.0)))
+                return values * 0 + 0.5 * signed, Legend(stops)
             low = float(np.quantile(sizes, _TAIL, method="lower"))
             high = float(np.quantile(sizes, 1 - _TAIL, method="higher"))
             if signed:
