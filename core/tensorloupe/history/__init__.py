@@ -1,0 +1,1 @@
+"""Snapshots over steps, and the rules about a run."""
