@@ -80,7 +80,7 @@ def _rotary(step: Transform, array: LazyArray) -> LazyArray:
     if heads < 1 or not array.shape[axis] or array.shape[axis] % (2 * heads):
         raise Error(f"{array.shape[axis]:,} rows do not make {heads} heads of an even size.")
     order = rotary_order(array.shape[axis], heads, inverse=step.get("inverse", False))
-    return _Picked(array, axis, order)
+    return _Reordered(array, axis, order)
 
 
 def _slice(step: Transform, array: LazyArray) -> LazyArray:
@@ -90,7 +90,7 @@ def _slice(step: Transform, array: LazyArray) -> LazyArray:
     if groups < 1 or length % groups or not 0 <= start < stop <= length // groups:
         raise Error(f"{step} does not fit an axis of {length:,}.")
     if groups > 1:
-        return _Picked(array, axis, slice_order(length, start, stop, groups))
+        return _Reordered(array, axis, slice_order(length, start, stop, groups))
     return views.select(array, (*[slice(None)] * axis, slice(start, stop)))
 
 
@@ -116,7 +116,7 @@ _ACTIONS: dict[str, Callable[[Transform, LazyArray], LazyArray]] = {
 }
 
 
-class _Picked(LazyArray):
+class _Reordered(LazyArray):
     """Positions along one axis in another order, in which neighbours stay near each other."""
 
     __slots__ = ("_axis", "_base", "_order")
