@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from tensorloupe.checks.measured import Measured
+from tensorloupe.checks.thresholds import DEFAULTS, Thresholds
 from tensorloupe.measure.summary import Summary
 from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import Finding, Severity
@@ -11,14 +12,14 @@ from tensorloupe.tensor.regions import Shape, unravel
 TensorRule = Callable[[str, Shape, Summary], Iterator[Finding]]
 
 
-def findings_about(tensor: Measured) -> list[Finding]:
+def findings_about(tensor: Measured, thresholds: Thresholds = DEFAULTS) -> list[Finding]:
     if tensor.summary is None:
         message = f"{tensor.name} cannot be read. {tensor.problem}"
         return [Finding("unreadable", "critical", (tensor.name,), message)]
     if tensor.entry.packed:  # Codes that are kept in a float type may spell NaN.
         return []
     shape = tensor.entry.array.shape
-    return [finding for rule in _RULES for finding in rule(tensor.name, shape, tensor.summary)]
+    return thresholds.kept(f for rule in _RULES for f in rule(tensor.name, shape, tensor.summary))
 
 
 def located(count: int, noun: str, position: int, shape: Shape) -> str:
