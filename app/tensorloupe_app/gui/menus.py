@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QMenu
 from tensorloupe_app.gui import commands
 from tensorloupe_app.gui.naming import lasting_name, short_names
 from tensorloupe_app.gui.panels.tensor import VIEWS
-from tensorloupe_app.gui.plots.canvas import ZOOM_STEP
+from tensorloupe_app.gui.plots.zoomable import ZOOM_STEP
 from tensorloupe_app.gui.theme import SCHEMES
 from tensorloupe_app.gui.widgets import menu_text
 

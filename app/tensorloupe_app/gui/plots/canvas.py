@@ -7,9 +7,8 @@ of an axis with billions of them.
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
-from PySide6.QtGui import QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QResizeEvent, QWheelEvent
-from PySide6.QtWidgets import QWidget
+from PySide6.QtCore import QRectF, Signal
+from PySide6.QtGui import QMouseEvent, QPainter, QPaintEvent
 
 from tensorloupe.tensor import text
 from tensorloupe.tensor.planes import Cell, Plane
@@ -17,20 +16,13 @@ from tensorloupe_app.gui.plots import drawing
 from tensorloupe_app.gui.plots.painting import Painting, Pane
 from tensorloupe_app.gui.plots.panes import RINGS_UP_TO, PanePainter
 from tensorloupe_app.gui.plots.viewport import Viewport, ticks
+from tensorloupe_app.gui.plots.zoomable import Zoomable
 from tensorloupe_app.gui.theme import theme_of
-
-ZOOM_STEP = 1.6
 
 _GAP = 10
 _TOKEN_MARGIN = 90
 _SIDE_COLOURS = {"A": "side_a", "B": "side_b"}
 _NON_FINITE = {"negative_inf": "−Inf", "positive_inf": "+Inf", "nan": "NaN"}
-_PAN_KEYS: dict[int, Cell] = {
-    Qt.Key.Key_Up: (1, 0),
-    Qt.Key.Key_Down: (-1, 0),
-    Qt.Key.Key_Left: (0, 1),
-    Qt.Key.Key_Right: (0, -1),
-}
 
 
 class AxisHeading(NamedTuple):
@@ -41,18 +33,11 @@ class AxisHeading(NamedTuple):
     widest: str
 
 
-class Canvas(QWidget):
-    moved = Signal()
-    hovered = Signal(object)
-    """With a cell, or None."""
+class Canvas(Zoomable):
     activated = Signal(object)
 
     def __init__(self) -> None:
-        super().__init__()
-        drawing.mark_as_plot(self, "Heat map")
-        self.setMouseTracking(True)
-        self.setMinimumSize(160, 100)
-        self.view = Viewport()
+        super().__init__("Heat map")
         self.plane: Plane | None = None
         self.titles: Sequence[str] = ()
         self.painting: Painting | None = None
@@ -60,23 +45,20 @@ class Canvas(QWidget):
         """The whole matrix, which shows wherever `painting` does not reach."""
         self.row_name: Callable[[int], str] | None = None
         self.headings: tuple[AxisHeading | None, AxisHeading | None] = None, None
-        self.cursor_cell: Cell | None = None
         self.marked: Cell | None = None
-        self._grabbed: QPointF | None = None
+        self._standing_in: Painting | None = None
+        """The picture before, which spares a blank while that of the same view is made."""
 
     def show_plane(
         self, plane: Plane | None, titles: Sequence[str], *, keep_view: bool = False
     ) -> None:
         self.plane, self.titles = plane, titles
-        self.painting = self.backdrop = self.marked = self.cursor_cell = None
+        self._standing_in = self.painting or self._standing_in
+        self.painting = self.backdrop = None
         if plane and not (keep_view and plane.matrix.shape == self.view.shape):
             self.view = Viewport((plane.matrix.shape[0], plane.matrix.shape[1]))
+            self._standing_in = self.marked = self.cursor_cell = None
         self.lay_out()
-
-    def lay_out(self) -> None:
-        if areas := self.areas():
-            self.view.resize((int(areas[0].height()), int(areas[0].width())))
-        self._changed()
 
     def areas(self) -> list[QRectF]:
         """Of each pane's picture: heat maps side by side, and lines one above another."""
@@ -103,22 +85,10 @@ class Canvas(QWidget):
         heading = self.headings[direction]
         return heading.widest if heading else plane.label(direction, self.view.shape[direction] - 1)
 
-    def zoom(self, factor: float) -> None:
-        self.view.zoom_by(factor, (self.view.size[0] / 2, self.view.size[1] / 2))
-        self._changed()
-
-    def fit(self) -> None:
-        self.view.fit()
-        self._changed()
-
     def go_to(self, cell: Cell) -> None:
         self.marked = cell
         self.view.close_in_on(cell)
         self._changed()
-
-    def _changed(self) -> None:
-        self.update()
-        self.moved.emit()
 
     def paintEvent(self, event: QPaintEvent) -> None:
         with QPainter(self) as painter:
@@ -129,7 +99,7 @@ class Canvas(QWidget):
 
     def _draw_pane(self, painter: QPainter, side: int, area: QRectF) -> None:
         assert self.plane is not None
-        theme, painting = theme_of(self), self.painting
+        theme, painting = theme_of(self), self.painting or self._standing_in
         pane = painting.panes[side] if painting else None
         draw = PanePainter(painter, area, self.view, theme)
         painter.setClipRect(area)
@@ -211,57 +181,7 @@ class Canvas(QWidget):
             box = QRectF(area.left(), area.bottom() + line + 5, area.width(), line)
             drawing.draw_text(painter, box, drawing.CENTRE, heading.title)
 
-    def _pixel_at(self, point: QPointF) -> tuple[float, float] | None:
-        area = next((area for area in self.areas() if area.contains(point)), None)
-        return None if area is None else (point.y() - area.top(), point.x() - area.left())
-
-    def _hover(self, point: QPointF | None) -> None:
-        cell = None
-        if point is not None and (pixel := self._pixel_at(point)):
-            row, column = (
-                min(int(self.view.to_cell(a, pixel[a])), self.view.shape[a] - 1) for a in (0, 1)
-            )
-            cell = row, column
-        if cell != self.cursor_cell:
-            self.cursor_cell = cell
-            self.hovered.emit(cell)
-            self.update()
-
-    def resizeEvent(self, event: QResizeEvent) -> None:
-        self.lay_out()
-
-    def wheelEvent(self, event: QWheelEvent) -> None:
-        if pixel := self._pixel_at(event.position()):
-            self.view.zoom_by(ZOOM_STEP ** (event.angleDelta().y() / 120), pixel)
-            self._hover(event.position())
-            self._changed()
-
-    def mousePressEvent(self, event: QMouseEvent) -> None:
-        self._grabbed = event.position()
-
-    def mouseMoveEvent(self, event: QMouseEvent) -> None:
-        if self._grabbed is not None and event.buttons() & Qt.MouseButton.LeftButton:
-            shift, self._grabbed = event.position() - self._grabbed, event.position()
-            self.view.pan_by((shift.y(), shift.x()))
-            self._changed()
-        self._hover(event.position())
-
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
         self._hover(event.position())
         if self.cursor_cell:
             self.activated.emit(self.cursor_cell)
-
-    def leaveEvent(self, event: QEvent) -> None:
-        self._hover(None)
-
-    def keyPressEvent(self, event: QKeyEvent) -> None:
-        if direction := _PAN_KEYS.get(event.key()):
-            height, width = self.view.size
-            self.view.pan_by((direction[0] * height / 5, direction[1] * width / 5))
-            self._changed()
-        elif event.text() in ("+", "=", "-"):
-            self.zoom(1 / ZOOM_STEP if event.text() == "-" else ZOOM_STEP)
-        elif event.text() == "0":
-            self.fit()
-        else:
-            super().keyPressEvent(event)

@@ -12,6 +12,7 @@ from PySide6.QtWidgets import QWidget
 from tensorloupe_app.gui.models.grids import Grid, Legend, Shaded
 from tensorloupe_app.gui.plots import drawing
 from tensorloupe_app.gui.plots.viewport import ticks
+from tensorloupe_app.gui.plots.zoomable import ARROWS
 from tensorloupe_app.gui.theme import theme_of
 
 _SLANT = 35
@@ -21,12 +22,6 @@ _GAP = 16
 _CELL_WIDTHS = (13, 104)
 _CELL_HEIGHTS = (3, 38)
 _MOST_SIGNS = 1500
-_MOVES: dict[int, tuple[int, int]] = {
-    Qt.Key.Key_Up: (-1, 0),
-    Qt.Key.Key_Down: (1, 0),
-    Qt.Key.Key_Left: (0, -1),
-    Qt.Key.Key_Right: (0, 1),
-}
 
 
 class Spot(NamedTuple):
@@ -226,7 +221,7 @@ class ModelMap(QWidget):
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter, Qt.Key.Key_Space):
             self._choose()
-        elif self.shaded and (move := _MOVES.get(event.key())):
+        elif self.shaded and (move := ARROWS.get(event.key())):
             columns = [
                 (at, role) for at, s in enumerate(self.shaded) for role in range(len(s.grid.roles))
             ]

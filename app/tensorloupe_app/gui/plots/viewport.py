@@ -53,6 +53,19 @@ class Viewport:
         self.size = max(size[0], 1), max(size[1], 1)
         self._move_to(self.origin)
 
+    def reshape(self, shape: Cell) -> None:
+        """For a matrix that has grown or shrunk. The zoom stays."""
+        self.shape = max(shape[0], 1), max(shape[1], 1)
+        self._move_to(self.origin)
+
+    def reveal(self, cell: Cell) -> None:
+        """Pan as little as brings it into view."""
+        row, column = (
+            min(max(self.origin[a], cell[a] + 1 - self.size[a] / self.scale(a)), cell[a])
+            for a in (0, 1)
+        )
+        self._move_to((row, column))
+
     def fit(self) -> None:
         self._zoom, self.origin = 0.0, (0.0, 0.0)
 

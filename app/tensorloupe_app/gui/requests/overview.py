@@ -7,16 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorloupe.engine.job import Job
-from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array
+from tensorloupe_app.gui.models.figure_scale import FigureScale
 from tensorloupe_app.gui.models.grids import Grid, Legend, Shaded
 from tensorloupe_app.gui.models.sheet import Measure, Sheet
 from tensorloupe_app.gui.plots import colours
 from tensorloupe_app.gui.requests.base import Request
 from tensorloupe_app.gui.theme import Theme
-
-_LOGARITHMIC_FROM = 30
-_TAIL = 0.02
 
 
 class Shading(NamedTuple):
@@ -37,7 +34,8 @@ class Shade(Request):
     def run(self, job: Job) -> Iterator[Shading]:
         sheet = self.sheet
         values, marks = sheet.figure(self.measure.figure).copy(), sheet.marks()
-        shares, legend = self._scale(values, values[(marks == 0) & self.lit])
+        scale = FigureScale.fitting(values[(marks == 0) & self.lit], self.measure)
+        shares, legend = scale.shares(values), scale.legend(self.theme)
         # A shared cell shows a tensor that is lit, then the gravest mark, then the largest.
         sizes = np.abs(shares - 0.5) if self.measure.signed else shares
         ranks = 100 * self.lit + 2 * np.where(
@@ -46,24 +44,6 @@ class Shade(Request):
         scores = ranks + np.nan_to_num(sizes, nan=-0.1).clip(-0.1, 1)
         grids = [self._shaded(grid, scores, shares, marks, legend.stops) for grid in sheet.grids]
         yield Shading(grids, legend._replace(marks=sheet.MARKS))
-
-    def _scale(self, values: Array, basis: Array) -> tuple[Array, Legend]:
-        """Each value's place on a robust scale, from 0 to 1; logarithmic over a wide range."""
-        signed, write = self.measure.signed, text.percent if self.measure.is_share else text.number
-        stops = self.theme.diverging if signed else self.theme.sequential
-        sizes = np.abs(basis[np.isfinite(basis) & (basis != 0)])
-        with np.errstate(all="ignore"):
-            if not sizes.size:
-                return values * 0 + 0.5 * signed, Legend(stops)
-            low = float(np.quantile(sizes, _TAIL, method="lower"))
-            high = float(np.quantile(sizes, 1 - _TAIL, method="higher"))
-            if signed:
-                return values / high / 2 + 0.5, Legend(stops, (write(-high), write(high)))
-            top = ("≥ " if sizes.max() > high else "") + write(high)
-            if high / low < _LOGARITHMIC_FROM:
-                return values / high, Legend(stops, (write(0.0), top))
-            shares = (np.log(values) - np.log(low)) / (np.log(high) - np.log(low))
-        return shares, Legend(stops, (f"log scale  {write(low)}", top))
 
     def _shaded(
         self, grid: Grid, scores: Array, shares: Array, marks: Array, stops: tuple[str, ...]

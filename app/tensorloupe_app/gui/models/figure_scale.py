@@ -1,0 +1,57 @@
+"""The colour scale of a map of figures: robust, and logarithmic over a wide range."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from tensorloupe.tensor import text
+from tensorloupe.tensor.dtypes import Array
+from tensorloupe_app.gui.models.grids import Legend
+from tensorloupe_app.gui.models.sheet import Measure
+from tensorloupe_app.gui.theme import Theme
+
+LOGARITHMIC_FROM = 30
+_TAIL = 0.02
+
+
+class FigureScale(NamedTuple):
+    measure: Measure
+    low: float = 0.0
+    high: float = 0.0
+    """0 if there is nothing to scale."""
+    saturates: bool = False
+
+    @classmethod
+    def fitting(cls, basis: Array, measure: Measure) -> Self:
+        sizes = np.abs(basis[np.isfinite(basis) & (basis != 0)])
+        if not sizes.size:
+            return cls(measure)
+        low = float(np.quantile(sizes, _TAIL, method="lower"))
+        high = float(np.quantile(sizes, 1 - _TAIL, method="higher"))
+        return cls(measure, low, high, bool(sizes.max() > high))
+
+    @property
+    def _is_logarithmic(self) -> bool:
+        return self.high >= LOGARITHMIC_FROM * self.low
+
+    def shares(self, values: Array) -> Array:
+        """Each value's place on the scale, which runs from 0 to 1."""
+        with np.errstate(all="ignore"):
+            if not self.high:
+                return values * 0 + 0.5 * self.measure.signed
+            if self.measure.signed:
+                return values / self.high / 2 + 0.5
+            if not self._is_logarithmic:
+                return values / self.high
+            low, high = np.log(self.low), np.log(self.high)
+            return np.asarray((np.log(values) - low) / (high - low))
+
+    def legend(self, theme: Theme) -> Legend:
+        write = text.percent if self.measure.is_share else text.number
+        stops = theme.diverging if self.measure.signed else theme.sequential
+        if not self.high:
+            return Legend(stops)
+        if self.measure.signed:
+            return Legend(stops, (write(-self.high), write(self.high)))
+        bottom = f"log scale  {write(self.low)}" if self._is_logarithmic else write(0.0)
+        return Legend(stops, (bottom, "≥ " * self.saturates + write(self.high)))
