@@ -1,0 +1,102 @@
+"""The singular values of a finite matrix, which is read a block of rows at a time."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorloupe.engine.job import Job
+from tensorloupe.tensor.dtypes import Array, Kind, convert, kind_of
+from tensorloupe.tensor.lazy import LazyArray
+from tensorloupe.tensor.regions import Shape
+from tensorloupe.tensor.views import transpose
+
+RESOLUTION = 1e-6
+"""The randomized method tells nothing below this share of the largest singular value."""
+
+_BLOCK_VALUES = 2**22
+# The last step of the exact method cannot be cancelled, and takes the cube of this.
+_EXACT_SIDE = 2048
+_EXACT_WORK = 2**36
+_PASSES = 7
+_WIDTH = 128
+_BASIS_VALUES = 2**24
+
+
+class SingularValues(NamedTuple):
+    values: Array
+    """Descending. Estimates are never too large, and only the first `reliable` are close."""
+    weights: Array
+    """How many of the matrix's singular values each stands for."""
+    reliable: int
+    exact: bool
+
+
+def is_exact_for(shape: Shape) -> bool:
+    short, long = sorted(shape)
+    affordable = short <= _EXACT_SIDE and long * short**2 <= _EXACT_WORK
+    return affordable or short <= _PASSES * _WIDTH
+
+
+def passes_for(shape: Shape) -> int:
+    return 1 if is_exact_for(shape) else _PASSES
+
+
+def singular_values(matrix: LazyArray, scale: float, job: Job) -> SingularValues:
+    """Of the matrix divided by `scale`, which is to make the squares of its values safe."""
+    tall = matrix if matrix.shape[0] >= matrix.shape[1] else transpose(matrix, (1, 0))
+    return (_exact if is_exact_for(tall.shape) else _estimated)(tall, scale, job)
+
+
+def _blocks(tall: LazyArray, scale: float, job: Job) -> Iterator[Array]:
+    rows, columns = tall.shape
+    is_complex = kind_of(tall.dtype) is Kind.COMPLEX
+    step = max(_BLOCK_VALUES // columns, 1)
+    for start in range(0, rows, step):
+        job.wait_turn()
+        block = tall.read((range(start, min(start + step, rows)), range(columns)))
+        yield convert(block, np.dtype(np.complex128 if is_complex else np.float64)) / scale
+        job.done += block.size
+    job.check()
+
+
+def _exact(tall: LazyArray, scale: float, job: Job) -> SingularValues:
+    """The triangle of a QR decomposition has the singular values of the rows that it replaces."""
+    blocks = _blocks(tall, scale, job)
+    kept = next(blocks)
+    for block in blocks:
+        kept = np.linalg.qr(np.vstack([kept, block]), mode="r")
+    values = np.linalg.svd(kept, compute_uv=False)
+    return SingularValues(values, np.ones(values.size), values.size, exact=True)
+
+
+def _estimated(tall: LazyArray, scale: float, job: Job) -> SingularValues:
+    """Block Lanczos on AᴴA, from random directions.
+
+    It finds the largest values, and its Gauss quadrature tells how the others are spread.
+    """
+    side = tall.shape[1]
+    width = min(_WIDTH, max(_BASIS_VALUES // (_PASSES * side), 2))
+    dtype = np.complex128 if kind_of(tall.dtype) is Kind.COMPLEX else np.float64
+    random = np.random.default_rng(0)
+    basis = np.zeros((side, _PASSES * width), dtype, order="F")
+    projected = np.zeros((_PASSES * width,) * 2, dtype)
+    image: Array = np.zeros((side, width), dtype)
+    for start in range(0, _PASSES * width, width):
+        stop, known = start + width, basis[:, :start]
+        # The noise takes over where the matrix has no more directions to give.
+        fresh = image / (np.abs(image).max() or 1.0) + 1e-13 * random.standard_normal(image.shape)
+        for _ in range(2):
+            fresh = np.linalg.qr(fresh - known @ (known.conj().T @ fresh))[0]
+        basis[:, start:stop] = fresh
+        image = np.zeros_like(image)
+        for block in _blocks(tall, scale, job):
+            image += block.conj().T @ (block @ fresh)
+        projected[:stop, start:stop] = basis[:, :stop].conj().T @ image
+    squares, vectors = np.linalg.eigh(projected, "U")
+    values = np.sqrt(squares[::-1].clip(0))
+    values[values < RESOLUTION * values[0]] = 0
+    weights = np.square(np.abs(vectors[:width, ::-1])).sum(0)
+    weights *= (side - width) / (weights[width:].sum() or 1.0)
+    weights[:width] = 1
+    return SingularValues(values, weights, width, exact=False)

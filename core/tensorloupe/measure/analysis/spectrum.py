@@ -1,0 +1,54 @@
+"""The figures that follow from a matrix's singular values."""
+
+import math
+
+import numpy as np
+
+from tensorloupe.engine.job import Job
+from tensorloupe.measure.analysis.figures import Spectrum
+from tensorloupe.measure.analysis.singular_values import singular_values
+from tensorloupe.measure.scaling import unit_scale
+from tensorloupe.measure.stats import TensorStats
+from tensorloupe.tensor.dtypes import DType, Kind, kind_of
+from tensorloupe.tensor.lazy import LazyArray
+
+_ESTIMATES = ("singular_values", "spectral_norm", "rank", "effective_rank", "stable_rank")
+# The share of the sum of squares that may be missing when all singular values have been found.
+_UNACCOUNTED = 1e-9
+
+
+def spectrum_of(matrix: LazyArray, stats: TensorStats, job: Job) -> Spectrum | None:
+    """Of a finite matrix. None if its norm lies beyond float64."""
+    if not math.isfinite(stats.l2_norm or 0.0):
+        return None
+    rows, columns = matrix.shape
+    scale = unit_scale(stats.max_abs or 0)
+    values, weights, reliable, exact = singular_values(matrix, scale, job)
+    largest, squares = float(values[0]), ((stats.l2_norm or 0.0) / scale) ** 2
+    complete = exact or np.square(values).sum() >= squares * (1 - _UNACCOUNTED)
+    if complete:
+        weights = np.ones(values.size)
+        reliable = max(reliable, min(int(np.count_nonzero(values)) + 1, values.size))
+    noise = largest * max(rows, columns)
+    is_regular = exact and values[-1] > noise * np.finfo(np.float64).eps
+    effective_rank = None
+    if largest:
+        shares = values[values > 0] / (weights * values).sum()
+        effective_rank = math.exp(-(weights[values > 0] * shares * np.log(shares)).sum())
+    return Spectrum(
+        (rows, columns),
+        tuple((values[:reliable] * scale).tolist()),
+        largest * scale,
+        largest / float(values[-1]) if is_regular else None,
+        int(np.count_nonzero(values > noise * _epsilon(matrix.dtype))) if complete else None,
+        effective_rank,
+        squares / largest**2 if largest else None,
+        () if exact else _ESTIMATES,
+    )
+
+
+def _epsilon(dtype: DType) -> float:
+    """Never coarser than float32's: by bfloat16's, any matrix of 128 rows would have rank 0."""
+    kind = kind_of(dtype)
+    is_single = dtype.itemsize <= {Kind.FLOAT: 4, Kind.COMPLEX: 8}.get(kind, 0)
+    return float(np.finfo(np.float32).eps if is_single else np.finfo(np.float64).eps)
