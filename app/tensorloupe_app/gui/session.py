@@ -10,6 +10,7 @@ from tensorloupe.api.sources import Source
 from tensorloupe.comparison.user_rules import FaultyRule, PairRule, Rules, swapped
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.errors import Error, SourceChanged
+from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.names import no_such_name
 from tensorloupe.tensor.outline import Node
 from tensorloupe.tensor.regions import Index
@@ -31,6 +32,8 @@ class Session(QObject):
     state_changed = Signal()
     sheet_changed = Signal()
     figures_changed = Signal()
+    values_changed = Signal()
+    """The same rows hold other values, as at another step."""
     shown_changed = Signal()
     selection_changed = Signal()
     selection_settled = Signal()
@@ -38,7 +41,9 @@ class Session(QObject):
     target_changed = Signal()
     tokens_changed = Signal()
 
-    def __init__(self, worker: Worker, sources: tuple[Source, ...], parent: QObject) -> None:
+    def __init__(
+        self, worker: Worker, sources: tuple[Source, ...], parent: QObject | None = None
+    ) -> None:
         super().__init__(parent)
         self.worker = worker
         self.sources = sources
@@ -88,6 +93,12 @@ class Session(QObject):
         self._settle_timer.timeout.connect(self._settle)
         self._check_timer = QTimer(self, interval=_CHECK_FILES_MS)
         self._check_timer.timeout.connect(self.check_files)
+
+    @property
+    def obstacle(self) -> str:
+        """Why no value of the chosen tensor can be read, if that is known beforehand."""
+        stale = "The file has changed, so no more is read from it. Reload to go on."
+        return stale if self.state == "stale" else ""
 
     def channel(self, owner: QObject) -> Channel:
         """A channel to the worker, on which a changed file is noticed."""
@@ -165,6 +176,10 @@ class Session(QObject):
             self.target = target
             self.target_changed.emit()
 
+    def show_finding(self, finding: Finding) -> None:
+        if self.sheet and finding.tensors and finding.tensors[0] in self.sheet.row_of:
+            self.choose(self.sheet.row_of[finding.tensors[0]], finding.index)
+
     def choose_layer(self, node: Node | None) -> None:
         self.choose(None)
         if node is not self.scope:
@@ -238,6 +253,14 @@ class Session(QObject):
         self.selection_changed.emit()
         self.choose(None if chosen is None else sheet.row_of.get(chosen))
 
+    def _note_renewal(self) -> None:
+        """The sheet has taken other values. The selection, the filter and every zoom stay."""
+        for channel in (self._measurer, self._sampler, self._glancer):
+            channel.drop()
+        self._measure_choice()
+        self.values_changed.emit()
+        self.figures_changed.emit()
+
     def _take_shown(self, shown: Array | None) -> None:
         self.filtering = False
         if self.scope and shown is not None and not shown[self.scope.start : self.scope.stop].any():
@@ -250,12 +273,15 @@ class Session(QObject):
         self.tokens = tokens
         self.tokens_changed.emit()
 
-    def _settle(self) -> None:
-        if self.sheet and self.row is not None and self.state != "stale":
+    def _measure_choice(self) -> None:
+        if self.sheet and self.row is not None and not self.obstacle:
             if self.row not in self.sheet.glances:
                 self._glancer.send(sheets.Sample(self.sheet, (self.row,)))
             if not self.sheet.exact[self.row]:
                 self._measurer.send(sheets.MeasureRow(self.sheet, self.row))
+
+    def _settle(self) -> None:
+        self._measure_choice()
         self.selection_settled.emit()
 
     def _stop(self, error: Error | None = None) -> None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from tensorloupe.report.listing_text import stored_type
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array, is_numeric
 from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.outline import Node, tree_order
 from tensorloupe.tensor.snapshot import Entry, Snapshot
 from tensorloupe_app.gui.models import facts
@@ -29,6 +31,14 @@ from tensorloupe_app.gui.models.sheet import (
     Sheet,
     Side,
 )
+
+
+class Renewal(NamedTuple):
+    snapshot: Snapshot
+    arrays: Sequence[LazyArray]
+    sizes: Array
+    nbytes: Array
+    sharing: dict[Hashable, list[str]]
 
 
 class BrowseSheet(Sheet):
@@ -54,12 +64,21 @@ class BrowseSheet(Sheet):
         super().__init__([snapshot], names, [snapshot.entries[name].array for name in names])
         self.snapshot = snapshot
         self._stored_rows = [self.row_of[name] for name in stored]
-        sharing = defaultdict(list)
-        for name, array in zip(names, self.arrays, strict=True):
-            sharing[array.backing.key].append(name)
-        self._sharing: dict[Hashable, list[str]] = {
-            key: group for key, group in sharing.items() if key is not None and len(group) > 1
-        }
+        self._sharing = _sharing(names, self.arrays)
+
+    def renewal(self, snapshot: Snapshot) -> Renewal:
+        """From a snapshot that has all of its names. Called on the worker."""
+        arrays = [snapshot.entries[name].array for name in self.names]
+        sizes = np.array([array.size for array in arrays], np.float64)
+        nbytes = np.array([array.nbytes for array in arrays], np.float64)
+        return Renewal(snapshot, arrays, sizes, nbytes, _sharing(self.names, arrays))
+
+    def renew(self, renewal: Renewal) -> None:
+        """Hold other values in the same rows, and forget what was measured."""
+        self.snapshot, self.arrays, self.sizes, self.nbytes, self._sharing = renewal
+        self.snapshots = (self.snapshot,)
+        self.results, self.glances = [None] * len(self.names), {}
+        self.figures[:], self.exact[:] = np.nan, False
 
     def unmeasured(self) -> list[int]:
         return [row for row in self._stored_rows if self.results[row] is None]
@@ -89,8 +108,6 @@ class BrowseSheet(Sheet):
         return rules.findings_about(result)
 
     def columns(self) -> Sequence[Column]:
-        arrays = self.arrays
-
         def statistic(title: str, name: str, width: int = 10) -> Column:
             return Column(
                 Heading(title, width, True), partial(self._cell, name), partial(self.figure, name)
@@ -98,16 +115,16 @@ class BrowseSheet(Sheet):
 
         return (
             Column(
-                Heading("name", 0), self._name_cell, lambda: np.arange(len(arrays), dtype=float)
+                Heading("name", 0), self._name_cell, lambda: np.arange(len(self.names), dtype=float)
             ),
             Column(
                 Heading("dtype", FITTED),
                 lambda row: Cell(self._type_name(row), tone="muted"),
-                lambda: self.text_key(map(self._type_name, range(len(arrays)))),
+                lambda: self.text_key(map(self._type_name, range(len(self.names)))),
             ),
             Column(
                 Heading("shape", FITTED, True),
-                lambda row: Cell(text.shape(arrays[row].shape)),
+                self._shape_cell,
                 lambda: self.sizes,
             ),
             statistic("min", "min"),
@@ -121,6 +138,9 @@ class BrowseSheet(Sheet):
 
     def _type_name(self, row: int) -> str:
         return stored_type(self.snapshot.entries[self.names[row]])
+
+    def _shape_cell(self, row: int) -> Cell:
+        return Cell(text.shape(self.arrays[row].shape))
 
     def _spark_cell(self, row: int) -> Cell:
         return Cell(spark=self.glances.get(row, Glance()).spark)
@@ -186,6 +206,14 @@ class BrowseSheet(Sheet):
         values, nbytes = int(self.sizes.sum()), int(self.nbytes.sum())
         counts = text.counted(len(self.names), "tensor"), text.counted(values, "value")
         return " · ".join((*counts, text.byte_size(nbytes), self.snapshot.format))
+
+
+def _sharing(names: Sequence[str], arrays: Sequence[LazyArray]) -> dict[Hashable, list[str]]:
+    """The names on each storage that has several."""
+    sharing = defaultdict(list)
+    for name, array in zip(names, arrays, strict=True):
+        sharing[array.backing.key].append(name)
+    return {key: group for key, group in sharing.items() if key is not None and len(group) > 1}
 
 
 def _figures(stats: TensorStats, entry: Entry) -> Sequence[float | None]:

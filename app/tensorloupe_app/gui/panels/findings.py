@@ -44,13 +44,10 @@ class FindingsPanel(Covered):
             self.say("No findings so far. Not every value has been read yet.")
 
     def _choose(self, index: QModelIndex) -> None:
-        sheet = self._session.sheet
-        if sheet and index.isValid() and not self._following:
-            finding = self._findings[index.row()]
-            if finding.tensors and finding.tensors[0] in sheet.row_of:
-                self._following = True
-                self._session.choose(sheet.row_of[finding.tensors[0]], finding.index)
-                self._following = False
+        if index.isValid() and not self._following:
+            self._following = True
+            self._session.show_finding(self._findings[index.row()])
+            self._following = False
 
     def _follow(self) -> None:
         sheet, row = self._session.sheet, self._session.row

@@ -20,12 +20,16 @@ class MetadataPanel(Covered):
         self._session = session
         self._lister = session.channel(self)
         self._lister.answered.connect(self._show)
-        session.sheet_changed.connect(self._ask)
+        session.sheet_changed.connect(self._start_over)
+        session.values_changed.connect(self._ask)
 
-    def _ask(self) -> None:
+    def _start_over(self) -> None:
         self._lister.drop()
         self.table.show_rows((), ())
         self.counted.emit(0)
+        self._ask()
+
+    def _ask(self) -> None:
         if self._session.sheet:
             self._lister.send(ListMetadata(self._session.sheet.snapshots))
 

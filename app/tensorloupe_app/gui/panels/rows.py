@@ -42,6 +42,8 @@ class RowsPanel(Covered):
         session.shown_changed.connect(self._sort)
         session.state_changed.connect(self._sort_when_complete)
         session.figures_changed.connect(self.table.viewport().update)
+        session.values_changed.connect(self._sort)
+        session.values_changed.connect(self._sample_soon)
         session.selection_changed.connect(self._follow)
 
     def sort_by(self, column: int) -> None:

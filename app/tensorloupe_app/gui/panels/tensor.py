@@ -65,6 +65,7 @@ class TensorPanel(QSplitter):
         self._labeller.failed.connect(self._note_failure)
         session.selection_changed.connect(self._start_over)
         session.selection_settled.connect(self._show_selection)
+        session.values_changed.connect(self._renew)
         session.target_changed.connect(self._go_to_target)
         session.tokens_changed.connect(self._name_tokens)
 
@@ -75,6 +76,24 @@ class TensorPanel(QSplitter):
     def refresh(self) -> None:
         if self._groups:
             self._reframe(self._framing)
+
+    def _renew(self) -> None:
+        sheet, row = self._session.sheet, self._session.row
+        if sheet is None or row is None or not self._groups:
+            return
+        if sheet.arrays[row].shape == self._groups[0].plane.source.shape:
+            self._ask_labels()
+            self.refresh()
+        else:
+            self._start_over()
+            self._show_selection()
+
+    def _ask_labels(self) -> None:
+        sheet, row = self._session.sheet, self._session.row
+        sides = sheet.sides(row) if sheet and row is not None else ()
+        axes = dict.fromkeys(axis for side in sides for axis in side.labels)
+        if axes and not self._session.obstacle:
+            self._labeller.send(ReadLabels(tuple(axes)))
 
     def _start_over(self) -> None:
         self._framing, self._legends = Framing(), {}
@@ -93,9 +112,7 @@ class TensorPanel(QSplitter):
             self.tabs.setCurrentIndex(VIEWS.index(ValuesView))
         if len(array.shape) <= 2:
             self._session.want_tokens()
-        axes = dict.fromkeys(axis for side in sheet.sides(row) for axis in side.labels)
-        if axes and self._session.state != "stale":
-            self._labeller.send(ReadLabels(tuple(axes)))
+        self._ask_labels()
         self._reframe(self._framing, same_tensor=False)
         self._go_to_target()
 

@@ -56,9 +56,7 @@ class View(Covered):
             self.content.resize(self.size())
         if self._behind:
             self._behind = False
-            obstacle = self.obstacle() if self.groups else ""
-            if self.session.state == "stale":
-                obstacle = "The file has changed, so no more is read from it. Reload to go on."
+            obstacle = self.session.obstacle or (self.obstacle() if self.groups else "")
             self.say(obstacle)
             self.clear()
             if self.groups and not obstacle:
