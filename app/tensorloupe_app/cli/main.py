@@ -20,6 +20,7 @@ _COMMANDS = {
     "check": "The findings alone; exits 1 on a critical one",
     "show": "One tensor, or a slice of it",
     "diff": "Compare two sources; exits 1 if they differ",
+    "history": "A run over its steps: what froze, exploded or turned NaN, and when",
     "export": "Write tensors to .safetensors, .npy, .npz, .h5 or .csv",
     "demo": "Train a small network, and compare two of its checkpoints",
 }

@@ -14,7 +14,7 @@ EXPLOSION_FACTOR = 10.0
 """Reached by doubling from each point to the next."""
 RUNAWAY_FACTOR = 100.0
 """Reached at any pace."""
-DRIFT_FACTOR = 3.0
+DRIFT_FACTOR = 2.0
 DRIFT_SHARE = 0.5
 """Of the tensor's root mean square, by which its mean must move."""
 DRIFT_POINTS = 4

@@ -1,0 +1,82 @@
+"""From the figures of single steps to a history."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from tensorloupe.history.measuring import COLUMNS, Figures, Layout
+from tensorloupe.history.model import FIGURES, History, Step
+from tensorloupe.history.roles import Role
+from tensorloupe.history.rules import reviewed
+from tensorloupe.history.telling import Event, message, subject
+from tensorloupe.tensor import text
+from tensorloupe.tensor.findings import Finding, Severity
+from tensorloupe.tensor.regions import unravel
+
+
+def assemble(
+    name: str, steps: Sequence[Step], measured: Sequence[Figures | None], notes: Sequence[str]
+) -> History:
+    roles: dict[str, Role] = {}
+    rows: dict[str, int] = {}
+    places: dict[int, list[int]] = {}
+    for each in measured:
+        if each and id(each.layout) not in places:
+            for tensor, role in zip(each.layout.names, each.layout.roles, strict=True):
+                roles.setdefault(tensor, "other" if tensor in each.masks else role)
+            places[id(each.layout)] = [rows.setdefault(n, len(rows)) for n in each.layout.names]
+    table = np.full((len(FIGURES), len(rows), len(steps)), np.nan)
+    for column, each in enumerate(measured):
+        if each:
+            table[:, places[id(each.layout)], column] = each.table[:, : len(FIGURES)].T
+    table.setflags(write=False)
+    whole = [(s, m.layout) for s, m in zip(steps, measured, strict=True) if m and not m.problem]
+    known = [
+        *(Event(Finding("steps", "info", (), note)) for note in notes),
+        *_problems(steps, measured),
+        *(e for (_, a), (step, b) in pairwise(whole) if a is not b for e in _changes(a, b, step)),
+    ]
+    bare = History(name, tuple(steps), tuple(rows), dict(zip(FIGURES, table, strict=True)))
+    history = reviewed(bare, list(roles.values()), known)
+    by_number = {step.number: each for step, each in zip(steps, measured, strict=True)}
+    findings = (_located(f, by_number.get(f.step or 0)) for f in history.findings)
+    return replace(history, findings=tuple(findings))
+
+
+def _problems(steps: Sequence[Step], measured: Sequence[Figures | None]) -> Iterator[Event]:
+    """One that was deleted after it was measured is none: jobs keep only their last few."""
+    for step, figures in zip(steps, measured, strict=True):
+        if step.problem and (figures is None or figures.problem):
+            yield Event(Finding("unreadable", "warning", (), step.problem, step.number))
+
+
+def _changes(before: Layout, now: Layout, step: Step) -> Iterator[Event]:
+    old, new = (dict(zip(side.names, side.shapes, strict=True)) for side in (before, now))
+    roles = dict(zip(before.names + now.names, before.roles + now.roles, strict=True))
+
+    def event(kind: str, did: str, group: list[str], severity: Severity, *more: str) -> Event:
+        everyone = before.names if kind == "vanished" else now.names
+        clause = f"{subject(group, everyone)} {did} at step {step.number:,}"
+        matters = any(roles[name] in ("weight", "offset") for name in group)
+        sentences = message(clause, group, *more)
+        finding = Finding(kind, severity if matters else "info", (*group,), sentences, step.number)
+        return Event(finding, clause if matters else "")
+
+    if group := [name for name in old if name not in new]:
+        yield event("vanished", "vanished", group, "warning")
+    if group := [name for name in new if name not in old]:
+        yield event("appeared", "appeared", group, "info")
+    if group := [name for name in new if old.get(name, new[name]) != new[name]]:
+        shapes = f"from {text.shape(old[group[0]])} to {text.shape(new[group[0]])}"
+        seen = f"{'It' if len(group) == 1 else 'The first'} went {shapes}."
+        yield event("reshaped", "changed shape", group, "info", seen)
+
+
+def _located(finding: Finding, figures: Figures | None) -> Finding:
+    if finding.kind not in ("nan", "inf") or figures is None:
+        return finding
+    row = figures.layout.names.index(finding.tensors[0])
+    position = figures.table[row, COLUMNS.index(f"{finding.kind}_at")]
+    return replace(finding, index=unravel(int(position), figures.layout.shapes[row]))

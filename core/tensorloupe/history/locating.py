@@ -1,0 +1,312 @@
+"""From a run's folder, or a list of checkpoints, to numbered steps."""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TypeAlias
+
+from tensorloupe.formats.choosing import find_candidates, has_usual_name
+from tensorloupe.formats.diagnosis import listed
+from tensorloupe.formats.folder import LocalFolder
+from tensorloupe.formats.pipelines import PIPELINE_INDEX
+from tensorloupe.formats.readers import folder_reader_for
+from tensorloupe.history.numbering import numbers_of, positions_of, read_name, without_suffix
+from tensorloupe.history.saves import Save, is_training_state, model_in
+from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.names import natural_key
+
+Stored: TypeAlias = Callable[[Save], dict[str, int]]
+"""The step counters that a checkpoint holds; none if it cannot be read."""
+
+_TEMPORARY = re.compile(
+    r"(?i)^\.|~$|(?<![a-z])(tmp|temp|partial|incomplete|bak)(?![a-z])|\.(part|lock|old)$"
+)
+_NO_CHECKPOINT = re.compile(
+    r"(?i)(?<!index|ights)\.json$|\.(jsonl|txt|log|csv|ya?ml|md|png)$|tfevents"
+)
+_MODEL = re.compile(r"model|weights|param|checkpoint|ckpt|^((global|step|epoch|iter)s?|[# ])+$")
+_LEVELS_TO_SEARCH = 3
+_FOLDERS_TO_SEARCH = 100
+_REFERENCES = 3
+
+
+class NoSteps(Error):
+    """A folder holds no checkpoints of a run, or none yet."""
+
+
+@dataclass(slots=True)
+class Steps:
+    saves: dict[int, Save] = field(default_factory=dict)
+    guessed: set[int] = field(default_factory=set)
+    """The numbers that only give a place in the order."""
+    notes: list[str] = field(default_factory=list)
+
+    def leave_out(self, saves: Sequence[Save], why: str) -> None:
+        if saves:
+            self.notes.append(f"Left out {listed([save.label for save in saves], 3)}: {why}.")
+
+
+def is_run(path: Path) -> bool:
+    """Whether the names in a folder are those of two or more steps. No checkpoint is opened."""
+    with suppress(Error):
+        return len(_best_family(_saves_in(path))) > 1
+    return False
+
+
+def locate(sources: Sequence[str], stored: Stored) -> Steps:
+    if not sources:
+        raise Error("A history needs a run's folder, or two or more checkpoints.")
+    given = [_given(source) for source in dict.fromkeys(sources)]
+    if len(given) == 1:
+        return _in_folder(given[0], stored)
+    runs = [save for save in given if is_run(save.path)]
+    if len(runs) == 1:
+        steps = _in_folder(runs[0], stored)
+        known = {save.path.absolute() for save in steps.saves.values()} | {runs[0].path.absolute()}
+        others = [save for save in given if save.path.absolute() not in known]
+        steps.notes = [n for n in steps.notes if not any(s.path.name in n for s in others)]
+        early = given[: given.index(runs[0])]
+        _place_by_order(steps, _place_by_content(steps, others, stored), early)
+        return steps
+    if runs:
+        raise Error(f"{listed([run.label for run in runs])} are separate runs; choose one of them.")
+    return _in_list(given, stored)
+
+
+def _given(source: str) -> Save:
+    if not source or "\0" in source:
+        raise Error(f"{source!r} is not a path.")
+    path, prefix = os.path.expanduser(source), ""  # noqa: PTH111 (Path's raises for "~name")
+    while "::" in path and not os.path.lexists(path):
+        path, _, tail = path.rpartition("::")
+        prefix = f"::{tail}{prefix}"
+    return Save(source, Path(path), read_name(without_suffix(Path(path).name)), prefix)
+
+
+def _saves_in(path: Path, prefix: str = "") -> list[Save]:
+    folder = LocalFolder(path)
+    if folder_reader_for(folder):
+        return []
+    saves = [
+        Save(
+            found.file,
+            path / found.file,
+            read_name(without_suffix(found.plain_name)),
+            prefix,
+            tuple(path / shard for shard in found.shards),
+            is_root=has_usual_name(found.plain_name),
+        )
+        for found in find_candidates(folder)
+        if not is_training_state(found.stem)
+    ]
+    has_components = folder.has(PIPELINE_INDEX) or folder.has("modules.json")
+    for name in sorted(folder.folders(), key=natural_key):
+        save = Save(name, path / name, read_name(name), prefix)
+        if not is_training_state(name) and (save.name.is_worded or not has_components):
+            saves.append(save)
+    return [save for save in saves if not _TEMPORARY.search(save.label)]
+
+
+def _families(saves: Iterable[Save]) -> list[list[Save]]:
+    families = defaultdict(list)
+    for save in saves:
+        if save.name.fields:
+            families[save.name.family, len(save.name.fields)].append(save)
+    return list(families.values())
+
+
+def _best_family(saves: Sequence[Save]) -> list[Save]:
+    """The numbered saves that are most likely the model's, and not its average's or samples."""
+
+    def likelihood(family: list[Save]) -> tuple[bool, bool, bool, int]:
+        name = family[0].name.family
+        return len(family) > 1, "ema" not in name.split(), bool(_MODEL.search(name)), len(family)
+
+    ranked = sorted(_families(saves), key=likelihood, reverse=True)
+    return next((family for family in ranked if any(map(_holds_model, family))), [])
+
+
+def _holds_model(save: Save) -> bool:
+    with suppress(Error):
+        return not os.path.isdir(save.path) or model_in(save.path) is not None  # noqa: PTH112
+    return False
+
+
+def _in_folder(run: Save, stored: Stored) -> Steps:
+    if os.path.isfile(run.path):  # noqa: PTH113
+        raise Error(f"{run.path} is one file; a history needs a run's folder, or several files.")
+    saves = _saves_in(run.path, run.prefix)
+    family = _best_family(saves)
+    if len(family) < 2 and not any(save.name.is_worded for save in family):
+        loose = [save for save in saves if _holds_model(save)]
+        if len(loose) > 1 and (steps := _by_stored_step(loose, stored)):
+            return steps
+        if inner := _run_below(run.path):
+            return _in_folder(replace(run, path=inner), stored)
+        if len(loose) > 1:
+            raise NoSteps(
+                f"Nothing tells the order of the checkpoints in {run.path}; give them in order: "
+                f"{listed([save.label for save in loose])}."
+            )
+        if not (family or (loose and (steps := _by_stored_step(loose, stored)))):
+            raise NoSteps(
+                f"{run.path} holds no checkpoints of a run, such as checkpoint-500 or step_500.pt."
+            )
+        if not family:
+            return steps or Steps()
+    steps = _numbered(family)
+    taken = {save.path for save in family}
+    rest = [save for save in saves if save.path not in taken and _holds_model(save)]
+    series = {save.path for other in _families(rest) if len(other) > 1 for save in other}
+    steps.leave_out([s for s in rest if s.path in series], f"not named like {family[-1].label}")
+    singles = [save for save in rest if save.path not in series]
+    steps.leave_out(
+        _place_by_content(steps, singles, stored),
+        "nothing tells at which step it was saved; to have it last, name it after the folder",
+    )
+    return steps
+
+
+def _run_below(path: Path) -> Path | None:
+    """The one run in a folder further down, such as Lightning's `version_0/checkpoints`."""
+    level = [path]
+    for _ in range(_LEVELS_TO_SEARCH):
+        inner: list[Path] = []
+        for parent in level:
+            with suppress(Error):
+                inner += (parent / n for n in LocalFolder(parent).folders() if n[0] != ".")
+        level = inner[:_FOLDERS_TO_SEARCH]
+        if len(runs := list(filter(is_run, level))) > 1:
+            names = [str(run.relative_to(path)) for run in runs]
+            raise Error(f"{path} holds {len(runs):,} runs; choose one of them: {listed(names)}.")
+        if runs:
+            return runs[0]
+    return None
+
+
+def _numbered(family: Sequence[Save]) -> Steps:
+    steps, names = Steps(), [save.name for save in family]
+    if (numbers := numbers_of(names)) is None:
+        numbers = positions_of(names)
+        steps.guessed = set(numbers)
+        steps.notes.append("No one number in the names gives the order, so steps count from 1.")
+    repeats = []
+    ranked = sorted(zip(numbers, family, strict=True), key=lambda pair: -pair[1].name.revision)
+    for number, save in ranked:
+        if steps.saves.setdefault(number, save) is not save:
+            repeats.append(save)
+    steps.leave_out(repeats, "another checkpoint has the same step")
+    return steps
+
+
+def _by_stored_step(saves: Sequence[Save], stored: Stored) -> Steps | None:
+    """If all that can be read store a step under one key, and not all the same one."""
+    known = [(save, counters) for save in saves if (counters := stored(save))]
+    for key in known[0][1] if 2 * len(known) > len(saves) else ():
+        numbers = [counters.get(key) for _, counters in known]
+        if None not in numbers and len(set(numbers)) >= min(len(known), 2):
+            steps = Steps({counters[key]: save for save, counters in reversed(known)})
+            taken = {save.path for save in steps.saves.values()}
+            rest = [save for save in saves if save.path not in taken]
+            steps.leave_out([s for s in rest if stored(s)], "another checkpoint has the same step")
+            steps.leave_out([s for s in rest if not stored(s)], "its step cannot be read")
+            return steps
+    return None
+
+
+def _place_by_content(steps: Steps, saves: Sequence[Save], stored: Stored) -> list[Save]:
+    """Add those that store their step, in the unit of the others' names. Gives the rest."""
+    offsets: dict[str, int] = {}
+    references = sorted(steps.saves.keys() - steps.guessed)[::-1][:_REFERENCES] if saves else []
+    for number in references:
+        if counters := stored(steps.saves[number]):
+            near = {
+                key: number - value for key, value in counters.items() if abs(number - value) < 2
+            }
+            offsets = dict(sorted(near.items(), key=lambda item: abs(item[1])))
+            break
+    rest = []
+    for save in saves:
+        counters = stored(save) if offsets else {}
+        if key := next((key for key in offsets if key in counters), None):
+            steps.saves.setdefault(counters[key] + offsets[key], save)
+        else:
+            rest.append(save)
+    return rest
+
+
+def _place_by_order(steps: Steps, saves: Sequence[Save], early: Sequence[Save]) -> None:
+    """Before the numbered steps if given before them, unless its name says that it is the last."""
+    best = [save for save in saves if save.name.is_best]
+    steps.leave_out(best, "nothing tells at which step it was saved")
+    placed = [save for save in saves if not save.name.is_best]
+    first = [save for save in placed if save in early and not (save.name.is_latest)]
+    lowest, highest = min(steps.saves), max(steps.saves)
+    numbered = [
+        *enumerate(first, min(0, lowest - len(first))),
+        *enumerate([save for save in placed if save not in first], highest + 1),
+    ]
+    for number, save in numbered:
+        steps.saves[number] = save
+        steps.guessed.add(number)
+        steps.notes.append(
+            f"{save.label} has no step of its own, and is given the number {number}."
+        )
+
+
+def _in_list(given: Sequence[Save], stored: Stored) -> Steps:
+    """A shell's `run/*` brings logs and optimizers too, and sorts 1000 before 200."""
+    strays = {save.label for save in given if _is_stray(save)}
+    saves = [save for save in given if save.label not in strays]
+    if len(saves) < 2:
+        saves, strays = list(given), set()
+    saves = _named_by_what_differs(saves)
+    family = max(_families(saves), key=len, default=[])
+    names = [save.name for save in family]
+    is_series = len({(name.fields, name.revision) for name in names}) == len(names) > 1
+    if is_series and len(_families(saves)) > 1:
+        is_series = all(len(other) == 1 or other == family for other in _families(saves))
+    if is_series and 2 * len(family) >= len(saves):
+        steps, labels = _numbered(family), {save.label for save in family}
+        rest = _place_by_content(steps, [s for s in saves if s.label not in labels], stored)
+        for save in [s for s in rest if s.name.is_worded]:
+            if (own := numbers_of([save.name])) and own[0] not in steps.saves:
+                steps.saves[own[0]] = save
+                rest.remove(save)
+        early = [s for s in saves[: saves.index(family[0])] if not has_usual_name(s.path.name)]
+        _place_by_order(steps, rest, early)
+    else:
+        inside = _by_stored_step(saves, stored)
+        if inside and len(inside.saves) == len(saves):
+            steps = inside
+        else:
+            steps = Steps(dict(enumerate(saves, 1)), set(range(1, len(saves) + 1)))
+            steps.notes.append("The names give no steps, so they count from 1 in the order given.")
+    steps.leave_out([save for save in given if save.label in strays], "not a model's checkpoint")
+    return steps
+
+
+def _is_stray(save: Save) -> bool:
+    name = save.path.name
+    if _TEMPORARY.search(name) or _NO_CHECKPOINT.search(name) or is_training_state(name):
+        return os.path.lexists(save.path) and name != ".."
+    return not save.name.fields and not _holds_model(save)
+
+
+def _named_by_what_differs(saves: Sequence[Save]) -> list[Save]:
+    """In `run/checkpoint-500/model.pt`, the step and the label are in the folder's name."""
+    parts = [save.path.absolute().parts for save in saves]
+    shared = min(len(os.path.commonprefix(parts)), min(map(len, parts)) - 1)
+    named = []
+    for save, own in zip(saves, parts, strict=True):
+        stems = [*own[shared:-1], without_suffix(own[-1])]
+        names = [read_name(stem) for stem in reversed(stems)]
+        same_file = len({other[-1] for other in (parts[0], parts[-1], own)}) == 1
+        numbered = [name for name in names[same_file and len(names) > 1 :] if name.fields]
+        name = next((n for n in numbered if n.is_worded), numbered[0] if numbered else names[0])
+        named.append(replace(save, label="/".join(own[shared:]) + save.prefix, name=name))
+    return named

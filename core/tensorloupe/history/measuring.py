@@ -1,0 +1,96 @@
+"""One step's figures: each tensor's statistics, and its change since the step before."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorloupe.checks.measured import Measured
+from tensorloupe.checks.rules import findings_about
+from tensorloupe.engine.folds import Fold, run_folds
+from tensorloupe.engine.job import Job
+from tensorloupe.history.model import FIGURES
+from tensorloupe.history.roles import Role, role_of
+from tensorloupe.measure.difference import Difference
+from tensorloupe.measure.differencing import DifferenceFold, can_compare
+from tensorloupe.measure.summary import Summary, SummaryFold
+from tensorloupe.tensor.dtypes import Array, is_integral, is_numeric
+from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.regions import Shape
+from tensorloupe.tensor.snapshot import Entry, Snapshot
+
+COLUMNS = (*FIGURES, "nan_at", "inf_at")
+
+
+class Layout(NamedTuple):
+    """The tensors of a step. Steps with equal layouts share one."""
+
+    names: tuple[str, ...]
+    shapes: tuple[Shape, ...]
+    roles: tuple[Role, ...]
+
+
+class Figures(NamedTuple):
+    layout: Layout
+    table: Array
+    """[name, column]"""
+    masks: frozenset[str]
+    """The tensors whose infinities look like a mask's."""
+    problem: str
+
+
+def measure_step(now: Snapshot, before: Snapshot | None, usual: Layout | None, job: Job) -> Figures:
+    entries = now.entries
+    earlier = {
+        name: entry.array
+        for name, entry in (before.entries if before else {}).items()
+        if name in entries and can_compare(entry.array, entries[name].array)
+    }
+
+    def folds() -> Iterator[Fold[Any]]:
+        # Side by side, so that the second reading of a tensor finds it in the system's cache.
+        for name, entry in entries.items():
+            yield SummaryFold(entry.array)
+            if name in earlier:
+                yield DifferenceFold(earlier[name], entry.array)
+
+    table = np.full((len(entries), len(COLUMNS)), np.nan)
+    masks, problems = set(), [*now.damage]
+    results = run_folds(folds(), job)
+    for row, (name, entry) in enumerate(entries.items()):
+        summary, change = next(results), next(results) if name in earlier else None
+        if isinstance(summary, Error):
+            problems.append(str(summary))
+            continue
+        table[row] = _row(entry, summary, None if isinstance(change, Error) else change)
+        if summary.negative_inf_count and _is_mask(Measured(name, entry, summary)):
+            masks.add(name)
+    table[np.isinf(table)] = np.nan
+    layout = Layout(
+        tuple(entries),
+        tuple(entry.array.shape for entry in entries.values()),
+        tuple(_role(name, entry) for name, entry in entries.items()),
+    )
+    shared = usual if usual is not None and usual == layout else layout
+    return Figures(shared, table, frozenset(masks), problems[0] if problems else "")
+
+
+def _row(entry: Entry, summary: Summary, change: Difference | None) -> list[float]:
+    known: dict[str, Any] = {"count": entry.array.size}
+    if is_numeric(entry.array.dtype):
+        known |= {key: getattr(summary.stats, key, None) for key in FIGURES}
+        known |= {"nan_at": summary.nan_at, "inf_at": summary.inf_at}
+    if change is not None:
+        known |= {"rel_change": change.rel_l2, "changed_count": change.changed.total}
+    return [np.nan if (value := known.get(key)) is None else float(value) for key in COLUMNS]
+
+
+def _role(name: str, entry: Entry) -> Role:
+    array = entry.array
+    is_float = is_numeric(array.dtype) and not is_integral(array.dtype) and not entry.packed
+    is_vector = array.size == max(array.shape, default=1)
+    return role_of(name, is_float=is_float and array.size > 0, is_vector=is_vector)
+
+
+def _is_mask(tensor: Measured) -> bool:
+    return any(f.kind == "inf" and f.severity == "info" for f in findings_about(tensor))

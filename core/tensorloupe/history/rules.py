@@ -1,0 +1,236 @@
+"""The rules about a run. A new rule is one function, named in `_RULES`."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from tensorloupe.history import series
+from tensorloupe.history.model import History
+from tensorloupe.history.roles import Role, role_of
+from tensorloupe.history.series import Shift
+from tensorloupe.history.telling import Event, message, story, subject
+from tensorloupe.tensor import text
+from tensorloupe.tensor.dtypes import Array
+from tensorloupe.tensor.findings import Finding, Severity
+
+FLOORS: Mapping[Role, float] = {"weight": 0.003, "offset": 0.1, "state": 1e5}
+"""The root mean square from which growth counts."""
+FROM_NOTHING = 1e-3
+"""A weight that starts below this is judged as an offset."""
+STALL_STEPS = 2
+_WAVES = 4
+"""Of one kind of event, the steps that get a finding each. The last takes in the rest."""
+
+
+def reviewed(
+    history: History, roles: Sequence[Role] | None = None, known: Sequence[Event] = ()
+) -> History:
+    """The same figures, with their findings and story. `known` is what figures cannot show."""
+    run = _Run(history, [role_of(name) for name in history.names] if roles is None else roles)
+    events = [*known, *(event for rule in _RULES if history.names for event in rule(run))]
+    events.sort(key=lambda event: (event.finding.step is None, event.finding.step or 0))
+    findings = tuple(event.finding for event in events)
+    return replace(history, findings=findings, story=story(history.steps, events))
+
+
+class _Run:
+    def __init__(self, history: History, roles: Sequence[Role]) -> None:
+        self.history, self.figures, self.roles = history, history.figures, roles
+        self.judged = np.array([role != "other" for role in roles], bool)
+        self.learns = np.array([role in ("weight", "offset") for role in roles], bool)
+
+    @cached_property
+    def broken(self) -> Array:
+        broken: Array = (self.figures["nan_count"] > 0) | (self.figures["inf_count"] > 0)
+        return broken & self.judged[:, None]
+
+    @cached_property
+    def rms(self) -> Array:
+        return np.hypot(self.figures["mean"] / 2, self.figures["std"] / 2) * 2
+
+    @cached_property
+    def explosions(self) -> dict[int, Shift]:
+        found = {}
+        high, low = np.fmax.reduce(self.rms, 1), np.fmin.reduce(self.rms, 1)
+        suspects = high / series.EXPLOSION_FACTOR >= np.fmax(low, min(FLOORS.values()))
+        for row in np.flatnonzero(suspects & self.judged).tolist():
+            if shift := series.explosion(self.rms[row], FLOORS[self.role(row)]):
+                found[row] = shift
+        return found
+
+    @cached_property
+    def calm(self) -> int:
+        """How many steps came before any weight exploded or broke. What follows is an effect."""
+        broke = series.first_positive(self.broken[self.learns].sum(0))
+        starts = [shift.start for row, shift in self.explosions.items() if self.learns[row]]
+        return min([*starts, len(self.history.steps) if broke is None else broke])
+
+    def role(self, row: int) -> Role:
+        sizes = self.rms[row][np.isfinite(self.rms[row])]
+        is_small = self.roles[row] == "weight" and sizes.size and sizes[0] < FROM_NOTHING
+        return "offset" if is_small else self.roles[row]
+
+    def event(
+        self, kind: str, severity: Severity, rows: Sequence[int], at: int, did: str, *more: str
+    ) -> Event:
+        """`did` says what the tensors did, with {} for the step."""
+        group = tuple(self.history.names[row] for row in rows)
+        number = self.history.steps[at].number
+        clause = f"{subject(group, self.history.names)} {did.format(f'step {number:,}')}"
+        return Event(Finding(kind, severity, group, message(clause, group, *more), number), clause)
+
+
+def _waves(starts: Mapping[int, int]) -> Iterator[tuple[int, list[int], bool]]:
+    """Rows by the position at which they start, and whether later ones are among them."""
+    rows = defaultdict(list)
+    for row, at in starts.items():
+        rows[at].append(row)
+    order = sorted(rows)
+    for n, at in enumerate(order[:_WAVES]):
+        taken = order[n:] if n == _WAVES - 1 else [at]
+        yield at, [row for each in taken for row in rows[each]], len(taken) > 1
+
+
+def _non_finite(run: _Run) -> Iterator[Event]:
+    causes = {
+        "nan": ("NaN", "NaN usually comes from a step that diverged."),
+        "inf": ("Inf", "Inf usually comes from an overflow, often in float16."),
+    }
+    begun = series.first_positive(np.isfinite(run.figures["count"]).sum(0))
+    for kind, (word, cause) in causes.items():
+        bad = (run.figures[f"{kind}_count"] > 0) & run.judged[:, None]
+        starts = {row: int(bad[row].argmax()) for row in np.flatnonzero(bad.any(1)).tolist()}
+        for n, (at, rows, spread) in enumerate(_waves(starts)):
+            rows.sort(key=lambda row: (row not in run.explosions, not run.learns[row]))
+            did = f"already held {word} at {{}}" if at == begun else f"turned {word} at {{}}"
+            advice = () if n else (cause, _last_good(run, at))
+            event = run.event(kind, "critical", rows, at, did + " or later" * spread, *advice)
+            yield event._replace(clause="") if n else event
+
+
+def _last_good(run: _Run, at: int) -> str:
+    steps = run.history.steps
+    for step in reversed(steps[: min(at, run.calm)]):
+        if step.source and not step.problem:
+            return f"The last checkpoint before the trouble is {step.label}."
+    return ""
+
+
+def _explosions(run: _Run) -> Iterator[Event]:
+    shifts, norms = run.explosions, run.figures["l2_norm"]
+    for n, (at, rows, spread) in enumerate(_waves({r: s.start for r, s in shifts.items()})):
+        growth = {row: shifts[row].after / max(shifts[row].before, FROM_NOTHING) for row in rows}
+        rows.sort(key=lambda row: (not run.learns[row], -growth[row]))
+        worst = shifts[rows[0]]
+        earlier = norms[rows[0], : worst.start]
+        seen = (
+            f"{'Its norm' if len(rows) == 1 else f'The norm of {run.history.names[rows[0]]}'} went "
+            f"from {text.number(float(earlier[np.isfinite(earlier)][-1]))} to "
+            f"{text.number(float(norms[rows[0], worst.end]))} by step "
+            f"{run.history.steps[worst.end].number:,}."
+        )
+        cause = "Look for a learning rate that is too high, or gradients that are not clipped."
+        is_grave = max(growth.values()) >= series.RUNAWAY_FACTOR
+        did = "began to explode at {}" + " or later" * spread
+        event = run.event(
+            "explosion", "critical" if is_grave else "warning", rows, at, did, seen, cause * (not n)
+        )
+        yield event._replace(clause="") if n else event
+
+
+def _frozen(run: _Run) -> Iterator[Event]:
+    changed = run.figures["changed_count"]
+    present = np.isfinite(run.figures["count"])
+    # Where a change could not be measured, the statistics still tell that there was one.
+    is_level = np.fmax.reduce(run.rms, 1) <= np.fmin.reduce(run.rms, 1) * (1 + 1e-12)
+    still = (changed == 0).any(1) & ~(changed > 0).any(1) & is_level & ~run.broken.any(1)
+    if not (rows := np.flatnonzero(still & run.learns).tolist()):
+        return
+    sizes = np.fmax.reduce(run.figures["count"], 1)
+    cause = "Unless that is meant, look at requires_grad, and at what the optimizer was given."
+    severity: Severity = "warning"
+    if len(rows) == run.learns.sum():
+        cause = "Either nothing is training, or the same weights are saved each time."
+    elif sizes[rows].sum() > np.nansum(sizes[run.learns]) / 2:
+        severity, cause = (
+            "info",
+            "That is most of the model, as when only a head or adapter trains.",
+        )
+    elif all(run.roles[row] == "offset" for row in rows):
+        cause += " In 16 bits, small updates to a value near 1 also round away."
+    at = int(present[rows].any(0).argmax())
+    yield run.event("frozen", severity, rows, at, "never changed", cause)
+
+
+def _stalled(run: _Run) -> Iterator[Event]:
+    """Tensors that learned and then stopped, while others went on."""
+    changed = run.figures["changed_count"][:, : run.calm]
+    moves = (changed > 0) & run.learns[:, None]
+    if not moves.any():
+        return
+    last = moves.shape[1] - 1 - moves[:, ::-1].argmax(1)
+    after = np.arange(moves.shape[1]) > last[:, None]
+    missed = (after & (changed == 0) & moves.any(0)).sum(1)
+    # One that only ever changed now and then, as in 16 bits, has not stopped.
+    skipped = (~after & (changed == 0) & moves.any(0)).sum(1)
+    resumes = (run.figures["changed_count"][:, run.calm :] > 0) & ~run.broken[:, run.calm :]
+    stopped = moves.any(1) & (missed >= STALL_STEPS + 4 * skipped) & ~resumes.any(1)
+    cause = "Unless that is meant, look for dead units, or a gradient that no longer arrives."
+    starts = {row: int(last[row]) for row in np.flatnonzero(stopped).tolist()}
+    for n, (at, rows, spread) in enumerate(_waves(starts)):
+        did = "stopped changing after {}" + " or later" * spread
+        event = run.event("stalled", "warning", rows, at, did, cause * (not n))
+        yield event._replace(clause="") if n else event
+
+
+@np.errstate(all="ignore")
+def _drift(run: _Run) -> Iterator[Event]:
+    if run.calm < series.DRIFT_POINTS:
+        return
+    rms, mean, std = (x[:, : run.calm] for x in (run.rms, run.figures["mean"], run.figures["std"]))
+    high, low = np.fmax.reduce(rms, 1), np.fmin.reduce(rms, 1)
+    moved = np.fmax.reduce(mean, 1) - np.fmin.reduce(mean, 1)
+    suspects = (high > series.DRIFT_FACTOR * low) | (moved > series.DRIFT_SHARE * low)
+    spans = (high / low)[run.learns & (high > low) & (low > 0)]
+    usual = float(np.median(spans)) if spans.size > 2 else 1.0
+    found: dict[str, dict[int, Shift]] = defaultdict(dict)
+    for row in np.flatnonzero(suspects & run.learns).tolist():
+        is_weight = run.role(row) == "weight"
+        if row in run.explosions or not (is_weight or rms[row, 0] >= FLOORS["offset"]):
+            continue
+        if is_weight and (shift := series.mean_drift(mean[row], std[row])):
+            found["mean"][row] = shift
+        elif (shift := series.size_drift(rms[row])) and _fold(shift) > series.DRIFT_FACTOR * usual:
+            found["grew" if shift.after > shift.before else "shrank"][row] = shift
+    for how, shifts in found.items():
+        rows = sorted(shifts, key=lambda row: shifts[row].start)
+        first = shifts[rows[0]]
+        figure = "mean" if how == "mean" else "root mean square"
+        owner = f"Its {figure}" if len(rows) == 1 else f"The {figure} of the first"
+        seen = f"{owner} went from {text.number(first.before)} to {text.number(first.after)}."
+        is_far = how == "mean" or max(map(_fold, shifts.values())) >= series.EXPLOSION_FACTOR
+        did, cause = _DRIFTS[how]
+        yield run.event(
+            "drift", "warning" if is_far else "info", rows, first.start, did, seen, cause
+        )
+
+
+def _fold(shift: Shift) -> float:
+    return max(shift.after / shift.before, shift.before / shift.after)
+
+
+_DRIFTS = {
+    "mean": ("drifted to one side from {} on", "Its updates keep one sign."),
+    "grew": ("grew steadily from {} on", "That is more than the rest of the model did."),
+    "shrank": (
+        "shrank steadily from {} on",
+        "Weight decay does that where no gradient opposes it.",
+    ),
+}
+_RULES: tuple[Callable[[_Run], Iterator[Event]], ...] = (
+    *(_frozen, _stalled, _drift),
+    *(_explosions, _non_finite),
+)

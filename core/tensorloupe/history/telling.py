@@ -1,0 +1,58 @@
+"""Events of a run in words: who took part, and the story that they make together."""
+
+from collections.abc import Sequence
+from os.path import commonprefix
+from typing import NamedTuple
+
+from tensorloupe.formats.diagnosis import listed
+from tensorloupe.history.model import Step
+from tensorloupe.tensor import text
+from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.names import SEPARATORS
+
+_MOST_CLAUSES = 5
+
+
+class Event(NamedTuple):
+    finding: Finding
+    clause: str = ""
+    """Its part of the story, if it has one."""
+
+
+def subject(group: Sequence[str], everyone: Sequence[str]) -> str:
+    """A group of tensors in a few words: by its module, if it is all of one."""
+    if len(group) <= 2:
+        return " and ".join(group)
+    if len(group) == len(everyone):
+        return f"all {len(group):,} tensors"
+    shared = commonprefix(group)
+    module = shared[: max(map(shared.rfind, SEPARATORS)) + 1]
+    if module and sum(name.startswith(module) for name in everyone) == len(group):
+        return f"the {len(group):,} tensors of {module[:-1]}"
+    return f"{len(group):,} tensors" + (f" in {module[:-1]}" if module else "")
+
+
+def message(clause: str, group: Sequence[str], *more: str) -> str:
+    """The clause as a sentence, with some names if it has none, and further sentences."""
+    if len(group) > 2:  # Else it starts with a name, whose case must stay.
+        clause = f"{clause[0].upper()}{clause[1:]}: {listed(group, 3)}"
+    return " ".join(filter(None, (f"{clause}.", *more)))
+
+
+def story(steps: Sequence[Step], events: Sequence[Event]) -> str:
+    done = [step for step in steps if not step.pending]
+    if not done:
+        return "No step has been measured yet."
+    first, last = done[0].number, done[-1].number
+    span = f"From step {first:,} to {last:,}" if len(done) > 1 else f"At step {first:,}"
+    told = [event for event in events if event.clause]
+    gravest = sorted(told, key=lambda event: event.finding.severity != "critical")[:_MOST_CLAUSES]
+    clauses = [event.clause for event in told if event in gravest]
+    if len(clauses) > 1:
+        clauses[-1] = f"then {clauses[-1]}"
+    if not clauses:
+        clauses = ["nothing exploded, froze or turned NaN" if len(done) > 1 else "nothing is NaN"]
+    unread = [step for step in done if step.problem and step.source is not None]
+    if unread:
+        clauses[-1] += f" ({text.counted(len(unread), 'checkpoint')} could not be read in full)"
+    return f"{span}, {'; '.join(clauses)}."

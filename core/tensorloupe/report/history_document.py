@@ -1,0 +1,25 @@
+"""A history as strict JSON. Every field here is a promise to other programs."""
+
+import math
+from typing import Any
+
+from tensorloupe.history.model import FIGURES, History
+from tensorloupe.report.listing import SCHEMA, finding_document
+
+
+def history_document(history: History) -> dict[str, Any]:
+    def series(key: str, row: int) -> list[float | None]:
+        number = int if key.endswith("count") else float
+        return [number(v) if math.isfinite(v) else None for v in history.figures[key][row].tolist()]
+
+    return {
+        "schema": SCHEMA,
+        "steps": [step.number for step in history.steps],
+        "labels": [step.label for step in history.steps],
+        "tensors": {
+            name: {key: series(key, row) for key in FIGURES}
+            for row, name in enumerate(history.names)
+        },
+        "findings": [finding_document(finding) for finding in history.findings],
+        "summary": history.story,
+    }
