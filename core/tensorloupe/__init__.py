@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tensorloupe.api.block import Block
+    from tensorloupe.api.inspector import Inspector
     from tensorloupe.api.jobs import compare, scan
     from tensorloupe.api.snapshot import Snapshot, open
     from tensorloupe.api.tensor import Tensor
     from tensorloupe.api.viewing import view
     from tensorloupe.comparison.tolerance import Tolerance
+    from tensorloupe.live.config import InspectorConfig
     from tensorloupe.measure.inspection import TensorInspection
     from tensorloupe.measure.stats import TensorStats
     from tensorloupe.tensor.errors import Error
@@ -22,6 +24,8 @@ __version__ = "0.1.0"
 __all__ = [
     "Block",
     "Error",
+    "Inspector",
+    "InspectorConfig",
     "Snapshot",
     "Tensor",
     "TensorInspection",
@@ -37,6 +41,8 @@ __all__ = [
 _HOMES = {
     "Block": "api.block",
     "Error": "tensor.errors",
+    "Inspector": "api.inspector",
+    "InspectorConfig": "live.config",
     "Snapshot": "api.snapshot",
     "Tensor": "api.tensor",
     "TensorInspection": "measure.inspection",

@@ -1,0 +1,37 @@
+"""What the user may set about an Inspector."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+from tensorloupe.checks.thresholds import Thresholds
+from tensorloupe.tensor.errors import Error
+
+_LEAST = {"max_tracked_tensors": 1, "max_series_length": 1, "max_kept_bytes": 0, "sample_limit": 1}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class InspectorConfig:
+    max_tracked_tensors: int = 1000
+    """It also bounds the number of names that have a series."""
+    max_series_length: int = 1000
+    max_kept_bytes: int = 64 * 1024 * 1024
+    """For whole copies. Every tracked tensor has its sample besides."""
+    sample_limit: int = 4096
+    sampling_rate: float = 1.0
+    """The share of each name's calls that are recorded, evenly spaced from the first."""
+    thresholds: Mapping[str, float] | None = None
+    ignore: Collection[str] = ()
+    """Kinds of finding."""
+
+    def __post_init__(self) -> None:
+        for name, least in _LEAST.items():
+            value = getattr(self, name)
+            if not isinstance(value, Integral) or int(value) < least:
+                raise Error(f"{name} is {value!r}, but must be an integer from {least} up.")
+            object.__setattr__(self, name, int(value))
+        rate: object = self.sampling_rate
+        if not isinstance(rate, Real) or not 0 <= float(rate) <= 1:
+            raise Error(f"sampling_rate is {rate!r}, but must be a number from 0 to 1.")
+        object.__setattr__(self, "sampling_rate", float(rate))
+        Thresholds.of(self.thresholds, self.ignore)  # Refuses a mistake where it is made.

@@ -1,0 +1,99 @@
+"""Measuring what a program hands over, judging it, and putting the result in a store."""
+
+import time
+from collections.abc import Hashable, Iterable
+from dataclasses import replace
+from uuid import UUID, uuid4
+
+from tensorloupe.checks.gradients import gradient_findings
+from tensorloupe.checks.measured import Measured
+from tensorloupe.checks.rules import findings_about
+from tensorloupe.checks.thresholds import Thresholds
+from tensorloupe.live import anomalies
+from tensorloupe.live.config import InspectorConfig
+from tensorloupe.live.reading import keep, summary_of
+from tensorloupe.live.records import TensorInfo
+from tensorloupe.live.store import Store
+from tensorloupe.measure.inspection import inspect
+from tensorloupe.measure.stats import TensorStats
+from tensorloupe.tensor import text
+from tensorloupe.tensor.dtypes import is_numeric
+from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.findings import Finding, gravest_first
+from tensorloupe.tensor.foreign import as_array
+from tensorloupe.tensor.snapshot import Entry
+
+
+class Intake:
+    """Values are read outside the store's lock, so a large tensor holds up no other thread."""
+
+    def __init__(self, config: InspectorConfig) -> None:
+        self.store = Store(config)
+        self._config = config
+        self._thresholds = Thresholds.of(config.thresholds, config.ignore)
+
+    def tensor(
+        self, x: object, name: str, layer: str | int | None, operation: str | None
+    ) -> UUID | None:
+        if (step := self.store.next_step(name)) is None:
+            return None
+        now, given = time.time(), as_array(x)
+        array, kept = keep(given, self._config.sample_limit, self._config.max_kept_bytes)
+        summary = summary_of(array)
+        found = findings_about(Measured(name, Entry(array), summary), self._thresholds)
+        info = TensorInfo(
+            id=uuid4(),
+            name=name,
+            layer=layer,
+            operation=operation,
+            step=step,
+            time=now,
+            dtype=given.backing.type_name,
+            shape=given.shape,
+            device=given.backing.device,
+            stats=summary.stats,
+            inspection=inspect(given, self._config.sample_limit),
+            findings=gravest_first(replace(finding, step=step) for finding in found),
+        )
+        self.store.track(info, kept)
+        self._alert(name, "values", info.findings)
+        return info.id
+
+    def gradients(self, id: UUID, g: object) -> None:
+        (info, _), array = self.store.tensor(id), as_array(g)
+        if not is_numeric(array.dtype):
+            raise Error(
+                f"The gradient of {info.name} holds {array.backing.type_name}, not numbers."
+            )
+        if array.size != info.stats.count:
+            raise Error(
+                f"The gradient has {text.counted(array.size, 'value')}, "
+                f"but {info.name} has {info.stats.count:,}."
+            )
+        stats = summary_of(array).stats
+        found = gradient_findings(info.name, stats, self._thresholds)
+        found = [replace(finding, step=info.step) for finding in found]
+        self.store.set_gradients(id, stats, found)
+        self._alert(info.name, "gradients", found)
+
+    def statistics(self, id: UUID, stats: TensorStats) -> None:
+        info, _ = self.store.tensor(id)
+        step = self.store.append_next(info.name, stats)
+        # Its values showed whether these are a fault or a mask's, and that has been told.
+        told = {f.kind for f in info.findings if f.index is not None}
+        found = (f for f in anomalies.non_finite(info.name, step, stats) if f.kind not in told)
+        self._alert(info.name, "statistics", self._thresholds.kept(found))
+
+    def anomalies(self, id: UUID) -> list[Finding]:
+        info, _ = self.store.tensor(id)
+        shifts = anomalies.shifts(info.name, self.store.rows(info.name))
+        self._alert(info.name, "series", shifts)
+        return [*(finding for finding in info.findings if finding.severity != "info"), *shifts]
+
+    def _alert(self, name: str, source: str, findings: Iterable[Finding]) -> None:
+        faults: dict[Hashable, Finding] = {
+            (f.kind, f.step if f.kind == "jump" else None): f
+            for f in findings
+            if f.severity != "info"
+        }
+        self.store.raise_alerts(name, source, faults)

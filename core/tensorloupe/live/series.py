@@ -1,0 +1,81 @@
+"""One name's statistics over steps, as packed rows in a ring."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensorloupe.measure.stats import TensorStats
+from tensorloupe.tensor.dtypes import Array, DType
+
+_COUNTS = ("count", "nan_count", "inf_count", "zero_count", "finite_count")
+_FIGURES = ("min", "max", "mean", "std", "l1_norm", "l2_norm")
+
+ROW: DType = np.dtype(
+    [(name, "i8") for name in ("sequence", "step", *_COUNTS)]
+    + [(name, "f8") for name in ("time", *_FIGURES)]
+)
+"""`sequence` numbers all the rows of a store from 1. An undefined figure is NaN."""
+_WIDTH = ROW.itemsize
+
+
+@dataclass(frozen=True, slots=True)
+class SeriesPoint:
+    step: int
+    time: float
+    stats: TensorStats
+
+
+class Series:
+    """The store's lock guards it."""
+
+    __slots__ = ("_oldest", "_ring", "calls", "raised")
+
+    def __init__(self) -> None:
+        self._ring = bytearray()
+        self._oldest = 0
+        self.calls = 0
+        """How often the name was offered, recorded or not. It is the next step's number."""
+        self.raised: dict[str, frozenset[object]] = {}
+        """For each source of alerts, what it found last time."""
+
+    def __len__(self) -> int:
+        return len(self._ring) // _WIDTH
+
+    @property
+    def nbytes(self) -> int:
+        return len(self._ring)
+
+    def append(self, row: bytes, limit: int) -> bool:
+        """Whether the oldest row had to go."""
+        ring, at = self._ring, self._oldest
+        if len(ring) < limit * _WIDTH:
+            ring += row
+            return False
+        ring[at : at + _WIDTH] = row
+        self._oldest = (at + _WIDTH) % len(ring)
+        return True
+
+    def rows(self) -> Array:
+        """A copy, oldest first."""
+        return np.frombuffer(self._ring[self._oldest :] + self._ring[: self._oldest], ROW)
+
+
+def as_row(stats: TensorStats, step: int) -> Array:
+    """An array of one row, which the store has yet to number and date."""
+    counts = (getattr(stats, name) for name in _COUNTS)
+    figures = (getattr(stats, name) for name in _FIGURES)
+    return np.array(
+        [(0, step, *counts, 0.0, *(math.nan if f is None else f for f in figures))], ROW
+    )
+
+
+def as_points(rows: Array) -> list[SeriesPoint]:
+    points = []
+    for _, step, count, nans, infs, zeros, finite, time, *figures in rows.tolist():
+        low, high, mean, std, l1, l2 = (None if math.isnan(f) else f for f in figures)
+        stats = TensorStats(
+            count, nans, infs, zeros, finite, low, high, mean, std, l1, l2, mean or 0
+        )
+        points.append(SeriesPoint(step, time, stats))
+    return points

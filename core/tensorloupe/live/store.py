@@ -1,0 +1,332 @@
+"""All that is known about a running program's tensors, within fixed bounds.
+
+Every method is safe from any thread, reads no values, and returns what later calls do not change.
+"""
+
+import math
+import threading
+import time
+from collections import Counter, OrderedDict, deque
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
+from typing import Generic, NamedTuple, TypeVar
+from uuid import UUID
+
+import numpy as np
+
+from tensorloupe.live.config import InspectorConfig
+from tensorloupe.live.records import (
+    Dependency,
+    Event,
+    EventKind,
+    Lifecycle,
+    TensorComparison,
+    TensorInfo,
+)
+from tensorloupe.live.series import ROW, Series, as_row
+from tensorloupe.measure.stats import TensorStats
+from tensorloupe.tensor.dtypes import Array
+from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.findings import Finding, gravest_first
+
+T = TypeVar("T")
+
+MOST_ALERTS = 1000
+MOST_COMPARISONS = 1000
+MOST_DEPENDENCIES = 10_000
+MOST_EVENTS = 100
+"""For each tensor."""
+
+DROPPED = (
+    "tensors",
+    "copies",
+    "series",
+    "series_points",
+    "alerts",
+    "comparisons",
+    "dependencies",
+    "events",
+)
+
+
+class Kept(NamedTuple):
+    """A tensor's values, flat and in row-major order. Nothing writes to them."""
+
+    sample: Array
+    copy: Array | None = None
+    """None if the sample is everything, or if there was no room."""
+
+
+class Totals(NamedTuple):
+    """The whole store at one moment."""
+
+    tensors: tuple[TensorInfo, ...]
+    alerts: tuple[Finding, ...]
+    comparisons: tuple[TensorComparison, ...]
+    counts: dict[str, int]
+    memory: dict[str, int]
+    dropped: dict[str, int]
+
+
+class _Log(Generic[T]):
+    """The newest of a run of items. A cursor is how many had been added when it was taken."""
+
+    __slots__ = ("_items", "added")
+
+    def __init__(self, limit: int) -> None:
+        self._items: deque[T] = deque(maxlen=limit)
+        self.added = 0
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def add(self, item: T) -> bool:
+        """Whether the oldest had to go."""
+        was_full = len(self._items) == self._items.maxlen
+        self._items.append(item)
+        self.added += 1
+        return was_full
+
+    def since(self, cursor: int = 0) -> tuple[T, ...]:
+        items = tuple(self._items)
+        return items[max(cursor - (self.added - len(items)), 0) :]
+
+    def clear(self) -> None:
+        self._items.clear()
+
+
+@dataclass(slots=True)
+class _Tracked:
+    info: TensorInfo
+    kept: Kept
+    value_findings: tuple[Finding, ...]
+    events: _Log[Event] = field(default_factory=lambda: _Log(MOST_EVENTS))
+    accesses: int = 0
+    destroyed: bool = False
+
+
+class Store:
+    def __init__(self, config: InspectorConfig) -> None:
+        self._config = config
+        self._rate = Fraction(str(config.sampling_rate))  # So that 0.1 is every tenth call.
+        # Reentrant, since a finalizer that reports a destroyed tensor may run at any point.
+        self._lock = threading.RLock()
+        self._tracked: OrderedDict[UUID, _Tracked] = OrderedDict()
+        self._newest: dict[str, UUID] = {}
+        self._copied: deque[_Tracked] = deque()
+        self._copied_bytes = 0
+        self._series: OrderedDict[str, Series] = OrderedDict()
+        self._sequence = 0
+        self._alerts: _Log[Finding] = _Log(MOST_ALERTS)
+        self._comparisons: _Log[TensorComparison] = _Log(MOST_COMPARISONS)
+        self._dependencies: _Log[Dependency] = _Log(MOST_DEPENDENCIES)
+        self._recorded = 0
+        self._dropped: Counter[str] = Counter()
+
+    def clear(self) -> None:
+        """Cursors stay valid."""
+        with self._lock:
+            for part in (self._tracked, self._newest, self._copied, self._series, self._dropped):
+                part.clear()
+            for log in (self._alerts, self._comparisons, self._dependencies):
+                log.clear()
+            self._copied_bytes = self._recorded = 0
+
+    # Tensors
+
+    def next_step(self, name: str) -> int | None:
+        """Counts a call for `name`. None if the sampling rate leaves it out."""
+        with self._lock:
+            step = self._count_call(name)
+        return step if math.ceil((step + 1) * self._rate) > math.ceil(step * self._rate) else None
+
+    def track(self, info: TensorInfo, kept: Kept) -> None:
+        """`kept.copy` must fit the budget. Older copies make room for it."""
+        tracked = _Tracked(info, kept, info.findings)
+        tracked.events.add(Event("created", info.time))
+        row = as_row(info.stats, info.step)
+        with self._lock:
+            self._recorded += 1
+            self._tracked[info.id] = tracked
+            self._newest[info.name] = info.id
+            if len(self._tracked) > self._config.max_tracked_tensors:
+                self._forget_oldest()
+            if kept.copy is not None:
+                self._copied.append(tracked)
+                self._copied_bytes += kept.copy.nbytes
+                while self._copied_bytes > self._config.max_kept_bytes:
+                    self._release_oldest_copy()
+                    self._dropped["copies"] += 1
+            self.append([info.name], row)
+            self._trim_series(self._config.max_tracked_tensors)
+
+    def set_gradients(self, id: UUID, stats: TensorStats, findings: Iterable[Finding]) -> None:
+        with self._lock:
+            tracked = self._known(id)
+            every = gravest_first([*tracked.value_findings, *findings])
+            tracked.info = replace(tracked.info, gradient_stats=stats, findings=every)
+
+    def add_event(self, id: UUID, kind: EventKind) -> None:
+        with self._lock:
+            tracked = self._known(id)
+            self._dropped["events"] += tracked.events.add(Event(kind, time.time()))
+            tracked.accesses += kind == "accessed"
+            tracked.destroyed |= kind == "destroyed"
+
+    def access(self, id: UUID | None) -> TensorInfo | None:
+        """The one way to read that counts as an access."""
+        with self._lock:
+            if id is None or (tracked := self._tracked.get(id)) is None:
+                return None
+            tracked.accesses += 1
+            return tracked.info
+
+    def tensor(self, id: UUID) -> tuple[TensorInfo, Kept]:
+        """Raises `Error` for an unknown id."""
+        with self._lock:
+            tracked = self._known(id)
+            return tracked.info, tracked.kept
+
+    def tensors(self) -> list[tuple[TensorInfo, Kept]]:
+        """Oldest first."""
+        with self._lock:
+            return [(tracked.info, tracked.kept) for tracked in self._tracked.values()]
+
+    def access_counts(self) -> list[tuple[TensorInfo, int]]:
+        with self._lock:
+            return [(tracked.info, tracked.accesses) for tracked in self._tracked.values()]
+
+    def newest(self, name: str) -> UUID | None:
+        with self._lock:
+            return self._newest.get(name)
+
+    def lifecycle(self, id: UUID) -> Lifecycle | None:
+        with self._lock:
+            tracked = self._tracked.get(id)
+            return tracked and Lifecycle(tracked.events.since(), tracked.accesses)
+
+    def _known(self, id: UUID) -> _Tracked:
+        if (tracked := self._tracked.get(id)) is None:
+            limit = self._config.max_tracked_tensors
+            raise Error(f"No tensor has the id {id}. Only the newest {limit:,} are tracked.")
+        return tracked
+
+    def _forget_oldest(self) -> None:
+        id, tracked = self._tracked.popitem(last=False)
+        self._dropped["tensors"] += 1
+        if self._newest[tracked.info.name] == id:
+            del self._newest[tracked.info.name]
+        if tracked.kept.copy is not None:
+            self._release_oldest_copy()
+
+    def _release_oldest_copy(self) -> None:
+        tracked = self._copied.popleft()
+        assert tracked.kept.copy is not None
+        self._copied_bytes -= tracked.kept.copy.nbytes
+        tracked.kept = Kept(tracked.kept.sample)
+
+    # Series
+
+    def append(self, names: Sequence[str], rows: Array) -> None:
+        """One `ROW` for each name, which the store numbers and dates."""
+        rows, width, limit = rows.copy(), ROW.itemsize, self._config.max_series_length
+        with self._lock:
+            rows["sequence"] = np.arange(1, len(rows) + 1) + self._sequence
+            rows["time"] = time.time()
+            self._sequence += len(rows)
+            data = rows.tobytes()
+            self._dropped["series_points"] += sum(
+                self._series_of(name).append(data[at : at + width], limit)
+                for name, at in zip(names, range(0, len(data), width), strict=True)
+            )
+
+    def append_next(self, name: str, stats: TensorStats) -> int:
+        """A point at the name's next step, which is returned."""
+        with self._lock:
+            step = self._count_call(name)
+            self.append([name], as_row(stats, step))
+        return step
+
+    def rows(self, name: str) -> Array:
+        with self._lock:
+            return self._series.get(name, Series()).rows()
+
+    def _count_call(self, name: str) -> int:
+        series = self._series_of(name)
+        series.calls += 1
+        return series.calls - 1
+
+    def _series_of(self, name: str) -> Series:
+        """To write to, and so the freshest."""
+        if (series := self._series.get(name)) is None:
+            self._trim_series(self._config.max_tracked_tensors - 1)
+            series = self._series[name] = Series()
+        self._series.move_to_end(name)
+        return series
+
+    def _trim_series(self, limit: int) -> None:
+        """The stalest go, but never one whose name a tracked tensor has."""
+        while len(self._series) > max(limit, len(self._newest)):
+            gone = self._series.pop(next(n for n in self._series if n not in self._newest))
+            self._dropped["series"] += bool(gone)
+            self._dropped["series_points"] += len(gone)
+
+    # Alerts, dependencies and comparisons
+
+    def raise_alerts(self, name: str, source: str, found: Mapping[Hashable, Finding]) -> None:
+        """Alerts for those whose key `source` did not find for this name last time.
+
+        A fault that lasts is so told once, and does not push its own beginning out of the log.
+        """
+        with self._lock:
+            raised = self._series_of(name).raised
+            for key, finding in found.items():
+                if key not in raised.get(source, ()):
+                    self._dropped["alerts"] += self._alerts.add(finding)
+            raised[source] = frozenset(found)
+
+    def alerts(self, cursor: int = 0) -> tuple[tuple[Finding, ...], int]:
+        """Those after `cursor`, and the cursor to ask with next."""
+        with self._lock:
+            return self._alerts.since(cursor), self._alerts.added
+
+    def add_dependency(self, dependency: Dependency) -> None:
+        with self._lock:
+            self._known(dependency.source)
+            self._known(dependency.target)
+            self._dropped["dependencies"] += self._dependencies.add(dependency)
+
+    def dependencies(self) -> tuple[Dependency, ...]:
+        with self._lock:
+            return self._dependencies.since()
+
+    def add_comparison(self, comparison: TensorComparison) -> None:
+        with self._lock:
+            self._dropped["comparisons"] += self._comparisons.add(comparison)
+
+    def totals(self) -> Totals:
+        with self._lock:
+            tracked, series = list(self._tracked.values()), list(self._series.values())
+            counts = {
+                "recorded_tensors": self._recorded,
+                "tracked_tensors": len(tracked),
+                "series": sum(map(bool, series)),
+                "series_points": sum(map(len, series)),
+                "dependencies": len(self._dependencies),
+            }
+            alive = (each.info.inspection for each in tracked if not each.destroyed)
+            memory = {
+                "tensor_bytes": sum(inspection.logical_bytes for inspection in alive),
+                "kept_bytes": self._copied_bytes,
+                "sample_bytes": sum(each.kept.sample.nbytes for each in tracked),
+                "series_bytes": sum(each.nbytes for each in series),
+            }
+            return Totals(
+                tuple(each.info for each in tracked),
+                self._alerts.since(),
+                self._comparisons.since(),
+                counts,
+                memory,
+                {what: self._dropped[what] for what in DROPPED},
+            )
