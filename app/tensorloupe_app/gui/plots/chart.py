@@ -125,10 +125,9 @@ class Chart(QWidget):
             name=name or None,
         )
 
-    def add_line(self, x: Array, y: Array, colour: str) -> None:
-        item = self._plot.plot(
-            *self._scaled(x, y), pen=theme_of(self).colour(colour), connect="finite"
-        )
+    def add_line(self, x: Array, y: Array, colour: str, name: str = "") -> None:
+        pen = theme_of(self).colour(colour)
+        item = self._plot.plot(*self._scaled(x, y), pen=pen, connect="finite", name=name or None)
         if x.size > _THINNED_FROM:
             item.setDownsampling(auto=True, method="peak")
             item.setClipToView(True)
