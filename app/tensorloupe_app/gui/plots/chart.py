@@ -83,6 +83,10 @@ class Chart(QWidget):
     def items(self) -> list[Any]:
         return list(self._plot.listDataItems())
 
+    def lower_legend(self) -> None:
+        """To the bottom left, which falling curves leave free."""
+        self._legend.setOffset((8, -4))
+
     def clear(self) -> None:
         self._plot.clear()
         self._apply_theme()
