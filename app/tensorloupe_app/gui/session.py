@@ -117,6 +117,9 @@ class Session(QObject):
         self._set_state("opening")
         self.sheet_changed.emit()
         self.selection_changed.emit()
+        self._ask_for_sheet()
+
+    def _ask_for_sheet(self) -> None:
         self._opener.send(sheets.Open(self.sources, self.rules))
 
     def swap(self) -> None:
