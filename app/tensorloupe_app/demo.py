@@ -18,16 +18,17 @@ from tensorloupe.tensor.dtypes import Array
 Weights: TypeAlias = dict[str, Array]
 
 TOKENS, WIDTH, HIDDEN, BLOCKS = 64, 48, 96, 8
-EARLY_STEP, LATE_STEP = 100, 200
+SAVE_EVERY, LAST_STEP = 20, 300
 FROZEN = "blocks.2."
-"""It stops training at the early checkpoint."""
-FAULTY = "blocks.5.mlp.down.weight"
-FAULT_AT = (17, slice(40, 43))
+"""It is left out of the optimizer."""
+FAULTY, FAULT_FROM = "blocks.5.mlp.down.weight", 200
+"""From that step on, its weight decay has the wrong sign and grows, until the network overflows."""
 
 _BATCH = 48
 _LEARNING_RATE = 2e-3
 _BETAS = 0.9, 0.99
 _NORM_EPSILON = 1e-5
+_FAULT_PACE = 40
 
 
 class Step(NamedTuple):
@@ -37,17 +38,16 @@ class Step(NamedTuple):
 
 
 @contextmanager
-def checkpoints() -> Iterator[list[Path]]:
-    """An early and a late checkpoint, the second with a few NaN, in a temporary folder."""
-    with TemporaryDirectory(prefix="tensorloupe-demo-") as folder:
-        paths = []
-        for number, (_, weights) in enumerate(islice(training(), LATE_STEP), 1):
-            if number == LATE_STEP:
-                weights[FAULTY][FAULT_AT] = np.nan
-            if number in (EARLY_STEP, LATE_STEP):
-                paths.append(Path(folder, f"step-{number}.npz"))
-                np.savez(paths[-1], **weights)  # type: ignore[arg-type]
-        yield paths
+def run_folder() -> Iterator[Path]:
+    """The run's checkpoints, in a temporary folder."""
+    with TemporaryDirectory(prefix="tensorloupe-demo-") as temporary:
+        folder = Path(temporary, "demo-run")
+        folder.mkdir()
+        with np.errstate(all="ignore"):
+            for number, (_, weights) in enumerate(islice(training(), LAST_STEP), 1):
+                if number % SAVE_EVERY == 0:
+                    np.savez(folder / f"step-{number}.npz", **weights)  # type: ignore[arg-type]
+        yield folder
 
 
 def training() -> Iterator[Step]:
@@ -67,7 +67,8 @@ def training() -> Iterator[Step]:
         square += (1 - _BETAS[1]) * (gradient * gradient - square)
         rate = _LEARNING_RATE * (1 - _BETAS[1] ** number) ** 0.5 / (1 - _BETAS[0] ** number)
         update = rate * mean / (np.sqrt(square) + 1e-8)
-        np.subtract(flat, update, out=flat, where=thawed if number > EARLY_STEP else True)
+        np.subtract(flat, update, out=flat, where=thawed)
+        weights[FAULTY] *= 1 + (max(number - FAULT_FROM, 0) / _FAULT_PACE) ** 3
         yield Step(loss, weights)
 
 

@@ -5,6 +5,9 @@ import pytest
 import torch
 from torch.nn import functional
 
+from tensorloupe.api.sources import open_source
+from tensorloupe.engine.job import Job
+from tensorloupe.history.run import Run
 from tensorloupe_app import demo
 
 
@@ -40,18 +43,18 @@ def test_loss_and_gradients_are_torchs():
 
 
 def test_the_loss_falls_from_chance_to_near_the_entropy_of_the_targets():
-    losses = [step.loss for step in islice(demo.training(), demo.LATE_STEP)]
+    losses = [step.loss for step in islice(demo.training(), demo.FAULT_FROM)]
     bell = demo.targets(np.array([[30, 34]]))
     assert losses[0] == pytest.approx(np.log(demo.TOKENS), abs=0.05)
     assert np.mean(losses[-10:]) < -(bell * np.log(bell)).sum() + 0.3
     assert losses[:5] == [step.loss for step in islice(demo.training(), 5)]
 
 
-def test_the_checkpoints_differ_but_for_one_block_and_hold_one_fault():
-    with demo.checkpoints() as paths, np.load(paths[0]) as a, np.load(paths[1]) as b:
-        same = {name for name in a if np.array_equal(a[name], b[name])}
-        assert same == {name for name in a if name.startswith("blocks.2.")} != set()
-        assert all(np.isfinite(w).all() for w in a.values())
-        nans = {name: np.isnan(w).sum() for name, w in b.items() if np.isnan(w).any()}
-        assert nans == {"blocks.5.mlp.down.weight": 3}
-    assert not paths[0].parent.exists()
+def test_the_run_tells_of_a_frozen_block_then_an_explosion_then_nan():
+    with demo.run_folder() as folder:
+        history = Run([str(folder)], open_source).measure(Job())
+    assert not folder.exists()
+    frozen, explosion, nan = history.findings
+    assert set(frozen.tensors) == {name for name in history.names if name.startswith("blocks.2.")}
+    assert (explosion.kind, explosion.step, explosion.tensors) == ("explosion", 220, (demo.FAULTY,))
+    assert (nan.kind, nan.step) == ("nan", 300)

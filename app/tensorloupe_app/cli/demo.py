@@ -4,19 +4,18 @@ from pathlib import Path
 
 import click
 
-from tensorloupe_app.cli import options, status
+from tensorloupe_app.cli import options
 from tensorloupe_app.cli.window import show_or_print
-from tensorloupe_app.demo import checkpoints
+from tensorloupe_app.demo import run_folder
 
 
 @click.command("demo")
 @options.select
 @options.screenshot
 def command(select: str | None, screenshot: Path | None) -> int:
-    """Train a small network for a moment, and open two of its checkpoints compared.
+    """Train a small network for a moment, and open the history of its run.
 
-    One block is frozen between them, and a few NaN are planted in the later one.
+    One block is frozen, one weight explodes, and in the end the network turns NaN.
     """
-    with checkpoints() as paths:
-        code = show_or_print([str(path) for path in paths], select, screenshot)
-    return status.OK if code == status.FOUND else code  # They are meant to differ.
+    with run_folder() as folder:
+        return show_or_print([str(folder)], select, screenshot)

@@ -22,7 +22,7 @@ _COMMANDS = {
     "diff": "Compare two sources; exits 1 if they differ",
     "history": "A run over its steps: what froze, exploded or turned NaN, and when",
     "export": "Write tensors to .safetensors, .npy, .npz, .h5 or .csv",
-    "demo": "Train a small network, and compare two of its checkpoints",
+    "demo": "Train a small network, and open the history of its run",
 }
 _HELP_FLAGS = ["-h", "--help"]
 

@@ -39,7 +39,7 @@ def assemble(
         *(e for (_, a), (step, b) in pairwise(whole) if a is not b for e in _changes(a, b, step)),
     ]
     bare = History(name, tuple(steps), tuple(rows), dict(zip(FIGURES, table, strict=True)))
-    history = reviewed(bare, list(roles.values()), known)
+    history = reviewed(replace(bare, roles=tuple(roles.values())), known)
     by_number = {step.number: each for step, each in zip(steps, measured, strict=True)}
     findings = (_located(f, by_number.get(f.step or 0)) for f in history.findings)
     return replace(history, findings=tuple(findings))

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
 from typing import TypeAlias
 
@@ -54,6 +55,14 @@ def is_run(path: Path) -> bool:
     """Whether the names in a folder are those of two or more steps. No checkpoint is opened."""
     with suppress(Error):
         return len(_best_family(_saves_in(path))) > 1
+    return False
+
+
+def are_steps(sources: Sequence[str]) -> bool:
+    """Whether two or more sources are named as steps of one run."""
+    with suppress(Error):
+        saves = _named_by_what_differs([_given(source) for source in sources]) if sources else []
+        return len(saves) > 1 and _families(saves) == [saves] and _is_series(saves)
     return False
 
 
@@ -266,11 +275,8 @@ def _in_list(given: Sequence[Save], stored: Stored) -> Steps:
         saves, strays = list(given), set()
     saves = _named_by_what_differs(saves)
     family = max(_families(saves), key=len, default=[])
-    names = [save.name for save in family]
-    is_series = len({(name.fields, name.revision) for name in names}) == len(names) > 1
-    if is_series and len(_families(saves)) > 1:
-        is_series = all(len(other) == 1 or other == family for other in _families(saves))
-    if is_series and 2 * len(family) >= len(saves):
+    is_alone = sum(len(other) > 1 for other in _families(saves)) == 1
+    if _is_series(family) and is_alone and 2 * len(family) >= len(saves):
         steps, labels = _numbered(family), {save.label for save in family}
         rest = _place_by_content(steps, [s for s in saves if s.label not in labels], stored)
         for save in [s for s in rest if s.name.is_worded]:
@@ -290,6 +296,10 @@ def _in_list(given: Sequence[Save], stored: Stored) -> Steps:
     return steps
 
 
+def _is_series(family: Sequence[Save]) -> bool:
+    return len({(save.name.fields, save.name.revision) for save in family}) == len(family) > 1
+
+
 def _is_stray(save: Save) -> bool:
     name = save.path.name
     if _TEMPORARY.search(name) or _NO_CHECKPOINT.search(name) or is_training_state(name):
@@ -300,7 +310,8 @@ def _is_stray(save: Save) -> bool:
 def _named_by_what_differs(saves: Sequence[Save]) -> list[Save]:
     """In `run/checkpoint-500/model.pt`, the step and the label are in the folder's name."""
     parts = [save.path.absolute().parts for save in saves]
-    shared = min(len(os.path.commonprefix(parts)), min(map(len, parts)) - 1)
+    folders = zip(*(own[:-1] for own in parts), strict=False)
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, folders)))
     named = []
     for save, own in zip(saves, parts, strict=True):
         stems = [*own[shared:-1], without_suffix(own[-1])]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from tensorloupe.history.roles import Role
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.findings import Finding
 
@@ -49,3 +50,5 @@ class History:
     """In the order of their steps. `Finding.step` is a step's number."""
     story: str = ""
     """One sentence that tells what happened, in order."""
+    roles: tuple[Role, ...] = ()
+    """One for each name."""

@@ -25,11 +25,11 @@ _WAVES = 4
 """Of one kind of event, the steps that get a finding each. The last takes in the rest."""
 
 
-def reviewed(
-    history: History, roles: Sequence[Role] | None = None, known: Sequence[Event] = ()
-) -> History:
+@np.errstate(all="ignore")
+def reviewed(history: History, known: Sequence[Event] = ()) -> History:
     """The same figures, with their findings and story. `known` is what figures cannot show."""
-    run = _Run(history, [role_of(name) for name in history.names] if roles is None else roles)
+    history = replace(history, roles=history.roles or tuple(map(role_of, history.names)))
+    run = _Run(history)
     events = [*known, *(event for rule in _RULES if history.names for event in rule(run))]
     events.sort(key=lambda event: (event.finding.step is None, event.finding.step or 0))
     findings = tuple(event.finding for event in events)
@@ -37,7 +37,8 @@ def reviewed(
 
 
 class _Run:
-    def __init__(self, history: History, roles: Sequence[Role]) -> None:
+    def __init__(self, history: History) -> None:
+        roles = history.roles
         self.history, self.figures, self.roles = history, history.figures, roles
         self.judged = np.array([role != "other" for role in roles], bool)
         self.learns = np.array([role in ("weight", "offset") for role in roles], bool)
@@ -186,7 +187,6 @@ def _stalled(run: _Run) -> Iterator[Event]:
         yield event._replace(clause="") if n else event
 
 
-@np.errstate(all="ignore")
 def _drift(run: _Run) -> Iterator[Event]:
     if run.calm < series.DRIFT_POINTS:
         return

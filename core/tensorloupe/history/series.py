@@ -24,6 +24,7 @@ JUMP_FACTOR = 10.0
 _MEMORY = 8
 _STRETCHES = 16
 _STEADY = 0.8
+_UNSLOWED = 0.9
 
 
 class Shift(NamedTuple):
@@ -74,9 +75,16 @@ def explosion(sizes: ArrayLike, floor: float = 0.0) -> Shift | None:
 
 
 def size_drift(sizes: ArrayLike, floor: float = 0.0) -> Shift | None:
-    """A size that grows or shrinks steadily, to a multiple or a fraction of what it was."""
+    """A size that grows or shrinks steadily, to a multiple or a fraction of what it was.
+
+    Growth that slows down is what learning looks like, and is none.
+    """
     at, seen = _known(sizes, positive=True)
-    return _steady_move(at, seen, np.log(np.maximum(seen, floor)), np.log(DRIFT_FACTOR))
+    shift = _steady_move(at, seen, np.log(np.maximum(seen, floor)), np.log(DRIFT_FACTOR))
+    if shift and shift.after > shift.before:
+        midway = np.interp((shift.start - 1 + shift.end) / 2, at, seen)
+        return shift if shift.after - midway >= _UNSLOWED * (midway - shift.before) else None
+    return shift
 
 
 def mean_drift(means: ArrayLike, stds: ArrayLike, floor: float = 0.0) -> Shift | None:

@@ -25,7 +25,7 @@ def subject(group: Sequence[str], everyone: Sequence[str]) -> str:
         return " and ".join(group)
     if len(group) == len(everyone):
         return f"all {len(group):,} tensors"
-    shared = commonprefix(group)
+    shared = commonprefix(group)  # noqa: RUF071  These are no paths.
     module = shared[: max(map(shared.rfind, SEPARATORS)) + 1]
     if module and sum(name.startswith(module) for name in everyone) == len(group):
         return f"the {len(group):,} tensors of {module[:-1]}"

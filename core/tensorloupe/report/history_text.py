@@ -1,5 +1,6 @@
 """A history as text: its steps, its tensors, the findings and the story."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -46,7 +47,7 @@ def news_lines(
 ) -> Iterator[str]:
     """Some of the steps and findings, and the story."""
     if columns:
-        yield from table(_STEP_COLUMNS, [_step_row(history, column) for column in columns], page)
+        yield from table(_STEP_COLUMNS, list(_step_rows(history, columns)), page)
         yield ""
     if findings:
         yield from finding_lines(findings, page)
@@ -56,26 +57,29 @@ def news_lines(
     yield from page.paragraph(history.story, "good" if is_well else gravest[0].severity)
 
 
-def _step_row(history: History, column: int) -> Row:
-    step = history.steps[column]
-    figures = {key: values[:, column] for key, values in history.figures.items()}
-    norms, sizes, changes = (_known(figures[key]) for key in ("l2_norm", "max_abs", "rel_change"))
-    flagged = {n for f in history.findings if f.kind in ("nan", "inf") for n in f.tensors}
-    faulty = np.array([name in flagged for name in history.names], bool)
-    broken = [int((figures[key][faulty] > 0).sum()) for key in ("nan_count", "inf_count")]
-    moved = changes[changes > 0]
-    with np.errstate(over="ignore"):
-        norm = float(np.hypot.reduce(norms)) if norms.size else None
-    cells = (
-        step.label,
-        f"{step.number:,}",
-        f"{_known(figures['count']).size:,}",
-        text.number(norm),
-        text.number(float(sizes.max()) if sizes.size else None),
-        text.percent(float(np.median(moved)) if moved.size else 0 if changes.size else None),
-        *(f"{count:,}" if count else "" for count in broken),
-    )
-    return Row(cells, "critical" if any(broken) else "warning" if step.problem else "plain")
+def _step_rows(history: History, columns: Sequence[int]) -> Iterator[Row]:
+    """Sizes are those of the weights, without an optimizer's state or counters."""
+    learns = np.isin(history.roles, ("weight", "offset"))
+    judged = np.isin(history.roles, ("weight", "offset", "state"))
+    for column in columns:
+        step = history.steps[column]
+        figures = {key: values[:, column] for key, values in history.figures.items()}
+        norms, sizes, changes = (
+            _known(figures[key][learns]) for key in ("l2_norm", "max_abs", "rel_change")
+        )
+        broken = [int((figures[key][judged] > 0).sum()) for key in ("nan_count", "inf_count")]
+        moved, is_whole = changes[changes > 0], norms.size and not any(broken)
+        change = float(np.median(moved)) if moved.size else 0 if changes.size else None
+        cells = (
+            step.label,
+            f"{step.number:,}",
+            f"{_known(figures['count']).size:,}",
+            text.number(math.hypot(*norms.tolist()) if is_whole else None),
+            text.number(float(sizes.max()) if is_whole and sizes.size else None),
+            text.percent(change if is_whole else None),
+            *(f"{count:,}" if count else "" for count in broken),
+        )
+        yield Row(cells, "critical" if any(broken) else "warning" if step.problem else "plain")
 
 
 def _tensor_rows(history: History) -> list[Row]:

@@ -65,8 +65,8 @@ def test_a_picture_that_was_not_made_is_trouble(cli, window, model):
     assert status == 2 and "embed" in out
 
 
-def test_without_a_window_the_demo_prints_its_comparison_and_succeeds(cli, window):
+def test_without_a_window_the_demo_prints_its_history_and_succeeds(cli, window):
     requests = window(NoWindow("No display."))
     status, out, _ = cli("demo")
-    assert status == 0 and "3 NaN values" in out and "6 identical" in out
+    assert status == 0 and "began to explode at step 220" in out
     assert not any(Path(source).exists() for source in requests[0][0])
