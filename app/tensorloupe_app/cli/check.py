@@ -6,6 +6,7 @@ from functools import partial
 import click
 
 from tensorloupe.checks.scanning import scan
+from tensorloupe.checks.thresholds import Thresholds
 from tensorloupe.formats.zipped.checksums import verifying
 from tensorloupe.report.listing import SCHEMA, finding_document
 from tensorloupe.report.scan_text import check_lines
@@ -17,11 +18,20 @@ from tensorloupe_app.cli.selection import selected
 @click.command("check")
 @click.argument("source")
 @options.filters
+@options.thresholds
+@options.ignored_kinds
 @options.as_json
-def command(source: str, filters: Sequence[str], as_json: bool) -> int:
+def command(
+    source: str,
+    filters: Sequence[str],
+    thresholds: dict[str, str],
+    ignored: Sequence[str],
+    as_json: bool,
+) -> int:
     """Read every value and print the findings. Exits 1 if one is critical, such as a NaN."""
+    given = Thresholds.of(thresholds, ignored)
     with selected([source], filters) as (snapshot,), verifying():
-        result = with_progress("Checking", partial(scan, snapshot))
+        result = with_progress("Checking", partial(scan, snapshot, thresholds=given))
     if as_json:
         findings = [finding_document(finding) for finding in result.findings]
         streams.write_json({"schema": SCHEMA, "findings": findings})

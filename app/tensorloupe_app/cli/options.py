@@ -12,6 +12,21 @@ filters = click.option(
     multiple=True,
     help="Only tensors whose whole name matches, as in '*.attn.*'. May be repeated.",
 )
+thresholds = click.option(
+    "--threshold",
+    "thresholds",
+    metavar="NAME=NUMBER",
+    multiple=True,
+    callback=lambda _context, _option, given: dict(each.partition("=")[::2] for each in given),
+    help="Where a finding begins, as in extreme=1e4. May be repeated.",
+)
+ignored_kinds = click.option(
+    "--ignore",
+    "ignored",
+    metavar="KIND",
+    multiple=True,
+    help="Leave out a kind of finding, such as dead_rows. May be repeated.",
+)
 select = click.option("--select", metavar="NAME", help="Choose this tensor in the window.")
 screenshot = click.option(
     "--screenshot",

@@ -7,6 +7,7 @@ import numpy as np
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from tensorloupe.api.sources import Source
+from tensorloupe.checks.thresholds import DEFAULTS, Thresholds
 from tensorloupe.comparison.user_rules import FaultyRule, PairRule, Rules, swapped
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.errors import Error, SourceChanged
@@ -14,6 +15,7 @@ from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.names import no_such_name
 from tensorloupe.tensor.outline import Node
 from tensorloupe.tensor.regions import Index
+from tensorloupe_app.gui.models.browse_sheet import BrowseSheet
 from tensorloupe_app.gui.models.compare_sheet import CompareSheet
 from tensorloupe_app.gui.models.sheet import Batch, Conclusion, Sheet
 from tensorloupe_app.gui.requests import sheets
@@ -48,6 +50,7 @@ class Session(QObject):
         self.worker = worker
         self.sources = sources
         self.rules = Rules()
+        self.thresholds = DEFAULTS
         self.faults: dict[PairRule, FaultyRule] = {}
         """The rules that do not fit the sources, and are left out."""
         self.state: State = "opening"
@@ -134,6 +137,15 @@ class Session(QObject):
         self.open()
         self._insists = False
 
+    def set_thresholds(self, thresholds: Thresholds) -> None:
+        """Judge anew what has been measured. A comparison has rules of its own."""
+        self.thresholds = thresholds
+        if isinstance(self.sheet, BrowseSheet):
+            self.sheet.thresholds = thresholds
+            if self.state in ("scanning", "complete"):
+                self.scan()
+        self.state_changed.emit()
+
     def close(self) -> None:
         self._halt()
         for snapshot in self.sheet.snapshots if self.sheet else ():
@@ -215,6 +227,8 @@ class Session(QObject):
 
     def _take_sheet(self, opened: sheets.Opened) -> None:
         self.sheet = sheet = opened.sheet
+        if isinstance(sheet, BrowseSheet):
+            sheet.thresholds = self.thresholds
         self.faults = {fault.rule: fault for fault in opened.faults}
         self.sheet_changed.emit()
         self.set_filter(self.words, self.hide_identical)

@@ -1,10 +1,13 @@
-"""What the window remembers between runs: its layout, theme and recent sources."""
+"""What the window remembers between runs: its layout, theme, recent sources and thresholds."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from platformdirs import user_config_path
 from PySide6.QtCore import QByteArray, QSettings
 
+from tensorloupe.checks.thresholds import KINDS, Thresholds
+from tensorloupe.tensor.errors import Error
 from tensorloupe_app.gui.theme import SCHEMES, Scheme
 
 FORMAT_VERSION = 1
@@ -33,9 +36,7 @@ class Settings:
 
     @property
     def recent(self) -> list[str]:
-        stored = self._get("recent")  # INI gives a list of one item back as that item.
-        items = stored if isinstance(stored, list) else [stored]
-        return [item for item in items if item and isinstance(item, str)]
+        return self._texts("recent")
 
     def remember(self, source: str) -> None:
         others = (known for known in self.recent if known != source)
@@ -44,12 +45,33 @@ class Settings:
     def forget_recent(self) -> None:
         self._set("recent", "")
 
+    @property
+    def thresholds(self) -> Thresholds:
+        """An item that this version does not understand is left at its default."""
+        values: dict[str, float] = {}
+        for item in self._texts("findings/thresholds"):
+            name, _, value = item.partition("=")
+            with suppress(Error):
+                values |= Thresholds.of({name: value}).changed
+        return Thresholds.of(values, KINDS.keys() & self._texts("findings/ignored"))
+
+    @thresholds.setter
+    def thresholds(self, thresholds: Thresholds) -> None:
+        changed = [f"{name}={value!r}" for name, value in thresholds.changed.items()]
+        self._set("findings/thresholds", changed or "")
+        self._set("findings/ignored", sorted(thresholds.ignored) or "")
+
     def layout(self, name: str) -> QByteArray:
         stored = self._get(f"layout/{name}")
         return stored if isinstance(stored, QByteArray) else QByteArray()
 
     def set_layout(self, name: str, state: QByteArray) -> None:
         self._set(f"layout/{name}", state)
+
+    def _texts(self, key: str) -> list[str]:
+        stored = self._get(key)  # INI gives a list of one item back as that item.
+        items = stored if isinstance(stored, list) else [stored]
+        return [item for item in items if item and isinstance(item, str)]
 
     def _get(self, key: str) -> object:
         if self._file is None:

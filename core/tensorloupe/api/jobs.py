@@ -1,5 +1,6 @@
 """`scan` and `compare`, and their results."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -7,6 +8,7 @@ from typing import Any
 
 from tensorloupe.api.sources import Source, opened
 from tensorloupe.checks import scanning
+from tensorloupe.checks.thresholds import Thresholds
 from tensorloupe.comparison import comparing
 from tensorloupe.comparison.first_pairing import first_pairing
 from tensorloupe.comparison.rule_file import read_rules
@@ -48,11 +50,17 @@ class ComparisonResult:
         return f"<{text.printable(self._comparison.sentence)}>"
 
 
-def scan(source: Source) -> ScanResult:
-    """Exact statistics of every tensor, and the findings. A damaged source is an `Error`."""
+def scan(
+    source: Source, *, thresholds: Mapping[str, float] | None = None, ignore: Iterable[str] = ()
+) -> ScanResult:
+    """Exact statistics of every tensor, and the findings. A damaged source is an `Error`.
+
+    `thresholds` are set by name, and `ignore` names the kinds of finding to leave out.
+    """
+    given = Thresholds.of(thresholds, ignore)
     with opened(source) as snapshot:
         _refuse(snapshot.damage)
-        result = scanning.scan(snapshot, Job())
+        result = scanning.scan(snapshot, Job(), given)
     _refuse(result.trouble[:1])
     return ScanResult(result)
 

@@ -1,8 +1,9 @@
-"""A tensor as the rules see it."""
+"""A tensor as the rules see it: its header, and plain facts about its values."""
 
 from typing import NamedTuple
 
 from tensorloupe.measure.summary import Summary
+from tensorloupe.measure.zero_lines import ZeroLines
 from tensorloupe.tensor.snapshot import Entry
 
 
@@ -13,3 +14,7 @@ class Measured(NamedTuple):
     """None if the values could not be read."""
     problem: str = ""
     """Why not."""
+    zero_lines: tuple[ZeroLines, ...] = ()
+    """Looked for in weight matrices only."""
+    digest: str = ""
+    """Taken only of a weight that has the same summary as another."""

@@ -33,14 +33,14 @@ def _threshold(default: float, kind: str, meaning: str, least: float = 0) -> Any
 
 @dataclass(frozen=True)
 class Thresholds:
-    extreme: float = _threshold(EXTREME_MAGNITUDE, "extreme", "magnitude above")
-    extreme_std: float = _threshold(EXTREME_STD, "extreme", "std above")
+    extreme: float = _threshold(EXTREME_MAGNITUDE, "extreme", "a magnitude above")
+    extreme_std: float = _threshold(EXTREME_STD, "extreme", "a std above")
     spike: float = _threshold(2000.0, "extreme", "one value, times the rest", least=1)
-    vanishing: float = _threshold(VANISHING_STD, "vanishing", "std below")
-    dead_rows: float = _threshold(0.0, "dead_rows", "share above")
-    out_of_line: float = _threshold(8.0, "out_of_line", "factor above", least=1)
-    vanishing_gradient: float = _threshold(1e-8, "vanishing_gradient", "L2 norm below")
-    exploding_gradient: float = _threshold(100.0, "exploding_gradient", "L2 norm above")
+    vanishing: float = _threshold(VANISHING_STD, "vanishing", "a std below")
+    dead_rows: float = _threshold(0.0, "dead_rows", "a share above")
+    out_of_line: float = _threshold(5.0, "out_of_line", "times the other layers", least=1)
+    vanishing_gradient: float = _threshold(1e-8, "vanishing_gradient", "an L2 norm below")
+    exploding_gradient: float = _threshold(100.0, "exploding_gradient", "an L2 norm above")
     ignored: frozenset[str] = frozenset()
 
     @staticmethod
@@ -57,6 +57,20 @@ class Thresholds:
 
     def kept(self, findings: Iterable[Finding]) -> list[Finding]:
         return [finding for finding in findings if finding.kind not in self.ignored]
+
+    @property
+    def changed(self) -> dict[str, float]:
+        """The thresholds that differ from their defaults."""
+        values = {name: getattr(self, name) for name in SETTABLE}
+        return {name: value for name, value in values.items() if value != getattr(DEFAULTS, name)}
+
+    @property
+    def caveat(self) -> str:
+        """A sentence on what the user has changed, since a clean result rests on it."""
+        ignored = ", ".join(kind for kind in KINDS if kind in self.ignored)
+        changed = ", ".join(f"{name}={value:g}" for name, value in self.changed.items())
+        parts = (ignored and f"Ignoring {ignored}.", changed and f"With {changed}.")
+        return " ".join(filter(None, parts))
 
 
 DEFAULTS = Thresholds()

@@ -52,7 +52,8 @@ def check_lines(scan: Scan, page: Page) -> Iterator[str]:
         tensors = f"{len(read):,} of {tensors}"
     sentence = f"Checked {text.counted(sum(read), 'value')} in {tensors}"
     style: Style = scan.findings[0].severity if scan.findings else "good"
-    yield from page.paragraph(f"{sentence}: {finding_tally(scan.findings)}.", style)
+    told = f"{sentence}: {finding_tally(scan.findings)}. {scan.thresholds.caveat}"
+    yield from page.paragraph(told.rstrip(), style)
 
 
 def _cells(tensor: Measured) -> tuple[str, ...]:

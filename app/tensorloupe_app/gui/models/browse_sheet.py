@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from tensorloupe.checks import rules, scanning
 from tensorloupe.checks.measured import Measured
+from tensorloupe.checks.thresholds import DEFAULTS
 from tensorloupe.engine.job import Job
 from tensorloupe.measure.stats import TensorStats
 from tensorloupe.report.listing_text import stored_type
@@ -41,6 +43,12 @@ class Renewal(NamedTuple):
     sharing: dict[Hashable, list[str]]
 
 
+@dataclass(frozen=True, eq=False)
+class _Judged(Conclusion):
+    results: Sequence[Measured] = ()
+    """With their digests, so that judging them anew reads nothing."""
+
+
 class BrowseSheet(Sheet):
     FIGURES = ("min", "max", "mean", "std", "l2_norm", "max_abs", "sparsity", "bad", "count")
     MEASURES = (
@@ -63,6 +71,7 @@ class BrowseSheet(Sheet):
         names = [stored[at] for at in tree_order(stored)]
         super().__init__([snapshot], names, [snapshot.entries[name].array for name in names])
         self.snapshot = snapshot
+        self.thresholds = DEFAULTS
         self._stored_rows = [self.row_of[name] for name in stored]
         self._sharing = _sharing(names, self.arrays)
 
@@ -87,12 +96,23 @@ class BrowseSheet(Sheet):
         return scanning.measure_tensors(self.snapshot, [self.names[row] for row in rows], job)
 
     def judge(self, results: Sequence[Measured], job: Job) -> Conclusion:
-        findings = scanning.conclude(self.snapshot, results).findings
+        thresholds, results = self.thresholds, scanning.with_digests(results, job)
+        findings = scanning.conclude(self.snapshot, results, thresholds).findings
         grave = [finding for finding in findings if finding.severity != "info"]
         if not grave:
-            return Conclusion(findings, "Every value has been read, and nothing is amiss.")
+            sentence = f"Every value has been read, and nothing is amiss. {thresholds.caveat}"
+            return _Judged(findings, sentence.rstrip(), results=results)
         more = f" {text.counted(len(grave) - 1, 'more finding')}." if len(grave) > 1 else ""
-        return Conclusion(findings, grave[0].message + more)
+        return _Judged(findings, grave[0].message + more, results=results)
+
+    def conclude(self, conclusion: Conclusion) -> None:
+        # The whole model, or a new threshold, may excuse what a tensor showed by itself.
+        if not set(conclusion.findings).issuperset(self.findings):
+            self.findings = []
+            self.finding_counts[:] = 0
+        super().conclude(conclusion)
+        if isinstance(conclusion, _Judged):
+            self.results = list(conclusion.results)
 
     def absorb_glance(self, row: int, glance: Glance) -> None:
         super().absorb_glance(row, glance)
@@ -105,7 +125,7 @@ class BrowseSheet(Sheet):
         return _figures(stats, result.entry)
 
     def _findings_of(self, result: Measured) -> Sequence[Finding]:
-        return rules.findings_about(result)
+        return rules.findings_about(result, self.thresholds)
 
     def columns(self) -> Sequence[Column]:
         def statistic(title: str, name: str, width: int = 10) -> Column:

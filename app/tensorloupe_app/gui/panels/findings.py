@@ -3,22 +3,32 @@
 from collections.abc import Sequence
 
 from PySide6.QtCore import QModelIndex, Signal
+from PySide6.QtWidgets import QWidget
 
 from tensorloupe.tensor.findings import Finding
+from tensorloupe_app.gui.models.browse_sheet import BrowseSheet
 from tensorloupe_app.gui.models.cells import SEVERITY_MARKS, Cell, Heading
 from tensorloupe_app.gui.panels.table import Table
 from tensorloupe_app.gui.session import Session
-from tensorloupe_app.gui.widgets import Covered
+from tensorloupe_app.gui.settings import Settings
+from tensorloupe_app.gui.threshold_dialog import edit_thresholds
+from tensorloupe_app.gui.widgets import Covered, Line, button, column, row
 
-_HEADINGS = (Heading("severity", 10), Heading("kind", 13), Heading("finding", 0))
+_HEADINGS = (Heading("severity", 10), Heading("kind", 18), Heading("finding", 0))
 
 
-class FindingsPanel(Covered):
+class FindingsPanel(QWidget):
     counted = Signal(int)
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, settings: Settings) -> None:
+        super().__init__()
         self.table = Table("Findings")
-        super().__init__(self.table)
+        self._cover = Covered(self.table)
+        self.caveat, self.adjust = Line("muted"), button("Thresholds…", self._adjust)
+        self._footer = row(self.caveat, self.adjust)
+        column(self, self._cover, self._footer).setStretch(0, 1)
+        self._footer.hide()
+        self._settings = settings
         self._session = session
         self._findings: Sequence[Finding] = ()
         self._following = False
@@ -28,8 +38,17 @@ class FindingsPanel(Covered):
             signal.connect(self._fill)
         session.selection_changed.connect(self._follow)
 
+    @property
+    def message(self) -> str:
+        return self._cover.message
+
+    def _adjust(self) -> None:
+        edit_thresholds(self.window(), self._settings)
+
     def _fill(self) -> None:
+        self.caveat.set(self._session.thresholds.caveat)
         sheet = self._session.sheet
+        self._footer.setVisible(isinstance(sheet, BrowseSheet))
         findings = list(sheet.findings) if sheet else []
         if findings != self._findings:
             self._findings = findings
@@ -37,11 +56,11 @@ class FindingsPanel(Covered):
             self.counted.emit(len(findings))
             self._follow()
         if findings or sheet is None:
-            self.say("")
+            self._cover.say("")
         elif self._session.state == "complete":
-            self.say("No findings: every value has been read, and none is amiss.")
+            self._cover.say("No findings: every value has been read, and none is amiss.")
         else:
-            self.say("No findings so far. Not every value has been read yet.")
+            self._cover.say("No findings so far. Not every value has been read yet.")
 
     def _choose(self, index: QModelIndex) -> None:
         if index.isValid() and not self._following:
@@ -50,13 +69,13 @@ class FindingsPanel(Covered):
             self._following = False
 
     def _follow(self) -> None:
-        sheet, row = self._session.sheet, self._session.row
+        sheet, chosen = self._session.sheet, self._session.row
         if self._following:
             return
         self._following = True
         self.table.clearSelection()
-        if sheet and row is not None and sheet.finding_counts[row].any():
-            name = sheet.stored_name(row)
+        if sheet and chosen is not None and sheet.finding_counts[chosen].any():
+            name = sheet.stored_name(chosen)
             about = (at for at, f in enumerate(self._findings) if name in f.tensors)
             self.table.setCurrentIndex(self.table.cells.index(next(about, -1), 0))
         self._following = False

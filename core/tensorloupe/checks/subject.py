@@ -1,0 +1,49 @@
+"""A tensor that could be read, with what it is for."""
+
+import math
+from typing import NamedTuple
+
+from tensorloupe.checks.measured import Measured
+from tensorloupe.checks.purposes import Purpose, purpose_of
+from tensorloupe.measure.stats import TensorStats
+from tensorloupe.measure.summary import Summary
+from tensorloupe.tensor.findings import Finding, Severity
+from tensorloupe.tensor.regions import Index, Shape
+
+
+class Subject(NamedTuple):
+    name: str
+    shape: Shape
+    summary: Summary
+    stats: TensorStats
+    purpose: Purpose
+    measured: Measured
+
+    @property
+    def is_finite(self) -> bool:
+        return self.stats.finite_count == self.stats.count
+
+    @property
+    def is_constant(self) -> bool:
+        return self.is_finite and self.stats.min == self.stats.max
+
+    @property
+    def is_zero(self) -> bool:
+        return self.stats.zero_count == self.stats.count
+
+    @property
+    def rms(self) -> float:
+        return (self.stats.l2_norm or 0.0) / math.sqrt(self.stats.finite_count or 1)
+
+    def finding(
+        self, kind: str, severity: Severity, predicate: str, index: Index | None = None
+    ) -> Finding:
+        return Finding(kind, severity, (self.name,), f"{self.name} {predicate}", index=index)
+
+
+def subject_of(tensor: Measured) -> Subject | None:
+    """None too for packed codes, which in a float type may even spell NaN."""
+    name, entry, summary = tensor.name, tensor.entry, tensor.summary
+    if summary is None or entry.packed:
+        return None
+    return Subject(name, entry.array.shape, summary, summary.stats, purpose_of(name, entry), tensor)
