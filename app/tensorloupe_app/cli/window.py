@@ -15,17 +15,17 @@ These commands need no window:
   tensorloupe stats SOURCE       exact statistics, and the findings
   tensorloupe show SOURCE NAME   one tensor
   tensorloupe diff A B           the comparison of two sources
+  tensorloupe history RUN        a run over its steps
   tensorloupe --help             everything else"""
 
 
 @click.command("tensorloupe")
-@click.argument("a", required=False)
-@click.argument("b", required=False)
+@click.argument("sources", metavar="[A [B]]", nargs=-1)
 @options.select
 @options.screenshot
-def command(a: str | None, b: str | None, select: str | None, screenshot: Path | None) -> int:
-    """Open the window: empty, browsing A, or comparing A with B."""
-    return show_or_print([source for source in (a, b) if source is not None], select, screenshot)
+def command(sources: Sequence[str], select: str | None, screenshot: Path | None) -> int:
+    """Open the window: empty, browsing A, comparing A with B, or on the history of a run."""
+    return show_or_print(list(sources), select, screenshot)
 
 
 def show_or_print(sources: Sequence[str], select: str | None, screenshot: Path | None) -> int:
@@ -39,14 +39,17 @@ def show_or_print(sources: Sequence[str], select: str | None, screenshot: Path |
 
 
 def _print_instead(sources: Sequence[str], select: str | None) -> int:
-    from tensorloupe_app.cli import diff, show, stats
+    from tensorloupe.history.locating import is_run
+    from tensorloupe_app.cli import diff, history, show, stats
 
     invoke = click.get_current_context().invoke
     code: int = status.OK
+    filters = () if select is None else (select,)
     if not sources:
         streams.write_lines([_HINT])
+    elif len(sources) > 2 or (len(sources) == 1 and is_run(Path(sources[0]))):
+        code = invoke(history.command, sources=sources, filters=filters)
     elif len(sources) == 2:
-        filters = () if select is None else (select,)
         code = invoke(diff.command, a=sources[0], b=sources[1], filters=filters)
     elif select is None:
         code = invoke(stats.command, source=sources[0], filters=())

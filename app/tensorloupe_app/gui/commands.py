@@ -12,10 +12,8 @@ from tensorloupe_app.gui import exporting
 from tensorloupe_app.gui.export_dialog import ExportDialog
 from tensorloupe_app.gui.models.compare_sheet import CompareSheet
 from tensorloupe_app.gui.page import Page
-from tensorloupe_app.gui.panels.table import Table
 from tensorloupe_app.gui.panels.tensor import VIEWS
 from tensorloupe_app.gui.panels.values import ValuesView
-from tensorloupe_app.gui.plots.value_grid import ValueGrid
 from tensorloupe_app.gui.requests.rules import SaveReport, SaveRules
 
 if TYPE_CHECKING:
@@ -33,8 +31,22 @@ def ask_for_sources(window: "Window", title: str, *, folder: bool) -> list[str]:
 
 
 def open_sources(window: "Window", *, folder: bool) -> None:
-    title = "Open a model's folder" if folder else "Open a checkpoint, or two to compare"
+    title = (
+        "Open a model's folder, or a run's" if folder else "Open a checkpoint, or two to compare"
+    )
     window.open_all(ask_for_sources(window, title, folder=folder))
+
+
+def open_run(window: "Window", *, folder: bool) -> None:
+    title = "Open a run's folder" if folder else "Open checkpoints as the steps of a run"
+    if sources := ask_for_sources(window, title, folder=folder):
+        window.open_run(sources)
+
+
+def open_as_model(window: "Window") -> None:
+    """A run's folder gives one version of its model, and offers the others."""
+    page = window.page
+    window.open_plain(page.sources if len(page.sources) == 1 else page.session.sources)
 
 
 def compare_with(window: "Window", *, folder: bool) -> None:
@@ -47,6 +59,12 @@ def show_view(page: Page, number: int) -> None:
         page.session.choose(int(page.rows.rows[0]))
     page.tensor.tabs.setCurrentIndex(number)
     page.tensor.view.setFocus()
+
+
+def show_map(page: Page) -> None:
+    page.session.choose(None)
+    if plot := next(filter(exporting.is_plot, page.overview.findChildren(QWidget)), None):
+        plot.setFocus()
 
 
 def show_list(page: Page, number: int) -> None:
@@ -67,18 +85,17 @@ def edit(field: QLineEdit) -> None:
 
 
 def zoom(page: Page, factor: float | None) -> None:
-    if page.session.row is not None and not page.tensor.view.message:
-        page.tensor.view.zoom(factor)
+    page.zoom(factor)
 
 
 def copy(window: "Window", page: Page) -> None:
-    if isinstance(table := _nearest(page, exporting.is_table, page.lists), Table | ValueGrid):
+    if isinstance(table := _nearest(page, exporting.is_table, page.lists), exporting.Tabular):
         window.exporter.copy(table)
 
 
 def save_table(window: "Window", page: Page) -> None:
     table = _nearest(page, exporting.is_table, page.lists)
-    if not isinstance(table, Table | ValueGrid):
+    if not isinstance(table, exporting.Tabular):
         window.status.tell("There is no table in view to save.")
     elif path := _ask_where(window, table.accessibleName(), {"CSV (*.csv)": ".csv"}):
         window.exporter.save(table, path, window.snapshots)
@@ -128,7 +145,7 @@ def load_rules(window: "Window") -> None:
 
 
 def about(window: "Window") -> None:
-    told = "Open model checkpoints, browse their tensors by layer, and compare two of them."
+    told = "Open model checkpoints, browse their tensors by layer, compare two, and follow a run."
     QMessageBox.about(window, "About tensorloupe", f"tensorloupe {__version__}\n\n{told}")
 
 

@@ -1,8 +1,9 @@
 """Saving any plot as a picture, and copying or saving any table."""
 
 import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import Protocol, runtime_checkable
 
 from PySide6.QtCore import QObject, QPoint, QRect, Signal
 from PySide6.QtGui import QGuiApplication, QImage, QPainter
@@ -13,16 +14,22 @@ from tensorloupe.tensor import text
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.output import written_whole
 from tensorloupe.tensor.snapshot import Snapshot
-from tensorloupe_app.gui.panels.table import Table
-from tensorloupe_app.gui.plots.value_grid import ValueGrid
 from tensorloupe_app.gui.requests.base import Request
 from tensorloupe_app.gui.requests.values import Copy, SaveCsv
 from tensorloupe_app.gui.worker import Channel, Worker
 
-Tabular: TypeAlias = Table | ValueGrid
-
 _MOST_COPIED = 2_000_000
 _PICTURE_SCALE = 2
+
+
+@runtime_checkable
+class Tabular(Protocol):
+    """A table, or a plot of one. The texts are read on the worker."""
+
+    def accessibleName(self) -> str: ...
+    def all_texts(self) -> Iterable[Sequence[str]]: ...
+    def selected_texts(self) -> Iterable[Sequence[str]]: ...
+    def selected_count(self) -> int: ...
 
 
 def is_plot(widget: QWidget) -> bool:
@@ -30,7 +37,7 @@ def is_plot(widget: QWidget) -> bool:
 
 
 def is_table(widget: QWidget) -> bool:
-    return isinstance(widget, Table | ValueGrid)
+    return isinstance(widget, Tabular)
 
 
 def save_picture(

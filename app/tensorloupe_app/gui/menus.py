@@ -18,7 +18,7 @@ from tensorloupe_app.gui.widgets import menu_text
 if TYPE_CHECKING:
     from tensorloupe_app.gui.window import Window
 
-Need = Literal["nothing", "page", "sheet", "tensor", "comparison"]
+Need = Literal["nothing", "page", "sheet", "tensor", "zoom", "comparison", "run"]
 
 
 class Item(NamedTuple):
@@ -105,6 +105,7 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
         Item("&Whole model", "Esc", "sheet", lambda w: w.page.show_whole_model()),
         *_views(),
         None,
+        Item("M&ap", "Ctrl+Shift+M", "sheet", lambda w: commands.show_map(w.page)),
         Item("&Layers", "Ctrl+L", "sheet", lambda w: w.page.layers.tree.setFocus()),
         Item("&Table", "Ctrl+T", "sheet", partial(_on_page, commands.show_list, 0)),
         Item("R&ules", "Ctrl+J", "comparison", partial(_on_page, commands.show_list, 3)),
@@ -116,9 +117,9 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
         Item("&Slice…", "Ctrl+E", "tensor", lambda w: commands.edit(w.page.tensor.slice)),
         Item("&Go to index…", "Ctrl+G", "tensor", lambda w: commands.go_to_index(w.page)),
         None,
-        Item("Zoom in", "Ctrl++; Ctrl+=", "tensor", partial(_on_page, commands.zoom, ZOOM_STEP)),
-        Item("Zoom out", "Ctrl+-", "tensor", partial(_on_page, commands.zoom, 1 / ZOOM_STEP)),
-        Item("Zoom to fit", "Ctrl+0", "tensor", partial(_on_page, commands.zoom, None)),
+        Item("Zoom in", "Ctrl++; Ctrl+=", "zoom", partial(_on_page, commands.zoom, ZOOM_STEP)),
+        Item("Zoom out", "Ctrl+-", "zoom", partial(_on_page, commands.zoom, 1 / ZOOM_STEP)),
+        Item("Zoom to fit", "Ctrl+0", "zoom", partial(_on_page, commands.zoom, None)),
         None,
         Submenu("T&heme", "nothing", _themes),
         Item("&Reset the layout", "", "page", lambda w: w.page.forget_layout()),
@@ -155,6 +156,35 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
         ),
         Item("&Load rules…", "", "comparison", commands.load_rules),
         Item("Sa&ve rules…", "", "comparison", commands.save_rules),
+    ),
+    "Hi&story": (
+        Item("Open a &run's folder…", "", "nothing", partial(commands.open_run, folder=True)),
+        Item(
+            "Open &checkpoints as steps…", "", "nothing", partial(commands.open_run, folder=False)
+        ),
+        Item("Open the run as one &model", "", "run", commands.open_as_model),
+        None,
+        Item(
+            "Step sli&der", "Ctrl+Shift+L", "run", lambda w: w.run_page.step_bar.slider.setFocus()
+        ),
+        Item("&Next step", "Alt+Right", "run", lambda w: w.run_page.move_by(1)),
+        Item("&Previous step", "Alt+Left", "run", lambda w: w.run_page.move_by(-1)),
+        Item("&First step", "Alt+Home", "run", lambda w: w.run_page.run.go_to_step(0)),
+        Item(
+            "Keep to the &latest step", "Alt+End", "run", lambda w: w.run_page.run.go_to_step(None)
+        ),
+        None,
+        Item("&Open this step", "Ctrl+Shift+T", "run", lambda w: w.run_page.open_step()),
+        Item(
+            "Compare with the step &before",
+            "Ctrl+B",
+            "run",
+            lambda w: w.run_page.compare_with_last(),
+        ),
+        Item("Compare &two steps…", "Ctrl+Shift+B", "run", lambda w: w.run_page.ask_for_steps()),
+        None,
+        Item("Cur&ves", "Ctrl+U", "run", lambda w: w.run_page.show_curves()),
+        Item("&Keep or drop this curve", "Ctrl+K", "run", lambda w: w.run_page.keep_curve()),
     ),
     "&Help": (Item("&About tensorloupe", "", "nothing", commands.about),),
 }

@@ -1,7 +1,9 @@
 """One tab of the window: a source, or the comparison of two, with all its panels."""
 
+from typing import ClassVar
+
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QSplitter, QStackedWidget, QTabWidget, QWidget
+from PySide6.QtWidgets import QHBoxLayout, QSplitter, QStackedWidget, QTabWidget, QWidget
 
 from tensorloupe.api.sources import Source
 from tensorloupe.tensor import text
@@ -10,29 +12,37 @@ from tensorloupe_app.gui.notices import ExportNotice, VersionNotice
 from tensorloupe_app.gui.panels.findings import FindingsPanel
 from tensorloupe_app.gui.panels.layers import LayersPanel
 from tensorloupe_app.gui.panels.metadata import MetadataPanel
-from tensorloupe_app.gui.panels.overview import OverviewPanel
+from tensorloupe_app.gui.panels.overview import Overview
 from tensorloupe_app.gui.panels.rows import RowsPanel
 from tensorloupe_app.gui.panels.rules import RulesPanel
 from tensorloupe_app.gui.panels.tensor import TensorPanel
 from tensorloupe_app.gui.session import Session
 from tensorloupe_app.gui.settings import Settings
 from tensorloupe_app.gui.widgets import Covered, Line, button, column, label, row, tooltip
-from tensorloupe_app.gui.worker import Channel, Worker
+from tensorloupe_app.gui.worker import Channel
 
 
 class Page(QWidget):
+    WHOLE: ClassVar[str] = "‹ Whole model"
+    LAYOUT: ClassVar[str] = ""
+    """What sets its layout apart in the settings."""
+    STAGE_SHARE: ClassVar[int] = 70
+    """Of its height, in percent."""
+
     changed = Signal()
     """Something that the window's title, menus or status bar show."""
 
-    def __init__(self, worker: Worker, sources: tuple[Source, ...], settings: Settings) -> None:
+    def __init__(self, session: Session, settings: Settings, overview: Overview) -> None:
         super().__init__()
         self._settings = settings
-        self.session = session = Session(worker, sources, self)
-        self.names = short_names(sources)
+        self.session = session
+        session.setParent(self)
+        session.thresholds = settings.thresholds
+        self.names = short_names(session.sources)
         self.layers = LayersPanel(session)
-        self.overview = OverviewPanel(session)
+        self.overview = overview
         self.tensor = TensorPanel(session)
-        self.rows, self.findings = RowsPanel(session), FindingsPanel(session)
+        self.rows, self.findings = RowsPanel(session), FindingsPanel(session, settings)
         self.metadata = MetadataPanel(session)
         self.rules = RulesPanel(session, self)
         self.rules.hide()
@@ -41,9 +51,9 @@ class Page(QWidget):
         self.remedy = button("", self._remedy)
         self._banner = row(self.notice, self.remedy, margins=(10, 5, 8, 5), grow=0)
         self._banner.setObjectName("banner")
-        self.versions, self.exports = VersionNotice(session), ExportNotice(worker)
+        self.versions, self.exports = VersionNotice(session), ExportNotice(session.worker)
         self.heading, self.caption = Line("title", stretch=False), Line("muted")
-        self.back = button("‹ Whole model", self.show_whole_model)
+        self.back = button(self.WHOLE, self.show_whole_model)
         header = row(self.back, self.heading, self.caption, grow=2)
         header.setObjectName("header")
         header.setFixedHeight(self.layers.header.sizeHint().height())
@@ -57,10 +67,15 @@ class Page(QWidget):
         if self.is_comparison:
             self.lists.insertTab(1, self.rules, "Rules")
         self._scope = Line("muted", stretch=False)
-        self.lists.setCornerWidget(row(self._scope))
+        self.lists.setCornerWidget(QWidget())
+        self.corner = QHBoxLayout(self.lists.cornerWidget())
+        self.corner.setContentsMargins(8, 2, 8, 2)
+        self.corner.setSpacing(12)
+        self.corner.addWidget(self._scope)
 
         top = QWidget()
-        column(top, header, self.stage)
+        self.upper = column(top, header, self.stage)
+        self.upper.setStretch(1, 1)
         down, across = QSplitter(Qt.Orientation.Vertical), QSplitter()
         for splitter, first, second in ((down, top, self.lists), (across, self.layers, down)):
             splitter.addWidget(first)
@@ -76,9 +91,14 @@ class Page(QWidget):
         self.rules.refused.connect(self.exports.say)
         self._count_findings(0)
         self._count_metadata(0)
-        session.state_changed.connect(self._show_state)
+        session.state_changed.connect(self.show_state)
         for signal in (session.selection_changed, session.shown_changed, session.figures_changed):
             signal.connect(self._show_selection)
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        """What was opened."""
+        return self.session.sources
 
     @property
     def is_comparison(self) -> bool:
@@ -92,6 +112,10 @@ class Page(QWidget):
     def _sides(self) -> str:
         names = self.names
         return f"A  {names[0]}   ⇄   B  {names[1]}" if self.is_comparison else names[0]
+
+    @property
+    def _whole_caption(self) -> str:
+        return ""
 
     @property
     def summary(self) -> str:
@@ -121,6 +145,17 @@ class Page(QWidget):
     def show_whole_model(self) -> None:
         self.session.choose_layer(None)
 
+    def refresh(self) -> None:
+        """Colour every plot anew."""
+        self.overview.refresh()
+        self.tensor.refresh()
+
+    def zoom(self, factor: float | None) -> None:
+        if self.session.row is None:
+            self.overview.zoom(factor)
+        elif not self.tensor.view.message:
+            self.tensor.view.zoom(factor)
+
     def shut(self) -> None:
         for channel in self.findChildren(Channel):
             channel.drop()
@@ -135,13 +170,13 @@ class Page(QWidget):
         across, down, facts = self._splitters.values()
         across.setSizes([digit * 38, digit * 100])
         across.setStretchFactor(1, 1)
-        down.setSizes([7000, 3000])
+        down.setSizes([100 * self.STAGE_SHARE, 100 * (100 - self.STAGE_SHARE)])
         facts.setSizes([digit * 60, digit * 34])
 
     def _restore_layout(self) -> None:
         self._default_layout()
         for name, splitter in self._splitters.items():
-            splitter.restoreState(self._settings.layout(name))
+            splitter.restoreState(self._settings.layout(self.LAYOUT + name))
             splitter.setHandleWidth(1)
             splitter.setChildrenCollapsible(False)
             splitter.splitterMoved.connect(self._note_layout)
@@ -152,10 +187,10 @@ class Page(QWidget):
 
     def save_layout(self) -> None:
         for name, splitter in self._splitters.items() if self._moved else ():
-            self._settings.set_layout(name, splitter.saveState())
+            self._settings.set_layout(self.LAYOUT + name, splitter.saveState())
         self._moved = False
 
-    def _show_state(self) -> None:
+    def show_state(self) -> None:
         state, trouble = self.session.state, self.trouble
         if state == "opening":  # A and B may have been swapped.
             self.names = short_names(self.session.sources)
@@ -189,10 +224,10 @@ class Page(QWidget):
             self.caption.set(sheet.caption(chosen))
         else:
             self.heading.set(self._sides)
-            self.heading.setToolTip(tooltip("\n".join(map(full_name, session.sources))))
-            self.caption.set("")
+            self.heading.setToolTip(tooltip("\n".join(map(full_name, self.sources))))
+            self.caption.set(self._whole_caption)
         if sheet:
-            self.lists.setTabText(0, sheet.ROWS_TITLE)
+            self._entitle(self.rows, sheet.ROWS_TITLE)
             count, total = int(session.in_view().sum()), len(sheet.names)
             layer = f" in {sheet.layer_name(session.scope)}" if session.scope else ""
             self._scope.set(f"{count:,} of {total:,}{layer}" if count < total else "")

@@ -1,5 +1,6 @@
 """The main window: its pages, and what they share."""
 
+import os
 from collections.abc import Sequence
 
 from PySide6.QtCore import QEvent, QSize, Qt, QTimer
@@ -14,13 +15,19 @@ from PySide6.QtGui import (
 from PySide6.QtWidgets import QMainWindow, QMenu, QStackedWidget, QTabBar, QTabWidget, QToolButton
 
 from tensorloupe.api.sources import Source
+from tensorloupe.history.locating import are_steps
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe.tensor.text import printable
 from tensorloupe_app.gui import exporting
+from tensorloupe_app.gui.history.page import RunPage
+from tensorloupe_app.gui.history.requests import Kind, Recognise
+from tensorloupe_app.gui.history.session import RunSession
 from tensorloupe_app.gui.menus import Menus, Need
 from tensorloupe_app.gui.naming import full_name, lasting_name
 from tensorloupe_app.gui.page import Page
+from tensorloupe_app.gui.panels.overview import OverviewPanel
 from tensorloupe_app.gui.requests.charts import LoadCharts
+from tensorloupe_app.gui.session import Session
 from tensorloupe_app.gui.settings import Settings
 from tensorloupe_app.gui.status import StatusBar
 from tensorloupe_app.gui.theme import Scheme, apply_theme, theme_for
@@ -87,6 +94,12 @@ class Window(QMainWindow):
         return self.pages[self.tabs.currentIndex()]
 
     @property
+    def run_page(self) -> RunPage:
+        """The one in front, for the actions that need a run."""
+        assert isinstance(self.page, RunPage)
+        return self.page
+
+    @property
     def snapshots(self) -> tuple[Snapshot, ...]:
         sheets = (page.session.sheet for page in self.pages)
         return tuple(snapshot for sheet in sheets if sheet for snapshot in sheet.snapshots)
@@ -104,12 +117,63 @@ class Window(QMainWindow):
             self.resize(self.size().boundedTo(room - QSize(*_FRAME)))
 
     def open(self, sources: Sequence[Source], select: str | None = None) -> Page:
-        """One source, or the comparison of two, on a new page."""
+        """One source, the comparison of two, or more as the steps of a run, on a new page.
+
+        If a folder turns out to be a run's, another page takes that one's place.
+        """
+        paths = _paths(sources)
+        if len(paths) > 2:
+            return self.open_run(paths, select)
+        if len(sources) != 1 or not (paths and os.path.isdir(paths[0])):  # noqa: PTH112
+            return self.open_plain(sources, select)
+        page = self._add_plain(sources)
+        page.show_state()
+        asker = Channel(self.worker, page)
+        asker.answered.connect(self._take_kind)
+        asker.send(Recognise(paths[0], select))
+        return page
+
+    def open_plain(self, sources: Sequence[Source], select: str | None = None) -> Page:
+        """One source as a snapshot, or two compared."""
+        page = self._add_plain(sources)
+        page.session.open(select)
+        return page
+
+    def open_run(self, paths: Sequence[str], select: str | None = None) -> RunPage:
+        """A folder, or a list of checkpoints, as a history."""
+        self._save_layouts()
+        page = RunPage(RunSession(self.worker, tuple(paths)), self.settings)
+        page.wanted.connect(self.open_plain)
+        page.told.connect(self.status.tell)
+        self._add(page)
+        page.session.open(select)
+        return page
+
+    def _take_kind(self, kind: Kind) -> None:
+        page = next(page for page in self.pages if page is self.sender().parent())
+        if not kind.is_run:
+            page.session.open(kind.select)
+            return
+        front, at = self.page, self.tabs.indexOf(page)
+        run = self.open_run(_paths(page.sources), kind.select)
+        self.close_page(at)
+        self.tabs.tabBar().moveTab(self.tabs.indexOf(run), at)
+        self.tabs.setCurrentWidget(run if front is page else front)
+
+    def _save_layouts(self) -> None:
         for page in self.pages:
             page.save_layout()
-        page = Page(self.worker, tuple(sources), self.settings)
+
+    def _add_plain(self, sources: Sequence[Source]) -> Page:
+        self._save_layouts()
+        session = Session(self.worker, tuple(sources))
+        page = Page(session, self.settings, OverviewPanel(session))
+        self._add(page)
+        return page
+
+    def _add(self, page: Page) -> None:
         page.changed.connect(self._show_page)
-        page.versions.chosen.connect(self.open)
+        page.versions.chosen.connect(self.open_plain)
         page.exports.told.connect(self.status.tell)
         page.rules.told.connect(self.status.tell)
         page.rules.load_asked.connect(self.menus.actions["Load rules…"].trigger)
@@ -123,12 +187,11 @@ class Window(QMainWindow):
         closer.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         closer.clicked.connect(self._close_clicked)
         self.tabs.tabBar().setTabButton(self.tabs.indexOf(page), _CLOSER_SIDE, closer)
-        page.session.open(select)
-        return page
 
     def open_all(self, sources: Sequence[Source]) -> None:
-        """Two sources are compared; any other number are opened side by side."""
-        for group in [sources] if len(sources) == 2 else [[source] for source in sources]:
+        """Two sources are compared. More are a run if their names say so, or else open apart."""
+        together = len(sources) == 2 or (len(sources) > 2 and are_steps(_paths(sources)))
+        for group in [sources] if together else [[source] for source in sources]:
             self.open(group)
 
     def compare_with(self, source: Source) -> None:
@@ -165,8 +228,7 @@ class Window(QMainWindow):
     def _apply_scheme(self) -> None:
         apply_theme(self, theme_for(self.settings.scheme))
         for page in self.pages:
-            page.overview.refresh()
-            page.tensor.refresh()
+            page.refresh()
         self._show_page()
 
     def _open_recent(self, source: str) -> None:
@@ -174,8 +236,8 @@ class Window(QMainWindow):
 
     def _remember_sources(self) -> None:
         for page in self.pages:
-            if page.session is self.sender() and page.session.sheet:
-                for name in filter(None, map(lasting_name, page.session.sources)):
+            if page.session is self.sender() and page.session.sheet and len(page.sources) <= 2:
+                for name in filter(None, map(lasting_name, page.sources)):
                     if _DEMO_FOLDER not in name:
                         self.settings.remember(name)
 
@@ -187,6 +249,8 @@ class Window(QMainWindow):
             "page": page,
             "sheet": sheet,
             "tensor": page and page.session.row is not None,
+            "zoom": page and (page.session.row is not None or isinstance(page, RunPage)),
+            "run": sheet and isinstance(page, RunPage),
             "comparison": sheet and page and page.is_comparison,
         }
         self.menus.enable({need for need, met in needs.items() if met})
@@ -197,9 +261,7 @@ class Window(QMainWindow):
         for at, each in enumerate(self.pages):
             if self.tabs.tabText(at) != (title := menu_text(each.title)):
                 self.tabs.setTabText(at, title)
-                self.tabs.setTabToolTip(
-                    at, tooltip("\n".join(map(full_name, each.session.sources)))
-                )
+                self.tabs.setTabToolTip(at, tooltip("\n".join(map(full_name, each.sources))))
         if page is None:
             self.welcome.show_recent(self.settings.recent)
 
@@ -213,9 +275,9 @@ class Window(QMainWindow):
         focused, names = self.focusWidget(), []
         if focused and focused.rect().contains(focused.mapFromGlobal(event.globalPos())):
             if exporting.is_plot(focused):
-                names = ["Save plot as picture…", "Zoom to fit"]
-            elif exporting.is_table(focused):
-                names = ["Copy", "Save table as CSV…"]
+                names += ["Save plot as picture…", "Zoom to fit"]
+            if exporting.is_table(focused):
+                names += ["Copy", "Save table as CSV…"]
         if names:
             menu = self.menus.menu_of(*names)
             menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
@@ -237,6 +299,10 @@ class Window(QMainWindow):
         while self.tabs.count():
             self.close_page(0)
         self.worker.shut_down()
+
+
+def _paths(sources: Sequence[Source]) -> list[str]:
+    return [os.fsdecode(source) for source in sources if isinstance(source, str | os.PathLike)]
 
 
 def _menu_button(text: str, menu: QMenu) -> QToolButton:

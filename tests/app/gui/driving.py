@@ -112,9 +112,9 @@ class User:
         QApplication.processEvents()  # Paints.
 
     def open(self, *sources, select=None):
-        page = self.window.open(sources, select)
+        self.window.open(sources, select)
         self.settle()
-        return page
+        return self.window.page
 
     def look_at(self, *arrays):
         return self.open(*({"w": array} for array in arrays), select="w")

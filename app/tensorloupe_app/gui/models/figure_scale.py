@@ -14,6 +14,15 @@ LOGARITHMIC_FROM = 30
 _TAIL = 0.02
 
 
+def written(value: float, measure: Measure) -> str:
+    """For a map's cell."""
+    if np.isnan(value):
+        return ""
+    if measure.is_share:
+        return text.percent(value)
+    return text.number(int(value) if value.is_integer() and abs(value) < 1e9 else value)
+
+
 class FigureScale(NamedTuple):
     measure: Measure
     low: float = 0.0

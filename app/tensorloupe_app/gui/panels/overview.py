@@ -5,6 +5,7 @@ from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QComboBox, QScrollArea, QWidget
 
 from tensorloupe.tensor import text
+from tensorloupe_app.gui.models.figure_scale import written
 from tensorloupe_app.gui.models.grids import Legend
 from tensorloupe_app.gui.plots.model_map import ModelMap, Spot
 from tensorloupe_app.gui.requests.overview import Shade, Shading
@@ -15,37 +16,49 @@ from tensorloupe_app.gui.widgets import Line, column, label, row
 _HINT = "Click a cell to look at its tensor."
 
 
-class OverviewPanel(QWidget):
-    def __init__(self, session: Session) -> None:
+class Overview(QWidget):
+    """What a page shows while no tensor is chosen: a sentence, a map, and a line that reads it."""
+
+    def __init__(self, plot: QWidget) -> None:
         super().__init__()
-        self._session = session
-        self.map = ModelMap()
         self.measure = QComboBox()
         self.measure.setAccessibleName("Colour the map by")
         self.measure.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
         self.sentence = label(wrap=True)
-        self._readout = Line("muted")
+        self.sentence.setMinimumWidth(100)
+        self.readout = Line("muted")
+        top = row(self.sentence, label("colour by", "muted"), self.measure, grow=0)
+        top.setObjectName("header")
+        column(self, top, plot, row(self.readout)).setStretch(1, 1)
+        self.measure.currentIndexChanged.connect(self.refresh)
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Colour the map anew."""
+
+    def zoom(self, factor: float | None) -> None:
+        """By a factor; with None, back to the start."""
+
+
+class OverviewPanel(Overview):
+    def __init__(self, session: Session) -> None:
+        self.map = ModelMap()
         scroller = QScrollArea()
         scroller.setObjectName("plain")
         scroller.setWidgetResizable(True)
         scroller.setWidget(self.map)
         scroller.setFocusProxy(self.map)
-        top = row(self.sentence, label("colour by", "muted"), self.measure, grow=0)
-        top.setObjectName("header")
-        self.sentence.setMinimumWidth(100)
-        column(self, top, scroller, row(self._readout)).setStretch(1, 1)
-
+        super().__init__(scroller)
+        self._session = session
         self._shader = session.channel(self)
         self._shader.answered.connect(self._show)
         self.map.chosen.connect(session.choose)
         self.map.pointed.connect(self._describe)
-        self.measure.currentIndexChanged.connect(self.refresh)
         session.sheet_changed.connect(self._take_sheet)
         for signal in (session.figures_changed, session.shown_changed, session.state_changed):
             signal.connect(self.refresh)
-
-    def showEvent(self, event: QShowEvent) -> None:
-        self.refresh()
 
     def _take_sheet(self) -> None:
         self._shader.drop()
@@ -71,21 +84,14 @@ class OverviewPanel(QWidget):
         if sheet is None:
             return ""
         measure = sheet.MEASURES[self.measure.currentIndex()]
-        value = float(sheet.figure(measure.figure)[row])
-        if np.isnan(value):
-            return ""
-        written = (
-            text.percent(value)
-            if measure.is_share
-            else text.number(int(value) if value.is_integer() and abs(value) < 1e9 else value)
-        )
-        return written if sheet.exact[row] else f"≈ {written}"
+        number = written(float(sheet.figure(measure.figure)[row]), measure)
+        return f"≈ {number}" if number and not sheet.exact[row] else number
 
     def _describe(self, spot: Spot | None) -> None:
         sheet = self._session.sheet
         shaded = self.map.shaded[spot.grid] if spot else None
         if not (sheet and spot and shaded) or (row := int(shaded.leaders[spot[1:]])) < 0:
-            self._readout.set(_HINT)
+            self.readout.set(_HINT)
             return
         mark, number = shaded.marks[spot[1:]], self._number(row)
         sharing = np.count_nonzero(
@@ -98,4 +104,4 @@ class OverviewPanel(QWidget):
             text.shape(sheet.arrays[row].shape),
             f"the most notable of {sharing:,} tensors in this cell" if sharing > 1 else "",
         )
-        self._readout.set(" · ".join(filter(None, parts)))
+        self.readout.set(" · ".join(filter(None, parts)))

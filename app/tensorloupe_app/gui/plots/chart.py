@@ -53,6 +53,8 @@ class Chart(QWidget):
     """By the user."""
     pointed = Signal(object)
     """With the x under the pointer, or None."""
+    clicked = Signal(object)
+    """With an x."""
 
     def __init__(self, name: str, *, zoom_y: bool = False) -> None:
         super().__init__()
@@ -72,6 +74,8 @@ class Chart(QWidget):
         self._plot.vb.disableAutoRange()
         self._plot.vb.sigRangeChangedManually.connect(self._tell_zoomed)
         self._plot.scene().sigMouseMoved.connect(self._tell_pointed)
+        self._plot.scene().sigMouseClicked.connect(self._tell_clicked)
+        self._marker: Any = None
         self._legend = self._plot.addLegend(offset=(-8, 4))
         self._titles = ["", ""]
         for axis in self._axes:
@@ -89,6 +93,7 @@ class Chart(QWidget):
 
     def clear(self) -> None:
         self._plot.clear()
+        self._marker = None
         self._apply_theme()
 
     def set_axis(self, axis: int, title: str, span: Span, *, logarithmic: bool = False) -> None:
@@ -129,18 +134,29 @@ class Chart(QWidget):
             name=name or None,
         )
 
-    def add_line(self, x: Array, y: Array, colour: str, name: str = "") -> None:
-        pen = theme_of(self).colour(colour)
-        item = self._plot.plot(*self._scaled(x, y), pen=pen, connect="finite", name=name or None)
+    def add_line(self, x: Array, y: Array, colour: str, name: str = "", width: int = 1) -> None:
+        pen = pg.mkPen(theme_of(self).colour(colour), width=width)
+        item = self._plot.plot(
+            *self._scaled(x, y), pen=pen, connect="finite", name=name or None, antialias=width > 1
+        )
         if x.size > _THINNED_FROM:
             item.setDownsampling(auto=True, method="peak")
             item.setClipToView(True)
 
-    def add_points(self, x: Array, y: Array, colour: str, size: int = 3, alpha: int = 90) -> None:
+    def add_points(
+        self, x: Array, y: Array, colour: str, size: int = 3, alpha: int = 90, symbol: str = "o"
+    ) -> None:
         brush = theme_of(self).colour(colour, alpha)
         self._plot.addItem(
-            pg.ScatterPlotItem(*self._scaled(x, y), pen=None, brush=brush, size=size)
+            pg.ScatterPlotItem(*self._scaled(x, y), pen=None, brush=brush, size=size, symbol=symbol)
         )
+
+    def mark(self, x: float) -> None:
+        """Put the one upright line at `x`."""
+        if self._marker is None:
+            self._marker = pg.InfiniteLine(pen=theme_of(self).colour("muted"))
+            self._plot.addItem(self._marker)
+        self._marker.setPos(x / self._axes[0].unit)
 
     def _scaled(self, x: Array, y: Array) -> tuple[Array, Array]:
         with np.errstate(all="ignore"):
@@ -164,6 +180,12 @@ class Chart(QWidget):
 
     def _tell_pointed(self, point: QPointF) -> None:
         self.pointed.emit(self._plot.vb.mapSceneToView(point).x() * self._axes[0].unit)
+
+    def _tell_clicked(self, event: Any) -> None:
+        if event.button() == Qt.MouseButton.LeftButton:
+            self.clicked.emit(
+                self._plot.vb.mapSceneToView(event.scenePos()).x() * self._axes[0].unit
+            )
 
     def leaveEvent(self, event: QEvent) -> None:
         self.pointed.emit(None)

@@ -1,0 +1,117 @@
+"""The sheet of a run: a row for every tensor that it ever had, and the values of one step."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from tensorloupe.checks.measured import Measured
+from tensorloupe.history.model import History
+from tensorloupe.tensor import text
+from tensorloupe.tensor.dtypes import Array
+from tensorloupe.tensor.findings import Finding, gravest_first
+from tensorloupe.tensor.lazy import Unreadable
+from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe_app.gui.history.timeline import CHANGE, Timeline
+from tensorloupe_app.gui.models import facts
+from tensorloupe_app.gui.models.browse_sheet import BrowseSheet
+from tensorloupe_app.gui.models.cells import Cell, Heading, figure
+from tensorloupe_app.gui.models.sheet import Column
+
+_KEPT = ("count", "min", "max", "mean", "std", "l2_norm", "bad", CHANGE.figure)
+
+
+class Absent(Unreadable):
+    """Stands in for a tensor at a step that has no values of it, in the shape that it last had."""
+
+    __slots__ = ()
+
+
+class RunSheet(BrowseSheet):
+    """Its figures and findings are the history's. Only the chosen tensor is measured again."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        super().__init__(snapshot)
+        self.timeline = Timeline(History(snapshot.name), self.names)
+        self._told: tuple[Finding, ...] | None = None
+        self._column = 0
+        self._at_step = {name: np.full(len(self.names), np.nan) for name in _KEPT}
+
+    @property
+    def sentence(self) -> str:
+        return self.timeline.history.story or "No step has been read yet."
+
+    def show_step(self, timeline: Timeline, column: int) -> None:
+        self.timeline, self._column = timeline, column
+        at = np.arange(len(self.names)), slice(column, column + 1)
+        self._at_step = {name: timeline.values(name, *at)[:, 0] for name in _KEPT}
+        if timeline.history.findings != self._told:
+            self._told, self.findings = timeline.history.findings, []
+            self.finding_counts[:] = 0
+            self._add_findings(gravest_first(self._told))
+
+    def absence(self, row: int) -> str:
+        """Why this step has no values of it, if it has none."""
+        array = self.arrays[row]
+        return array.reason if isinstance(array, Absent) else ""
+
+    def figure(self, name: str) -> Array:
+        if name == CHANGE.figure:
+            return self._at_step[name]
+        unknown = np.isnan(self._at_step["count"])
+        return np.where(unknown, super().figure(name), self._at_step.get(name, np.nan))
+
+    def _findings_of(self, result: Measured) -> Sequence[Finding]:
+        return ()
+
+    def columns(self) -> Sequence[Column]:
+        name, dtype, shape, *figures = super().columns()
+        key = partial(self.figure, CHANGE.figure)
+        change = Column(Heading("change", 9, True), self._change_cell, key)
+        return name, dtype, shape, change, *(c for c in figures if c.heading.title)
+
+    def _kept(self, name: str, row: int) -> float | None:
+        value = float(self._at_step[name][row])
+        return None if np.isnan(value) else value
+
+    def _change_cell(self, row: int) -> Cell:
+        return facts.share_cell(self._kept(CHANGE.figure, row))
+
+    def _cell(self, name: str, row: int) -> Cell:
+        if self._kept("count", row) is None:
+            return super()._cell(name, row)
+        value = self._kept(name, row)
+        if name == "bad" and value is not None:
+            return facts.count_cell(int(value), False, "critical")
+        return figure(value)
+
+    def _type_name(self, row: int) -> str:
+        return text.UNDEFINED if self.absence(row) else super()._type_name(row)
+
+    def _shape_cell(self, row: int) -> Cell:
+        return figure(None) if self.absence(row) else super()._shape_cell(row)
+
+    def caption(self, row: int) -> str:
+        step = f"step {self.timeline.steps[self._column].number:,}"
+        return step if self.absence(row) else f"{super().caption(row)} · {step}"
+
+    def facts(self, row: int) -> Sequence[facts.Fact]:
+        since = []
+        if self._kept(CHANGE.figure, row) is not None:
+            since = [
+                facts.Fact("Since the step before"),
+                facts.Fact("change", self._change_cell(row)),
+            ]
+        if not self.absence(row):
+            return [*since, *super().facts(row)]
+        if self._kept("count", row) is None:
+            return since
+        titles = {"min": "min", "max": "max", "mean": "mean", "std": "std", "l2_norm": "L2 norm"}
+        kept = [facts.Fact(title, self._cell(name, row)) for name, title in titles.items()]
+        return [*since, facts.Fact("As it was measured"), *kept]
+
+    def summary(self) -> str:
+        steps = self.timeline.steps
+        read = sum(not step.pending for step in steps)
+        count = f"{read:,} of " * (read < len(steps)) + text.counted(len(steps), "step")
+        return f"{count} · {text.counted(len(self.names), 'tensor')}"

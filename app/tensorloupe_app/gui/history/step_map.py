@@ -1,0 +1,277 @@
+"""The widget of the map of tensor by step."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+from PySide6.QtCore import QPointF, QRectF, Qt, Signal
+from PySide6.QtGui import (
+    QBrush,
+    QColor,
+    QFontMetrics,
+    QImage,
+    QKeyEvent,
+    QMouseEvent,
+    QPainter,
+    QPaintEvent,
+    QPen,
+)
+from PySide6.QtWidgets import QApplication
+
+from tensorloupe.tensor.dtypes import Array
+from tensorloupe.tensor.planes import Cell
+from tensorloupe_app.gui.history import timeline as marks
+from tensorloupe_app.gui.history.shading import StepShading
+from tensorloupe_app.gui.history.timeline import CHANGE, MARKS, Timeline
+from tensorloupe_app.gui.plots import drawing
+from tensorloupe_app.gui.plots.panes import PanePainter
+from tensorloupe_app.gui.plots.viewport import ticks
+from tensorloupe_app.gui.plots.zoomable import ARROWS, Zoomable
+from tensorloupe_app.gui.theme import theme_of
+
+_LONGEST_NAME = 300
+_TALLEST_ROW = 38
+_MEASURED_NAMES = 300
+_SMALLEST_SIGN = 10
+_MOST_SIGNS = 3000
+_HATCHES = {
+    marks.UNCHANGED: Qt.BrushStyle.Dense7Pattern,
+    marks.MISSING: Qt.BrushStyle.VerPattern,
+    marks.UNREADABLE: Qt.BrushStyle.DiagCrossPattern,
+    marks.INF: Qt.BrushStyle.FDiagPattern,
+    marks.NAN: Qt.BrushStyle.BDiagPattern,
+}
+
+
+class StepMap(Zoomable):
+    chosen = Signal(object, object)
+    """With a cell, and the keyboard's modifiers."""
+    step_chosen = Signal(object)
+    """With a column."""
+
+    def __init__(self) -> None:
+        super().__init__("Map of tensor by step")
+        self.timeline: Timeline | None = None
+        self.rows: Array = np.empty(0, int)
+        """The sheet's row in each of the map's."""
+        self.measure = CHANGE
+        self.shading: StepShading | None = None
+        self.column = 0
+        """Of the step that is shown."""
+        self._margin = 0
+        self._pressed: QPointF | None = None
+
+    def show_rows(self, timeline: Timeline | None, rows: Array) -> None:
+        """The zoom stays while the rows do, however many steps are added."""
+        same = self.timeline and timeline and self.timeline.names is timeline.names
+        if not (same and np.array_equal(rows, self.rows)):
+            self.view.fit()
+            self.shading = None
+            self._point_at(None)
+            some = rows[:: rows.size // _MEASURED_NAMES + 1].tolist() if timeline else []
+            advance = QFontMetrics(drawing.small_font(self)).horizontalAdvance
+            self._margin = max((advance(timeline.names[r]) for r in some if timeline), default=0)
+        self.timeline, self.rows = timeline, rows
+        self.view.reshape((rows.size, len(timeline.steps) if timeline else 0))
+        if self.cursor_cell and self.cursor_cell[1] >= self.view.shape[1]:
+            self._point_at(None)
+        self.lay_out()
+
+    def show_column(self, column: int) -> None:
+        if column != self.column:
+            self.column = column
+            self.update()
+
+    def areas(self) -> list[QRectF]:
+        if self.timeline is None or not self.rows.size:
+            return []
+        line = self.fontMetrics().height()
+        left, top = min(self._margin + 22, _LONGEST_NAME, self.width() // 3), 2 * line + 10
+        height = min(self.height() - top - line - 8, self.rows.size * _TALLEST_ROW)
+        return [QRectF(left, top, self.width() - left - 12, height)]
+
+    def all_texts(self) -> Iterable[Sequence[str]]:
+        timeline, measure = self.timeline, self.measure
+        if timeline is None:
+            return ()
+        lines = ([timeline.names[r], *timeline.exact_texts(measure, r)] for r in self.rows.tolist())
+        return chain([[measure.title, *map(str, timeline.numbers.tolist())]], lines)
+
+    def selected_texts(self) -> Iterable[Sequence[str]]:
+        return self.all_texts()
+
+    def selected_count(self) -> int:
+        return self.view.shape[0] * self.view.shape[1]
+
+    def cell_area(self, cell: Cell) -> QRectF:
+        view, corner = self.view, self.areas()[0].topLeft()
+        x, y = corner.x() + view.to_pixel(1, cell[1]), corner.y() + view.to_pixel(0, cell[0])
+        return QRectF(x, y, view.scale(1), view.scale(0))
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        theme = theme_of(self)
+        with QPainter(self) as painter:
+            painter.fillRect(self.rect(), theme.colour("base"))
+            painter.setFont(drawing.small_font(self))
+            if self.timeline is None or not (areas := self.areas()):
+                return
+            area = areas[0]
+            draw = PanePainter(painter, area, self.view, theme)
+            painter.setClipRect(area)
+            if self.shading:
+                self._draw_cells(painter, draw, area, self.shading)
+            self._draw_step(painter, area)
+            if self.cursor_cell:
+                draw.outline(self.cursor_cell, "text", 2)
+            painter.setClipping(False)
+            painter.setPen(theme.colour("accent" if self.hasFocus() else "border"))
+            painter.drawRect(area.adjusted(-1, -1, 0, 0))
+            self._draw_names(painter, area, self.timeline)
+            self._draw_numbers(painter, area, self.timeline)
+            self._draw_flags(painter, area, self.timeline)
+            if self.shading:
+                self._draw_legend(painter, self.shading)
+
+    @property
+    def _signs_fit(self) -> bool:
+        view = self.view
+        count = len(view.visible(0)) * len(view.visible(1))
+        return min(view.scale(0), view.scale(1)) >= _SMALLEST_SIGN and count <= _MOST_SIGNS
+
+    def _draw_cells(
+        self, painter: QPainter, draw: PanePainter, area: QRectF, shading: StepShading
+    ) -> None:
+        painting, (pane,) = shading.painting, shading.painting.panes
+        rows, columns = painting.frame
+        draw.image(painting, pane)
+        if self._signs_fit and rows.step == columns.step == 1:
+            for row, column in np.argwhere(shading.marks)[:_MOST_SIGNS].tolist():
+                box = self.cell_area((rows[row], columns[column])).adjusted(-4, -4, 4, 4)
+                painter.setPen(drawing.ink_on(*pane.rgba[row, column, :3].tolist()))
+                painter.drawText(box, drawing.CENTRE, MARKS[shading.marks[row, column] - 1].sign)
+        else:
+            for number in _HATCHES:
+                if (mask := shading.marks == number).any():
+                    painter.drawImage(area, self._hatching(area, shading, mask, number))
+        draw.grid((1, 1))
+        draw.numbers(painting, pane)
+        draw.rings(painting, pane)
+
+    def _hatch(self, number: int) -> QBrush:
+        colour = theme_of(self).colour(MARKS[number - 1].colour)
+        ink = QColor(drawing.ink_on(colour.red(), colour.green(), colour.blue()))
+        ink.setAlpha(110)
+        return QBrush(ink, _HATCHES[number])
+
+    def _hatching(self, area: QRectF, shading: StepShading, mask: Array, number: int) -> QImage:
+        """Over the pixels of one mark, for where they are too small for its sign."""
+        image = QImage(area.size().toSize(), QImage.Format.Format_ARGB32_Premultiplied)
+        image.fill(0)
+        stencil = np.repeat(mask[..., None] * np.uint8(255), 4, axis=2)
+        with QPainter(image) as painter:
+            draw = PanePainter(painter, QRectF(image.rect()), self.view, theme_of(self))
+            draw.image(shading.painting, replace(shading.painting.panes[0], rgba=stencil))
+            painter.setCompositionMode(QPainter.CompositionMode.CompositionMode_SourceIn)
+            painter.fillRect(image.rect(), self._hatch(number))
+        return image
+
+    def _draw_step(self, painter: QPainter, area: QRectF) -> None:
+        box = self.cell_area((0, self.column))
+        margin = max(3 - box.width() / 2, 0)
+        box = QRectF(
+            box.left() - margin, area.top(), box.width() + 2 * margin - 1, area.height() - 1
+        )
+        painter.setPen(QPen(theme_of(self).colour("text"), 1))
+        painter.drawRect(box)
+
+    def _draw_names(self, painter: QPainter, area: QRectF, timeline: Timeline) -> None:
+        view, theme, line = self.view, theme_of(self), painter.fontMetrics().height()
+        each = math.ceil((line - 2 if view.scale(0) >= line - 2 else 1.4 * line) / view.scale(0))
+        for row in ticks(view.visible(0), 1, each):
+            y = area.top() + view.to_pixel(0, row + 0.5)
+            if not area.top() <= y <= area.bottom():
+                continue
+            painter.setPen(theme.colour("muted"))
+            if each > 1:
+                painter.drawLine(QPointF(area.left() - 5, y), QPointF(area.left() - 2, y))
+            box, name = (
+                QRectF(8, y - line / 2, area.left() - 16, line),
+                timeline.names[self.rows[row]],
+            )
+            drawing.draw_text(painter, box, drawing.RIGHT, name, Qt.TextElideMode.ElideLeft)
+
+    def _middles(self, area: QRectF, columns: Iterable[int]) -> Iterator[tuple[int, float]]:
+        for column in columns:
+            if area.left() <= (x := self.cell_area((0, column)).center().x()) <= area.right():
+                yield column, x
+
+    def _draw_numbers(self, painter: QPainter, area: QRectF, timeline: Timeline) -> None:
+        metrics, theme = painter.fontMetrics(), theme_of(self)
+        width = metrics.horizontalAdvance(f"{timeline.steps[-1].number:,}") + 14
+        others = ticks(self.view.visible(1), width / self.view.scale(1))
+        taken = QRectF()
+        for column, x in self._middles(area, [min(self.column, len(timeline.steps) - 1), *others]):
+            box = QRectF(x - width / 2, area.bottom() + 3, width, metrics.height())
+            box.moveRight(min(box.right(), self.width()))
+            if not box.intersects(taken):
+                taken = box.adjusted(2, 0, -2, 0) if column == self.column else taken
+                painter.setPen(theme.colour("text" if column == self.column else "muted"))
+                painter.drawText(box, drawing.CENTRE, f"{timeline.steps[column].number:,}")
+        painter.setPen(theme.colour("muted"))
+        box = QRectF(0, area.bottom() + 3, area.left() - 24, metrics.height())
+        painter.drawText(box, drawing.RIGHT, "step")
+
+    def _draw_flags(self, painter: QPainter, area: QRectF, timeline: Timeline) -> None:
+        line = painter.fontMetrics().height()
+        for column, x in self._middles(area, timeline.flags):
+            mark = timeline.flags[column]
+            painter.setPen(theme_of(self).colour(mark.colour))
+            box = QRectF(x - line, area.top() - line - 2, 2 * line, line)
+            painter.drawText(box, drawing.CENTRE, mark.sign)
+
+    def _draw_legend(self, painter: QPainter, shading: StepShading) -> None:
+        theme, (stops, ends, _) = theme_of(self), shading.legend
+        strip = QRectF(8, 4, self.width() - 20, painter.fontMetrics().height() + 2)
+        if any(ends):
+            strip.setRight(drawing.draw_scale(painter, strip, stops, ends, theme) - 6)
+        for number, mark in reversed(list(enumerate(MARKS, 1))):
+            if (shading.marks == number).any():
+                hatched = number in _HATCHES and not self._signs_fit
+                colour, sign = theme.colour(mark.colour), "" if hatched else mark.sign
+                left = drawing.draw_key(painter, strip, colour, sign, mark.meaning, theme)
+                if hatched and left < strip.right():
+                    swatch = QRectF(left, strip.center().y() - 6, 12, 12)
+                    painter.fillRect(swatch, self._hatch(number))
+                strip.setRight(left)
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        super().mousePressEvent(event)
+        self._pressed = event.position() if event.button() == Qt.MouseButton.LeftButton else None
+
+    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        point, pressed, self._pressed = event.position(), self._pressed, None
+        if (
+            pressed is None
+            or (point - pressed).manhattanLength() > QApplication.startDragDistance()
+        ):
+            return
+        if pixel := self._pixel_at(point):
+            self.chosen.emit(self._cell_at(pixel), event.modifiers())
+        elif (areas := self.areas()) and areas[0].left() <= point.x() < areas[0].right():
+            self.step_chosen.emit(self._cell_at((0, point.x() - areas[0].left()))[1])
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        cell, view = self.cursor_cell, self.view
+        if cell and event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter, Qt.Key.Key_Space):
+            self.chosen.emit(cell, event.modifiers())
+        elif self.areas() and (move := ARROWS.get(event.key())):
+            moved = [cell[a] + move[a] * view.frame()[a].step for a in (0, 1)] if cell else None
+            wanted = moved or (view.visible(0).start, self.column)
+            row, column = (min(max(wanted[a], 0), view.shape[a] - 1) for a in (0, 1))
+            view.reveal((row, column))
+            self._point_at((row, column))
+            self._changed()
+        else:
+            super().keyPressEvent(event)

@@ -1,0 +1,134 @@
+"""A history as the window sees it: in the tree's rows, with a mark where a figure cannot speak."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensorloupe.history.model import History, Step
+from tensorloupe.tensor import text
+from tensorloupe.tensor.dtypes import Array
+from tensorloupe_app.gui.models.grids import Mark
+from tensorloupe_app.gui.models.sheet import Measure
+
+CHANGE = Measure("change since the step before", "rel_change", is_share=True)
+NORM = Measure("L2 norm", "l2_norm")
+MEASURES = (
+    CHANGE,
+    NORM,
+    Measure("L2 norm ÷ its first", "growth"),
+    Measure("max |x|", "max_abs"),
+    Measure("std", "std"),
+    Measure("mean", "mean", signed=True),
+    Measure("min", "min", signed=True),
+    Measure("max", "max", signed=True),
+    Measure("zeros", "sparsity", is_share=True),
+    Measure("values that changed", "changed", is_share=True),
+    Measure("NaN and Inf", "bad"),
+)
+MARKS = (
+    Mark("=", "base", "unchanged"),
+    Mark("…", "window", "not read yet"),
+    Mark("–", "window", "missing"),
+    Mark("×", "border", "unreadable"),
+    Mark("∞", "positive_inf", "Inf"),
+    Mark("!", "nan", "NaN"),
+)
+"""The gravest last. The first two matter less than any figure."""
+UNCHANGED, PENDING, MISSING, UNREADABLE, INF, NAN = range(1, len(MARKS) + 1)
+
+ALL = slice(None)
+_SHARES = {"sparsity": "zero_count", "changed": "changed_count"}
+_DAMAGE = Mark("×", "text", "unreadable")
+_STEP_MARKS = {
+    "warning": Mark("▲", "warning", "warning"),
+    "critical": Mark("✖", "critical", "critical finding"),
+}
+
+
+class Timeline:
+    """It never changes, so any thread may read it. A row is the sheet's, and a column a step."""
+
+    def __init__(self, history: History, names: Sequence[str]) -> None:
+        self.history, self.names, self.steps = history, names, history.steps
+        self.numbers: Array = np.array([step.number for step in self.steps], np.int64)
+        places = {name: at for at, name in enumerate(history.names)}
+        self._places = np.array([places.get(name, -1) for name in names], np.int64)
+        roles = zip(history.names, history.roles, strict=False)
+        others = {name for name, role in roles if role in ("state", "other")}
+        self.is_learned: Array = np.array([name not in others for name in names], bool)
+        """False for counters, running statistics and the like, which must not set a scale."""
+        self._gaps = np.array(
+            [PENDING if s.pending else UNREADABLE if s.problem else MISSING for s in self.steps],
+            np.uint8,
+        )
+        self.flags: dict[int, Mark] = {}
+        """What heads a column: its step's damage, or else its gravest finding."""
+        for severity, mark in _STEP_MARKS.items():
+            numbers = {f.step for f in history.findings if f.severity == severity}
+            self.flags |= {self.column_of(number): mark for number in numbers if number is not None}
+        self.flags |= {at: _DAMAGE for at, s in enumerate(self.steps) if s.problem}
+
+    def column_of(self, number: int) -> int:
+        """Of that step, or of the next one if it has gone."""
+        return min(int(self.numbers.searchsorted(number)), len(self.steps) - 1)
+
+    def values(self, figure: str, rows: Array, columns: slice = ALL) -> Array:
+        """One of `MEASURES`, or of the history's own figures. NaN where there is none."""
+        if figure == "bad":
+            return np.asarray(sum(self.values(f"{k}_count", rows, columns) for k in ("nan", "inf")))
+        with np.errstate(all="ignore"):
+            if figure in _SHARES:
+                counts = self.values("count", rows, columns)
+                return np.asarray(self.values(_SHARES[figure], rows, columns) / counts)
+            if figure == "growth":
+                norms = self.values("l2_norm", rows)
+                first = np.take_along_axis(norms, (norms > 0).argmax(axis=1)[:, None], axis=1)
+                return np.asarray(norms[:, columns] / first)
+        places = self._places[rows]
+        if not self.history.names or figure not in self.history.figures:
+            return np.full((places.size, self.numbers[columns].size), np.nan)
+        values: Array = self.history.figures[figure][:, columns][places]
+        values[places < 0] = np.nan
+        return values
+
+    def marks(self, measure: Measure, rows: Array, columns: slice = ALL) -> Array:
+        """For each cell, 0 or the number of one of `MARKS`."""
+        marks = np.isnan(self.values("count", rows, columns)) * self._gaps[columns]
+        if measure.figure in ("rel_change", "changed"):
+            marks[self.values("changed_count", rows, columns) == 0] = UNCHANGED
+        if measure.figure != "bad":
+            marks[self.values("inf_count", rows, columns) > 0] = INF
+            marks[self.values("nan_count", rows, columns) > 0] = NAN
+        return np.asarray(marks)
+
+    def describe(self, measure: Measure, row: int, column: int) -> str:
+        """One cell, with every digit."""
+        step, at = self.steps[column], (np.array([row]), slice(column, column + 1))
+        value, nan, inf = (
+            float(self.values(figure, *at)[0, 0])
+            for figure in (measure.figure, "nan_count", "inf_count")
+        )
+        mark = int(self.marks(measure, *at)[0, 0])
+        share = f" ({text.percent(value)})" * measure.is_share
+        parts = (
+            self.names[row],
+            f"step {step.number:,}",
+            MARKS[mark - 1].meaning if 0 < mark < INF else "",
+            step.problem if mark == UNREADABLE else "",
+            *(f"{count:,.0f} {kind}" for count, kind in ((nan, "NaN"), (inf, "Inf")) if count > 0),
+            "" if np.isnan(value) else f"{measure.title} {text.exact(value)}{share}",
+        )
+        return " · ".join(filter(None, parts))
+
+    def exact_texts(self, measure: Measure, row: int) -> list[str]:
+        """A row for a spreadsheet. Where there is no figure, the reason stands in its place."""
+        rows = np.array([row])
+        values, marks = self.values(measure.figure, rows)[0], self.marks(measure, rows)[0]
+        return [
+            text.exact(value) if value == value else MARKS[mark - 1].meaning if mark else ""
+            for value, mark in zip(values.tolist(), marks.tolist(), strict=True)
+        ]
+
+
+def step_title(step: Step) -> str:
+    return f"step {step.number:,} · {step.label}" if step.label else f"step {step.number:,}"
