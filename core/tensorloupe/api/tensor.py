@@ -13,6 +13,7 @@ import numpy as np
 from tensorloupe.api.closeness import Closeness, closeness, mismatch
 from tensorloupe.comparison.tolerance import Tolerance
 from tensorloupe.engine.folds import run_fold
+from tensorloupe.measure.analysis import Analysis, analyze
 from tensorloupe.measure.differencing import DifferenceFold, can_compare
 from tensorloupe.measure.inspection import TensorInspection, inspect
 from tensorloupe.measure.sampling import SAMPLE_LIMIT
@@ -211,6 +212,10 @@ class Tensor(ArrayHolder):
     def inspect(self, sample_limit: int = SAMPLE_LIMIT) -> TensorInspection:
         """Reads at most `sample_limit` values, whatever the tensor's size."""
         return inspect(self._array, views.checked_integer(sample_limit))
+
+    def analyze(self, gradients: object = None) -> Analysis:
+        """Distribution, spectrum, information and stability. `gradients` has as many values."""
+        return analyze(self._array, None if gradients is None else as_array(gradients))
 
     def __repr__(self) -> str:
         return f"<Tensor {self._array.backing.type_name} {list(self.shape)}>"

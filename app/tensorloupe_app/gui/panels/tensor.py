@@ -16,6 +16,7 @@ from tensorloupe_app.gui.panels.facts import FactsPanel
 from tensorloupe_app.gui.panels.framing import FramingBar
 from tensorloupe_app.gui.panels.heat_map import HeatMapView
 from tensorloupe_app.gui.panels.scatter import ScatterView
+from tensorloupe_app.gui.panels.spectrum import SpectrumView
 from tensorloupe_app.gui.panels.values import ValuesView
 from tensorloupe_app.gui.panels.view import View
 from tensorloupe_app.gui.requests.labels import ReadLabels
@@ -26,6 +27,7 @@ VIEWS: tuple[type[View], ...] = (
     HeatMapView,
     ValuesView,
     DistributionView,
+    SpectrumView,
     ScatterView,
     ChangesView,
 )
@@ -43,10 +45,12 @@ class TensorPanel(QSplitter):
         self.views = [view(session) for view in VIEWS if pairs or not view.FOR_PAIRS_ONLY]
         self.tabs = QTabWidget()
         self.tabs.setAccessibleName("Views of the tensor")
+        if pairs:  # Six tabs and the slice are to fit in a window of 1,280 pixels.
+            self.tabs.tabBar().setStyleSheet("::tab { padding-left: 6px; padding-right: 6px; }")
         for view in self.views:
             self.tabs.addTab(view, view.TITLE)
         self.slice = Field("Slice, in numpy's syntax", ":, :")
-        self.slice.setFixedWidth(130)
+        self.slice.setFixedWidth(100)
         self.tabs.setCornerWidget(row(label("slice", "muted"), self.slice, margins=(0, 0, 8, 2)))
         self._fault = label(style="error", wrap=True)
         self._fault.setContentsMargins(8, 4, 8, 4)

@@ -15,6 +15,7 @@ from tensorloupe.tensor.lazy import LazyArray
 _ESTIMATES = ("singular_values", "spectral_norm", "rank", "effective_rank", "stable_rank")
 # The share of the sum of squares that may be missing when all singular values have been found.
 _UNACCOUNTED = 1e-9
+_SINGLE, _DOUBLE = 2.0**-23, 2.0**-52
 
 
 def spectrum_of(matrix: LazyArray, stats: TensorStats, job: Job) -> Spectrum | None:
@@ -29,8 +30,10 @@ def spectrum_of(matrix: LazyArray, stats: TensorStats, job: Job) -> Spectrum | N
     if complete:
         weights = np.ones(values.size)
         reliable = max(reliable, min(int(np.count_nonzero(values)) + 1, values.size))
-    noise = largest * max(rows, columns)
-    is_regular = exact and values[-1] > noise * np.finfo(np.float64).eps
+    arithmetic = largest * max(rows, columns) * _DOUBLE
+    # numpy would take the longer side here too, and deny a vocabulary's embedding its full rank.
+    noise = max(arithmetic, largest * min(rows, columns) * _epsilon(matrix.dtype))
+    is_regular = exact and values[-1] > arithmetic
     effective_rank = None
     if largest:
         shares = values[values > 0] / (weights * values).sum()
@@ -40,7 +43,7 @@ def spectrum_of(matrix: LazyArray, stats: TensorStats, job: Job) -> Spectrum | N
         tuple((values[:reliable] * scale).tolist()),
         largest * scale,
         largest / float(values[-1]) if is_regular else None,
-        int(np.count_nonzero(values > noise * _epsilon(matrix.dtype))) if complete else None,
+        int(np.count_nonzero(values > noise)) if complete else None,
         effective_rank,
         squares / largest**2 if largest else None,
         () if exact else _ESTIMATES,
@@ -51,4 +54,4 @@ def _epsilon(dtype: DType) -> float:
     """Never coarser than float32's: by bfloat16's, any matrix of 128 rows would have rank 0."""
     kind = kind_of(dtype)
     is_single = dtype.itemsize <= {Kind.FLOAT: 4, Kind.COMPLEX: 8}.get(kind, 0)
-    return float(np.finfo(np.float32).eps if is_single else np.finfo(np.float64).eps)
+    return _SINGLE if is_single else _DOUBLE

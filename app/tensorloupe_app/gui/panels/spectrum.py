@@ -1,0 +1,211 @@
+"""The Spectrum view: singular values, the rank of B − A in words, and the rest of the analysis."""
+
+import numpy as np
+from PySide6.QtCore import QModelIndex, Qt
+from PySide6.QtWidgets import QCheckBox, QComboBox, QWidget
+
+from tensorloupe.measure.analysis.figures import Spectrum
+from tensorloupe.report.analysis_text import Figure, change_sentence, sections, why_no_spectrum
+from tensorloupe.tensor import text
+from tensorloupe.tensor.dtypes import Array
+from tensorloupe_app.gui.models.cells import Cell, Heading
+from tensorloupe_app.gui.models.subject import Group
+from tensorloupe_app.gui.panels.table import Table
+from tensorloupe_app.gui.panels.view import View
+from tensorloupe_app.gui.plots import new_chart
+from tensorloupe_app.gui.requests.analysis import Analyses, Analyze
+from tensorloupe_app.gui.widgets import Line, column, label, row
+
+_COLOURS = {"A": "side_a", "B": "side_b", "B − A": "text"}
+_HEADINGS = (Heading("figure", 0), Heading("value", 9, True), Heading("", 4))
+_LINK = Cell("go to", "Go to where this is", "accent")
+_DOTTED = 64
+# Smaller values are drawn at this share of the largest: zero has no logarithm.
+_FLOOR = 1e-9
+
+
+class SpectrumView(View):
+    TITLE = "Spectrum"
+
+    def build(self) -> None:
+        self.sentence = label(wrap=True)
+        self.chart = new_chart("Singular values")
+        self.chart.lower_legend()
+        self.readout = Line("muted")
+        self.log_index = QCheckBox("Log index", checked=True)
+        self.side = QComboBox()
+        self.side.setAccessibleName("Whose figures to list")
+        self.table = Table("The analysis")
+        self.table.stretch_limits = 6, 1000
+        self.table.horizontalHeader().hide()
+        self.table.setAlternatingRowColors(False)
+        self.table.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self._chooser = row(label("Figures of", "muted"), self.side, grow=1)
+        self._plot, left, right = QWidget(), QWidget(), QWidget()
+        column(self._plot, self.chart, row(self.readout, self.log_index)).setStretch(0, 1)
+        heading = row(self.sentence, margins=(12, 8, 8, 2))
+        column(left, heading, self._plot, None).setStretch(1, 1000)
+        column(right, self._chooser, self.table)
+        right.setFixedWidth(self.fontMetrics().horizontalAdvance("0") * 36)
+        column(self.content, row(left, right, margins=(0, 0, 0, 0), grow=0))
+        self.setFocusProxy(self.table)
+
+        self.analyses = Analyses({})
+        self.figures: list[Figure | None] = []
+        """For each row of the table; None for a heading."""
+        self._subject: tuple[object, ...] = ()
+        self._analyst = self.channel()
+        self._analyst.answered.connect(self._take)
+        self.side.currentIndexChanged.connect(self._list)
+        self.log_index.toggled.connect(self._draw)
+        self.chart.pointed.connect(self._describe)
+        self.table.clicked.connect(self._follow_link)
+        self.table.activated.connect(self._go_to_place)
+
+    def clear(self) -> None:
+        self.sentence.clear()
+        self.chart.clear()
+        self.readout.set("")
+        self.figures = []
+        self.table.show_rows(_HEADINGS, ())
+
+    def fill(self, same_tensor: bool) -> None:
+        sides = tuple(
+            side._replace(array=plane.sliced)
+            for group in self.groups
+            for side, plane in zip(group.sides, group.planes, strict=True)
+        )
+        # Another layout, or another position in it, changes nothing here.
+        subject = (self.groups[0].plane.framing.key, *(g.plane.source for g in self.groups))
+        if not (same_tensor and subject == self._subject and self.analyses.complete):
+            self._subject, self.analyses = subject, Analyses({})
+            self.side.clear()
+            self.side.addItems([side.title for side in sides])
+            self.side.setCurrentIndex(len(sides) - 1)
+            self._chooser.setVisible(len(sides) > 1)
+            self._analyst.send(Analyze(sides))
+        self._take(self.analyses)
+
+    def zoom(self, factor: float | None) -> None:
+        if factor is None:
+            self._draw()
+        else:
+            self.chart.zoom(factor)
+
+    def _take(self, analyses: Analyses) -> None:
+        listed = self.side.currentText() in self.analyses.by_title and self.figures
+        self.analyses = analyses
+        self.sentence.setText(_sentence(analyses))
+        self._draw()
+        if not listed:
+            self._list()
+
+    def _spectra(self) -> dict[str, Spectrum]:
+        spectra = {title: each.spectrum for title, each in self.analyses.by_title.items()}
+        return {
+            t: spectrum for t, spectrum in spectra.items() if spectrum and spectrum.spectral_norm
+        }
+
+    def _draw(self) -> None:
+        curves = {title: _heights(spectrum) for title, spectrum in self._spectra().items()}
+        self._plot.setVisible(bool(curves))
+        self.chart.clear()
+        if not curves:
+            return
+        logarithmic = self.log_index.isChecked()
+        places = np.arange(1.0, max(map(len, curves.values())) + 1)
+        x = np.log10(places) if logarithmic else places
+        every = np.concatenate(list(curves.values()))
+        margin, room = 0.02 * (x[-1] - x[0]), 0.06 * np.ptp(every) + 0.05
+        span = x[0] - margin, x[-1] + margin
+        self.chart.set_axis(0, "singular values, by size", span, logarithmic=logarithmic)
+        self.chart.set_axis(1, "", (every.min() - room, every.max() + room), logarithmic=True)
+        for title in sorted(curves):
+            heights, colour = curves[title], _COLOURS.get(title, "accent")
+            dotted = min(heights.size, _DOTTED)
+            # B often lies on A, which larger dots keep in sight.
+            size = 7 if title == "A" else 4
+            self.chart.add_line(x[: heights.size], heights, colour, title)
+            self.chart.add_points(x[:dotted], heights[:dotted], colour, size=size, alpha=255)
+        self._describe(None)
+
+    def _describe(self, x: float | None) -> None:
+        spectra, told = self._spectra(), []
+        at = 0 if x is None else round(10 ** min(x, 9) if self.log_index.isChecked() else x)
+        for title, spectrum in sorted(spectra.items()):
+            if 1 <= at <= len(spectrum.singular_values):
+                mark = "≈ " * bool(spectrum.estimated)
+                told.append(
+                    f"{title} {mark}{text.number(spectrum.singular_values[at - 1])}".strip()
+                )
+        if told:
+            self.readout.set("   ".join([f"No. {at:,}", *told]))
+        elif any(spectrum.estimated for spectrum in spectra.values()):
+            self.readout.set("≈ Estimates of the largest")
+        else:
+            self.readout.set("Exact")
+
+    def _list(self) -> None:
+        title = self.side.currentText()
+        rows: list[tuple[Cell, ...]] = []
+        self.figures = []
+        for group in self.groups if title in self.analyses.by_title else ():
+            if any(side.title == title for side in group.sides):
+                analysis = self.analyses.by_title[title]
+                for heading, figures in sections(analysis, view=group.plane.sliced):
+                    self.figures += [None, *figures]
+                    rows.append((Cell(heading, heading=True), Cell(), Cell()))
+                    rows += [_cells(figure, group) for figure in figures]
+        self.table.clearSpans()
+        self.table.show_rows(_HEADINGS, rows)
+        for at, figure in enumerate(self.figures):
+            if figure is None:
+                self.table.setSpan(at, 0, 1, 3)
+            elif figure.place is None:
+                self.table.setSpan(at, 1, 1, 2)
+
+    def _follow_link(self, index: QModelIndex) -> None:
+        if index.column() == 2:
+            self._go_to_place(index)
+
+    def _go_to_place(self, index: QModelIndex) -> None:
+        figure = self.figures[index.row()]
+        if figure is not None and figure.place is not None:
+            self.session.choose(self.session.row, figure.place)
+
+
+def _heights(spectrum: Spectrum) -> Array:
+    shares = np.array(spectrum.singular_values) / spectrum.spectral_norm
+    heights: Array = np.log10(shares.clip(_FLOOR)) + np.log10(spectrum.spectral_norm)
+    return heights
+
+
+def _sentence(analyses: Analyses) -> str:
+    if analyses.change:
+        return change_sentence(analyses.change)
+    if not analyses.complete:
+        return "Analysing…"
+    told = {}
+    for title, analysis in sorted(analyses.by_title.items()):
+        spectrum = analysis.spectrum
+        if spectrum is None:
+            told[title] = why_no_spectrum(analysis)
+        elif not spectrum.spectral_norm:
+            told[title] = "Every value is 0."
+        elif spectrum.rank is not None and len(analyses.by_title) == 1:
+            rank = "≈ " * bool(spectrum.estimated) + text.number(spectrum.rank)
+            told[title] = f"Rank {rank} of {min(spectrum.matrix_shape):,}."
+    if len(told) == len(analyses.by_title) and len(set(told.values())) == 1:
+        return told.popitem()[1]
+    return "\n".join(f"{title}: {sentence}" for title, sentence in told.items())
+
+
+def _cells(figure: Figure, group: Group) -> tuple[Cell, Cell, Cell]:
+    name = Cell(figure.label, figure.label.strip(), "muted")
+    if figure.place is not None and group.token_axis not in figure.along:
+        token = group.token_at(figure.place)
+        name = name._replace(aside=token, exact=f"{name.full} {token}".strip())
+    mark = "≈ " * figure.estimated
+    exact = None if figure.value is None else mark + text.exact(figure.value)
+    value = Cell(figure.marked, exact, "muted" if figure.estimated else "text")
+    return name, value, Cell() if figure.place is None else _LINK
