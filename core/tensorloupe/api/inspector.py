@@ -119,7 +119,7 @@ class Inspector:
         """The newest of that name."""
         _require(name, str, "The name", "a string")
         info = self._store.access(self._store.newest(name))
-        return info and info.id
+        return info.id if info else None
 
     def tensors_by_layer(self, layer: str | int | None) -> list[TensorInfo]:
         found = (self._store.access(info.id) for info in self.all_tensors() if info.layer == layer)
@@ -134,12 +134,12 @@ class Inspector:
 
     def lifecycle(self, id: Id) -> Lifecycle | None:
         parsed = _parsed(id)
-        return parsed and self._store.lifecycle(parsed)
+        return self._store.lifecycle(parsed) if parsed else None
 
     def time_series(self, id: Id) -> list[SeriesPoint] | None:
         """Of the tensor's name, oldest first."""
         info = self._store.access(_parsed(id))
-        return info and as_points(self._store.rows(info.name))
+        return as_points(self._store.rows(info.name)) if info else None
 
     def frequent_tensors(self, min_accesses: int) -> list[TensorInfo]:
         """The most accessed first."""
@@ -160,7 +160,7 @@ class Inspector:
         return analyze(as_array(x), None if gradients is None else as_array(gradients))
 
     def detect_anomalies(self, id: Id) -> list[Finding]:
-        """The tensor's own faults, then the drift and jumps in its series, which become alerts."""
+        """The tensor's own faults, then drift and jumps in its series. Warnings become alerts."""
         return self._intake.anomalies(_required(id))
 
     def analyze_relationships(self) -> dict[UUID, list[UUID]]:

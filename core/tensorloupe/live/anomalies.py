@@ -32,7 +32,7 @@ def shifts(name: str, rows: Array) -> list[Finding]:
     """Jumps and drift of the mean and of the root mean square, in order of step."""
     steps, means, stds = rows["step"].tolist(), rows["mean"], rows["std"]
     sizes = np.hypot(means, stds)
-    found: dict[tuple[str, int], Finding] = {}
+    jumps: dict[int, Finding] = {}
     # A jump of the mean moves the size too, and is told as the former.
     for figure, values in ("mean", means), ("root mean square", sizes):
         for jump in series.jumps(values, sizes):
@@ -41,23 +41,29 @@ def shifts(name: str, rows: Array) -> list[Finding]:
                 f"The {figure} of {name} jumped {_span(jump)} at step {step:,}. That usually "
                 "comes from a bad batch, a change of learning rate, or weights that were reloaded."
             )
-            found.setdefault(("jump", step), Finding("jump", "warning", (name,), message, step))
+            jumps.setdefault(step, Finding("jump", "warning", (name,), message, step))
 
+    drifts = []
     floor = _SMALL if sizes.size and sizes[0] < _SMALL and not sizes[-1] < sizes[0] else 0.0
-    for figure, drift in (
-        ("mean", series.mean_drift(means, stds, floor)),
-        ("root mean square", series.size_drift(sizes, floor)),
-    ):
-        if drift:
-            step = steps[drift.start]
-            message = (
-                f"The {figure} of {name} drifted {_span(drift)} between steps {step:,} and "
-                f"{steps[drift.end]:,}. That usually comes from too high a learning rate, too "
-                "much or too little weight decay, or data that changes."
-            )
-            found["drift", step] = Finding("drift", "warning", (name,), message, step)
-            break
-    return sorted(found.values(), key=lambda finding: finding.step or 0)
+    if drift := series.mean_drift(means, stds, floor):
+        drifts.append(_drift(name, "mean", drift, steps, is_far=True))
+    elif drift := series.size_drift(sizes, floor):
+        low, high = sorted(max(size, floor) for size in (drift.before, drift.after))
+        is_far = high >= series.EXPLOSION_FACTOR * low
+        drifts.append(_drift(name, "root mean square", drift, steps, is_far))
+    return sorted([*jumps.values(), *drifts], key=lambda finding: finding.step or 0)
+
+
+def _drift(name: str, figure: str, drift: series.Shift, steps: list[int], is_far: bool) -> Finding:
+    first, last = steps[drift.start], steps[drift.end]
+    cause = "That much is common in healthy training."
+    if is_far:
+        cause = (
+            "That usually comes from too high a learning rate, too much or too little weight "
+            "decay, or data that changes."
+        )
+    seen = f"The {figure} of {name} drifted {_span(drift)} between steps {first:,} and {last:,}"
+    return Finding("drift", "warning" if is_far else "info", (name,), f"{seen}. {cause}", first)
 
 
 def _span(shift: series.Shift) -> str:

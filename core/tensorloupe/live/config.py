@@ -34,4 +34,4 @@ class InspectorConfig:
         if not isinstance(rate, Real) or not 0 <= float(rate) <= 1:
             raise Error(f"sampling_rate is {rate!r}, but must be a number from 0 to 1.")
         object.__setattr__(self, "sampling_rate", float(rate))
-        Thresholds.of(self.thresholds, self.ignore)  # Refuses a mistake where it is made.
+        object.__setattr__(self, "ignore", Thresholds.of(self.thresholds, self.ignore).ignored)

@@ -7,15 +7,18 @@ from uuid import UUID, uuid4
 
 from tensorloupe.checks.gradients import gradient_findings
 from tensorloupe.checks.measured import Measured
+from tensorloupe.checks.purposes import MATRICES, purpose_of
 from tensorloupe.checks.rules import findings_about
 from tensorloupe.checks.thresholds import Thresholds
 from tensorloupe.live import anomalies
 from tensorloupe.live.config import InspectorConfig
-from tensorloupe.live.reading import keep, summary_of
+from tensorloupe.live.keeping import keep
 from tensorloupe.live.records import TensorInfo
 from tensorloupe.live.store import Store
 from tensorloupe.measure.inspection import inspect
+from tensorloupe.measure.plain import PlainLinesFold, fold_here, summarize_plainly
 from tensorloupe.measure.stats import TensorStats
+from tensorloupe.measure.zero_lines import zero_lines
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import is_numeric
 from tensorloupe.tensor.errors import Error
@@ -39,8 +42,12 @@ class Intake:
             return None
         now, given = time.time(), as_array(x)
         array, kept = keep(given, self._config.sample_limit, self._config.max_kept_bytes)
-        summary = summary_of(array)
-        found = findings_about(Measured(name, Entry(array), summary), self._thresholds)
+        entry = Entry(array)
+        is_matrix = purpose_of(name, entry) in MATRICES
+        part = fold_here(PlainLinesFold(array)) if is_matrix else (summarize_plainly(array), {})
+        summary = part[0]
+        measured = Measured(name, entry, summary, zero_lines=zero_lines(array.shape, part))
+        found = findings_about(measured, self._thresholds)
         info = TensorInfo(
             id=uuid4(),
             name=name,
@@ -70,7 +77,7 @@ class Intake:
                 f"The gradient has {text.counted(array.size, 'value')}, "
                 f"but {info.name} has {info.stats.count:,}."
             )
-        stats = summary_of(array).stats
+        stats = summarize_plainly(array).stats
         found = gradient_findings(info.name, stats, self._thresholds)
         found = [replace(finding, step=info.step) for finding in found]
         self.store.set_gradients(id, stats, found)

@@ -8,11 +8,10 @@ from uuid import UUID
 
 import numpy as np
 
-from tensorloupe.live.reading import chunks_of, fold_here
+from tensorloupe.live.keeping import Kept
 from tensorloupe.live.records import TensorComparison, TensorInfo
-from tensorloupe.live.store import Kept
-from tensorloupe.measure.differencing import DifferenceFold
 from tensorloupe.measure.operands import as_reals
+from tensorloupe.measure.plain import PlainDifferenceFold, chunks_of, fold_here
 from tensorloupe.measure.scaling import normalised
 from tensorloupe.measure.stats import TensorStats
 from tensorloupe.measure.subtraction import subtract
@@ -36,7 +35,7 @@ def compare(first: tuple[TensorInfo, Kept], second: tuple[TensorInfo, Kept]) -> 
     if kept_a.copy is not None and kept_b.copy is not None:
         x, y = kept_a.copy, kept_b.copy
     result = replace(result, sampled=x.size < a.stats.count)
-    difference = fold_here(DifferenceFold(InMemory(x), InMemory(y)))
+    difference = fold_here(PlainDifferenceFold(InMemory(x), InMemory(y)))
     if not (count := difference.finite_count):
         return result
     return replace(

@@ -16,6 +16,7 @@ from uuid import UUID
 import numpy as np
 
 from tensorloupe.live.config import InspectorConfig
+from tensorloupe.live.keeping import Kept
 from tensorloupe.live.records import (
     Dependency,
     Event,
@@ -48,14 +49,6 @@ DROPPED = (
     "dependencies",
     "events",
 )
-
-
-class Kept(NamedTuple):
-    """A tensor's values, flat and in row-major order. Nothing writes to them."""
-
-    sample: Array
-    copy: Array | None = None
-    """None if the sample is everything, or if there was no room."""
 
 
 class Totals(NamedTuple):
@@ -204,7 +197,7 @@ class Store:
     def lifecycle(self, id: UUID) -> Lifecycle | None:
         with self._lock:
             tracked = self._tracked.get(id)
-            return tracked and Lifecycle(tracked.events.since(), tracked.accesses)
+            return Lifecycle(tracked.events.since(), tracked.accesses) if tracked else None
 
     def _known(self, id: UUID) -> _Tracked:
         if (tracked := self._tracked.get(id)) is None:

@@ -41,7 +41,13 @@ class TensorStats:
         from tensorloupe.measure.summary import summarize
         from tensorloupe.tensor.foreign import as_array
 
-        return summarize(as_array(values)).stats
+        array = as_array(values)
+        try:
+            return summarize(array).stats
+        except ImportError:  # An Inspector takes these in environments that have no numba.
+            from tensorloupe.measure.plain import summarize_plainly
+
+            return summarize_plainly(array).stats
 
     def merge(self, other: "TensorStats") -> "TensorStats":
         """The statistics of both sets of values together."""

@@ -1,39 +1,22 @@
-"""Reading a program's tensor: its statistics, and the values that are kept of it.
+"""The values that are kept of a program's tensor."""
 
-It all happens in plain numpy, since a training environment may lack numba, and on the calling
-thread, whose stream orders the reads from an accelerator after the writes.
-"""
-
-from collections.abc import Iterator
-from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
-from tensorloupe.engine.chunks import Chunk, Chunks
-from tensorloupe.engine.folds import P
-from tensorloupe.live.store import Kept
-from tensorloupe.measure.fused import FusedFold
 from tensorloupe.measure.sampling import spread_runs
-from tensorloupe.measure.summary import Summary, SummaryFold
 from tensorloupe.tensor.dtypes import Array, is_numeric
 from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.memory import InMemory
 from tensorloupe.tensor.views import reshape
 
 
-def chunks_of(*arrays: LazyArray) -> Iterator[tuple[Chunk, list[Array]]]:
-    chunks = Chunks(arrays)
-    for chunk in map(chunks.__getitem__, range(chunks.count)):
-        yield chunk, [array.values(chunk.region).reshape(-1) for array in arrays]
+class Kept(NamedTuple):
+    """Flat and in row-major order. Nothing writes to them."""
 
-
-def fold_here(fold: FusedFold[P]) -> P:
-    parts = (fold.measure_carefully(chunk, *values) for chunk, values in chunks_of(*fold.arrays))
-    return reduce(fold.merge, parts, fold.empty())
-
-
-def summary_of(array: LazyArray) -> Summary:
-    return fold_here(SummaryFold(array))
+    sample: Array
+    copy: Array | None = None
+    """None if the sample is everything, or if there was no room."""
 
 
 def keep(array: LazyArray, sample_limit: int, budget: int) -> tuple[LazyArray, Kept]:
