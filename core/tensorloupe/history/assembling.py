@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorloupe.history.measuring import COLUMNS, Figures, Layout
 from tensorloupe.history.model import FIGURES, History, Step
-from tensorloupe.history.roles import Role
+from tensorloupe.history.roles import LEARNING, Role
 from tensorloupe.history.rules import reviewed
 from tensorloupe.history.telling import Event, message, subject
 from tensorloupe.tensor import text
@@ -59,7 +59,7 @@ def _changes(before: Layout, now: Layout, step: Step) -> Iterator[Event]:
     def event(kind: str, did: str, group: list[str], severity: Severity, *more: str) -> Event:
         everyone = before.names if kind == "vanished" else now.names
         clause = f"{subject(group, everyone)} {did} at step {step.number:,}"
-        matters = any(roles[name] in ("weight", "offset") for name in group)
+        matters = any(roles[name] in LEARNING for name in group)
         sentences = message(clause, group, *more)
         finding = Finding(kind, severity if matters else "info", (*group,), sentences, step.number)
         return Event(finding, clause if matters else "")

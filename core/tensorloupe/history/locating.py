@@ -54,7 +54,10 @@ class Steps:
 def is_run(path: Path) -> bool:
     """Whether the names in a folder are those of two or more steps. No checkpoint is opened."""
     with suppress(Error):
-        return len(_best_family(_saves_in(path))) > 1
+        saves = _saves_in(path) if os.path.isdir(path) else []  # noqa: PTH112
+        if len(family := _best_family(saves)) > 1:
+            # Accelerate saves a second and third model beside the first as model_1 and model_2.
+            return family[0].name.is_worded or not any(save.is_root for save in saves)
     return False
 
 
@@ -93,7 +96,9 @@ def _given(source: str) -> Save:
     while "::" in path and not os.path.lexists(path):
         path, _, tail = path.rpartition("::")
         prefix = f"::{tail}{prefix}"
-    return Save(source, Path(path), read_name(without_suffix(Path(path).name)), prefix)
+    file = Path(path).name
+    name = read_name(without_suffix(file))
+    return Save(source, Path(path), name, prefix, is_root=has_usual_name(file))
 
 
 def _saves_in(path: Path, prefix: str = "") -> list[Save]:
@@ -283,7 +288,7 @@ def _in_list(given: Sequence[Save], stored: Stored) -> Steps:
             if (own := numbers_of([save.name])) and own[0] not in steps.saves:
                 steps.saves[own[0]] = save
                 rest.remove(save)
-        early = [s for s in saves[: saves.index(family[0])] if not has_usual_name(s.path.name)]
+        early = [s for s in saves[: saves.index(family[0])] if not s.is_root]
         _place_by_order(steps, rest, early)
     else:
         inside = _by_stored_step(saves, stored)

@@ -14,7 +14,7 @@ from tensorloupe.history.roles import Role, role_of
 from tensorloupe.measure.difference import Difference
 from tensorloupe.measure.differencing import DifferenceFold, can_compare
 from tensorloupe.measure.summary import Summary, SummaryFold
-from tensorloupe.tensor.dtypes import Array, is_integral, is_numeric
+from tensorloupe.tensor.dtypes import Array, is_numeric
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.regions import Shape
 from tensorloupe.tensor.snapshot import Entry, Snapshot
@@ -69,7 +69,7 @@ def measure_step(now: Snapshot, before: Snapshot | None, usual: Layout | None, j
     layout = Layout(
         tuple(entries),
         tuple(entry.array.shape for entry in entries.values()),
-        tuple(_role(name, entry) for name, entry in entries.items()),
+        tuple(role_of(name, entry) for name, entry in entries.items()),
     )
     shared = usual if usual is not None and usual == layout else layout
     return Figures(shared, table, frozenset(masks), problems[0] if problems else "")
@@ -83,13 +83,6 @@ def _row(entry: Entry, summary: Summary, change: Difference | None) -> list[floa
     if change is not None:
         known |= {"rel_change": change.rel_l2, "changed_count": change.changed.total}
     return [np.nan if (value := known.get(key)) is None else float(value) for key in COLUMNS]
-
-
-def _role(name: str, entry: Entry) -> Role:
-    array = entry.array
-    is_float = is_numeric(array.dtype) and not is_integral(array.dtype) and not entry.packed
-    is_vector = array.size == max(array.shape, default=1)
-    return role_of(name, is_float=is_float and array.size > 0, is_vector=is_vector)
 
 
 def _is_mask(tensor: Measured) -> bool:

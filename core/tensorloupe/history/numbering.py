@@ -18,9 +18,10 @@ _METRIC = r"(?:(?:val|valid|train|eval|test)[-_]?)?(?:loss|acc(?:uracy)?|score|p
 _SCORE = re.compile(
     rf"(?i)(?:(?<![a-z])(?:{_METRIC}[-_=]{{0,2}}|[a-z]\w*=-?))?"
     r"(?:(?<![0-9])[0-9]+\.[0-9]+(?:e[-+]?[0-9]+)?(?![0-9km])|(?<![a-z])(?:nan|inf)(?![a-z]))"
+    rf"|(?<![a-z]){_METRIC}(?:nan|inf)"
 )
 _FIELD = re.compile(
-    rf"(?i)(?<![a-z0-9])({PRECISION})(?![a-z0-9])"
+    rf"(?i)(?<![a-z0-9])({PRECISION}|[0-9]+b)(?![a-z0-9])"
     rf"|(?:(?<![a-z])(?:({_STEP_WORDS})|({_EPOCH_WORDS})|({_SAVE_WORDS})|({_PART_WORDS}))[-_=.]?)?"
     r"([0-9]{1,15}(?:(?:\.[0-9]+)?[km](?![a-z]))?)"
 )
@@ -57,8 +58,8 @@ def read_name(stem: str) -> Name:
     fields = []
 
     def take(field: re.Match[str]) -> str:
-        precision, *words, part, digits = field.groups()
-        if precision or part:
+        tag, *words, part, digits = field.groups()
+        if tag or part:
             return field[0]
         unit = _UNITS.get(digits[-1].lower())
         rank = next((n for n, word in enumerate(words) if word), _BARE)

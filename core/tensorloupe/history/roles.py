@@ -1,34 +1,35 @@
-"""What may be expected of a tensor during training, as far as its name and type tell."""
+"""What may be expected of a tensor during training."""
 
 import re
 from typing import Literal, TypeAlias
 
+from tensorloupe.checks.purposes import MATRICES, Purpose, purpose_of
+from tensorloupe.tensor.dtypes import is_integral, is_numeric
+from tensorloupe.tensor.snapshot import Entry
+
 Role: TypeAlias = Literal["weight", "offset", "state", "other"]
 """A weight learns, and keeps about its size. An offset learns, and may grow out of nothing. State,
-such as Adam's moments, may do anything but leave the finite. The rules pass over any other."""
+such as Adam's moments or a buffer, may do anything finite. The rules pass over any other."""
 
-_EDGE = r"(?i)(?:^|[./_])(?:{})(?:$|[./])"
+LEARNING: tuple[Role, ...] = ("weight", "offset")
+
 _BOOKKEEPING = re.compile(
-    r"(?i)^(callbacks|loops|lr_schedulers?|hyper_parameters)[./]|(^|[./_])rng(_|$|[./])|"
-    + _EDGE[4:].format(
-        r"steps?|iterations?|epoch|count|num_batches_tracked|n_averaged|(grad_|loss_)?scaler"
-        r"|scheduler|param_groups|best(_\w+)?|learning_rate|lr|(min|max)_vals?|masked_bias"
-    )
+    r"(?i)^(callbacks|loops|lr_schedulers?|hyper_parameters)[./]"
+    r"|(^|[./_])(steps?|count|scaler|scheduler|param_groups|best(_\w+)?|(min|max)_vals?)($|[./])"
 )
-_STATE = re.compile(
-    _EDGE.format(
-        r"optim(izer)?s?(_\w+)?|opt(_state)?|exp_avg(_sq)?(_\w+)?|momentum(_buffer)?|square_avg"
-        r"|(running|moving)_(mean|var|variance)|batch_stats|loss|amax(_history)?|weight_u"
-        r"|\w*mask|inv_freq|freqs(_\w+)?|(cos|sin)(_cached)?|pe|position_ids|tril|attn\.bias"
-        r"|attention\.bias|mel_filters|window|embed_positions\.weight|(alphas?|betas)(_cumprod\w*)"
-    )
+_BUFFER = re.compile(
+    r"(?i)^opt[./]|(^|[./_])(pe|tril|freqs|cos|sin|window|mean|std|loss(es)?|weight_u"
+    r"|betas|alphas(_cumprod\w*)?|encoder\.embed_positions\.weight)$"
 )
-_OFFSET = re.compile(r"(?i)bias|norm|lora_(B|up|embedding_A)|gamma|beta|scale|token$")
 
 
-def role_of(name: str, *, is_float: bool = True, is_vector: bool = False) -> Role:
-    if not is_float or _BOOKKEEPING.search(name):
+def role_of(name: str, entry: Entry) -> Role:
+    array = entry.array
+    is_float = is_numeric(array.dtype) and not is_integral(array.dtype) and not entry.packed
+    if not (is_float and array.size) or _BOOKKEEPING.search(name):
         return "other"
-    if _STATE.search(name):
+    purpose = purpose_of(name, entry)
+    if purpose in (Purpose.MOMENT, Purpose.GRADIENT, Purpose.FIXED) or _BUFFER.search(name):
         return "state"
-    return "offset" if is_vector or _OFFSET.search(name) else "weight"
+    is_matrix = purpose is Purpose.DATA and array.size > max(array.shape, default=1)
+    return "weight" if is_matrix or purpose in MATRICES else "offset"

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorloupe.history import series
 from tensorloupe.history.model import History
-from tensorloupe.history.roles import Role, role_of
+from tensorloupe.history.roles import LEARNING, Role
 from tensorloupe.history.series import Shift
 from tensorloupe.history.telling import Event, message, story, subject
 from tensorloupe.tensor import text
@@ -28,12 +28,11 @@ _WAVES = 4
 @np.errstate(all="ignore")
 def reviewed(history: History, known: Sequence[Event] = ()) -> History:
     """The same figures, with their findings and story. `known` is what figures cannot show."""
-    history = replace(history, roles=history.roles or tuple(map(role_of, history.names)))
     run = _Run(history)
     events = [*known, *(event for rule in _RULES if history.names for event in rule(run))]
     events.sort(key=lambda event: (event.finding.step is None, event.finding.step or 0))
     findings = tuple(event.finding for event in events)
-    return replace(history, findings=findings, story=story(history.steps, events))
+    return replace(history, findings=findings, story=story(history, events))
 
 
 class _Run:
@@ -41,7 +40,7 @@ class _Run:
         roles = history.roles
         self.history, self.figures, self.roles = history, history.figures, roles
         self.judged = np.array([role != "other" for role in roles], bool)
-        self.learns = np.array([role in ("weight", "offset") for role in roles], bool)
+        self.learns = np.array([role in LEARNING for role in roles], bool)
 
     @cached_property
     def broken(self) -> Array:

@@ -30,6 +30,10 @@ class _Record:
     """The stamp of the step that its change was measured against."""
     is_guessed: bool
 
+    @property
+    def is_whole(self) -> bool:
+        return self.figures is not None and not self.figures.problem
+
 
 class Run:
     """For one thread at a time. At most two checkpoints are open, and none between calls."""
@@ -79,7 +83,9 @@ class Run:
                     left -= record.step.pending
                     record = self._records[number] = self._measure(record, before, left, job)
                     self._is_stale = True
-                before = record if record.figures else before
+                # The change after a step that was cut off is measured from the last whole one.
+                if record.figures and (record.is_whole or not (before and before.is_whole)):
+                    before = record
         finally:
             self._hold(None)
 

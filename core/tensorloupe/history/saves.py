@@ -44,7 +44,7 @@ class Save:
     """The subtree to take, with its `::`."""
     shards: tuple[Path, ...] = ()
     is_root: bool = False
-    """It is the model in the run's own folder, beside the steps."""
+    """It is named as the one model of its folder, whose other files then describe it."""
 
     def stamp(self) -> Hashable:
         """Differs once any of its files has. None if it is gone."""

@@ -111,7 +111,7 @@ def jumps(values: ArrayLike, scales: ArrayLike) -> list[Shift]:
     found = []
     for n in np.flatnonzero(moves > least).tolist():
         near = np.concatenate([moves[max(n - 2 * _MEMORY, 0) : n], moves[n + 1 : n + _MEMORY]])
-        if near.size and moves[n] > JUMP_FACTOR * np.median(near):
+        if near.size and moves[n] > JUMP_FACTOR * np.quantile(near, 0.7, method="lower"):
             found.append(Shift(int(at[n + 1]), int(at[n + 1]), float(seen[n]), float(seen[n + 1])))
     return found
 

@@ -5,7 +5,7 @@ from os.path import commonprefix
 from typing import NamedTuple
 
 from tensorloupe.formats.diagnosis import listed
-from tensorloupe.history.model import Step
+from tensorloupe.history.model import History
 from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.names import SEPARATORS
@@ -39,10 +39,10 @@ def message(clause: str, group: Sequence[str], *more: str) -> str:
     return " ".join(filter(None, (f"{clause}.", *more)))
 
 
-def story(steps: Sequence[Step], events: Sequence[Event]) -> str:
-    done = [step for step in steps if not step.pending]
-    if not done:
-        return "No step has been measured yet."
+def story(history: History, events: Sequence[Event]) -> str:
+    done = [step for step in history.steps if not step.pending]
+    if not (done and history.names):
+        return "No tensor could be read." if done else "No step has been measured yet."
     first, last = done[0].number, done[-1].number
     span = f"From step {first:,} to {last:,}" if len(done) > 1 else f"At step {first:,}"
     told = [event for event in events if event.clause]

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tensorloupe.history.model import History
+from tensorloupe.history.roles import LEARNING
 from tensorloupe.report.listing_text import finding_lines
 from tensorloupe.report.page import Column, Page, Row, Style, table
 from tensorloupe.tensor import text
@@ -59,8 +60,8 @@ def news_lines(
 
 def _step_rows(history: History, columns: Sequence[int]) -> Iterator[Row]:
     """Sizes are those of the weights, without an optimizer's state or counters."""
-    learns = np.isin(history.roles, ("weight", "offset"))
-    judged = np.isin(history.roles, ("weight", "offset", "state"))
+    learns = np.isin(history.roles, LEARNING)
+    judged = np.isin(history.roles, (*LEARNING, "state"))
     for column in columns:
         step = history.steps[column]
         figures = {key: values[:, column] for key, values in history.figures.items()}
@@ -85,7 +86,8 @@ def _step_rows(history: History, columns: Sequence[int]) -> Iterator[Row]:
 def _tensor_rows(history: History) -> list[Row]:
     labels: dict[str, list[str]] = {}
     for finding in history.findings:
-        label = finding.kind + ("" if finding.kind == "frozen" else f" {finding.step:,}")
+        is_dated = finding.step is not None and finding.kind != "frozen"
+        label = f"{finding.kind} at {finding.step:,}" if is_dated else finding.kind
         for name in finding.tensors:
             labels.setdefault(name, []).append(label)
     styles: dict[str, Style] = {

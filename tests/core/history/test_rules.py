@@ -1,0 +1,126 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+
+def told(history):
+    return [(f.kind, f.step, set(f.tensors)) for f in history.findings]
+
+
+class Net(nn.Module):
+    """With buffers, a zero bias and an adapter that starts at zero."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.norm, self.head = nn.Linear(8, 32), nn.BatchNorm1d(32), nn.Linear(32, 4)
+        self.lora_A, self.lora_B = nn.Linear(32, 2, bias=False), nn.Linear(2, 32, bias=False)
+        nn.init.zeros_(self.head.bias)
+        nn.init.zeros_(self.lora_B.weight)
+        self.register_buffer("causal", torch.full((4, 4), -torch.inf).triu(1))
+        self.register_buffer("inv_freq", torch.linspace(1, 0.01, 4))
+        self.register_buffer("position_ids", torch.arange(8))
+
+    def forward(self, x):
+        hidden = self.norm(self.first(x).relu())
+        return self.head(hidden + self.lora_B(self.lora_A(hidden)))
+
+
+def test_healthy_training_with_its_optimizer_and_buffers_raises_no_alarm(tmp_path, history_of):
+    torch.manual_seed(0)
+    net, truth = Net(), torch.randn(8, 4)
+    optimizer = torch.optim.AdamW(net.parameters(), 3e-3)
+    warm_up = torch.optim.lr_scheduler.LinearLR(optimizer, 1e-3, total_iters=50)
+    for step in range(257):
+        if step in (0, 1, 2, 4, 16, 64, 128, 192, 256):
+            state = {"model": net.state_dict(), "optimizer": optimizer.state_dict()}
+            state["callbacks"] = {"ModelCheckpoint": {"kth_value": torch.tensor(torch.inf)}}
+            torch.save({**state, "rng": torch.get_rng_state()}, tmp_path / f"step_{step}.pt")
+        x = torch.randn(16, 8)
+        optimizer.zero_grad()
+        nn.functional.mse_loss(net(x), x @ truth + 1).backward()
+        optimizer.step()
+        warm_up.step()
+    history = history_of(tmp_path)
+    assert [(f.kind, f.severity, f.step) for f in history.findings] == [("appeared", "info", 1)]
+    assert history.story == "From step 0 to 256, nothing exploded, froze or turned NaN."
+
+
+def test_a_real_divergence_is_traced_to_the_layer_and_step_where_it_began(tmp_path, history_of):
+    torch.manual_seed(0)
+    net = nn.Sequential(nn.Linear(8, 16), nn.Tanh(), nn.Linear(16, 16), nn.Tanh())
+    net.append(nn.Linear(16, 4, bias=False))
+    net[0].requires_grad_(False)
+    optimizer = torch.optim.SGD([{"params": net[n].parameters()} for n in (2, 4)], 0.01)
+    x, y, states = torch.randn(64, 8), torch.randn(64, 4), {}
+    for step in range(1, 121):
+        if step == 41:
+            optimizer.param_groups[1]["lr"], optimizer.param_groups[0]["lr"] = 40, 1e-12
+        optimizer.zero_grad()
+        nn.functional.mse_loss(net(x), y).backward()
+        optimizer.step()
+        if step % 5 == 0:
+            states[step] = {name: t.clone() for name, t in net.state_dict().items()}
+            torch.save(states[step], tmp_path / f"step_{step}.pt")
+
+    history = history_of(tmp_path)
+    broken = {s: {n for n, t in w.items() if not t.isfinite().all()} for s, w in states.items()}
+    first = next(step for step, names in broken.items() if names)
+    assert told(history)[:2] == [
+        ("frozen", 5, {"0.weight", "0.bias"}),
+        ("explosion", 45, {"4.weight"}),
+    ]
+    faults = [f for f in history.findings if f.kind in ("nan", "inf")]
+    assert faults[0].step == first > 45
+    assert {name for f in faults if f.step == first for name in f.tensors} == broken[first]
+    assert not states[first][faults[0].tensors[0]][faults[0].index].isfinite()
+    assert "step_40.pt" in faults[0].message
+    places = [history.story.index(word) for word in ("never changed", "explode", "turned")]
+    assert places == sorted(places)
+
+
+def test_many_tensors_that_turn_nan_read_as_one_thing(tmp_path, write_step, history_of):
+    names = [f"blocks.{n}.weight" for n in range(300)]
+    for step in range(1, 5):
+        value = np.nan if step > 2 else 1 + step / 100
+        write_step(step, {name: np.full((2, 2), value) for name in names})
+    history = history_of(tmp_path)
+    assert told(history) == [("nan", 3, set(names))]
+    assert history.story == "From step 1 to 4, all 300 tensors turned NaN at step 3."
+    assert len(history.findings[0].message) < 300
+
+
+def test_stalls_and_drifts_are_dated(tmp_path, write_step, weights_at, history_of):
+    for step in range(12):
+        weights = weights_at(step)
+        weights["layers.0.q.weight"] = weights_at(min(step, 7))["layers.0.q.weight"]
+        weights["layers.1.k.weight"] += 0.02 * max(step - 4, 0)
+        weights["layers.2.v.weight"] *= 0.8 ** max(step - 2, 0)
+        write_step(step, weights)
+    assert told(history_of(tmp_path)) == [
+        ("drift", 3, {"layers.2.v.weight"}),
+        ("drift", 5, {"layers.1.k.weight"}),
+        ("stalled", 7, {"layers.0.q.weight"}),
+    ]
+
+
+def test_a_change_that_keeps_the_statistics_is_not_frozen(tmp_path, write_step, history_of):
+    values = np.arange(6.0).reshape(2, 3)
+    for step in range(3):
+        write_step(step, {"rolled": np.roll(values, step), "kept": values, "nan": values * np.nan})
+    assert told(history_of(tmp_path)) == [("frozen", 0, {"kept"}), ("nan", 0, {"nan"})]
+
+
+def test_tensors_may_appear_vanish_and_change_shape(tmp_path, write_step, history_of):
+    one = np.ones((2, 2))
+    write_step(1, {"old": one, "grows": one, "empty": one[:0]})
+    write_step(2, {"new": one, "grows": one * 1.1, "empty": one[:0]})
+    write_step(3, {"new": one * 1.1, "grows": np.ones((3, 2)), "empty": one[:0]})
+    history = history_of(tmp_path)
+    assert told(history) == [
+        ("vanished", 2, {"old"}),
+        ("appeared", 2, {"new"}),
+        ("reshaped", 3, {"grows"}),
+    ]
+    changes = history.figures["rel_change"][history.names.index("grows")]
+    assert changes.tolist() == pytest.approx([np.nan, 0.1, np.nan], nan_ok=True)
