@@ -107,7 +107,7 @@ class Run:
             elif number in stamps or not (old.is_guessed or (old.save.path, old.stamp) in present):
                 records[number] = _lost(old)
         for number, save in found.saves.items():
-            step = Step(number, save.label, pending=True)
+            step = Step(number, save.label, f"{save.path}{save.prefix}", pending=True)
             fresh = _Record(save, stamps[number], step, None, None, number in found.guessed)
             records.setdefault(number, fresh)
         is_same = records.keys() == self._records.keys() and found.notes == self._notes

@@ -63,6 +63,7 @@ class BrowseSheet(Sheet):
         Measure("values", "count"),
     )
     MARKS = (Mark("▲", "warning", "warning"), NON_FINITE)
+    HAS_THRESHOLDS = True
     ROWS_TITLE = "Tensors"
     TREE_HEADINGS = (Heading("values", 7, True), Heading("size", 8, True))
 

@@ -89,6 +89,8 @@ class Sheet(ABC):
     """How many of the first matter less than any figure."""
     ROWS_TITLE: ClassVar[str]
     TREE_HEADINGS: ClassVar[tuple[Heading, ...]]
+    HAS_THRESHOLDS: ClassVar[bool] = False
+    """Whether the user's thresholds decide its findings."""
     SORTED_BY: ClassVar[str | None] = None
     """The column that the table starts with, largest first."""
 

@@ -6,7 +6,6 @@ from PySide6.QtCore import QModelIndex, Signal
 from PySide6.QtWidgets import QWidget
 
 from tensorloupe.tensor.findings import Finding
-from tensorloupe_app.gui.models.browse_sheet import BrowseSheet
 from tensorloupe_app.gui.models.cells import SEVERITY_MARKS, Cell, Heading
 from tensorloupe_app.gui.panels.table import Table
 from tensorloupe_app.gui.session import Session
@@ -48,7 +47,7 @@ class FindingsPanel(QWidget):
     def _fill(self) -> None:
         self.caveat.set(self._session.thresholds.caveat)
         sheet = self._session.sheet
-        self._footer.setVisible(isinstance(sheet, BrowseSheet))
+        self._footer.setVisible(sheet is not None and sheet.HAS_THRESHOLDS)
         findings = list(sheet.findings) if sheet else []
         if findings != self._findings:
             self._findings = findings
