@@ -30,6 +30,9 @@ across=@ByteArray(\0\0\0\xff\0\0\0\x1\0\0\0\x2\0\0\x1\xf4\0\0\x3\xab\0\0\0\0\x1\
 ITEMS = [
     item.text.replace("&", "") for items in MENUS.values() for item in items if type(item) is Item
 ]
+RUN_ITEMS = [
+    i.text.replace("&", "") for items in MENUS.values() for i in items if i and i.needs == "run"
+]
 
 
 def test_layout_theme_and_recent_sources_persist(start, model):
@@ -113,7 +116,7 @@ def test_every_enabled_action_runs(user, tmp_path, state):
                 action.trigger()
             ran.append(name)
     assert not user.window.isVisible()
-    assert (set(ran) == set(ITEMS)) == (state == "pair")
+    assert (set(ran) == set(ITEMS) - set(RUN_ITEMS)) == (state == "pair")
 
 
 def test_the_table_sorts_from_the_menu_by_every_column(user):

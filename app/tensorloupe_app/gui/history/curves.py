@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from PySide6.QtCore import QModelIndex, Qt, Signal
-from PySide6.QtGui import QKeyEvent, QShowEvent
+from PySide6.QtGui import QKeyEvent, QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QCheckBox, QComboBox, QFrame, QHBoxLayout, QWidget
 
 from tensorloupe.tensor.dtypes import Array
@@ -37,7 +37,7 @@ _STYLES: tuple[tuple[Tone, str, str], ...] = (
     ("critical", "t3", "◀"),
 )
 _MOST_SYMBOLS = 40
-_KEY_DIGITS = 46
+_KEY_DIGITS = 24, 64
 
 
 class Curves(QFrame):
@@ -59,7 +59,6 @@ class Curves(QFrame):
         self.key.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.key.setSelectionMode(Table.SelectionMode.NoSelection)
         self.key.setAlternatingRowColors(False)
-        self.key.setFixedWidth(self.fontMetrics().horizontalAdvance("0") * _KEY_DIGITS)
         self._column = self._column_read = 0
         self._logarithmic = self._zoomed = False
         self._layout = QHBoxLayout(self)
@@ -153,13 +152,17 @@ class Curves(QFrame):
             cell = share_cell(known) if measure.is_share else figure(known)
             if bad[at, column] and measure.figure != "bad":
                 told = timeline.describe(measure, rows[at], column)
-                cell = Cell("× not finite", told, "critical")
+                cell = Cell("× not finite" if known is None else f"× {cell.text}", told, "critical")
             kept = Cell("kept" if name in self.kept else "", tone="muted")
             lines.append((Cell(sign, tone=tone), Cell(name), kept, cell))
         step = f"step {timeline.steps[column].number:,}"
         width = max(len(step), 10)
         headings = Heading("", 2), Heading(measure.title, 0), Heading("", 4 if self.kept else 1)
         self.key.show_rows((*headings, Heading(step, width, True)), lines)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        least, most = (self.fontMetrics().horizontalAdvance("0") * n for n in _KEY_DIGITS)
+        self.key.setFixedWidth(min(max(self.width() * 2 // 5, least), most))
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         if move := ARROWS.get(event.key(), (0, 0))[1]:

@@ -50,7 +50,7 @@ class StepMapPanel(Overview):
         rows = np.flatnonzero(session.in_view())
         self.sentence.setText(text.printable(sheet.sentence) if sheet else "")
         self.map.measure = MEASURES[self.measure.currentIndex()]
-        self.map.show_rows(session.timeline, rows)
+        self.map.show_rows(sheet, session.timeline, rows)
         empty = "No tensor passes the filter." if session.shown is not None else "No tensors yet."
         self._cover.say("" if rows.size else empty)
         self._show_step()

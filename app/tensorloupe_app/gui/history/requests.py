@@ -88,7 +88,7 @@ class Arranged(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Arrange(Request):
-    """Answers with a history and one of its steps, `Arranged` in a sheet that has all their rows."""
+    """Answers with a history and one of its steps, `Arranged` in a sheet with all their rows."""
 
     history: History
     step: Step
@@ -119,7 +119,9 @@ class Arrange(Request):
                 snapshot = open_source(step.source)
                 reason = f"Step {step.number:,} does not have this tensor."
             except Error as error:
-                reason = str(error)
+                reason = (
+                    f"Step {step.number:,} has not been read yet." if step.pending else str(error)
+                )
         entries = dict(snapshot.entries)
         for name in names.keys() - entries.keys():
             known = self.sheet and self.sheet.snapshot.entries.get(name)

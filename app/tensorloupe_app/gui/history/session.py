@@ -64,8 +64,8 @@ class RunSession(Session):
         self._looker.send(Look(self._feed))
 
     def scan(self) -> None:
-        if self.sheet and not self._follower.busy:
-            self._set_state("scanning")
+        if not self._follower.busy:
+            self._set_state("scanning" if self.sheet else "opening")
             self._follower.send(Follow(self._feed))
 
     def check_files(self) -> None:
@@ -126,6 +126,12 @@ class RunSession(Session):
 
     def _take_arranged(self, arranged: Arranged) -> None:
         sheet, timeline, step, renewal = arranged
+        if self.sheet is None and not sheet.names and step.pending:
+            self._arranging = False  # The tree has to wait until a step has been read.
+            self.scan()
+            if timeline.history is not self._history:
+                self._catch_up()
+            return
         is_news = timeline is not self.timeline
         self._arranging, self._open, self.timeline = False, step, timeline
         self.sources = (step.source or self.given[0],)
@@ -160,7 +166,9 @@ class RunSession(Session):
 
 
 def _column(history: History, number: int | None) -> int:
+    """With no number, of the latest step that has been read whole, or else the next to be read."""
     steps, last = history.steps, len(history.steps) - 1
     if number is None:
-        return next((at for at in range(last, -1, -1) if not steps[at].problem), last)
+        whole = (at for at in range(last, -1, -1) if not (steps[at].problem or steps[at].pending))
+        return next(whole, next((at for at, step in enumerate(steps) if step.pending), last))
     return next((at for at, step in enumerate(steps) if step.number >= number), last)

@@ -9,7 +9,7 @@ import numpy as np
 from tensorloupe.engine.job import Job
 from tensorloupe.measure.pictures import Frame, Picture
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe_app.gui.history.timeline import INF, MARKS, NAN, PENDING, Timeline
+from tensorloupe_app.gui.history.timeline import INF, MARKS, PENDING, Timeline
 from tensorloupe_app.gui.models.figure_scale import FigureScale, written
 from tensorloupe_app.gui.models.grids import Legend
 from tensorloupe_app.gui.models.sheet import Measure
@@ -33,7 +33,7 @@ class StepShading(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class ShadeSteps(Request):
-    """Answers with the `StepShading` of a frame. A pixel keeps its extreme, and its gravest mark."""
+    """Answers with the `StepShading` of a frame. A pixel keeps its extreme and its worst mark."""
 
     timeline: Timeline
     measure: Measure
@@ -64,7 +64,7 @@ class ShadeSteps(Request):
             plain = np.where(marks == 0, values, np.nan).reshape(-1).tolist()
             numbers = tuple(written(value, self.measure) for value in plain)
         picture = Picture(values, values, exact=True)
-        pane = Pane(picture, rgba, scale.high, (0.0, 0.0), _rings(marks), numbers)
+        pane = Pane(picture, rgba, scale.high, (0.0, 0.0), self._rings(marks), numbers)
         yield StepShading(Painting(self.frame, (pane,), Scale(), Scale()), marks, legend)
 
     def _reduced(self, job: Job) -> tuple[Array, Array]:
@@ -92,12 +92,14 @@ class ShadeSteps(Request):
                 cells = keep.reduceat(cells, np.arange(0, cells.shape[axis], span.step), axis)
         return cells
 
-
-def _rings(marks: Array) -> tuple[colours.Ring, ...]:
-    """Around the pixels at which NaN and Inf begin, if they are few."""
-    bad = (marks == NAN) | (marks == INF)
-    first = int(bad.any(axis=0).argmax())
-    rows = np.flatnonzero(bad[:, first]).tolist()
-    if len(rows) > _MOST_RINGS:
-        return ()
-    return tuple(colours.Ring(row, first, MARKS[marks[row, first] - 1].colour) for row in rows)
+    def _rings(self, marks: Array) -> tuple[colours.Ring, ...]:
+        down, across = self.frame
+        rings = []
+        for row, column in self.timeline.origins:
+            at = int(self.rows.searchsorted(row))
+            is_seen = down.start <= at < down.stop and across.start <= column < across.stop
+            if is_seen and self.rows[at] == row:
+                y, x = (at - down.start) // down.step, (column - across.start) // across.step
+                colour = MARKS[marks[y, x] - 1].colour if marks[y, x] >= INF else "critical"
+                rings.append(colours.Ring(y, x, colour))
+        return tuple(rings[:_MOST_RINGS])

@@ -30,6 +30,8 @@ class Absent(Unreadable):
 class RunSheet(BrowseSheet):
     """Its figures and findings are the history's. Only the chosen tensor is measured again."""
 
+    HAS_THRESHOLDS = False
+
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
         self.timeline = Timeline(History(snapshot.name), self.names)

@@ -23,8 +23,10 @@ from PySide6.QtWidgets import QApplication
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.planes import Cell
 from tensorloupe_app.gui.history import timeline as marks
+from tensorloupe_app.gui.history.bands import bands
 from tensorloupe_app.gui.history.shading import StepShading
-from tensorloupe_app.gui.history.timeline import CHANGE, MARKS, Timeline
+from tensorloupe_app.gui.history.timeline import CHANGE, CHANGES, MARKS, Timeline
+from tensorloupe_app.gui.models.sheet import Sheet
 from tensorloupe_app.gui.plots import drawing
 from tensorloupe_app.gui.plots.panes import PanePainter
 from tensorloupe_app.gui.plots.viewport import ticks
@@ -60,20 +62,20 @@ class StepMap(Zoomable):
         self.shading: StepShading | None = None
         self.column = 0
         """Of the step that is shown."""
+        self._sheet: Sheet | None = None
         self._margin = 0
         self._pressed: QPointF | None = None
 
-    def show_rows(self, timeline: Timeline | None, rows: Array) -> None:
+    def show_rows(self, sheet: Sheet | None, timeline: Timeline | None, rows: Array) -> None:
         """The zoom stays while the rows do, however many steps are added."""
-        same = self.timeline and timeline and self.timeline.names is timeline.names
-        if not (same and np.array_equal(rows, self.rows)):
+        if sheet is not self._sheet or not np.array_equal(rows, self.rows):
             self.view.fit()
             self.shading = None
             self._point_at(None)
-            some = rows[:: rows.size // _MEASURED_NAMES + 1].tolist() if timeline else []
+            some = rows[:: rows.size // _MEASURED_NAMES + 1].tolist()
             advance = QFontMetrics(drawing.small_font(self)).horizontalAdvance
-            self._margin = max((advance(timeline.names[r]) for r in some if timeline), default=0)
-        self.timeline, self.rows = timeline, rows
+            self._margin = max((advance(sheet.names[row]) for row in some if sheet), default=0)
+        self._sheet, self.timeline, self.rows = sheet, timeline, rows
         self.view.reshape((rows.size, len(timeline.steps) if timeline else 0))
         if self.cursor_cell and self.cursor_cell[1] >= self.view.shape[1]:
             self._point_at(None)
@@ -88,7 +90,7 @@ class StepMap(Zoomable):
         if self.timeline is None or not self.rows.size:
             return []
         line = self.fontMetrics().height()
-        left, top = min(self._margin + 22, _LONGEST_NAME, self.width() // 3), 2 * line + 10
+        left, top = min(self._margin + 24, _LONGEST_NAME, self.width() // 3), 2 * line + 10
         height = min(self.height() - top - line - 8, self.rows.size * _TALLEST_ROW)
         return [QRectF(left, top, self.width() - left - 12, height)]
 
@@ -115,7 +117,7 @@ class StepMap(Zoomable):
         with QPainter(self) as painter:
             painter.fillRect(self.rect(), theme.colour("base"))
             painter.setFont(drawing.small_font(self))
-            if self.timeline is None or not (areas := self.areas()):
+            if not (self._sheet and self.timeline and (areas := self.areas())):
                 return
             area = areas[0]
             draw = PanePainter(painter, area, self.view, theme)
@@ -128,7 +130,7 @@ class StepMap(Zoomable):
             painter.setClipping(False)
             painter.setPen(theme.colour("accent" if self.hasFocus() else "border"))
             painter.drawRect(area.adjusted(-1, -1, 0, 0))
-            self._draw_names(painter, area, self.timeline)
+            self._draw_names(painter, area, self._sheet)
             self._draw_numbers(painter, area, self.timeline)
             self._draw_flags(painter, area, self.timeline)
             if self.shading:
@@ -156,6 +158,8 @@ class StepMap(Zoomable):
                 if (mask := shading.marks == number).any():
                     painter.drawImage(area, self._hatching(area, shading, mask, number))
         draw.grid((1, 1))
+        if self.measure in CHANGES and columns.start == 0 and not shading.marks[:, 0].any():
+            self._draw_first_column(painter, area)
         draw.numbers(painting, pane)
         draw.rings(painting, pane)
 
@@ -186,21 +190,36 @@ class StepMap(Zoomable):
         painter.setPen(QPen(theme_of(self).colour("text"), 1))
         painter.drawRect(box)
 
-    def _draw_names(self, painter: QPainter, area: QRectF, timeline: Timeline) -> None:
+    def _draw_names(self, painter: QPainter, area: QRectF, sheet: Sheet) -> None:
         view, theme, line = self.view, theme_of(self), painter.fontMetrics().height()
-        each = math.ceil((line - 2 if view.scale(0) >= line - 2 else 1.4 * line) / view.scale(0))
-        for row in ticks(view.visible(0), 1, each):
-            y = area.top() + view.to_pixel(0, row + 0.5)
-            if not area.top() <= y <= area.bottom():
+        free_from, edge = -math.inf, area.left() - 5
+        for node, *ends in bands(
+            sheet.root, self.rows, view.visible(0), (line - 2) / view.scale(0)
+        ):
+            top, bottom = (area.top() + view.to_pixel(0, end) for end in ends)
+            top, bottom = max(top, area.top()), min(bottom, area.bottom())
+            if (middle := (top + bottom) / 2) < free_from:
                 continue
+            free_from = middle + (line - 2.1 if bottom - top >= line - 2 else line)
+            if view.scale(0) < line - 2:
+                painter.setPen(theme.colour("muted", 150))
+                painter.drawLine(QPointF(edge, top + 1), QPointF(edge, max(bottom - 2, top + 2)))
             painter.setPen(theme.colour("muted"))
-            if each > 1:
-                painter.drawLine(QPointF(area.left() - 5, y), QPointF(area.left() - 2, y))
-            box, name = (
-                QRectF(8, y - line / 2, area.left() - 16, line),
-                timeline.names[self.rows[row]],
-            )
+            name = sheet.layer_name(node) if node.children else sheet.names[node.start]
+            box = QRectF(8, middle - line / 2, edge - 13, line)
             drawing.draw_text(painter, box, drawing.RIGHT, name, Qt.TextElideMode.ElideLeft)
+
+    def _draw_first_column(self, painter: QPainter, area: QRectF) -> None:
+        """Say why it is empty."""
+        note, box = "no step before", self.cell_area((0, 0))
+        painter.setPen(theme_of(self).colour("muted"))
+        painter.save()
+        painter.translate(box.center().x(), area.center().y())
+        if box.width() < painter.fontMetrics().horizontalAdvance(note) + 8:
+            painter.rotate(-90)
+        if box.width() >= painter.fontMetrics().height():
+            painter.drawText(QRectF(-200, -20, 400, 40), drawing.CENTRE, note)
+        painter.restore()
 
     def _middles(self, area: QRectF, columns: Iterable[int]) -> Iterator[tuple[int, float]]:
         for column in columns:

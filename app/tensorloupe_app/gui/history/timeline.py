@@ -11,9 +11,10 @@ from tensorloupe_app.gui.models.grids import Mark
 from tensorloupe_app.gui.models.sheet import Measure
 
 CHANGE = Measure("change since the step before", "rel_change", is_share=True)
+CHANGES = CHANGE, Measure("values that changed", "changed", is_share=True)
 NORM = Measure("L2 norm", "l2_norm")
 MEASURES = (
-    CHANGE,
+    *CHANGES,
     NORM,
     Measure("L2 norm ÷ its first", "growth"),
     Measure("max |x|", "max_abs"),
@@ -22,7 +23,6 @@ MEASURES = (
     Measure("min", "min", signed=True),
     Measure("max", "max", signed=True),
     Measure("zeros", "sparsity", is_share=True),
-    Measure("values that changed", "changed", is_share=True),
     Measure("NaN and Inf", "bad"),
 )
 MARKS = (
@@ -38,6 +38,7 @@ UNCHANGED, PENDING, MISSING, UNREADABLE, INF, NAN = range(1, len(MARKS) + 1)
 
 ALL = slice(None)
 _SHARES = {"sparsity": "zero_count", "changed": "changed_count"}
+_FEW = 4
 _DAMAGE = Mark("×", "text", "unreadable")
 _STEP_MARKS = {
     "warning": Mark("▲", "warning", "warning"),
@@ -67,6 +68,15 @@ class Timeline:
             numbers = {f.step for f in history.findings if f.severity == severity}
             self.flags |= {self.column_of(number): mark for number in numbers if number is not None}
         self.flags |= {at: _DAMAGE for at, s in enumerate(self.steps) if s.problem}
+        row_of = {name: row for row, name in enumerate(names)}
+        self.origins = [
+            (row_of[name], self.column_of(finding.step))
+            for finding in history.findings
+            if finding.severity == "critical" and finding.step is not None
+            for name in (finding.tensors if len(finding.tensors) <= _FEW else ())
+            if name in row_of
+        ]
+        """The cells at which a critical finding about a few tensors begins."""
 
     def column_of(self, number: int) -> int:
         """Of that step, or of the next one if it has gone."""
@@ -94,7 +104,7 @@ class Timeline:
     def marks(self, measure: Measure, rows: Array, columns: slice = ALL) -> Array:
         """For each cell, 0 or the number of one of `MARKS`."""
         marks = np.isnan(self.values("count", rows, columns)) * self._gaps[columns]
-        if measure.figure in ("rel_change", "changed"):
+        if measure in CHANGES:
             marks[self.values("changed_count", rows, columns) == 0] = UNCHANGED
         if measure.figure != "bad":
             marks[self.values("inf_count", rows, columns) > 0] = INF
