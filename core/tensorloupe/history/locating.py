@@ -3,28 +3,34 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
-from typing import TypeAlias
+from typing import NoReturn
 
 from tensorloupe.formats.choosing import find_candidates, has_usual_name
 from tensorloupe.formats.diagnosis import listed
 from tensorloupe.formats.folder import LocalFolder
 from tensorloupe.formats.pipelines import PIPELINE_INDEX
 from tensorloupe.formats.readers import folder_reader_for
-from tensorloupe.history.numbering import numbers_of, positions_of, read_name, without_suffix
+from tensorloupe.history.numbering import read_name, without_suffix
+from tensorloupe.history.placing import (
+    Steps,
+    Stored,
+    by_stored_step,
+    is_average,
+    numbered,
+    place,
+    place_by_order,
+)
 from tensorloupe.history.saves import Save, is_training_state, model_in
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.names import natural_key
 
-Stored: TypeAlias = Callable[[Save], dict[str, int]]
-"""The step counters that a checkpoint holds; none if it cannot be read."""
-
 _TEMPORARY = re.compile(
-    r"(?i)^\.|~$|(?<![a-z])(tmp|temp|partial|incomplete|bak)(?![a-z])|\.(part|lock|old)$"
+    r"(?i)^\.|~$|(?<![a-z])tmp(?![a-z])|^temp[-_.]|[._](temp|part|partial|incomplete|lock|bak|old)$"
 )
 _NO_CHECKPOINT = re.compile(
     r"(?i)(?<!index|ights)\.json$|\.(jsonl|txt|log|csv|ya?ml|md|png)$|tfevents"
@@ -32,23 +38,10 @@ _NO_CHECKPOINT = re.compile(
 _MODEL = re.compile(r"model|weights|param|checkpoint|ckpt|^((global|step|epoch|iter)s?|[# ])+$")
 _LEVELS_TO_SEARCH = 3
 _FOLDERS_TO_SEARCH = 100
-_REFERENCES = 3
 
 
 class NoSteps(Error):
     """A folder holds no checkpoints of a run, or none yet."""
-
-
-@dataclass(slots=True)
-class Steps:
-    saves: dict[int, Save] = field(default_factory=dict)
-    guessed: set[int] = field(default_factory=set)
-    """The numbers that only give a place in the order."""
-    notes: list[str] = field(default_factory=list)
-
-    def leave_out(self, saves: Sequence[Save], why: str) -> None:
-        if saves:
-            self.notes.append(f"Left out {listed([save.label for save in saves], 3)}: {why}.")
 
 
 def is_run(path: Path) -> bool:
@@ -76,16 +69,20 @@ def locate(sources: Sequence[str], stored: Stored) -> Steps:
     if len(given) == 1:
         return _in_folder(given[0], stored)
     runs = [save for save in given if is_run(save.path)]
+    others = [save for save in given if save not in runs]
+    if runs and not any(run.name.is_worded for run in runs) and _is_series(_best_family(others)):
+        return _in_list(others, stored)  # Such as the folder of samples that `run/*` brings.
     if len(runs) == 1:
         steps = _in_folder(runs[0], stored)
         known = {save.path.absolute() for save in steps.saves.values()} | {runs[0].path.absolute()}
-        others = [save for save in given if save.path.absolute() not in known]
+        others = [save for save in others if save.path.absolute() not in known]
         steps.notes = [n for n in steps.notes if not any(s.path.name in n for s in others)]
         early = given[: given.index(runs[0])]
-        _place_by_order(steps, _place_by_content(steps, others, stored), early)
+        place_by_order(steps, place(steps, others, stored), early)
         return steps
     if runs:
-        raise Error(f"{listed([run.label for run in runs])} are separate runs; choose one of them.")
+        names = listed([run.label for run in runs])
+        raise Error(f"{names} are separate runs; choose one, or list their checkpoints.")
     return _in_list(given, stored)
 
 
@@ -137,8 +134,8 @@ def _best_family(saves: Sequence[Save]) -> list[Save]:
     """The numbered saves that are most likely the model's, and not its average's or samples."""
 
     def likelihood(family: list[Save]) -> tuple[bool, bool, bool, int]:
-        name = family[0].name.family
-        return len(family) > 1, "ema" not in name.split(), bool(_MODEL.search(name)), len(family)
+        is_model = _MODEL.search(family[0].name.family) is not None
+        return len(family) > 1, not is_average(family[0]), is_model, len(family)
 
     ranked = sorted(_families(saves), key=likelihood, reverse=True)
     return next((family for family in ranked if any(map(_holds_model, family))), [])
@@ -157,32 +154,29 @@ def _in_folder(run: Save, stored: Stored) -> Steps:
     family = _best_family(saves)
     if len(family) < 2 and not any(save.name.is_worded for save in family):
         loose = [save for save in saves if _holds_model(save)]
-        if len(loose) > 1 and (steps := _by_stored_step(loose, stored)):
+        if len(loose) > 1 and (steps := by_stored_step(loose, stored)):
             return steps
         if inner := _run_below(run.path):
             return _in_folder(replace(run, path=inner), stored)
-        if len(loose) > 1:
-            raise NoSteps(
-                f"Nothing tells the order of the checkpoints in {run.path}; give them in order: "
-                f"{listed([save.label for save in loose])}."
-            )
-        if not (family or (loose and (steps := _by_stored_step(loose, stored)))):
-            raise NoSteps(
-                f"{run.path} holds no checkpoints of a run, such as checkpoint-500 or step_500.pt."
-            )
-        if not family:
-            return steps or Steps()
-    steps = _numbered(family)
+        if len(loose) > 1 or not family:
+            return by_stored_step(loose, stored) or _refuse(run.path, loose)
+    steps = numbered(family)
     taken = {save.path for save in family}
     rest = [save for save in saves if save.path not in taken and _holds_model(save)]
     series = {save.path for other in _families(rest) if len(other) > 1 for save in other}
     steps.leave_out([s for s in rest if s.path in series], f"not named like {family[-1].label}")
     singles = [save for save in rest if save.path not in series]
-    steps.leave_out(
-        _place_by_content(steps, singles, stored),
-        "nothing tells at which step it was saved; to have it last, name it after the folder",
-    )
+    why = "its step is not known. To have it last, give its path after the folder's"
+    steps.leave_out(place(steps, singles, stored), why)
     return steps
+
+
+def _refuse(path: Path, loose: Sequence[Save]) -> NoReturn:
+    if len(loose) < 2:
+        example = "such as checkpoint-500 or step_500.pt"
+        raise NoSteps(f"{path} holds no checkpoints of a run, {example}.")
+    names = listed([save.label for save in loose])
+    raise NoSteps(f"Nothing tells the steps of {path}; give them in order: {names}.")
 
 
 def _run_below(path: Path) -> Path | None:
@@ -202,76 +196,6 @@ def _run_below(path: Path) -> Path | None:
     return None
 
 
-def _numbered(family: Sequence[Save]) -> Steps:
-    steps, names = Steps(), [save.name for save in family]
-    if (numbers := numbers_of(names)) is None:
-        numbers = positions_of(names)
-        steps.guessed = set(numbers)
-        steps.notes.append("No one number in the names gives the order, so steps count from 1.")
-    repeats = []
-    ranked = sorted(zip(numbers, family, strict=True), key=lambda pair: -pair[1].name.revision)
-    for number, save in ranked:
-        if steps.saves.setdefault(number, save) is not save:
-            repeats.append(save)
-    steps.leave_out(repeats, "another checkpoint has the same step")
-    return steps
-
-
-def _by_stored_step(saves: Sequence[Save], stored: Stored) -> Steps | None:
-    """If all that can be read store a step under one key, and not all the same one."""
-    known = [(save, counters) for save in saves if (counters := stored(save))]
-    for key in known[0][1] if 2 * len(known) > len(saves) else ():
-        numbers = [counters.get(key) for _, counters in known]
-        if None not in numbers and len(set(numbers)) >= min(len(known), 2):
-            steps = Steps({counters[key]: save for save, counters in reversed(known)})
-            taken = {save.path for save in steps.saves.values()}
-            rest = [save for save in saves if save.path not in taken]
-            steps.leave_out([s for s in rest if stored(s)], "another checkpoint has the same step")
-            steps.leave_out([s for s in rest if not stored(s)], "its step cannot be read")
-            return steps
-    return None
-
-
-def _place_by_content(steps: Steps, saves: Sequence[Save], stored: Stored) -> list[Save]:
-    """Add those that store their step, in the unit of the others' names. Gives the rest."""
-    offsets: dict[str, int] = {}
-    references = sorted(steps.saves.keys() - steps.guessed)[::-1][:_REFERENCES] if saves else []
-    for number in references:
-        if counters := stored(steps.saves[number]):
-            near = {
-                key: number - value for key, value in counters.items() if abs(number - value) < 2
-            }
-            offsets = dict(sorted(near.items(), key=lambda item: abs(item[1])))
-            break
-    rest = []
-    for save in saves:
-        counters = stored(save) if offsets else {}
-        if key := next((key for key in offsets if key in counters), None):
-            steps.saves.setdefault(counters[key] + offsets[key], save)
-        else:
-            rest.append(save)
-    return rest
-
-
-def _place_by_order(steps: Steps, saves: Sequence[Save], early: Sequence[Save]) -> None:
-    """Before the numbered steps if given before them, unless its name says that it is the last."""
-    best = [save for save in saves if save.name.is_best]
-    steps.leave_out(best, "nothing tells at which step it was saved")
-    placed = [save for save in saves if not save.name.is_best]
-    first = [save for save in placed if save in early and not (save.name.is_latest)]
-    lowest, highest = min(steps.saves), max(steps.saves)
-    numbered = [
-        *enumerate(first, min(0, lowest - len(first))),
-        *enumerate([save for save in placed if save not in first], highest + 1),
-    ]
-    for number, save in numbered:
-        steps.saves[number] = save
-        steps.guessed.add(number)
-        steps.notes.append(
-            f"{save.label} has no step of its own, and is given the number {number}."
-        )
-
-
 def _in_list(given: Sequence[Save], stored: Stored) -> Steps:
     """A shell's `run/*` brings logs and optimizers too, and sorts 1000 before 200."""
     strays = {save.label for save in given if _is_stray(save)}
@@ -282,16 +206,12 @@ def _in_list(given: Sequence[Save], stored: Stored) -> Steps:
     family = max(_families(saves), key=len, default=[])
     is_alone = sum(len(other) > 1 for other in _families(saves)) == 1
     if _is_series(family) and is_alone and 2 * len(family) >= len(saves):
-        steps, labels = _numbered(family), {save.label for save in family}
-        rest = _place_by_content(steps, [s for s in saves if s.label not in labels], stored)
-        for save in [s for s in rest if s.name.is_worded]:
-            if (own := numbers_of([save.name])) and own[0] not in steps.saves:
-                steps.saves[own[0]] = save
-                rest.remove(save)
+        steps, labels = numbered(family), {save.label for save in family}
+        rest = place(steps, [s for s in saves if s.label not in labels], stored)
         early = [s for s in saves[: saves.index(family[0])] if not s.is_root]
-        _place_by_order(steps, rest, early)
+        place_by_order(steps, rest, early)
     else:
-        inside = _by_stored_step(saves, stored)
+        inside = by_stored_step(saves, stored)
         if inside and len(inside.saves) == len(saves):
             steps = inside
         else:

@@ -15,10 +15,9 @@ _PART_WORDS = "rank|shard|part|fold|seed|layer|block|expert|consolidated|version
 _SUFFIX = re.compile(r"(?i)(?<=.)\.(pth?\.tar|tar\.gz|weights\.(h5|json)|h(df)?5|[a-z_]+)$")
 _REVISION = re.compile(r"(?<=[0-9a-z])-v([0-9]{1,6})$")  # Lightning's, where a name was taken.
 _METRIC = r"(?:(?:val|valid|train|eval|test)[-_]?)?(?:loss|acc(?:uracy)?|score|ppl|f1|wer|bleu|lr)"
-_SCORE = re.compile(
-    rf"(?i)(?:(?<![a-z])(?:{_METRIC}[-_=]{{0,2}}|[a-z]\w*=-?))?"
-    r"(?:(?<![0-9])[0-9]+\.[0-9]+(?:e[-+]?[0-9]+)?(?![0-9km])|(?<![a-z])(?:nan|inf)(?![a-z]))"
-    rf"|(?<![a-z]){_METRIC}(?:nan|inf)"
+_SCORE = re.compile(  # Not the 2.500 of gpt2.500.pt.
+    rf"(?i)(?:(?<![a-z])(?:{_METRIC}[-_=]{{0,2}}|[a-z]\w*=-?)?|(?=0\.))"
+    r"(?:(?<![0-9])[0-9]+\.[0-9]+(?:e[-+]?[0-9]+)?(?![0-9km])|(?:nan|inf)(?![a-z]))"
 )
 _FIELD = re.compile(
     rf"(?i)(?<![a-z0-9])({PRECISION}|[0-9]+b)(?![a-z0-9])"
@@ -41,9 +40,14 @@ class Name(NamedTuple):
     is_best: bool
 
     @property
+    def unit(self) -> int:
+        """The rank of its likeliest number."""
+        return min((rank for rank, _ in self.fields), default=_BARE)
+
+    @property
     def is_worded(self) -> bool:
         """Whether a word calls one of its numbers a step, an epoch or a checkpoint."""
-        return any(rank < _BARE for rank, _ in self.fields)
+        return self.unit < _BARE
 
 
 def without_suffix(file: str) -> str:

@@ -21,6 +21,8 @@ FLOORS: Mapping[Role, float] = {"weight": 0.003, "offset": 0.1, "state": 1e5}
 FROM_NOTHING = 1e-3
 """A weight that starts below this is judged as an offset."""
 STALL_STEPS = 2
+JUMP_SHARE = 0.5
+"""Of its norm, by which a weight must change."""
 _WAVES = 4
 """Of one kind of event, the steps that get a finding each. The last takes in the rest."""
 
@@ -45,7 +47,8 @@ class _Run:
     @cached_property
     def broken(self) -> Array:
         broken: Array = (self.figures["nan_count"] > 0) | (self.figures["inf_count"] > 0)
-        return broken & self.judged[:, None]
+        broken[~self.judged] = False
+        return broken
 
     @cached_property
     def rms(self) -> Array:
@@ -186,6 +189,30 @@ def _stalled(run: _Run) -> Iterator[Event]:
         yield event._replace(clause="") if n else event
 
 
+def _jumps(run: _Run) -> Iterator[Event]:
+    """Weights that changed far more in one step than in those around it."""
+    changes = run.figures["rel_change"][:, : run.calm]
+    if run.calm < series.DRIFT_POINTS:
+        return
+    gaps = np.diff([step.number for step in run.history.steps[: run.calm]], prepend=np.nan)
+    # The first change, and one across a longer gap than the last, may well be large.
+    is_fair = gaps <= 1.5 * np.roll(gaps, 1)
+    is_fair[1:] &= np.isfinite(run.figures["count"][:, : run.calm - 1]).any(0)
+    starts = {}
+    for row in np.flatnonzero(((changes > JUMP_SHARE) & is_fair).any(1)).tolist():
+        path = np.nancumsum(changes[row])
+        found = [jump.start for jump in series.jumps(path, JUMP_SHARE) if is_fair[jump.start]]
+        if found and run.role(row) == "weight":
+            starts[row] = found[0]
+    cause = "Look for a spike in the loss, a restart from other weights, or a new initialization."
+    for n, (at, rows, spread) in enumerate(_waves(starts)):
+        change = text.percent(float(changes[rows[0], at]))
+        seen = f"{'It' if len(rows) == 1 else 'The first'} changed by {change}."
+        did = "jumped at {}" + " or later" * spread
+        event = run.event("jump", "warning", rows, at, did, seen, cause * (not n))
+        yield event._replace(clause="") if n else event
+
+
 def _drift(run: _Run) -> Iterator[Event]:
     if run.calm < series.DRIFT_POINTS:
         return
@@ -230,6 +257,6 @@ _DRIFTS = {
     ),
 }
 _RULES: tuple[Callable[[_Run], Iterator[Event]], ...] = (
-    *(_frozen, _stalled, _drift),
+    *(_frozen, _stalled, _jumps, _drift),
     *(_explosions, _non_finite),
 )

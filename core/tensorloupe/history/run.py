@@ -1,16 +1,17 @@
 """A run on disk: measuring its steps, and then only those that are new or have changed."""
 
 import time
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Generator, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tensorloupe.engine.job import Job
 from tensorloupe.history.assembling import assemble
-from tensorloupe.history.locating import NoSteps, Steps, locate
+from tensorloupe.history.locating import NoSteps, locate
 from tensorloupe.history.measuring import Figures, Layout, measure_step
 from tensorloupe.history.model import History, Step
+from tensorloupe.history.placing import Steps
 from tensorloupe.history.saves import Opener, Save, is_one_rank
 from tensorloupe.tensor.errors import Error, SourceChanged
 from tensorloupe.tensor.snapshot import Snapshot
@@ -57,7 +58,7 @@ class Run:
             self._assemble()
         return self.history
 
-    def updates(self, job: Job) -> Iterator[History]:
+    def updates(self, job: Job) -> Generator[History, None, None]:
         """The history as it grows; nothing if the run is as it was. Call again to follow it."""
         due = 0.0
         for _ in self._update(job):
@@ -134,6 +135,8 @@ class Run:
         try:
             source = save.source()
             now = self._opener(source).matching(self._filters)
+            if not save.name.fields and save.stamp() != record.stamp:  # It is another step now.
+                raise SourceChanged(f"{save.path} was overwritten before it could be measured.")
             earlier = self._reopen(before)
             size = sum(entry.array.size for entry in now.entries.values())
             job.total = job.done + size * (1 + (earlier is not None) + 2 * left)

@@ -30,6 +30,7 @@ _STATE = re.compile(
     r"(?i)(?<![a-z])(opt|optim|optimizers?|scheduler|scaler|rng|random_states|args|sampler)"
     r"(?![a-z0-9]|-[0-9.]+[mb])"
 )
+_WITH_MODEL = re.compile(r"(?i)model_optim_rng|[-_](and|with)[-_]")
 _RANK = re.compile(r"(?i)rank[-_]?[0-9]")
 _DEPTH = 2
 _MOST_INNER = 16
@@ -85,7 +86,7 @@ class Save:
 
 def is_training_state(stem: str) -> bool:
     """Whether the name is of what is saved beside a model to resume its training."""
-    return _STATE.search(stem) is not None and not re.match("(?i)model[-_]optim[-_]rng", stem)
+    return _STATE.search(stem) is not None and not _WITH_MODEL.search(stem)
 
 
 def is_one_rank(source: str, path: Path) -> bool:

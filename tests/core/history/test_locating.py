@@ -1,4 +1,6 @@
 import json
+import shutil
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -44,6 +46,9 @@ def notes(history):
         "ckpt.{n}",
         "checkpoint_{n}",
         "model.{n}.pt",
+        "gpt2.{n}.pt",
+        "clip_temp0.07_{n}_miou0.{n}.pt",
+        "checkpoint-{n}/model_and_optimizer.pt",
         "resnet50_{n}.pth.tar",
         "llama-2-7b-step{n}.safetensors",
         "opt-1.3b-step{n}.pt",
@@ -163,6 +168,28 @@ def test_of_several_ranks_the_first_is_shown_and_that_is_said(tmp_path, history_
         write(tmp_path / f"global_step{step}/zero_pp_rank_0_mp_rank_00_optim_states.pt", -1)
     history = history_of(tmp_path)
     assert order(history) == {1: 1, 2: 2} and "several ranks" in notes(history)
+
+
+def test_names_that_share_only_their_step_word(tmp_path, history_of):
+    for step, tag in [(5, "fast"), (20, "cafe"), (100, "beef")]:
+        write(tmp_path / f"{tag}-step{step}.pt", step)
+    assert order(history_of(tmp_path)) == {5: 5, 20: 20, 100: 100}
+
+
+def test_a_folder_of_samples_in_a_list_is_not_the_run(tmp_path, history_of):
+    for step in (5, 20):
+        write(tmp_path / f"step_{step}.pt", step)
+        write(tmp_path / f"samples/{step}.pt", -1)
+    assert order(history_of(*sorted(tmp_path.iterdir()))) == {5: 5, 20: 20}
+
+
+def test_an_orbax_managers_folder(tmp_path, history_of):
+    for name in ("3", "12", "20.orbax-checkpoint-tmp-0"):
+        shutil.copytree(Path(__file__).parents[2] / "fixtures/orbax/manager/3", tmp_path / name)
+    history = history_of(tmp_path)
+    assert [(step.number, step.problem) for step in history.steps] == [(3, ""), (12, "")]
+    (frozen,) = history.findings
+    assert set(frozen.tensors) == {name for name in history.names if name.startswith("model.")}
 
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is")

@@ -104,6 +104,15 @@ def test_stalls_and_drifts_are_dated(tmp_path, write_step, weights_at, history_o
     ]
 
 
+def test_a_weight_that_is_initialized_again_jumps(tmp_path, write_step, weights_at, history_of):
+    for step in (*range(8), 1000):
+        weights = weights_at(step)
+        if step >= 5:
+            weights["layers.1.k.weight"] = weights["layers.1.k.weight"][::-1].copy()
+        write_step(step, {name: -w if step == 1000 else w for name, w in weights.items()})
+    assert told(history_of(tmp_path)) == [("jump", 5, {"layers.1.k.weight"})]
+
+
 def test_a_change_that_keeps_the_statistics_is_not_frozen(tmp_path, write_step, history_of):
     values = np.arange(6.0).reshape(2, 3)
     for step in range(3):
