@@ -58,3 +58,27 @@ def test_a_wrong_name_or_slice_says_what_is_wrong(cli, model):
     assert "Did you mean 'embed'?" in cli("show", model, "embd").err
     status, out, err = cli("show", model, "embed", "--slice", "50")
     assert (status, out) == (2, "") and "out of range for axis 0 of size 50" in err
+
+
+@pytest.mark.parametrize("flags", [(), ("--full",)])
+def test_the_analysis_is_of_the_slice(cli, save, flags):
+    values = np.random.default_rng(0).standard_normal((30, 8), np.float32)
+    values[12, 3] = 70
+    arguments = "show", save({"w": values}), "w", "--slice", "10:", "--analyze", *flags
+    analysis = cli(*arguments, "--json").document["analysis"]
+    wanted = np.linalg.svd(values[10:].astype(float), compute_uv=False)
+    assert analysis["spectrum"]["singular_values"] == pytest.approx(wanted)
+    assert analysis["distribution"]["outliers"] == [{"index": [2, 3], "value": 70}]
+    assert analysis["gradient_stability"] is None
+    shown = cli(*arguments)
+    assert shown.row("  spectral norm") == [f"{wanted[0]:.2f}"]
+    assert shown.row("    [2, 3]") == ["70.00"]
+    assert "≈" not in shown.out
+
+
+def test_the_analysis_marks_estimates_and_says_what_is_missing(cli, save, monkeypatch):
+    monkeypatch.setattr("tensorloupe.measure.analysis.census.KEPT_VALUES", 1000)
+    shown = cli("show", save({"w": np.arange(100_000.0)}), "w", "--analyze")
+    assert shown.row("  median")[0] == "≈"
+    assert shown.row("  excess kurtosis") == ["-1.200"]
+    assert "Only a matrix has a spectrum." in shown.out

@@ -40,14 +40,17 @@ class Histograms(QWidget):
         self.chart.pointed.connect(self._describe)
         self.chart.zoomed.connect(self._rebin_soon)
 
-    def show_sides(self, sides: Sequence[Side], *, whole_range: bool = False) -> None:
-        self.sides, self.distribution, self._zoomed = sides, None, False
+    def show_sides(
+        self, sides: Sequence[Side], *, keep_zoom: bool, whole_range: bool = False
+    ) -> None:
+        self.sides, self.distribution = sides, None
+        self._zoomed &= keep_zoom
         self._timer.stop()
         self._counter.drop()
         self.chart.clear()
         self.note.set("")
         if sides:
-            self._ask(None, whole_range)
+            self._ask(self.chart.span() if self._zoomed else None, whole_range)
 
     def _rebin_soon(self) -> None:
         self._zoomed = True
@@ -145,7 +148,7 @@ class DistributionView(View):
 
     def clear(self) -> None:
         for each in self.charts:
-            each.show_sides(())
+            each.show_sides((), keep_zoom=True)
 
     def fill(self, same_tensor: bool, *, whole_range: bool = False) -> None:
         sides = [
@@ -156,7 +159,7 @@ class DistributionView(View):
         for each, is_difference in zip(self.charts, (False, True), strict=False):
             own = [side for side in sides if side.is_difference == is_difference]
             each.setVisible(bool(own))
-            each.show_sides(own, whole_range=whole_range)
+            each.show_sides(own, keep_zoom=same_tensor, whole_range=whole_range)
 
     def zoom(self, factor: float | None) -> None:
         if factor is None:
@@ -165,7 +168,7 @@ class DistributionView(View):
             each.chart.zoom(factor or 1.0)
 
     def show_whole_range(self) -> None:
-        self.fill(same_tensor=True, whole_range=True)
+        self.fill(same_tensor=False, whole_range=True)
 
     def _start_over(self) -> None:
-        self.fill(same_tensor=True)
+        self.fill(same_tensor=False)

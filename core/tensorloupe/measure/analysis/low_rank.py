@@ -33,9 +33,9 @@ _WIDE_GAP = 3
 
 class ChangeRank(NamedTuple):
     kind: Literal["rows", "columns", "low", "dominant", "fading", "rounding", "full"]
-    """Few rows or columns changed; `count` directions and then a gap to rounding, or to more than
+    """Few rows or columns changed; `rank` directions and then a gap to rounding, or to more than
     rounding; directions that fade into it; nothing above it; or none of these."""
-    count: int = 0
+    rank: int = 0
     rounded_to: str = ""
     """The floating type whose rounding is meant, if there is one."""
     exact: bool = True
@@ -53,16 +53,16 @@ def change_rank(a: LazyArray, b: LazyArray, norm: float, job: Job) -> ChangeRank
     most = min(a.shape) // 2
     types = {name for name in map(_rounding_type, (a, b)) if name}
     evened, edge = _evened(a, b, types, unit_scale(norm), job)
-    values, _, _, exact = singular_values(evened, 1.0, job)
+    values, _, bounds = singular_values(evened, 1.0, job)
     # The coarser type may be that of an untouched base, which leaves no noise.
     ascending = sorted(types, key=_spacing) or [""]
     for name in ascending:
         share = _spacing(name)[0] / _spacing(ascending[-1])[0] if name else 0.0
         found = _judge(values, max(edge * share, RESOLUTION * values[0]))
-        found = found._replace(rounded_to=name, exact=exact)
+        found = found._replace(rounded_to=name, exact=not bounds)
         if found.kind == "low":
             break
-    if min(rows, columns) <= most and (found.kind != "low" or found.count >= min(rows, columns)):
+    if min(rows, columns) <= most and (found.kind != "low" or found.rank >= min(rows, columns)):
         return ChangeRank("rows" if rows <= columns else "columns", int(min(rows, columns)))
     return found
 

@@ -23,13 +23,18 @@ _WIDTH = 128
 _BASIS_VALUES = 2**24
 
 
+class Quadrature(NamedTuple):
+    values: Array
+    weights: Array
+    """How many of the matrix's singular values each stands for."""
+
+
 class SingularValues(NamedTuple):
     values: Array
     """Descending. Estimates are never too large, and only the first `reliable` are close."""
-    weights: Array
-    """How many of the matrix's singular values each stands for."""
     reliable: int
-    exact: bool
+    bounds: tuple[Quadrature, ...] = ()
+    """Of estimates: all singular values, once more evenly spread than they are, and once less."""
 
 
 def is_exact_for(shape: Shape) -> bool:
@@ -65,15 +70,15 @@ def _exact(tall: LazyArray, scale: float, job: Job) -> SingularValues:
     blocks = _blocks(tall, scale, job)
     kept = next(blocks)
     for block in blocks:
-        kept = np.linalg.qr(np.vstack([kept, block]), mode="r")
+        kept = np.asarray(np.linalg.qr(np.vstack([kept, block]), mode="r"))
     values = np.linalg.svd(kept, compute_uv=False)
-    return SingularValues(values, np.ones(values.size), values.size, exact=True)
+    return SingularValues(values, values.size)
 
 
 def _estimated(tall: LazyArray, scale: float, job: Job) -> SingularValues:
     """Block Lanczos on AᴴA, from random directions.
 
-    It finds the largest values, and its Gauss quadrature tells how the others are spread.
+    It finds the largest values, and its quadratures tell how the others are spread.
     """
     side = tall.shape[1]
     width = min(_WIDTH, max(_BASIS_VALUES // (_PASSES * side), 2))
@@ -93,10 +98,20 @@ def _estimated(tall: LazyArray, scale: float, job: Job) -> SingularValues:
         for block in _blocks(tall, scale, job):
             image += block.conj().T @ (block @ fresh)
         projected[:stop, start:stop] = basis[:, :stop].conj().T @ image
-    squares, vectors = np.linalg.eigh(projected, "U")
+    projected = np.triu(projected) + np.triu(projected, 1).conj().T
+    gauss = _quadrature(projected, width, side)
+    # Radau's rule: the last block is lowered until some of the nodes are 0.
+    head, link = projected[:-width, :-width], projected[:-width, -width:]
+    projected[-width:, -width:] = link.conj().T @ np.linalg.pinv(head, hermitian=True) @ link
+    radau = _quadrature(projected, width, side)
+    return SingularValues(gauss.values, width, (gauss, radau))
+
+
+def _quadrature(projected: Array, width: int, side: int) -> Quadrature:
+    squares, vectors = np.linalg.eigh(projected)
     values = np.sqrt(squares[::-1].clip(0))
     values[values < RESOLUTION * values[0]] = 0
     weights = np.square(np.abs(vectors[:width, ::-1])).sum(0)
     weights *= (side - width) / (weights[width:].sum() or 1.0)
     weights[:width] = 1
-    return SingularValues(values, weights, width, exact=False)
+    return Quadrature(values, weights)

@@ -1,0 +1,68 @@
+import ml_dtypes
+import numpy as np
+import pytest
+
+from tests.app.gui.driving import normal
+
+
+def figures_of(view):
+    """The first under each label."""
+    return {figure.label.strip(): figure for figure in reversed(view.figures) if figure}
+
+
+def test_a_merged_loras_rank_is_drawn_and_said(user):
+    a = normal(96, 128).astype(ml_dtypes.bfloat16)
+    b = (a.astype(np.float32) + 0.02 * normal(96, 4, seed=1) @ normal(4, 128, seed=2)).astype(
+        a.dtype
+    )
+    user.look_at(a, b)
+    view = user.view("Spectrum")
+    assert view.sentence.text().startswith("B − A has rank 4, as a merged LoRA")
+    curves = {item.name(): 10 ** item.getData()[1] for item in view.chart.items if item.name()}
+    a, b = a.astype(float), b.astype(float)
+    for title, values in {"A": a, "B": b, "B − A": b - a}.items():
+        wanted = np.linalg.svd(values, compute_uv=False)
+        np.testing.assert_allclose(curves[title], wanted)
+        user.pick(view.side, title)
+        assert figures_of(view)["spectral norm"].value == pytest.approx(wanted[0])
+
+
+def test_an_outlier_of_a_slice_leads_to_its_place_and_back_without_new_work(user):
+    values = normal(3, 40, 50)
+    values[2, 30, 7] = 500
+    page = user.look_at(values)
+    user.type(page.tensor.slice, "1:, 10:")
+    view = user.view("Spectrum")
+    figures = figures_of(view)
+    assert figures["[2, 30, 7]"].value == 500
+    assert figures["[:, 30, 7]"].place == (1, 30, 7)
+    user.click_cell(view.table, view.figures.index(figures["[2, 30, 7]"]), 2)
+    assert (page.session.target, page.tensor.view.TITLE) == ((2, 30, 7), "Heat map")
+    assert figures_of(user.view("Spectrum")) == figures
+    assert [type(request).__name__ for request, _ in user.ended].count("Analyze") == 1
+
+
+@pytest.mark.parametrize(
+    ("arrays", "sentence"),
+    [
+        ([normal(9)], "Only a matrix has a spectrum."),
+        ([np.array([[1, np.nan], [2, 3]])], "With 1 NaN there is no spectrum."),
+        ([np.ones((3, 4))], "Rank 1 of 3."),
+        ([normal(3, 4), normal(3, 4)], "B − A: Every value is 0."),
+    ],
+)
+def test_it_says_why_a_curve_is_missing_and_lists_the_rest(user, arrays, sentence):
+    user.look_at(*arrays)
+    view = user.view("Spectrum")
+    assert view.sentence.text().startswith(sentence)
+    if len(arrays) > 1:
+        user.pick(view.side, "A")
+    assert figures_of(view)["median"].value == pytest.approx(np.nanmedian(arrays[0]))
+
+
+def test_sides_of_unequal_shapes_are_analysed_apart(user):
+    user.look_at(normal(6, 9), normal(4, 5, seed=1))
+    view = user.view("Spectrum")
+    assert figures_of(view)["numerical rank"].value == 4
+    user.pick(view.side, "A")
+    assert figures_of(view)["numerical rank"].value == 6
