@@ -10,6 +10,7 @@ from tensorloupe import __version__
 from tensorloupe.tensor.errors import Error
 from tensorloupe_app.gui import exporting
 from tensorloupe_app.gui.export_dialog import ExportDialog
+from tensorloupe_app.gui.history.page import RunPage
 from tensorloupe_app.gui.models.compare_sheet import CompareSheet
 from tensorloupe_app.gui.page import Page
 from tensorloupe_app.gui.panels.tensor import VIEWS
@@ -165,4 +166,8 @@ def _ask_where(window: "Window", title: str, suffixes: dict[str, str]) -> Path |
     dialog.filterSelected.connect(lambda chosen: dialog.setDefaultSuffix(suffixes[chosen]))
     chosen = dialog.selectedFiles() if dialog.exec() else []
     dialog.deleteLater()
+    runs = (page for page in window.pages if isinstance(page, RunPage))
+    if chosen and any(run.holds(Path(chosen[0])) for run in runs):
+        window.status.tell(f"{chosen[0]} belongs to a step of a run, and is never written over.")
+        return None
     return Path(chosen[0]) if chosen else None

@@ -37,7 +37,9 @@ class ThresholdDialog(QDialog):
         for kind, title in KINDS.items():
             self._add_kind(kind, title)
         self.fault = label(style="error", wrap=True)
-        buttons = QDialogButtonBox(_Button.Ok | _Button.Cancel | _Button.RestoreDefaults)
+        self.buttons = buttons = QDialogButtonBox(
+            _Button.Ok | _Button.Cancel | _Button.RestoreDefaults
+        )
         buttons.accepted.connect(self._try)
         buttons.rejected.connect(self.reject)
         buttons.button(_Button.RestoreDefaults).clicked.connect(self._restore)

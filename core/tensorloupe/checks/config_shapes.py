@@ -68,10 +68,11 @@ _KEYS = {
     "heads": ("num_attention_heads", "num_heads"),
     "key_heads": ("num_key_value_heads",),
     "head": ("head_dim", "d_kv"),
+    "layers": ("num_hidden_layers", "n_layer", "n_layers"),
 }
 _MARKERS = tuple(f"config.{key}" for key in ("model_type", "vocab_size", *_KEYS["hidden"]))
 _COMPONENT = re.compile(r"|(?!config\.)[^.]+\.")
-_NUMBER = re.compile(r"(?<=\.)[0-9]+(?=\.)")
+_NUMBER = re.compile(r"(?<=\.)[0-9]{1,9}(?=\.)")
 
 
 class _Size(NamedTuple):
@@ -87,7 +88,7 @@ def config_shapes(tensors: Sequence[Measured], metadata: Mapping[str, Plain]) ->
         for prefix in {key.rpartition("config.")[0] for key in metadata if key.endswith(_MARKERS)}
         if _COMPONENT.fullmatch(prefix)
     }
-    faults = defaultdict(list)
+    faults, surplus = defaultdict(list), defaultdict(list)
     for tensor in tensors if any(configs.values()) else ():
         array = tensor.entry.array
         is_plain = kind_of(array.dtype) is Kind.FLOAT and array.dtype.itemsize > 1
@@ -98,6 +99,9 @@ def config_shapes(tensors: Sequence[Measured], metadata: Mapping[str, Plain]) ->
         prefix = part if part in configs else ""
         sizes = configs.get(prefix, {})
         axes = _axes_of(_NUMBER.sub("#", tensor.name.removeprefix(prefix)))
+        layer = _NUMBER.search(tensor.name, len(prefix)) if axes and "layers" in sizes else None
+        if layer and int(layer[0]) >= sizes["layers"].length:
+            surplus[prefix].append(tensor.name)
         if not axes or not all(axis in sizes for axis in axes):
             continue
         expected = tuple(sizes[axis].length for axis in axes)
@@ -107,16 +111,27 @@ def config_shapes(tensors: Sequence[Measured], metadata: Mapping[str, Plain]) ->
             faults[prefix, tuple(keys)].append((tensor.name, array.shape, expected))
     for (prefix, told), found in faults.items():
         name, shape, expected = found[0]
-        others = f", and {text.counted(len(found) - 1, 'more tensor')} too" if found[1:] else ""
+        others = f" (with {text.counted(len(found) - 1, 'more tensor')})" if found[1:] else ""
         cause = "a config from another model, or a resize that was not saved to it"
         if shape == expected[::-1]:
             cause = "a conversion that missed a transposition"
         message = (
-            f"{name} contradicts {prefix.replace('.', '/')}config.json{others}: it is "
+            f"{name} contradicts {_file(prefix)}{others}: it is "
             f"{text.shape(shape)}, but {' and '.join(told)}, which makes it "
             f"{text.shape(expected)}. That usually comes from {cause}."
         )
         yield Finding("config_shape", "warning", tuple(name for name, _, _ in found), message)
+    for prefix, names in surplus.items():
+        message = (
+            f"{names[0]} lies beyond the last layer of {_file(prefix)}, where "
+            f"{configs[prefix]['layers'].keys[0]}, and would not be loaded. That usually comes "
+            "from a config of a smaller model."
+        )
+        yield Finding("config_shape", "warning", tuple(names), message)
+
+
+def _file(prefix: str) -> str:
+    return f"{prefix.replace('.', '/')}config.json"
 
 
 @lru_cache(maxsize=4096)
@@ -140,9 +155,12 @@ def _sizes(metadata: Mapping[str, Plain], prefix: str) -> dict[str, _Size]:
         return {}
     sizes: dict[str, _Size] = {}
     for name, keys in _KEYS.items():
-        for key in keys:
+        # A config of no known type may mean anything by the less common names.
+        for key in keys if model_type else keys[:1]:
             if type(value := metadata.get(prefix + key)) is int and value > 0:
                 sizes.setdefault(name, _Size(value, (f"{key} is {value:,}",)))
+    if metadata.get(f"{prefix}is_encoder_decoder"):  # Its two stacks need not be equally deep.
+        sizes.pop("layers", None)
     if hidden := sizes.get("hidden"):
         if model_type == "gpt2":
             sizes.setdefault("inner", _Size(4 * hidden.length, hidden.keys))

@@ -14,7 +14,7 @@ from tensorloupe.tensor.findings import Finding, Severity
 from tensorloupe.tensor.structure import find_structure
 
 # How much further than a weight matrix each may stray. In healthy public models, matrices stay
-# within 3 times their median, or 5.3 in the first and last layer; gains within 8; and biases, which
+# within 3 times their median, or 8 in the first and last layer; gains within 8; and biases, which
 # a softmax or a normalization may cancel, within 220, though only 8 from the nearest other.
 _LEEWAY = {
     Purpose.WEIGHT: 1.0,
@@ -24,8 +24,11 @@ _LEEWAY = {
     Purpose.DATA: 20.0,
     Purpose.BIAS: 20.0,
 }
-_END_LEEWAY = 1.5
+_END_LEEWAY = {True: 1.5, False: 3.0}
+"""For the first and the last layer, by whether it is the larger."""
 _UNLIKE_LEEWAY = 4.0
+_UNLIKE_COUNT = 64
+"""A weight with so many times fewer or more values than most is another kind of layer."""
 _FEWEST_PEERS = 3
 _FEWEST_VALUES = 16
 _EXCEPTIONS = 5
@@ -65,8 +68,12 @@ def out_of_line(role: Role, thresholds: Thresholds) -> Iterator[Finding]:
         if len(group) >= _FEWEST_PEERS:
             yield from _strays(group, thresholds.out_of_line * (1 if is_named else _UNLIKE_LEEWAY))
     few = {t.name for group in by_shape.values() if len(group) < _FEWEST_PEERS for t in group}
-    if few and len(tensors) >= _FEWEST_PEERS:
-        strays = _strays(tensors, thresholds.out_of_line * _UNLIKE_LEEWAY)
+    if not is_named:  # The first step may be an embedding, which has a scale of its own.
+        few.discard(role.tensors[0].name)
+    usual = median(tensor.stats.count for tensor in tensors) if few and tensors else 0
+    alike = [t for t in tensors if usual and _ratio(t.stats.count, usual) < _UNLIKE_COUNT]
+    if len(alike) >= _FEWEST_PEERS:
+        strays = _strays(alike, thresholds.out_of_line * _UNLIKE_LEEWAY)
         yield from (finding for finding in strays if finding.tensors[0] in few)
 
 
@@ -75,6 +82,7 @@ def _strays(group: list[Subject], factor: float) -> Iterator[Finding]:
     purpose = group[0].purpose
     factor *= _LEEWAY[purpose]
     ordered = sorted(group, key=lambda tensor: tensor.rms)
+    ends = group[0].name, group[-1].name
     most = max(len(group) // _EXCEPTIONS, 1)
     # A small bias or update has merely not learned much.
     for is_high in (True,) if _LEEWAY[purpose] >= _LEEWAY[Purpose.UPDATE] else (True, False):
@@ -86,7 +94,7 @@ def _strays(group: list[Subject], factor: float) -> Iterator[Finding]:
         rest = sizes[gaps[-1] :]
         usual = median(rest)
         for tensor in inwards[: gaps[-1]]:
-            limit = factor * (_END_LEEWAY if tensor is group[0] or tensor is group[-1] else 1)
+            limit = factor * (_END_LEEWAY[is_high] if tensor.name in ends else 1)
             ratio = _ratio(tensor.rms, usual)
             if ratio > limit and _ratio(tensor.rms, rest[0]) > limit / 2:
                 yield _stray(tensor, ratio, rest, is_high)

@@ -56,10 +56,9 @@ def _inf(tensor: Subject, thresholds: Thresholds) -> Iterator[Finding]:
     if _is_mask(tensor):
         severity, noun, cause = "info", "−Inf value", "That is normal for a mask."
     elif tensor.name.endswith(("min_val", "max_val")) and not tensor.stats.finite_count:
-        severity, cause = (
-            "info",
-            "That is normal for a quantization observer that has seen no data.",
-        )
+        severity, cause = "info", "That is normal for an observer that has seen no data yet."
+    elif tensor.name.endswith("num_batches_tracked"):
+        severity, cause = "info", "This counter overflows when cast to float16, and does no harm."
     told = f"holds {located(tensor.stats.inf_count, noun, at, tensor.shape)}. {cause}"
     yield tensor.finding("inf", severity, told, unravel(at, tensor.shape))
 

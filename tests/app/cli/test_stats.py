@@ -43,3 +43,24 @@ def test_scalars_empty_tensors_and_strings_get_rows(cli, tmp_path):
     outcome = cli("stats", tmp_path / "odd.npz")
     assert outcome.row("step")[:3] == ["int64", "scalar", "3"]
     assert outcome.row("none")[-5:] == outcome.row("words")[-5:] == ["–"] * 5
+
+
+@pytest.mark.parametrize("command", ["stats", "check"])
+def test_thresholds_are_set_and_kinds_ignored_and_the_last_line_says_so(cli, save, command):
+    path = save({"a": np.float32([1, 500]), "b": np.float32([np.nan])})
+    outcome = cli(command, path, "--threshold", "extreme=1e2", "--ignore", "nan")
+    assert outcome.status == 0 and "a reaches 500.0 at [1], beyond ±100." in outcome.out
+    assert outcome.out.endswith("1 finding (1 warning). Ignoring nan. With extreme=100.\n")
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "words"),
+    [
+        ("--ignore", "nans", "'nans' is not a kind"),
+        ("--threshold", "size=1", "'size' is not a threshold"),
+        ("--threshold", "extreme", "must be a number"),
+    ],
+)
+def test_an_unknown_kind_or_threshold_is_trouble(cli, model, option, value, words):
+    status, out, err = cli("check", model, option, value)
+    assert (status, out) == (2, "") and words in err
