@@ -5,6 +5,7 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
+from tensorloupe_app.demo import run_folder
 from tensorloupe_app.gui.application import application, wait
 from tensorloupe_app.gui.exporting import save_picture
 from tensorloupe_app.gui.page import Page
@@ -55,6 +56,12 @@ def main() -> None:
     page = show(window, "dark", smol, f"{smol}-Instruct", select="model.embed_tokens.weight")
     page.tensor.tabs.setCurrentWidget(page.tensor.views[-1])
     save(window, "tokens")
+
+    with run_folder() as run:
+        window.close_page(0)
+        window.set_scheme("light")
+        window.open([run])
+        save(window, "history")
     window.close()
 
 

@@ -70,3 +70,12 @@ def test_without_a_window_the_demo_prints_its_history_and_succeeds(cli, window):
     status, out, _ = cli("demo")
     assert status == 0 and "began to explode at step 220" in out
     assert not any(Path(source).exists() for source in requests[0][0])
+
+
+def test_without_a_window_a_run_prints_its_history(cli, window, tmp_path):
+    window(NoWindow("No display."))
+    steps = [tmp_path / f"step_{step}.npz" for step in (1, 2, 3)]
+    for at, path in enumerate(steps):
+        np.savez(path, w=np.full(4, at + 1.0))
+    for sources in ([tmp_path], steps):
+        assert cli(*sources)[:2] == cli("history", *sources)[:2]

@@ -159,6 +159,18 @@ def test_the_step_moves_under_the_selection_the_slice_and_the_zoom(user, run):
     assert float(column_of(page.rows.table, "change")[1]) == pytest.approx(change(NAMES[1], 400))
 
 
+def test_a_zoomed_histogram_is_counted_anew_over_the_same_range(user, run):
+    user.open(run, select=NAMES[1])
+    histograms = user.view("Distribution").charts[0]
+    user.wheel(histograms.chart, 5)
+    span = histograms.chart.span()
+    user.press("Alt+Home")
+    (counted,) = histograms.distribution.histograms
+    edges = counted.bins[0]
+    assert histograms.chart.span() == span and (edges[0], edges[-1]) == pytest.approx(span)
+    assert counted.counts.tolist() == np.histogram(weights_at(100)[NAMES[1]], edges)[0].tolist()
+
+
 def test_a_finding_goes_to_its_tensor_step_and_value(user, run):
     page = user.open(run)
     user.press("Ctrl+I")
@@ -166,6 +178,8 @@ def test_a_finding_goes_to_its_tensor_step_and_value(user, run):
     assert (chosen(page), step_of(page), canvas_of(page).marked) == (SPOILED, 400, (41, 7))
     user.press("Alt+Left")
     assert canvas_of(page).marked == (41, 7) and np.isfinite(drawn(page)).all()
+    user.press("F8")
+    assert (chosen(page), step_of(page)) == (FROZEN, 100)
 
 
 def test_the_filter_and_the_tree_narrow_the_map_and_keys_walk_it(user, run):
@@ -247,6 +261,11 @@ def test_the_map_and_the_curves_save_as_csv_and_as_pictures(user, run, tmp_path)
     assert float(table[1][1]) == pytest.approx(norm(SPOILED, 100))
     for keys in ("Ctrl+U", "Ctrl+Shift+M"):
         assert QImage(str(saved((keys, "Ctrl+S"), "plot.png"))).width() > 1000
+    step = run / "checkpoint-100/model.safetensors"
+    before = step.read_bytes()
+    with user.answering(step):
+        user.press("Ctrl+Shift+S")
+    assert step.read_bytes() == before and "never" in user.window.status.message.text()
 
 
 def test_a_damaged_step_and_a_missing_tensor_are_marked_and_the_rest_goes_on(user, run, write):

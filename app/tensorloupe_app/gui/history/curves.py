@@ -84,9 +84,9 @@ class Curves(QFrame):
         chart.set_axis(1, "", span, logarithmic=logarithmic)
         for y, (colour, symbol, _) in zip(heights, cycle(_STYLES)):
             chart.add_line(x, y, colour, width=2 if x.size <= _MOST_SYMBOLS else 1)
-            at = _thinned(np.isfinite(y))
+            at = _thinned(np.isfinite(y), x.size)
             chart.add_points(x[at], y[at], colour, size=7, alpha=255, symbol=symbol)
-        if (at := _thinned(traces.bad.any(axis=0))).size:
+        if (at := _thinned(traces.bad.any(axis=0), x.size)).size:
             top = np.full(at.size, min(high + 1.2 * margin, most))
             chart.add_points(x[at], top, "nan", size=10, alpha=255, symbol="x")
         self.show_column(self._column)
@@ -156,7 +156,7 @@ class Curves(QFrame):
             kept = Cell("kept" if name in self.kept else "", tone="muted")
             lines.append((Cell(sign, tone=tone), Cell(name), kept, cell))
         step = f"step {timeline.steps[column].number:,}"
-        width = max(len(step), 10)
+        width = max(len(step), 12)
         headings = Heading("", 2), Heading(measure.title, 0), Heading("", 4 if self.kept else 1)
         self.key.show_rows((*headings, Heading(step, width, True)), lines)
 
@@ -173,9 +173,9 @@ class Curves(QFrame):
             super().keyPressEvent(event)
 
 
-def _thinned(wanted: Array) -> Array:
-    places = np.flatnonzero(wanted)
-    return places[:: places.size // _MOST_SYMBOLS + 1]
+def _thinned(wanted: Array, steps: int) -> Array:
+    """The steps that get a symbol: in a long run, only some."""
+    return np.flatnonzero(wanted)[:: 1 if steps <= _MOST_SYMBOLS else 2 * steps // _MOST_SYMBOLS]
 
 
 class CurvesPanel(QWidget):

@@ -63,7 +63,7 @@ class StepMapPanel(Overview):
             self.map.fit()
 
     def _show_step(self) -> None:
-        self.map.show_column(self._session.column)
+        self.map.show_column(self._session.column, insist=not self._session.keeps_to_latest)
 
     def _ask_soon(self) -> None:
         if not self._timer.isActive():

@@ -1,8 +1,10 @@
 """The tab of a run: a page with a map over steps, a step slider and curves."""
 
+from pathlib import Path
+
 from PySide6.QtCore import Signal
 
-from tensorloupe.api.sources import Source
+from tensorloupe.api.sources import Source, split_source
 from tensorloupe.tensor import text
 from tensorloupe_app.gui.history.curves import CurvesPanel
 from tensorloupe_app.gui.history.map_panel import StepMapPanel
@@ -68,6 +70,12 @@ class RunPage(Page):
             self.curves.curves.zoom(factor)
         else:
             super().zoom(factor)
+
+    def holds(self, path: Path) -> bool:
+        """Whether it is a file of one of the steps, most of which are not open."""
+        steps = self.run.timeline.steps if self.run.timeline else ()
+        homes = (split_source(step.source)[0] for step in steps if step.source)
+        return path.exists() and any(path.resolve().is_relative_to(h.resolve()) for h in homes)
 
     def show_curves(self) -> None:
         self.lists.setCurrentWidget(self.curves)

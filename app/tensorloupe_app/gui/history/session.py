@@ -50,6 +50,10 @@ class RunSession(Session):
         return _column(self.timeline.history, self._number) if self.timeline else 0
 
     @property
+    def keeps_to_latest(self) -> bool:
+        return self._number is None
+
+    @property
     def obstacle(self) -> str:
         sheet, row = self.sheet, self.row
         return sheet.absence(row) if isinstance(sheet, RunSheet) and row is not None else ""
@@ -93,6 +97,15 @@ class RunSession(Session):
         if not self._arranging:
             self.target_changed.emit()
         self._target_waits = self._arranging
+
+    def step(self, direction: int) -> None:
+        """To the step of that tensor's gravest finding, too."""
+        super().step(direction)
+        if self.sheet and self.timeline and self.row is not None:
+            name = self.sheet.names[self.row]
+            numbers = (f.step for f in self.sheet.findings if name in f.tensors)
+            if (number := next(numbers, None)) is not None:
+                self.go_to_step(self.timeline.column_of(number))
 
     def toggle_pin(self, row: int | None) -> None:
         if self.sheet and row is not None:

@@ -11,6 +11,7 @@ from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.findings import Finding, gravest_first
 from tensorloupe.tensor.lazy import Unreadable
+from tensorloupe.tensor.outline import Node
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.history.timeline import CHANGE, Timeline
 from tensorloupe_app.gui.models import facts
@@ -47,6 +48,7 @@ class RunSheet(BrowseSheet):
         self.timeline, self._column = timeline, column
         at = np.arange(len(self.names)), slice(column, column + 1)
         self._at_step = {name: timeline.values(name, *at)[:, 0] for name in _KEPT}
+        self.sizes = np.fmax(self.sizes, self._at_step["count"])
         if timeline.history.findings != self._told:
             self._told, self.findings = timeline.history.findings, []
             self.finding_counts[:] = 0
@@ -92,6 +94,10 @@ class RunSheet(BrowseSheet):
 
     def _shape_cell(self, row: int) -> Cell:
         return figure(None) if self.absence(row) else super()._shape_cell(row)
+
+    def tree_cells(self, node: Node) -> Sequence[Cell]:
+        name, values, size = super().tree_cells(node)
+        return name, values, size if self.nbytes[node.start : node.stop].any() else figure(None)
 
     def caption(self, row: int) -> str:
         step = f"step {self.timeline.steps[self._column].number:,}"

@@ -28,12 +28,12 @@ from tensorloupe_app.gui.history.shading import StepShading
 from tensorloupe_app.gui.history.timeline import CHANGE, CHANGES, MARKS, Timeline
 from tensorloupe_app.gui.models.sheet import Sheet
 from tensorloupe_app.gui.plots import drawing
-from tensorloupe_app.gui.plots.panes import PanePainter
+from tensorloupe_app.gui.plots.panes import RINGS_UP_TO, PanePainter
 from tensorloupe_app.gui.plots.viewport import ticks
 from tensorloupe_app.gui.plots.zoomable import ARROWS, Zoomable
 from tensorloupe_app.gui.theme import theme_of
 
-_LONGEST_NAME = 300
+_LONGEST_NAME = 250
 _TALLEST_ROW = 38
 _MEASURED_NAMES = 300
 _SMALLEST_SIGN = 10
@@ -81,10 +81,13 @@ class StepMap(Zoomable):
             self._point_at(None)
         self.lay_out()
 
-    def show_column(self, column: int) -> None:
+    def show_column(self, column: int, *, insist: bool) -> None:
+        """The map pans along, unless the last was out of view too and there is no insisting."""
         if column != self.column:
+            if insist or self.column in self.view.visible(1):
+                self.view.reveal(1, column)
             self.column = column
-            self.update()
+            self._changed()
 
     def areas(self) -> list[QRectF]:
         if self.timeline is None or not self.rows.size:
@@ -192,15 +195,16 @@ class StepMap(Zoomable):
 
     def _draw_names(self, painter: QPainter, area: QRectF, sheet: Sheet) -> None:
         view, theme, line = self.view, theme_of(self), painter.fontMetrics().height()
-        free_from, edge = -math.inf, area.left() - 5
+        last, edge = -math.inf, area.left() - 5
         for node, *ends in bands(
             sheet.root, self.rows, view.visible(0), (line - 2) / view.scale(0)
         ):
             top, bottom = (area.top() + view.to_pixel(0, end) for end in ends)
             top, bottom = max(top, area.top()), min(bottom, area.bottom())
-            if (middle := (top + bottom) / 2) < free_from:
+            middle = (top + bottom) / 2
+            if middle - last < (line - 4 if bottom - top >= line - 2.1 else line):
                 continue
-            free_from = middle + (line - 2.1 if bottom - top >= line - 2 else line)
+            last = middle
             if view.scale(0) < line - 2:
                 painter.setPen(theme.colour("muted", 150))
                 painter.drawLine(QPointF(edge, top + 1), QPointF(edge, max(bottom - 2, top + 2)))
@@ -264,6 +268,8 @@ class StepMap(Zoomable):
                     swatch = QRectF(left, strip.center().y() - 6, 12, 12)
                     painter.fillRect(swatch, self._hatch(number))
                 strip.setRight(left)
+        if shading.painting.panes[0].rings and min(map(self.view.scale, (0, 1))) <= RINGS_UP_TO:
+            drawing.draw_key(painter, strip, theme.colour("base"), "◯", "begins here", theme)
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         super().mousePressEvent(event)
@@ -289,7 +295,8 @@ class StepMap(Zoomable):
             moved = [cell[a] + move[a] * view.frame()[a].step for a in (0, 1)] if cell else None
             wanted = moved or (view.visible(0).start, self.column)
             row, column = (min(max(wanted[a], 0), view.shape[a] - 1) for a in (0, 1))
-            view.reveal((row, column))
+            view.reveal(0, row)
+            view.reveal(1, column)
             self._point_at((row, column))
             self._changed()
         else:

@@ -58,13 +58,10 @@ class Viewport:
         self.shape = max(shape[0], 1), max(shape[1], 1)
         self._move_to(self.origin)
 
-    def reveal(self, cell: Cell) -> None:
-        """Pan as little as brings it into view."""
-        row, column = (
-            min(max(self.origin[a], cell[a] + 1 - self.size[a] / self.scale(a)), cell[a])
-            for a in (0, 1)
-        )
-        self._move_to((row, column))
+    def reveal(self, axis: int, at: int) -> None:
+        """Pan as little as brings a row or a column into view."""
+        first = min(max(self.origin[axis], at + 1 - self.size[axis] / self.scale(axis)), at)
+        self._move_to((self.origin[0], first) if axis else (first, self.origin[1]))
 
     def fit(self) -> None:
         self._zoom, self.origin = 0.0, (0.0, 0.0)
