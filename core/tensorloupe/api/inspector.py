@@ -156,8 +156,13 @@ class Inspector:
         return result
 
     def analyze(self, x: object, gradients: object = None) -> Analysis:
-        """As `Tensor.analyze`. It records nothing."""
-        return analyze(as_array(x), None if gradients is None else as_array(gradients))
+        """As `Tensor.analyze`, with the config's thresholds for gradients. It records nothing."""
+        limits = self._intake.thresholds
+        return analyze(
+            as_array(x),
+            None if gradients is None else as_array(gradients),
+            stable_norms=(limits.vanishing_gradient, limits.exploding_gradient),
+        )
 
     def detect_anomalies(self, id: Id) -> list[Finding]:
         """The tensor's own faults, then drift and jumps in its series. Warnings become alerts."""

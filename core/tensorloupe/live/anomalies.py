@@ -9,9 +9,14 @@ from tensorloupe.measure.stats import TensorStats
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.regions import Shape
+
+KINDS = ("jump", "drift")
 
 # Biases and LoRA's second matrix start at zero, and grow by any factor while they are still small.
 _SMALL = 0.02
+# Training moves all of a bias, or of a norm's gain, the same way, but seldom by more than this.
+_LEARNED = 1.0
 
 _NON_FINITE = (
     ("nan", "NaN value", "NaN usually comes from a step that diverged."),
@@ -28,7 +33,7 @@ def non_finite(name: str, step: int, stats: TensorStats) -> Iterator[Finding]:
 
 
 @np.errstate(over="ignore")
-def shifts(name: str, rows: Array) -> list[Finding]:
+def shifts(name: str, rows: Array, shape: Shape) -> list[Finding]:
     """Jumps and drift of the mean and of the root mean square, in order of step."""
     steps, means, stds = rows["step"].tolist(), rows["mean"], rows["std"]
     sizes = np.hypot(means, stds)
@@ -45,11 +50,15 @@ def shifts(name: str, rows: Array) -> list[Finding]:
 
     drifts = []
     floor = _SMALL if sizes.size and sizes[0] < _SMALL and not sizes[-1] < sizes[0] else 0.0
+    rank = sum(length > 1 for length in shape)
     if drift := series.mean_drift(means, stds, floor):
-        drifts.append(_drift(name, "mean", drift, steps, is_far=True))
+        is_far = rank > 1 or abs(drift.after) - abs(drift.before) > _LEARNED
+        drifts.append(_drift(name, "mean", drift, steps, is_far))
     elif drift := series.size_drift(sizes, floor):
         low, high = sorted(max(size, floor) for size in (drift.before, drift.after))
-        is_far = high >= series.EXPLOSION_FACTOR * low
+        # A single number that falls is usually a loss.
+        is_usual = rank < 2 and high <= _LEARNED if drift.after > drift.before else rank == 0
+        is_far = high >= series.EXPLOSION_FACTOR * low and not is_usual
         drifts.append(_drift(name, "root mean square", drift, steps, is_far))
     return sorted([*jumps.values(), *drifts], key=lambda finding: finding.step or 0)
 

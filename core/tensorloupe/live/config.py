@@ -1,10 +1,11 @@
 """What the user may set about an Inspector."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 
-from tensorloupe.checks.thresholds import Thresholds
+from tensorloupe.checks.thresholds import KINDS, Thresholds
+from tensorloupe.live import anomalies
 from tensorloupe.tensor.errors import Error
 
 _LEAST = {"max_tracked_tensors": 1, "max_series_length": 1, "max_kept_bytes": 0, "sample_limit": 1}
@@ -34,4 +35,14 @@ class InspectorConfig:
         if not isinstance(rate, Real) or not 0 <= float(rate) <= 1:
             raise Error(f"sampling_rate is {rate!r}, but must be a number from 0 to 1.")
         object.__setattr__(self, "sampling_rate", float(rate))
-        object.__setattr__(self, "ignore", Thresholds.of(self.thresholds, self.ignore).ignored)
+        Thresholds.of(self.thresholds)
+        object.__setattr__(self, "ignore", _kinds(self.ignore))
+
+
+def _kinds(given: object) -> frozenset[str]:
+    kinds = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    known = (*KINDS, *anomalies.KINDS)
+    for kind in kinds:
+        if not (isinstance(kind, str) and kind in known):
+            raise Error(f"{kind!r} is not a kind of finding. There are: {', '.join(known)}.")
+    return frozenset(kinds)

@@ -33,7 +33,9 @@ class Intake:
     def __init__(self, config: InspectorConfig) -> None:
         self.store = Store(config)
         self._config = config
-        self._thresholds = Thresholds.of(config.thresholds, config.ignore)
+        self.thresholds = replace(
+            Thresholds.of(config.thresholds), ignored=frozenset(config.ignore)
+        )
 
     def tensor(
         self, x: object, name: str, layer: str | int | None, operation: str | None
@@ -47,7 +49,7 @@ class Intake:
         part = fold_here(PlainLinesFold(array)) if is_matrix else (summarize_plainly(array), {})
         summary = part[0]
         measured = Measured(name, entry, summary, zero_lines=zero_lines(array.shape, part))
-        found = findings_about(measured, self._thresholds)
+        found = findings_about(measured, self.thresholds)
         info = TensorInfo(
             id=uuid4(),
             name=name,
@@ -67,7 +69,10 @@ class Intake:
         return info.id
 
     def gradients(self, id: UUID, g: object) -> None:
-        (info, _), array = self.store.tensor(id), as_array(g)
+        info, _ = self.store.tensor(id)
+        if g is None:
+            raise Error(f"{info.name} has no gradient: it is frozen, or backward has not run.")
+        array = as_array(g)
         if not is_numeric(array.dtype):
             raise Error(
                 f"The gradient of {info.name} holds {array.backing.type_name}, not numbers."
@@ -78,7 +83,7 @@ class Intake:
                 f"but {info.name} has {info.stats.count:,}."
             )
         stats = summarize_plainly(array).stats
-        found = gradient_findings(info.name, stats, self._thresholds)
+        found = gradient_findings(info.name, stats, self.thresholds)
         found = [replace(finding, step=info.step) for finding in found]
         self.store.set_gradients(id, stats, found)
         self._alert(info.name, "gradients", found)
@@ -89,11 +94,12 @@ class Intake:
         # Its values showed whether these are a fault or a mask's, and that has been told.
         told = {f.kind for f in info.findings if f.index is not None}
         found = (f for f in anomalies.non_finite(info.name, step, stats) if f.kind not in told)
-        self._alert(info.name, "statistics", self._thresholds.kept(found))
+        self._alert(info.name, "statistics", self.thresholds.kept(found))
 
     def anomalies(self, id: UUID) -> list[Finding]:
         info, _ = self.store.tensor(id)
-        shifts = anomalies.shifts(info.name, self.store.rows(info.name))
+        rows = self.store.rows(info.name)
+        shifts = self.thresholds.kept(anomalies.shifts(info.name, rows, info.shape))
         self._alert(info.name, "series", shifts)
         return [*(finding for finding in info.findings if finding.severity != "info"), *shifts]
 

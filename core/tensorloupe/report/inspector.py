@@ -1,6 +1,6 @@
 """An Inspector's report, as text and as strict JSON."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tensorloupe.live.records import TensorComparison, TensorInfo
@@ -94,14 +94,25 @@ def _lines(totals: Totals) -> Iterator[str]:
         if count
     ]:
         yield f"Dropped at a bound: {', '.join(gone)}."
-    yield from _section(
-        "Tensors with problems",
-        [f"{t.name}, step {t.step:,}: {', '.join(k)}" for t in totals.tensors if (k := _faults(t))],
-    )
+    yield from _section("Tensors with problems", list(_problem_lines(totals.tensors)))
     yield from _section(
         "Alerts", [f"{f.severity}, step {f.step:,}: {f.message}" for f in totals.alerts]
     )
     yield from _section("Comparisons", list(map(_comparison_line, totals.comparisons)))
+
+
+def _problem_lines(tensors: Iterable[TensorInfo]) -> Iterator[str]:
+    """One for each name, or a fault that lasts would crowd out the others."""
+    by_name: dict[str, list[TensorInfo]] = {}
+    for info in filter(_faults, tensors):
+        by_name.setdefault(info.name, []).append(info)
+    for name, infos in by_name.items():
+        steps = [info.step for info in infos]
+        when = f"step {steps[0]:,}"
+        if len(steps) > 1:
+            when = f"{len(steps):,} steps from {min(steps):,} to {max(steps):,}"
+        kinds = dict.fromkeys(kind for info in infos for kind in _faults(info))
+        yield f"{name}, {when}: {', '.join(kinds)}"
 
 
 def _section(title: str, lines: list[str]) -> Iterator[str]:

@@ -230,6 +230,48 @@ def test_modest_growth_is_told_but_raises_no_alert():
     assert inspector.alerts() == []
 
 
+@pytest.mark.parametrize(
+    ("shape", "means", "scales", "severity"),
+    [
+        ((64,), np.linspace(0, -0.1, 50), np.linspace(0, 0.05, 50), "info"),
+        ((64,), 0, np.linspace(0, 0.5, 50), "info"),
+        ((64,), np.linspace(1, 0.3, 50), 0.01, "info"),
+        ((), np.geomspace(10, 0.1, 50), 0, "info"),
+        ((), np.geomspace(0.1, 10, 50), 0, "warning"),
+        ((8, 8), np.linspace(0, -0.1, 50), 0.03, "warning"),
+        ((8, 8), 0, np.linspace(0.02, 0.5, 50), "warning"),
+    ],
+)
+def test_biases_and_gains_that_learn_and_a_loss_that_falls_raise_no_alert(
+    shape, means, scales, severity
+):
+    inspector, noise = Inspector(), np.random.default_rng(0).normal(size=shape)
+    for mean, scale in np.broadcast(means, scales):
+        id = inspector.inspect_tensor(mean + scale * (noise - np.mean(noise)), "x")
+    assert [(f.kind, f.severity) for f in inspector.detect_anomalies(id)] == [("drift", severity)]
+
+
+@pytest.mark.parametrize(("ignore", "left"), [("jump", []), (["drift"], [("jump", 8)])])
+def test_jumps_can_be_ignored(ignore, left):
+    inspector = Inspector(InspectorConfig(ignore=ignore))
+    for scale in [1.0] * 8 + [50.0] * 3:
+        id = inspector.inspect_tensor([-scale, scale], "x")
+    assert kinds(inspector.detect_anomalies(id)) == kinds(inspector.alerts()) == left
+
+
+def test_analyze_judges_gradients_as_the_alerts_do():
+    inspector, ones = Inspector(InspectorConfig(thresholds={"exploding_gradient": 2})), np.ones(9)
+    assert inspector.analyze(ones, ones).gradient_stability.status == "exploding"
+    assert Inspector().analyze(ones, ones).gradient_stability.status == "stable"
+
+
+def test_a_lasting_fault_is_one_line_of_the_report():
+    inspector = Inspector()
+    for value in 1.0, np.nan, np.nan, np.inf:
+        inspector.inspect_tensor([value, 2.0], "w")
+    assert "problems: 1\n  w, 3 steps from 1 to 3: nan, inf\n" in str(inspector.report())
+
+
 def test_a_real_divergence_is_found_where_it_began():
     torch.manual_seed(0)
     model, x, y = torch.nn.Linear(8, 4), torch.randn(64, 8), torch.randn(64, 4)
@@ -303,7 +345,7 @@ def test_bad_input_is_an_error_and_records_nothing():
         ("layer must be", inspector.inspect_tensor, [1.0], "y", torch.nn.ReLU()),
         ("has 3 values, but x has 2", inspector.inspect_gradients, id, [1, 2, 3]),
         ("not numbers", inspector.inspect_gradients, id, ["a", "b"]),
-        ("NoneType", inspector.inspect_gradients, id, None),
+        ("x has no gradient", inspector.inspect_gradients, id, None),
         ("TensorStats", inspector.update_time_series, id, {"mean": 1}),
         ("finite number", inspector.track_dependency, id, id, "add", np.nan),
         ("not an event", inspector.record_lifecycle_event, id, "moved"),

@@ -26,12 +26,15 @@ from tensorloupe.tensor.dtypes import Array, Kind, is_numeric, kind_of
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.lazy import LazyArray
 
-VANISHING_GRADIENT = 1e-8
-EXPLODING_GRADIENT = 100.0
+STABLE_NORMS = (1e-8, 100.0)
+"""The L2 norms between which gradients neither vanish nor explode."""
 
 
 def analyze(
-    array: LazyArray, gradients: LazyArray | None = None, job: Job | None = None
+    array: LazyArray,
+    gradients: LazyArray | None = None,
+    job: Job | None = None,
+    stable_norms: tuple[float, float] = STABLE_NORMS,
 ) -> Analysis:
     """It is all of the job's work, unless that has a total already. Raises `Cancelled`."""
     if gradients is not None:
@@ -40,7 +43,7 @@ def analyze(
     job.total = job.total or work_of(array) + (0 if gradients is None else gradients.size)
     analysis, stats = _without_spectrum(array, job)
     if gradients is not None and gradients.size:
-        stability = _gradient_stability(take_census(gradients, job), stats)
+        stability = _gradient_stability(take_census(gradients, job), stats, stable_norms)
         analysis = replace(analysis, gradient_stability=stability)
     matrix = as_matrix(array)
     if matrix is not None and stats.finite_count == array.size:
@@ -116,14 +119,16 @@ def _casts(census: Census) -> dict[str, CastLoss]:
     return {name: CastLoss(*counts) for name, counts in zip(CAST_TYPES, losses, strict=True)}
 
 
-def _gradient_stability(census: Census, values: TensorStats) -> GradientStability:
+def _gradient_stability(
+    census: Census, values: TensorStats, stable_norms: tuple[float, float]
+) -> GradientStability:
     stats, norm = census.stats, census.stats.l2_norm
     status: Literal["stable", "vanishing", "exploding", "not_finite"] = "stable"
     if norm is None or stats.finite_count < stats.count:
         status = "not_finite"
-    elif norm > EXPLODING_GRADIENT:
+    elif norm > stable_norms[1]:
         status = "exploding"
-    elif norm < VANISHING_GRADIENT:
+    elif norm < stable_norms[0]:
         status = "vanishing"
     against = defined(values.l2_norm)
     relative = defined(norm / against) if norm is not None and against else None
