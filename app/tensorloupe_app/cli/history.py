@@ -76,6 +76,10 @@ def _write_news(history: History, shown: History, *, is_first: bool) -> None:
     ]
     told = {(finding.kind, finding.step, finding.tensors) for finding in shown.findings}
     findings = [f for f in history.findings if (f.kind, f.step, f.tensors) not in told]
+    there = {step.number for step in shown.steps if step.source is not None}
+    gone = [step.problem for step in history.steps if step.source is None and step.number in there]
+    for problem in gone:
+        streams.write_lines(["", *streams.page().paragraph(problem)])
     if columns or findings:
         lines = news_lines(history, columns, findings, streams.page())
         streams.write_lines(lines if is_first else ["", *lines])

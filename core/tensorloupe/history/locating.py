@@ -54,6 +54,19 @@ def is_run(path: Path) -> bool:
     return False
 
 
+def opens_as_run(path: Path) -> bool:
+    """Whether a folder is a run, or has no model of its own and one run further down."""
+    if not os.path.isdir(path):  # noqa: PTH112
+        return False
+    if is_run(path):
+        return True
+    with suppress(Error):
+        # A model's folder in the Hub's cache opens as its snapshot.
+        if not (model_in(path, depth=0) or LocalFolder(path).has("snapshots")):
+            return _run_below(path) is not None
+    return False
+
+
 def are_steps(sources: Sequence[str]) -> bool:
     """Whether two or more sources are named as steps of one run."""
     with suppress(Error):

@@ -69,7 +69,8 @@ def _step_rows(history: History, columns: Sequence[int]) -> Iterator[Row]:
             _known(figures[key][learns]) for key in ("l2_norm", "max_abs", "rel_change")
         )
         broken = [int((figures[key][judged] > 0).sum()) for key in ("nan_count", "inf_count")]
-        moved, is_whole = changes[changes > 0], norms.size and not any(broken)
+        is_partial = step.problem and step.source is not None
+        moved, is_whole = changes[changes > 0], norms.size and not (any(broken) or is_partial)
         change = float(np.median(moved)) if moved.size else 0 if changes.size else None
         cells = (
             step.label,

@@ -57,6 +57,12 @@ def test_a_damaged_step_is_trouble_and_the_rest_is_printed(cli, folder, step):
     assert status == 2 and "turned NaN at step 100" in out and "step_7.safetensors" in err
 
 
+def test_a_part_of_a_step_is_not_given_as_the_models_norm(cli, folder, step):
+    path = step(7)
+    path.write_bytes(path.read_bytes()[:-8])
+    assert cli("history", folder).row("step_7.safetensors")[:5] == ["7", "3", "–", "–", "–"]
+
+
 def test_nothing_readable_and_a_filter_that_matches_nothing_are_trouble(cli, folder):
     status, _, err = cli("history", folder, "--filter", "nope")
     assert status == 2 and "matches 'nope'" in err
@@ -74,3 +80,15 @@ def test_following_waits_for_steps_and_prints_each_once(cli, tmp_path, step, mon
     assert outcome.status == 130 and "Waiting" in outcome.err
     assert [outcome.row(f"step_{n}.safetensors")[0] for n in (1, 2, 3)] == ["1", "2", "3"]
     assert outcome.out.count("From step") == 2 and outcome.out.count("critical") == 1
+
+
+def test_following_tells_of_a_deleted_step_once(cli, tmp_path, step, monkeypatch):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    first, _ = step(1), step(2)
+    turns = iter([first.unlink, lambda: step(3), interrupt])
+    monkeypatch.setattr(history, "time", SimpleNamespace(sleep=lambda _: next(turns)()))
+    outcome = cli("history", tmp_path, "--follow")
+    assert outcome.out.count("step_1.safetensors has been deleted") == 1
+    assert outcome.out.splitlines()[-1].startswith("From step 1 to 3")

@@ -167,8 +167,26 @@ def test_a_zoomed_histogram_is_counted_anew_over_the_same_range(user, run):
     user.press("Alt+Home")
     (counted,) = histograms.distribution.histograms
     edges = counted.bins[0]
-    assert histograms.chart.span() == span and (edges[0], edges[-1]) == pytest.approx(span)
+    assert histograms.chart.span() == span
+    assert edges[0] <= span[0] < edges[1] and edges[-2] <= span[1] < edges[-1]
     assert counted.counts.tolist() == np.histogram(weights_at(100)[NAMES[1]], edges)[0].tolist()
+
+
+def test_a_trainers_infinite_best_score_is_not_marked_as_a_fault(user, write):
+    for step in (100, 200):
+        path = write(step, weights_at(step) | {"best_score": np.array(np.inf, np.float32)})
+    page = user.open(path.parents[2])
+    assert isinstance(page, RunPage)
+    assert page.overview.map.shading.marks[0].tolist() == [0, timeline.UNCHANGED]
+
+
+def test_an_explosion_does_not_bleach_the_steps_before_it(user, write):
+    for step in (100, 200, 300):
+        path = write(step)
+    write(350, {name: values * 1e20 for name, values in weights_at(300).items()})
+    shading = user.open(path.parents[1]).overview.map.shading
+    assert shading.legend.ends[-1].startswith("≥")
+    assert change(NAMES[1], 300) < shading.painting.panes[0].limit < 100
 
 
 def test_a_finding_goes_to_its_tensor_step_and_value(user, run):

@@ -10,7 +10,7 @@ import torch.distributed.checkpoint as dcp
 from safetensors.torch import save_file
 
 from tensorloupe import Error
-from tensorloupe.history.locating import are_steps, is_run
+from tensorloupe.history.locating import are_steps, is_run, opens_as_run
 
 
 def write(path, value, **more):
@@ -235,3 +235,14 @@ def test_what_is_no_run_is_refused_with_the_reason(tmp_path, history_of):
     with pytest.raises(Error, match="is one file"):
         history_of(tmp_path / "a/step_1.pt")
     assert np.all(history_of(tmp_path / "a").figures["count"] == 4)
+
+
+def test_a_folder_opens_as_the_one_run_below_it_unless_it_has_a_model(tmp_path):
+    for name in ("logs/version_0/step_1.pt", "logs/version_0/step_2.pt"):
+        file = write(tmp_path / name, 0)
+    assert opens_as_run(tmp_path)
+    assert not opens_as_run(file) and not opens_as_run(tmp_path / "gone")
+    write(tmp_path / "model.safetensors", 0)
+    assert not opens_as_run(tmp_path)
+    shutil.copytree(tmp_path / "logs/version_0", tmp_path / "logs/version_1")
+    assert not opens_as_run(tmp_path / "logs")

@@ -6,6 +6,7 @@ from itertools import chain, cycle
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 from PySide6.QtCore import QModelIndex, Qt, Signal
 from PySide6.QtGui import QKeyEvent, QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QCheckBox, QComboBox, QFrame, QHBoxLayout, QWidget
@@ -173,7 +174,7 @@ class Curves(QFrame):
             super().keyPressEvent(event)
 
 
-def _thinned(wanted: Array, steps: int) -> Array:
+def _thinned(wanted: ArrayLike, steps: int) -> Array:
     """The steps that get a symbol: in a long run, only some."""
     return np.flatnonzero(wanted)[:: 1 if steps <= _MOST_SYMBOLS else 2 * steps // _MOST_SYMBOLS]
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorloupe.api.sources import open_source
 from tensorloupe.engine.job import Job
-from tensorloupe.history.locating import is_run
+from tensorloupe.history.locating import opens_as_run
 from tensorloupe.history.model import History, Step
 from tensorloupe.history.run import Run
 from tensorloupe.tensor.errors import Error
@@ -38,7 +38,7 @@ class Recognise(Request):
     select: str | None
 
     def run(self, job: Job) -> Iterator[Kind]:
-        yield Kind(is_run(Path(self.folder)), self.select)
+        yield Kind(opens_as_run(Path(self.folder)), self.select)
 
 
 class Feed:

@@ -22,6 +22,8 @@ _BLOCK_CELLS = 250_000
 _MOST_NUMBERS = 1500
 _MOST_RINGS = 12
 _FADED = 0.4
+_REACH = 1000
+"""Times the median. Beyond it, an explosion would bleach the steps that led to it."""
 
 
 class StepShading(NamedTuple):
@@ -48,7 +50,7 @@ class ShadeSteps(Request):
         learned = self.timeline.is_learned[self.rows[down.start : down.stop]]
         learned = np.logical_and.reduceat(learned, np.arange(0, learned.size, down.step))
         basis = (marks == 0) & (learned[:, None] | ~learned.any())
-        scale = FigureScale.fitting(values[basis], self.measure)
+        scale = FigureScale.fitting(values[basis], self.measure, _REACH)
         legend = scale.legend(self.theme)._replace(marks=MARKS)
         rgba = colours.shade(scale.shares(values), legend.stops)
         rgba[np.isnan(values)] = colours.rgba(self.theme.window)

@@ -9,7 +9,7 @@ from tensorloupe.history.model import Step
 from tensorloupe.tensor.text import printable
 from tensorloupe_app.gui.history.session import RunSession
 from tensorloupe_app.gui.history.timeline import step_title
-from tensorloupe_app.gui.widgets import Line, column, row
+from tensorloupe_app.gui.widgets import Line, column, row, tooltip
 
 _TITLE_DIGITS = 30
 
@@ -39,7 +39,9 @@ class StepBar(QWidget):
             self.slider.setValue(at)
         step = timeline.steps[at]
         if step.problem:
-            self.title.set(f"× {step_title(step)} · {step.problem}", "error")
+            state = "is gone" if step.source is None else "is not whole"
+            self.title.set(f"× step {step.number:,} {state}", "error")
+            self.title.setToolTip(tooltip(step.problem))
         else:
             self.title.set(step_title(step), "")
 

@@ -58,6 +58,8 @@ class Timeline:
         others = {name for name, role in roles if role in ("state", "other")}
         self.is_learned: Array = np.array([name not in others for name in names], bool)
         """False for counters, running statistics and the like, which must not set a scale."""
+        unjudged = {n for n, r in zip(history.names, history.roles, strict=False) if r == "other"}
+        self._is_judged: Array = np.array([name not in unjudged for name in names], bool)
         self._gaps = np.array(
             [PENDING if s.pending else UNREADABLE if s.problem else MISSING for s in self.steps],
             np.uint8,
@@ -107,7 +109,8 @@ class Timeline:
         if measure in CHANGES:
             marks[self.values("changed_count", rows, columns) == 0] = UNCHANGED
         if measure.figure != "bad":
-            marks[self.values("inf_count", rows, columns) > 0] = INF
+            # In a mask, or as a trainer's best score so far, Inf is no fault.
+            marks[(self.values("inf_count", rows, columns) > 0) & self._is_judged[rows, None]] = INF
             marks[self.values("nan_count", rows, columns) > 0] = NAN
         return np.asarray(marks)
 

@@ -31,12 +31,14 @@ class FigureScale(NamedTuple):
     saturates: bool = False
 
     @classmethod
-    def fitting(cls, basis: Array, measure: Measure) -> Self:
+    def fitting(cls, basis: Array, measure: Measure, reach: float = np.inf) -> Self:
+        """It ends no higher than `reach` times the median."""
         sizes = np.abs(basis[np.isfinite(basis) & (basis != 0)])
         if not sizes.size:
             return cls(measure)
         low = float(np.quantile(sizes, _TAIL, method="lower"))
         high = float(np.quantile(sizes, 1 - _TAIL, method="higher"))
+        high = min(high, reach * float(np.quantile(sizes, 0.5, method="lower")))
         return cls(measure, low, high, bool(sizes.max() > high))
 
     @property
@@ -47,7 +49,7 @@ class FigureScale(NamedTuple):
         """Each value's place on the scale, which runs from 0 to 1."""
         with np.errstate(all="ignore"):
             if not self.high:
-                return values * 0 + 0.5 * self.measure.signed
+                return np.asarray(values * 0 + 0.5 * self.measure.signed)
             if self.measure.signed:
                 return values / self.high / 2 + 0.5
             if not self._is_logarithmic:
