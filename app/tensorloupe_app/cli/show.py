@@ -45,12 +45,14 @@ def command(source: str, name: str, key: str | None, full: bool, deep: bool, as_
             streams.write_lines(finding_lines(choices, streams.page()))
         analysis = with_progress("Analysing", partial(analyze, entry.array, None)) if deep else None
         more = {"analysis": analysis.to_dict()} if analysis else {}
-        if full:
+        # Beside an analysis, a sample's extremes would contradict the outliers.
+        if full or (deep and not as_json):
             summary = with_progress("Measuring", partial(summarize, entry.array))
             if as_json:
                 streams.write(_full_json(Measured(name, entry, summary), more))
             else:
-                streams.write_lines(full_lines(title, entry, summary, streams.page()))
+                first = None if full else inspect(entry.array).preview
+                streams.write_lines(full_lines(title, entry, summary, streams.page(), first))
         elif as_json:
             named = {"schema": SCHEMA, "name": name, "packed": entry.packed or None}
             streams.write_json(named | inspect(entry.array).to_dict() | more)

@@ -34,17 +34,17 @@ def inspection_lines(title: str, entry: Entry, seen: TensorInspection, page: Pag
         if caveat := _CAVEATS.get(seen.statistics.status):
             yield from page.paragraph(caveat)
     yield ""
-    yield from _grid(seen.preview, array, page)
-    if rest := array.size - len(seen.preview):
-        yield page.line(f"and {text.counted(rest, 'more value')}", "faint")
+    yield from _preview(seen.preview, array, page)
     if is_numeric(array.dtype) and not seen.extrema_complete:
         yield ""
         basis = f"≈ is from a sample of {seen.sampled_values:,} values; --full reads them all."
         yield from page.paragraph(basis, "faint")
 
 
-def full_lines(title: str, entry: Entry, summary: Summary, page: Page) -> Iterator[str]:
-    """Exact figures, then every value. Values are read as the lines are taken."""
+def full_lines(
+    title: str, entry: Entry, summary: Summary, page: Page, first: Sequence[Value] | None = None
+) -> Iterator[str]:
+    """Exact figures, then the `first` values, or all, which are read as the lines are taken."""
     array = entry.array
     yield from _heading(title, entry, page)
     if not array.size:
@@ -53,7 +53,10 @@ def full_lines(title: str, entry: Entry, summary: Summary, page: Page) -> Iterat
         yield ""
         yield from _fields(_exact_figures(summary, array), page)
     yield ""
-    yield from _grid(chain.from_iterable(value_batches(array)), array, page)
+    if first is None:
+        yield from _grid(chain.from_iterable(value_batches(array)), array, page)
+    else:
+        yield from _preview(first, array, page)
 
 
 def value_batches(array: LazyArray) -> Iterator[list[Value]]:
@@ -130,6 +133,12 @@ def _fields(fields: dict[str, str], page: Page) -> Iterator[str]:
     for label, content in fields.items():
         if content:
             yield page.line(label.ljust(_LABEL_WIDTH), "faint") + page.line(content)
+
+
+def _preview(first: Sequence[Value], array: LazyArray, page: Page) -> Iterator[str]:
+    yield from _grid(first, array, page)
+    if rest := array.size - len(first):
+        yield page.line(f"and {text.counted(rest, 'more value')}", "faint")
 
 
 def _grid(values: Iterable[Value], array: LazyArray, page: Page) -> Iterator[str]:

@@ -76,6 +76,14 @@ def test_the_analysis_is_of_the_slice(cli, save, flags):
     assert "≈" not in shown.out
 
 
+def test_the_figures_beside_an_analysis_are_exact(cli, save):
+    values = np.zeros(200_000, np.float16)
+    values[123_457] = 9
+    shown = cli("show", save({"w": values}), "w", "--analyze")
+    assert shown.row("Max") == ["9.0", "at", "[123457]"]
+    assert "and 199,984 more values" in shown.out and "≈" not in shown.out
+
+
 def test_the_analysis_marks_estimates_and_says_what_is_missing(cli, save, monkeypatch):
     monkeypatch.setattr("tensorloupe.measure.analysis.census.KEPT_VALUES", 1000)
     shown = cli("show", save({"w": np.arange(100_000.0)}), "w", "--analyze")
