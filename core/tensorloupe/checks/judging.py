@@ -27,7 +27,9 @@ def findings_among(
     findings = peers.with_zero_starts_told(roles, with_pruning_told(tensors, findings))
     findings += thresholds.kept(peers.flat_gains(tensors, roles))
     told = {finding.tensors[0] for finding in findings if finding.kind in _ABOUT_SIZE}
-    strays = (finding for role in roles for finding in peers.out_of_line(role, thresholds))
+    strays = [finding for role in roles for finding in peers.out_of_line(role, thresholds)]
+    named = {finding.tensors[0] for finding in strays}
+    strays += (f for f in peers.towering(tensors, thresholds) if f.tensors[0] not in named)
     findings += (finding for finding in strays if finding.tensors[0] not in told)
     findings += duplicates(tensors)
     findings += config_shapes(measured, metadata)

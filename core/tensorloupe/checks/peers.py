@@ -30,6 +30,9 @@ _UNLIKE_LEEWAY = 4.0
 _UNLIKE_COUNT = 64
 """A weight with so many times fewer or more values than most is another kind of layer."""
 _FEWEST_PEERS = 3
+_FEWEST_WEIGHTS = 8
+_LARGEST_START = 2.0
+"""An embedding starts at a root mean square of 1, and may bear any name."""
 _FEWEST_VALUES = 16
 _EXCEPTIONS = 5
 """At most one in so many is an exception. More are a second kind of layer."""
@@ -47,7 +50,7 @@ class Role(NamedTuple):
 
 def roles_of(tensors: Sequence[Subject]) -> list[Role]:
     learned = [t for t in tensors if t.purpose in _LEEWAY and t.stats.count >= _FEWEST_VALUES]
-    roles = []
+    roles: list[Role] = []
     for stack in find_structure([tensor.name for tensor in learned]).stacks:
         members = defaultdict(list)
         for place in sorted(stack.places, key=lambda place: place.layer):
@@ -104,16 +107,34 @@ def _ratio(a: float, b: float) -> float:
     return max(a / b, b / a)
 
 
-def _stray(tensor: Subject, ratio: float, rest: list[float], is_high: bool) -> Finding:
+def _stray(
+    tensor: Subject,
+    ratio: float,
+    rest: list[float],
+    is_high: bool,
+    others: str = "in the other layers",
+) -> Finding:
     low, high = (text.number(size) for size in sorted((rest[0], rest[-1])))
     times = f"{ratio:,.0f}" if 10 <= ratio < 1e6 else f"{ratio:.2g}"
     cause = "a layer that is diverging" if is_high else "a layer that was initialised anew"
     told = (
-        f"is {times} times {'larger' if is_high else 'smaller'} than in the other layers: its root "
+        f"is {times} times {'larger' if is_high else 'smaller'} than {others}: its root "
         f"mean square is {text.number(tensor.rms)}, and theirs {low} to {high}. That usually comes "
         f"from {cause}, or from a scale that a conversion got wrong."
     )
     return tensor.finding("out_of_line", "warning", told)
+
+
+def towering(tensors: Sequence[Subject], thresholds: Thresholds) -> Iterator[Finding]:
+    """A stem or a head has no role in other layers, so it is held against all the weights."""
+    weights = [t for t in tensors if t.purpose is Purpose.WEIGHT and t.is_finite and t.rms > 0]
+    if len(weights) < _FEWEST_WEIGHTS:
+        return
+    top, *rest = sorted(weights, key=lambda tensor: tensor.rms, reverse=True)
+    ratio = top.rms / rest[0].rms
+    if top.rms > _LARGEST_START and ratio > thresholds.out_of_line * _UNLIKE_LEEWAY:
+        sizes = [tensor.rms for tensor in rest]
+        yield _stray(top, ratio, sizes, is_high=True, others="any of the other weights")
 
 
 def flat_gains(tensors: Sequence[Subject], roles: Sequence[Role]) -> Iterator[Finding]:

@@ -17,9 +17,13 @@ from tensorloupe.tensor.regions import Shape, unravel
 TensorRule = Callable[[Subject, Thresholds], Iterator[Finding]]
 
 _FEWEST_FOR_SPIKE = 64
+_NAME_END = 64
 # Heads, and the tables of positions and segments, which many models start at zero.
 _MAY_START_AT_ZERO = re.compile(
     r"pos|type_emb|relative|final_layer|(?:^|[./])(?:head|heads|head_dist|conv_out)[./]"
+)
+_BEST_SO_FAR = re.compile(
+    r"(?<![a-z])(?:best|kth|lowest|highest|(?:min|max)_\w*(?:loss|score|metric))[^./]*$"
 )
 
 
@@ -59,6 +63,10 @@ def _inf(tensor: Subject, thresholds: Thresholds) -> Iterator[Finding]:
         severity, cause = "info", "That is normal for an observer that has seen no data yet."
     elif tensor.name.endswith("num_batches_tracked"):
         severity, cause = "info", "This counter overflows when cast to float16, and does no harm."
+    elif tensor.stats.count == 1 and _BEST_SO_FAR.search(tensor.name[-_NAME_END:].lower()):
+        severity, cause = "info", "That is normal for a best score before the first evaluation."
+    elif _is_graph_constant(tensor):
+        severity, cause = "info", "That is normal for a constant with which a graph masks or clips."
     told = f"holds {located(tensor.stats.inf_count, noun, at, tensor.shape)}. {cause}"
     yield tensor.finding("inf", severity, told, unravel(at, tensor.shape))
 
@@ -69,6 +77,13 @@ def _is_mask(tensor: Subject) -> bool:
     if stats.nan_count or tensor.summary.negative_inf_count != stats.inf_count:
         return False
     return "mask" in tensor.name.lower() or 0 < stats.finite_count == stats.zero_count
+
+
+def _is_graph_constant(tensor: Subject) -> bool:
+    """An ONNX node's operand that is not learned, and is one infinity or nothing but −Inf."""
+    is_operand = tensor.measured.entry.note.startswith(("input ", "attribute of "))
+    is_filled = tensor.stats.count in (1, tensor.summary.negative_inf_count)
+    return is_operand and is_filled and tensor.purpose in (Purpose.FIXED, Purpose.DATA)
 
 
 def _extreme(tensor: Subject, thresholds: Thresholds) -> Iterator[Finding]:

@@ -3,6 +3,7 @@
 import copy
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from torch import nn
@@ -41,7 +42,7 @@ PADDED = np.concatenate([weights((390, 16)), np.zeros((10, 16), np.float32)])
     ],
 )
 def test_what_every_layer_may_hold(role, values):
-    assert alarms(trained() | {layer(n, role): values.copy() for n in range(LAYERS)}) == []
+    assert alarms(trained() | {layer(n, role): np.array(values) for n in range(LAYERS)}) == []
 
 
 @pytest.mark.parametrize(
@@ -60,10 +61,31 @@ def test_what_every_layer_may_hold(role, values):
         ("position_ids", np.arange(0, 10**8, 10**6)),
         ("observer.min_val", np.float32(np.inf)),
         ("bn.num_batches_tracked", np.float16(np.inf)),
+        ("best_val_loss", np.float32(np.inf)),
+        ("callbacks.ModelCheckpoint.kth_value", np.float32(-np.inf)),
+        ("tokens.weight", np.random.default_rng(1).normal(0, 1.5, (50, 16))),
     ],
 )
 def test_what_one_tensor_may_hold(name, values):
-    assert alarms(trained() | {name: values}) == []
+    assert alarms(trained() | {name: np.asarray(values)}) == []
+
+
+@pytest.mark.parametrize(
+    ("operator", "name", "values", "severity"),
+    [
+        ("Min", "c", np.float32(np.inf), "info"),
+        ("Add", "c", ZEROS - np.inf, "info"),
+        ("Add", "c", np.float32([1, np.inf]), "critical"),
+        ("Add", "fc.bias", np.float32([np.inf]), "critical"),
+        ("MatMul", "c", ZEROS - np.inf, "critical"),
+    ],
+)
+def test_a_graph_may_mask_and_clip_with_infinity(tmp_path, operator, name, values, severity):
+    node = onnx.helper.make_node(operator, ["x", name], ["y"])
+    operand = onnx.numpy_helper.from_array(np.asarray(values), name)
+    graph = onnx.helper.make_graph([node], "g", [], [], [operand])
+    onnx.save(onnx.helper.make_model(graph), tmp_path / "m.onnx")
+    assert told(tmp_path / "m.onnx") == [("inf", severity)]
 
 
 def test_tied_weights_are_no_duplicates():

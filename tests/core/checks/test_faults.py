@@ -72,6 +72,20 @@ def test_a_stray_is_found_among_stages_of_unequal_shapes():
     assert [f["tensors"] for f in findings(model)] == [["layer2.conv.weight"]]
 
 
+def test_a_head_without_peers_is_held_against_all_other_weights():
+    head = trained()[UP][:10]
+    assert findings(trained() | {"fc.weight": head * 10}) == []
+    (found,) = findings(trained() | {"fc.weight": head * 1000})
+    assert (found["kind"], found["tensors"]) == ("out_of_line", ["fc.weight"])
+    assert "larger than any of the other weights" in found["message"]
+    assert told(planted(UP, ..., lambda w: w * 1000)) == [("out_of_line", "warning")]
+
+
+@pytest.mark.parametrize("name", ["loss", "logit_scale", "best_model.logit_scale"])
+def test_an_infinite_number_is_critical_unless_it_is_a_best_score(name):
+    assert told({name: np.array(np.inf)}) == [("inf", "critical")]
+
+
 def test_a_file_of_zeros_is_not_taken_for_a_fresh_model():
     assert ("zero", "warning") in told({name: 0 * w for name, w in trained().items()})
 
