@@ -45,6 +45,20 @@ def test_a_click_on_a_finding_goes_to_its_tensor_and_row(user, faulty):
     assert chosen(page) == "h.7.attn.q.weight"
 
 
+def test_the_chosen_finding_is_spelled_out_with_its_cause(user, faulty):
+    page = user.open(faulty)
+    panel = user.click_tab(page.lists, "Findings")
+    assert not panel.detail.isVisible()
+    user.click_cell(panel.table, 2)
+    assert panel.detail.isVisible()
+    assert panel.detail.text().endswith("a conversion that took one weight twice.")
+    page.session.choose(page.session.sheet.row_of["h.2.mlp.weight"])
+    assert panel.detail.text().startswith("h.2.mlp.weight is all zeros in 1 of")
+    adjust(user, ["dead_rows", "out_of_line", "duplicate"])
+    assert not panel.detail.isVisible()
+    assert panel.message == "No findings of the kinds that are not ignored."
+
+
 def test_thresholds_hold_for_every_page_and_for_the_next_run(start, faulty, save, weights):
     user = start()
     pages = user.open(faulty), user.open(save(weights, "b.safetensors"))

@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 
-from PySide6.QtCore import QModelIndex, Signal
+from PySide6.QtCore import QModelIndex, QTimer, Signal
 from PySide6.QtWidgets import QWidget
 
 from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.text import printable
 from tensorloupe_app.gui.models.cells import SEVERITY_MARKS, Cell, Heading
 from tensorloupe_app.gui.panels.table import Table
 from tensorloupe_app.gui.session import Session
 from tensorloupe_app.gui.settings import Settings
 from tensorloupe_app.gui.threshold_dialog import edit_thresholds
-from tensorloupe_app.gui.widgets import Covered, Line, button, column, row
+from tensorloupe_app.gui.widgets import Covered, Line, button, column, label, row
 
+_LONGEST_DETAIL = 600
 _HEADINGS = (Heading("severity", 10), Heading("kind", 18), Heading("finding", 0))
 
 
@@ -25,13 +27,19 @@ class FindingsPanel(QWidget):
         self._cover = Covered(self.table)
         self.caveat, self.adjust = Line("muted"), button("Thresholds…", self._adjust)
         self._footer = row(self.caveat, self.adjust)
-        column(self, self._cover, self._footer).setStretch(0, 1)
+        self.detail = label(wrap=True)
+        """The chosen finding in full, since its row cuts off the cause."""
+        self.detail.setContentsMargins(8, 4, 8, 0)
+        self.detail.setMinimumWidth(1)
+        column(self, self._cover, self.detail, self._footer).setStretch(0, 1)
         self._footer.hide()
+        self.detail.hide()
         self._settings = settings
         self._session = session
         self._findings: Sequence[Finding] = ()
         self._following = False
         self.table.selectionModel().currentRowChanged.connect(self._choose)
+        self.table.selectionModel().selectionChanged.connect(self._spell_out)
         self.table.clicked.connect(self._choose)
         for signal in (session.sheet_changed, session.figures_changed, session.state_changed):
             signal.connect(self._fill)
@@ -54,12 +62,27 @@ class FindingsPanel(QWidget):
             self.table.show_cells(_HEADINGS, len(findings), lambda at, c: _cells(findings[at])[c])
             self.counted.emit(len(findings))
             self._follow()
+            self._spell_out()
         if findings or sheet is None:
             self._cover.say("")
-        elif self._session.state == "complete":
-            self._cover.say("No findings: every value has been read, and none is amiss.")
-        else:
+        elif self._session.state != "complete":
             self._cover.say("No findings so far. Not every value has been read yet.")
+        elif sheet.HAS_THRESHOLDS and self._session.thresholds.ignored:
+            self._cover.say("No findings of the kinds that are not ignored.")
+        else:
+            self._cover.say("No findings: every value has been read, and none is amiss.")
+
+    def _spell_out(self) -> None:
+        at = self.table.currentIndex().row() if self.table.selectionModel().hasSelection() else -1
+        message = self._findings[at].message if 0 <= at < len(self._findings) else ""
+        cut = "…" * (len(message) > _LONGEST_DETAIL)
+        self.detail.setText(printable(message[:_LONGEST_DETAIL]) + cut)
+        self.detail.setVisible(bool(message))
+        QTimer.singleShot(0, self, self._keep_in_view)  # Once the table has given up the room.
+
+    def _keep_in_view(self) -> None:
+        if self.table.selectionModel().hasSelection():
+            self.table.scrollTo(self.table.currentIndex())
 
     def _choose(self, index: QModelIndex) -> None:
         if index.isValid() and not self._following:
