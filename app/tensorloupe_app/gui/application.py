@@ -129,3 +129,6 @@ def wait(window: Window, *, until_settled: bool) -> None:
         signal.signal(signal.SIGINT, previous)
     if interrupted:
         raise KeyboardInterrupt
+    # A chart learns how much room its labels need by painting them, and is then laid out again.
+    for _ in range(3 if until_settled else 0):
+        QApplication.processEvents()

@@ -45,4 +45,4 @@ def _kinds(given: object) -> frozenset[str]:
     for kind in kinds:
         if not (isinstance(kind, str) and kind in known):
             raise Error(f"{kind!r} is not a kind of finding. There are: {', '.join(known)}.")
-    return frozenset(kinds)
+    return frozenset(map(str, kinds))

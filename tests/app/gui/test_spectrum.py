@@ -60,6 +60,11 @@ def test_it_says_why_a_curve_is_missing_and_lists_the_rest(user, arrays, sentenc
     assert figures_of(view)["median"].value == pytest.approx(np.nanmedian(arrays[0]))
 
 
+def test_singular_values_too_small_to_draw_are_owned_up_to(user):
+    user.look_at(np.diag([2.0, 1.0, 0.0]))
+    assert "below 1e-09 of the largest" in user.view("Spectrum").readout.text()
+
+
 def test_sides_of_unequal_shapes_are_analysed_apart(user):
     user.look_at(normal(6, 9), normal(4, 5, seed=1))
     view = user.view("Spectrum")

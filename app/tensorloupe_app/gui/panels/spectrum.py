@@ -126,7 +126,7 @@ class SpectrumView(View):
             dotted = min(heights.size, _DOTTED)
             # B often lies on A, which larger dots keep in sight.
             size = 7 if title == "A" else 4
-            self.chart.add_line(x[: heights.size], heights, colour, title)
+            self.chart.add_line(x[: heights.size], heights, colour, title, width=2)
             self.chart.add_points(x[:dotted], heights[:dotted], colour, size=size, alpha=255)
         self._describe(None)
 
@@ -143,6 +143,8 @@ class SpectrumView(View):
             self.readout.set("   ".join([f"No. {at:,}", *told]))
         elif any(spectrum.estimated for spectrum in spectra.values()):
             self.readout.set("≈ Estimates of the largest")
+        elif any(s.singular_values[-1] / s.spectral_norm < _FLOOR for s in spectra.values()):
+            self.readout.set(f"Exact. Those below {_FLOOR:g} of the largest are drawn there.")
         else:
             self.readout.set("Exact")
 
