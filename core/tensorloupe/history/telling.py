@@ -50,6 +50,8 @@ def story(history: History, events: Sequence[Event]) -> str:
     clauses = [event.clause for event in told if event in gravest]
     if len(clauses) > 1:
         clauses[-1] = f"then {clauses[-1]}"
+    if told and all(event.finding.severity == "info" for event in told):
+        clauses[-1] += ", but nothing exploded or turned NaN"
     if not clauses:
         clauses = ["nothing exploded, froze or turned NaN" if len(done) > 1 else "nothing is NaN"]
     unread = [step for step in done if step.problem and step.source is not None]

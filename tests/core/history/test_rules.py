@@ -133,3 +133,14 @@ def test_tensors_may_appear_vanish_and_change_shape(tmp_path, write_step, histor
     ]
     changes = history.figures["rel_change"][history.names.index("grows")]
     assert changes.tolist() == pytest.approx([np.nan, 0.1, np.nan], nan_ok=True)
+
+
+def test_a_story_of_harmless_events_says_that_nothing_went_wrong(
+    tmp_path, write_step, weights_at, history_of
+):
+    for step in range(4):
+        write_step(step, weights_at(0) | {"head.weight": weights_at(step)["layers.0.q.weight"]})
+    assert history_of(tmp_path).story == (
+        "From step 0 to 3, the 9 tensors of layers never changed, "
+        "but nothing exploded or turned NaN."
+    )
