@@ -52,7 +52,7 @@ def _print_instead(sources: Sequence[str], select: str | None) -> int:
     elif len(sources) == 2:
         code = invoke(diff.command, a=sources[0], b=sources[1], filters=filters)
     elif select is None:
-        code = invoke(stats.command, source=sources[0], filters=())
+        code = invoke(stats.command, source=sources[0], filters=(), thresholds={}, ignored=())
     else:
         code = invoke(show.command, source=sources[0], name=select)
     return code

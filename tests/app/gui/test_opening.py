@@ -36,7 +36,7 @@ def test_a_cancelled_dialog_opens_nothing(user):
 
 @pytest.mark.parametrize(("count", "sides"), [(1, [1]), (2, [2]), (3, [1, 1, 1])])
 def test_two_dropped_files_are_compared_and_others_opened(user, save, weights, count, sides):
-    event = user.drop(*(save(weights, f"é #{n}.safetensors") for n in range(count)))
+    event = user.drop(*(save(weights, f"é #{n}.safetensors") for n in "abc"[:count]))
     assert [len(page.session.sheet.snapshots) for page in user.window.pages] == sides
     assert event.dropAction() == Qt.DropAction.CopyAction
 
