@@ -1,0 +1,1 @@
+"""How a viewer finds a running process, and reads from it."""
