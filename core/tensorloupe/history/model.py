@@ -52,3 +52,8 @@ class History:
     """One sentence that tells what happened, in order."""
     roles: tuple[Role, ...] = ()
     """One for each name."""
+    estimated: tuple[bool, ...] = ()
+    """For each name, whether its figures rest on samples. Empty if none does."""
+    stepwise: bool = False
+    """It was measured inside the training. Steps have no source, a long run keeps only some of
+    them, and `rel_change` is that of one step of the optimizer."""

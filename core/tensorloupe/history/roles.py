@@ -1,16 +1,18 @@
 """What may be expected of a tensor during training."""
 
 import re
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 from tensorloupe.checks.purposes import MATRICES, Purpose, purpose_of
 from tensorloupe.tensor.dtypes import is_integral, is_numeric
 from tensorloupe.tensor.snapshot import Entry
 
-Role: TypeAlias = Literal["weight", "offset", "state", "other"]
+Role: TypeAlias = Literal["weight", "offset", "state", "gradient", "activation", "other"]
 """A weight learns, and keeps about its size. An offset learns, and may grow out of nothing. State,
-such as Adam's moments or a buffer, may do anything finite. The rules pass over any other."""
+such as Adam's moments or a buffer, may do anything finite. Gradients and activations differ from
+batch to batch, and only a running program has them. The rules pass over any other."""
 
+ROLES: tuple[Role, ...] = get_args(Role)
 LEARNING: tuple[Role, ...] = ("weight", "offset")
 
 _BOOKKEEPING = re.compile(

@@ -1,19 +1,24 @@
 """Measuring what a program hands over, judging it, and putting the result in a store."""
 
+import math
 import time
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from uuid import UUID, uuid4
 
+import numpy as np
+
 from tensorloupe.checks.gradients import gradient_findings
 from tensorloupe.checks.measured import Measured
-from tensorloupe.checks.purposes import MATRICES, purpose_of
+from tensorloupe.checks.purposes import MATRICES, Purpose, purpose_of
 from tensorloupe.checks.rules import findings_about
 from tensorloupe.checks.thresholds import Thresholds
+from tensorloupe.history.roles import LEARNING, Role, role_of
 from tensorloupe.live import anomalies
 from tensorloupe.live.config import InspectorConfig
-from tensorloupe.live.keeping import keep
+from tensorloupe.live.keeping import Kept, keep
 from tensorloupe.live.records import TensorInfo
+from tensorloupe.live.series import ACTIVATIONS, GRADIENTS
 from tensorloupe.live.store import Store
 from tensorloupe.measure.inspection import inspect
 from tensorloupe.measure.plain import PlainLinesFold, fold_here, summarize_plainly
@@ -64,9 +69,23 @@ class Intake:
             inspection=inspect(given, self._config.sample_limit),
             findings=gravest_first(replace(finding, step=step) for finding in found),
         )
-        self.store.track(info, kept)
+        role = _role(name, entry)
+        self.store.track(info, kept, role, self._change(info, kept) if role in LEARNING else None)
         self._alert(name, "values", info.findings)
         return info.id
+
+    @np.errstate(all="ignore")
+    def _change(self, info: TensorInfo, kept: Kept) -> float | None:
+        """Since the name's last step, if all the values of both were kept."""
+        if (last := self.store.newest_tensor(info.name)) is None:
+            return None
+        before, now = (k.sample if k.copy is None else k.copy for k in (last[1], kept))
+        is_next = last[0].step + 1 == info.step and last[0].shape == info.shape
+        if not (is_next and before.size == now.size == info.stats.count and last[0].stats.l2_norm):
+            return None
+        moved = now.astype(np.float64)
+        moved -= before
+        return math.sqrt(np.square(moved, out=moved).sum()) / last[0].stats.l2_norm
 
     def gradients(self, id: UUID, g: object) -> None:
         info, _ = self.store.tensor(id)
@@ -110,3 +129,12 @@ class Intake:
             if f.severity != "info"
         }
         self.store.raise_alerts(name, source, faults)
+
+
+def _role(name: str, entry: Entry) -> Role:
+    """A program hands over more than weights, so one must be named as such."""
+    role, purpose = role_of(name, entry), purpose_of(name, entry)
+    if purpose is Purpose.GRADIENT:
+        return "gradient"
+    is_unknown = purpose is Purpose.DATA or name.startswith((GRADIENTS, ACTIVATIONS))
+    return "state" if is_unknown and role in LEARNING else role

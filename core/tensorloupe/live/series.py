@@ -8,14 +8,21 @@ import numpy as np
 from tensorloupe.measure.stats import TensorStats
 from tensorloupe.tensor.dtypes import Array, DType
 
+GRADIENTS, ACTIVATIONS = "gradients/", "activations/"
+"""The starts of the names of such series."""
+
 _COUNTS = ("count", "nan_count", "inf_count", "zero_count", "finite_count")
 _FIGURES = ("min", "max", "mean", "std", "l1_norm", "l2_norm")
 
 ROW: DType = np.dtype(
-    [(name, "i8") for name in ("sequence", "step", *_COUNTS)]
-    + [(name, "f8") for name in ("time", *_FIGURES)]
+    [(name, "<i8") for name in ("sequence", "series", "step", *_COUNTS, "sampled")]
+    + [(name, "<f8") for name in ("time", *_FIGURES, "rel_change")]
 )
-"""`sequence` numbers all the rows of a store from 1. An undefined figure is NaN."""
+"""`sequence` numbers all the rows of a store from 1, and `series` is a place in a list of names.
+
+`sampled` is how many values the figures rest on, or 0 for all. A sample's counts and norms are
+scaled to the whole. `rel_change` is ‖Δw‖ / ‖w‖ over one step. An undefined figure is NaN.
+"""
 _WIDTH = ROW.itemsize
 
 
@@ -61,18 +68,26 @@ class Series:
         return np.frombuffer(self._ring[self._oldest :] + self._ring[: self._oldest], ROW)
 
 
-def as_row(stats: TensorStats, step: int) -> Array:
+def blank_rows(count: int, step: int) -> Array:
+    rows = np.zeros(count, ROW)
+    rows["step"] = step
+    for figure in (*_FIGURES, "rel_change"):
+        rows[figure] = math.nan
+    return rows
+
+
+def as_row(stats: TensorStats, step: int, change: float | None = None) -> Array:
     """An array of one row, which the store has yet to number and date."""
     counts = (getattr(stats, name) for name in _COUNTS)
-    figures = (getattr(stats, name) for name in _FIGURES)
+    figures = (*(getattr(stats, name) for name in _FIGURES), change)
     return np.array(
-        [(0, step, *counts, 0.0, *(math.nan if f is None else f for f in figures))], ROW
+        [(0, 0, step, *counts, 0, 0.0, *(math.nan if f is None else f for f in figures))], ROW
     )
 
 
 def as_points(rows: Array) -> list[SeriesPoint]:
     points = []
-    for _, step, count, nans, infs, zeros, finite, time, *figures in rows.tolist():
+    for _, _, step, count, nans, infs, zeros, finite, _, time, *figures, _ in rows.tolist():
         low, high, mean, std, l1, l2 = (None if math.isnan(f) else f for f in figures)
         stats = TensorStats(
             count, nans, infs, zeros, finite, low, high, mean, std, l1, l2, mean or 0

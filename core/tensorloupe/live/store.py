@@ -13,9 +13,10 @@ from fractions import Fraction
 from typing import Generic, NamedTuple, TypeVar
 from uuid import UUID
 
-import numpy as np
-
+from tensorloupe.history.roles import Role
+from tensorloupe.live.batch import START, Batch, Cursor
 from tensorloupe.live.config import InspectorConfig
+from tensorloupe.live.journal import Journal
 from tensorloupe.live.keeping import Kept
 from tensorloupe.live.records import (
     Dependency,
@@ -25,7 +26,7 @@ from tensorloupe.live.records import (
     TensorComparison,
     TensorInfo,
 )
-from tensorloupe.live.series import ROW, Series, as_row
+from tensorloupe.live.series import GRADIENTS, Series, as_row
 from tensorloupe.measure.stats import TensorStats
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.errors import Error
@@ -110,7 +111,7 @@ class Store:
         self._copied: deque[_Tracked] = deque()
         self._copied_bytes = 0
         self._series: OrderedDict[str, Series] = OrderedDict()
-        self._sequence = 0
+        self._journal = Journal(config.max_series_length)
         self._alerts: _Log[Finding] = _Log(MOST_ALERTS)
         self._comparisons: _Log[TensorComparison] = _Log(MOST_COMPARISONS)
         self._dependencies: _Log[Dependency] = _Log(MOST_DEPENDENCIES)
@@ -124,6 +125,7 @@ class Store:
                 part.clear()
             for log in (self._alerts, self._comparisons, self._dependencies):
                 log.clear()
+            self._journal.clear()
             self._copied_bytes = self._recorded = 0
 
     # Tensors
@@ -134,11 +136,13 @@ class Store:
             step = self._count_call(name)
         return step if math.ceil((step + 1) * self._rate) > math.ceil(step * self._rate) else None
 
-    def track(self, info: TensorInfo, kept: Kept) -> None:
+    def track(
+        self, info: TensorInfo, kept: Kept, role: Role = "state", change: float | None = None
+    ) -> None:
         """`kept.copy` must fit the budget. Older copies make room for it."""
         tracked = _Tracked(info, kept, info.findings)
         tracked.events.add(Event("created", info.time))
-        row = as_row(info.stats, info.step)
+        row = as_row(info.stats, info.step, change)
         with self._lock:
             self._recorded += 1
             self._tracked[info.id] = tracked
@@ -151,7 +155,7 @@ class Store:
                 while self._copied_bytes > self._config.max_kept_bytes:
                     self._release_oldest_copy()
                     self._dropped["copies"] += 1
-            self.append([info.name], row)
+            self._extend(info.name, row, role)
             self._trim_series(self._config.max_tracked_tensors)
 
     def set_gradients(self, id: UUID, stats: TensorStats, findings: Iterable[Finding]) -> None:
@@ -159,6 +163,7 @@ class Store:
             tracked = self._known(id)
             every = gravest_first([*tracked.value_findings, *findings])
             tracked.info = replace(tracked.info, gradient_stats=stats, findings=every)
+            self.append([GRADIENTS + tracked.info.name], as_row(stats, tracked.info.step))
 
     def add_event(self, id: UUID, kind: EventKind) -> None:
         with self._lock:
@@ -194,6 +199,10 @@ class Store:
         with self._lock:
             return self._newest.get(name)
 
+    def newest_tensor(self, name: str) -> tuple[TensorInfo, Kept] | None:
+        with self._lock:
+            return self.tensor(self._newest[name]) if name in self._newest else None
+
     def lifecycle(self, id: UUID) -> Lifecycle | None:
         with self._lock:
             tracked = self._tracked.get(id)
@@ -221,24 +230,28 @@ class Store:
 
     # Series
 
-    def append(self, names: Sequence[str], rows: Array) -> None:
-        """One `ROW` for each name, which the store numbers and dates."""
-        rows, width, limit = rows.copy(), ROW.itemsize, self._config.max_series_length
+    def append(
+        self, names: Sequence[str], rows: Array, roles: Sequence[Role] | None = None
+    ) -> None:
+        """One `ROW` for each name, for viewers and recordings alone. A name's first role stays."""
         with self._lock:
-            rows["sequence"] = np.arange(1, len(rows) + 1) + self._sequence
-            rows["time"] = time.time()
-            self._sequence += len(rows)
-            data = rows.tobytes()
-            self._dropped["series_points"] += sum(
-                self._series_of(name).append(data[at : at + width], limit)
-                for name, at in zip(names, range(0, len(data), width), strict=True)
-            )
+            self._journal.add(names, rows, roles)
+
+    def since(self, cursor: Cursor = START) -> Batch:
+        """The next rows and alerts, a bounded number at a time."""
+        with self._lock:
+            return self._journal.since(cursor)
+
+    def _extend(self, name: str, row: Array, role: Role) -> None:
+        data = self._journal.add([name], row, [role]).tobytes()
+        limit = self._config.max_series_length
+        self._dropped["series_points"] += self._series_of(name).append(data, limit)
 
     def append_next(self, name: str, stats: TensorStats) -> int:
         """A point at the name's next step, which is returned."""
         with self._lock:
             step = self._count_call(name)
-            self.append([name], as_row(stats, step))
+            self._extend(name, as_row(stats, step), "state")
         return step
 
     def rows(self, name: str) -> Array:
@@ -276,8 +289,13 @@ class Store:
             raised = self._series_of(name).raised
             for key, finding in found.items():
                 if key not in raised.get(source, ()):
-                    self._dropped["alerts"] += self._alerts.add(finding)
+                    self.alert(finding)
             raised[source] = frozenset(found)
+
+    def alert(self, finding: Finding) -> None:
+        with self._lock:
+            self._dropped["alerts"] += self._alerts.add(finding)
+            self._journal.add_alert(finding)
 
     def alerts(self, cursor: int = 0) -> tuple[tuple[Finding, ...], int]:
         """Those after `cursor`, and the cursor to ask with next."""

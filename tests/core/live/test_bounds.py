@@ -103,9 +103,12 @@ def test_rows_come_in_bulk_and_stay_level_over_ten_thousand_steps():
     for step in range(10_000):
         rows["step"], rows["mean"] = step, (1, 2, 3)
         kept.append(names, rows)
-    series = kept.rows("b")
-    assert series["step"].tolist() == list(range(9000, 10_000))
-    assert series["sequence"].tolist() == list(range(27_002, 30_000, 3))
+    batch = kept.since()
+    series = batch.rows[batch.rows["series"] == batch.names.index("b")]
+    assert series["step"][-400:].tolist() == list(range(9600, 10_000))
+    assert series["step"][0] == 0
+    assert np.diff(series["step"]).max() <= 64
+    assert (series["sequence"] == 3 * series["step"] + 2).all()
     assert set(series["mean"]) == {2}
     assert reachable_bytes(kept) < 1.2 * 3 * 1000 * ROW.itemsize
 
