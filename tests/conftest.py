@@ -2,6 +2,7 @@
 
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
@@ -15,3 +16,9 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _private_registry(tmp_path_factory):
+    """No test sees the user's watched processes, or leaves an entry among them."""
+    os.environ["TENSORLOUPE_LIVE_DIR"] = str(tmp_path_factory.mktemp("live"))

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import click
 
+from tensorloupe.api.spooling import at_one_step
+from tensorloupe.engine.job import Job
 from tensorloupe.report.export.casting import cast_type
 from tensorloupe.report.export.exporting import Order, export
 from tensorloupe.report.export.outcome import export_document
@@ -13,7 +15,7 @@ from tensorloupe.report.listing_text import finding_lines
 from tensorloupe.tensor.slicing import parse_key
 from tensorloupe_app.cli import options, streams
 from tensorloupe_app.cli.progress import with_progress
-from tensorloupe_app.cli.selection import selected
+from tensorloupe_app.cli.selection import check_filters
 
 
 @click.command("export")
@@ -28,11 +30,13 @@ def command(
 ) -> int:
     """Write tensors to OUT, which ends in .safetensors, .npy, .npz, .h5 or .csv.
 
-    Of a damaged source, the whole tensors are written. Exits 1 if a cast overflows.
+    Of a damaged source, the whole tensors are written. Exits 1 if a cast overflows. A live process
+    waits between two steps while it is read.
     """
     part, dtype = parse_key(key or ""), None if cast is None else cast_type(cast)
-    with selected([source], filters) as (snapshot,):
-        order = Order(snapshot, Path(out), part, dtype)
+    with at_one_step(source, Job()) as snapshot:
+        check_filters(filters, [snapshot])
+        order = Order(snapshot.matching(filters), Path(out), part, dtype)
         exported = with_progress("Exporting", partial(export, order), tidy=True)
     if as_json:
         streams.write_json(export_document(exported))

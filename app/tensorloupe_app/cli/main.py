@@ -22,6 +22,7 @@ _COMMANDS = {
     "diff": "Compare two sources; exits 1 if they differ",
     "history": "A run over its steps: what froze, exploded or turned NaN, and when",
     "export": "Write tensors to .safetensors, .npy, .npz, .h5 or .csv",
+    "attach": "Open the window on a running process, or list those found",
     "demo": "Train a small network, and open the history of its run",
 }
 _HELP_FLAGS = ["-h", "--help"]
@@ -51,7 +52,8 @@ def _tensorloupe() -> None:
     Without a command, the window opens: empty, browsing A, or comparing A with B. --select chooses
     a tensor in it, and --screenshot saves its picture and quits.
 
-    A source is a file, a checkpoint folder or a shard index. SOURCE::PREFIX takes one subtree.
+    A source is a file, a checkpoint folder, a shard index, or live:NAME for a watched process.
+    SOURCE::PREFIX takes one subtree.
     """
 
 

@@ -1,8 +1,10 @@
-"""The public `Inspector`. It imports nothing beyond numpy and ml_dtypes."""
+"""The public `Inspector`. It imports only numpy and ml_dtypes until it is started."""
 
 import math
+import os
 import time
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from numbers import Integral, Real
 from types import UnionType
 from typing import Self, TypeAlias
@@ -10,6 +12,8 @@ from uuid import UUID
 
 from tensorloupe.live import likeness
 from tensorloupe.live.config import InspectorConfig
+from tensorloupe.live.exhibit import Exhibit
+from tensorloupe.live.gate import Gate
 from tensorloupe.live.intake import Intake
 from tensorloupe.live.records import (
     EVENT_KINDS,
@@ -20,6 +24,8 @@ from tensorloupe.live.records import (
     TensorInfo,
 )
 from tensorloupe.live.series import SeriesPoint, as_points
+from tensorloupe.live.trouble import Trouble
+from tensorloupe.live.wire.naming import checked_name
 from tensorloupe.measure.analysis import Analysis, analyze
 from tensorloupe.measure.stats import TensorStats
 from tensorloupe.report.inspector import InspectorReport
@@ -44,10 +50,63 @@ class Inspector:
         self._store = self._intake.store
         self._enabled = True
         self._closed = False
+        self._gate, self._trouble = Gate(), Trouble()
+        self._exhibit: Exhibit | None = None
+        self._name: str | None = None
+        self._detach: Callable[[], None] | None = None
+        self._running = ExitStack()
+        self._started_in: int | None = None
+
+    @property
+    def name(self) -> str | None:
+        """The NAME of `live:NAME`, while a viewer can attach."""
+        return None if self._closed else self._name
+
+    def start(
+        self, name: str | None = None, *, record: str | os.PathLike[str] | None = None
+    ) -> Self:
+        """Lets viewers on this machine attach, and writes series and alerts to `record`.
+
+        The default name is the script's. One that is taken gets a suffix.
+        """
+        name = checked_name(name)
+        _require(record, str | os.PathLike | None, "The recording", "a path")
+        if self._closed or self._started_in is not None:
+            raise Error(f"This Inspector is {'closed' if self._closed else 'already started'}.")
+        from multiprocessing.util import Finalize
+
+        from tensorloupe.live import serving
+
+        self._started_in = os.getpid()
+        # Unlike atexit, this runs at the end of a multiprocessing worker too, and in no fork.
+        self._running.callback(Finalize(None, self.close, exitpriority=0).cancel)
+        if record is not None:
+            serving.record(record, self._store, self._trouble, self._running)
+        shown = self._store, self._gate, self._intake.open_shelf(), self._exhibit
+        self._name = serving.serve(name, *shown, self._trouble, self._running)
+        return self
+
+    def _attach(self, exhibit: Exhibit, detach: Callable[[], None]) -> None:
+        """For `watch`, before `start`. `detach` is the first thing that `close` does."""
+        self._exhibit, self._detach = exhibit, detach
 
     def close(self) -> None:
-        """Ends recording for good. What was recorded can still be read."""
-        self._closed = True
+        """Ends recording for good, and lets go of viewers. What was recorded can still be read."""
+        if self._is_forked():
+            self._closed = True
+            return
+        detach, self._detach = self._detach, None
+        with self._trouble.guard("The Inspector did not close cleanly"), self._running.pop_all():
+            try:
+                if detach:
+                    detach()
+            finally:
+                self._closed = True
+                self._exhibit = self._intake.shelf = None
+
+    def _is_forked(self) -> bool:
+        """A child has none of the threads, and may have inherited a lock that one of them held."""
+        return self._started_in not in (None, os.getpid())
 
     def __enter__(self) -> Self:
         return self
@@ -64,9 +123,12 @@ class Inspector:
     def clear(self) -> None:
         """Forgets all that was recorded."""
         self._store.clear()
+        if shelf := self._intake.shelf:
+            shelf.clear()
 
     def _records(self, *ids: Id) -> bool:
-        return self._enabled and not self._closed and all(id is not None for id in ids)
+        is_on = self._enabled and not self._closed and not self._is_forked()
+        return is_on and all(id is not None for id in ids)
 
     # Recording
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from tensorloupe.formats.opening import open_path
+from tensorloupe.live.wire.naming import is_live
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.snapshot import Snapshot
 
@@ -20,9 +21,13 @@ class SnapshotHolder:
 
 
 def open_source(source: Source) -> Snapshot:
-    """A path, `PATH::PREFIX`, or tensors in memory. The caller closes the result."""
+    """A path or `live:NAME`, with any `::PREFIX`, or tensors in memory. The caller closes it."""
     if isinstance(source, SnapshotHolder):
         return source._snapshot.borrowed()
+    if is_live(source):
+        from tensorloupe.live.wire.sources import open_live
+
+        return open_live(source)
     if not isinstance(source, str | os.PathLike):
         from tensorloupe.api.in_memory import snapshot_of
 

@@ -86,4 +86,5 @@ def conclude(
     """Reads nothing."""
     tensors = tuple(measured)
     findings = [*snapshot.findings, *findings_among(tensors, snapshot.metadata, thresholds)]
+    findings += snapshot.late_findings()
     return Scan(snapshot, tensors, gravest_first(findings), thresholds)

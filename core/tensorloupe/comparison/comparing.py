@@ -84,7 +84,8 @@ def conclude(
     findings += remainders(pairing, job)
     findings += _findings_in_rest_of_b(pairing, job)
     for side, snapshot in (("A", pairing.a), ("B", pairing.b)):
-        findings += (replace(f, message=f"{side}: {f.message}") for f in snapshot.findings)
+        own = snapshot.findings + snapshot.late_findings()
+        findings += (replace(f, message=f"{side}: {f.message}") for f in own)
     blamed = {name for f in findings if f.severity == "critical" for name in f.tensors}
 
     def rank(pair: Pair) -> tuple[bool, bool, bool, float, int]:

@@ -32,3 +32,7 @@ class Exhibit(ABC):
     def item(self, part: str, name: str) -> Item | None:
         """Called for every read, so it should be cheap."""
         return self.items(part).get(name)
+
+    def parts(self) -> tuple[str, ...]:
+        """Those worth offering now. It is no look, comes from another thread, and never waits."""
+        return ("", "gradients", "activations")

@@ -19,6 +19,7 @@ from tensorloupe.live.config import InspectorConfig
 from tensorloupe.live.keeping import Kept, keep
 from tensorloupe.live.records import TensorInfo
 from tensorloupe.live.series import ACTIVATIONS, GRADIENTS
+from tensorloupe.live.shelf import Shelf
 from tensorloupe.live.store import Store
 from tensorloupe.measure.inspection import inspect
 from tensorloupe.measure.plain import PlainLinesFold, fold_here, summarize_plainly
@@ -37,10 +38,18 @@ class Intake:
 
     def __init__(self, config: InspectorConfig) -> None:
         self.store = Store(config)
+        self.shelf: Shelf | None = None
         self._config = config
         self.thresholds = replace(
             Thresholds.of(config.thresholds), ignored=frozenset(config.ignore)
         )
+
+    def open_shelf(self) -> Shelf:
+        """From now on the newest values of each name, and of its gradient, are kept for viewers."""
+        self.shelf = Shelf(self._config)
+        for info, kept in self.store.tensors():
+            self.shelf.put("", info, kept)
+        return self.shelf
 
     def tensor(
         self, x: object, name: str, layer: str | int | None, operation: str | None
@@ -72,6 +81,8 @@ class Intake:
         role = _role(name, entry)
         self.store.track(info, kept, role, self._change(info, kept) if role in LEARNING else None)
         self._alert(name, "values", info.findings)
+        if self.shelf:
+            self.shelf.put("", info, kept)
         return info.id
 
     @np.errstate(all="ignore")
@@ -101,6 +112,9 @@ class Intake:
                 f"The gradient has {text.counted(array.size, 'value')}, "
                 f"but {info.name} has {info.stats.count:,}."
             )
+        if self.shelf:
+            array, kept = keep(array, self._config.sample_limit, self._config.max_kept_bytes)
+            self.shelf.put("gradients", info, kept)
         stats = summarize_plainly(array).stats
         found = gradient_findings(info.name, stats, self.thresholds)
         found = [replace(finding, step=info.step) for finding in found]

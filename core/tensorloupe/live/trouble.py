@@ -1,6 +1,7 @@
 """What goes wrong inside a watched process is told once, and never raised into it."""
 
 import logging
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -13,14 +14,18 @@ class Trouble:
 
     def __init__(self) -> None:
         self._told: dict[str, str] = {}
+        self._lock = threading.RLock()
 
     def report(self, consequence: str, error: BaseException) -> None:
         """`consequence` is a sentence without its full stop, such as "The recording stopped"."""
-        if consequence not in self._told and len(self._told) < _MOST:
-            cause = str(error).rstrip(".") or type(error).__name__
-            self._told[consequence] = sentence = f"{consequence}: {cause}."
-            if next(iter(self._told)) == consequence:
-                _LOG.warning("tensorloupe: %s The program goes on.", sentence)
+        cause = str(error).rstrip(".") or type(error).__name__
+        sentence = f"{consequence}: {cause}."
+        with self._lock:
+            if consequence in self._told or len(self._told) >= _MOST:
+                return
+            is_first, self._told = not self._told, self._told | {consequence: sentence}
+        if is_first:
+            _LOG.warning("tensorloupe: %s The program goes on.", sentence)
 
     @contextmanager
     def guard(self, consequence: str) -> Iterator[None]:

@@ -93,6 +93,14 @@ class Snapshot:
         for file in self.files:
             file.check_unchanged()
 
+    def span(self, name: str | None = None) -> tuple[int, int] | None:
+        """The first and last step that values were read at, if they come from a running process."""
+        return None
+
+    def late_findings(self) -> tuple[Finding, ...]:
+        """What reading the values showed about the source itself."""
+        return ()
+
     def borrowed(self) -> "Snapshot":
         """The same snapshot, for someone whose `close` must leave it open."""
         return replace(self, owns_files=False)

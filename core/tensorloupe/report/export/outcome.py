@@ -54,7 +54,8 @@ class Exported:
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        return gravest_first(filter(None, [self.overflow, *self.snapshot.findings]))
+        own = self.snapshot.findings + self.snapshot.late_findings()
+        return gravest_first(filter(None, [self.overflow, *own]))
 
     @property
     def trouble(self) -> tuple[str, ...]:

@@ -1,0 +1,53 @@
+"""Keeping one step of a running process."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from tensorloupe.api.sources import opened
+from tensorloupe.engine.job import Job
+from tensorloupe.formats.writers.safetensors import TARGET
+from tensorloupe.live.wire.naming import is_live, parse
+from tensorloupe.report.export.exporting import Order, export
+from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.lazy import Unreadable
+from tensorloupe.tensor.snapshot import Plain, Snapshot
+
+
+@contextmanager
+def at_one_step(source: str, job: Job) -> Iterator[Snapshot]:
+    """As `opened`, but a live process waits between two steps until the block ends."""
+    if not is_live(source):
+        with opened(source) as snapshot:
+            yield snapshot
+        return
+    from tensorloupe.live.wire.snapshots import held
+    from tensorloupe.live.wire.sources import connect
+
+    _, part, prefix = parse(source)
+    with connect(source) as client, held(client, part, job) as whole:
+        yield whole.subtree(prefix) if prefix else whole
+
+
+def keep(source: str, path: Path, job: Job) -> int:
+    """Writes one step of a live source as safetensors, whole or not at all, and gives the step.
+
+    Tensors that have no values to give, or whose type the format lacks, are named in the
+    metadata as `left_out`.
+    """
+    with at_one_step(source, job) as snapshot:
+        step = snapshot.metadata["step"]
+        assert isinstance(step, int)
+        entries = {
+            name: entry
+            for name, entry in snapshot.entries.items()
+            if TARGET.holds(entry.array.dtype) and not isinstance(entry.array, Unreadable)
+        }
+        metadata: dict[str, Plain] = {"source": snapshot.name, "step": str(step)}
+        if left_out := [name for name in snapshot.entries if name not in entries]:
+            metadata["left_out"] = ", ".join(left_out)
+        if not entries:
+            raise Error(f"No tensor of {snapshot.name} has values that can be kept.")
+        export(Order(replace(snapshot, entries=entries, metadata=metadata), path), job)
+    return step

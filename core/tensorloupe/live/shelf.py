@@ -1,0 +1,90 @@
+"""What a program that calls `inspect_tensor` shows: the newest copy of each name."""
+
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Mapping
+
+from tensorloupe.live.config import InspectorConfig
+from tensorloupe.live.exhibit import Exhibit, Item
+from tensorloupe.live.keeping import Kept
+from tensorloupe.live.records import TensorInfo
+from tensorloupe.tensor.dtypes import is_numeric
+from tensorloupe.tensor.lazy import Backing, LazyArray, Unreadable
+from tensorloupe.tensor.memory import InMemory
+from tensorloupe.tensor.snapshot import Entry
+
+
+class Shelf(Exhibit):
+    """It shares the store's copies, and may outlast them within a budget of the same size."""
+
+    def __init__(self, config: InspectorConfig) -> None:
+        self.step = 0
+        self.stepped = time.monotonic()
+        self._config = config
+        self._lock = threading.RLock()
+        self._parts: dict[str, dict[str, Item]] = {"": {}, "gradients": {}}
+        self._names: OrderedDict[str, None] = OrderedDict()
+        self._copies: OrderedDict[tuple[str, str], int] = OrderedDict()
+        """The sizes of those larger than a sample. Here and in `_names`, the stalest is first."""
+        self._bytes = 0
+
+    def put(self, part: str, info: TensorInfo, kept: Kept) -> None:
+        """`kept` is of the tensor or of its gradient, as `part` says."""
+        name, values = info.name, kept.sample if kept.copy is None else kept.copy
+        stored = values.dtype.name if part else info.dtype
+        size = info.stats.count * values.itemsize
+        backing = Backing(stored, 8 * values.itemsize, size, None, info.device, resident=True)
+        array: LazyArray
+        if is_numeric(values.dtype) and values.size == info.stats.count:
+            array = InMemory(values.reshape(info.shape), backing)
+        elif is_numeric(values.dtype):
+            array = Unreadable(values.dtype, info.shape, _only_a_sample(name), backing)
+        else:
+            array = Unreadable(
+                values.dtype, info.shape, f"Only numbers are kept, not {name}.", backing
+            )
+        with self._lock:
+            self.step, self.stepped = max(self.step, info.step), time.monotonic()
+            self._parts[part][name] = Item(Entry(array, note=info.operation or ""), info.step)
+            self._names[name] = None
+            self._names.move_to_end(name)
+            self._bytes -= self._copies.pop((part, name), 0)
+            if kept.copy is not None:
+                self._copies[part, name] = size
+                self._bytes += size
+            self._trim()
+
+    def clear(self) -> None:
+        with self._lock:
+            for each in (*self._parts.values(), self._names, self._copies):
+                each.clear()
+            self.step = self._bytes = 0
+
+    def _trim(self) -> None:
+        while len(self._names) > self._config.max_tracked_tensors:
+            name, _ = self._names.popitem(last=False)
+            for part, items in self._parts.items():
+                items.pop(name, None)
+                self._bytes -= self._copies.pop((part, name), 0)
+        while self._bytes > self._config.max_kept_bytes:
+            (part, name), size = self._copies.popitem(last=False)
+            self._bytes -= size
+            entry, step, _ = self._parts[part][name]
+            array = entry.array
+            lost = Unreadable(array.dtype, array.shape, _only_a_sample(name), array.backing)
+            self._parts[part][name] = Item(Entry(lost, note=entry.note), step)
+
+    def items(self, part: str) -> Mapping[str, Item]:
+        with self._lock:
+            return dict(self._parts.get(part, {}))
+
+    def item(self, part: str, name: str) -> Item | None:
+        return self._parts.get(part, {}).get(name)
+
+    def parts(self) -> tuple[str, ...]:
+        return tuple(part for part, items in self._parts.items() if items)
+
+
+def _only_a_sample(name: str) -> str:
+    return f"Only a sample of {name} is kept; a larger max_kept_bytes would keep its values."

@@ -1,0 +1,188 @@
+"""A part of a running process as a snapshot. Its values are those of the moment they are read."""
+
+import secrets
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from math import prod
+from types import NoneType
+
+import numpy as np
+
+from tensorloupe.engine.job import Job
+from tensorloupe.live.wire import client as transport
+from tensorloupe.live.wire import protocol
+from tensorloupe.live.wire.client import Client, Unreachable
+from tensorloupe.live.wire.protocol import Message
+from tensorloupe.tensor.dtypes import Array, DType, as_dtype, is_numeric
+from tensorloupe.tensor.errors import Error, SourceChanged
+from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.lazy import Backing, LazyArray, Unreadable
+from tensorloupe.tensor.regions import Region, Shape, extent
+from tensorloupe.tensor.snapshot import Entry, Plain, Snapshot
+
+SEVERAL_STEPS = "several_steps"
+
+_ON_DEMAND = ("gradients", "activations")
+"""A watched process keeps these only while someone looks, so the first look waits for a step."""
+_WHY_NONE = {
+    "": "It has given none to inspect_tensor yet.",
+    "gradients": "They are taken from the steps after a viewer asks, and none has come.",
+    "activations": "They are taken from the steps after a viewer asks, and none has come.",
+    "evidence": "It is kept from the step at which values first go non-finite.",
+    "inspected": "It has given none to inspect_tensor.",
+}
+_POLL = 0.02
+
+
+@dataclass(eq=False)
+class _Reading:
+    """What the arrays of one snapshot share."""
+
+    client: Client
+    part: str
+    holder: str | None = None
+    spans: dict[str | None, tuple[int, int]] = field(default_factory=dict)
+    """By the process's name for the tensor, and under None for all of them."""
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def ask(self, request: Message) -> tuple[Message, bytes]:
+        return self.client.ask({**request, "part": self.part, "holder": self.holder})
+
+    def note(self, name: str, step: int) -> None:
+        with self.lock:
+            for key in name, None:
+                first, last = self.spans.get(key, (step, step))
+                self.spans[key] = min(first, step), max(last, step)
+
+
+class _Remote(LazyArray):
+    __slots__ = ("_backing", "_reading", "name")
+
+    def __init__(
+        self, reading: _Reading, name: str, dtype: DType, shape: Shape, backing: Backing
+    ) -> None:
+        super().__init__(dtype, shape)
+        self._reading, self.name, self._backing = reading, name, backing
+
+    @property
+    def backing(self) -> Backing:
+        return self._backing
+
+    def read(self, region: Region, buffer: Array | None = None) -> Array:
+        shape = extent(region)
+        most = protocol.READ_BYTES // self.dtype.itemsize
+        if prod(shape) <= most:
+            return self._fetch(region)
+        axis = next(axis for axis, length in enumerate(shape) if length > 1)
+        rows = max(most // prod(shape[axis + 1 :]), 1)
+        values = np.empty(shape, self.dtype)
+        for start in range(0, shape[axis], rows):
+            cut = slice(start, start + rows)
+            part = (*region[:axis], region[axis][cut], *region[axis + 1 :])
+            values[(*(slice(None),) * axis, cut)] = self.read(part)
+        return values
+
+    def _fetch(self, region: Region) -> Array:
+        spans = [[span.start, span.stop, span.step] for span in region]
+        about = {"name": self.name, "dtype": self.dtype.name, "shape": self.shape}
+        reply, data = self._reading.ask({"ask": "read", **about, "region": spans})
+        client = self._reading.client
+        if reply.get("changed"):
+            raise SourceChanged(f"{self.name} of {client.name} has changed its shape, or is gone.")
+        with client.decoding():
+            self._reading.note(self.name, protocol.field(reply, "step", int))
+            return np.frombuffer(data, self.dtype).reshape(extent(region))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LiveSnapshot(Snapshot):
+    reading: _Reading
+
+    def span(self, name: str | None = None) -> tuple[int, int] | None:
+        if name is None:
+            return self.reading.spans.get(None)
+        array = self.entry(name).array
+        return self.reading.spans.get(array.name) if isinstance(array, _Remote) else None
+
+    def late_findings(self) -> tuple[Finding, ...]:
+        first, last = self.span() or (0, 0)
+        if first == last:
+            return ()
+        message = (
+            f"The values of {self.name} come from steps {first:,} to {last:,}, since the process "
+            "went on while they were read. To work on one step, keep it or export it first."
+        )
+        return (Finding(SEVERAL_STEPS, "info", (), message, first),)
+
+    def close(self) -> None:
+        if self.owns_files:
+            self.reading.client.close()
+
+
+def snapshot_of(client: Client, part: str = "", *, wait: bool = True) -> LiveSnapshot:
+    """The caller keeps the client. With `wait`, a part that stays empty is an `Error`."""
+    return _listed(_Reading(client, part), wait)
+
+
+@contextmanager
+def held(client: Client, part: str, job: Job) -> Iterator[LiveSnapshot]:
+    """A snapshot of one step: the trainer waits until the block ends, or its lease does."""
+    snapshot_of(client, part)
+    holder, began = secrets.token_hex(8), time.monotonic()
+    try:
+        while True:
+            # A process that rests inside a step, as after a last forward, never reaches its end.
+            waited = time.monotonic() - began
+            request = {"ask": "hold", "holder": holder, "anywhere": waited > transport.PATIENCE / 4}
+            if client.ask(request)[0].get("held"):
+                break
+            if waited > transport.PATIENCE:
+                raise Unreachable(f"No step of {client.name} can be kept: it is stuck inside one.")
+            job.check()
+            time.sleep(_POLL)
+        yield _listed(_Reading(client, part, holder), wait=True)
+    finally:
+        with suppress(Error):
+            client.ask({"ask": "release", "holder": holder}, protocol.LEASE)
+
+
+def _listed(reading: _Reading, wait: bool) -> LiveSnapshot:
+    client, part = reading.client, reading.part
+    name = f"{client.name}/{part}" if part else client.name
+    patience = transport.PATIENCE / 2 if part in _ON_DEMAND and not reading.holder else 0
+    deadline = time.monotonic() + patience
+    while not (reply := reading.ask({"ask": "list"})[0]).get("tensors") and wait:
+        if time.monotonic() > deadline or part not in client.status().parts:
+            raise Error(f"{name} has no tensors. {_WHY_NONE[part]}")
+        time.sleep(5 * _POLL)
+    with client.decoding():
+        tensors = protocol.field(reply, "tensors", list)
+        entries = {protocol.field(each, "name", str): _entry(reading, each) for each in tensors}
+        steps = (protocol.field(each, "step", int, NoneType) for each in tensors)
+        now = protocol.field(reply, "step", int)
+        step = max((now if each is None else each for each in steps), default=now)
+    metadata: dict[str, Plain] = {"step": step}
+    return LiveSnapshot(name, "live", entries, metadata, owns_files=False, reading=reading)
+
+
+def owning(snapshot: LiveSnapshot) -> LiveSnapshot:
+    """The same snapshot, whose `close` closes the client."""
+    return replace(snapshot, owns_files=True)
+
+
+def _entry(reading: _Reading, told: Message) -> Entry:
+    name, kind, stored, device, note = (
+        protocol.field(told, key, str) for key in ("name", "dtype", "type", "device", "note")
+    )
+    dtype, shape = as_dtype(kind), tuple(protocol.field(told, "shape", list))
+    is_shape = len(shape) <= 64 and all(type(n) is int and n >= 0 for n in shape)
+    if not (is_numeric(dtype) and is_shape and prod(filter(None, shape)) < 2**60):
+        raise ValueError(f"{name!r} has an impossible type or shape")
+    storage, size = (protocol.field(told, key, int) for key in ("storage", "storage_bytes"))
+    backing = Backing(stored, 8 * dtype.itemsize, size, (reading, storage), device)
+    if reason := protocol.field(told, "unreadable", str, NoneType):
+        return Entry(Unreadable(dtype, shape, reason, backing), note=note)
+    return Entry(_Remote(reading, name, dtype, shape, backing), note=note)
