@@ -35,6 +35,9 @@ class Step(NamedTuple):
     loss: float
     weights: Weights
     """After the step. The next step changes them in place."""
+    gradients: Weights
+    outputs: Weights
+    """Of the embedding, each block, the last norm and the head."""
 
 
 @contextmanager
@@ -44,9 +47,9 @@ def run_folder() -> Iterator[Path]:
         folder = Path(temporary, "demo-run")
         folder.mkdir()
         with np.errstate(all="ignore"):
-            for number, (_, weights) in enumerate(islice(training(), LAST_STEP), 1):
+            for number, step in enumerate(islice(training(), LAST_STEP), 1):
                 if number % SAVE_EVERY == 0:
-                    np.savez(folder / f"step-{number}.npz", **weights)  # type: ignore[arg-type]
+                    np.savez(folder / f"step-{number}.npz", **step.weights)  # type: ignore[arg-type]
         yield folder
 
 
@@ -61,7 +64,9 @@ def training() -> Iterator[Step]:
     thawed = np.concatenate([np.full(v.size, not n.startswith(FROZEN)) for n, v in start.items()])
     mean, square = np.zeros_like(flat), np.zeros_like(flat)
     for number in count(1):
-        loss, gradients = loss_and_gradients(weights, random.integers(TOKENS, size=(_BATCH, 2)))
+        outputs: Weights = {}
+        pairs = random.integers(TOKENS, size=(_BATCH, 2))
+        loss, gradients = loss_and_gradients(weights, pairs, outputs)
         gradient = np.concatenate([gradients[name].ravel() for name in weights])
         mean += (1 - _BETAS[0]) * (gradient - mean)
         square += (1 - _BETAS[1]) * (gradient * gradient - square)
@@ -69,7 +74,7 @@ def training() -> Iterator[Step]:
         update = rate * mean / (np.sqrt(square) + 1e-8)
         np.subtract(flat, update, out=flat, where=thawed)
         weights[FAULTY] *= 1 + (max(number - FAULT_FROM, 0) / _FAULT_PACE) ** 3
-        yield Step(loss, weights)
+        yield Step(loss, weights, gradients, outputs)
 
 
 def initial_weights(random: np.random.Generator) -> Weights:
@@ -98,15 +103,18 @@ def targets(pairs: Array) -> Array:
     return shares
 
 
-def loss_and_gradients(weights: Weights, pairs: Array) -> tuple[float, Weights]:
+def loss_and_gradients(
+    weights: Weights, pairs: Array, outputs: Weights | None = None
+) -> tuple[float, Weights]:
     """The mean cross-entropy over a batch of token pairs, and its gradient for every weight."""
-    layers = _Layers(weights)
-    x = weights["embedding.weight"][pairs].sum(1)
+    layers, outputs = _Layers(weights), {} if outputs is None else outputs
+    x = outputs["embedding"] = weights["embedding.weight"][pairs].sum(1)
     for block in (f"blocks.{number}" for number in range(BLOCKS)):
         hidden = layers.linear(f"{block}.mlp.up", layers.norm(f"{block}.norm", x))
-        x = x + layers.linear(f"{block}.mlp.down", np.maximum(hidden, 0))
-    logits = layers.linear("head", layers.norm("norm", x))
-    logits -= logits.max(1, keepdims=True)
+        x = outputs[block] = x + layers.linear(f"{block}.mlp.down", np.maximum(hidden, 0))
+    outputs["norm"] = layers.norm("norm", x)
+    logits = outputs["head"] = layers.linear("head", outputs["norm"])
+    logits = logits - logits.max(1, keepdims=True)
     log_shares = logits - np.log(np.exp(logits).sum(1, keepdims=True))
     wanted = targets(pairs).astype(x.dtype)
 

@@ -2,20 +2,20 @@
 
 import time
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import NoReturn
+from contextlib import closing, suppress
 
 import click
 
-from tensorloupe.api.sources import open_source
+from tensorloupe.api.feeds import Feed, feed_of
 from tensorloupe.history.locating import NoSteps
 from tensorloupe.history.model import History
-from tensorloupe.history.run import Run
+from tensorloupe.live.accumulator import series_matcher
 from tensorloupe.report.history_document import history_document
+from tensorloupe.report.history_steps import chosen_steps, step_lines
 from tensorloupe.report.history_text import history_lines, news_lines
 from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.names import glob_matcher
-from tensorloupe_app.cli import options, streams
+from tensorloupe.tensor.findings import Finding
+from tensorloupe_app.cli import options, status, streams
 from tensorloupe_app.cli.progress import with_progress
 
 _POLL_SECONDS = 2.0
@@ -29,38 +29,62 @@ _POLL_SECONDS = 2.0
 def command(sources: Sequence[str], filters: Sequence[str], as_json: bool, follow: bool) -> int:
     """Print how a run's tensors went over its steps: what froze, drifted, exploded or turned NaN.
 
-    Give the run's folder, or its checkpoints.
+    Give the run's folder, its checkpoints, a recording, or live:NAME.
     """
-    run = Run(sources, open_source, filters)
-    if follow:
-        _follow(run, filters, as_json)
-    history = with_progress("Measuring", run.measure)
+    with closing(feed_of(sources, filters)) as feed:
+        if follow:
+            return _follow(feed, filters, as_json)
+        history = with_progress("Measuring", feed.measure)
     _check_filters(filters, history)
     if as_json:
         streams.write_json(history_document(history))
     else:
         streams.write_lines(history_lines(history, streams.page()))
-    return streams.conclude([step.problem for step in history.steps if step.problem])
+    damage = [f.message for f in history.findings if f.kind == "unreadable" and f.step is None]
+    return streams.conclude([*(step.problem for step in history.steps if step.problem), *damage])
 
 
-def _follow(run: Run, filters: Sequence[str], as_json: bool) -> NoReturn:
-    shown = empty = run.history
+def _follow(feed: Feed, filters: Sequence[str], as_json: bool) -> int:
+    shown = empty = feed.history
     try:
-        with_progress("Measuring", run.measure)
+        with_progress("Measuring", feed.measure)
     except NoSteps as reason:
         streams.complain(f"{reason} Waiting.")
     while True:
-        if (history := run.history) is not shown:
-            if not shown.names:
+        if (history := feed.history) is not shown:
+            # A process may not have come to the tensor yet.
+            if not (shown.names or history.stepwise):
                 _check_filters(filters, history)
             if as_json:
                 streams.write_json(history_document(history))
+            elif history.stepwise:
+                _write_latest(history, shown, is_first=shown is empty)
             else:
                 _write_news(history, shown, is_first=shown is empty)
             shown = history
+        if feed.ended:
+            streams.complain(feed.ended)
+            return status.OK
         time.sleep(_POLL_SECONDS)
         with suppress(NoSteps):
-            with_progress("Measuring", run.measure)
+            with_progress("Measuring", feed.measure)
+
+
+def _write_latest(history: History, shown: History, *, is_first: bool) -> None:
+    """A row of the table and, only when there are new findings, those and the story."""
+
+    def identity(finding: Finding) -> object:
+        """A group grows, and a slow fault's start shifts, as more steps come."""
+        is_dated = finding.severity == "critical" or not finding.tensors
+        return finding.kind, finding.step if is_dated else finding.tensors[0]
+
+    told = set(map(identity, shown.findings))
+    findings = [finding for finding in history.findings if identity(finding) not in told]
+    columns = chosen_steps(history) if is_first else range(len(history.steps))[-1:]
+    if is_first or findings:
+        streams.write_lines([*news_lines(history, columns, findings, streams.page()), ""])
+    elif history.steps[-1:] != shown.steps[-1:]:
+        streams.write_lines(list(step_lines(history, columns, streams.page()))[1:2])
 
 
 def _write_news(history: History, shown: History, *, is_first: bool) -> None:
@@ -87,6 +111,7 @@ def _write_news(history: History, shown: History, *, is_first: bool) -> None:
 
 def _check_filters(filters: Sequence[str], history: History) -> None:
     """Unless a step that could not be read may hold the match."""
-    for pattern in filters if not all(step.problem for step in history.steps) else ():
-        if not any(map(glob_matcher([pattern]), history.names)):
+    is_unread = all(step.problem for step in history.steps) and not history.stepwise
+    for pattern in () if is_unread else filters:
+        if not any(map(series_matcher([pattern]), history.names)):
             raise Error(f"No tensor of {history.name} matches {pattern!r}.")

@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from tensorloupe.tensor.storage import Storage
 from tensorloupe.tensor.text import counted, printable
 
+RECORDING_ID = b"LOUP"
+"""SQLite's application_id."""
+
 _SAMPLE_BYTES = 64 * 1024
 _PACKAGES = (
     (rb"\x1f\x8b", "compressed with gzip"),
@@ -16,12 +19,23 @@ _PACKAGES = (
 )
 
 
+def recording_version(head: bytes) -> int | None:
+    """From a file's first bytes. None unless it is a recording."""
+    is_recording = head.startswith(b"SQLite format 3\0") and head[68:72] == RECORDING_ID
+    return int.from_bytes(head[60:64]) if is_recording else None
+
+
 def why_unknown(storage: Storage) -> str:
     """What a file is, that no reader knows."""
     name = storage.name
     head = storage.read(0, min(storage.size, _SAMPLE_BYTES))
     if not head:
         return f"{name} is empty (0 bytes)."
+    if recording_version(head) is not None:
+        return (
+            f"{name} is a recording, which holds statistics and no values; "
+            "read it with `tensorloupe history`."
+        )
     if not any(head):
         part = "only zero bytes" if len(head) == storage.size else "zero bytes in place of a header"
         return f"{name} holds {part}, like a download that reserved its space and never finished."

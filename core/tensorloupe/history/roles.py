@@ -15,6 +15,9 @@ batch to batch, and only a running program has them. The rules pass over any oth
 ROLES: tuple[Role, ...] = get_args(Role)
 LEARNING: tuple[Role, ...] = ("weight", "offset")
 
+GRADIENTS, ACTIVATIONS = "gradients/", "activations/"
+"""The starts of the names of such series."""
+
 _BOOKKEEPING = re.compile(
     r"(?i)^(callbacks|loops|lr_schedulers?|hyper_parameters)[./]"
     r"|(^|[./_])(steps?|count|scaler|scheduler|param_groups|best(_\w+)?|(min|max)_vals?)($|[./])"

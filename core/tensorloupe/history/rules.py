@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorloupe.history import series
 from tensorloupe.history.model import History
-from tensorloupe.history.roles import LEARNING, Role
+from tensorloupe.history.roles import GRADIENTS, LEARNING, Role
 from tensorloupe.history.series import Shift
 from tensorloupe.history.telling import Event, message, story, subject
 from tensorloupe.tensor import text
@@ -21,6 +21,8 @@ FLOORS: Mapping[Role, float] = {"weight": 0.003, "offset": 0.1, "state": 1e5}
 FROM_NOTHING = 1e-3
 """A weight that starts below this is judged as an offset."""
 STALL_STEPS = 2
+STILL_STEPS = 20
+"""The same for single steps of an optimizer, of which a warm-up or a scaler skips some."""
 JUMP_SHARE = 0.5
 """Of its norm, by which a weight must change."""
 _WAVES = 4
@@ -41,7 +43,7 @@ class _Run:
     def __init__(self, history: History) -> None:
         roles = history.roles
         self.history, self.figures, self.roles = history, history.figures, roles
-        self.judged = np.array([role != "other" for role in roles], bool)
+        self.judged = np.array([role in FLOORS for role in roles], bool)
         self.learns = np.array([role in LEARNING for role in roles], bool)
 
     @cached_property
@@ -49,6 +51,23 @@ class _Run:
         broken: Array = (self.figures["nan_count"] > 0) | (self.figures["inf_count"] > 0)
         broken[~self.judged] = False
         return broken
+
+    @cached_property
+    def changed(self) -> Array:
+        """Above 0 where a tensor changed, and NaN where that is not known."""
+        counts = self.figures["changed_count"]
+        return np.where(np.isnan(counts), self.figures["rel_change"], counts)
+
+    @cached_property
+    def is_seen_well(self) -> Array:
+        """False where a sample may miss all that moves, as with an embedding's few used rows."""
+        history, seen = self.history, self.learns.copy()
+        rows = {name: row for row, name in enumerate(history.names)}
+        for row in np.flatnonzero(history.estimated).tolist():
+            if (gradient := rows.get(GRADIENTS + history.names[row])) is not None:
+                zeros, count = (self.figures[key][gradient] for key in ("zero_count", "count"))
+                seen[row] &= (zeros < count / 2).any()
+        return seen
 
     @cached_property
     def rms(self) -> Array:
@@ -105,6 +124,8 @@ def _non_finite(run: _Run) -> Iterator[Event]:
     begun = series.first_positive(np.isfinite(run.figures["count"]).sum(0))
     for kind, (word, cause) in causes.items():
         bad = (run.figures[f"{kind}_count"] > 0) & run.judged[:, None]
+        if kind == "inf" and run.history.stepwise:
+            bad[~run.learns] = False  # Only the process could tell a mask, and it raises alerts.
         starts = {row: int(bad[row].argmax()) for row in np.flatnonzero(bad.any(1)).tolist()}
         for n, (at, rows, spread) in enumerate(_waves(starts)):
             rows.sort(key=lambda row: (row not in run.explosions, not run.learns[row]))
@@ -144,13 +165,37 @@ def _explosions(run: _Run) -> Iterator[Event]:
         yield event._replace(clause="") if n else event
 
 
+def _surges(run: _Run) -> Iterator[Event]:
+    """Gradients and activations far above their usual size. Those that follow the first are told
+    with it."""
+    for role, (sizes, figure) in {
+        "gradient": (run.figures["l2_norm"], "norm"),
+        "activation": (run.rms, "root mean square"),
+    }.items():
+        rows = [row for row, each in enumerate(run.roles) if each == role]
+        shifts = {row: shift for row in rows if (shift := series.surge(sizes[row]))}
+        if not (rows := sorted(shifts, key=lambda row: shifts[row].start)):
+            continue
+        first = shifts[rows[0]]
+        owner = f"The {figure} of {run.history.names[rows[0]]}" if rows[1:] else f"Its {figure}"
+        seen = (
+            f"{owner} went from about {text.number(first.before)} to {text.number(first.after)} "
+            f"by step {run.history.steps[first.end].number:,}."
+        )
+        did = "surged at {}" + " or later" * (shifts[rows[-1]].start > first.start)
+        is_cause = first.start <= run.calm
+        cause = "Look for a bad batch, or a learning rate that is too high." * is_cause
+        event = run.event("surge", "warning", rows, first.start, did, seen, cause)
+        yield event if is_cause else event._replace(clause="")
+
+
 def _frozen(run: _Run) -> Iterator[Event]:
-    changed = run.figures["changed_count"]
+    changed, least = run.changed, STILL_STEPS if run.history.stepwise else 1
     present = np.isfinite(run.figures["count"])
     # Where a change could not be measured, the statistics still tell that there was one.
     is_level = np.fmax.reduce(run.rms, 1) <= np.fmin.reduce(run.rms, 1) * (1 + 1e-12)
-    still = (changed == 0).any(1) & ~(changed > 0).any(1) & is_level & ~run.broken.any(1)
-    if not (rows := np.flatnonzero(still & run.learns).tolist()):
+    still = ((changed == 0).sum(1) >= least) & ~(changed > 0).any(1) & is_level
+    if not (rows := np.flatnonzero(still & ~run.broken.any(1) & run.is_seen_well).tolist()):
         return
     sizes = np.fmax.reduce(run.figures["count"], 1)
     cause = "Unless that is meant, look at requires_grad, and at what the optimizer was given."
@@ -170,7 +215,7 @@ def _frozen(run: _Run) -> Iterator[Event]:
 
 def _stalled(run: _Run) -> Iterator[Event]:
     """Tensors that learned and then stopped, while others went on."""
-    changed = run.figures["changed_count"][:, : run.calm]
+    changed = run.changed[:, : run.calm]
     moves = (changed > 0) & run.learns[:, None]
     if not moves.any():
         return
@@ -179,8 +224,9 @@ def _stalled(run: _Run) -> Iterator[Event]:
     missed = (after & (changed == 0) & moves.any(0)).sum(1)
     # One that only ever changed now and then, as in 16 bits, has not stopped.
     skipped = (~after & (changed == 0) & moves.any(0)).sum(1)
-    resumes = (run.figures["changed_count"][:, run.calm :] > 0) & ~run.broken[:, run.calm :]
-    stopped = moves.any(1) & (missed >= STALL_STEPS + 4 * skipped) & ~resumes.any(1)
+    resumes = (run.changed[:, run.calm :] > 0) & ~run.broken[:, run.calm :]
+    least = STILL_STEPS if run.history.stepwise else STALL_STEPS
+    stopped = moves.any(1) & (missed >= least + 4 * skipped) & ~resumes.any(1) & run.is_seen_well
     cause = "Unless that is meant, look for dead units, or a gradient that no longer arrives."
     starts = {row: int(last[row]) for row in np.flatnonzero(stopped).tolist()}
     for n, (at, rows, spread) in enumerate(_waves(starts)):
@@ -197,6 +243,7 @@ def _jumps(run: _Run) -> Iterator[Event]:
     gaps = np.diff([step.number for step in run.history.steps[: run.calm]], prepend=np.nan)
     # The first change, and one across a longer gap than the last, may well be large.
     is_fair = gaps <= 1.5 * np.roll(gaps, 1)
+    is_fair[2:] |= run.history.stepwise
     is_fair[1:] &= np.isfinite(run.figures["count"][:, : run.calm - 1]).any(0)
     starts = {}
     for row in np.flatnonzero(((changes > JUMP_SHARE) & is_fair).any(1)).tolist():
@@ -258,5 +305,5 @@ _DRIFTS = {
 }
 _RULES: tuple[Callable[[_Run], Iterator[Event]], ...] = (
     *(_frozen, _stalled, _jumps, _drift),
-    *(_explosions, _non_finite),
+    *(_explosions, _surges, _non_finite),
 )

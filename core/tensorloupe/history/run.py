@@ -39,6 +39,9 @@ class _Record:
 class Run:
     """For one thread at a time. At most two checkpoints are open, and none between calls."""
 
+    poll_seconds = 2.0
+    ended = ""
+
     def __init__(self, sources: Sequence[str], opener: Opener, filters: Sequence[str] = ()) -> None:
         self._sources, self._opener, self._filters = tuple(sources), opener, tuple(filters)
         name = sources[0] if len(sources) == 1 else f"{len(sources):,} checkpoints"
@@ -70,6 +73,9 @@ class Run:
         if self._is_stale:
             self._assemble()
             yield self.history
+
+    def close(self) -> None:
+        pass
 
     def _update(self, job: Job) -> Iterator[None]:
         """Pauses before each step that it measures."""

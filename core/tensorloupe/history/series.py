@@ -14,6 +14,8 @@ EXPLOSION_FACTOR = 10.0
 """Reached by doubling from each point to the next."""
 RUNAWAY_FACTOR = 100.0
 """Reached at any pace."""
+SURGE_FACTOR = 100.0
+"""Times the usual size, which counts as 1 at least."""
 DRIFT_FACTOR = 2.0
 DRIFT_SHARE = 0.5
 """Of the tensor's root mean square, by which its mean must move."""
@@ -72,6 +74,21 @@ def explosion(sizes: ArrayLike, floor: float = 0.0) -> Shift | None:
         start = min(int((climb - logs[: last + 1]).argmax()) + 1, last)
     top = start + int(seen[start:].argmax())
     return Shift(int(at[start]), int(at[top]), float(seen[start - 1]), float(seen[top]))
+
+
+def surge(sizes: ArrayLike) -> Shift | None:
+    """The first rise of a noisy size far above its geometric mean so far, and the top after it."""
+    at, seen = _known(sizes)
+    if seen.size <= DRIFT_POINTS or seen.max() < SURGE_FACTOR:
+        return None
+    logs = np.log(np.maximum(seen, 1.0))
+    usual = np.concatenate([logs[:1], np.cumsum(logs)[:-1] / np.arange(1, logs.size)])
+    excess = np.where(np.arange(logs.size) < DRIFT_POINTS, 0, logs - usual)
+    if (reached := first_positive(excess - np.log(SURGE_FACTOR))) is None:
+        return None
+    start = int(np.flatnonzero(excess[:reached] < np.log(SURGE_FACTOR) / 2)[-1]) + 1
+    top = start + int(seen[start:].argmax())
+    return Shift(int(at[start]), int(at[top]), float(np.median(seen[:start])), float(seen[top]))
 
 
 def size_drift(sizes: ArrayLike, floor: float = 0.0) -> Shift | None:

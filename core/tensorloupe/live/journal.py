@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorloupe.history.roles import Role
 from tensorloupe.live.batch import Batch, Cursor
+from tensorloupe.live.config import InspectorConfig
 from tensorloupe.live.series import ACTIVATIONS, GRADIENTS, ROW
 from tensorloupe.live.thinning import onsets, spaced
 from tensorloupe.tensor.dtypes import Array
@@ -17,7 +18,6 @@ CAPACITY = 1 << 16
 """Rows, unless `_LEAST_STEPS` of a large model take more. Until someone reads, a few short
 series take less."""
 BATCH_ROWS = 1 << 14
-MOST_ALERTS = 1000
 _LEAST_STEPS = 128
 _MOST_ROWS = 1 << 19
 
@@ -28,9 +28,9 @@ class Journal:
     The store's lock guards it.
     """
 
-    def __init__(self, series_length: int) -> None:
-        self._series_length = series_length
-        self._is_read = False
+    def __init__(self, config: InspectorConfig, most_alerts: int) -> None:
+        self._config, self._most_alerts = config, most_alerts
+        self.is_read = False
         self._rows_added = self._alerts_added = 0
         self.clear()
 
@@ -69,11 +69,11 @@ class Journal:
         """The first tell the cause and the last the present, so those between them go."""
         self._alerts_added += 1
         self._alerts.append((self._alerts_added, alert))
-        if len(self._alerts) > MOST_ALERTS:
-            del self._alerts[MOST_ALERTS // 2]
+        if len(self._alerts) > self._most_alerts:
+            del self._alerts[self._most_alerts // 2]
 
     def since(self, cursor: Cursor) -> Batch:
-        self._is_read = True
+        self.is_read = True
         held = self._rows[: self._size]
         start = bisect_right(held["sequence"], cursor[0])
         rows = held[start : start + BATCH_ROWS].copy()
@@ -90,8 +90,9 @@ class Journal:
         )
 
     def _make_room(self, count: int) -> None:
-        modest = self._series_length * max(len(self._series), count)
-        usual = CAPACITY if self._is_read else min(modest, CAPACITY)
+        names = max(min(len(self._series), self._config.max_tracked_tensors), count)
+        modest = self._config.max_series_length * names
+        usual = CAPACITY if self.is_read else min(modest, CAPACITY)
         self._capacity = max(self._capacity, usual, min(_LEAST_STEPS * count, _MOST_ROWS))
         if self._size + count > self._capacity:
             self._thin()

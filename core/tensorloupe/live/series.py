@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tensorloupe.history.roles import ACTIVATIONS as ACTIVATIONS
+from tensorloupe.history.roles import GRADIENTS as GRADIENTS
 from tensorloupe.measure.stats import TensorStats
 from tensorloupe.tensor.dtypes import Array, DType
-
-GRADIENTS, ACTIVATIONS = "gradients/", "activations/"
-"""The starts of the names of such series."""
 
 _COUNTS = ("count", "nan_count", "inf_count", "zero_count", "finite_count")
 _FIGURES = ("min", "max", "mean", "std", "l1_norm", "l2_norm")

@@ -111,7 +111,7 @@ class Store:
         self._copied: deque[_Tracked] = deque()
         self._copied_bytes = 0
         self._series: OrderedDict[str, Series] = OrderedDict()
-        self._journal = Journal(config.max_series_length)
+        self._journal = Journal(config, MOST_ALERTS)
         self._alerts: _Log[Finding] = _Log(MOST_ALERTS)
         self._comparisons: _Log[TensorComparison] = _Log(MOST_COMPARISONS)
         self._dependencies: _Log[Dependency] = _Log(MOST_DEPENDENCIES)
@@ -241,6 +241,10 @@ class Store:
         """The next rows and alerts, a bounded number at a time."""
         with self._lock:
             return self._journal.since(cursor)
+
+    def expect_reader(self) -> None:
+        """Keeps more rows whole from now on, so that none is thinned before its first `since`."""
+        self._journal.is_read = True
 
     def _extend(self, name: str, row: Array, role: Role) -> None:
         data = self._journal.add([name], row, [role]).tobytes()

@@ -1,6 +1,7 @@
 """A history as strict JSON. Every field here is a promise to other programs."""
 
 import math
+from itertools import compress
 from typing import Any
 
 from tensorloupe.history.model import FIGURES, History
@@ -20,6 +21,7 @@ def history_document(history: History) -> dict[str, Any]:
             name: {key: series(key, row) for key in FIGURES}
             for row, name in enumerate(history.names)
         },
+        "estimated": list(compress(history.names, history.estimated)),
         "findings": [finding_document(finding) for finding in history.findings],
         "summary": history.story,
     }

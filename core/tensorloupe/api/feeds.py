@@ -1,0 +1,64 @@
+"""From whatever a user names as a run to its history."""
+
+import os
+from collections.abc import Generator, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from tensorloupe.api.sources import open_source
+from tensorloupe.engine.job import Job
+from tensorloupe.history.model import History
+from tensorloupe.history.run import Run
+from tensorloupe.live.recording.feed import RecordingFeed
+from tensorloupe.live.recording.schema import SUFFIX, version_of
+from tensorloupe.live.wire.naming import is_live
+from tensorloupe.tensor.errors import Error
+
+
+class Feed(Protocol):
+    """For one thread at a time. Making one reads next to nothing."""
+
+    history: History
+    """The latest."""
+    ended: str
+    """Why no more will come, once that is known."""
+    poll_seconds: float
+
+    def measure(self, job: Job) -> History: ...
+
+    def updates(self, job: Job) -> Generator[History, None, None]:
+        """The history as it grows; nothing if it is as it was."""
+
+    def close(self) -> None: ...
+
+
+def feed_of(sources: Sequence[str], filters: Sequence[str] = ()) -> Feed:
+    """A run's folder, checkpoints, a recording or `live:NAME`."""
+    if (source := next(filter(is_series, sources), None)) is None:
+        return Run(sources, open_source, filters)
+    if len(sources) > 1:
+        raise Error(f"{source} is a whole run; give it alone.")
+    if is_live(source):
+        from tensorloupe.live.following import ProcessFeed
+
+        return ProcessFeed(source, filters)
+    return RecordingFeed(source, _path(source), filters)
+
+
+def is_series(source: str) -> bool:
+    return is_live(source) or is_recording(source)
+
+
+def is_recording(source: str) -> bool:
+    """By its first bytes. Only a file that has none to read goes by its name."""
+    path = _path(source)
+    try:
+        if path.is_dir() or path.stat().st_size:
+            return version_of(path) is not None
+    except (OSError, ValueError):
+        pass
+    return path.suffix == SUFFIX
+
+
+def _path(source: str) -> Path:
+    return Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises for "~name")

@@ -1,0 +1,1 @@
+"""A run's series and alerts in one SQLite file."""

@@ -1,0 +1,158 @@
+"""Copying a store's rows and alerts into a recording, from a thread of the training process.
+
+It uses SQLite's rollback journal, not WAL, which fails on network file systems and keeps the
+newest rows in a second file. Each write has its own connection, so a fork inherits none to close.
+"""
+
+import json
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+from tensorloupe.live.batch import START, Batch, alert_fields
+from tensorloupe.live.recording import schema
+from tensorloupe.live.store import Store
+from tensorloupe.live.trouble import Trouble
+from tensorloupe.tensor.errors import Error
+
+PERIOD = 0.25
+_LOCK_SECONDS = 2.0
+_CLOSING_SECONDS = 10.0
+_MOST_NAMES = 100_000
+
+
+class _Taken(Error):
+    """A file is there that cannot be continued."""
+
+
+class Recorder:
+    """It never raises. Rows that cannot be written wait in the store, and are tried again."""
+
+    def __init__(
+        self, store: Store, path: str | os.PathLike[str], trouble: Trouble, rank: int | None = 0
+    ) -> None:
+        self._store, self._trouble = store, trouble
+        self._cursor = START
+        self._ids: dict[str, int] = {}
+        self._pid = os.getpid()
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="tensorloupe-recorder", daemon=True)
+        self.path = Path(path)
+        with trouble.guard(f"Nothing is recorded to {self.path}"):
+            wanted = self.path.expanduser().absolute()
+            self._session = self._begin(_marked(wanted, f".{rank}") if rank else wanted)
+            store.expect_reader()
+            self._thread.start()
+
+    def close(self) -> None:
+        """Writes what is left. A disk that hangs does not keep the program from ending."""
+        if os.getpid() == self._pid and self._thread.is_alive():
+            self._closing.set()
+            self._thread.join(_CLOSING_SECONDS)
+
+    def _begin(self, wanted: Path) -> int:
+        wanted.parent.mkdir(parents=True, exist_ok=True)
+        self.path, obstacle = wanted, None
+        for number in count(2):
+            try:
+                session = _begin_session(self.path)
+                break
+            except _Taken as error:
+                self.path, obstacle = _marked(wanted, f"-{number}"), obstacle or error
+        if obstacle:
+            self._trouble.report(f"The recording goes to {self.path}", obstacle)
+        return session
+
+    def _run(self) -> None:
+        is_last = False
+        while not is_last:
+            is_last = self._closing.wait(PERIOD)
+            try:
+                self._catch_up()
+            except Exception as error:
+                # Another program's reading only delays the rows.
+                if is_last or getattr(error, "sqlite_errorcode", 0) != sqlite3.SQLITE_BUSY:
+                    self._trouble.report(f"{self.path} could not be written", error)
+
+    def _catch_up(self) -> None:
+        while True:
+            batch = self._store.since(self._cursor)
+            if len(batch.rows) or batch.alerts:
+                if len(self._ids) > _MOST_NAMES:
+                    self._ids.clear()
+                with _transaction(self.path, "rw") as database:
+                    new = self._write(database, batch)
+                self._ids |= new
+            self._cursor = batch.cursor
+            if not batch.more:
+                return
+
+    def _write(self, database: sqlite3.Connection, batch: Batch) -> dict[str, int]:
+        """The ids of the names that are new."""
+        new = {
+            name: _insert(database, "series", _storable(name), role)
+            for name, role in zip(batch.names, batch.roles, strict=True)
+            if name not in self._ids
+        }
+        ids = np.array([self._ids.get(name) or new[name] for name in batch.names], np.int64)
+        batch.rows["series"] = ids[batch.rows["series"]]
+        stretch = _insert(database, "stretches", self._session, schema.packed(batch.rows))
+        for kind, severity, tensors, message, step, index in map(alert_fields, batch.alerts):
+            names = json.dumps(list(map(_storable, tensors)))
+            told = kind, severity, names, _storable(message), step, json.dumps(index)
+            _insert(database, "alerts", self._session, stretch, *told)
+        return new
+
+
+def _begin_session(path: Path) -> int:
+    version = schema.version_of(path)
+    if version is None and path.exists() and (path.stat().st_size or not path.is_file()):
+        raise _Taken(f"{path} is not a recording, and was left as it is.")
+    if version not in (None, schema.VERSION):
+        raise _Taken(f"{path} was recorded by another version, and was left as it is.")
+    try:
+        with _transaction(path, "rwc") as database:
+            if not database.execute("PRAGMA user_version").fetchone()[0]:
+                for statement in schema.CREATION:
+                    database.execute(statement)
+            for table in schema.TABLES:
+                database.execute(f"SELECT max(id) FROM {table}").fetchone()
+            return _insert(database, "sessions", time.time())
+    except sqlite3.DatabaseError as error:
+        harms = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR
+        if version and error.sqlite_errorcode in (*harms, sqlite3.SQLITE_BUSY):
+            state = "damaged" if error.sqlite_errorcode in harms else "locked"
+            raise _Taken(f"{path} is {state}, and was left as it is.") from None
+        raise
+
+
+@contextmanager
+def _transaction(path: Path, mode: str) -> Iterator[sqlite3.Connection]:
+    """Closing rolls back whatever was not committed."""
+    address = f"{path.as_uri()}?mode={mode}"
+    with closing(sqlite3.connect(address, _LOCK_SECONDS, isolation_level=None, uri=True)) as opened:
+        opened.execute("PRAGMA synchronous = NORMAL")
+        opened.execute("BEGIN IMMEDIATE")
+        yield opened
+        opened.execute("COMMIT")
+
+
+def _insert(database: sqlite3.Connection, table: str, *values: object) -> int:
+    statement = f"INSERT INTO {table} VALUES (NULL{', ?' * len(values)})"
+    return database.execute(statement, values).lastrowid or 0
+
+
+def _marked(path: Path, mark: str) -> Path:
+    return path.with_name(f"{path.stem}{mark}{path.suffix}")
+
+
+def _storable(text: str) -> str:
+    """SQLite refuses a lone surrogate."""
+    return text.encode(errors="backslashreplace").decode()
