@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tensorloupe.api.snapshot import Snapshot, open
     from tensorloupe.api.tensor import Tensor
     from tensorloupe.api.viewing import view
+    from tensorloupe.api.watching import watch
     from tensorloupe.comparison.tolerance import Tolerance
     from tensorloupe.live.config import InspectorConfig
     from tensorloupe.measure.inspection import TensorInspection
@@ -35,6 +36,7 @@ __all__ = [
     "open",
     "scan",
     "view",
+    "watch",
 ]
 
 # Names load on first use, so that `--help` does not wait for numpy, nor `ls` for numba.
@@ -52,6 +54,7 @@ _HOMES = {
     "open": "api.snapshot",
     "scan": "api.jobs",
     "view": "api.viewing",
+    "watch": "api.watching",
 }
 
 

@@ -21,6 +21,8 @@ class InspectorConfig:
     sample_limit: int = 4096
     sampling_rate: float = 1.0
     """The share of each name's calls that are recorded, evenly spaced from the first."""
+    time_budget: float = 0.005
+    """The share of the time that `watch` spends on statistics. At 1 it measures every step."""
     thresholds: Mapping[str, float] | None = None
     ignore: Collection[str] = ()
     """Kinds of finding."""
@@ -31,10 +33,11 @@ class InspectorConfig:
             if not isinstance(value, Integral) or int(value) < least:
                 raise Error(f"{name} is {value!r}, but must be an integer from {least} up.")
             object.__setattr__(self, name, int(value))
-        rate: object = self.sampling_rate
-        if not isinstance(rate, Real) or not 0 <= float(rate) <= 1:
-            raise Error(f"sampling_rate is {rate!r}, but must be a number from 0 to 1.")
-        object.__setattr__(self, "sampling_rate", float(rate))
+        for name in "sampling_rate", "time_budget":
+            share: object = getattr(self, name)
+            if not isinstance(share, Real) or not 0 <= float(share) <= 1:
+                raise Error(f"{name} is {share!r}, but must be a number from 0 to 1.")
+            object.__setattr__(self, name, float(share))
         Thresholds.of(self.thresholds)
         object.__setattr__(self, "ignore", _kinds(self.ignore))
 

@@ -1,0 +1,46 @@
+"""The public `watch`. It imports what `Inspector` does, and never torch."""
+
+import os
+import sys
+
+from tensorloupe.api.inspector import Inspector
+from tensorloupe.live.config import InspectorConfig
+from tensorloupe.live.probe.steps import Probe
+from tensorloupe.tensor.errors import Error
+
+
+def watch(
+    model: object,
+    optimizer: object = None,
+    *,
+    name: str | None = None,
+    record: str | os.PathLike[str] | None = None,
+    config: InspectorConfig | None = None,
+) -> Inspector:
+    """Follows a torch module as it trains, for `tensorloupe attach NAME`. `close()` ends it."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(model, torch.nn.Module):
+        raise Error(
+            f"watch takes a torch module, not a {type(model).__name__}. Other programs use "
+            "Inspector().start() and inspect_tensor."
+        )
+    while hasattr(optimizer, "optimizer"):  # As Accelerate and Lightning wrap it.
+        optimizer = optimizer.optimizer
+    if optimizer is not None and not isinstance(optimizer, torch.optim.Optimizer):
+        raise Error(f"The optimizer must be one of torch's, not a {type(optimizer).__name__}.")
+    inspector = Inspector(config)
+    probe = Probe(
+        model,
+        optimizer,
+        config or InspectorConfig(),
+        inspector._store,
+        inspector._gate,
+        inspector._trouble,
+        inspector._records,
+    )
+    inspector._attach(probe.exhibit, probe.close)
+    try:
+        return inspector.start(name, record=record)
+    except BaseException:
+        inspector.close()
+        raise

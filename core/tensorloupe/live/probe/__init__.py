@@ -1,0 +1,1 @@
+"""Watching a torch module train. torch is never imported: the program brought it."""

@@ -1,0 +1,155 @@
+"""From where a non-finite value was first seen to what produced it, in words."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from tensorloupe.live.probe.anatomy import ROOT, Anatomy, owner_of
+from tensorloupe.live.probe.tensors import Flaw, Sweep, torch
+from tensorloupe.live.probe.trail import Origin, Sighting
+from tensorloupe.live.series import ACTIVATIONS, GRADIENTS
+from tensorloupe.tensor import text
+from tensorloupe.tensor.findings import Finding
+
+_WORDS = {"nan": "NaN", "inf": "Inf", "-inf": "−Inf"}
+_CAUSES = {
+    "nan": "NaN usually comes from 0/0, or from the log or root of a negative number.",
+    "inf": "Inf usually comes from an overflow, often in float16, or from a division by zero.",
+    "-inf": "That usually comes from the log of zero, or from an overflow.",
+}
+
+
+class Fault(NamedTuple):
+    finding: Finding
+    module: str | None
+    """The one whose parameters belong to the evidence."""
+    sighting: Sighting | None = None
+
+
+def of_sighting(sighting: Sighting, step: int, anatomy: Anatomy) -> Fault:
+    if sighting.site.kind == "gradient":
+        return _backward(sighting, step)
+    site, flaw = sighting.site, sighting.flaw
+    when = f"in the forward pass of step {step:,}"
+    candidates = [*sighting.unchecked, *([site] if site.kind == "output" else [])]
+    for each in candidates:
+        flaws = Sweep(anatomy.owned_by(each.module)).flaws()
+        for name in (name for name in flaws if name in anatomy.parameters or flaws[name] == "nan"):
+            message = (
+                f"{_produced(each.module, flaw)}, {when}. Its {name} held {_WORDS[flaws[name]]} "
+                "already, which did not come from a watched update."
+            )
+            return _fault(
+                flaw, (ACTIVATIONS + each.module, name), message, step, each.module, sighting
+            )
+
+    module = site.module if site.kind == "output" else site.origin.scope
+    if module is None or (module == site.module == ROOT and site.kind == "input"):
+        taker = "the model" if site.module == ROOT else site.module
+        message = (
+            f"The input of {taker} held the first {_WORDS[flaw]}, {when}. That usually comes "
+            "from the data or its preprocessing."
+        )
+        return _fault(flaw, (ACTIVATIONS + site.module,), message, step, None, sighting)
+    place = f" Its own code did, before it called {site.module}." if site.kind == "input" else ""
+    message = f"{_produced(module, flaw)}, {when}.{place} {_CAUSES[flaw]}{_doubt(sighting)}"
+    return _fault(flaw, (ACTIVATIONS + module,), message, step, module, sighting)
+
+
+def _backward(sighting: Sighting, step: int) -> Fault:
+    site, flaw = sighting.site, sighting.flaw
+    origin = site.origin
+    when = f"in the backward pass of step {step:,}"
+    whose = f"the output of {_named(origin.maker or site.module)}"
+    if origin.maker is None:
+        whose = f"an input of {_named(site.module)}"
+    if not (modules := _users(origin, flaw)):
+        message = (
+            f"The loss produced the first {_WORDS[flaw]}, outside the model, {when}. The "
+            f"gradient of {whose} held it already. {_CAUSES[flaw]}"
+        )
+        return _fault(flaw, (ACTIVATIONS + site.module,), message, step, None, sighting)
+    message = (
+        f"{_produced(' or '.join(modules), flaw)}, {when}. It is in the gradient of {whose}. "
+        "That usually comes from a root, a norm or a log at zero, a branch that torch.where "
+        f"hides, or an overflow.{_doubt(sighting)}"
+    )
+    series = tuple(ACTIVATIONS + module for module in modules)
+    return _fault(flaw, series, message, step, modules[0], sighting)
+
+
+def _users(origin: Origin, flaw: Flaw) -> list[str]:
+    """Whose backward may have spoilt a tensor's gradient. A stock layer's can only overflow."""
+    users = origin.other_users + (origin.stock_users if flaw != "nan" else [])
+    if not users:
+        return [origin.scope] if origin.scope else origin.stock_users[-1:]
+    users = list(dict.fromkeys(users))
+    inner = [u for u in users if u != ROOT and not any(v.startswith(f"{u}.") for v in users)]
+    return inner[-3:] or [ROOT]
+
+
+def of_gradients(flaws: Mapping[str, Flaw], step: int, *, is_followed: bool = True) -> Fault:
+    """For parameters' gradients, where no activation's gradient was seen to be at fault."""
+    name = list(flaws)[-1]  # The backward pass comes to it first.
+    module, flaw = owner_of(name), flaws[name]
+    seen = f"It is in the gradient of {name}{_more(flaws)}."
+    if is_followed and not _has_other_ranks():
+        message = f"{_produced(module, flaw)}, in the backward pass of step {step:,}. {seen}"
+    else:
+        cause = "It arose in code that cannot be seen into, such as a compiled model."
+        if is_followed:
+            cause = "This rank's activations were finite, so it usually comes from another rank."
+        message = f"The gradients held the first {_WORDS[flaw]}, at step {step:,}. {seen} {cause}"
+    return _fault(flaw, (GRADIENTS + name,), message, step, module)
+
+
+def of_late_gradients(flaws: Mapping[str, Flaw], step: int) -> Fault:
+    name, flaw = next(iter(flaws.items()))
+    message = (
+        f"The first {_WORDS[flaw]} arose between the backward pass and the update of step "
+        f"{step:,}. It is in the gradient of {name}{_more(flaws)}. That usually comes from "
+        "clipping, or from other code that changes gradients."
+    )
+    return _fault(flaw, (GRADIENTS + name,), message, step, owner_of(name))
+
+
+def of_update(flaws: Mapping[str, Flaw], step: int) -> Fault:
+    name, flaw = next(iter(flaws.items()))
+    message = (
+        f"The optimizer produced the first {_WORDS[flaw]}, in the update of step {step:,}. It is "
+        f"in {name}{_more(flaws)}, though every gradient was finite. That usually comes from the "
+        "learning rate, a damaged state, or an epsilon that is zero in float16."
+    )
+    return _fault(flaw, (name,), message, step, owner_of(name))
+
+
+def _fault(
+    flaw: Flaw,
+    series: tuple[str, ...],
+    message: str,
+    step: int,
+    module: str | None,
+    sighting: Sighting | None = None,
+) -> Fault:
+    return Fault(Finding(flaw.lstrip("-"), "critical", series, message, step), module, sighting)
+
+
+def _produced(module: str, flaw: Flaw) -> str:
+    return f"{'The model' if module == ROOT else module} produced the first {_WORDS[flaw]}"
+
+
+def _named(module: str) -> str:
+    return "the model" if module == ROOT else module
+
+
+def _more(flaws: Mapping[str, Flaw]) -> str:
+    return f" and {text.counted(len(flaws) - 1, 'other')}" if len(flaws) > 1 else ""
+
+
+def _doubt(sighting: Sighting) -> str:
+    names = ", ".join(dict.fromkeys(_named(site.module) for site in sighting.unchecked))
+    return names and f" If it was an overflow, it may have begun just before, at {names}."
+
+
+def _has_other_ranks() -> bool:
+    group = torch().distributed
+    return bool(group.is_available() and group.is_initialized() and group.get_world_size() > 1)

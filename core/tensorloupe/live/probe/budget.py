@@ -1,0 +1,34 @@
+"""Choosing the steps to measure, so that measuring takes a set share of the time."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_MOST_SAVED = 0.05
+"""Seconds. A long pause earns no more."""
+
+
+class Budget:
+    """Time that passes earns credit, and measuring spends it."""
+
+    def __init__(self, share: float) -> None:
+        self.spent = 0.0
+        self._share = share
+        self._credit = 0.0
+        self._since = time.perf_counter()
+
+    def allows(self) -> bool:
+        now = time.perf_counter()
+        self._credit = min(self._credit + self._share * (now - self._since), _MOST_SAVED)
+        self._since = now
+        return self._credit >= 0
+
+    @contextmanager
+    def spending(self) -> Iterator[None]:
+        start = time.perf_counter()
+        try:
+            yield
+        finally:
+            seconds = time.perf_counter() - start
+            self.spent += seconds
+            self._credit -= seconds

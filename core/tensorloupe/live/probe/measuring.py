@@ -1,0 +1,70 @@
+"""The statistics of one step: its weights, activations and gradients, and the update it makes."""
+
+from collections.abc import Collection, Mapping
+
+from tensorloupe.live.probe import samples
+from tensorloupe.live.probe.anatomy import Anatomy
+from tensorloupe.live.probe.samples import Sample
+from tensorloupe.live.probe.tensors import Tensor, floats
+from tensorloupe.live.series import ACTIVATIONS, GRADIENTS
+from tensorloupe.live.store import Store
+
+
+class Measurement:
+    """Samples stay on their device until `store`."""
+
+    def __init__(self, anatomy: Anatomy, limit: int, step: int) -> None:
+        self._anatomy, self._limit, self._step = anatomy, limit, step
+        self._samples: dict[str, Sample] = {}
+        self._updated: dict[str, Sample] = {}
+        self._flawed: dict[str, Tensor] = {}
+        self._has_weights = False
+
+    def weights(self, flawed: Collection[str] = ()) -> None:
+        """Before the update. Only the first call counts."""
+        if not self._has_weights:
+            self._has_weights = True
+            self._take("", self._anatomy.state(), flawed)
+
+    def activation(self, module: str, values: Tensor, *, is_flawed: bool = False) -> None:
+        """Of a module's first call, or of the one at fault."""
+        if is_flawed or ACTIVATIONS + module not in self._samples:
+            self._take(ACTIVATIONS, {module: values}, [module] if is_flawed else [])
+
+    def gradients(self, flawed: Collection[str] = ()) -> None:
+        self._take(GRADIENTS, self._anatomy.gradients(), flawed)
+
+    def update(self) -> None:
+        """After it."""
+        for name, tensor in self._anatomy.parameters.items():
+            is_trained = tensor.requires_grad and name in self._samples
+            if is_trained and (sample := samples.sample_of(tensor, self._limit)):
+                self._updated[name] = sample
+
+    def store(self, store: Store) -> None:
+        if not self._samples:
+            return
+        arrays = samples.on_host(self._samples)
+        rows = samples.rows_of(self._samples, arrays, self._step)
+        places = {name: at for at, name in enumerate(self._samples)}
+        for name, after in samples.on_host(self._updated).items():
+            rows["rel_change"][places[name]] = samples.relative_change(arrays[name], after)
+        for name, counts in self._flawed.items():
+            samples.set_counts(rows[places[name] : places[name] + 1], counts)
+        store.append(list(places), rows, [self._role(name) for name in places])
+
+    def _take(self, prefix: str, named: Mapping[str, Tensor], flawed: Collection[str]) -> None:
+        for name, tensor in named.items():
+            if sample := samples.sample_of(tensor, self._limit):
+                self._samples[prefix + name] = sample
+                if name in flawed and (values := floats(tensor)) is not None:
+                    self._flawed[prefix + name] = samples.count_flaws(values)
+
+    def _role(self, name: str) -> str:
+        if (tensor := self._anatomy.parameters.get(name)) is not None:
+            if not tensor.requires_grad:
+                return "state"
+            return "weight" if sum(length > 1 for length in tensor.shape) > 1 else "offset"
+        buffer = self._anatomy.tensor(name)
+        is_state = buffer is not None and buffer.is_floating_point() and "mask" not in name
+        return "state" if is_state else "other"

@@ -1,0 +1,129 @@
+"""Bounded samples of many tensors, taken on their device, and the rows of statistics they give."""
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorloupe.live.probe.tensors import Tensor, local, torch
+from tensorloupe.live.series import blank_rows
+from tensorloupe.measure.sampling import spread_runs
+from tensorloupe.tensor.dtypes import Array
+
+_BLOCK = 1 << 16
+"""Values that numpy works on at once, so that they stay in the cache."""
+
+
+class Sample(NamedTuple):
+    values: Tensor
+    """A flat copy. Its positions depend on the tensor's size alone."""
+    count: int
+    """How many values it stands for."""
+    unstored: int = 0
+    """The zeros of a sparse tensor, besides."""
+
+
+def sample_of(tensor: Tensor, limit: int) -> Sample | None:
+    if (values := local(tensor)) is None or values.is_quantized or values.itemsize < 2:
+        return None
+    size = values.numel()
+    if values.layout is not torch().strided:
+        values = values.to_sparse_coo().coalesce().values()
+    if not (count := values.numel()):
+        return None
+    taken = values.take(_positions(count, limit, values.device))
+    return Sample(taken.abs() if taken.is_complex() else taken, count, size - count)
+
+
+@lru_cache(maxsize=256)
+def _positions(size: int, limit: int, device: object) -> Tensor:
+    runs = spread_runs(0, size, limit)
+    positions = np.concatenate([np.arange(run.start, run.stop, dtype=np.int64) for run in runs])
+    return torch().from_numpy(positions).to(device, non_blocking=True)
+
+
+def on_host(samples: Mapping[str, Sample]) -> dict[str, Array]:
+    """As float64, with one transfer for each device and type."""
+    groups: dict[object, list[str]] = defaultdict(list)
+    for name, sample in samples.items():
+        groups[sample.values.device, sample.values.dtype].append(name)
+    arrays: dict[str, Array] = {}
+    for names in groups.values():
+        parts = [samples[name].values for name in names]
+        joined, start = torch().cat(parts).cpu().double().numpy(), 0
+        for name, part in zip(names, parts, strict=True):
+            arrays[name] = joined[start : (start := start + part.numel())]
+    return {name: arrays[name] for name in samples}
+
+
+def rows_of(samples: Mapping[str, Sample], arrays: Mapping[str, Array], step: int) -> Array:
+    """One for each sample, with counts and norms scaled to the whole."""
+    rows = blank_rows(len(samples), step)
+    names = list(samples)
+    by_length: dict[int, list[int]] = defaultdict(list)
+    for at, name in enumerate(names):
+        by_length[len(arrays[name])].append(at)
+    for length, every in by_length.items():
+        height = max(1, _BLOCK // length)
+        for ats in (every[start : start + height] for start in range(0, len(every), height)):
+            block = np.stack([arrays[names[at]] for at in ats])
+            counts, unstored = np.array([samples[names[at]][1:] for at in ats]).T
+            rows[ats] = _filled(rows[ats], block, counts, unstored)
+    return rows
+
+
+@np.errstate(all="ignore")
+def _filled(rows: Array, block: Array, counts: Array, unstored: Array) -> Array:
+    length = block.shape[1]
+    scale = counts / length
+    rows["count"] = counts + unstored
+    rows["sampled"] = np.where(counts > length, length, 0)
+    rows["zero_count"] = np.rint((block == 0).sum(1) * scale) + unstored
+    low, high = block.min(1), block.max(1)
+    finite: Array | bool = True
+    if not (np.isfinite(low).all() and np.isfinite(high).all()):
+        finite = np.isfinite(block)
+        rows["nan_count"] = np.floor(np.isnan(block).sum(1) * counts / length)
+        rows["inf_count"] = np.floor(np.isinf(block).sum(1) * counts / length)
+        low = block.min(1, where=finite, initial=math.inf)
+        high = block.max(1, where=finite, initial=-math.inf)
+        block = np.where(finite, block, 0)
+    rows["finite_count"] = total = rows["count"] - rows["nan_count"] - rows["inf_count"]
+    mean = block.sum(1) * scale / total
+    deviations = block - mean[:, None]
+    if finite is not True:
+        deviations *= finite
+    squares = np.einsum("ij,ij->i", deviations, deviations) * scale + unstored * mean**2
+    figures = {
+        "min": np.where(unstored, np.minimum(low, 0), low),
+        "max": np.where(unstored, np.maximum(high, 0), high),
+        "mean": mean,
+        "std": np.sqrt(squares / total),
+        "l1_norm": np.abs(block).sum(1) * scale,
+        "l2_norm": np.sqrt(squares + total * mean**2),
+    }
+    for name, figure in figures.items():
+        rows[name] = np.where(np.isfinite(low), figure, math.nan)
+    return rows
+
+
+def count_flaws(values: Tensor) -> Tensor:
+    """How many are NaN and how many infinite, which a sample may miss."""
+    return torch().stack([values.isnan().sum(), values.isinf().sum()])
+
+
+def set_counts(row: Array, counts: Tensor) -> None:
+    row["nan_count"], row["inf_count"] = counts.tolist()
+    row["finite_count"] = np.maximum(row["count"] - row["nan_count"] - row["inf_count"], 0)
+
+
+@np.errstate(all="ignore")
+def relative_change(before: Array, after: Array) -> float:
+    if before.shape != after.shape or not (size := float(before @ before)):
+        return math.nan
+    change = after - before
+    ratio = math.sqrt(float(change @ change) / size)
+    return ratio if math.isfinite(ratio) else math.nan

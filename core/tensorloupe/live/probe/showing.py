@@ -1,0 +1,123 @@
+"""What viewers see of a watched model: its own memory, and copies of what does not last."""
+
+import time
+from collections.abc import Mapping
+
+from tensorloupe.live.exhibit import Exhibit, Item
+from tensorloupe.live.probe.anatomy import Anatomy
+from tensorloupe.live.probe.blame import Fault
+from tensorloupe.live.probe.tensors import Tensor, floats, local, torch
+from tensorloupe.tensor.dtypes import as_dtype
+from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.foreign import as_array
+from tensorloupe.tensor.lazy import LazyArray, Unreadable
+from tensorloupe.tensor.snapshot import Entry
+
+LINGER = 30.0
+"""For how many seconds after a viewer's last look a part is still kept."""
+
+
+class ModelExhibit(Exhibit):
+    def __init__(self, anatomy: Anatomy) -> None:
+        self._anatomy = anatomy
+        self._copies: dict[str, dict[str, Item]] = {}
+        self._looks: dict[str, float] = {}
+
+    def parts(self) -> tuple[str, ...]:
+        lasting = "", "gradients", "activations"
+        return (*lasting, "evidence") if self._copies.get("evidence") else lasting
+
+    def items(self, part: str) -> Mapping[str, Item]:
+        if part:
+            self._looks[part] = time.monotonic()
+            return self._copies.get(part, {})
+        return {name: item for name in self._anatomy.names if (item := self.item("", name))}
+
+    def item(self, part: str, name: str) -> Item | None:
+        if part:
+            return self.items(part).get(name)
+        if (tensor := self._anatomy.tensor(name)) is None:
+            return None
+        entry = Entry(_array_of(tensor), note=_share_note(tensor))
+        return Item(entry, buffer=name in self._anatomy.buffers)
+
+    def is_wanted(self, part: str) -> bool:
+        """For the trainer. It lets go of a part at which nobody looks any more."""
+        if time.monotonic() < self._looks.get(part, -LINGER) + LINGER:
+            return True
+        self._copies.pop(part, None)
+        return False
+
+    def is_awaited(self, part: str) -> bool:
+        return self.is_wanted(part) and part not in self._copies
+
+    def show(self, part: str, items: Mapping[str, Item]) -> None:
+        self._copies[part] = dict(items)
+
+
+def copy_of(tensor: Tensor, step: int, most_bytes: int | None = None) -> Item | None:
+    """In host memory. Of a tensor that is too large, the part round its first non-finite value."""
+    if (values := local(tensor)) is None:
+        return None
+    if values.layout is not torch().strided:
+        values = values.cpu().to_dense()
+    note = _share_note(tensor)
+    if most_bytes is not None and values.nbytes > most_bytes:
+        if most_bytes < values.itemsize:
+            return None
+        values, where = _cut(values, most_bytes // values.itemsize)
+        note = f"only {where} of {list(tensor.shape)}"
+    return Item(Entry(as_array(values.to("cpu", copy=True)), note=note), step)
+
+
+def _cut(values: Tensor, most: int) -> tuple[Tensor, str]:
+    slices = []
+    for axis, length in enumerate(values.shape):
+        if values.numel() <= most:
+            break
+        kept, start = max(1, most // (values.numel() // length)), 0
+        if values.is_floating_point() and values.itemsize > 1:
+            others = [a for a in range(values.ndim) if a != axis]
+            is_flawed = ~(values.amax(others) if others else values).lt(float("inf"))
+            start = min(int(is_flawed.byte().argmax()), length - kept)
+        values = values.narrow(axis, start, kept)
+        slices.append(f"{start}:{start + kept}")
+    return values, f"[{', '.join(slices)}]"
+
+
+def evidence_of(
+    fault: Fault, batch: list[Tensor], anatomy: Anatomy, most_bytes: int
+) -> dict[str, Item]:
+    """The tensor at fault, what it was made from, and the step's batch, within `most_bytes`."""
+    named: dict[str, Tensor] = {}
+    if (sighting := fault.sighting) and sighting.values is not None:
+        named[sighting.site.kind] = sighting.values
+        named |= {f"inputs.{at}": tensor for at, tensor in enumerate(sighting.inputs)}
+    named |= {f"batch.{at}": tensor for at, tensor in enumerate(batch)}
+    for name, tensor in anatomy.owned_by(fault.module or "").items():
+        named[f"weights.{name}"] = tensor
+        if floats(getattr(tensor, "grad", None)) is not None:
+            named[f"gradients.{name}"] = tensor.grad
+    items = {}
+    for at, (name, tensor) in enumerate(sorted(named.items(), key=lambda n: n[1].numel())):
+        if item := copy_of(tensor, fault.finding.step or 0, most_bytes // (len(named) - at)):
+            items[name] = item
+            most_bytes -= item.entry.array.nbytes
+    return {name: items[name] for name in named if name in items}
+
+
+def _array_of(tensor: Tensor) -> LazyArray:
+    reason = f"The values of this {type(tensor).__name__} cannot be read from outside."
+    try:
+        if (values := local(tensor)) is not None:
+            return as_array(values)
+    except Error as error:
+        reason = str(error)
+    shape = () if torch().nn.parameter.is_lazy(tensor) else tuple(tensor.shape)
+    return Unreadable(as_dtype("float32"), shape, reason)
+
+
+def _share_note(tensor: Tensor) -> str:
+    shard = getattr(tensor, "_local_tensor", None)
+    is_part = shard is not None and shard.shape != tensor.shape
+    return f"this rank's shard of {list(tensor.shape)}" if is_part else ""

@@ -1,0 +1,231 @@
+"""The probe: it follows a training loop from step to step, and decides what each one records."""
+
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
+
+from tensorloupe.live.config import InspectorConfig
+from tensorloupe.live.exhibit import Item
+from tensorloupe.live.gate import Gate
+from tensorloupe.live.probe.anatomy import Anatomy
+from tensorloupe.live.probe.blame import Fault
+from tensorloupe.live.probe.budget import Budget
+from tensorloupe.live.probe.faults import Faults
+from tensorloupe.live.probe.hooks import Module, Shield
+from tensorloupe.live.probe.measuring import Measurement
+from tensorloupe.live.probe.passes import Passes, is_special
+from tensorloupe.live.probe.showing import ModelExhibit, copy_of, evidence_of
+from tensorloupe.live.probe.tensors import Tensor, torch
+from tensorloupe.live.probe.trail import Trail
+from tensorloupe.live.store import Store
+from tensorloupe.live.trouble import Trouble
+
+_MOST_FAULTS_KEPT = 10
+"""Later ones are still told, but their steps are measured only as the budget allows."""
+_COPIED = ("gradients", "activations")
+
+
+class Probe:
+    def __init__(
+        self,
+        model: Module,
+        optimizer: Any,
+        config: InspectorConfig,
+        store: Store,
+        gate: Gate,
+        trouble: Trouble,
+        is_enabled: Callable[[], bool],
+    ) -> None:
+        self._optimizer, self._config, self._is_enabled = optimizer, config, is_enabled
+        self._store, self._gate, self._trouble = store, gate, trouble
+        self._anatomy = Anatomy(model)
+        self.exhibit = ModelExhibit(self._anatomy)
+        self.budget = Budget(config.time_budget)
+        self.shield = Shield(self._fail)
+        trail = Trail()
+        self._faults = Faults(self._anatomy, trail, self._tell)
+        self._told = 0
+        self._step = _steps_taken(optimizer)
+        self._is_first = True
+        self._is_next_forced = False
+        self._copying = Budget(config.time_budget)
+        self._reset()
+        gate.end_step(self._step)
+        self._passes = Passes(self._anatomy, trail, self.shield, self)
+        self._handles = []
+        if optimizer is not None:
+            self._handles = [
+                optimizer.register_step_pre_hook(self.shield(self._update_begins)),
+                optimizer.register_step_post_hook(self.shield(self._update_ends)),
+            ]
+
+    def _reset(self) -> None:
+        self._has_begun = self._has_backward = self._is_updating = False
+        self._measurement: Measurement | None = None
+        self._batch: list[Tensor] = []
+        self._copies: dict[str, dict[str, Item]] = {}
+
+    def close(self) -> None:
+        self.shield(self._finish)()
+        self._stop()
+        # Not in `_stop`, which may run while torch goes through these hooks.
+        for handle in self._handles:
+            handle.remove()
+
+    def _finish(self) -> None:
+        if self._optimizer is None and self._has_backward:
+            self._end_step(is_updated=True)
+        self._faults.settle(self._step)
+        if self._is_enabled() and not self._is_first:
+            measurement = self._measurement or self._new_measurement()
+            measurement.weights(self._faults.flawed_weights)
+            measurement.store(self._store)
+
+    def _fail(self, error: Exception) -> None:
+        self._trouble.report("The model is no longer watched", error)
+        self._stop()
+
+    def _stop(self) -> None:
+        self.shield.is_on = False
+        self._passes.hooks.remove_all()
+        self._reset()
+        self._gate.end_step(self._step)
+
+    # The passes
+
+    def forward_begins(self, batch: list[Tensor]) -> bool:
+        if self._has_backward and not self._is_updating:
+            if self._faults.was_skipped:
+                self._end_step(is_updated=False)
+            elif self._optimizer is None:
+                self._end_step(is_updated=True)
+        self._begin_step()
+        if not self._is_enabled():
+            return False
+        self._batch = [tensor.detach() for tensor in batch]
+        self._gate.begin("buffers")
+        return True
+
+    def activation(self, module: str, values: Tensor) -> None:
+        if self._measurement:
+            with self.budget.spending():
+                self._measurement.activation(module, values)
+        if (copies := self._copies.get("activations")) is not None and module not in copies:
+            with self._copying.spending():
+                share = self._config.max_kept_bytes // len(self._anatomy.nodes)
+                if item := copy_of(values, self._step, share):
+                    copies[module] = item
+
+    def forward_ends(self) -> None:
+        self._gate.end("buffers")
+        self._faults.after_forward(self._step)
+
+    def backward_ends(self) -> None:
+        self._has_backward = True
+        self._faults.after_backward(self._step)
+        if self._optimizer is None:
+            self._take_gradients()
+
+    # The update
+
+    def _update_begins(self, *_: object) -> None:
+        if is_special():
+            return
+        self._begin_step()
+        if self._is_enabled() and not self._has_backward:
+            self._faults.settle(self._step)
+        self._is_updating = True
+        self._gate.begin("weights")
+
+    def _update_ends(self, *_: object) -> None:
+        if self._is_updating:
+            # A fused optimizer is called even for a step that its scaler skips.
+            skip = getattr(self._optimizer, "found_inf", None)
+            is_asked = self._measurement or self._copies
+            self._end_step(is_updated=not (is_asked and skip is not None and bool(skip)))
+
+    # Steps
+
+    def _begin_step(self) -> None:
+        if self._has_begun:
+            return
+        self._has_begun = True
+        if self._is_first:  # A checkpoint may have been loaded since, or the model sharded.
+            self._is_first = False
+            self._step = max(self._step, _steps_taken(self._optimizer))
+            self._gate.end_step(self._step)
+        if not self._is_enabled():
+            return
+        if self.budget.allows() or self._is_next_forced:
+            self._is_next_forced = False
+            with self.budget.spending():
+                self._measurement = self._new_measurement()
+                self._measurement.weights(self._faults.flawed_weights)
+        can_copy = self._copying.allows()
+        for part in _COPIED:
+            if self.exhibit.is_awaited(part) or (can_copy and self.exhibit.is_wanted(part)):
+                self._copies[part] = {}
+
+    def _new_measurement(self) -> Measurement:
+        self._anatomy.refresh()
+        return Measurement(self._anatomy, self._config.sample_limit, self._step)
+
+    def _take_gradients(self) -> None:
+        if self._measurement:
+            with self.budget.spending():
+                self._measurement.gradients(self._faults.flawed_gradients)
+        if (copies := self._copies.get("gradients")) is not None:
+            with self._copying.spending():
+                for name, gradient in self._anatomy.gradients().items():
+                    if item := copy_of(gradient, self._step):
+                        copies[name] = item
+
+    def _end_step(self, *, is_updated: bool) -> None:
+        if is_updated and self._is_enabled():
+            self._faults.after_update(self._step, self._has_backward)
+            if self._optimizer is not None:
+                self._take_gradients()
+        if measurement := self._measurement:
+            self._faults.settle(self._step)  # So that the wait for the device is not charged.
+            with self.budget.spending():
+                if is_updated:
+                    measurement.update()
+                measurement.store(self._store)
+        for part, copies in self._copies.items():
+            if copies:
+                self.exhibit.show(part, copies)
+        self._faults.end_step()
+        self._passes.forget()
+        self._passes.restore_hooks()
+        self._reset()
+        self._step += 1
+        self._gate.end_step(self._step)
+
+    def _tell(self, fault: Fault) -> None:
+        if fault.finding.kind in self._config.ignore:
+            return
+        self._told += 1
+        is_now = fault.finding.step == self._step
+        if self._told <= _MOST_FAULTS_KEPT:
+            most, batch = self._config.max_kept_bytes, self._batch if is_now else []
+            self.exhibit.show("evidence", evidence_of(fault, batch, self._anatomy, most))
+            self._is_next_forced = True
+            if self._measurement is None:
+                self._measurement = Measurement(
+                    self._anatomy, self._config.sample_limit, self._step
+                )
+                if not self._is_updating:
+                    self._measurement.weights(self._faults.flawed_weights)
+            sighting = fault.sighting
+            if sighting and sighting.site.kind == "output" and sighting.values is not None:
+                self._measurement.activation(sighting.site.module, sighting.values, is_flawed=True)
+        self._store.alert(fault.finding)
+
+
+def _steps_taken(optimizer: Any) -> int:
+    """By an optimizer that was loaded from a checkpoint, if it counts them."""
+    for state in optimizer.state.values() if optimizer is not None else ():
+        step = state.get("step") if isinstance(state, dict) else None
+        if isinstance(step, Real) or (isinstance(step, torch().Tensor) and step.numel() == 1):
+            return int(float(step))
+    return 0
