@@ -5,10 +5,13 @@ import pytest
 import torch
 from torch.nn import functional
 
+from tensorloupe.api.feeds import feed_of, is_recording
 from tensorloupe.api.sources import open_source
 from tensorloupe.engine.job import Job
 from tensorloupe.history.run import Run
-from tensorloupe_app import demo
+from tensorloupe.live.wire.registry import processes
+from tensorloupe.live.wire.sources import connect
+from tensorloupe_app import demo, demo_live
 
 
 def torch_loss(w, pairs):
@@ -58,3 +61,14 @@ def test_the_run_tells_of_a_frozen_block_then_an_explosion_then_nan():
     assert set(frozen.tensors) == {name for name in history.names if name.startswith("blocks.2.")}
     assert (explosion.kind, explosion.step, explosion.tensors) == ("explosion", 220, (demo.FAULTY,))
     assert (nan.kind, nan.step) == ("nan", 300)
+
+
+def test_the_live_trainer_shows_itself_and_ends_with_its_window():
+    with demo_live.trainer() as trainer, connect(trainer.source) as client:
+        history = feed_of([trainer.source]).measure(Job())
+        assert {"weight", "gradient", "activation"} <= set(history.roles)
+        made_from = {link.name for link in client.relations("activations/blocks.5").made_from}
+        assert made_from >= {"activations/blocks.4", demo.FAULTY}
+        assert is_recording(str(trainer.recording))
+    assert not trainer.recording.parent.exists()
+    assert trainer.source not in [process.source for process in processes()]

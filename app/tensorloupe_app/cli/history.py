@@ -18,8 +18,6 @@ from tensorloupe.tensor.findings import Finding
 from tensorloupe_app.cli import options, status, streams
 from tensorloupe_app.cli.progress import with_progress
 
-_POLL_SECONDS = 2.0
-
 
 @click.command("history")
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
@@ -65,7 +63,7 @@ def _follow(feed: Feed, filters: Sequence[str], as_json: bool) -> int:
         if feed.ended:
             streams.complain(feed.ended)
             return status.OK
-        time.sleep(_POLL_SECONDS)
+        time.sleep(feed.poll_seconds)
         with suppress(NoSteps):
             with_progress("Measuring", feed.measure)
 
@@ -80,10 +78,11 @@ def _write_latest(history: History, shown: History, *, is_first: bool) -> None:
 
     told = set(map(identity, shown.findings))
     findings = [finding for finding in history.findings if identity(finding) not in told]
-    columns = chosen_steps(history) if is_first else range(len(history.steps))[-1:]
+    # The very last step may still be under way.
+    columns = chosen_steps(history) if is_first else range(len(history.steps))[-2:-1]
     if is_first or findings:
         streams.write_lines([*news_lines(history, columns, findings, streams.page()), ""])
-    elif history.steps[-1:] != shown.steps[-1:]:
+    elif history.steps[-2:-1] != shown.steps[-2:-1]:
         streams.write_lines(list(step_lines(history, columns, streams.page()))[1:2])
 
 

@@ -36,7 +36,14 @@ def reviewed(history: History, known: Sequence[Event] = ()) -> History:
     events = [*known, *(event for rule in _RULES if history.names for event in rule(run))]
     events.sort(key=lambda event: (event.finding.step is None, event.finding.step or 0))
     findings = tuple(event.finding for event in events)
+    if history.stepwise:  # After a grave fault, a process has much to warn of.
+        grave = next((n for n, f in enumerate(findings) if f.severity == "critical"), len(events))
+        events[grave:] = [event for event in events[grave:] if _is_weighty(event.finding)]
     return replace(history, findings=findings, story=story(history, events))
+
+
+def _is_weighty(finding: Finding) -> bool:
+    return finding.severity == "critical" or finding.kind == "restart"
 
 
 class _Run:

@@ -78,7 +78,7 @@ class Accumulator:
     def go_back(self, step: int) -> list[Finding]:
         """Forgets that step and those after it, and returns the faults that lay there."""
         self._thin()
-        found = self._review(rows := self._rows()).findings
+        found = gravest_first(self._review(rows := self._rows()).findings)
         self._keep(rows[rows["step"] < step])
         self._alerts = [alert for alert in self._alerts if (alert.step or 0) < step]
         self.last_step = step - 1
@@ -122,10 +122,10 @@ class Accumulator:
         fixed = [steps[-(most // 16) :], faults]
         # Series that share no steps would make a table that is vast and empty.
         if len(steps) * len(self._places) <= 4 * max(len(rows), _CELLS):
-            fixed.append(_landmarks(self._review(rows))[: most // 2])
-        while len(even := np.unique(rows["step"][spaced(rows, self._stride)])) > most // 3:
+            fixed.append(_landmarks(self._review(rows))[: most // 3])
+        while len(even := np.unique(rows["step"][spaced(rows, self._stride)])) > most // 2:
             if self._stride > steps[-1]:
-                even = even[:: -(-len(even) // (most // 3))]
+                even = even[:: -(-len(even) // (most // 2))]
                 break
             self._stride *= 2
         self._keep(rows[np.isin(rows["step"], np.concatenate([even, *fixed]))])

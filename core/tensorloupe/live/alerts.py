@@ -13,6 +13,7 @@ _APART = 3
 """Of one kind and step, how many are told one by one."""
 _MOST_STEPS = 4
 """Of one kind, the steps that are told."""
+_DETAIL = re.compile(r", (?!\d)")
 _OPENERS = re.compile(r"(The|An?|All|Its?|No|In|At|On|Before|After) ")
 
 
@@ -27,8 +28,8 @@ def alert_events(alerts: Sequence[Finding]) -> Iterator[Event]:
         if later := groups[_MOST_STEPS:]:
             again = f"Such alerts came at {text.counted(len(later), 'later step')} too."
             told[-1] = replace(told[-1], message=f"{told[-1].message} {again}")
-        yield Event(told[0], _clause(told[0]) if told[0].severity != "info" else "")
-        yield from map(Event, told[1:])
+        yield Event(_dated(told[0]), _clause(told[0]) if told[0].severity != "info" else "")
+        yield from (Event(_dated(alert)) for alert in told[1:])
 
 
 def _merged(group: list[Finding]) -> list[Finding]:
@@ -45,5 +46,16 @@ def _clause(alert: Finding) -> str:
     clause = alert.message.partition(". ")[0].removesuffix(".")
     if _OPENERS.match(clause):  # Else it starts with a name, whose case must stay.
         clause = clause[0].lower() + clause[1:]
-    is_dated = alert.step is None or re.search(r"\bsteps? \d", clause)
-    return clause if is_dated else f"{clause} at step {alert.step:,}"
+    if _is_dated(alert.step, clause):
+        return clause
+    return f"{_DETAIL.split(clause)[0]} at step {alert.step:,}"
+
+
+def _dated(alert: Finding) -> Finding:
+    if _is_dated(alert.step, alert.message):
+        return alert
+    return replace(alert, message=f"Step {alert.step:,}: {alert.message}")
+
+
+def _is_dated(step: int | None, words: str) -> bool:
+    return step is None or re.search(r"\bsteps? \d", words) is not None

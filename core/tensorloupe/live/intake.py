@@ -91,12 +91,14 @@ class Intake:
         if (last := self.store.newest_tensor(info.name)) is None:
             return None
         before, now = (k.sample if k.copy is None else k.copy for k in (last[1], kept))
+        kinds = before.dtype.kind, now.dtype.kind
         is_next = last[0].step + 1 == info.step and last[0].shape == info.shape
-        if not (is_next and before.size == now.size == info.stats.count and last[0].stats.l2_norm):
+        if not (is_next and before.size == now.size == info.stats.count) or "c" in kinds:
             return None
         moved = now.astype(np.float64)
-        moved -= before
-        return math.sqrt(np.square(moved, out=moved).sum()) / last[0].stats.l2_norm
+        moved -= before.astype(np.float64)
+        distance, norm = math.sqrt(np.square(moved, out=moved).sum()), last[0].stats.l2_norm
+        return distance / norm if norm else None if distance else 0.0
 
     def gradients(self, id: UUID, g: object) -> None:
         info, _ = self.store.tensor(id)

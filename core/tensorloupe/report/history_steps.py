@@ -1,7 +1,7 @@
 """The table of a history's steps."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -90,7 +90,7 @@ def _step_rows(history: History, columns: Sequence[int]) -> Iterator[Row]:
     )
     judged = ~np.isin(history.roles, "other")
     estimated = np.array(history.estimated, bool)
-    cells = (
+    cells: tuple[tuple[Array, str, Callable[[Array], str]], ...] = (
         (learns, "l2_norm", lambda found: text.number(math.hypot(*found.tolist()))),
         (learns, "rel_change", lambda found: text.percent(_median_move(found))),
         (gradients, "l2_norm", lambda found: text.number(math.hypot(*found.tolist()))),
@@ -99,13 +99,16 @@ def _step_rows(history: History, columns: Sequence[int]) -> Iterator[Row]:
     for column in columns:
         figures = {key: values[:, column] for key, values in history.figures.items()}
         nans, infs = ((figures[key] > 0) & judged for key in ("nan_count", "inf_count"))
+        # A total would mislead at a step that was cut short.
+        counts = history.figures["count"]
+        missing = np.isnan(counts[:, column]) & ~np.isnan(counts[:, max(column - 1, 0)])
+        is_last = column == len(history.steps) - 1
         row = [f"{history.steps[column].number:<9,}"]  # Rows that come later must line up.
         for group, key, worded in cells:
-            found, broken = (
-                known(figures[key][group]),
-                nans if group is activations else nans | infs,
-            )
-            figure = worded(found) if found.size and not broken[group].any() else text.number(None)
+            found = known(figures[key][group])
+            # An activation's Inf may be a mask's.
+            spoilt = nans | (infs & ~activations) | (missing & is_last)
+            figure = worded(found) if found.size and not spoilt[group].any() else text.number(None)
             row.append(marked(figure, estimated[group].any()))
         row += (f"{found.sum():,}" for found in (nans, infs))
         yield Row(row, "critical" if (nans | (infs & learns)).any() else "plain")

@@ -12,6 +12,8 @@ from tensorloupe.live.feed import SeriesFeed
 from tensorloupe.live.recording.reader import Place, read_piece
 from tensorloupe.tensor.findings import Finding
 
+_MOST_FAULTS = 3
+
 
 class RecordingFeed(SeriesFeed):
     def __init__(self, name: str, path: Path, filters: Sequence[str] = ()) -> None:
@@ -56,12 +58,14 @@ class RecordingFeed(SeriesFeed):
             self._series.note(Finding("restart", "info", (), message, last + 1))
             return shift
         message = f"The job was resumed at step {first:,}."
-        if first <= last:
+        if first < last:
             message += f" What it had recorded from there to step {last:,} is no longer shown."
-            for fault in self._series.go_back(first):
-                told = f"Before the job went back to step {first:,}: {fault.message}"
-                self._series.note(replace(fault, severity="info", message=told, step=first))
-        self._series.note(Finding("restart", "info", (), message, first))
+        if faults := self._series.go_back(first) if first <= last else []:
+            clause = f"the job went back to step {first:,} after a fault at step {faults[0].step:,}"
+            message += f" It held: {' '.join(fault.message for fault in faults[:_MOST_FAULTS])}"
+            self._series.note(Finding("restart", "warning", (), message, first), clause)
+        else:
+            self._series.note(Finding("restart", "info", (), message, first))
         return 0
 
 
