@@ -98,7 +98,7 @@ def save_table(window: "Window", page: Page) -> None:
     table = _nearest(page, exporting.is_table, page.lists)
     if not isinstance(table, exporting.Tabular):
         window.status.tell("There is no table in view to save.")
-    elif path := _ask_where(window, table.accessibleName(), {"CSV (*.csv)": ".csv"}):
+    elif path := ask_where(window, table.accessibleName(), {"CSV (*.csv)": ".csv"}):
         window.exporter.save(table, path, window.snapshots)
 
 
@@ -106,7 +106,7 @@ def save_plot(window: "Window", page: Page) -> None:
     plot = _nearest(page, exporting.is_plot, page.stage)
     if plot is None:
         window.status.tell("There is no plot in view to save.")
-    elif path := _ask_where(
+    elif path := ask_where(
         window, plot.accessibleName(), {"PNG (*.png)": ".png", "SVG (*.svg)": ".svg"}
     ):
         try:
@@ -121,7 +121,7 @@ def export(window: "Window", page: Page) -> None:
     dialog = ExportDialog(page)
     if dialog.exec():
         suffix = dialog.format.currentText()
-        if path := _ask_where(window, "tensors", {f"{suffix[1:]} (*{suffix})": suffix}):
+        if path := ask_where(window, "tensors", {f"{suffix[1:]} (*{suffix})": suffix}):
             page.exports.start(dialog.order(path, window.snapshots))
     dialog.deleteLater()
 
@@ -130,12 +130,12 @@ def save_report(window: "Window") -> None:
     sheet = window.page.session.sheet
     if not (isinstance(sheet, CompareSheet) and sheet.comparison):
         window.status.tell("There is no report until every value has been read.")
-    elif path := _ask_where(window, "report", {"Web page (*.html)": ".html"}):
+    elif path := ask_where(window, "report", {"Web page (*.html)": ".html"}):
         window.exporter.write(SaveReport(sheet.comparison, path))
 
 
 def save_rules(window: "Window") -> None:
-    if path := _ask_where(window, "rules", {_RULE_FILES: ".toml"}):
+    if path := ask_where(window, "rules", {_RULE_FILES: ".toml"}):
         window.exporter.write(SaveRules(window.page.session.rules, path, window.snapshots))
 
 
@@ -156,9 +156,11 @@ def _nearest(page: Page, wanted: Callable[[QWidget], bool], fallback: QWidget) -
     return next((w for w in candidates if w and w.isVisible() and wanted(w)), None)
 
 
-def _ask_where(window: "Window", title: str, suffixes: dict[str, str]) -> Path | None:
+def ask_where(
+    window: "Window", title: str, suffixes: dict[str, str], name: str = ""
+) -> Path | None:
     what = title.lower()
-    dialog = QFileDialog(window, f"Save {what}", what.replace(" ", "-"))
+    dialog = QFileDialog(window, f"Save {what}", name or what.replace(" ", "-"))
     dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
     dialog.setNameFilters(list(suffixes))
     # The dialog adds the suffix itself, so that it is the final name that it asks about replacing.

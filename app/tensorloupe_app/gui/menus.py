@@ -9,6 +9,7 @@ from PySide6.QtGui import QAction, QKeySequence
 from PySide6.QtWidgets import QMenu
 
 from tensorloupe_app.gui import commands
+from tensorloupe_app.gui.live import commands as live
 from tensorloupe_app.gui.naming import lasting_name, short_names
 from tensorloupe_app.gui.panels.tensor import VIEWS
 from tensorloupe_app.gui.plots.zoomable import ZOOM_STEP
@@ -18,7 +19,10 @@ from tensorloupe_app.gui.widgets import menu_text
 if TYPE_CHECKING:
     from tensorloupe_app.gui.window import Window
 
-Need = Literal["nothing", "page", "sheet", "tensor", "zoom", "comparison", "run"]
+Need = Literal[
+    "nothing", "page", "sheet", "values", "tensor", "zoom", "comparison",
+    "run", "checkpoints", "series", "process", "following", "kept",
+]  # fmt: skip
 
 
 class Item(NamedTuple):
@@ -94,7 +98,7 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
         Item(
             "Save &table as CSV…", "Ctrl+Shift+S", "sheet", lambda w: commands.save_table(w, w.page)
         ),
-        Item("E&xport tensors…", "Ctrl+Shift+E", "sheet", lambda w: commands.export(w, w.page)),
+        Item("E&xport tensors…", "Ctrl+Shift+E", "values", lambda w: commands.export(w, w.page)),
         Item("Save report as &HTML…", "Ctrl+P", "comparison", commands.save_report),
         None,
         Item("Cancel the &work", "Ctrl+.", "page", lambda w: w.worker.cancel_all()),
@@ -125,9 +129,12 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
         Item("&Reset the layout", "", "page", lambda w: w.page.forget_layout()),
     ),
     "&Compare": (
-        Item("With &file…", "Ctrl+D", "sheet", partial(commands.compare_with, folder=False)),
-        Item("With f&older…", "Ctrl+Shift+D", "sheet", partial(commands.compare_with, folder=True)),
-        Submenu("With open or &recent", "sheet", _others),
+        Item("With &file…", "Ctrl+D", "values", partial(commands.compare_with, folder=False)),
+        Item(
+            "With f&older…", "Ctrl+Shift+D", "values", partial(commands.compare_with, folder=True)
+        ),
+        Submenu("With open or &recent", "values", _others),
+        Item("With a r&unning process…", "", "values", live.compare_with_process),
         None,
         Item("&Next change or finding", "F8; Alt+Down", "sheet", lambda w: w.page.session.step(1)),
         Item(
@@ -162,7 +169,7 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
         Item(
             "Open &checkpoints as steps…", "", "nothing", partial(commands.open_run, folder=False)
         ),
-        Item("Open the run as one &model", "", "run", commands.open_as_model),
+        Item("Open the run as one &model", "", "checkpoints", commands.open_as_model),
         None,
         Item(
             "Step sli&der", "Ctrl+Shift+L", "run", lambda w: w.run_page.step_bar.slider.setFocus()
@@ -174,17 +181,39 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
             "Keep to the &latest step", "Alt+End", "run", lambda w: w.run_page.run.go_to_step(None)
         ),
         None,
-        Item("&Open this step", "Ctrl+Shift+T", "run", lambda w: w.run_page.open_step()),
+        Item("&Open this step", "Ctrl+Shift+T", "checkpoints", lambda w: w.run_page.open_step()),
         Item(
             "Compare with the step &before",
             "Ctrl+B",
-            "run",
+            "checkpoints",
             lambda w: w.run_page.compare_with_last(),
         ),
-        Item("Compare &two steps…", "Ctrl+Shift+B", "run", lambda w: w.run_page.ask_for_steps()),
+        Item(
+            "Compare &two steps…",
+            "Ctrl+Shift+B",
+            "checkpoints",
+            lambda w: w.run_page.ask_for_steps(),
+        ),
         None,
         Item("Cur&ves", "Ctrl+U", "run", lambda w: w.run_page.show_curves()),
         Item("&Keep or drop this curve", "Ctrl+K", "run", lambda w: w.run_page.keep_curve()),
+    ),
+    "&Live": (
+        Item("&Attach…", "Ctrl+Shift+A", "nothing", live.attach),
+        Item("&Pause or resume", "Ctrl+Space; Pause", "following", live.toggle_pause),
+        None,
+        Item("&Weights", "Alt+1", "series", partial(live.show_part, part="")),
+        Item("&Gradients", "Alt+2", "series", partial(live.show_part, part="gradients")),
+        Item("Acti&vations", "Alt+3", "series", partial(live.show_part, part="activations")),
+        Item("&Evidence", "Alt+4", "process", lambda w: live.page_of(w).open_evidence()),
+        None,
+        Item("Gradient &flow", "Ctrl+Shift+G", "series", live.show_flow),
+        Item("&Dependencies", "Ctrl+Shift+Y", "process", live.show_relations),
+        None,
+        Item("&Keep this step", "Ctrl+Shift+K", "process", live.keep),
+        Submenu("&Compare with a kept step", "kept", partial(live.list_kept, live.compare_kept)),
+        Submenu("&Open a kept step", "kept", partial(live.list_kept, live.open_kept)),
+        Submenu("&Save a kept step", "kept", partial(live.list_kept, live.save_kept)),
     ),
     "&Help": (Item("&About tensorloupe", "", "nothing", commands.about),),
 }

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 from tensorloupe.api.sources import SnapshotHolder, Source, split_source
+from tensorloupe.live.wire.naming import SCHEME, is_live
 from tensorloupe.tensor.errors import Error
 
 _HUB_PREFIX = "models--"
@@ -21,6 +22,8 @@ def lasting_name(source: Source) -> str | None:
     """What opens this source again from any folder, if anything does."""
     if not isinstance(source, str | os.PathLike):
         return None
+    if is_live(source):
+        return source
     try:
         path, prefix = split_source(os.fsdecode(source))
     except Error:
@@ -43,6 +46,8 @@ def short_names(sources: Sequence[Source]) -> list[str]:
 
 def _parts(name: str) -> list[str]:
     """In a Hub cache the model's name says more than the hash beneath it."""
+    if name.startswith(SCHEME):
+        return [name]
     path, mark, prefix = name.partition("::")
     parts = list(PurePath(path).parts) or [path]
     for at, part in enumerate(parts):

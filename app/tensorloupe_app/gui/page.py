@@ -24,6 +24,7 @@ from tensorloupe_app.gui.worker import Channel
 
 class Page(QWidget):
     WHOLE: ClassVar[str] = "‹ Whole model"
+    FINDINGS: ClassVar[str] = "Findings"
     LAYOUT: ClassVar[str] = ""
     """What sets its layout apart in the settings."""
     STAGE_SHARE: ClassVar[int] = 70
@@ -82,7 +83,8 @@ class Page(QWidget):
             splitter.addWidget(second)
         self._splitters = {"across": across, "down": down, "facts": self.tensor}
         self.cover = Covered(across, surface=False)
-        column(self, self._banner, self.versions, self.exports, self.cover).setStretch(3, 1)
+        self.strips = column(self, self._banner, self.versions, self.exports, self.cover)
+        self.strips.setStretch(3, 1)
         self._restore_layout()
 
         self.findings.counted.connect(self._count_findings)
@@ -116,6 +118,9 @@ class Page(QWidget):
     @property
     def _whole_caption(self) -> str:
         return ""
+
+    def _caption(self, row: int) -> str:
+        return self.session.sheet.caption(row) if self.session.sheet else ""
 
     @property
     def summary(self) -> str:
@@ -221,7 +226,7 @@ class Page(QWidget):
         self.back.setVisible(chosen is not None or session.scope is not None)
         if sheet and chosen is not None:
             self.heading.set(sheet.names[chosen])
-            self.caption.set(sheet.caption(chosen))
+            self.caption.set(self._caption(chosen))
         else:
             self.heading.set(self._sides)
             self.heading.setToolTip(tooltip("\n".join(map(full_name, self.sources))))
@@ -241,7 +246,7 @@ class Page(QWidget):
         self._entitle(self.rules, f"Rules ({count:,})" if count else "Rules")
 
     def _count_findings(self, count: int) -> None:
-        self._entitle(self.findings, f"Findings ({count:,})" if count else "Findings")
+        self._entitle(self.findings, f"{self.FINDINGS} ({count:,})" if count else self.FINDINGS)
 
     def _count_metadata(self, count: int) -> None:
         self._entitle(self.metadata, f"Metadata ({count:,} differ)" if count else "Metadata")

@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 from PySide6.QtCore import QObject, QTimer, Signal
+from PySide6.QtGui import QGuiApplication
 
 from tensorloupe.api.sources import Source
 from tensorloupe.checks.thresholds import DEFAULTS, Thresholds
@@ -102,6 +103,12 @@ class Session(QObject):
         """Why no value of the chosen tensor can be read, if that is known beforehand."""
         stale = "The file has changed, so no more is read from it. Reload to go on."
         return stale if self.state == "stale" else ""
+
+    @property
+    def is_free_to_renew(self) -> bool:
+        """New values would spoil a picture that is under way, or a drag."""
+        channels = (self.parent() or self).findChildren(Channel)
+        return not (QGuiApplication.mouseButtons() or any(c.is_at_work for c in channels))
 
     def channel(self, owner: QObject) -> Channel:
         """A channel to the worker, on which a changed file is noticed."""

@@ -22,7 +22,7 @@ class Welcome(QFrame):
         icon.setPixmap(QIcon(str(resource("icon.svg"))).pixmap(88, 88))
         title = label("Drop a checkpoint here to look inside it, or two to compare them", "title")
         kinds = label(
-            "A file, a model's folder, or a run's folder for its history. Nothing in it is ever run.",
+            "A file, a model's folder, a run's folder or a recording. Nothing in it is ever run.",
             "muted",
         )
         self.recent = QListWidget()

@@ -12,16 +12,33 @@ from PySide6.QtGui import (
     QGuiApplication,
     QIcon,
 )
-from PySide6.QtWidgets import QMainWindow, QMenu, QStackedWidget, QTabBar, QTabWidget, QToolButton
+from PySide6.QtWidgets import (
+    QMainWindow,
+    QMenu,
+    QStackedWidget,
+    QTabBar,
+    QTabWidget,
+    QToolButton,
+    QWidget,
+)
 
 from tensorloupe.api.sources import Source
 from tensorloupe.history.locating import are_steps
+from tensorloupe.live.wire.naming import is_live, parse
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe.tensor.text import printable
 from tensorloupe_app.gui import exporting
 from tensorloupe_app.gui.history.page import RunPage
 from tensorloupe_app.gui.history.requests import Kind, Recognise
 from tensorloupe_app.gui.history.session import RunSession
+from tensorloupe_app.gui.live import commands as live_commands
+from tensorloupe_app.gui.live.keeper import Keeper
+from tensorloupe_app.gui.live.keeping import FOLDER as KEPT_FOLDER
+from tensorloupe_app.gui.live.keeping import Kept
+from tensorloupe_app.gui.live.page import LivePage, RefreshingPage
+from tensorloupe_app.gui.live.parts import PARTS
+from tensorloupe_app.gui.live.refreshing import RefreshingSession
+from tensorloupe_app.gui.live.session import LiveSession
 from tensorloupe_app.gui.menus import Menus, Need
 from tensorloupe_app.gui.naming import full_name, lasting_name
 from tensorloupe_app.gui.page import Page
@@ -32,13 +49,14 @@ from tensorloupe_app.gui.settings import Settings
 from tensorloupe_app.gui.status import StatusBar
 from tensorloupe_app.gui.theme import Scheme, apply_theme, theme_for
 from tensorloupe_app.gui.welcome import Welcome
-from tensorloupe_app.gui.widgets import button, menu_text, row, tooltip
+from tensorloupe_app.gui.widgets import button, column, menu_text, row, tooltip
 from tensorloupe_app.gui.worker import Channel, Worker
 from tensorloupe_resources import resource
 
 _OPENING = ("Open file…", "Open folder…", "Open recent")
-_COMPARING = ("With file…", "With folder…", "With open or recent")
-_DEMO_FOLDER = "tensorloupe-demo-"  # It is removed when the window closes.
+_WELCOMING = (*_OPENING[:2], "Attach…")
+_COMPARING = ("With file…", "With folder…", "With open or recent", "With a running process…")
+_PASSING = ("tensorloupe-demo-", KEPT_FOLDER)  # These folders go when the window closes.
 _LOAD_CHARTS_MS = 1500
 _CLOSER_SIDE = QTabBar.ButtonPosition.RightSide
 _SIZE = (1440, 900)
@@ -59,14 +77,18 @@ class Window(QMainWindow):
         self.menus = Menus(self)
         self._compare = _menu_button("Compare with…", self.menus.menu_of(*_COMPARING))
         opener = _menu_button("Open…", self.menus.menu_of(*_OPENING))
-        self._corner = row(opener, self._compare, margins=(0, 2, 6, 2))
+        self.attach = QToolButton()
+        self.attach.setObjectName("framed")
+        self.attach.setDefaultAction(self.menus.actions["Attach…"])
+        self.attach.setText("Attach…")
+        self._corner = row(opener, self._compare, self.attach, margins=(0, 2, 6, 2))
         self.menuBar().setCornerWidget(self._corner)
         self.status = StatusBar(self.worker)
         self.setStatusBar(self.status)
         self.exporter = exporting.TableExporter(self.worker, self)
         self.exporter.told.connect(self.status.tell)
 
-        self.welcome = Welcome(*(button(n, self.menus.actions[n].trigger) for n in _OPENING[:2]))
+        self.welcome = Welcome(*(button(n, self.menus.actions[n].trigger) for n in _WELCOMING))
         self.welcome.chosen.connect(self._open_recent)
         self.tabs: QTabWidget = QTabWidget(movable=True, tabBarAutoHide=True)
         self.tabs.setAccessibleName("Open sources")
@@ -75,7 +97,13 @@ class Window(QMainWindow):
         self._stack = QStackedWidget()
         self._stack.addWidget(self.welcome)
         self._stack.addWidget(self.tabs)
-        self.setCentralWidget(self._stack)
+        self.keeper = Keeper(self.worker)
+        self.keeper.told.connect(self.status.tell)
+        self.keeper.changed.connect(self._show_page)
+        self.keeper.wanted.connect(self.open)
+        self.keeper.save_asked.connect(self._save_kept)
+        self.setCentralWidget(QWidget())
+        column(self.centralWidget(), self._stack, self.keeper).setStretch(0, 1)
 
         if not self.restoreGeometry(settings.layout("window")):
             self.resize(*_SIZE)
@@ -119,13 +147,17 @@ class Window(QMainWindow):
     def open(self, sources: Sequence[Source], select: str | None = None) -> Page:
         """One source, the comparison of two, or more as the steps of a run, on a new page.
 
-        If a folder turns out to be a run's, another page takes that one's place.
+        If a path turns out to be a run's or a recording, another page takes that one's place.
         """
         paths = _paths(sources)
         if len(paths) > 2:
             return self.open_run(paths, select)
-        if len(sources) != 1 or not (paths and os.path.isdir(paths[0])):  # noqa: PTH112
+        if len(sources) != 1 or not paths:
             return self.open_plain(sources, select)
+        if is_live(paths[0]):
+            _, part, prefix = parse(paths[0])
+            is_whole = part in PARTS and not prefix
+            return self.open_live(paths[0], select) if is_whole else self.open_plain(paths, select)
         page = self._add_plain(sources)
         page.show_state()
         asker = Channel(self.worker, page)
@@ -142,7 +174,16 @@ class Window(QMainWindow):
     def open_run(self, paths: Sequence[str], select: str | None = None) -> RunPage:
         """A folder, or a list of checkpoints, as a history."""
         self._save_layouts()
-        page = RunPage(RunSession(self.worker, tuple(paths)), self.settings)
+        return self._add_run(RunPage(RunSession(self.worker, tuple(paths)), self.settings), select)
+
+    def open_live(self, source: str, select: str | None = None) -> RunPage:
+        """A process, or a recording of one."""
+        self._save_layouts()
+        page = LivePage(LiveSession(self.worker, source), self.settings)
+        page.keep_asked.connect(self.menus.actions["Keep this step"].trigger)
+        return self._add_run(page, select)
+
+    def _add_run(self, page: RunPage, select: str | None) -> RunPage:
         page.wanted.connect(self.open_plain)
         page.told.connect(self.status.tell)
         self._add(page)
@@ -151,11 +192,14 @@ class Window(QMainWindow):
 
     def _take_kind(self, kind: Kind) -> None:
         page = next(page for page in self.pages if page is self.sender().parent())
-        if not kind.is_run:
+        if not (kind.is_run or kind.is_recording):
             page.session.open(kind.select)
             return
         front, at = self.page, self.tabs.indexOf(page)
-        run = self.open_run(_paths(page.sources), kind.select)
+        (path,) = _paths(page.sources)
+        run = (
+            self.open_run([path], kind.select) if kind.is_run else self.open_live(path, kind.select)
+        )
         self.close_page(at)
         self.tabs.tabBar().moveTab(self.tabs.indexOf(run), at)
         self.tabs.setCurrentWidget(run if front is page else front)
@@ -166,8 +210,12 @@ class Window(QMainWindow):
 
     def _add_plain(self, sources: Sequence[Source]) -> Page:
         self._save_layouts()
-        session = Session(self.worker, tuple(sources))
-        page = Page(session, self.settings, OverviewPanel(session))
+        page: Page
+        if any(map(is_live, sources)):
+            page = RefreshingPage(RefreshingSession(self.worker, tuple(sources)), self.settings)
+        else:
+            session = Session(self.worker, tuple(sources))
+            page = Page(session, self.settings, OverviewPanel(session))
         self._add(page)
         return page
 
@@ -201,7 +249,9 @@ class Window(QMainWindow):
             if session.sheet and session.row is not None
             else None
         )
-        self.open([session.sources[0], source], chosen)
+        pair = [session.sources[0], source]
+        # A process is later than any file, and B − A is to be the change since.
+        self.open(pair[::-1] if is_live(pair[0]) and not is_live(source) else pair, chosen)
 
     def close_page(self, at: int) -> None:
         page = self.pages[at]
@@ -222,6 +272,9 @@ class Window(QMainWindow):
         self.settings.forget_recent()
         self._show_page()
 
+    def _save_kept(self, kept: Kept) -> None:
+        live_commands.save_kept(self, kept)
+
     def _load_charts(self) -> None:
         Channel(self.worker, self).send(LoadCharts())
 
@@ -238,7 +291,7 @@ class Window(QMainWindow):
         for page in self.pages:
             if page.session is self.sender() and page.session.sheet and len(page.sources) <= 2:
                 for name in filter(None, map(lasting_name, page.sources)):
-                    if _DEMO_FOLDER not in name:
+                    if not (is_live(name) or any(folder in name for folder in _PASSING)):
                         self.settings.remember(name)
 
     def _show_page(self) -> None:
@@ -251,10 +304,16 @@ class Window(QMainWindow):
             "tensor": page and page.session.row is not None,
             "zoom": page and (page.session.row is not None or isinstance(page, RunPage)),
             "run": sheet and isinstance(page, RunPage),
+            "checkpoints": sheet and isinstance(page, RunPage) and not isinstance(page, LivePage),
+            "values": sheet and not (isinstance(page, LivePage) and page.live.is_recording),
+            "series": sheet and isinstance(page, LivePage),
+            "process": sheet and isinstance(page, LivePage) and not page.live.is_recording,
+            "following": sheet and isinstance(page, LivePage | RefreshingPage),
+            "kept": self.keeper.kept,
             "comparison": sheet and page and page.is_comparison,
         }
         self.menus.enable({need for need, met in needs.items() if met})
-        self._compare.setEnabled(sheet is not None)
+        self._compare.setEnabled(bool(needs["values"]))
         self._stack.setCurrentWidget(self.tabs if page else self.welcome)
         self.status.summary.set(page.summary if page else "")
         self.setWindowTitle(f"{printable(page.title)} – tensorloupe" if page else "tensorloupe")
@@ -299,6 +358,7 @@ class Window(QMainWindow):
         while self.tabs.count():
             self.close_page(0)
         self.worker.shut_down()
+        self.keeper.shelf.clear()
 
 
 def _paths(sources: Sequence[Source]) -> list[str]:

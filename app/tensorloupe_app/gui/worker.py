@@ -161,6 +161,11 @@ class Channel(QObject):
     def busy(self) -> bool:
         return self._ticket is not None
 
+    @property
+    def is_at_work(self) -> bool:
+        """On a request that is long enough to have a name."""
+        return self._ticket is not None and bool(self._ticket.request.activity)
+
     def send(self, request: Request) -> None:
         self.drop()
         self._ticket = self._worker._submit(self, request)

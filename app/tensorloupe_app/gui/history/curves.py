@@ -12,8 +12,9 @@ from PySide6.QtGui import QKeyEvent, QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QCheckBox, QComboBox, QFrame, QHBoxLayout, QWidget
 
 from tensorloupe.tensor.dtypes import Array
+from tensorloupe_app.gui.history.measures import chosen_of
 from tensorloupe_app.gui.history.session import RunSession
-from tensorloupe_app.gui.history.timeline import MEASURES, NORM
+from tensorloupe_app.gui.history.timeline import NORM
 from tensorloupe_app.gui.history.tracing import Trace, Traces
 from tensorloupe_app.gui.models.cells import Cell, Heading, figure
 from tensorloupe_app.gui.models.facts import share_cell
@@ -150,7 +151,8 @@ class Curves(QFrame):
         for at, (tone, _, sign) in zip(range(len(rows)), cycle(_STYLES)):
             name, value = timeline.names[rows[at]], float(values[at, column])
             known = None if np.isnan(value) else value
-            cell = share_cell(known) if measure.is_share else figure(known)
+            written = share_cell if measure.is_share else figure
+            cell = written(known, sampled=bool(timeline.is_estimated[rows[at]]))
             if bad[at, column] and measure.figure != "bad":
                 told = timeline.describe(measure, rows[at], column)
                 cell = Cell("× not finite" if known is None else f"× {cell.text}", told, "critical")
@@ -159,7 +161,7 @@ class Curves(QFrame):
         step = f"step {timeline.steps[column].number:,}"
         width = max(len(step), 12)
         headings = Heading("", 2), Heading(measure.title, 0), Heading("", 4 if self.kept else 1)
-        self.key.show_rows((*headings, Heading(step, width, True)), lines)
+        self.key.renew_rows((*headings, Heading(step, width, True)), lines)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         least, most = (self.fontMetrics().horizontalAdvance("0") * n for n in _KEY_DIGITS)
@@ -186,8 +188,7 @@ class CurvesPanel(QWidget):
         self.curves = Curves()
         self.measure = QComboBox()
         self.measure.setAccessibleName("The figure that the curves show")
-        self.measure.addItems([measure.title for measure in MEASURES])
-        self.measure.setCurrentIndex(MEASURES.index(NORM))
+        chosen_of(self.measure, session.measures, NORM)
         self.logarithmic = QCheckBox("Log scale")
         self.keep = button("Keep this curve", self._keep)
         self.controls = row(self.keep, self.logarithmic, self.measure, margins=(0, 0, 0, 0))
@@ -195,6 +196,9 @@ class CurvesPanel(QWidget):
         column(self, self.curves)
         self.setFocusProxy(self.curves)
         self._scale_is_chosen = False
+        self._occasion: object = None
+        """On which the notable tensors that are shown were picked."""
+        self._asked_on: object = None
         self._tracer = session.channel(self)
         self._tracer.answered.connect(self._show)
         self.measure.currentIndexChanged.connect(self._take_measure)
@@ -221,8 +225,16 @@ class CurvesPanel(QWidget):
         self.keep.setVisible(chosen is not None)
         self.keep.setText("Drop this curve" if chosen in pins else "Keep this curve")
         wanted = pins if chosen is None or chosen in pins else [*pins, chosen]
-        measure = MEASURES[self.measure.currentIndex()]
-        self._tracer.send(Trace(session.timeline, measure, wanted, session.in_view()))
+        measure, in_view = chosen_of(self.measure, session.measures, NORM), session.in_view()
+        # A run that grows by the second would otherwise change its notable tensors as often.
+        history = session.timeline.history
+        occasion = sheet, in_view.tobytes(), len(history.findings), len(history.steps).bit_length()
+        if not wanted and history.stepwise and occasion == self._occasion and self.curves.traces:
+            wanted = self.curves.traces.rows
+        else:
+            self._occasion = None
+            self._asked_on = None if wanted else occasion
+        self._tracer.send(Trace(session.timeline, measure, wanted, in_view))
 
     def _keep(self) -> None:
         self._session.toggle_pin(self._session.row)
@@ -241,6 +253,7 @@ class CurvesPanel(QWidget):
         if not self._scale_is_chosen:
             is_wide = sizes.size and sizes.max() / LOGARITHMIC_FROM >= sizes.min()
             self.logarithmic.setChecked(bool(is_wide) and not traces.measure.signed)
+        self._occasion = self._asked_on
         self.curves.kept = self._session.pins
         self.curves.show_traces(traces, self.logarithmic.isChecked())
         self._show_step()

@@ -5,10 +5,11 @@ from PySide6.QtCore import Qt, QTimer, Signal
 
 from tensorloupe.tensor import text
 from tensorloupe.tensor.planes import Cell
+from tensorloupe_app.gui.history.measures import chosen_of
 from tensorloupe_app.gui.history.session import RunSession
 from tensorloupe_app.gui.history.shading import ShadeSteps, StepShading
 from tensorloupe_app.gui.history.step_map import StepMap
-from tensorloupe_app.gui.history.timeline import MEASURES
+from tensorloupe_app.gui.models.sheet import Measure
 from tensorloupe_app.gui.panels.overview import Overview
 from tensorloupe_app.gui.theme import theme_of
 from tensorloupe_app.gui.widgets import Covered
@@ -29,8 +30,9 @@ class StepMapPanel(Overview):
         self._cover = Covered(self.map)
         self._session = session
         super().__init__(self._cover)
+        self.hint = _HINT
         self._asked = self.map.rows
-        self.measure.addItems([measure.title for measure in MEASURES])
+        self._chosen_measure()
         self._shader = session.channel(self)
         self._shader.answered.connect(self._show)
         self._timer = QTimer(self, singleShot=True, interval=_REPAINT_MS)
@@ -49,7 +51,7 @@ class StepMapPanel(Overview):
             return
         rows = np.flatnonzero(session.in_view())
         self.sentence.setText(text.printable(sheet.sentence) if sheet else "")
-        self.map.measure = MEASURES[self.measure.currentIndex()]
+        self.map.measure = self._chosen_measure()
         self.map.show_rows(sheet, session.timeline, rows)
         empty = "No tensor passes the filter." if session.shown is not None else "No tensors yet."
         self._cover.say("" if rows.size else empty)
@@ -61,6 +63,9 @@ class StepMapPanel(Overview):
             self.map.zoom(factor)
         else:
             self.map.fit()
+
+    def _chosen_measure(self) -> Measure:
+        return chosen_of(self.measure, self._session.measures, self._session.measures[0])
 
     def _show_step(self) -> None:
         self.map.show_column(self._session.column, insist=not self._session.keeps_to_latest)
@@ -89,7 +94,7 @@ class StepMapPanel(Overview):
     def _describe(self, cell: Cell | None) -> None:
         shown = self.map
         if cell is None or shown.timeline is None:
-            self.readout.set(_HINT, "muted")
+            self.readout.set(self.hint, "muted")
         else:
             row = int(shown.rows[cell[0]])
             self.readout.set(shown.timeline.describe(shown.measure, row, cell[1]), "")

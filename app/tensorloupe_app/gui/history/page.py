@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QWidget
 
 from tensorloupe.api.sources import Source, split_source
 from tensorloupe.tensor import text
@@ -33,12 +34,13 @@ class RunPage(Page):
         self.lists.insertTab(0, self.curves, "Curves")
         self.lists.setCurrentIndex(0)
         self.corner.addWidget(self.curves.controls)
-        self.step_bar = StepBar(
-            session, button("Open step", self.open_step), button("Compare…", self.ask_for_steps)
-        )
+        self.step_bar = StepBar(session, *self._step_buttons())
         self.upper.addWidget(self.step_bar)
         self.steps_map.comparison_asked.connect(self.open_steps)
         self.lists.currentChanged.connect(self._show_controls)
+
+    def _step_buttons(self) -> tuple[QWidget, ...]:
+        return button("Open step", self.open_step), button("Compare…", self.ask_for_steps)
 
     @property
     def sources(self) -> tuple[Source, ...]:

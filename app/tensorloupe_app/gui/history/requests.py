@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorloupe.api import feeds
 from tensorloupe.api.sources import open_source
 from tensorloupe.engine.job import Job
 from tensorloupe.history.locating import opens_as_run
 from tensorloupe.history.model import History, Step
-from tensorloupe.history.run import Run
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.snapshot import Entry, Snapshot
 from tensorloupe_app.gui.history.sheet import Absent, RunSheet
@@ -27,33 +27,46 @@ _NO_TYPE = np.dtype(np.float32)
 
 class Kind(NamedTuple):
     is_run: bool
+    is_recording: bool
     select: str | None
 
 
 @dataclass(frozen=True, eq=False)
 class Recognise(Request):
-    """Answers with a folder's `Kind`, and hands on the tensor that is to be chosen in it."""
+    """Answers with a path's `Kind`, and hands on the tensor that is to be chosen in it."""
 
-    folder: str
+    path: str
     select: str | None
 
     def run(self, job: Job) -> Iterator[Kind]:
-        yield Kind(opens_as_run(Path(self.folder)), self.select)
+        yield Kind(opens_as_run(Path(self.path)), feeds.is_recording(self.path), self.select)
 
 
 class Feed:
     """Where a page's histories come from."""
 
     def __init__(self, sources: Sequence[str]) -> None:
-        self._run = Run(sources, open_source)
+        self._sources = sources
+        self._feed: feeds.Feed | None = None
+        self._is_closed = False
         self._turn = threading.Lock()  # A request that was replaced may not have ended yet.
 
     def updates(self, job: Job, most: int | None = None) -> Iterator[History]:
         """What is new. The last is the latest, even if it has been given before."""
         with self._turn:
-            with closing(self._run.updates(job)) as updates:
+            feed = self._feed = self._feed or feeds.feed_of(self._sources)
+            if self._is_closed:
+                feed.close()
+                return
+            with closing(feed.updates(job)) as updates:
                 yield from islice(updates, most)
-            yield self._run.history
+            yield feed.history
+
+    def close(self) -> None:
+        """Called on the GUI thread."""
+        self._is_closed = True
+        if self._feed:
+            self._feed.close()
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """The state of a run's page: a session whose values move with the step."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from PySide6.QtCore import Signal
@@ -9,7 +10,8 @@ from tensorloupe.tensor.errors import Error, SourceChanged
 from tensorloupe.tensor.findings import Finding
 from tensorloupe_app.gui.history.requests import Arrange, Arranged, Feed, Follow, Look
 from tensorloupe_app.gui.history.sheet import RunSheet
-from tensorloupe_app.gui.history.timeline import Timeline
+from tensorloupe_app.gui.history.timeline import MEASURES, Timeline
+from tensorloupe_app.gui.models.sheet import Measure
 from tensorloupe_app.gui.requests.sheets import Opened
 from tensorloupe_app.gui.session import Session
 from tensorloupe_app.gui.worker import Worker
@@ -54,18 +56,28 @@ class RunSession(Session):
         return self._number is None
 
     @property
+    def measures(self) -> Sequence[Measure]:
+        """Those that the map and the curves offer."""
+        return MEASURES
+
+    @property
     def obstacle(self) -> str:
         sheet, row = self.sheet, self.row
         return sheet.absence(row) if isinstance(sheet, RunSheet) and row is not None else ""
 
     def open(self, select: str | None = None) -> None:
-        self._feed, self._arranging = Feed(self.given), False
+        self._arranging = False
         self._history = self.timeline = self._open = None
         super().open(select)
         self.timeline_changed.emit()
 
     def _ask_for_sheet(self) -> None:
+        self._feed = Feed(self.given)
         self._looker.send(Look(self._feed))
+
+    def close(self) -> None:
+        super().close()
+        self._feed.close()
 
     def scan(self) -> None:
         if not self._follower.busy:

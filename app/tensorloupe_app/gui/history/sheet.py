@@ -78,16 +78,21 @@ class RunSheet(BrowseSheet):
         value = float(self._at_step[name][row])
         return None if np.isnan(value) else value
 
+    def _is_sampled(self, row: int) -> bool:
+        return bool(self.timeline.is_estimated[row])
+
     def _change_cell(self, row: int) -> Cell:
-        return facts.share_cell(self._kept(CHANGE.figure, row))
+        return facts.share_cell(self._kept(CHANGE.figure, row), sampled=self._is_sampled(row))
 
     def _cell(self, name: str, row: int) -> Cell:
         if self._kept("count", row) is None:
             return super()._cell(name, row)
-        value = self._kept(name, row)
+        value, sampled = self._kept(name, row), self._is_sampled(row)
         if name == "bad" and value is not None:
-            return facts.count_cell(int(value), False, "critical")
-        return figure(value)
+            return figure(int(value), sampled=sampled)._replace(
+                tone="critical" if value else "muted"
+            )
+        return figure(value, sampled=sampled)
 
     def _type_name(self, row: int) -> str:
         return text.UNDEFINED if self.absence(row) else super()._type_name(row)

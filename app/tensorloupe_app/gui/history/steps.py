@@ -27,16 +27,18 @@ class StepBar(QWidget):
         bar.setObjectName("footer")
         column(self, bar)
         self.slider.valueChanged.connect(session.go_to_step)
+        self.slider.sliderReleased.connect(self._show)
         session.step_changed.connect(self._show)
 
     def _show(self) -> None:
         timeline, at = self._session.timeline, self._session.column
         if timeline is None:
             return
-        with QSignalBlocker(self.slider):
-            self.slider.setMaximum(len(timeline.steps) - 1)
-            self.slider.setPageStep(max(len(timeline.steps) // 10, 1))
-            self.slider.setValue(at)
+        if not self.slider.isSliderDown():  # New steps would move it under the pointer.
+            with QSignalBlocker(self.slider):
+                self.slider.setMaximum(len(timeline.steps) - 1)
+                self.slider.setPageStep(max(len(timeline.steps) // 10, 1))
+                self.slider.setValue(at)
         step = timeline.steps[at]
         if step.problem:
             state = "is gone" if step.source is None else "is not whole"

@@ -12,6 +12,7 @@ from tensorloupe_app.gui.models.sheet import Measure
 
 CHANGE = Measure("change since the step before", "rel_change", is_share=True)
 CHANGES = CHANGE, Measure("values that changed", "changed", is_share=True)
+UPDATE = Measure("update, ‖Δw‖ ÷ ‖w‖", "rel_change", is_share=True)
 NORM = Measure("L2 norm", "l2_norm")
 MEASURES = (
     *CHANGES,
@@ -60,6 +61,8 @@ class Timeline:
         """False for counters, running statistics and the like, which must not set a scale."""
         unjudged = {n for n, r in zip(history.names, history.roles, strict=False) if r == "other"}
         self._is_judged: Array = np.array([name not in unjudged for name in names], bool)
+        sampled = {n for n, is_so in zip(history.names, history.estimated, strict=False) if is_so}
+        self.is_estimated: Array = np.array([name in sampled for name in names], bool)
         self._gaps = np.array(
             [PENDING if s.pending else UNREADABLE if s.problem else MISSING for s in self.steps],
             np.uint8,
@@ -106,7 +109,9 @@ class Timeline:
     def marks(self, measure: Measure, rows: Array, columns: slice = ALL) -> Array:
         """For each cell, 0 or the number of one of `MARKS`."""
         marks = np.isnan(self.values("count", rows, columns)) * self._gaps[columns]
-        if measure in CHANGES:
+        if measure is UPDATE:
+            marks[self.values(measure.figure, rows, columns) == 0] = UNCHANGED
+        elif measure in CHANGES:
             marks[self.values("changed_count", rows, columns) == 0] = UNCHANGED
         if measure.figure != "bad":
             # In a mask, or as a trainer's best score so far, Inf is no fault.
@@ -123,13 +128,14 @@ class Timeline:
         )
         mark = int(self.marks(measure, *at)[0, 0])
         share = f" ({text.percent(value)})" * measure.is_share
+        about = "≈ " * bool(self.is_estimated[row])
         parts = (
             self.names[row],
             f"step {step.number:,}",
             MARKS[mark - 1].meaning if 0 < mark < INF else "",
             step.problem if mark == UNREADABLE else "",
-            *(f"{count:,.0f} {kind}" for count, kind in ((nan, "NaN"), (inf, "Inf")) if count > 0),
-            "" if np.isnan(value) else f"{measure.title} {text.exact(value)}{share}",
+            *(f"{about}{n:,.0f} {kind}" for n, kind in ((nan, "NaN"), (inf, "Inf")) if n > 0),
+            "" if np.isnan(value) else f"{measure.title} {about}{text.exact(value)}{share}",
         )
         return " · ".join(filter(None, parts))
 
@@ -144,4 +150,5 @@ class Timeline:
 
 
 def step_title(step: Step) -> str:
-    return f"step {step.number:,} · {step.label}" if step.label else f"step {step.number:,}"
+    title = f"step {step.number:,}"
+    return title if step.label in ("", title, f"step {step.number}") else f"{title} · {step.label}"

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -88,6 +88,7 @@ class Sheet(ABC):
     QUIET_MARKS: ClassVar[int] = 0
     """How many of the first matter less than any figure."""
     ROWS_TITLE: ClassVar[str]
+    NO_FINDINGS: ClassVar[str] = "No findings: every value has been read, and none is amiss."
     TREE_HEADINGS: ClassVar[tuple[Heading, ...]]
     HAS_THRESHOLDS: ClassVar[bool] = False
     """Whether the user's thresholds decide its findings."""
@@ -127,6 +128,10 @@ class Sheet(ABC):
     def sentence(self) -> str:
         """The conclusion, or what it is waiting for."""
         return self.conclusion.sentence if self.conclusion else "Not every value has been read yet."
+
+    def become(self, newer: Self) -> None:
+        """Take over all that a sheet of the same rows holds. Panels keep this one, and its tree."""
+        vars(self).update(vars(newer), root=self.root)
 
     def stored_name(self, row: int) -> str:
         """In its source. The row may be only a piece of that tensor."""

@@ -23,7 +23,7 @@ class ChangesView(View):
     FOR_PAIRS_ONLY = True
 
     def build(self) -> None:
-        self.charts = new_chart("Change per row"), new_chart("Change per column")
+        self.charts = [new_chart(f"Change per {noun}", keeps_zoom=True) for noun in _NOUNS]
         self.table = Table("The largest changes")
         self.table.stretch_limits = 6, 1000
         self.direction = QComboBox()
@@ -50,16 +50,20 @@ class ChangesView(View):
         self.table.show_rows((), ())
         for chart in self.charts:
             chart.clear()
+            chart.forget_zoom()
 
     def fill(self, same_tensor: bool) -> None:
         group = self.groups[0]
         self.charts[0].setVisible(not group.plane.is_line)
         self.direction.setVisible(not group.plane.is_line)
-        self.direction.setCurrentIndex(int(group.plane.is_line or group.names_tokens(1)))
+        if not self.renewing:
+            self.direction.setCurrentIndex(int(group.plane.is_line or group.names_tokens(1)))
         self._profiler.send(ProfileChange(group.planes[2].matrix))
 
     def zoom(self, factor: float | None) -> None:
         if factor is None:
+            for chart in self.charts:
+                chart.forget_zoom()
             self._take(self.profiles)
         for chart in self.charts if factor else ():
             chart.zoom(factor or 1.0)

@@ -32,7 +32,7 @@ class Histograms(QWidget):
         column(self, self.chart, row(self.note, margins=(12, 0, 8, 0))).setStretch(0, 1)
         self.sides: Sequence[Side] = ()
         self.distribution: Distribution | None = None
-        self._zoomed = False
+        self._zoomed = self._whole_range = self._is_renewed = False
         self._counter = view.channel(self)
         self._counter.answered.connect(self._take)
         self._timer = QTimer(self, singleShot=True, interval=_REBIN_MS)
@@ -43,14 +43,16 @@ class Histograms(QWidget):
     def show_sides(
         self, sides: Sequence[Side], *, keep_zoom: bool, whole_range: bool = False
     ) -> None:
-        self.sides, self.distribution = sides, None
+        self.sides, self._is_renewed = sides, self._view.renewing
         self._zoomed &= keep_zoom
         self._timer.stop()
         self._counter.drop()
-        self.chart.clear()
-        self.note.set("")
+        if not self._view.renewing:
+            self.distribution, self._whole_range = None, whole_range
+            self.chart.clear()
+            self.note.set("")
         if sides:
-            self._ask(self.chart.span() if self._zoomed else None, whole_range)
+            self._ask(self.chart.span() if self._zoomed else None, self._whole_range)
 
     def _rebin_soon(self) -> None:
         self._zoomed = True
@@ -67,8 +69,10 @@ class Histograms(QWidget):
         )
 
     def _take(self, distribution: Distribution) -> None:
-        self.distribution = distribution
-        self.draw()
+        if distribution.exact or not (self._is_renewed and self.distribution):
+            self.distribution = distribution
+            self.draw()
+        self._is_renewed &= not distribution.exact
 
     def draw(self) -> None:
         if self.distribution is None:

@@ -18,6 +18,7 @@ class FactsPanel(Table):
         super().__init__("Figures of the chosen tensor")
         self._session = session
         self.facts: Sequence[Fact] = ()
+        self._row: int | None = None
         self.stretch_limits = 6, 1000
         self.horizontalHeader().hide()
         self.setAlternatingRowColors(False)
@@ -35,7 +36,9 @@ class FactsPanel(Table):
             return
         self.facts = facts
         self.clearSpans()
-        self.show_rows(_HEADINGS, [_cells(fact) for fact in facts])
+        show = self.renew_rows if row == self._row else self.show_rows
+        self._row = row
+        show(_HEADINGS, [_cells(fact) for fact in facts])
         for at, fact in enumerate(facts):
             if fact.value is None:
                 self.setSpan(at, 0, 1, 3)

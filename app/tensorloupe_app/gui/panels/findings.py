@@ -58,8 +58,9 @@ class FindingsPanel(QWidget):
         self._footer.setVisible(sheet is not None and sheet.HAS_THRESHOLDS)
         findings = list(sheet.findings) if sheet else []
         if findings != self._findings:
-            self._findings = findings
+            top, self._findings = self.table.verticalScrollBar().value(), findings
             self.table.show_cells(_HEADINGS, len(findings), lambda at, c: _cells(findings[at])[c])
+            self.table.verticalScrollBar().setValue(top)
             self.counted.emit(len(findings))
             self._follow()
             self._spell_out()
@@ -70,7 +71,7 @@ class FindingsPanel(QWidget):
         elif sheet.HAS_THRESHOLDS and self._session.thresholds.ignored:
             self._cover.say("No findings of the kinds that are not ignored.")
         else:
-            self._cover.say("No findings: every value has been read, and none is amiss.")
+            self._cover.say(sheet.NO_FINDINGS)
 
     def _spell_out(self) -> None:
         at = self.table.currentIndex().row() if self.table.selectionModel().hasSelection() else -1

@@ -34,6 +34,6 @@ class MetadataPanel(Covered):
             self._lister.send(ListMetadata(self._session.sheet.snapshots))
 
     def _show(self, listed: MetadataRows) -> None:
-        self.table.show_rows(listed.headings, listed.rows)
+        self.table.renew_rows(listed.headings, listed.rows)
         self.say("" if listed.rows else _EMPTY)
         self.counted.emit(listed.differences)

@@ -25,7 +25,7 @@ class RowsPanel(Covered):
         super().__init__(self.table)
         self._session = session
         self._columns: Sequence[Column] = ()
-        self._following = False
+        self._following = self._stays = False
         self.rows: Array = np.empty(0, int)
         """The sheet's row in each of the table's."""
         self._sorter = session.channel(self)
@@ -42,7 +42,7 @@ class RowsPanel(Covered):
         session.shown_changed.connect(self._sort)
         session.state_changed.connect(self._sort_when_complete)
         session.figures_changed.connect(self.table.viewport().update)
-        session.values_changed.connect(self._sort)
+        session.values_changed.connect(self.sort_in_place)
         session.values_changed.connect(self._sample_soon)
         session.selection_changed.connect(self._follow)
 
@@ -96,7 +96,14 @@ class RowsPanel(Covered):
         if self._session.state in ("complete", "stopped"):
             self._sort()
 
+    def sort_in_place(self) -> None:
+        """The figures have changed under the user's eyes, so the table is not scrolled."""
+        if not self._sorter.busy:
+            self._sort()
+            self._stays = True
+
     def _sort(self) -> None:
+        self._stays = False
         column, descending = self.table.cells.sorted_by or (0, False)
         if self._session.sheet and (key := self._columns[column].key):
             self._sorter.send(Sort(self._session.in_view(), key, descending))
@@ -104,6 +111,7 @@ class RowsPanel(Covered):
     def _take_order(self, rows: Array) -> None:
         if np.array_equal(rows, self.rows) and rows.size:
             return
+        top = self.table.verticalScrollBar().value() if self._stays and self.rows.size else None
         self.rows, columns = rows, self._columns
         headings = [column.heading for column in columns]
         self.table.show_cells(headings, rows.size, lambda at, c: columns[c].cell(int(rows[at])))
@@ -115,6 +123,8 @@ class RowsPanel(Covered):
         self.say("" if rows.size else empty)
         self.table.scrollToTop()
         self._follow()
+        if top is not None:
+            self.table.verticalScrollBar().setValue(top)
         self._sample_soon()
 
     def _choose(self, index: QModelIndex) -> None:

@@ -13,7 +13,7 @@ class ScatterView(View):
     FOR_PAIRS_ONLY = True
 
     def build(self) -> None:
-        self.chart = new_chart("B against A", zoom_y=True)
+        self.chart = new_chart("B against A", zoom_y=True, keeps_zoom=True)
         self.note = Line("muted")
         column(self.content, self.chart, row(self.note)).setStretch(0, 1)
         self.setFocusProxy(self.chart)
@@ -22,6 +22,7 @@ class ScatterView(View):
 
     def clear(self) -> None:
         self.chart.clear()
+        self.chart.forget_zoom()
         self.note.set("")
 
     def fill(self, same_tensor: bool) -> None:
@@ -32,6 +33,7 @@ class ScatterView(View):
         if factor:
             self.chart.zoom(factor)
         else:
+            self.chart.forget_zoom()
             self.fill(same_tensor=True)
 
     def _draw(self, points: Points) -> None:

@@ -29,7 +29,7 @@ class SpectrumView(View):
 
     def build(self) -> None:
         self.sentence = label(wrap=True)
-        self.chart = new_chart("Singular values")
+        self.chart = new_chart("Singular values", keeps_zoom=True)
         self.chart.lower_legend()
         self.readout = Line("muted")
         self.log_index = QCheckBox("Log index")
@@ -55,16 +55,18 @@ class SpectrumView(View):
         self.figures: list[Figure | None] = []
         """For each row of the table; None for a heading."""
         self._subject: tuple[object, ...] = ()
+        self._is_renewed = False
         self._analyst = self.channel()
         self._analyst.answered.connect(self._take)
         self.side.currentIndexChanged.connect(self._list)
-        self.log_index.toggled.connect(self._draw)
+        self.log_index.toggled.connect(self._fit)
         self.chart.pointed.connect(self._describe)
         self.table.clicked.connect(self._follow_link)
         self.table.activated.connect(self._go_to_place)
 
     def clear(self) -> None:
         self.sentence.clear()
+        self.chart.forget_zoom()
         self.chart.clear()
         self.readout.set("")
         self.figures = []
@@ -78,6 +80,11 @@ class SpectrumView(View):
         )
         # Another layout, or another position in it, changes nothing here.
         subject = (self.groups[0].plane.framing.key, *(g.plane.source for g in self.groups))
+        self._is_renewed = self.renewing
+        if self.renewing:
+            self._subject = subject
+            self._analyst.send(Analyze(sides))
+            return
         if not (same_tensor and subject == self._subject and self.analyses.complete):
             self._subject, self.analyses = subject, Analyses({})
             self.side.clear()
@@ -89,16 +96,22 @@ class SpectrumView(View):
 
     def zoom(self, factor: float | None) -> None:
         if factor is None:
-            self._draw()
+            self._fit()
         else:
             self.chart.zoom(factor)
 
+    def _fit(self) -> None:
+        self.chart.forget_zoom()
+        self._draw()
+
     def _take(self, analyses: Analyses) -> None:
+        if self._is_renewed and not analyses.complete:
+            return
         listed = self.side.currentText() in self.analyses.by_title and self.figures
         self.analyses = analyses
         self.sentence.setText(_sentence(analyses))
         self._draw()
-        if not listed:
+        if self._is_renewed or not listed:
             self._list()
 
     def _spectra(self) -> dict[str, Spectrum]:

@@ -117,6 +117,16 @@ class Table(QTableView):
     def show_rows(self, headings: Sequence[Heading], rows: Sequence[Sequence[Cell]]) -> None:
         self.show_cells(headings, len(rows), lambda row, column: rows[row][column])
 
+    def renew_rows(self, headings: Sequence[Heading], rows: Sequence[Sequence[Cell]]) -> None:
+        """For rows that stand for the same things: the selection and the scroll stay."""
+        if list(headings) == list(self.cells.headings) and len(rows) == self.cells.count:
+            self.cells.cell = lambda row, column: rows[row][column]
+            self.viewport().update()
+        else:
+            top = self.verticalScrollBar().value()
+            self.show_rows(headings, rows)
+            self.verticalScrollBar().setValue(top)
+
     def selected_texts(self) -> Iterable[Sequence[str]]:
         return self.cells.texts(chain.from_iterable(self._selected()))
 

@@ -87,7 +87,7 @@ class TensorPanel(QSplitter):
             return
         if sheet.arrays[row].shape == self._groups[0].plane.source.shape:
             self._ask_labels()
-            self.refresh()
+            self._reframe(self._framing, renewed=True)
         else:
             self._start_over()
             self._show_selection()
@@ -120,7 +120,7 @@ class TensorPanel(QSplitter):
         self._reframe(self._framing, same_tensor=False)
         self._go_to_target()
 
-    def _reframe(self, framing: Framing, same_tensor: bool = True) -> None:
+    def _reframe(self, framing: Framing, same_tensor: bool = True, renewed: bool = False) -> None:
         sheet, row = self._session.sheet, self._session.row
         if sheet is None or row is None:
             return
@@ -130,15 +130,16 @@ class TensorPanel(QSplitter):
             self._set_fault(str(error))
             return
         self._framing = framing
-        self._set_fault("")
-        self._show(groups, same_tensor=same_tensor)
+        if not renewed:
+            self._set_fault("")
+        self._show(groups, same_tensor=same_tensor, renewed=renewed)
 
-    def _show(self, groups: tuple[Group, ...], *, same_tensor: bool) -> None:
+    def _show(self, groups: tuple[Group, ...], *, same_tensor: bool, renewed: bool = False) -> None:
         self._groups = groups
-        if groups:
+        if groups and not renewed:
             self.framing_bar.show_plane(groups[0].plane)
         for view in self.views:
-            view.show_groups(groups, same_tensor=same_tensor)
+            view.show_groups(groups, same_tensor=same_tensor, renewed=renewed)
 
     def _take_slice(self) -> None:
         try:

@@ -65,6 +65,11 @@ class ValuesView(View):
         self.index.set_fault("")
 
     def fill(self, same_tensor: bool) -> None:
+        if self.renewing:
+            shown = self.grid.cells
+            self._show_side()
+            self.grid.cells = shown
+            return
         titles = [side.title for group in self.groups for side in group.sides]
         wanted = self.side.currentText() or "B"
         self.side.clear()

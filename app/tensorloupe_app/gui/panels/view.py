@@ -24,13 +24,18 @@ class View(Covered):
         super().__init__(QWidget())
         self.session = session
         self.groups: tuple[Group, ...] = ()
+        self.renewing = False
+        """Whether `fill` brings other values of what is shown, which stays until they come."""
         self._built = False
         self._behind = False
         self._same_tensor = False
         self._target: Index | None = None
 
-    def show_groups(self, groups: tuple[Group, ...], *, same_tensor: bool) -> None:
-        """With no groups, go blank. `same_tensor` keeps the zoom."""
+    def show_groups(
+        self, groups: tuple[Group, ...], *, same_tensor: bool, renewed: bool = False
+    ) -> None:
+        """With no groups, go blank. `same_tensor` keeps the zoom, and `renewed` the picture too."""
+        self.renewing = renewed and self.isVisible() and not (self._behind or self.message)
         self._same_tensor = same_tensor and (self._same_tensor or not self._behind)
         self.groups, self._behind = groups, True
         if not same_tensor:
@@ -58,9 +63,11 @@ class View(Covered):
             self._behind = False
             obstacle = self.session.obstacle or (self.obstacle() if self.groups else "")
             self.say(obstacle)
-            self.clear()
+            if obstacle or not self.renewing:
+                self.clear()
             if self.groups and not obstacle:
                 self.fill(self._same_tensor)
+            self.renewing = False
         if self._target is not None and self.groups and not self.message:
             target, self._target = self._target, None
             self.go_to(target)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import QEvent, QPointF, Qt, Signal
+from PySide6.QtGui import QFontMetrics
 from PySide6.QtWidgets import QWidget
 
 from tensorloupe.tensor import text
@@ -19,14 +20,35 @@ Span = tuple[float, float]
 
 _SIDES = ("bottom", "left")
 _THINNED_FROM = 4000
+_DECADE_WITH_TICKS = 45
+"""In pixels."""
 
 
 class _Axis(pg.AxisItem):  # type: ignore[misc]
     """Qt's transforms fail on very large or small numbers, so data are plotted in a `unit`."""
 
     unit = 1.0
+    names: Sequence[str] = ()
+    """If there are any, they stand at 0, 1, 2 and so on in place of numbers."""
+
+    def tickValues(self, low: float, high: float, size: float) -> list[tuple[Any, list[float]]]:
+        if not self.names:
+            return list(super().tickValues(low, high, size))
+        widest = max(map(QFontMetrics(self.style["tickFont"]).horizontalAdvance, self.names)) + 14
+        every = max(math.ceil(widest * (high - low) / max(size, 1) * self.unit), 1)
+        places = (at / self.unit for at in range(0, len(self.names), every))
+        return [(every / self.unit, [place for place in places if low <= place <= high])]
+
+    def logTickValues(self, low: float, high: float, size: float, usual: Any) -> list[Any]:
+        """The ticks within a decade would run together, where decades are short."""
+        if size >= _DECADE_WITH_TICKS * (high - low):
+            return list(super().logTickValues(low, high, size, usual))
+        whole = [(spacing, ticks) for spacing, ticks in usual if spacing >= 1]
+        return whole or [(1.0, list(map(float, range(math.ceil(low), math.floor(high) + 1))))]
 
     def tickStrings(self, values: Sequence[float], scale: float, spacing: float) -> list[str]:
+        if self.names:
+            return [self.names[round(value * self.unit)] for value in values]
         if self.logMode:
             return [
                 _power(value) if abs(value - round(value)) < 1e-9 or len(values) < 4 else ""
@@ -56,7 +78,8 @@ class Chart(QWidget):
     clicked = Signal(object)
     """With an x."""
 
-    def __init__(self, name: str, *, zoom_y: bool = False) -> None:
+    def __init__(self, name: str, *, zoom_y: bool = False, keeps_zoom: bool = False) -> None:
+        """If it `keeps_zoom`, an axis that the user has zoomed stays so until `forget_zoom`."""
         super().__init__()
         drawing.mark_as_plot(self, name)
         self._axes = [_Axis(side) for side in _SIDES]
@@ -76,6 +99,7 @@ class Chart(QWidget):
         self._plot.scene().sigMouseMoved.connect(self._tell_pointed)
         self._plot.scene().sigMouseClicked.connect(self._tell_clicked)
         self._marker: Any = None
+        self._keeps_zoom, self._is_zoomed = keeps_zoom, False
         self._legend = self._plot.addLegend(offset=(-8, 4))
         self._titles = ["", ""]
         for axis in self._axes:
@@ -98,6 +122,8 @@ class Chart(QWidget):
 
     def set_axis(self, axis: int, title: str, span: Span, *, logarithmic: bool = False) -> None:
         """Call it before adding data, which are scaled to suit it."""
+        if self._keeps_zoom and self._is_zoomed and self._plot.vb.mouseEnabled()[axis]:
+            return
         item, largest = self._axes[axis], max(map(abs, span))
         if item.logMode != logarithmic:
             item.setLogMode(logarithmic)
@@ -114,6 +140,13 @@ class Chart(QWidget):
         item.picture = None  # The ticks may read differently over an equal range.
         self._apply_theme()
 
+    def name_places(self, names: Sequence[str]) -> None:
+        """Along x, at 0, 1, 2 and so on. Names that have no room are left out."""
+        self._axes[0].names, self._axes[0].picture = list(map(text.printable, names)), None
+
+    def forget_zoom(self) -> None:
+        self._is_zoomed = False
+
     def span(self) -> Span:
         """Of x."""
         low, high = self._plot.vb.viewRange()[0]
@@ -121,7 +154,7 @@ class Chart(QWidget):
 
     def zoom(self, factor: float) -> None:
         self._plot.vb.scaleBy(x=1 / factor, y=1 / factor if self._plot.vb.mouseEnabled()[1] else 1)
-        self.zoomed.emit()
+        self._tell_zoomed()
 
     def add_steps(self, edges: Array, heights: Array, floor: float, colour: str, name: str) -> None:
         theme = theme_of(self)
@@ -134,8 +167,10 @@ class Chart(QWidget):
             name=name or None,
         )
 
-    def add_line(self, x: Array, y: Array, colour: str, name: str = "", width: int = 1) -> None:
-        pen = pg.mkPen(theme_of(self).colour(colour), width=width)
+    def add_line(
+        self, x: Array, y: Array, colour: str, name: str = "", width: int = 1, alpha: int = 255
+    ) -> None:
+        pen = pg.mkPen(theme_of(self).colour(colour, alpha), width=width)
         item = self._plot.plot(
             *self._scaled(x, y), pen=pen, connect="finite", name=name or None, antialias=width > 1
         )
@@ -176,6 +211,7 @@ class Chart(QWidget):
             self._apply_theme()
 
     def _tell_zoomed(self, *axes: object) -> None:
+        self._is_zoomed = True
         self.zoomed.emit()
 
     def _tell_pointed(self, point: QPointF) -> None:

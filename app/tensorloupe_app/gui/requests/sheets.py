@@ -39,12 +39,13 @@ class Open(Request):
     activity = "opening"
     sources: tuple[Source, ...]
     rules: Rules
+    opener: Callable[[Source], Snapshot] = open_source
 
     def run(self, job: Job) -> Iterator[Opened]:
         with ExitStack() as on_failure:
             snapshots = []
             for source in self.sources:
-                snapshots.append(open_source(source))
+                snapshots.append(self.opener(source))
                 on_failure.callback(snapshots[-1].close)
                 job.check()
             first, *others = snapshots

@@ -1,0 +1,1 @@
+"""The pages of a running process and of its recording."""

@@ -1,0 +1,123 @@
+"""The strips above a live page: how its processes are doing, and the latest alert."""
+
+from collections.abc import Sequence
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QWidget
+
+from tensorloupe.tensor import text
+from tensorloupe.tensor.findings import Finding
+from tensorloupe_app.gui.live.pulse import Health, Pulse, Vitals
+from tensorloupe_app.gui.models.cells import SEVERITY_MARKS
+from tensorloupe_app.gui.widgets import Line, button, column, label, row, tooltip
+
+_LONGEST_ALERT = 400
+_LOOKS: dict[Health, tuple[str, str]] = {
+    "attaching": ("○ Attaching", "muted"),
+    "training": ("● Live", "good"),
+    "held": ("● Held", "good"),
+    "idle": ("○ Idle", "muted"),
+    "stuck": ("▲ No progress", "warning"),
+    "silent": ("▲ No answer", "warning"),
+    "ended": ("■ Ended", "error"),
+}
+"""A title and its style. The gravest last."""
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("days", 86_400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{seconds:.0f} s"
+
+
+def _told(vitals: Vitals) -> str:
+    status, seconds = vitals.status, vitals.step_seconds
+    if status is None:
+        return {"ended": "has ended", "silent": "does not answer"}.get(vitals.health, "")
+    step, quiet = f"step {status.step:,}", duration(status.quiet)
+    if vitals.health == "training" and seconds:
+        pace = f"{1 / seconds:,.1f} steps/s" if seconds < 1 else f"{seconds:,.1f} s a step"
+        return f"is at {step} · {pace}"
+    return {
+        "held": f"waits after {step} while that is kept",
+        "idle": f"has taken no step for {quiet}, since {step}",
+        "stuck": f"is inside a step, and has finished none for {quiet}, since {step}",
+        "silent": f"does not answer: it is suspended or stuck. It was last seen at {step}",
+        "ended": f"has ended, and was last seen at {step}. What is shown stays",
+    }.get(vitals.health, f"is at {step}")
+
+
+class LiveBar(QWidget):
+    def __init__(self, pulse: Pulse, *controls: QWidget) -> None:
+        super().__init__()
+        self._pulse = pulse
+        self.health, self.line = Line(stretch=False), Line()
+        self.pause = button("Pause", self.toggle_pause)
+        self.pause.setToolTip("Only this page stands still. The process goes on.")
+        self.pause.setMinimumWidth(self.fontMetrics().horizontalAdvance("Resume") + 30)
+        self.trouble = label(wrap=True)
+        self._banner = row(self.trouble, margins=(10, 5, 8, 5))
+        self._banner.setObjectName("banner")
+        self._banner.hide()
+        bar = row(self.health, self.line, *controls, self.pause, margins=(10, 0, 8, 0))
+        bar.setObjectName("header")
+        bar.setMinimumHeight(self.pause.sizeHint().height() + 10)
+        column(self, bar, self._banner)
+        pulse.changed.connect(self._show)
+
+    def toggle_pause(self) -> None:
+        self._pulse.pause(not self._pulse.paused)
+
+    def _show(self) -> None:
+        paused, vitals = self._pulse.paused, self._pulse.vitals
+        self.pause.setText("Resume" if paused else "Pause")
+        if not vitals:
+            return
+        gravest = max((each.health for each in vitals), key=list(_LOOKS).index)
+        is_well = gravest in ("training", "held", "idle")
+        self.health.set(*(("‖ Paused", "warning") if paused and is_well else _LOOKS[gravest]))
+        self.line.set("     ".join(dict.fromkeys(f"{each.name} {_told(each)}" for each in vitals)))
+        heard = [each.status for each in vitals if each.status]
+        self.line.setToolTip(
+            tooltip("\n".join(f"{s.name}: pid {s.pid} on {s.host}" for s in heard))
+        )
+        self.pause.setEnabled(paused or gravest != "ended")
+        troubles = dict.fromkeys(f"In {s.name}: {told}" for s in heard for told in s.troubles)
+        self.trouble.setText(text.printable(" ".join(troubles))[:_LONGEST_ALERT])
+        self._banner.setVisible(bool(troubles))
+
+
+class AlertNotice(QWidget):
+    """The first of the gravest alerts since it was dismissed: later ones mostly follow from it."""
+
+    chosen = Signal(object)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.finding: Finding | None = None
+        self.sign, self.line = Line(stretch=False), label(wrap=True)
+        self.go = button("Show", self._choose)
+        dismiss = button("Dismiss", self.dismiss)
+        banner = row(self.sign, self.line, self.go, dismiss, margins=(10, 5, 8, 5), grow=1)
+        banner.setObjectName("banner")
+        column(self, banner)
+        self.hide()
+
+    def announce(self, news: Sequence[Finding]) -> None:
+        candidates = [*filter(None, [self.finding]), *news]
+        graves = (f for kind in ("critical", "warning") for f in candidates if f.severity == kind)
+        self.finding = finding = next(graves, None)
+        if finding:
+            sign = SEVERITY_MARKS[finding.severity][0]
+            self.sign.set(sign, "error" if finding.severity == "critical" else "warning")
+            cut = "…" * (len(finding.message) > _LONGEST_ALERT)
+            self.line.setText(text.printable(finding.message[:_LONGEST_ALERT]) + cut)
+        self.setVisible(finding is not None)
+
+    def dismiss(self) -> None:
+        self.finding = None
+        self.hide()
+
+    def _choose(self) -> None:
+        self.chosen.emit(self.finding)

@@ -1,0 +1,145 @@
+"""Requests that follow a process or a recording."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorloupe.checks.scanning import measure_tensors
+from tensorloupe.engine.job import Job
+from tensorloupe.history.model import History
+from tensorloupe.live.wire.client import Relations
+from tensorloupe.tensor.errors import Error, SourceChanged
+from tensorloupe.tensor.snapshot import Entry, Snapshot
+from tensorloupe_app.gui.history.sheet import Absent
+from tensorloupe_app.gui.history.timeline import Timeline
+from tensorloupe_app.gui.live.copies import ROOM, Copied
+from tensorloupe_app.gui.live.link import Link
+from tensorloupe_app.gui.live.parts import ELSEWHERE, history_in
+from tensorloupe_app.gui.live.sheet import LiveSheet
+from tensorloupe_app.gui.models.browse_sheet import Renewal
+from tensorloupe_app.gui.models.glance import Glance, glance_at
+from tensorloupe_app.gui.models.sheet import Batch
+from tensorloupe_app.gui.requests.base import Request
+
+_NO_TYPE = np.dtype(np.float32)
+_RECORDED = "A recording holds figures, not values. Its curves are below."
+_NOT_KEPT = "The process keeps no values of this, only the figures that the curves show."
+_NOT_YET = "The process keeps these values only while someone looks. They come with its next step."
+
+
+class Reading(NamedTuple):
+    """Of the chosen tensor's new values, so that its figures are never blank."""
+
+    row: int
+    glance: Glance
+    batch: Batch
+
+
+class Arranged(NamedTuple):
+    sheet: LiveSheet
+    timeline: Timeline
+    history: History
+    """With all its parts."""
+    part: str
+    renewal: Renewal | None = None
+    reading: Reading | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Arrange(Request):
+    """Answers with one part of a history, `Arranged` in a sheet."""
+
+    link: Link | None
+    """None for a recording."""
+    history: History
+    part: str
+    step_now: int
+    sheet: LiveSheet | None
+    """Of the same part."""
+    renew: bool
+    """Whether that sheet is to get the process's present values."""
+    row: int | None
+
+    def run(self, job: Job) -> Iterator[Arranged]:
+        sheet, history = self.sheet, history_in(self.history, self.part, self.step_now)
+        names = dict.fromkeys([*(sheet.names if sheet else ()), *history.names])
+        names.pop(ELSEWHERE, None)
+        renewal, reading, is_new = None, None, sheet is None or len(names) > len(sheet.names)
+        if sheet is None or is_new or self.renew:
+            snapshot, is_fresh = self._listed(names)
+            if sheet is None or len(snapshot.entries) > len(sheet.names):
+                sheet = LiveSheet(snapshot, self.part)
+            elif is_fresh:
+                with suppress(SourceChanged):
+                    renewal, reading = self._renewed(sheet, snapshot, job)
+        timeline = Timeline(history, sheet.names)
+        yield Arranged(sheet, timeline, self.history, self.part, renewal, reading)
+
+    def _listed(self, names: dict[str, None]) -> tuple[Snapshot, bool]:
+        """With an entry for each of the names. And whether the process answered."""
+        snapshot = self.sheet.snapshot if self.sheet else Snapshot(self.history.name, "", {})
+        reason, is_fresh = _RECORDED, False
+        try:
+            if self.link:
+                snapshot = self.link.part(self.part)
+                reason, is_fresh = (
+                    _NOT_YET if self.part and not snapshot.entries else _NOT_KEPT,
+                    True,
+                )
+                if not self.part and names.keys() - snapshot.entries.keys():
+                    inspected = self.link.part("inspected").entries
+                    snapshot = replace(snapshot, entries={**inspected, **snapshot.entries})
+        except Error as error:
+            reason = str(error)
+        entries = dict(snapshot.entries)
+        for name in names.keys() - entries.keys():
+            known = self.sheet and self.sheet.snapshot.entries.get(name)
+            dtype, shape = (known.array.dtype, known.array.shape) if known else (_NO_TYPE, (0,))
+            entries[name] = Entry(Absent(dtype, shape, reason))
+        return replace(snapshot, entries=entries, findings=(), damage=()), is_fresh
+
+    def _renewed(
+        self, sheet: LiveSheet, snapshot: Snapshot, job: Job
+    ) -> tuple[Renewal | None, Reading | None]:
+        """If the chosen tensor cannot be read now, its last values stay."""
+        renewal, row = sheet.renewal(snapshot), self.row
+        if row is None:
+            return renewal, None
+        if not isinstance(array := renewal.arrays[row], Copied):
+            last = sheet.arrays[row]
+            return None if isinstance(last, Copied) and last.is_here else renewal, None
+        if (glance := glance_at(array)).stats is None:
+            return None, None
+        name = sheet.names[row]
+        (result,) = measure_tensors(snapshot, [name], job)
+        return renewal, Reading(row, glance, sheet.batch_of([row], [result]))
+
+
+@dataclass(frozen=True, eq=False)
+class FetchEvidence(Request):
+    """Answers with the kept evidence, if there is any. It is copied now: a crash may follow."""
+
+    link: Link
+
+    def run(self, job: Job) -> Iterator[Snapshot]:
+        evidence, room = self.link.part("evidence"), ROOM
+        for entry in evidence.entries.values():
+            job.check()
+            if isinstance(entry.array, Copied) and entry.array.nbytes <= room // 2:
+                room -= entry.array.values().nbytes
+        if evidence.entries:
+            yield evidence
+
+
+@dataclass(frozen=True, eq=False)
+class Relate(Request):
+    """Answers with a tensor's `Relations`, or with None."""
+
+    link: Link
+    name: str
+
+    def run(self, job: Job) -> Iterator[Relations | None]:
+        yield self.link.client.relations(self.name)

@@ -1,0 +1,229 @@
+"""The state of a process's page, or of its recording's.
+
+The figures are the history's, at any step. The values are the process's latest.
+"""
+
+from collections.abc import Sequence
+
+from PySide6.QtCore import Signal
+
+from tensorloupe.history.model import History
+from tensorloupe.live.wire.sources import LiveSource, is_live, parse
+from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe_app.gui.history.requests import Look
+from tensorloupe_app.gui.history.session import RunSession
+from tensorloupe_app.gui.history.timeline import CHANGES, MEASURES, UPDATE
+from tensorloupe_app.gui.live import parts
+from tensorloupe_app.gui.live.copies import Copied, seconds_read
+from tensorloupe_app.gui.live.link import Link
+from tensorloupe_app.gui.live.pulse import BEAT_MS, Pulse
+from tensorloupe_app.gui.live.requests import Arrange, Arranged, FetchEvidence
+from tensorloupe_app.gui.live.sheet import LiveSheet
+from tensorloupe_app.gui.models.sheet import Measure
+from tensorloupe_app.gui.requests.sheets import Opened
+from tensorloupe_app.gui.worker import Worker
+
+_OF_ANY = tuple(measure for measure in MEASURES if measure not in CHANGES)
+_GONE = "The process has ended, and these values were not fetched. Its curves are below."
+
+
+class LiveSession(RunSession):
+    alerted = Signal(object)
+    """With the findings that are new."""
+    evidence_changed = Signal()
+
+    def __init__(self, worker: Worker, source: str) -> None:
+        self.is_recording = not is_live(source)
+        whole = source if self.is_recording else str(LiveSource(parse(source).name))
+        super().__init__(worker, (whole,))
+        self.pulse = Pulse(worker, self)
+        self.part = "" if self.is_recording else parse(source).part
+        """The one that is shown, or is about to be."""
+        self.history: History | None = None
+        """The one that is shown, with all its parts."""
+        self.evidence: Snapshot | None = None
+        self._shown_part = self.part
+        self._latest = 0
+        self._read_at: tuple[int | None, ...] = ()
+        self._finding: Finding | None = None
+        """One to go to, once its part and its step are there."""
+        self._lacks_evidence = True
+        self._collector = self.channel(self)
+        self._collector.answered.connect(self._take_evidence)
+        self._arranger.answered.disconnect()
+        self._arranger.answered.connect(self._take_part)
+        self.pulse.changed.connect(self._collect_evidence)
+        self._check_timer.setInterval(BEAT_MS)
+
+    @property
+    def link(self) -> Link | None:
+        return self.pulse.links[0] if self.pulse.links else None
+
+    @property
+    def column(self) -> int:
+        return self._latest if self.keeps_to_latest and self.timeline else super().column
+
+    @property
+    def measures(self) -> Sequence[Measure]:
+        return _OF_ANY if self._shown_part else (UPDATE, *_OF_ANY)
+
+    @property
+    def obstacle(self) -> str:
+        array = self.sheet.arrays[self.row] if self.sheet and self.row is not None else None
+        has_ended = any(each.health == "ended" for each in self.pulse.vitals)
+        is_gone = has_ended and isinstance(array, Copied) and not array.is_here
+        return _GONE if is_gone else super().obstacle
+
+    def open(self, select: str | None = None) -> None:
+        self.history = self.evidence = self._finding = None
+        self._lacks_evidence = True
+        super().open(select)
+        self.evidence_changed.emit()
+
+    def _ask_for_sheet(self) -> None:
+        if not self.is_recording:
+            self.pulse.follow(self.given)
+            self.pulse.beat()
+        super()._ask_for_sheet()
+
+    def close(self) -> None:
+        super().close()
+        self.pulse.follow(())
+
+    def scan(self) -> None:
+        """The process measures for itself."""
+        self._set_state("complete")
+
+    def sample(self, rows: list[int]) -> None:
+        """The table has the series, which cost the process nothing more."""
+
+    def _settle(self) -> None:
+        self._read_at = ()
+        super()._settle()
+
+    def check_files(self) -> None:
+        self.pulse.beat()
+        if not self._looker.busy and self.state != "stopped":
+            self._looker.send(Look(self._feed))
+
+    def _collect_evidence(self) -> None:
+        if self.link and self._lacks_evidence and "evidence" in self.pulse.parts:
+            self._lacks_evidence = False
+            self._collector.send(FetchEvidence(self.link))
+
+    def show_part(self, part: str) -> None:
+        self.part = part
+        self._catch_up()
+
+    def show_finding(self, finding: Finding) -> None:
+        """It may be given as the sheet has it, or with the tensors of every part."""
+        known = (*(self.history.findings if self.history else ()), finding)
+        whole = next(f for f in known if finding in (f, parts.finding_in(f, self._shown_part)))
+        self._finding = whole
+        if whole.tensors and not parts.finding_in(whole, self.part).tensors:
+            self.part = parts.split(whole.tensors[0])[0]
+        self._catch_up()
+
+    def _take_history(self, history: History) -> None:
+        known = set(self._history.findings) if self._history else set()
+        self._history = history
+        if news := [finding for finding in history.findings if finding not in known]:
+            self._lacks_evidence |= any(finding.severity == "critical" for finding in news)
+            self.alerted.emit(news)
+        self._catch_up()
+
+    def _take_evidence(self, evidence: Snapshot) -> None:
+        self.evidence = evidence
+        self.evidence_changed.emit()
+
+    def _catch_up(self) -> None:
+        """One request at a time. A page that is paused keeps its history, unless that is too old
+        for the finding that the user asked for."""
+        if self._history is None or self._arranging:
+            return
+        history = self._history
+        if self.pulse.paused and self.history:
+            is_enough = self._finding in (None, *self.history.findings)
+            history = self.history if is_enough else history
+        sheet = self.sheet if self.part == self._shown_part else None
+        renew = self._wants_values()
+        if sheet is None or history is not self.history or renew:
+            self._arranging = True
+            self._read_at = self.pulse.steps if renew else self._read_at
+            step = next(filter(None, self.pulse.steps), 0)
+            held = sheet if isinstance(sheet, LiveSheet) else None
+            self._arranger.send(Arrange(self.link, history, self.part, step, held, renew, self.row))
+        else:
+            self._show_column()
+
+    def _wants_values(self) -> bool:
+        """Only what is on the screen is read, and only once its last picture is finished."""
+        sheet, row = self.sheet, self.row
+        if not (self.link and isinstance(sheet, LiveSheet) and self.pulse.may_read):
+            return False
+        if not self.is_free_to_renew:
+            return False
+        lacks_all = not any(isinstance(array, Copied) for array in sheet.arrays)
+        is_wanted = row is not None or bool(self.part) or lacks_all
+        return is_wanted and (self.pulse.steps != self._read_at or not sheet.names)
+
+    def _take_part(self, arranged: Arranged) -> None:
+        sheet, timeline, history, part, renewal, reading = arranged
+        self._arranging = False
+        is_news = history is not self.history or sheet is not self.sheet
+        self.history, self.timeline, self._shown_part = history, timeline, part
+        self._latest = parts.latest_whole(timeline.history)
+        self.sources = (self.link.source_of(part),) if self.link else self.given
+        if renewal:
+            self.pulse.rest(seconds_read(sheet.snapshot))
+            sheet.renew(renewal)
+        if reading:
+            sheet.absorb_glance(reading.row, reading.glance)
+            sheet.absorb(reading.batch)
+        sheet.show_step(timeline, self.column)
+        if self.sheet is None:
+            self._take_sheet(Opened(sheet))
+            self.check_files()
+        elif sheet is not self.sheet:
+            self._change_sheet(sheet)
+        elif renewal:
+            self._note_renewal()
+        if is_news:
+            self.timeline_changed.emit()
+        self._show_column()
+        if self.part != part or self._finding:
+            self._catch_up()
+
+    def _change_sheet(self, sheet: LiveSheet) -> None:
+        before = self.sheet.names[self.row] if self.sheet and self.row is not None else None
+        self._replace_sheet(sheet)
+        self.set_filter(self.words, self.hide_identical)
+        if before is not None:
+            self.choose(parts.counterpart(before, sheet.row_of))
+
+    def _show_column(self) -> None:
+        sheet, timeline, finding = self.sheet, self.timeline, self._finding
+        if not (isinstance(sheet, LiveSheet) and timeline):
+            return
+        is_there = self.history and self.history is self._history and self.part == self._shown_part
+        if finding and (is_there or self._is_listed(finding)):
+            self._finding, here = None, parts.finding_in(finding, self.part)
+            if finding.step is not None:
+                self._number = finding.step
+            if here.tensors and here.tensors[0] in sheet.row_of:
+                self.choose(sheet.row_of[here.tensors[0]])
+        sheet.show_step(timeline, self.column)
+        self.figures_changed.emit()
+        self.step_changed.emit()
+
+    def _is_listed(self, finding: Finding) -> bool:
+        listed = self.history.findings if self.history and self.part == self._shown_part else ()
+        return finding in listed
+
+    def _stop(self, error: Error | None = None) -> None:
+        """A process that does not answer is the pulse's to tell of, and is asked again."""
+        self._arranging &= self._arranger.busy
+        if self.sheet is None or self.is_recording:
+            super()._stop(error)

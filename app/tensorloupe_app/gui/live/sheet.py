@@ -1,0 +1,74 @@
+"""The sheet of a process: figures from its series, beside the values that it has now."""
+
+from collections.abc import Sequence
+
+from tensorloupe.tensor import text
+from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe_app.gui.history.sheet import RunSheet
+from tensorloupe_app.gui.live.copies import Copied, steps_text
+from tensorloupe_app.gui.models import facts
+from tensorloupe_app.gui.models.browse_sheet import BrowseSheet
+from tensorloupe_app.gui.models.sheet import Column
+
+_MEASURED = {"min": "min", "max": "max", "mean": "mean", "std": "std", "l2_norm": "L2 norm"}
+
+
+class LiveSheet(RunSheet):
+    NO_FINDINGS = "No alerts. The first NaN, an explosion or a frozen layer would be listed here."
+
+    def __init__(self, snapshot: Snapshot, part: str) -> None:
+        super().__init__(snapshot)
+        self.part = part
+
+    @property
+    def sentence(self) -> str:
+        history = self.timeline.history
+        is_waiting = not history.steps or history.steps[0].pending
+        return "No step has been measured yet." if is_waiting else history.story
+
+    def columns(self) -> Sequence[Column]:
+        """A recording knows no types or shapes, and only a weight has an update."""
+        left_out = {"dtype", "shape"} if self.snapshot.format != "live" else set()
+        if self.part:
+            left_out.add("change")
+        return [
+            c._replace(heading=c.heading._replace(title="update", width=11))
+            if c.heading.title == "change"
+            else c._replace(heading=c.heading._replace(width=c.heading.width + 2))
+            if c.heading.width > 0
+            else c
+            for c in super().columns()
+            if c.heading.title not in left_out
+        ]
+
+    def _when_read(self, row: int) -> str:
+        array = self.arrays[row]
+        return steps_text(span) if isinstance(array, Copied) and (span := array.steps) else ""
+
+    def caption(self, row: int) -> str:
+        if self.absence(row):
+            return ""
+        when = self._when_read(row)
+        return BrowseSheet.caption(self, row) + (f" · values of {when}" if when else "")
+
+    def facts(self, row: int) -> Sequence[facts.Fact]:
+        """Those of the values come first, unless the user has gone back to an earlier step."""
+        now: list[facts.Fact] = []
+        if not self.absence(row):
+            first, *now = BrowseSheet.facts(self, row)
+            when = self._when_read(row) if row in self.glances else ""
+            now.insert(0, first._replace(label=f"{first.label}, {when}") if when else first)
+        if self._kept("count", row) is None:
+            return now
+        then = [facts.Fact(f"Measured at step {self.timeline.steps[self._column].number:,}")]
+        if self._kept("bad", row):
+            then.append(facts.Fact("NaN, Inf", self._cell("bad", row)))
+        if self._kept("rel_change", row) is not None:
+            then.append(facts.Fact("update", self._change_cell(row)))
+        then += (facts.Fact(title, self._cell(name, row)) for name, title in _MEASURED.items())
+        return [*now, *then] if self._column == len(self.timeline.steps) - 1 else [*then, *now]
+
+    def summary(self) -> str:
+        measured = sum(not step.pending for step in self.timeline.steps)
+        counts = text.counted(len(self.names), "tensor"), text.counted(measured, "measured step")
+        return " · ".join(counts)
