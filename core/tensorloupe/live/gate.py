@@ -120,6 +120,14 @@ class Gate:
             self._grant_hold()
             return self._held
 
+    def prolong(self, seconds: float) -> bool:
+        """False if the trainer is not held, or has been let go meanwhile."""
+        with self._condition:
+            if held := self.held:
+                self._hold_until = time.monotonic() + seconds
+                self._condition.notify_all()
+            return held
+
     def release(self) -> None:
         with self._condition:
             self._held, self._hold_until = False, 0.0

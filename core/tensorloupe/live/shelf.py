@@ -57,8 +57,9 @@ class Shelf(Exhibit):
 
     def clear(self) -> None:
         with self._lock:
-            for each in (*self._parts.values(), self._names, self._copies):
-                each.clear()
+            self._parts = {part: {} for part in self._parts}
+            self._names.clear()
+            self._copies.clear()
             self.step = self._bytes = 0
 
     def _trim(self) -> None:

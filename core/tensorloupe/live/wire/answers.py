@@ -2,9 +2,10 @@
 
 import os
 import socket
+import threading
 import time
 from collections.abc import Callable, Mapping
-from math import prod
+from math import inf, prod
 from types import NoneType
 from typing import TypeAlias
 
@@ -26,6 +27,7 @@ Reply: TypeAlias = tuple[bytes, bytes | memoryview]
 _Answer: TypeAlias = tuple[Message, bytes | memoryview]
 
 _MOST_LINKS = 200
+_LAST_CALL = 2.0
 
 
 def refusal(sentence: str) -> Reply:
@@ -45,6 +47,8 @@ class Answers:
         self._holder: str | None = None
         self._hold_began = self._lease_ends = 0.0
         self._pinned: dict[str, Mapping[str, Item]] = {}
+        self._followed = -inf
+        self._caught_up = threading.Event()
         self._quick = {"status": self._status, "since": self._since, "relations": self._relations}
         self._slow = {
             "list": self._list,
@@ -105,8 +109,18 @@ class Answers:
 
     def _since(self, request: Message) -> _Answer:
         rows, alerts = map(int, field(request, "cursor", list))
-        batch, data = self._store.since((rows, alerts)).encoded()
-        return {"batch": batch}, data
+        caught_up = self._caught_up
+        batch = self._store.since((rows, alerts))
+        self._followed = time.monotonic()
+        if not batch.more:
+            caught_up.set()
+        header, data = batch.encoded()
+        return {"batch": header}, data
+
+    def await_follower(self) -> None:
+        """A run often ends right after its first NaN. A viewer that follows gets a last turn."""
+        self._caught_up = threading.Event()
+        self._caught_up.wait(max(self._followed + _LAST_CALL - time.monotonic(), 0.0))
 
     def _relations(self, request: Message) -> _Answer:
         """Ids change with every call of `inspect_tensor`, so links are told between names."""
@@ -175,7 +189,6 @@ class Answers:
     def _read(self, request: Message) -> _Answer:
         name = field(request, "name", str)
         if request.get("holder") is None:
-            self._renew(request)
             exhibit, part = self._shown(request)
             item = exhibit.item(part, name)
         else:
@@ -196,20 +209,26 @@ class Answers:
             values, step = self._gate.read(copy, buffer=item.buffer)
         else:
             values, step = copy(), item.step
+        self._renew(request)  # The hold may have run out during the read.
         return {"step": step}, values.reshape(-1).view(np.uint8).data
 
     # Holding the trainer
 
     def _hold(self, request: Message) -> _Answer:
-        holder, now = field(request, "holder", str), time.monotonic()
+        holder, anywhere = field(request, "holder", str), field(request, "anywhere", bool)
+        now = time.monotonic()
         if self._holder != holder and now < self._lease_ends:
             raise Error("Another viewer is keeping a step of this process; try again after it.")
         if self._holder != holder:
             self._holder, self._hold_began, self._pinned = holder, now, {}
             self._gate.release()
+        held = self._gate.hold(self._new_lease(), anywhere=anywhere)
+        return {"held": held}, b""
+
+    def _new_lease(self) -> float:
+        now = time.monotonic()
         self._lease_ends = min(now + protocol.LEASE, self._hold_began + protocol.LONGEST_HOLD)
-        anywhere = field(request, "anywhere", bool)
-        return {"held": self._gate.hold(self._lease_ends - now, anywhere=anywhere)}, b""
+        return self._lease_ends - now
 
     def _renew(self, request: Message) -> bool:
         """Whether the request is the holder's."""
@@ -218,12 +237,11 @@ class Answers:
             self._pinned = {}
         if holder is None:
             return False
-        if holder != self._holder or not self._gate.held:
+        if holder != self._holder or not self._gate.prolong(self._new_lease()):
             raise Error(
                 f"The step could not be kept: the training went on, as it does after "
                 f"{protocol.LEASE:g} seconds without a read, or {protocol.LONGEST_HOLD:g} in all."
             )
-        self._hold({"holder": holder, "anywhere": True})
         return True
 
     def _release(self, request: Message) -> _Answer:

@@ -23,6 +23,7 @@ _WAITING_READS = 64
 _UNSENT_REPLIES = 4
 """For each connection. One that does not take its replies loses those that follow."""
 _CLOSING_SECONDS = 1.0
+_FLUSH_MILLISECONDS = 200
 
 
 class Server:
@@ -40,7 +41,6 @@ class Server:
         self._context = zmq.Context()
         try:
             self._socket = self._context.socket(zmq.ROUTER)
-            self._socket.linger = 0
             self._socket.maxmsgsize = protocol.REQUEST_BYTES
             self._socket.sndhwm = self._socket.rcvhwm = _UNSENT_REPLIES
             self._socket.bind(f"tcp://{protocol.HOST}:*")
@@ -56,6 +56,7 @@ class Server:
             thread.start()
 
     def close(self) -> None:
+        self._answers.await_follower()
         self._closed = True
         self._reads.put(None)
         self._ring()
@@ -67,7 +68,7 @@ class Server:
             self._bell.send(b".")
 
     def _release(self) -> None:
-        self._context.destroy(linger=0)
+        self._context.destroy(linger=_FLUSH_MILLISECONDS)
         self._bell.close()
         self._ear.close()
 

@@ -1,0 +1,110 @@
+import os
+import socket
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from tensorloupe import Inspector
+from tensorloupe.live.wire import sources
+from tensorloupe.live.wire.registry import processes
+from tensorloupe_app.cli import window
+from tests.watched import Trainer
+
+
+@pytest.fixture(autouse=True)
+def _registry(tmp_path, monkeypatch):
+    monkeypatch.setenv("TENSORLOUPE_LIVE_DIR", str(tmp_path / "registry"))
+    monkeypatch.setattr(sources, "_introduced", {})
+
+
+@pytest.fixture
+def running(weights):
+    with Inspector().start("run") as inspector:
+        for name, values in weights.items():
+            inspector.inspect_gradients(inspector.inspect_tensor(values, name), values / 100)
+        yield inspector
+
+
+@pytest.fixture
+def shown(monkeypatch):
+    """The sources of each window that was asked for."""
+    asked = []
+    monkeypatch.setattr(window, "show_window", lambda sources, *_, **__: asked.append(sources))
+    return asked
+
+
+@pytest.mark.usefixtures("running")
+def test_every_command_says_of_a_process_what_it_says_of_its_checkpoint(cli, model, tmp_path):
+    def unordered(outcome):
+        document = outcome.document
+        document.get("tensors", []).sort(key=lambda tensor: tensor["name"])
+        return outcome.status, document
+
+    for command, *more in ["ls"], ["stats"], ["check"], ["show", "embed", "--full"]:
+        live, saved = (cli(command, source, *more, "--json") for source in ("live:run", model))
+        assert unordered(live) == unordered(saved)
+    outcome = cli("diff", "live:run", model, "--json")
+    assert (outcome.status, outcome.document["verdict"]) == (0, "identical")
+    assert cli("export", "live:run/gradients::layers", tmp_path / "g.safetensors").status == 0
+    gradient = load_file(tmp_path / "g.safetensors")["2.bias"]
+    np.testing.assert_array_equal(gradient, load_file(model)["layers.2.bias"] / 100)
+
+
+def test_an_export_of_a_training_process_is_of_one_step(cli, tmp_path):
+    trainer = Trainer(size=600_000).train()
+    outcome = cli("export", "live:run", tmp_path / "now.npz", "--json")
+    trainer.close()
+    assert (outcome.status, outcome.document["findings"]) == (0, [])
+    with np.load(tmp_path / "now.npz") as saved:
+        assert len(np.unique(list(saved.values()))) == 1
+
+
+@pytest.mark.usefixtures("running")
+def test_the_list_gives_all_that_attaching_by_address_needs(cli, shown, model, monkeypatch):
+    (found,) = cli("attach", "--list", "--json").document["processes"]
+    assert (found["name"], found["state"], found["pid"]) == ("run", "running", os.getpid())
+    text = cli("attach", "--list").out
+    assert text.startswith("run  running") and found["address"] in text
+    assert processes()[0].token_file.read_text().strip() not in text + str(found)
+
+    monkeypatch.setenv("TENSORLOUPE_LIVE_DIR", str(model.parent / "another"))
+    given = "--address", found["address"], "--token-file", found["token_file"]
+    assert cli("attach", *given).status == 0
+    assert shown == [[f"live:run@{socket.gethostname()}"]]
+    assert cli("diff", shown[0][0], model, "--strict").status == 0
+
+
+@pytest.mark.usefixtures("running")
+def test_the_only_process_needs_no_name(cli, shown):
+    for arguments in [], ["run"], ["live:run"], ["run/gradients"]:
+        assert cli("attach", *arguments).status == 0
+    assert shown == [["live:run"]] * 3 + [["live:run/gradients"]]
+
+
+def test_an_empty_list_is_no_trouble(cli):
+    assert cli("attach", "--list", "--json").document == {"schema": 1, "processes": []}
+    outcome = cli("attach", "--list")
+    assert outcome.status == 0 and "tensorloupe.watch" in outcome.out
+
+
+@pytest.mark.usefixtures("running")
+def test_trouble_is_a_sentence_and_opens_no_window(cli, shown, tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "_FIRST_WORD", 0.1)
+    (wrong := tmp_path / "token").write_text("wrong")
+    port = processes()[0].port
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        for arguments, cause in [
+            (["rnu"], "These are: run."),
+            (["run", "--list"], "only one of"),
+            (["--address", port], "go together"),
+            (["--address", "no address", "--token-file", wrong], "through a tunnel"),
+            (["--address", 70_000, "--token-file", wrong], "not a port"),
+            (["--address", port, "--token-file", tmp_path / "lost"], "lost cannot be read"),
+            (["--address", port, "--token-file", wrong], "the token is not its own"),
+            (["--address", unused.getsockname()[1], "--token-file", wrong], "Is the tunnel open"),
+        ]:
+            outcome = cli("attach", *arguments)
+            assert outcome.status == 2 and cause in outcome.err, outcome.err
+    assert not shown
