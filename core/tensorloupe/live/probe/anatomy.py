@@ -34,8 +34,10 @@ class Anatomy:
         stock = {getattr(nn, name, None) for name in _STOCK.split()}
         self.nodes = {id(each): Node(ROOT, each, False) for each in wrappers}
         for path, module in model.named_modules():
-            if not _is_parametrization(path):
-                self.nodes[id(module)] = Node(_plain(path) or ROOT, module, type(module) in stock)
+            if not (_is_parametrization(path) or isinstance(module, torch().jit.ScriptModule)):
+                is_stock = type(module) in stock and module is not model
+                self.nodes[id(module)] = Node(_plain(path) or ROOT, module, is_stock)
+        self._stock_names = {node.name for node in self.nodes.values() if node.is_stock}
         self.refresh()
 
     def refresh(self) -> None:
@@ -60,6 +62,7 @@ class Anatomy:
         self.parameters = parameters
         """A tied one has its first name only."""
         self.buffers = buffers
+        self._in_stock = {name for name in parameters if owner_of(name) in self._stock_names}
         self._state = state
 
     @property
@@ -77,6 +80,15 @@ class Anatomy:
 
     def gradients(self) -> dict[str, Tensor]:
         return {n: g for n, tensor in self.parameters.items() if (g := tensor.grad) is not None}
+
+    def unusual_gradients(self) -> dict[str, Tensor]:
+        """Those that can turn NaN while the gradients of all activations stay finite."""
+        return {
+            name: gradient
+            for name, tensor in self.parameters.items()
+            if name not in self._in_stock or tensor._backward_hooks
+            if (gradient := tensor.grad) is not None
+        }
 
     def owned_by(self, module: str) -> dict[str, Tensor]:
         """Its own parameters and buffers, without its children's."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tensorloupe.live.probe.anatomy import ROOT, Anatomy, owner_of
-from tensorloupe.live.probe.tensors import Flaw, Sweep, torch
+from tensorloupe.live.probe.tensors import Flaw, Sweep, has_other_ranks
 from tensorloupe.live.probe.trail import Origin, Sighting
 from tensorloupe.live.series import ACTIVATIONS, GRADIENTS
 from tensorloupe.tensor import text
@@ -25,44 +25,41 @@ class Fault(NamedTuple):
     sighting: Sighting | None = None
 
 
-def of_sighting(sighting: Sighting, step: int, anatomy: Anatomy) -> Fault:
-    if sighting.site.kind == "gradient":
-        return _backward(sighting, step)
+def of_forward(sighting: Sighting, step: int, anatomy: Anatomy) -> Fault:
     site, flaw = sighting.site, sighting.flaw
     when = f"in the forward pass of step {step:,}"
-    candidates = [*sighting.unchecked, *([site] if site.kind == "output" else [])]
-    for each in candidates:
-        flaws = Sweep(anatomy.owned_by(each.module)).flaws()
+    for each in (*sighting.layers, *([site.module] if site.kind == "output" else [])):
+        flaws = Sweep(anatomy.owned_by(each)).flaws()
         for name in (name for name in flaws if name in anatomy.parameters or flaws[name] == "nan"):
             message = (
-                f"{_produced(each.module, flaw)}, {when}. Its {name} held {_WORDS[flaws[name]]} "
+                f"{_produced(each, flaw)}, {when}. Its {name} held {_WORDS[flaws[name]]} "
                 "already, which did not come from a watched update."
             )
-            return _fault(
-                flaw, (ACTIVATIONS + each.module, name), message, step, each.module, sighting
-            )
+            return _fault(flaw, (ACTIVATIONS + each, name), message, step, each, sighting)
 
-    module = site.module if site.kind == "output" else site.origin.scope
-    if module is None or (module == site.module == ROOT and site.kind == "input"):
+    # From finite values a stock layer makes Inf at worst, so NaN came to it from its caller.
+    is_own = site.kind == "output" and not (sighting.is_stock and flaw == "nan")
+    module = site.module if is_own else site.origin.scope
+    if module is None or (site.kind == "input" and site.module == ROOT):
         taker = "the model" if site.module == ROOT else site.module
         message = (
             f"The input of {taker} held the first {_WORDS[flaw]}, {when}. That usually comes "
             "from the data or its preprocessing."
         )
         return _fault(flaw, (ACTIVATIONS + site.module,), message, step, None, sighting)
-    place = f" Its own code did, before it called {site.module}." if site.kind == "input" else ""
+    place = "" if is_own else f" It was there by the call of {site.module}."
     message = f"{_produced(module, flaw)}, {when}.{place} {_CAUSES[flaw]}{_doubt(sighting)}"
     return _fault(flaw, (ACTIVATIONS + module,), message, step, module, sighting)
 
 
-def _backward(sighting: Sighting, step: int) -> Fault:
+def of_backward(sighting: Sighting, step: int) -> Fault:
     site, flaw = sighting.site, sighting.flaw
     origin = site.origin
     when = f"in the backward pass of step {step:,}"
     whose = f"the output of {_named(origin.maker or site.module)}"
     if origin.maker is None:
         whose = f"an input of {_named(site.module)}"
-    if not (modules := _users(origin, flaw)):
+    if not (modules := _users(origin)):
         message = (
             f"The loss produced the first {_WORDS[flaw]}, outside the model, {when}. The "
             f"gradient of {whose} held it already. {_CAUSES[flaw]}"
@@ -71,18 +68,16 @@ def _backward(sighting: Sighting, step: int) -> Fault:
     message = (
         f"{_produced(' or '.join(modules), flaw)}, {when}. It is in the gradient of {whose}. "
         "That usually comes from a root, a norm or a log at zero, a branch that torch.where "
-        f"hides, or an overflow.{_doubt(sighting)}"
+        f"hides, or an overflow."
     )
     series = tuple(ACTIVATIONS + module for module in modules)
     return _fault(flaw, series, message, step, modules[0], sighting)
 
 
-def _users(origin: Origin, flaw: Flaw) -> list[str]:
-    """Whose backward may have spoilt a tensor's gradient. A stock layer's can only overflow."""
-    users = origin.other_users + (origin.stock_users if flaw != "nan" else [])
-    if not users:
-        return [origin.scope] if origin.scope else origin.stock_users[-1:]
-    users = list(dict.fromkeys(users))
+def _users(origin: Origin) -> list[str]:
+    """The innermost modules that took a tensor, and so made its gradient."""
+    if not (users := list(dict.fromkeys(origin.users))):
+        return [origin.scope] if origin.scope else []
     inner = [u for u in users if u != ROOT and not any(v.startswith(f"{u}.") for v in users)]
     return inner[-3:] or [ROOT]
 
@@ -92,7 +87,7 @@ def of_gradients(flaws: Mapping[str, Flaw], step: int, *, is_followed: bool = Tr
     name = list(flaws)[-1]  # The backward pass comes to it first.
     module, flaw = owner_of(name), flaws[name]
     seen = f"It is in the gradient of {name}{_more(flaws)}."
-    if is_followed and not _has_other_ranks():
+    if is_followed and not has_other_ranks():
         message = f"{_produced(module, flaw)}, in the backward pass of step {step:,}. {seen}"
     else:
         cause = "It arose in code that cannot be seen into, such as a compiled model."
@@ -105,9 +100,9 @@ def of_gradients(flaws: Mapping[str, Flaw], step: int, *, is_followed: bool = Tr
 def of_late_gradients(flaws: Mapping[str, Flaw], step: int) -> Fault:
     name, flaw = next(iter(flaws.items()))
     message = (
-        f"The first {_WORDS[flaw]} arose between the backward pass and the update of step "
-        f"{step:,}. It is in the gradient of {name}{_more(flaws)}. That usually comes from "
-        "clipping, or from other code that changes gradients."
+        f"The gradients held the first {_WORDS[flaw]} by the update of step {step:,}. It is in "
+        f"the gradient of {name}{_more(flaws)}, though the activations' were finite. That usually "
+        "comes from clipping, or from other code that changes gradients."
     )
     return _fault(flaw, (GRADIENTS + name,), message, step, owner_of(name))
 
@@ -146,10 +141,5 @@ def _more(flaws: Mapping[str, Flaw]) -> str:
 
 
 def _doubt(sighting: Sighting) -> str:
-    names = ", ".join(dict.fromkeys(_named(site.module) for site in sighting.unchecked))
-    return names and f" If it was an overflow, it may have begun just before, at {names}."
-
-
-def _has_other_ranks() -> bool:
-    group = torch().distributed
-    return bool(group.is_available() and group.is_initialized() and group.get_world_size() > 1)
+    is_single = sighting.is_stock or not sighting.layers or sighting.flaw == "nan"
+    return "" if is_single else " On a GPU, that includes the stock layers just before."

@@ -7,7 +7,7 @@ from tensorloupe.live.probe import blame
 from tensorloupe.live.probe.anatomy import Anatomy
 from tensorloupe.live.probe.blame import Fault
 from tensorloupe.live.probe.scaling import Scaling
-from tensorloupe.live.probe.tensors import Flaw, Sweep, torch
+from tensorloupe.live.probe.tensors import Flaw, Sweep, has_other_ranks, torch
 from tensorloupe.live.probe.trail import Trail
 
 MOST_SKIPS = 30
@@ -38,11 +38,14 @@ class Faults:
     def after_forward(self, step: int) -> None:
         first = self._trail.first
         if first and first.site.kind != "gradient":
-            self._found(step, lambda: blame.of_sighting(first, step, self._anatomy))
+            self._found(step, lambda: blame.of_forward(first, step, self._anatomy))
 
-    def after_backward(self, step: int) -> None:
+    def after_backward(self, step: int, *, has_optimizer: bool) -> None:
         """Here is a step's one wait for the device."""
-        gradients = Sweep(self._anatomy.gradients())
+        trail, anatomy = self._trail, self._anatomy
+        # Otherwise a stock layer's gradients are looked at only if they spoil its weights.
+        is_open = trail.first or trail.has_half or has_other_ranks() or not has_optimizer
+        gradients = Sweep(anatomy.gradients() if is_open else anatomy.unusual_gradients())
         self.settle(step, gradients)
         self.flawed_gradients = flaws = gradients.flaws()
         first = self._trail.first
@@ -52,8 +55,7 @@ class Faults:
         if first and first.site.kind != "gradient":
             self._overflow = blame.of_gradients(flaws, step) if is_scaled and flaws else None
             return
-        fault = blame.of_sighting(first, step, self._anatomy) if first else None
-        fault = fault or blame.of_gradients(flaws, step)
+        fault = blame.of_backward(first, step) if first else blame.of_gradients(flaws, step)
         is_excused = is_scaled or (bool(first) and self._is_half())
         if is_excused and self._skips < MOST_SKIPS:
             self._overflow = fault  # A fault only if it reaches the weights.

@@ -3,7 +3,7 @@
 import os
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -57,39 +57,40 @@ class Shield:
 
 
 class ModuleHooks:
-    """One pair of functions for all modules, so that like blocks share their compiled code."""
+    """The same functions under the same key in all modules, so like blocks share compiled code."""
 
-    def __init__(self, before: Hook, after: Hook) -> None:
-        self._before, self._after = before, after
-        self._handles: dict[int, tuple[Module, Any, Any]] = {}
+    def __init__(self, before: Hook, after: Hook, after_only: Hook) -> None:
+        self._key = torch().utils.hooks.RemovableHandle(OrderedDict()).id
+        self._both: dict[str, object] = dict(zip(_TABLES, (before, True, after, True), strict=True))
+        self._one: dict[str, object] = {"_forward_hooks": after_only}
 
-    def add(self, modules: Iterable[Module]) -> None:
-        for module in modules:
-            if id(module) in self._handles or isinstance(module, torch().jit.ScriptModule):
-                continue
-            first = module.register_forward_pre_hook(self._before, prepend=True, with_kwargs=True)
-            last = module.register_forward_hook(self._after, always_call=True)
-            self._handles[id(module)] = module, first, last
-            for name in _TABLES:
+    def fit(self, module: Module, is_stock: bool) -> None:
+        """A stock layer that the program has left as it was needs the one light hook only.
+
+        Elsewhere ours come first and last, so what the program's hooks do is the module's doing.
+        """
+        key, before, after = self._key, module._forward_pre_hooks, module._forward_hooks
+        others = len(before) - (key in before) + len(after) - (key in after)
+        wanted = self._one if is_stock and not (others or _is_altered(module)) else self._both
+        if after.get(key) is not wanted["_forward_hooks"]:
+            self.remove(module)
+            for name, value in wanted.items():
                 table = getattr(module, name)
-                _leave_out(table, _left_out(table) | {first.id, last.id})
+                table[key] = value
+                _leave_out(table, _left_out(table) | {key})
+        if others:
+            before.move_to_end(key, last=False)
+            after.move_to_end(key)
 
-    def keep_last(self, module: Module) -> None:
-        """What the program's own hooks make of an output is then the module's output."""
-        module._forward_hooks.move_to_end(self._handles[id(module)][2].id)
+    def remove(self, module: Module) -> None:
+        for name in _TABLES:
+            table = getattr(module, name)
+            if table.pop(self._key, None):
+                _leave_out(table, _left_out(table) - {self._key})
 
-    def remove(self, modules: Iterable[Module]) -> None:
-        for module in modules:
-            if found := self._handles.pop(id(module), None):
-                _, first, last = found
-                first.remove()
-                last.remove()
-                for name in _TABLES:
-                    table = getattr(module, name)
-                    _leave_out(table, _left_out(table) - {first.id, last.id})
 
-    def remove_all(self) -> None:
-        self.remove([module for module, _, _ in self._handles.values()])
+def _is_altered(module: Module) -> bool:
+    return bool(module._backward_hooks or module._backward_pre_hooks or "forward" in vars(module))
 
 
 def _left_out(table: Any) -> frozenset[int]:

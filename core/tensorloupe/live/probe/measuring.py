@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 
+from tensorloupe.history.roles import Role
 from tensorloupe.live.probe import samples
 from tensorloupe.live.probe.anatomy import Anatomy
 from tensorloupe.live.probe.samples import Sample
@@ -60,7 +61,7 @@ class Measurement:
                 if name in flawed and (values := floats(tensor)) is not None:
                     self._flawed[prefix + name] = samples.count_flaws(values)
 
-    def _role(self, name: str) -> str:
+    def _role(self, name: str) -> Role:
         if (tensor := self._anatomy.parameters.get(name)) is not None:
             if not tensor.requires_grad:
                 return "state"

@@ -14,6 +14,9 @@ _MOST_KNOWN = 20_000
 
 
 class Listener(Protocol):
+    @property
+    def wants_activations(self) -> bool: ...
+
     def forward_begins(self, batch: list[Tensor]) -> bool:
         """Whether to follow this pass."""
 
@@ -26,7 +29,6 @@ class Listener(Protocol):
 
 class _Call(NamedTuple):
     node: Node
-    is_stock: bool
     inputs: list[Tensor]
 
 
@@ -44,56 +46,95 @@ class Passes:
         self._thread = _Thread()
         self._known: dict[int, tuple[weakref.ref[Any], int, Origin]] = {}
         self._is_in_backward = False
-        self._lifted: dict[int, Module] = {}
+        self._fused: dict[int, Module] = {}
+        self._tensor = torch().Tensor
+        self._fusing_layer = torch().nn.TransformerEncoderLayer
         self._on_gradient = shield(self._gradient)
         self._on_last_callback = shield(self._backward_ends)
         self._on_first_callback = shield(lambda: _after_backward(self._on_last_callback))
-        self.hooks = ModuleHooks(shield(self._before), shield(self._after))
-        self.hooks.add(node.module for node in self._nodes.values())
+        self._hooks = ModuleHooks(*map(shield, (self._before, self._after, self._after_stock)))
+        self.fit_hooks()
 
-    def _before(self, module: Module, args: object, kwargs: object = None) -> None:
+    def fit_hooks(self) -> None:
+        """The program may have added hooks of its own, or left evaluation."""
+        self._fused = {key: layer for key, layer in self._fused.items() if not layer.training}
+        bare = {id(module) for layer in self._fused.values() for module in layer.modules()}
+        for key, node in self._nodes.items():
+            if key not in bare:
+                self._hooks.fit(node.module, node.is_stock)
+
+    def remove_hooks(self) -> None:
+        for node in self._nodes.values():
+            self._hooks.remove(node.module)
+
+    # Forward
+
+    def _before(
+        self, module: Module, args: object, kwargs: object = None, is_stock: bool = False
+    ) -> None:
         if (node := self._nodes.get(id(module))) is None:  # One of DataParallel's replicas.
             return
-        if not module.training and isinstance(module, torch().nn.TransformerEncoderLayer):
+        if not module.training and isinstance(module, self._fusing_layer):
             # With any hook in it, the layer would leave its fused path, and round otherwise.
-            self.hooks.remove(module.modules())
-            self._lifted[id(module)] = module
+            self._fused[id(module)] = module
+            for each in module.modules():
+                self._hooks.remove(each)
             return
         thread = self._thread
         calls = thread.calls
         if calls and calls[0].node is node:  # The last pass was interrupted.
             calls.clear()
-        given = [*tensors_in(args), *tensors_in(kwargs)] if thread.is_followed or not calls else []
+        given = tensors_in([args, kwargs], 4) if thread.is_followed or not calls else []
         if not calls:
-            self._begin_pass(module, given)
-        is_stock = node.is_stock and _is_untouched(module)
-        calls.append(_Call(node, is_stock, given))
+            self._begin_pass(node, given)
+        scope = self._scope(node)
+        calls.append(_Call(node, given))
         if not thread.is_followed:
             return
-        if len(module._forward_hooks) > 1:
-            self.hooks.keep_last(module)
-        scope = self._scope(1)
         for tensor in given:
             origin = self._origin(tensor)
             if origin is None and (values := floats(tensor)) is not None:
                 origin = self._meet(tensor, None, scope)
                 if not thread.is_repeat:
-                    self._trail.note(Site("input", node.name, origin), values, False)
-            if origin is not None:
-                (origin.stock_users if is_stock else origin.other_users).append(node.name)
+                    self._trail.check(Site("input", node.name, origin), values)
+            if origin is not None and not is_stock:
+                origin.users.append(node.name)
                 self._follow_back(tensor, node.name, origin)
-        if module.__dict__.get("inplace") is True and not thread.is_repeat:
-            self._trail.catch_up()
+
+    def _after_stock(self, module: Module, args: tuple[Tensor, ...], output: Tensor) -> None:
+        """Most hooks that run are this one, so it does next to nothing."""
+        thread = self._thread
+        if not thread.calls:  # The program has called the layer itself.
+            self._before(module, args, None, is_stock=True)
+            self._after(module, args, output)
+            return
+        if not (thread.is_followed and args and isinstance(output, self._tensor)):
+            return
+        if (node := self._nodes.get(id(module))) is None or not isinstance(args[0], self._tensor):
+            return
+        name, scope, given = node.name, thread.calls[-1].node.name, args[0]
+        if not given.requires_grad and output.requires_grad:  # Every gradient ends at such a place.
+            self._follow_back(output, name, Origin(name, scope))
+        if thread.is_repeat or given.is_inference() or output.is_inference():
+            return
+        is_passed = self._trail.pass_over(name, scope, given, output)
+        if (is_passed and not self._listener.wants_activations) or (
+            values := floats(output)
+        ) is None:
+            return
+        if not is_passed:
+            self._trail.check(Site("output", name, Origin(name, scope)), values, is_stock=True)
+        self._listener.activation(name, values)
 
     def _after(self, module: Module, args: object, output: object) -> None:
         thread = self._thread
         calls = thread.calls
         if not calls or calls[-1].node.module is not module:
             return
-        node, is_stock, inputs = calls.pop()
+        node, inputs = calls.pop()
         if not thread.is_followed:
             return
-        scope = self._scope(0, node)
+        scope = self._scope(node)
         is_first = not thread.is_repeat
         for tensor in tensors_in(output):
             if (values := floats(tensor)) is None:
@@ -101,7 +142,7 @@ class Passes:
             if (origin := self._origin(tensor)) is None:
                 origin = self._meet(tensor, node.name, scope)
                 if not thread.is_repeat:
-                    self._trail.note(Site("output", node.name, origin), values, is_stock, inputs)
+                    self._trail.check(Site("output", node.name, origin), values, inputs)
             origin.scope = scope
             self._follow_back(tensor, node.name, origin)
             if is_first:
@@ -111,28 +152,23 @@ class Passes:
             self._trail.end_pass()
             self._listener.forward_ends()
 
-    def _begin_pass(self, module: Module, batch: list[Tensor]) -> None:
+    def _begin_pass(self, node: Node, batch: list[Tensor]) -> None:
         lib, thread = torch(), self._thread
         thread.is_repeat = lib._C._current_graph_task_id() != -1
-        thread.is_followed = (lib.is_grad_enabled() or module.training) and not is_special()
+        thread.is_followed = (lib.is_grad_enabled() or node.module.training) and not is_special()
         if thread.is_followed and not thread.is_repeat:
             self._is_in_backward = False  # One that raised has had no end.
             if len(self._known) > _MOST_KNOWN:
                 self._known.clear()
-            self.restore_hooks()
+            if node.name == ROOT:
+                self.fit_hooks()
             thread.is_followed = self._listener.forward_begins(batch)
 
-    def restore_hooks(self) -> None:
-        for layer in [layer for layer in self._lifted.values() if layer.training]:
-            self.hooks.add(self._lifted.pop(id(layer)).modules())
-
-    def _scope(self, skip: int, node: Node | None = None) -> str | None:
-        """The module whose code makes the current call."""
-        calls = self._thread.calls
-        if len(calls) > skip:
-            return calls[-1 - skip].node.name
-        name = (node or calls[0].node).name
-        return owner_of(name) if self._thread.is_repeat and name != ROOT else None
+    def _scope(self, node: Node) -> str | None:
+        """The module whose code calls `node`."""
+        if calls := self._thread.calls:
+            return calls[-1].node.name
+        return owner_of(node.name) if self._thread.is_repeat and node.name != ROOT else None
 
     def _origin(self, tensor: Tensor) -> Origin | None:
         known = self._known.get(id(tensor))
@@ -161,8 +197,7 @@ class Passes:
             # It queues another, which so comes after those in which DDP and FSDP finish.
             _after_backward(self._on_first_callback)
         if (values := floats(gradients[place])) is not None:
-            origin = site.origin
-            self._trail.note(site, values, bool(origin.stock_users) and not origin.other_users)
+            self._trail.check(site, values)
 
     def _backward_ends(self) -> None:
         self._is_in_backward = False
@@ -185,15 +220,6 @@ def is_special() -> bool:
 
 def _version(tensor: Tensor) -> int:
     return 0 if tensor.is_inference() else int(tensor._version)
-
-
-def _is_untouched(module: Module) -> bool:
-    """Whether the probe's hooks are its only ones, and its `forward` is its class's."""
-    return (
-        len(module._forward_hooks) == len(module._forward_pre_hooks) == 1
-        and not (module._backward_hooks or module._backward_pre_hooks)
-        and "forward" not in module.__dict__
-    )
 
 
 def _after_backward(callback: object) -> None:

@@ -20,7 +20,7 @@ _BLOCK = 1 << 16
 class Sample(NamedTuple):
     values: Tensor
     """A flat copy. Its positions depend on the tensor's size alone."""
-    count: int
+    size: int
     """How many values it stands for."""
     unstored: int = 0
     """The zeros of a sparse tensor, besides."""

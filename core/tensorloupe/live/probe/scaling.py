@@ -37,5 +37,5 @@ def _is_used(scaler: Any) -> bool:
     return getattr(scaler, "_scale", None) is not None
 
 
-def _family(kind: type) -> list[type]:
+def _family(kind: Any) -> list[type]:
     return [kind, *(each for child in kind.__subclasses__() for each in _family(child))]

@@ -87,7 +87,7 @@ class Probe:
 
     def _stop(self) -> None:
         self.shield.is_on = False
-        self._passes.hooks.remove_all()
+        self._passes.remove_hooks()
         self._reset()
         self._gate.end_step(self._step)
 
@@ -106,6 +106,10 @@ class Probe:
         self._gate.begin("buffers")
         return True
 
+    @property
+    def wants_activations(self) -> bool:
+        return bool(self._measurement or self._copies)
+
     def activation(self, module: str, values: Tensor) -> None:
         if self._measurement:
             with self.budget.spending():
@@ -122,7 +126,7 @@ class Probe:
 
     def backward_ends(self) -> None:
         self._has_backward = True
-        self._faults.after_backward(self._step)
+        self._faults.after_backward(self._step, has_optimizer=self._optimizer is not None)
         if self._optimizer is None:
             self._take_gradients()
 
@@ -196,7 +200,7 @@ class Probe:
                 self.exhibit.show(part, copies)
         self._faults.end_step()
         self._passes.forget()
-        self._passes.restore_hooks()
+        self._passes.fit_hooks()
         self._reset()
         self._step += 1
         self._gate.end_step(self._step)

@@ -134,3 +134,8 @@ class Sweep:
             if flaw := flaw_between(0.0, magnitude):
                 self._flaws[name] = flaw
         self.pending = {}
+
+
+def has_other_ranks() -> bool:
+    group = torch().distributed
+    return bool(group.is_available() and group.is_initialized() and group.get_world_size() > 1)

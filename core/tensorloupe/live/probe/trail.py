@@ -1,20 +1,21 @@
 """Finding the first non-finite value of every step, at the least cost.
 
-A value that is not finite stays so through torch's stock layers. So only what other code made is
-checked, and every few tensors besides. On a CPU the last few that were passed over are kept, and
-looked at once a check fails. On an accelerator the checks are queued, and read together.
+A value that is not finite stays so through torch's stock layers. So only what goes in and out of
+other modules is checked, and every few stock layers besides. On a CPU the last few that were
+passed over are kept, and looked at once a check fails. On an accelerator the checks are queued,
+and read together.
 """
 
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from tensorloupe.live.probe import tensors
 from tensorloupe.live.probe.tensors import Flaw, Sweep, Tensor
 
-_MOST_PASSED_OVER = 4
-_MOST_KEPT = 8
+_MOST_PASSED_OVER = 10
+_MOST_KEPT = 12
 _MOST_QUEUED = 4096
 _HUGE = 1e8
 
@@ -27,8 +28,8 @@ class Origin:
     """The module whose output it is."""
     scope: str | None
     """The module whose own code held it last. None outside the model."""
-    stock_users: list[str] = field(default_factory=list)
-    other_users: list[str] = field(default_factory=list)
+    users: list[str] = field(default_factory=list)
+    """The modules that took it, stock layers apart."""
     is_hooked: bool = False
 
 
@@ -44,57 +45,65 @@ class Sighting(NamedTuple):
     flaw: Flaw
     values: Tensor | None = None
     inputs: Sequence[Tensor] = ()
-    unchecked: tuple[Site, ...] = ()
-    """On an accelerator, what was passed over just before."""
+    layers: tuple[str, ...] = ()
+    """On an accelerator, the stock layers that ran just before."""
+    is_stock: bool = False
+    """Whether it is the output of one of those, whose input was not seen."""
 
 
-class _Kept(NamedTuple):
-    site: Site
-    values: Tensor
-    version: int
-    inputs: Sequence[Tensor]
+_Passed: TypeAlias = tuple[str, str | None, Tensor, int, Tensor, int]
+"""A stock layer, its caller, and its input and output, each with its version."""
 
 
 class Trail:
     def __init__(self) -> None:
         self.first: Sighting | None = None
         self._suspect: Sighting | None = None
-        self._kept: deque[_Kept] = deque(maxlen=_MOST_KEPT)
-        self._last: _Kept | None = None
-        self._passed_over: list[Site] = []
-        self._queue: list[tuple[Site, tuple[Site, ...], tuple[Tensor, Tensor]]] = []
+        self.has_half = False
+        """Whether float16 has been seen, in which any layer may overflow."""
+        self._half = tensors.torch().float16
+        self._kept: deque[_Passed] = deque(maxlen=_MOST_KEPT)
+        self._layers: deque[str] = deque(maxlen=_MOST_KEPT)
+        self._passed_over = 0
+        self._queue: list[tuple[Sighting, tuple[Tensor, Tensor]]] = []
         self._masks: set[tuple[str, str]] = set()
         self._new_masks: set[tuple[str, str]] = set()
         self._knows_masks = False
         self._is_wary = False
 
-    def note(
-        self, site: Site, values: Tensor, is_safe: bool, inputs: Sequence[Tensor] = ()
+    def check(
+        self, site: Site, values: Tensor, inputs: Sequence[Tensor] = (), *, is_stock: bool = False
     ) -> None:
-        """`is_safe` if a stock layer made it."""
+        self._passed_over = 0
+        self.has_half |= values.dtype is self._half
         if self.first:
             return
-        is_safe = is_safe and values.dtype is not tensors.torch().float16 and not self._is_wary
-        if is_safe and len(self._passed_over) < _MOST_PASSED_OVER:
-            self._passed_over.append(site)
-            self._last = _Kept(site, values, values._version, inputs)
-            if tensors.is_immediate(values):
-                self._kept.append(self._last)
-        else:
-            self._check(site, values, inputs)
+        if not tensors.is_immediate(values):
+            unread = Sighting(site, "nan", layers=tuple(self._layers), is_stock=is_stock)
+            self._queue.append((unread, tensors.extremes(values)))
+        elif flaw := tensors.flaw_of(values):
+            is_fault = flaw != "-inf" and site.kind != "gradient"
+            self._saw((is_fault and self._earlier()) or Sighting(site, flaw, values, inputs))
 
-    def catch_up(self) -> None:
-        """Checks the last tensor if it was passed over, before it is overwritten or let go."""
-        last = self._last
-        if last and not self.first and last.values._version == last.version:
-            self._passed_over.pop()
-            self._check(last.site, last.values, last.inputs)
+    def pass_over(self, layer: str, scope: str | None, given: Tensor, output: Tensor) -> bool:
+        """Notes a stock layer's call. False if its output should be checked all the same."""
+        self._passed_over += 1
+        is_half = output.dtype is self._half
+        self.has_half |= is_half
+        if not tensors.is_immediate(output):
+            self._layers.append(layer)
+            if given is not output and (is_half or self._is_wary):
+                return False
+        elif given is output and self._kept and self._kept[-1][4] is output:
+            # In place, or a container: the layer before is still the one to answer for it.
+            self._kept[-1] = *self._kept[-1][:5], output._version
+        else:
+            self._kept.append((layer, scope, given, given._version, output, output._version))
+        return self._passed_over < _MOST_PASSED_OVER
 
     def end_pass(self) -> None:
-        self.catch_up()
         self._kept.clear()
-        self._passed_over.clear()
-        self._last = None
+        self._layers.clear()
         if len(self._queue) > _MOST_QUEUED:
             self.settle()
 
@@ -102,16 +111,16 @@ class Trail:
         """Reads the queued checks, and those of `sweeps`, with one wait for the device."""
         queue, self._queue = self._queue, []
         scalars = [scalar for sweep in sweeps for scalar in sweep.pending.values()]
-        numbers = tensors.fetched(scalars + [end for _, _, ends in queue for end in ends])
+        numbers = tensors.fetched(scalars + [end for _, ends in queue for end in ends])
         if queue:  # A run that diverges will overflow in a stock layer soon.
             self._is_wary = any(number > _HUGE for number in numbers)
         for sweep in sweeps:
             count = len(sweep.pending)
             sweep.receive(numbers[:count])
             del numbers[:count]
-        for (site, before, _), low, high in zip(queue, numbers[::2], numbers[1::2], strict=True):
+        for (unread, _), low, high in zip(queue, numbers[::2], numbers[1::2], strict=True):
             if not self.first and (flaw := tensors.flaw_between(low, high)):
-                self._saw(Sighting(site, flaw, unchecked=before))
+                self._saw(unread._replace(flaw=flaw))
 
     def end_step(self) -> None:
         if not self.first:
@@ -120,23 +129,15 @@ class Trail:
         self._new_masks.clear()
         self.first = self._suspect = None
 
-    def _check(self, site: Site, values: Tensor, inputs: Sequence[Tensor]) -> None:
-        if not tensors.is_immediate(values):
-            self._queue.append((site, tuple(self._passed_over), tensors.extremes(values)))
-        elif flaw := tensors.flaw_of(values):
-            is_fault = flaw != "-inf" or site.kind == "gradient"
-            self._saw((is_fault and self._earlier()) or Sighting(site, flaw, values, inputs))
-        self._passed_over.clear()
-        self._last = None
-
     def _earlier(self) -> Sighting | None:
-        for site, values, version, inputs in self._kept:
-            is_known_mask = site[:2] in self._masks or site[:2] in self._new_masks
-            if values._version == version and (flaw := tensors.flaw_of(values)):
-                if flaw != "-inf":
-                    return Sighting(site, flaw, values, inputs)
-                if not is_known_mask:
-                    return Sighting(site, "inf", values, inputs)
+        for layer, scope, given, given_version, output, version in self._kept:
+            if output._version != version or not (flaw := _flaw_of(output)):
+                continue
+            if given._version == given_version and (before := _flaw_of(given)):
+                site = Site("input", layer, Origin(None, scope))
+                return Sighting(site, "nan" if before == "nan" else "inf", given.detach())
+            site = Site("output", layer, Origin(layer, scope))
+            return Sighting(site, "nan" if flaw == "nan" else "inf", output.detach(), [given])
         return None
 
     def _saw(self, sighting: Sighting) -> None:
@@ -149,3 +150,7 @@ class Trail:
             self._new_masks.add(site[:2])
             if self._knows_masks and not self._suspect:
                 self._suspect = sighting
+
+
+def _flaw_of(tensor: Tensor) -> Flaw | None:
+    return None if (values := tensors.floats(tensor)) is None else tensors.flaw_of(values)

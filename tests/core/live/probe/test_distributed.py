@@ -1,0 +1,49 @@
+"""Two real ranks, over gloo."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import pytest
+
+
+@pytest.fixture(scope="module")
+def ranks(tmp_path_factory, pytestconfig):
+    command = [sys.executable, "-m", "tests.core.live.probe.ranks"]
+    command.append(tmp_path_factory.mktemp("ranks") / "meeting")
+    with ExitStack() as stack:
+        processes = []
+        for rank in "01":
+            process = subprocess.Popen(
+                command,
+                cwd=pytestconfig.rootpath,
+                env=os.environ | {"RANK": rank, "WORLD_SIZE": "2"},
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                text=True,
+            )
+            processes.append(stack.enter_context(process))
+            stack.callback(process.kill)
+        outputs = [process.communicate(timeout=120) for process in processes]
+    for process, (_, errors) in zip(processes, outputs, strict=True):
+        assert process.returncode == 0 and "tensorloupe:" not in errors, errors
+    return [json.loads(output.splitlines()[-1]) for output, _ in outputs]
+
+
+def test_each_rank_has_its_name_and_only_the_guilty_one_names_a_module(ranks):
+    assert [rank["ddp"]["name"] for rank in ranks] == ["run", "run.1"]
+    [(step, innocent)], [(same_step, guilty)] = (rank["ddp"]["alerts"] for rank in ranks)
+    assert step == same_step == 3
+    assert "comes from another rank" in innocent
+    assert guilty.startswith("blocks.1.gate produced the first NaN, in the backward pass")
+
+
+def test_a_sharded_model_is_read_by_shard_and_with_no_collective(ranks):
+    assert ranks[0]["fsdp"]["shown"] != ranks[1]["fsdp"]["shown"]
+    for plain, watched in ((rank["plain"], rank["fsdp"]) for rank in ranks):
+        assert watched["shown"] == watched["shard"] == plain["shard"]
+        assert watched["counts"] == [16 * 16] * 2
+        assert watched["collectives"] == plain["collectives"] > 0
+        assert watched["alerts"] == [[3, ["activations/blocks.2.gate"]]]

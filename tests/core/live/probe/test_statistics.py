@@ -1,0 +1,161 @@
+"""The figures that the probe records, against float64 numpy, and the values that it shows."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import tensorloupe
+from tensorloupe.live.probe import budget
+from tests.core.live.probe.training import Training, rows_by_name, spoiled
+
+
+def exact(tensor):
+    return tensor.detach().to_dense().cpu().double().numpy().copy()
+
+
+def assert_describes(row, values):
+    assert (row["count"], row["zero_count"], row["sampled"]) == (
+        values.size,
+        (values == 0).sum(),
+        0,
+    )
+    figures = [row[name] for name in ("min", "max", "mean", "std", "l1_norm", "l2_norm")]
+    norms = np.abs(values).sum(), np.linalg.norm(values)
+    expected = values.min(), values.max(), values.mean(), values.std(), *norms
+    np.testing.assert_allclose(figures, expected, rtol=1e-9, atol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"scaled": True}, {"scaled": True, "fused": True}, {"micro_batches": 2}]
+)
+def test_a_steps_rows_describe_its_weights_activations_gradients_and_update(device, watch, options):
+    training = Training(device, **options)
+    inspector = watch(training.model, training.optimizer, time_budget=1.0)
+    training.steps(3)
+    layer, outputs, gradients = training.model.blocks[1].up, [], []
+    before, scale = exact(layer.weight), training.scaler.get_scale()
+    with layer.register_forward_hook(lambda _, __, y: outputs.append(exact(y))):
+        training.step(gradients=lambda: gradients.append(exact(layer.weight.grad) / scale))
+    rows = rows_by_name(inspector)
+    assert_describes(rows["blocks.1.up.weight"][3], before)
+    assert_describes(rows["activations/blocks.1.up"][3], outputs[0])
+    assert_describes(rows["gradients/blocks.1.up.weight"][3], gradients[0])
+    change = np.linalg.norm(exact(layer.weight) - before) / np.linalg.norm(before)
+    assert rows["blocks.1.up.weight"][3]["rel_change"] == pytest.approx(change)
+    assert set(training.model.state_dict()) < set(rows)
+    assert {tuple(steps) for steps in rows.values()} == {(0, 1, 2, 3)}
+
+
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_skipped_step_has_neither_gradients_nor_an_update(device, watch, fused):
+    training = Training(device, scaled=True, fused=fused)
+    inspector = watch(training.model, training.optimizer, time_budget=1.0)
+    training.step()
+    training.step_with("blocks.1.gate", "backward")
+    training.step()
+    rows = rows_by_name(inspector)
+    assert list(rows["gradients/head.weight"]) == [0, 2]
+    assert [math.isnan(row["rel_change"]) for row in rows["head.weight"].values()] == [0, 1, 0]
+
+
+def test_a_large_tensor_is_estimated_but_its_nans_are_counted(device, watch):
+    torch.manual_seed(0)
+    model = nn.Linear(512, 256, device=device)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    inspector = watch(model, optimizer)
+    norm = np.linalg.norm(exact(model.weight))
+    for step in range(3):
+        model(torch.ones(1, 512, device=device)).sum().backward()
+        model.weight.grad = spoiled(model.weight.grad, math.nan if step == 2 else 0.0)
+        optimizer.step()
+    inspector.close()
+    rows = rows_by_name(inspector)["weight"]
+    assert (rows[0]["sampled"], rows[0]["count"]) == (4096, 512 * 256)
+    assert rows[0]["l2_norm"] == pytest.approx(norm, rel=0.03)
+    assert rows[3]["nan_count"] == 1
+
+
+def test_a_sparse_gradient_counts_its_zeros(device, watch):
+    model = nn.Embedding(50, 4, sparse=True, device=device)
+    optimizer = torch.optim.SparseAdam(model.parameters())
+    inspector = watch(model, optimizer)
+    model(torch.tensor([1, 7, 7], device=device)).square().sum().backward()
+    optimizer.step()
+    assert_describes(rows_by_name(inspector)["gradients/weight"][0], exact(model.weight.grad))
+
+
+def test_a_resumed_run_goes_on_under_its_true_steps(watch):
+    saved, training = Training(), Training()
+    saved.steps(7)
+    inspector = watch(training.model, training.optimizer)
+    training.optimizer.load_state_dict(saved.optimizer.state_dict())
+    training.step()
+    assert list(rows_by_name(inspector)["head.weight"]) == [7]
+
+
+def test_measuring_keeps_to_its_share_of_the_time(watch, monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(budget, "time", type("Clock", (), {"perf_counter": lambda: clock[0]}))
+    training = Training()
+    inspector = watch(training.model, training.optimizer, time_budget=0.01)
+    append = inspector._store.append
+
+    def slow_append(*rows):
+        clock[0] += 0.02
+        append(*rows)
+
+    monkeypatch.setattr(inspector._store, "append", slow_append)
+    for _ in range(100):
+        clock[0] += 0.1
+        training.step()
+    steps = list(rows_by_name(inspector)["head.weight"])
+    assert len(steps) in (5, 6)
+    assert {after - before for before, after in itertools.pairwise(steps)} <= {19, 20, 21}
+
+
+def test_nothing_is_recorded_while_monitoring_is_off(watch):
+    training = Training()
+    inspector = watch(training.model, training.optimizer, time_budget=1.0)
+    for is_on in True, False, False, True:
+        inspector.enable_monitoring(is_on)
+        training.step()
+    assert list(rows_by_name(inspector)["head.weight"]) == [0, 3]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_viewer_reads_the_state_dict_as_it_is_now(device, watch, dtype):
+    training = Training(device)
+    inspector = watch(training.model, training.optimizer)
+    training.steps(2)
+    training.model.to(dtype)
+    with tensorloupe.open(f"live:{inspector.name}") as live:
+        assert list(live) == list(training.model.state_dict())
+        for name, tensor in training.model.state_dict().items():
+            np.testing.assert_array_equal(np.asarray(live[name]).astype("f8"), exact(tensor))
+
+
+def test_gradients_and_activations_are_kept_only_while_someone_looks(device, watch):
+    training = Training(device)
+    inspector = watch(training.model, training.optimizer)
+    training.step()
+    parts = "gradients", "activations"
+    assert [inspector._exhibit.items(part) for part in parts] == [{}, {}]
+    head, seen = training.model.head, {}
+    with head.register_forward_hook(lambda _, __, y: seen.update(head=exact(y))):
+        training.step(gradients=lambda: seen.update({"head.weight": exact(head.weight.grad)}))
+    for part, name in zip(parts, ("head.weight", "head"), strict=True):
+        with tensorloupe.open(f"live:{inspector.name}/{part}") as live:
+            np.testing.assert_array_equal(np.asarray(live[name]), seen[name])
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [(({},), "takes a torch module, not a dict"), ((nn.ReLU(), "adam"), "not a str")],
+)
+def test_what_cannot_be_watched_is_refused(arguments, message):
+    with pytest.raises(tensorloupe.Error, match=message):
+        tensorloupe.watch(*arguments)
