@@ -76,7 +76,7 @@ def _sorting(window: "Window", menu: QMenu) -> None:
 
 def _views() -> Iterator[Item]:
     for at, view in enumerate(VIEWS):
-        needs: Need = "comparison" if view.FOR_PAIRS_ONLY else "sheet"
+        needs: Need = "comparison" if view.FOR_PAIRS_ONLY else "values"
         yield Item(view.TITLE, f"Ctrl+{at + 1}", needs, partial(_on_page, commands.show_view, at))
 
 

@@ -107,6 +107,10 @@ class Page(QWidget):
         return len(self.session.sources) == 2
 
     @property
+    def shows_tensor(self) -> bool:
+        return self.session.row is not None
+
+    @property
     def title(self) -> str:
         return " ⇄ ".join(self.names)
 
@@ -156,7 +160,7 @@ class Page(QWidget):
         self.tensor.refresh()
 
     def zoom(self, factor: float | None) -> None:
-        if self.session.row is None:
+        if not self.shows_tensor:
             self.overview.zoom(factor)
         elif not self.tensor.view.message:
             self.tensor.view.zoom(factor)
@@ -222,7 +226,7 @@ class Page(QWidget):
     def _show_selection(self) -> None:
         session = self.session
         sheet, chosen = session.sheet, session.row
-        self.stage.setCurrentWidget(self.overview if chosen is None else self.tensor)
+        self.stage.setCurrentWidget(self.tensor if self.shows_tensor else self.overview)
         self.back.setVisible(chosen is not None or session.scope is not None)
         if sheet and chosen is not None:
             self.heading.set(sheet.names[chosen])

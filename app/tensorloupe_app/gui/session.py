@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 from PySide6.QtCore import QObject, QTimer, Signal
 from PySide6.QtGui import QGuiApplication
+from PySide6.QtWidgets import QWidget
 
 from tensorloupe.api.sources import Source
 from tensorloupe.checks.thresholds import DEFAULTS, Thresholds
@@ -103,6 +104,11 @@ class Session(QObject):
         """Why no value of the chosen tensor can be read, if that is known beforehand."""
         stale = "The file has changed, so no more is read from it. Reload to go on."
         return stale if self.state == "stale" else ""
+
+    @property
+    def is_on_screen(self) -> bool:
+        page = self.parent()
+        return isinstance(page, QWidget) and page.isVisible() and not page.window().isMinimized()
 
     @property
     def is_free_to_renew(self) -> bool:

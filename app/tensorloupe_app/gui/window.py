@@ -301,7 +301,7 @@ class Window(QMainWindow):
             "nothing": True,
             "page": page,
             "sheet": sheet,
-            "tensor": page and page.session.row is not None,
+            "tensor": page and page.shows_tensor,
             "zoom": page and (page.session.row is not None or isinstance(page, RunPage)),
             "run": sheet and isinstance(page, RunPage),
             "checkpoints": sheet and isinstance(page, RunPage) and not isinstance(page, LivePage),

@@ -242,3 +242,28 @@ class User:
             self.settle()
         finally:
             timer.stop()
+
+    @contextmanager
+    def attaching(self, *names):
+        """Choose these in the dialog of processes, once it lists them."""
+
+        def answer():
+            dialog = QApplication.activeModalWidget()
+            listed = column_of(dialog.table, "name") if dialog and dialog.found else []
+            if set(names) <= set(listed):
+                for at, name in enumerate(names):
+                    cell = dialog.table.visualRect(dialog.table.cells.index(listed.index(name), 0))
+                    modifier = Qt.KeyboardModifier.ControlModifier if at else PLAIN
+                    QTest.mouseClick(dialog.table.viewport(), LEFT, modifier, cell.center())
+                QTest.mouseClick(dialog.go, LEFT)
+            elif dialog and deadline.hasExpired():
+                dialog.reject()
+
+        deadline, timer = QDeadlineTimer(PATIENCE * 1000), QTimer(interval=5)
+        timer.timeout.connect(answer)
+        timer.start()
+        try:
+            yield
+            self.settle()
+        finally:
+            timer.stop()

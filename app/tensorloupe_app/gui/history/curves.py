@@ -177,8 +177,9 @@ class Curves(QFrame):
 
 
 def _thinned(wanted: ArrayLike, steps: int) -> Array:
-    """The steps that get a symbol: in a long run, only some."""
-    return np.flatnonzero(wanted)[:: 1 if steps <= _MOST_SYMBOLS else 2 * steps // _MOST_SYMBOLS]
+    """The steps that get a symbol: in a long run only some, and the same ones as it grows."""
+    every = 1 if steps <= _MOST_SYMBOLS else 2 << (2 * steps // _MOST_SYMBOLS).bit_length()
+    return np.flatnonzero(wanted)[::every]
 
 
 class CurvesPanel(QWidget):

@@ -1,5 +1,7 @@
 """The whole run: its story, above the map of tensor by step."""
 
+from copy import copy
+
 import numpy as np
 from PySide6.QtCore import Qt, QTimer, Signal
 
@@ -9,7 +11,7 @@ from tensorloupe_app.gui.history.measures import chosen_of
 from tensorloupe_app.gui.history.session import RunSession
 from tensorloupe_app.gui.history.shading import ShadeSteps, StepShading
 from tensorloupe_app.gui.history.step_map import StepMap
-from tensorloupe_app.gui.models.sheet import Measure
+from tensorloupe_app.gui.models.sheet import Measure, Sheet
 from tensorloupe_app.gui.panels.overview import Overview
 from tensorloupe_app.gui.theme import theme_of
 from tensorloupe_app.gui.widgets import Covered
@@ -31,7 +33,8 @@ class StepMapPanel(Overview):
         self._session = session
         super().__init__(self._cover)
         self.hint = _HINT
-        self._asked = self.map.rows
+        self._sheet: Sheet | None = None
+        self._asked: ShadeSteps | None = None
         self._chosen_measure()
         self._shader = session.channel(self)
         self._shader.answered.connect(self._show)
@@ -51,8 +54,15 @@ class StepMapPanel(Overview):
             return
         rows = np.flatnonzero(session.in_view())
         self.sentence.setText(text.printable(sheet.sentence) if sheet else "")
-        self.map.measure = self._chosen_measure()
-        self.map.show_rows(sheet, session.timeline, rows)
+        shown, measure = self.map, self._chosen_measure()
+        is_same = (sheet, measure) == (self._sheet, shown.measure) and np.array_equal(
+            rows, shown.rows
+        )
+        if is_same and shown.shading and session.timeline is not shown.timeline:
+            self._ask_soon()  # New steps appear together with their picture, and not blank first.
+            return
+        self._sheet, shown.measure = sheet, measure
+        shown.show_rows(sheet, session.timeline, rows)
         empty = "No tensor passes the filter." if session.shown is not None else "No tensors yet."
         self._cover.say("" if rows.size else empty)
         self._show_step()
@@ -68,7 +78,8 @@ class StepMapPanel(Overview):
         return chosen_of(self.measure, self._session.measures, self._session.measures[0])
 
     def _show_step(self) -> None:
-        self.map.show_column(self._session.column, insist=not self._session.keeps_to_latest)
+        column = min(self._session.column, self.map.view.shape[1] - 1)
+        self.map.show_column(column, insist=not self._session.keeps_to_latest)
 
     def _ask_soon(self) -> None:
         if not self._timer.isActive():
@@ -76,20 +87,37 @@ class StepMapPanel(Overview):
 
     def _ask(self) -> None:
         """A picture under way is awaited, or a run that grows fast would never get one."""
-        shown = self.map
+        session, shown = self._session, self.map
+        timeline = session.timeline if session.sheet is self._sheet else None
         if self._shader.busy:
             self._timer.start()
-        elif shown.timeline and shown.rows.size:
-            self._asked = shown.rows
-            frame = shown.view.frame()
-            self._shader.send(
-                ShadeSteps(shown.timeline, shown.measure, shown.rows, frame, theme_of(self))
+        elif timeline and shown.rows.size:
+            view = copy(shown.view)
+            follows = session.keeps_to_latest and shown.column in view.visible(1)
+            view.reshape((shown.rows.size, len(timeline.steps)))
+            if follows and timeline is not shown.timeline:
+                view.reveal(1, session.column)
+            self._asked = ShadeSteps(
+                timeline, shown.measure, shown.rows, view.frame(), theme_of(self)
             )
+            self._shader.send(self._asked)
 
     def _show(self, shading: StepShading) -> None:
-        if np.array_equal(self._asked, self.map.rows):
-            self.map.shading = shading
-            self.map.update()
+        asked, shown = self._asked, self.map
+        if asked is None or not np.array_equal(asked.rows, shown.rows):
+            return
+        if (
+            asked.timeline is not shown.timeline
+            and self._sheet
+            and self._sheet.names is asked.timeline.names
+        ):
+            shown.show_rows(self._sheet, asked.timeline, shown.rows)
+            self._show_step()
+            self._describe(shown.cursor_cell)
+            if asked.timeline is self._session.timeline and shown.view.frame() == asked.frame:
+                self._timer.stop()
+        shown.shading = shading
+        shown.update()
 
     def _describe(self, cell: Cell | None) -> None:
         shown = self.map

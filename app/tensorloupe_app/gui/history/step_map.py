@@ -233,7 +233,8 @@ class StepMap(Zoomable):
     def _draw_numbers(self, painter: QPainter, area: QRectF, timeline: Timeline) -> None:
         metrics, theme = painter.fontMetrics(), theme_of(self)
         width = metrics.horizontalAdvance(f"{timeline.steps[-1].number:,}") + 14
-        others = ticks(self.view.visible(1), width / self.view.scale(1))
+        gap = width if self.view.scale(1) >= width else 2 * width
+        others = ticks(self.view.visible(1), gap / self.view.scale(1))
         taken = QRectF()
         for column, x in self._middles(area, [min(self.column, len(timeline.steps) - 1), *others]):
             box = QRectF(x - width / 2, area.bottom() + 3, width, metrics.height())

@@ -19,7 +19,7 @@ _LOOKS: dict[Health, tuple[str, str]] = {
     "idle": ("○ Idle", "muted"),
     "stuck": ("▲ No progress", "warning"),
     "silent": ("▲ No answer", "warning"),
-    "ended": ("■ Ended", "error"),
+    "ended": ("■ Ended", "title"),
 }
 """A title and its style. The gravest last."""
 
@@ -43,8 +43,8 @@ def _told(vitals: Vitals) -> str:
         "held": f"waits after {step} while that is kept",
         "idle": f"has taken no step for {quiet}, since {step}",
         "stuck": f"is inside a step, and has finished none for {quiet}, since {step}",
-        "silent": f"does not answer: it is suspended or stuck. It was last seen at {step}",
-        "ended": f"has ended, and was last seen at {step}. What is shown stays",
+        "silent": f"does not answer: it is suspended or stuck. It was last seen at {step}.",
+        "ended": f"has ended, at {step} or soon after. The page keeps what it has.",
     }.get(vitals.health, f"is at {step}")
 
 
@@ -93,13 +93,13 @@ class AlertNotice(QWidget):
 
     chosen = Signal(object)
 
-    def __init__(self) -> None:
+    def __init__(self, offer: QWidget) -> None:
         super().__init__()
         self.finding: Finding | None = None
         self.sign, self.line = Line(stretch=False), label(wrap=True)
         self.go = button("Show", self._choose)
         dismiss = button("Dismiss", self.dismiss)
-        banner = row(self.sign, self.line, self.go, dismiss, margins=(10, 5, 8, 5), grow=1)
+        banner = row(self.sign, self.line, self.go, offer, dismiss, margins=(10, 5, 8, 5), grow=1)
         banner.setObjectName("banner")
         column(self, banner)
         self.hide()

@@ -17,6 +17,8 @@ from tensorloupe.tensor.snapshot import Snapshot
 ROOM = 400 << 20
 """In bytes, for one snapshot. Beyond it, the copy that was read longest ago is let go."""
 _LARGEST = ROOM // 2
+_SLOW_ASKING, _SLOW_COPYING = 0.002, 3e8
+"""Seconds for a request, and bytes in a second."""
 
 
 class _Room:
@@ -80,7 +82,8 @@ class Copied(LazyArray):
     def _fetch(self, region: Region | None) -> Array:
         start = time.monotonic()
         values = self._remote.values(region)
-        self.seconds += time.monotonic() - start
+        # Whatever takes longer than a slow copy was spent waiting for the step, at no cost to it.
+        self.seconds += min(time.monotonic() - start, _SLOW_ASKING + values.nbytes / _SLOW_COPYING)
         return values
 
 

@@ -20,7 +20,7 @@ from tensorloupe_app.gui.panels.overview import OverviewPanel
 from tensorloupe_app.gui.settings import Settings
 from tensorloupe_app.gui.widgets import button
 
-_HINT = "Click a cell to look at its tensor; with Ctrl, to keep its curve. The wheel zooms."
+_HINT = "Click a cell to {} its tensor; with Ctrl, to keep its curve. The wheel zooms."
 
 
 class _Evidence(SnapshotHolder):
@@ -38,7 +38,9 @@ class LivePage(RunPage):
     def __init__(self, session: LiveSession, settings: Settings) -> None:
         self.live = session
         super().__init__(session, settings)
-        self.steps_map.hint = _HINT
+        self.steps_map.hint = _HINT.format(
+            "see the curve of" if session.is_recording else "look at"
+        )
         self.flow = FlowPanel(session)
         self.lists.insertTab(1, self.flow, "Gradient flow")
         self.corner.addWidget(self.flow.controls)
@@ -55,12 +57,14 @@ class LivePage(RunPage):
         self.parts.setUsesScrollButtons(False)
         for title in PARTS.values():
             self.parts.addTab(title)
-        self.evidence = button("Evidence", self.open_evidence)
-        self.evidence.setToolTip("The values that were kept from the step of the first NaN or Inf")
+        self.evidence, offer = (button("Evidence", self.open_evidence) for _ in range(2))
+        self._offers = self.evidence, offer
+        for each in self._offers:
+            each.setToolTip("The values that were kept from the step of the first NaN or Inf")
         self.keep = button("Keep this step", self.keep_asked.emit)
         self.keep.setToolTip("The process waits between two steps while its values go to disk")
         self.bar = LiveBar(session.pulse, self.parts, self.evidence, self.keep)
-        self.alert = AlertNotice()
+        self.alert = AlertNotice(offer)
         self.strips.insertWidget(0, self.bar)
         self.strips.insertWidget(1, self.alert)
         if session.is_recording:
@@ -84,6 +88,11 @@ class LivePage(RunPage):
         self.latest = button("Latest", lambda: self.live.go_to_step(None))
         self.latest.setToolTip("Keep to the latest step")
         return (self.latest,)
+
+    @property
+    def shows_tensor(self) -> bool:
+        """A recording has no values to put in the map's place."""
+        return super().shows_tensor and not self.live.is_recording
 
     @property
     def title(self) -> str:
@@ -116,10 +125,11 @@ class LivePage(RunPage):
         self.told.emit("Earlier steps have figures, but no values. “Keep this step” keeps some.")
 
     def open_evidence(self) -> None:
-        if self.live.evidence is None:
+        if (evidence := self.live.evidence) is None:
             self.told.emit("There is no evidence. It is kept once values go non-finite.")
         else:
-            self.wanted.emit([_Evidence(self.live.evidence)], None)
+            culprit = next((name for name in evidence.entries if "." not in name), None)
+            self.wanted.emit([_Evidence(evidence)], culprit)
 
     def _choose_part(self, at: int) -> None:
         self.live.show_part(list(PARTS)[at])
@@ -135,7 +145,8 @@ class LivePage(RunPage):
             for at, part in enumerate(PARTS):
                 self.parts.setTabEnabled(at, part in present)
             self.parts.setCurrentIndex(list(PARTS).index(session.part))
-        self.evidence.setVisible(session.evidence is not None)
+        for each in self._offers:
+            each.setVisible(session.evidence is not None)
         self.keep.setEnabled(session.sheet is not None and session.pulse.answers)
         self.latest.setEnabled(not session.keeps_to_latest)
 
@@ -169,7 +180,7 @@ class RefreshingPage(Page):
         return " · ".join(filter(None, (when, super()._caption(row))))
 
     def _when(self, spans: list[tuple[int, int] | None]) -> str:
-        sides = ("A is of", "B is of") if self.is_comparison else ("values of",)
+        sides = ("A at", "B at") if self.is_comparison else ("values of",)
         told = (
             f"{side} {steps_text(span)}" for side, span in zip(sides, spans, strict=False) if span
         )

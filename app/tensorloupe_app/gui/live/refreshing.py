@@ -94,7 +94,7 @@ class RefreshingSession(Session):
             return
         if not self._read_at:
             self._note_reading(sheet, 0.0)
-        elif pulse.may_read and pulse.steps != self._read_at:
+        elif pulse.may_read and self.is_on_screen and pulse.steps != self._read_at:
             self._read_at = pulse.steps
             self._refresher.send(MeasureAnew(self._opening(), sheet, tuple(sheet.glances)))
 

@@ -5,11 +5,13 @@ from datetime import datetime
 from PySide6.QtCore import QModelIndex
 from PySide6.QtGui import QShowEvent
 
+from tensorloupe.live.series import ACTIVATIONS
 from tensorloupe.live.wire.client import Relations
 from tensorloupe.tensor import text
 from tensorloupe.tensor.errors import Error
 from tensorloupe_app.gui.live.requests import Relate
 from tensorloupe_app.gui.live.session import LiveSession
+from tensorloupe_app.gui.live.sheet import LiveSheet
 from tensorloupe_app.gui.models.cells import Cell, Heading, figure
 from tensorloupe_app.gui.panels.table import Table
 from tensorloupe_app.gui.widgets import Covered, row
@@ -65,8 +67,11 @@ class RelationsPanel(Covered):
 
     def _ask(self) -> None:
         link, sheet, chosen = self._session.link, self._session.sheet, self._session.row
-        if link and sheet and chosen is not None and self.isVisible() and not self._asker.busy:
-            self._asker.send(Relate(link, sheet.names[chosen]))
+        is_wanted = self.isVisible() and not self._asker.busy
+        if is_wanted and link and isinstance(sheet, LiveSheet) and chosen is not None:
+            # Gradients belong to their weight.
+            prefix = ACTIVATIONS if sheet.part == "activations" else ""
+            self._asker.send(Relate(link, prefix + sheet.names[chosen]))
 
     def _fail(self, error: Error) -> None:
         if not self._is_known:
@@ -93,10 +98,8 @@ class RelationsPanel(Covered):
         )
 
     def _choose(self, index: QModelIndex) -> None:
-        sheet = self._session.sheet
-        name = self._names[index.row()] if index.row() < len(self._names) else None
-        if sheet and name in sheet.row_of:
-            self._session.choose(sheet.row_of[name])
+        if index.row() < len(self._names):
+            self._session.show_series(self._names[index.row()])
 
 
 def _moment(seconds: float) -> Cell:

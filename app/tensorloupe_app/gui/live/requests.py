@@ -18,14 +18,14 @@ from tensorloupe_app.gui.history.timeline import Timeline
 from tensorloupe_app.gui.live.copies import ROOM, Copied
 from tensorloupe_app.gui.live.link import Link
 from tensorloupe_app.gui.live.parts import ELSEWHERE, history_in
-from tensorloupe_app.gui.live.sheet import LiveSheet
+from tensorloupe_app.gui.live.sheet import LiveSheet, RecordedSheet
 from tensorloupe_app.gui.models.browse_sheet import Renewal
 from tensorloupe_app.gui.models.glance import Glance, glance_at
 from tensorloupe_app.gui.models.sheet import Batch
 from tensorloupe_app.gui.requests.base import Request
 
 _NO_TYPE = np.dtype(np.float32)
-_RECORDED = "A recording holds figures, not values. Its curves are below."
+_RECORDED = "A recording holds figures, not values."
 _NOT_KEPT = "The process keeps no values of this, only the figures that the curves show."
 _NOT_YET = "The process keeps these values only while someone looks. They come with its next step."
 
@@ -71,7 +71,7 @@ class Arrange(Request):
         if sheet is None or is_new or self.renew:
             snapshot, is_fresh = self._listed(names)
             if sheet is None or len(snapshot.entries) > len(sheet.names):
-                sheet = LiveSheet(snapshot, self.part)
+                sheet = (LiveSheet if self.link else RecordedSheet)(snapshot, self.part)
             elif is_fresh:
                 with suppress(SourceChanged):
                     renewal, reading = self._renewed(sheet, snapshot, job)
@@ -131,7 +131,7 @@ class FetchEvidence(Request):
             if isinstance(entry.array, Copied) and entry.array.nbytes <= room // 2:
                 room -= entry.array.values().nbytes
         if evidence.entries:
-            yield evidence
+            yield replace(evidence, name=f"{evidence.name} of step {evidence.metadata['step']:,}")
 
 
 @dataclass(frozen=True, eq=False)

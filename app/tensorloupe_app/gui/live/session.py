@@ -4,6 +4,7 @@ The figures are the history's, at any step. The values are the process's latest.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from PySide6.QtCore import Signal
 
@@ -29,6 +30,13 @@ _OF_ANY = tuple(measure for measure in MEASURES if measure not in CHANGES)
 _GONE = "The process has ended, and these values were not fetched. Its curves are below."
 
 
+class _Goal(NamedTuple):
+    """Where to go, once its part and its step are there."""
+
+    name: str | None
+    step: int | None
+
+
 class LiveSession(RunSession):
     alerted = Signal(object)
     """With the findings that are new."""
@@ -47,8 +55,7 @@ class LiveSession(RunSession):
         self._shown_part = self.part
         self._latest = 0
         self._read_at: tuple[int | None, ...] = ()
-        self._finding: Finding | None = None
-        """One to go to, once its part and its step are there."""
+        self._goal: _Goal | None = None
         self._lacks_evidence = True
         self._collector = self.channel(self)
         self._collector.answered.connect(self._take_evidence)
@@ -77,7 +84,7 @@ class LiveSession(RunSession):
         return _GONE if is_gone else super().obstacle
 
     def open(self, select: str | None = None) -> None:
-        self.history = self.evidence = self._finding = None
+        self.history = self.evidence = self._goal = None
         self._lacks_evidence = True
         super().open(select)
         self.evidence_changed.emit()
@@ -113,6 +120,11 @@ class LiveSession(RunSession):
             self._lacks_evidence = False
             self._collector.send(FetchEvidence(self.link))
 
+    def go_to_step(self, column: int | None) -> None:
+        """The end of the slider keeps to the latest."""
+        is_last = self.timeline and column is not None and column >= len(self.timeline.steps) - 1
+        super().go_to_step(None if is_last else column)
+
     def show_part(self, part: str) -> None:
         self.part = part
         self._catch_up()
@@ -121,9 +133,13 @@ class LiveSession(RunSession):
         """It may be given as the sheet has it, or with the tensors of every part."""
         known = (*(self.history.findings if self.history else ()), finding)
         whole = next(f for f in known if finding in (f, parts.finding_in(f, self._shown_part)))
-        self._finding = whole
-        if whole.tensors and not parts.finding_in(whole, self.part).tensors:
-            self.part = parts.split(whole.tensors[0])[0]
+        here = [name for name in whole.tensors if parts.split(name)[0] == self.part]
+        self.show_series(next(iter(here or whole.tensors), None), whole.step)
+
+    def show_series(self, series: str | None, step: int | None = None) -> None:
+        """In its own part."""
+        self.part, name = (self.part, None) if series is None else parts.split(series)
+        self._goal = _Goal(name, step)
         self._catch_up()
 
     def _take_history(self, history: History) -> None:
@@ -140,13 +156,12 @@ class LiveSession(RunSession):
 
     def _catch_up(self) -> None:
         """One request at a time. A page that is paused keeps its history, unless that is too old
-        for the finding that the user asked for."""
+        for the step that the user asked for."""
         if self._history is None or self._arranging:
             return
         history = self._history
-        if self.pulse.paused and self.history:
-            is_enough = self._finding in (None, *self.history.findings)
-            history = self.history if is_enough else history
+        if self.pulse.paused and self.history and self._reaches_goal:
+            history = self.history
         sheet = self.sheet if self.part == self._shown_part else None
         renew = self._wants_values()
         if sheet is None or history is not self.history or renew:
@@ -163,7 +178,7 @@ class LiveSession(RunSession):
         sheet, row = self.sheet, self.row
         if not (self.link and isinstance(sheet, LiveSheet) and self.pulse.may_read):
             return False
-        if not self.is_free_to_renew:
+        if not (self.is_on_screen and self.is_free_to_renew):
             return False
         lacks_all = not any(isinstance(array, Copied) for array in sheet.arrays)
         is_wanted = row is not None or bool(self.part) or lacks_all
@@ -193,7 +208,7 @@ class LiveSession(RunSession):
         if is_news:
             self.timeline_changed.emit()
         self._show_column()
-        if self.part != part or self._finding:
+        if self.part != part or self._goal:
             self._catch_up()
 
     def _change_sheet(self, sheet: LiveSheet) -> None:
@@ -204,23 +219,23 @@ class LiveSession(RunSession):
             self.choose(parts.counterpart(before, sheet.row_of))
 
     def _show_column(self) -> None:
-        sheet, timeline, finding = self.sheet, self.timeline, self._finding
+        sheet, timeline, goal = self.sheet, self.timeline, self._goal
         if not (isinstance(sheet, LiveSheet) and timeline):
             return
-        is_there = self.history and self.history is self._history and self.part == self._shown_part
-        if finding and (is_there or self._is_listed(finding)):
-            self._finding, here = None, parts.finding_in(finding, self.part)
-            if finding.step is not None:
-                self._number = finding.step
-            if here.tensors and here.tensors[0] in sheet.row_of:
-                self.choose(sheet.row_of[here.tensors[0]])
+        is_there = self._reaches_goal or self.history is self._history
+        if goal and is_there and self.part == self._shown_part:
+            self._goal = None
+            self._number = self._number if goal.step is None else goal.step
+            if goal.name in sheet.row_of:
+                self.choose(sheet.row_of[goal.name])
         sheet.show_step(timeline, self.column)
         self.figures_changed.emit()
         self.step_changed.emit()
 
-    def _is_listed(self, finding: Finding) -> bool:
-        listed = self.history.findings if self.history and self.part == self._shown_part else ()
-        return finding in listed
+    @property
+    def _reaches_goal(self) -> bool:
+        step, steps = self._goal and self._goal.step, self.history.steps if self.history else ()
+        return not step or bool(steps and step <= steps[-1].number)
 
     def _stop(self, error: Error | None = None) -> None:
         """A process that does not answer is the pulse's to tell of, and is asked again."""

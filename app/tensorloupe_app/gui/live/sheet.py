@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 
 from tensorloupe.tensor import text
+from tensorloupe.tensor.outline import Node
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.history.sheet import RunSheet
 from tensorloupe_app.gui.live.copies import Copied, steps_text
 from tensorloupe_app.gui.models import facts
 from tensorloupe_app.gui.models.browse_sheet import BrowseSheet
+from tensorloupe_app.gui.models.cells import Cell, Heading
 from tensorloupe_app.gui.models.sheet import Column
 
+_SHAPE_DIGITS = 17
 _MEASURED = {"min": "min", "max": "max", "mean": "mean", "std": "std", "l2_norm": "L2 norm"}
 
 
@@ -27,19 +30,24 @@ class LiveSheet(RunSheet):
         return "No step has been measured yet." if is_waiting else history.story
 
     def columns(self) -> Sequence[Column]:
-        """A recording knows no types or shapes, and only a weight has an update."""
-        left_out = {"dtype", "shape"} if self.snapshot.format != "live" else set()
+        """Figures need room for a ≈, and a part's shapes may not be known yet."""
+        columns = {column.heading.title: column for column in super().columns()}
+        for title, column in columns.items():
+            _, width, right = column.heading
+            wider = _SHAPE_DIGITS if title == "shape" and self.part else width + 2 * (width > 0)
+            heading = Heading("update" if title == "change" else title, wider, right)
+            columns[title] = column._replace(heading=heading)
         if self.part:
-            left_out.add("change")
-        return [
-            c._replace(heading=c.heading._replace(title="update", width=11))
-            if c.heading.title == "change"
-            else c._replace(heading=c.heading._replace(width=c.heading.width + 2))
-            if c.heading.width > 0
-            else c
-            for c in super().columns()
-            if c.heading.title not in left_out
-        ]
+            del columns["change"]
+        return list(columns.values())
+
+    def tree_cells(self, node: Node) -> Sequence[Cell]:
+        """A module that holds others is both a layer of the tree and an output."""
+        name, *rest = super().tree_cells(node)
+        after = self.names[node.stop] if node.stop < len(self.names) else ""
+        if not node.children and after.startswith(f"{self.names[node.start]}."):
+            name = name._replace(text=f"{name.text} (output)")
+        return name, *rest
 
     def _when_read(self, row: int) -> str:
         array = self.arrays[row]
@@ -72,3 +80,12 @@ class LiveSheet(RunSheet):
         measured = sum(not step.pending for step in self.timeline.steps)
         counts = text.counted(len(self.names), "tensor"), text.counted(measured, "measured step")
         return " · ".join(counts)
+
+
+class RecordedSheet(LiveSheet):
+    """A recording knows no types, shapes or sizes."""
+
+    TREE_HEADINGS = LiveSheet.TREE_HEADINGS[:1]
+
+    def columns(self) -> Sequence[Column]:
+        return [c for c in super().columns() if c.heading.title not in ("dtype", "shape")]

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -65,7 +65,10 @@ class BrowseSheet(Sheet):
     MARKS = (Mark("▲", "warning", "warning"), NON_FINITE)
     HAS_THRESHOLDS = True
     ROWS_TITLE = "Tensors"
-    TREE_HEADINGS = (Heading("values", 7, True), Heading("size", 8, True))
+    TREE_HEADINGS: ClassVar[tuple[Heading, ...]] = (
+        Heading("values", 7, True),
+        Heading("size", 8, True),
+    )
 
     def __init__(self, snapshot: Snapshot) -> None:
         stored = list(snapshot.entries)

@@ -20,6 +20,7 @@ Span = tuple[float, float]
 
 _SIDES = ("bottom", "left")
 _THINNED_FROM = 4000
+_SMOOTH_UP_TO = 600
 _DECADE_WITH_TICKS = 45
 """In pixels."""
 
@@ -171,8 +172,9 @@ class Chart(QWidget):
         self, x: Array, y: Array, colour: str, name: str = "", width: int = 1, alpha: int = 255
     ) -> None:
         pen = pg.mkPen(theme_of(self).colour(colour, alpha), width=width)
+        smooth = width > 1 or x.size <= _SMOOTH_UP_TO
         item = self._plot.plot(
-            *self._scaled(x, y), pen=pen, connect="finite", name=name or None, antialias=width > 1
+            *self._scaled(x, y), pen=pen, connect="finite", name=name or None, antialias=smooth
         )
         if x.size > _THINNED_FROM:
             item.setDownsampling(auto=True, method="peak")
