@@ -62,6 +62,8 @@ def command(source: str, name: str, key: str | None, full: bool, deep: bool, as_
             )
         if analysis and not as_json:
             streams.write_lines(analysis_lines(analysis, streams.page()))
+        for finding in snapshot.late_findings():
+            streams.complain(finding.message)
         return streams.conclude(snapshot.damage)
 
 

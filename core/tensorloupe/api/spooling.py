@@ -44,7 +44,8 @@ def keep(source: str, path: Path, job: Job) -> int:
             for name, entry in snapshot.entries.items()
             if TARGET.holds(entry.array.dtype) and not isinstance(entry.array, Unreadable)
         }
-        metadata: dict[str, Plain] = {"source": snapshot.name, "step": str(step)}
+        metadata: dict[str, Plain] = {key: str(value) for key, value in snapshot.metadata.items()}
+        metadata["source"] = snapshot.name
         if left_out := [name for name in snapshot.entries if name not in entries]:
             metadata["left_out"] = ", ".join(left_out)
         if not entries:

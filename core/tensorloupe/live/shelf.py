@@ -4,6 +4,7 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from tensorloupe.live.config import InspectorConfig
 from tensorloupe.live.exhibit import Exhibit, Item
@@ -13,6 +14,16 @@ from tensorloupe.tensor.dtypes import is_numeric
 from tensorloupe.tensor.lazy import Backing, LazyArray, Unreadable
 from tensorloupe.tensor.memory import InMemory
 from tensorloupe.tensor.snapshot import Entry
+
+
+@dataclass(slots=True)
+class _Round:
+    """A program tells of no steps, so one is taken to end when a name comes again."""
+
+    names: set[str] = field(default_factory=set)
+    before: set[str] = field(default_factory=set)
+    wanted: bool = False
+    caught: dict[str, Item] | None = None
 
 
 class Shelf(Exhibit):
@@ -28,6 +39,7 @@ class Shelf(Exhibit):
         self._copies: OrderedDict[tuple[str, str], int] = OrderedDict()
         """The sizes of those larger than a sample. Here and in `_names`, the stalest is first."""
         self._bytes = 0
+        self._rounds: dict[str, _Round] = {part: _Round() for part in self._parts}
 
     def put(self, part: str, info: TensorInfo, kept: Kept) -> None:
         """`kept` is of the tensor or of its gradient, as `part` says."""
@@ -46,6 +58,7 @@ class Shelf(Exhibit):
             )
         with self._lock:
             self.step, self.stepped = max(self.step, info.step), time.monotonic()
+            self._advance(part, name)
             self._parts[part][name] = Item(Entry(array, note=info.operation or ""), info.step)
             self._names[name] = None
             self._names.move_to_end(name)
@@ -58,9 +71,30 @@ class Shelf(Exhibit):
     def clear(self) -> None:
         with self._lock:
             self._parts = {part: {} for part in self._parts}
+            self._rounds = {part: _Round() for part in self._parts}
             self._names.clear()
             self._copies.clear()
             self.step = self._bytes = 0
+
+    def _advance(self, part: str, name: str) -> None:
+        now = self._rounds[part]
+        if name in now.names or len(now.names) >= self._config.max_tracked_tensors:
+            if now.wanted and now.caught is None:
+                now.caught = dict(self._parts[part])
+            now.before, now.names = now.names, set()
+        now.names.add(name)
+
+    def whole_round(self, part: str) -> Mapping[str, Item] | None:
+        """None while the program is half way through its names. The end is caught for next time."""
+        with self._lock:
+            now = self._rounds.get(part, _Round())
+            now.wanted = True
+            return self.items(part) if now.names >= now.before else now.caught
+
+    def forget_rounds(self) -> None:
+        with self._lock:
+            for each in self._rounds.values():
+                each.wanted, each.caught = False, None
 
     def _trim(self) -> None:
         while len(self._names) > self._config.max_tracked_tensors:

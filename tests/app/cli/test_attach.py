@@ -51,6 +51,15 @@ def test_every_command_says_of_a_process_what_it_says_of_its_checkpoint(cli, mod
     np.testing.assert_array_equal(gradient, load_file(model)["layers.2.bias"] / 100)
 
 
+def test_show_says_when_its_values_span_steps(cli):
+    trainer = Trainer(size=600_000)
+    look = trainer.item
+    trainer.item = lambda *which: trainer.step() or look(*which)
+    outcome = cli("show", "live:run", "a", "--json")
+    trainer.close()
+    assert outcome.document["name"] == "a" and "come from steps 1 to" in outcome.err
+
+
 def test_an_export_of_a_training_process_is_of_one_step(cli, tmp_path):
     trainer = Trainer(size=600_000).train()
     outcome = cli("export", "live:run", tmp_path / "now.npz", "--json")

@@ -24,7 +24,7 @@ def lines_for(path):
 
 def test_version_and_help(cli):
     assert cli("--version") == (0, f"tensorloupe {tensorloupe.__version__}\n", "")
-    for command in ("ls", "stats", "check", "show", "diff", "demo"):
+    for command in ("ls", "stats", "check", "show", "diff", "attach", "demo"):
         assert f"\n  {command} " in cli("-h").out
         assert cli(command, "--help").out.startswith(f"Usage: tensorloupe {command} ")
 
@@ -36,7 +36,7 @@ def test_version_and_help(cli):
         ("compare a.pt b.pt", "'compare' is not a command"),
         ("diff a.pt", "Missing argument 'B'"),
         ("ls a.pt --jsn", "--json"),
-        ("a.pt b.pt c.pt", "extra argument"),
+        ("ls a.pt b.pt", "extra argument"),
     ],
 )
 def test_a_wrong_command_line_is_one_line_of_trouble(cli, arguments, cause):
@@ -82,7 +82,7 @@ def test_an_unexpected_error_is_trouble_and_not_a_difference(cli, model, monkeyp
 def test_ctrl_c_cancels_the_job_without_waiting_for_it(cli, model, monkeypatch):
     jobs, release = [], threading.Event()
 
-    def stuck(snapshot, job):
+    def stuck(snapshot, job, thresholds):
         jobs.append(job)
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         release.wait()
@@ -135,10 +135,10 @@ def test_progress_is_drawn_on_a_terminal_only(cli, model, monkeypatch):
 
     drawn, scan = threading.Event(), stats.scan
 
-    def slow(snapshot, job):
+    def slow(snapshot, job, thresholds):
         job.done, job.total = 1, 4
         drawn.wait(30)
-        return scan(snapshot, job)
+        return scan(snapshot, job, thresholds)
 
     def watch(content, write=sys.stderr.write):
         if "25%" in content:

@@ -451,6 +451,7 @@ inspector = Inspector(InspectorConfig(max_kept_bytes=2 * x.nbytes))
 a = inspector.inspect_tensor(x, "模型.weight", "layer", "operation")
 b = inspector.inspect_tensor(Tensor(x).cast("bfloat16"), "模型.weight")
 c = inspector.inspect_tensor(np.full(x.shape, np.nan), "模型.bias")
+SERVING = {"start", "name"}
 calls = {
     "inspect_tensor": (np.zeros((300, 300)), "zero.weight"),
     "inspect_gradients": (a, x),
@@ -471,7 +472,7 @@ for member, arguments in calls.items():
 assert "NaN" in str(inspector.report()) and inspector.report().to_dict()["comparisons"]
 assert np.isclose(TensorStats.of(x).std, x.std(dtype=float), rtol=1e-12, atol=0)
 inspector.clear(), inspector.close()
-assert {*calls, "report", "clear", "close"} == {n for n in dir(Inspector) if n[0] != "_"}
+assert {*calls, "report", "clear", "close"} == {n for n in dir(Inspector) if n[0] != "_"} - SERVING
 """
 
 

@@ -216,13 +216,17 @@ class Answers:
 
     def _hold(self, request: Message) -> _Answer:
         holder, anywhere = field(request, "holder", str), field(request, "anywhere", bool)
-        now = time.monotonic()
+        (_, part), now = self._shown(request), time.monotonic()
         if self._holder != holder and now < self._lease_ends:
             raise Error("Another viewer is keeping a step of this process; try again after it.")
         if self._holder != holder:
-            self._holder, self._hold_began, self._pinned = holder, now, {}
-            self._gate.release()
+            self._let_go()
+            self._holder, self._hold_began = holder, now
         held = self._gate.hold(self._new_lease(), anywhere=anywhere)
+        if not (self._exhibit or anywhere):
+            if (items := self._shelf.whole_round(part)) is None:
+                return {"held": False}, b""
+            self._pinned[request["part"]] = items
         return {"held": held}, b""
 
     def _new_lease(self) -> float:
@@ -233,8 +237,8 @@ class Answers:
     def _renew(self, request: Message) -> bool:
         """Whether the request is the holder's."""
         holder, now = field(request, "holder", str, NoneType), time.monotonic()
-        if now >= self._lease_ends:
-            self._pinned = {}
+        if self._holder is not None and now >= self._lease_ends:
+            self._let_go()
         if holder is None:
             return False
         if holder != self._holder or not self._gate.prolong(self._new_lease()):
@@ -246,9 +250,13 @@ class Answers:
 
     def _release(self, request: Message) -> _Answer:
         if field(request, "holder", str) == self._holder:
-            self._holder, self._lease_ends, self._pinned = None, 0.0, {}
-            self._gate.release()
+            self._let_go()
         return {}, b""
+
+    def _let_go(self) -> None:
+        self._holder, self._lease_ends, self._pinned = None, 0.0, {}
+        self._gate.release()
+        self._shelf.forget_rounds()
 
 
 def _why_unreadable(name: str, array: LazyArray) -> str | None:

@@ -136,7 +136,8 @@ def held(client: Client, part: str, job: Job) -> Iterator[LiveSnapshot]:
         while True:
             # A process that rests inside a step, as after a last forward, never reaches its end.
             waited = time.monotonic() - began
-            request = {"ask": "hold", "holder": holder, "anywhere": waited > transport.PATIENCE / 4}
+            anywhere = waited > transport.PATIENCE / 4
+            request = {"ask": "hold", "part": part, "holder": holder, "anywhere": anywhere}
             if client.ask(request)[0].get("held"):
                 break
             if waited > transport.PATIENCE:
@@ -161,10 +162,12 @@ def _listed(reading: _Reading, wait: bool) -> LiveSnapshot:
     with client.decoding():
         tensors = protocol.field(reply, "tensors", list)
         entries = {protocol.field(each, "name", str): _entry(reading, each) for each in tensors}
-        steps = (protocol.field(each, "step", int, NoneType) for each in tensors)
+        told = (protocol.field(each, "step", int, NoneType) for each in tensors)
         now = protocol.field(reply, "step", int)
-        step = max((now if each is None else each for each in steps), default=now)
-    metadata: dict[str, Plain] = {"step": step}
+        steps = {now if each is None else each for each in told} or {now}
+    metadata: dict[str, Plain] = {"step": max(steps)}
+    if len(steps) > 1:
+        metadata["earliest_step"] = min(steps)
     return LiveSnapshot(name, "live", entries, metadata, owns_files=False, reading=reading)
 
 

@@ -1,4 +1,5 @@
 import threading
+from itertools import count, takewhile
 
 import numpy as np
 import pytest
@@ -92,6 +93,29 @@ def test_a_program_that_knows_no_steps_is_kept_as_it_was(started):
     with at_one_step("live:run", Job()) as snapshot:
         inspector.inspect_tensor(np.ones(3), "w")
         assert snapshot.entry("w").array.values().tolist() == [0, 0, 0]
+
+
+def test_such_a_program_is_not_kept_half_way_through_its_names(started, tmp_path):
+    inspector, stop = started(), threading.Event()
+
+    def inspect(step):
+        for name in "abcdefgh":
+            inspector.inspect_tensor(np.full(3, step), name)
+
+    def loop():
+        for step in takewhile(lambda _: not stop.is_set(), count(2)):
+            inspect(step)
+
+    inspect(0), inspect(1)
+    thread = threading.Thread(target=loop)
+    thread.start()
+    try:
+        for _ in range(5):
+            step = keep("live:run", path := tmp_path / "kept.safetensors", Job())
+            assert np.unique(list(load_file(path).values())).tolist() == [step]
+    finally:
+        stop.set()
+        thread.join()
 
 
 def test_what_cannot_be_kept_is_named(trainer, tmp_path):

@@ -1,9 +1,11 @@
 import logging
 import os
 import pickle
+import select
 import socket
 import stat
 import threading
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -11,7 +13,7 @@ import zmq
 
 import tensorloupe
 from tensorloupe import Error
-from tensorloupe.live.wire import client, protocol
+from tensorloupe.live.wire import client, protocol, sources
 from tensorloupe.live.wire.client import Client, Ended, Unreachable
 from tensorloupe.live.wire.registry import processes
 from tensorloupe.live.wire.snapshots import snapshot_of
@@ -119,7 +121,7 @@ def test_nonsense_is_refused_and_changes_and_logs_nothing(trainer, raw, caplog):
         link.socket.send_multipart([link.token, frame])
         assert link.reply()["error"].endswith("."), frame
         assert link.data == b""
-    assert link.ask(ask="hold", holder="y", anywhere=False)["held"]
+    assert link.ask(ask="hold", part="", holder="y", anywhere=False)["held"]
     link.ask(ask="release", holder="y")
     with socket.create_connection(("127.0.0.1", processes()[0].port)) as browser:
         browser.sendall(b"GET / HTTP/1.1\r\n\r\n" + bytes(range(256)))
@@ -257,3 +259,39 @@ def test_an_answer_that_makes_no_sense_is_an_error(replies):
         with Client("it", port, b"") as viewer, pytest.raises(Error, match=r"sense|version|dtype"):
             snapshot_of(viewer).entry("w").array.values()
         thread.join()
+
+
+def test_a_tunnel_serves_and_its_closing_is_told(started, monkeypatch):
+    monkeypatch.setattr(sources, "_introduced", {})
+    started("a/b").inspect_tensor(np.arange(3), "w")
+    (process,) = processes()
+    door, stop = socket.create_server(("127.0.0.1", 0)), threading.Event()
+
+    def forward():
+        others = {}
+        with door:
+            while not stop.is_set():
+                for end in select.select([door, *others], [], [], 0.01)[0]:
+                    if end is door:
+                        near, far = (
+                            door.accept()[0],
+                            socket.create_connection(("127.0.0.1", process.port)),
+                        )
+                        others |= {near: far, far: near}
+                        continue
+                    with suppress(OSError):
+                        others[end].sendall(end.recv(65536))
+        for end in others:
+            end.close()
+
+    thread = threading.Thread(target=forward)
+    thread.start()
+    try:
+        source = sources.introduce(f"localhost:{door.getsockname()[1]}", process.token_file)
+        snapshot = tensorloupe.open(source)
+        assert snapshot["w"].numpy().tolist() == [0, 1, 2]
+    finally:
+        stop.set()
+        thread.join()
+    with snapshot, pytest.raises(Ended, match="or the tunnel to it has closed"):
+        snapshot["w"].numpy()
