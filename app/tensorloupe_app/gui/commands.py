@@ -170,6 +170,6 @@ def ask_where(
     dialog.deleteLater()
     runs = (page for page in window.pages if isinstance(page, RunPage))
     if chosen and any(run.holds(Path(chosen[0])) for run in runs):
-        window.status.tell(f"{chosen[0]} belongs to a step of a run, and is never written over.")
+        window.status.tell(f"{chosen[0]} belongs to a run, and is never written over.")
         return None
     return Path(chosen[0]) if chosen else None

@@ -102,8 +102,8 @@ class Window(QMainWindow):
         self.keeper.changed.connect(self._show_page)
         self.keeper.wanted.connect(self.open)
         self.keeper.save_asked.connect(self._save_kept)
-        self.setCentralWidget(QWidget())
-        column(self.centralWidget(), self._stack, self.keeper).setStretch(0, 1)
+        self.setCentralWidget(middle := QWidget())
+        column(middle, self._stack, self.keeper).setStretch(0, 1)
 
         if not self.restoreGeometry(settings.layout("window")):
             self.resize(*_SIZE)

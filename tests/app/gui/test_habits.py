@@ -30,8 +30,9 @@ across=@ByteArray(\0\0\0\xff\0\0\0\x1\0\0\0\x2\0\0\x1\xf4\0\0\x3\xab\0\0\0\0\x1\
 ITEMS = [
     item.text.replace("&", "") for items in MENUS.values() for item in items if type(item) is Item
 ]
+OF_RUNS = ("run", "checkpoints", "series", "process", "following")
 RUN_ITEMS = [
-    i.text.replace("&", "") for items in MENUS.values() for i in items if i and i.needs == "run"
+    i.text.replace("&", "") for items in MENUS.values() for i in items if i and i.needs in OF_RUNS
 ]
 
 

@@ -382,7 +382,7 @@ def test_every_enabled_action_runs_on_a_run(user, run):
         user.window.tabs.setCurrentWidget(page)
         page.session.choose(page.session.sheet.row_of[SPOILED])
         action = user.window.menus.actions[item.text.replace("&", "")]
-        assert action.isEnabled() or item.needs == "comparison"
+        assert action.isEnabled() or item.needs in ("comparison", "series", "process", "following")
         with user.answering():
             action.trigger()
     assert page.session.state == "complete"

@@ -16,6 +16,8 @@ from tensorloupe.tensor.snapshot import Entry
 from tensorloupe_app.gui.live import copies, keeping, pulse, refreshing, session
 from tensorloupe_app.gui.live.flowing import layer_of
 from tensorloupe_app.gui.live.page import LivePage
+from tensorloupe_app.gui.menus import MENUS
+from tensorloupe_app.gui.menus import Item as MenuItem
 from tensorloupe_app.gui.plots import new_chart
 from tensorloupe_app.gui.requests.pictures import Paint
 from tests.app.gui.driving import PATIENCE, canvas_of, chosen, column_of, facts_of, normal
@@ -444,6 +446,31 @@ def test_a_recording_is_followed_while_it_is_written(user, launch, tmp_path, nam
     user.until(lambda: "" not in column_of(table, "L2 norm"))
     assert list(map(float, column_of(table, "L2 norm"))) == pytest.approx(norms)
     assert not user.window.menus.actions["Keep this step"].isEnabled()
+
+
+@pytest.mark.parametrize("kind", ["process", "recording", "comparison", "ended"])
+def test_every_enabled_action_runs_on_a_live_page(user, launch, tmp_path, kind):
+    program = launch(record=tmp_path / "run.loupe")
+    if kind == "recording":
+        program.inspector.close()
+    sources = {"recording": [tmp_path / "run.loupe"], "comparison": ["live:run"] * 2}
+    page = user.open(*sources.get(kind, ["live:run"]))
+    if kind == "ended":
+        program.inspector.close()
+        user.until(lambda: "Ended" in page.bar.health.text())
+    items = [item for items in MENUS.values() for item in items if type(item) is MenuItem]
+    ran = []
+    for name in (item.text.replace("&", "") for item in items):
+        user.window.tabs.setCurrentWidget(page)
+        page.session.choose(page.session.sheet.row_of.get(WEIGHT, 0))
+        action = user.window.menus.actions[name]
+        if action.isEnabled() and name not in ("Close", "Quit", "Reload"):
+            with user.answering():
+                action.trigger()
+            ran.append(name)
+    assert "Pause or resume" in ran
+    assert ("Keep this step" in ran) == (kind in ("process", "ended"))
+    assert page.session.state == "complete"
 
 
 @pytest.mark.parametrize(("decades", "most"), [(1, 12), (35, 8), (300, 8)])

@@ -80,8 +80,9 @@ class Curves(QFrame):
         most = sys.float_info.max
         chart.clear()
         if not self._zoomed:
-            spare = (x[-1] - x[0]) / 50
-            chart.set_axis(0, "", (x[0] - spare, x[-1] + spare))
+            end = x[-1] if x.size > 1 else x[0] + 10
+            spare = (end - x[0]) / 50
+            chart.set_axis(0, "", (x[0] - spare, end + spare))
         span = max(low - margin, -most), min(high + 2 * margin, most)
         chart.set_axis(1, "", span, logarithmic=logarithmic)
         for y, (colour, symbol, _) in zip(heights, cycle(_STYLES)):
@@ -229,7 +230,8 @@ class CurvesPanel(QWidget):
         measure, in_view = chosen_of(self.measure, session.measures, NORM), session.in_view()
         # A run that grows by the second would otherwise change its notable tensors as often.
         history = session.timeline.history
-        occasion = sheet, in_view.tobytes(), len(history.findings), len(history.steps).bit_length()
+        sizes = len(history.names), len(history.findings), len(history.steps).bit_length()
+        occasion = sheet, in_view.tobytes(), sizes
         if not wanted and history.stepwise and occasion == self._occasion and self.curves.traces:
             wanted = self.curves.traces.rows
         else:

@@ -37,7 +37,7 @@ class RunSheet(BrowseSheet):
         super().__init__(snapshot)
         self.timeline = Timeline(History(snapshot.name), self.names)
         self._told: tuple[Finding, ...] | None = None
-        self._column = 0
+        self.column = 0
         self._at_step = {name: np.full(len(self.names), np.nan) for name in _KEPT}
 
     @property
@@ -45,7 +45,7 @@ class RunSheet(BrowseSheet):
         return self.timeline.history.story or "No step has been read yet."
 
     def show_step(self, timeline: Timeline, column: int) -> None:
-        self.timeline, self._column = timeline, column
+        self.timeline, self.column = timeline, column
         at = np.arange(len(self.names)), slice(column, column + 1)
         self._at_step = {name: timeline.values(name, *at)[:, 0] for name in _KEPT}
         self.sizes = np.fmax(self.sizes, self._at_step["count"])
@@ -105,7 +105,7 @@ class RunSheet(BrowseSheet):
         return name, values, size if self.nbytes[node.start : node.stop].any() else figure(None)
 
     def caption(self, row: int) -> str:
-        step = f"step {self.timeline.steps[self._column].number:,}"
+        step = f"step {self.timeline.steps[self.column].number:,}"
         return step if self.absence(row) else f"{super().caption(row)} · {step}"
 
     def facts(self, row: int) -> Sequence[facts.Fact]:

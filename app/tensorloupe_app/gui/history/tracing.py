@@ -55,7 +55,7 @@ class Trace(Request):
         # Seen from its first step, every bias grows out of nothing.
         roles = zip(history.names, history.roles, strict=False) if history.stepwise else ()
         offsets = {name for name, role in roles if role == "offset"}
-        is_offset = [timeline.names[row] in offsets for row in rows]
+        is_offset = np.array([timeline.names[row] in offsets for row in rows.tolist()], bool)
         moved = rows[
             np.lexsort((-spread, is_offset, ~timeline.is_learned[rows]))[:_OFFERED]
         ].tolist()

@@ -134,9 +134,11 @@ def _draw(chart: "Chart", flow: Flow) -> None:
     chart.add_line(x, now, "accent", width=2)
     if x.size <= _DOTTED:
         chart.add_points(x[np.isfinite(now)], now[np.isfinite(now)], "accent", size=7, alpha=255)
+    is_zero = flow.values[:, -1] == 0
     # Neither zero nor NaN has a height, and both are what one looks for here.
     for at, y, colour, symbol in (
-        (flow.values[:, -1] == 0, low - margin, "warning", "t"),
+        (is_zero & flow.estimated, low - margin, "muted", "t"),
+        (is_zero & ~flow.estimated, low - margin, "warning", "t"),
         (flow.bad, high + margin, "nan", "x"),
     ):
         chart.add_points(x[at], np.full(at.sum(), y), colour, size=10, alpha=255, symbol=symbol)

@@ -1,5 +1,7 @@
 """The tabs of a process, of its recording, and of a comparison with a live side."""
 
+from pathlib import Path
+
 from PySide6.QtCore import QSignalBlocker, Signal
 from PySide6.QtWidgets import QTabBar, QWidget
 
@@ -20,7 +22,7 @@ from tensorloupe_app.gui.panels.overview import OverviewPanel
 from tensorloupe_app.gui.settings import Settings
 from tensorloupe_app.gui.widgets import button
 
-_HINT = "Click a cell to {} its tensor; with Ctrl, to keep its curve. The wheel zooms."
+_HINT = "Click a cell to {}; with Ctrl, to keep its curve. The wheel zooms."
 
 
 class _Evidence(SnapshotHolder):
@@ -39,7 +41,7 @@ class LivePage(RunPage):
         self.live = session
         super().__init__(session, settings)
         self.steps_map.hint = _HINT.format(
-            "see the curve of" if session.is_recording else "look at"
+            "see its curve" if session.is_recording else "look at its tensor"
         )
         self.flow = FlowPanel(session)
         self.lists.insertTab(1, self.flow, "Gradient flow")
@@ -116,6 +118,10 @@ class LivePage(RunPage):
             self.flow.zoom(factor)
         else:
             super().zoom(factor)
+
+    def holds(self, path: Path) -> bool:
+        recording = Path(self.live.given[0]).expanduser() if self.live.is_recording else None
+        return recording is not None and path.resolve() == recording.resolve()
 
     def show_list(self, panel: QWidget) -> None:
         self.lists.setCurrentWidget(panel)

@@ -170,7 +170,7 @@ class LiveSession(RunSession):
             step = next(filter(None, self.pulse.steps), 0)
             held = sheet if isinstance(sheet, LiveSheet) else None
             self._arranger.send(Arrange(self.link, history, self.part, step, held, renew, self.row))
-        else:
+        elif self._goal or (isinstance(sheet, LiveSheet) and sheet.column != self.column):
             self._show_column()
 
     def _wants_values(self) -> bool:

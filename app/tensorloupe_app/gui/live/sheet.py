@@ -68,13 +68,13 @@ class LiveSheet(RunSheet):
             now.insert(0, first._replace(label=f"{first.label}, {when}") if when else first)
         if self._kept("count", row) is None:
             return now
-        then = [facts.Fact(f"Measured at step {self.timeline.steps[self._column].number:,}")]
+        then = [facts.Fact(f"Measured at step {self.timeline.steps[self.column].number:,}")]
         if self._kept("bad", row):
             then.append(facts.Fact("NaN, Inf", self._cell("bad", row)))
         if self._kept("rel_change", row) is not None:
             then.append(facts.Fact("update", self._change_cell(row)))
         then += (facts.Fact(title, self._cell(name, row)) for name, title in _MEASURED.items())
-        return [*now, *then] if self._column == len(self.timeline.steps) - 1 else [*then, *now]
+        return [*now, *then] if self.column == len(self.timeline.steps) - 1 else [*then, *now]
 
     def summary(self) -> str:
         measured = sum(not step.pending for step in self.timeline.steps)

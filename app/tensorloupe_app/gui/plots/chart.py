@@ -20,6 +20,7 @@ Span = tuple[float, float]
 
 _SIDES = ("bottom", "left")
 _THINNED_FROM = 4000
+_FEW_DECADES = 2
 _SMOOTH_UP_TO = 600
 _DECADE_WITH_TICKS = 45
 """In pixels."""
@@ -51,8 +52,10 @@ class _Axis(pg.AxisItem):  # type: ignore[misc]
         if self.names:
             return [self.names[round(value * self.unit)] for value in values]
         if self.logMode:
+            span = abs(self.range[1] - self.range[0])
+            named = (1, 10) if span > _FEW_DECADES else (1, 2, 5, 10)
             return [
-                _power(value) if abs(value - round(value)) < 1e-9 or len(values) < 4 else ""
+                _power(value) if round(10 ** (value % 1), 6) in named or len(values) < 4 else ""
                 for value in values
             ]
         digits = max(4, math.ceil(math.log10(max(map(abs, values), default=1) / spacing + 1)) + 1)
@@ -144,6 +147,7 @@ class Chart(QWidget):
     def name_places(self, names: Sequence[str]) -> None:
         """Along x, at 0, 1, 2 and so on. Names that have no room are left out."""
         self._axes[0].names, self._axes[0].picture = list(map(text.printable, names)), None
+        self._axes[0].setStyle(hideOverlappingLabels=False)  # Or those at the ends would go.
 
     def forget_zoom(self) -> None:
         self._is_zoomed = False
