@@ -103,7 +103,7 @@ def _wrapped(model: Module) -> Module | None:
     nn = torch().nn
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return model.module
-    return model._modules.get("_orig_mod")
+    return getattr(model, "_orig_mod", None)
 
 
 def _is_parametrization(path: str) -> bool:

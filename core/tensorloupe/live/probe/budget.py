@@ -4,8 +4,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_MOST_SAVED = 0.05
-"""Seconds. A long pause earns no more."""
+_SAVED = 10.0
+"""For how many seconds credit piles up. A run starts with that much, so its curves start soon."""
 
 
 class Budget:
@@ -14,12 +14,12 @@ class Budget:
     def __init__(self, share: float) -> None:
         self.spent = 0.0
         self._share = share
-        self._credit = 0.0
+        self._credit = share * _SAVED
         self._since = time.perf_counter()
 
     def allows(self) -> bool:
         now = time.perf_counter()
-        self._credit = min(self._credit + self._share * (now - self._since), _MOST_SAVED)
+        self._credit = min(self._credit + self._share * (now - self._since), self._share * _SAVED)
         self._since = now
         return self._credit >= 0
 

@@ -7,7 +7,7 @@ from tensorloupe.live.probe import blame
 from tensorloupe.live.probe.anatomy import Anatomy
 from tensorloupe.live.probe.blame import Fault
 from tensorloupe.live.probe.scaling import Scaling
-from tensorloupe.live.probe.tensors import Flaw, Sweep, has_other_ranks, torch
+from tensorloupe.live.probe.tensors import Flaw, Sweep, has_other_ranks
 from tensorloupe.live.probe.trail import Trail
 
 MOST_SKIPS = 30
@@ -56,8 +56,8 @@ class Faults:
             self._overflow = blame.of_gradients(flaws, step) if is_scaled and flaws else None
             return
         fault = blame.of_backward(first, step) if first else blame.of_gradients(flaws, step)
-        is_excused = is_scaled or (bool(first) and self._is_half())
-        if is_excused and self._skips < MOST_SKIPS:
+        # Training in float16 has some scaler, though maybe not torch's.
+        if (is_scaled or trail.has_half) and self._skips < MOST_SKIPS:
             self._overflow = fault  # A fault only if it reaches the weights.
         else:
             self._found(step, lambda: fault)
@@ -112,8 +112,3 @@ class Faults:
         last, self._faulty_step = self._faulty_step, step
         if last is None or step > last + 1:
             self._tell(fault())
-
-    def _is_half(self) -> bool:
-        """Training in float16 has some scaler, though maybe not torch's."""
-        half = torch().float16
-        return any(tensor.dtype is half for tensor in self._anatomy.parameters.values())

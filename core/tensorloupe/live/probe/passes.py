@@ -52,7 +52,9 @@ class Passes:
         self._on_gradient = shield(self._gradient)
         self._on_last_callback = shield(self._backward_ends)
         self._on_first_callback = shield(lambda: _after_backward(self._on_last_callback))
-        self._hooks = ModuleHooks(*map(shield, (self._before, self._after, self._after_stock)))
+        self._hooks = ModuleHooks(
+            shield(self._before), shield(self._after), shield(self._after_stock)
+        )
         self.fit_hooks()
 
     def fit_hooks(self) -> None:

@@ -70,6 +70,20 @@ def copy_of(tensor: Tensor, step: int, most_bytes: int | None = None) -> Item | 
     return Item(Entry(as_array(values.to("cpu", copy=True)), note=note), step)
 
 
+def copies_of(named: Mapping[str, Tensor], step: int, most_bytes: int) -> dict[str, Item]:
+    """Whole ones, the smallest first. The rest say why they are missing."""
+    items = {}
+    shares = {name: values for name, t in named.items() if (values := local(t)) is not None}
+    for name, values in sorted(shares.items(), key=lambda each: each[1].numel()):
+        if (most_bytes := most_bytes - values.numel() * values.itemsize) < 0:
+            reason = "There was no room to keep it. A larger max_kept_bytes makes room."
+            missing = Unreadable(as_dtype(values.dtype), tuple(values.shape), reason)
+            items[name] = Item(Entry(missing), step)
+        elif item := copy_of(named[name], step):
+            items[name] = item
+    return {name: items[name] for name in named if name in items}
+
+
 def _cut(values: Tensor, most: int) -> tuple[Tensor, str]:
     slices = []
     for axis, length in enumerate(values.shape):

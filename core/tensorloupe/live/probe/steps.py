@@ -14,14 +14,16 @@ from tensorloupe.live.probe.faults import Faults
 from tensorloupe.live.probe.hooks import Module, Shield
 from tensorloupe.live.probe.measuring import Measurement
 from tensorloupe.live.probe.passes import Passes, is_special
-from tensorloupe.live.probe.showing import ModelExhibit, copy_of, evidence_of
-from tensorloupe.live.probe.tensors import Tensor, torch
+from tensorloupe.live.probe.showing import ModelExhibit, copies_of, copy_of, evidence_of
+from tensorloupe.live.probe.tensors import Tensor, local, torch
 from tensorloupe.live.probe.trail import Trail
 from tensorloupe.live.store import Store
 from tensorloupe.live.trouble import Trouble
 
 _MOST_FAULTS_KEPT = 10
 """Later ones are still told, but their steps are measured only as the budget allows."""
+_GRADIENTS_ROOM = 16
+"""Times `max_kept_bytes`."""
 _COPIED = ("gradients", "activations")
 
 
@@ -42,7 +44,7 @@ class Probe:
         self.exhibit = ModelExhibit(self._anatomy)
         self.budget = Budget(config.time_budget)
         self.shield = Shield(self._fail)
-        trail = Trail()
+        trail = Trail(ignores_inf="inf" in config.ignore)
         self._faults = Faults(self._anatomy, trail, self._tell)
         self._told = 0
         self._step = _steps_taken(optimizer)
@@ -102,7 +104,7 @@ class Probe:
         self._begin_step()
         if not self._is_enabled():
             return False
-        self._batch = [tensor.detach() for tensor in batch]
+        self._batch = [values for tensor in batch if (values := local(tensor)) is not None]
         self._gate.begin("buffers")
         return True
 
@@ -178,11 +180,10 @@ class Probe:
         if self._measurement:
             with self.budget.spending():
                 self._measurement.gradients(self._faults.flawed_gradients)
-        if (copies := self._copies.get("gradients")) is not None:
+        if "gradients" in self._copies:
             with self._copying.spending():
-                for name, gradient in self._anatomy.gradients().items():
-                    if item := copy_of(gradient, self._step):
-                        copies[name] = item
+                most = _GRADIENTS_ROOM * self._config.max_kept_bytes
+                self._copies["gradients"] = copies_of(self._anatomy.gradients(), self._step, most)
 
     def _end_step(self, *, is_updated: bool) -> None:
         if is_updated and self._is_enabled():

@@ -56,7 +56,8 @@ _Passed: TypeAlias = tuple[str, str | None, Tensor, int, Tensor, int]
 
 
 class Trail:
-    def __init__(self) -> None:
+    def __init__(self, *, ignores_inf: bool) -> None:
+        self._ignores_inf = ignores_inf
         self.first: Sighting | None = None
         self._suspect: Sighting | None = None
         self.has_half = False
@@ -82,8 +83,10 @@ class Trail:
             unread = Sighting(site, "nan", layers=tuple(self._layers), is_stock=is_stock)
             self._queue.append((unread, tensors.extremes(values)))
         elif flaw := tensors.flaw_of(values):
-            is_fault = flaw != "-inf" and site.kind != "gradient"
-            self._saw((is_fault and self._earlier()) or Sighting(site, flaw, values, inputs))
+            earlier = self._earlier() if flaw != "-inf" and site.kind != "gradient" else None
+            for sighting in earlier, Sighting(site, flaw, values, inputs):
+                if sighting:
+                    self._saw(sighting)
 
     def pass_over(self, layer: str, scope: str | None, given: Tensor, output: Tensor) -> bool:
         """Notes a stock layer's call. False if its output should be checked all the same."""
@@ -119,7 +122,7 @@ class Trail:
             sweep.receive(numbers[:count])
             del numbers[:count]
         for (unread, _), low, high in zip(queue, numbers[::2], numbers[1::2], strict=True):
-            if not self.first and (flaw := tensors.flaw_between(low, high)):
+            if flaw := tensors.flaw_between(low, high):
                 self._saw(unread._replace(flaw=flaw))
 
     def end_step(self) -> None:
@@ -143,6 +146,8 @@ class Trail:
     def _saw(self, sighting: Sighting) -> None:
         """−Inf is how masks are written. It is the fault only if it is new, and worse follows."""
         site = sighting.site
+        if self.first or (self._ignores_inf and sighting.flaw != "nan"):
+            return
         if sighting.flaw != "-inf" or site.kind == "gradient":
             self.first = self._suspect or sighting
             self._suspect = None

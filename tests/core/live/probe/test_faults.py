@@ -1,5 +1,6 @@
 """The step and the module of a first non-finite value, on steps that are not sampled."""
 
+import gc
 import math
 
 import numpy as np
@@ -229,6 +230,46 @@ def test_masks_are_no_fault_and_do_not_hide_one_in_a_nested_output(place, watch)
     assert (alert.step, alert.tensors) == (3, ("activations/split",))
 
 
+def test_with_inf_ignored_a_model_that_uses_it_still_has_its_nan_found(place, watch):
+    training = Training(place)
+    training.model.register_forward_hook(lambda _, __, y: (y, y.detach() + math.inf))
+    training.call = lambda x: training.model(x)[0]
+    inspector = watch(training.model, training.optimizer, ignore=["inf"])
+    training.steps(3)
+    training.step_with("blocks.1.gate", math.nan)
+    alert = only_alert(inspector)
+    assert (alert.step, alert.tensors) == (3, ("activations/blocks.1.gate",))
+
+
+class Power(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale, self.first = nn.Parameter(torch.ones(())), nn.Linear(4, 4)
+
+    def forward(self, x):
+        return self.first(x) * self.scale.sqrt()
+
+
+def test_a_real_fault_in_the_gradient_of_a_custom_parameter_is_found_before_clipping(place, watch):
+    model = nn.Sequential(Power(), nn.Linear(4, 1)).to(place)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    inspector = watch(model, optimizer)
+    model[0].scale.data.zero_()
+    model(torch.ones(2, 4, device=place)).sum().backward()
+    nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    optimizer.step()
+    assert only_alert(inspector).tensors == ("gradients/0.scale",)
+
+
+def test_an_overflow_in_float16_is_traced_to_its_layer(run):
+    training, inspector = run(scaled=True)
+    training.model.blocks[1].up.weight.data *= 1e5
+    training.step()
+    assert first_sentence(only_alert(inspector)) == (
+        "blocks.1.up produced the first Inf, in the forward pass of step 5"
+    )
+
+
 def test_the_passes_of_a_closure_belong_to_its_step(place, watch):
     training = Training(place)
     model, batch = training.model, torch.randn(6, 8, device=place)
@@ -248,6 +289,7 @@ def test_the_passes_of_a_closure_belong_to_its_step(place, watch):
 
 
 def test_a_backward_pass_is_judged_before_any_update(run):
+    gc.collect()  # Of other tests' scalers, which would excuse it.
     training, inspector = run()
     SpoilGradient.apply(training.model(torch.ones(2, 8, device=training.device))).sum().backward()
     assert [alert.step for alert in inspector.alerts()] == [5]

@@ -113,8 +113,10 @@ def test_measuring_keeps_to_its_share_of_the_time(watch, monkeypatch):
         clock[0] += 0.1
         training.step()
     steps = list(rows_by_name(inspector)["head.weight"])
-    assert len(steps) in (5, 6)
-    assert {after - before for before, after in itertools.pairwise(steps)} <= {19, 20, 21}
+    late = [step for step in steps if step >= 20]  # The first few are on credit.
+    assert len(late) >= 4
+    assert {after - before for before, after in itertools.pairwise(late)} <= {19, 20, 21}
+    assert 0.02 * (len(steps) - 1) <= 0.01 * (clock[0] + 10)
 
 
 def test_nothing_is_recorded_while_monitoring_is_off(watch):
@@ -150,6 +152,17 @@ def test_gradients_and_activations_are_kept_only_while_someone_looks(device, wat
     for part, name in zip(parts, ("head.weight", "head"), strict=True):
         with tensorloupe.open(f"live:{inspector.name}/{part}") as live:
             np.testing.assert_array_equal(np.asarray(live[name]), seen[name])
+
+
+def test_a_gradient_for_which_there_is_no_room_says_so(watch):
+    training = Training()
+    inspector = watch(training.model, training.optimizer, max_kept_bytes=200)
+    inspector._exhibit.items("gradients")
+    training.step()
+    with tensorloupe.open(f"live:{inspector.name}/gradients") as live:
+        assert np.asarray(live["head.bias"]).any()
+        with pytest.raises(tensorloupe.Error, match="no room"):
+            np.asarray(live["blocks.1.up.weight"])
 
 
 @pytest.mark.parametrize(
