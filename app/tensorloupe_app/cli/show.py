@@ -20,6 +20,7 @@ from tensorloupe.report.listing import SCHEMA
 from tensorloupe.report.listing_text import finding_lines
 from tensorloupe.report.tensor_text import full_lines, inspection_lines, value_batches
 from tensorloupe.tensor.json_values import encode_value
+from tensorloupe.tensor.memory import stilled
 from tensorloupe.tensor.slicing import parse_key
 from tensorloupe.tensor.views import select
 from tensorloupe_app.cli import options, streams
@@ -40,6 +41,8 @@ def command(source: str, name: str, key: str | None, full: bool, deep: bool, as_
         if key is not None:
             entry = replace(entry, array=select(entry.array, parse_key(key)))
             title = f"{name}[{key.strip(' []()')}]"
+        if full or deep:
+            entry = replace(entry, array=stilled(entry.array))
         if not as_json:
             choices = [finding for finding in snapshot.findings if finding.kind == CHOICE]
             streams.write_lines(finding_lines(choices, streams.page()))

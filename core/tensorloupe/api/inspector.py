@@ -82,7 +82,8 @@ class Inspector:
         self._running.callback(Finalize(None, self.close, exitpriority=0).cancel)
         if record is not None:
             serving.record(record, self._store, self._trouble, self._running)
-        shown = self._store, self._gate, self._intake.open_shelf(), self._exhibit
+        shelf = self._intake.open_shelf(sorting=self._exhibit is None)
+        shown = self._store, self._gate, shelf, self._exhibit
         self._name = serving.serve(name, *shown, self._trouble, self._running)
         return self
 

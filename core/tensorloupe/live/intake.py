@@ -44,9 +44,9 @@ class Intake:
             Thresholds.of(config.thresholds), ignored=frozenset(config.ignore)
         )
 
-    def open_shelf(self) -> Shelf:
+    def open_shelf(self, *, sorting: bool) -> Shelf:
         """From now on the newest values of each name, and of its gradient, are kept for viewers."""
-        self.shelf = Shelf(self._config)
+        self.shelf = Shelf(self._config, sorting=sorting)
         for info, kept in self.store.tensors():
             self.shelf.put("", info, kept)
         return self.shelf

@@ -10,6 +10,7 @@ from tensorloupe.live.config import InspectorConfig
 from tensorloupe.live.exhibit import Exhibit, Item
 from tensorloupe.live.keeping import Kept
 from tensorloupe.live.records import TensorInfo
+from tensorloupe.live.series import ACTIVATIONS, GRADIENTS
 from tensorloupe.tensor.dtypes import is_numeric
 from tensorloupe.tensor.lazy import Backing, LazyArray, Unreadable
 from tensorloupe.tensor.memory import InMemory
@@ -29,13 +30,15 @@ class _Round:
 class Shelf(Exhibit):
     """It shares the store's copies, and may outlast them within a budget of the same size."""
 
-    def __init__(self, config: InspectorConfig) -> None:
+    def __init__(self, config: InspectorConfig, *, sorting: bool) -> None:
+        """With `sorting`, a name such as `activations/x` is shown as `x` in that part."""
+        self._sorting = sorting
         self.step = 0
         self.stepped = time.monotonic()
         self._config = config
         self._lock = threading.RLock()
-        self._parts: dict[str, dict[str, Item]] = {"": {}, "gradients": {}}
-        self._names: OrderedDict[str, None] = OrderedDict()
+        self._parts: dict[str, dict[str, Item]] = {"": {}, "gradients": {}, "activations": {}}
+        self._names: OrderedDict[str, set[tuple[str, str]]] = OrderedDict()
         self._copies: OrderedDict[tuple[str, str], int] = OrderedDict()
         """The sizes of those larger than a sample. Here and in `_names`, the stalest is first."""
         self._bytes = 0
@@ -45,6 +48,8 @@ class Shelf(Exhibit):
         """`kept` is of the tensor or of its gradient, as `part` says."""
         name, values = info.name, kept.sample if kept.copy is None else kept.copy
         stored = values.dtype.name if part else info.dtype
+        if self._sorting and not part and name.startswith((GRADIENTS, ACTIVATIONS)):
+            part, _, name = name.partition("/")
         size = info.stats.count * values.itemsize
         backing = Backing(stored, 8 * values.itemsize, size, None, info.device, resident=True)
         array: LazyArray
@@ -60,8 +65,8 @@ class Shelf(Exhibit):
             self.step, self.stepped = max(self.step, info.step), time.monotonic()
             self._advance(part, name)
             self._parts[part][name] = Item(Entry(array, note=info.operation or ""), info.step)
-            self._names[name] = None
-            self._names.move_to_end(name)
+            self._names.setdefault(info.name, set()).add((part, name))
+            self._names.move_to_end(info.name)
             self._bytes -= self._copies.pop((part, name), 0)
             if kept.copy is not None:
                 self._copies[part, name] = size
@@ -98,9 +103,8 @@ class Shelf(Exhibit):
 
     def _trim(self) -> None:
         while len(self._names) > self._config.max_tracked_tensors:
-            name, _ = self._names.popitem(last=False)
-            for part, items in self._parts.items():
-                items.pop(name, None)
+            for part, name in self._names.popitem(last=False)[1]:
+                self._parts[part].pop(name, None)
                 self._bytes -= self._copies.pop((part, name), 0)
         while self._bytes > self._config.max_kept_bytes:
             (part, name), size = self._copies.popitem(last=False)

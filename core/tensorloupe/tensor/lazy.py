@@ -34,6 +34,8 @@ class Backing(NamedTuple):
     device: str = "cpu"
     resident: bool = False
     """Whether reading gives a view of memory, at no cost."""
+    moving: bool = False
+    """Whether a running process may change the values between two reads."""
 
 
 class LazyArray(ABC):

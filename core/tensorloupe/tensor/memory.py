@@ -43,6 +43,13 @@ def _backing_of(array: Array) -> Backing:
     return Backing(name, 8 * array.itemsize, owner.nbytes, id(owner), resident=True)
 
 
+def stilled(array: LazyArray) -> LazyArray:
+    """For work whose passes must agree: values that may move are read once, into memory."""
+    if not array.backing.moving:
+        return array
+    return InMemory(array.values(), array.backing._replace(moving=False, resident=True))
+
+
 def aligned_bytes(count: int, alignment: int) -> Array:
     """`count` zero bytes at an address that is a multiple of `alignment`."""
     raw = np.zeros(count + alignment, np.uint8)

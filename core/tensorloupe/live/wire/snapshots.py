@@ -185,7 +185,7 @@ def _entry(reading: _Reading, told: Message) -> Entry:
     if not (is_numeric(dtype) and is_shape and prod(filter(None, shape)) < 2**60):
         raise ValueError(f"{name!r} has an impossible type or shape")
     storage, size = (protocol.field(told, key, int) for key in ("storage", "storage_bytes"))
-    backing = Backing(stored, 8 * dtype.itemsize, size, (reading, storage), device)
+    backing = Backing(stored, 8 * dtype.itemsize, size, (reading, storage), device, moving=True)
     if reason := protocol.field(told, "unreadable", str, NoneType):
         return Entry(Unreadable(dtype, shape, reason, backing), note=note)
     return Entry(_Remote(reading, name, dtype, shape, backing), note=note)

@@ -25,6 +25,7 @@ from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array, Kind, is_numeric, kind_of
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.lazy import LazyArray
+from tensorloupe.tensor.memory import stilled
 
 STABLE_NORMS = (1e-8, 100.0)
 """The L2 norms between which gradients neither vanish nor explode."""
@@ -39,7 +40,7 @@ def analyze(
     """It is all of the job's work, unless that has a total already. Raises `Cancelled`."""
     if gradients is not None:
         _check_gradients(array, gradients)
-    job = job or Job()
+    array, job = stilled(array), job or Job()
     job.total = job.total or work_of(array) + (0 if gradients is None else gradients.size)
     analysis, stats = _without_spectrum(array, job)
     if gradients is not None and gradients.size:

@@ -75,6 +75,21 @@ def test_a_result_that_spans_steps_says_so(trainer):
     assert told(tensorloupe.scan("live:run")) == []
 
 
+def test_an_analysis_is_of_values_read_once(trainer):
+    matrix = np.random.default_rng(0).normal(size=(40, 30))
+    largest, watched = np.linalg.norm(matrix, 2), trainer(w=matrix)
+    look = watched.item
+
+    def then_spoil(*which):
+        item = look(*which)
+        watched.arrays["w"] = np.full_like(matrix, np.nan)
+        return item
+
+    watched.item = then_spoil
+    with tensorloupe.open("live:run") as snapshot:
+        assert snapshot["w"].analyze().spectrum.spectral_norm == pytest.approx(largest)
+
+
 def test_each_tensor_knows_the_steps_of_its_reads(trainer):
     watched = trainer(**{"layer.x": np.ones(1), "layer.y": np.ones(1)})
     with opened("live:run::layer") as snapshot:
@@ -133,10 +148,19 @@ def test_a_sample_is_not_passed_off_as_the_tensor(started):
             snapshot["words"].numpy()
 
 
+def test_a_name_that_begins_with_a_part_is_shown_in_it(started):
+    inspector = started()
+    for value, name in enumerate(["x", "activations/x", "gradients/x"]):
+        inspector.inspect_tensor(np.array(value), name)
+    for value, part in enumerate(["", "/activations", "/gradients"]):
+        with tensorloupe.open(f"live:run{part}") as snapshot:
+            assert {name: tensor.item() for name, tensor in snapshot.items()} == {"x": value}
+
+
 def test_what_a_watched_program_inspects_stays_out_of_the_model(trainer):
-    trainer().inspector.inspect_tensor(np.ones(2), "logits")
+    trainer().inspector.inspect_tensor(np.ones(2), "activations/x")
     with tensorloupe.open("live:run") as model, tensorloupe.open("live:run/inspected") as more:
-        assert (list(model), list(more)) == (["a", "b", "c"], ["logits"])
+        assert (list(model), list(more)) == (["a", "b", "c"], ["activations/x"])
 
 
 @pytest.mark.parametrize(
