@@ -12,7 +12,7 @@ from tensorloupe.live.wire.naming import is_live, parse
 from tensorloupe.report.export.exporting import Order, export
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.lazy import Unreadable
-from tensorloupe.tensor.snapshot import Plain, Snapshot
+from tensorloupe.tensor.snapshot import Snapshot
 
 
 @contextmanager
@@ -27,7 +27,9 @@ def at_one_step(source: str, job: Job) -> Iterator[Snapshot]:
 
     _, part, prefix = parse(source)
     with connect(source) as client, held(client, part, job) as whole:
-        yield whole.subtree(prefix) if prefix else whole
+        snapshot = whole.subtree(prefix) if prefix else whole
+        told = {key: str(value) for key, value in snapshot.metadata.items()}  # Files keep text.
+        yield replace(snapshot, metadata=told | {"source": snapshot.name})
 
 
 def keep(source: str, path: Path, job: Job) -> int:
@@ -37,18 +39,15 @@ def keep(source: str, path: Path, job: Job) -> int:
     metadata as `left_out`.
     """
     with at_one_step(source, job) as snapshot:
-        step = snapshot.metadata["step"]
-        assert isinstance(step, int)
         entries = {
             name: entry
             for name, entry in snapshot.entries.items()
             if TARGET.holds(entry.array.dtype) and not isinstance(entry.array, Unreadable)
         }
-        metadata: dict[str, Plain] = {key: str(value) for key, value in snapshot.metadata.items()}
-        metadata["source"] = snapshot.name
+        metadata = dict(snapshot.metadata)
         if left_out := [name for name in snapshot.entries if name not in entries]:
             metadata["left_out"] = ", ".join(left_out)
         if not entries:
             raise Error(f"No tensor of {snapshot.name} has values that can be kept.")
         export(Order(replace(snapshot, entries=entries, metadata=metadata), path), job)
-    return step
+    return int(str(metadata["step"]))

@@ -3,6 +3,7 @@ import socket
 
 import numpy as np
 import pytest
+from safetensors import safe_open
 from safetensors.numpy import load_file
 
 from tensorloupe import Inspector
@@ -62,11 +63,12 @@ def test_show_says_when_its_values_span_steps(cli):
 
 def test_an_export_of_a_training_process_is_of_one_step(cli, tmp_path):
     trainer = Trainer(size=600_000).train()
-    outcome = cli("export", "live:run", tmp_path / "now.npz", "--json")
+    outcome = cli("export", "live:run", tmp_path / "now.safetensors")
     trainer.close()
-    assert (outcome.status, outcome.document["findings"]) == (0, [])
-    with np.load(tmp_path / "now.npz") as saved:
-        assert len(np.unique(list(saved.values()))) == 1
+    (step,) = np.unique(list(load_file(tmp_path / "now.safetensors").values())).astype(int)
+    assert outcome.status == 0 and f"of step {step:,} to" in outcome.out
+    with safe_open(tmp_path / "now.safetensors", "np") as file:
+        assert file.metadata() == {"source": "live:run", "step": str(step)}
 
 
 @pytest.mark.usefixtures("running")

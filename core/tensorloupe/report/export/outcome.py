@@ -32,7 +32,9 @@ class Exported:
     @property
     def summary(self) -> str:
         count, size = text.counted(len(self.tensors), "tensor"), text.byte_size(self.size)
-        sentence = f"Wrote {count} ({size}) to {self.path}"
+        span = self.snapshot.span()
+        step = f" of step {span[0]:,}" if span and span[0] == span[1] else ""
+        sentence = f"Wrote {count} ({size}){step} to {self.path}"
         changed = [
             t for t in self.tensors if dtype_name(t.dtype) != t.entry.array.backing.type_name
         ]

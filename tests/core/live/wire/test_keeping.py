@@ -148,7 +148,7 @@ def test_no_viewer_holds_for_ever(trainer, monkeypatch):
     watched = trainer().train()
     with pytest.raises(Error, match="the training went on"), at_one_step("live:run", Job()) as held:
         while True:
-            assert held.entry("a").array.values()[0] == held.metadata["step"]
+            assert held.entry("a").array.values()[0] == int(held.metadata["step"])
     step = watched.gate.step
     until(lambda: watched.gate.step > step)
 
