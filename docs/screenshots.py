@@ -6,8 +6,10 @@ from pathlib import Path
 from huggingface_hub import snapshot_download
 
 from tensorloupe_app.demo import run_folder
+from tensorloupe_app.demo_live import trainer
 from tensorloupe_app.gui.application import application, wait
 from tensorloupe_app.gui.exporting import save_picture
+from tensorloupe_app.gui.live.page import LivePage
 from tensorloupe_app.gui.page import Page
 from tensorloupe_app.gui.settings import Settings
 from tensorloupe_app.gui.theme import Scheme
@@ -62,6 +64,16 @@ def main() -> None:
         window.set_scheme("light")
         window.open([run])
         save(window, "history")
+
+    with trainer() as (source, _, _):
+        window.close_page(0)
+        window.set_scheme("dark")
+        page = window.open([source])
+        assert isinstance(page, LivePage)
+        page.lists.setCurrentWidget(page.flow)
+        while not (page.alert.finding and page.alert.finding.severity == "critical"):
+            wait(window, until_settled=True)
+        save(window, "live")
     window.close()
 
 

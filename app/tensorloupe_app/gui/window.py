@@ -49,7 +49,7 @@ from tensorloupe_app.gui.settings import Settings
 from tensorloupe_app.gui.status import StatusBar
 from tensorloupe_app.gui.theme import Scheme, apply_theme, theme_for
 from tensorloupe_app.gui.welcome import Welcome
-from tensorloupe_app.gui.widgets import button, column, menu_text, row, tooltip
+from tensorloupe_app.gui.widgets import Pages, button, column, menu_text, row, tooltip
 from tensorloupe_app.gui.worker import Channel, Worker
 from tensorloupe_resources import resource
 
@@ -90,7 +90,7 @@ class Window(QMainWindow):
 
         self.welcome = Welcome(*(button(n, self.menus.actions[n].trigger) for n in _WELCOMING))
         self.welcome.chosen.connect(self._open_recent)
-        self.tabs: QTabWidget = QTabWidget(movable=True, tabBarAutoHide=True)
+        self.tabs: QTabWidget = Pages()
         self.tabs.setAccessibleName("Open sources")
         self.tabs.setElideMode(Qt.TextElideMode.ElideMiddle)
         self.tabs.currentChanged.connect(self._show_page)

@@ -12,6 +12,8 @@ from safetensors.numpy import load_file
 
 from tensorloupe import Inspector
 from tensorloupe.live.exhibit import Item
+from tensorloupe.live.wire import answers
+from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.snapshot import Entry
 from tensorloupe_app.gui.live import copies, keeping, pulse, refreshing, session
 from tensorloupe_app.gui.live.flowing import layer_of
@@ -68,6 +70,7 @@ def brisk(monkeypatch, tmp_path):
     for module in (session, refreshing):
         monkeypatch.setattr(module, "BEAT_MS", 40)
     monkeypatch.setattr(pulse, "_REST", 0)
+    monkeypatch.setattr(answers, "_LAST_CALL", 0)
     monkeypatch.setattr(keeping, "user_cache_path", lambda *_, **__: tmp_path / "cache")
 
 
@@ -287,6 +290,32 @@ def test_an_alert_leads_to_its_tensor_in_another_part_and_to_its_step(user, prog
     assert facts_of(page)["NaN, Inf"].full == "1"
     user.click(page.latest)
     assert page.step_bar.title.text() == f"step {last}"
+
+
+def test_a_dismissed_alert_stays_away_when_it_is_told_anew_and_a_nan_comes_first(user, program):
+    notice = user.open(program.source).alert
+    explosion = Finding("explosion", "critical", ("w",), "It reached 10.", 5)
+    nan = Finding("nan", "critical", ("v",), "It is NaN.", 9)
+    notice.show_alerts([explosion])
+    notice.dismiss()
+    notice.show_alerts([replace(explosion, message="It reached 100.")])
+    assert not notice.isVisible()
+    notice.show_alerts([replace(explosion, tensors=("u",)), nan])
+    assert (notice.isVisible(), notice.line.text()) == (True, nan.message)
+
+
+def test_a_step_that_is_half_measured_is_shown_only_once_the_process_rests(
+    user, program, monkeypatch
+):
+    monkeypatch.setattr(pulse, "QUIET_SECONDS", PATIENCE)
+    program.inspector.inspect_tensor(weight(WEIGHT, 3), WEIGHT)
+    page = user.open(program.source)
+    user.until(lambda: page.session.pulse.health == "training")
+    program.inspector.inspect_tensor(weight(NAMES[0], 3), NAMES[0])
+    user.until(lambda: latest(page) == 2)
+    monkeypatch.setattr(pulse, "_health", lambda *_: "idle")
+    user.until(lambda: latest(page) == 3)
+    assert "" not in column_of(page.rows.table, "max")
 
 
 def test_the_gradient_flow_has_each_layer_at_the_chosen_step(user, program):

@@ -7,6 +7,7 @@ from PySide6.QtWidgets import QWidget
 
 from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import Finding
+from tensorloupe_app.gui.live.parts import identity
 from tensorloupe_app.gui.live.pulse import Health, Pulse, Vitals
 from tensorloupe_app.gui.models.cells import SEVERITY_MARKS
 from tensorloupe_app.gui.widgets import Line, button, column, label, row, tooltip
@@ -21,7 +22,7 @@ _LOOKS: dict[Health, tuple[str, str]] = {
     "silent": ("▲ No answer", "warning"),
     "ended": ("■ Ended", "title"),
 }
-"""A title and its style. The gravest last."""
+"""A title and its style."""
 
 
 def duration(seconds: float) -> str:
@@ -74,7 +75,7 @@ class LiveBar(QWidget):
         self.pause.setText("Resume" if paused else "Pause")
         if not vitals:
             return
-        gravest = max((each.health for each in vitals), key=list(_LOOKS).index)
+        gravest = self._pulse.health
         is_well = gravest in ("training", "held", "idle")
         self.health.set(*(("‖ Paused", "warning") if paused and is_well else _LOOKS[gravest]))
         self.line.set("     ".join(dict.fromkeys(f"{each.name} {_told(each)}" for each in vitals)))
@@ -89,13 +90,15 @@ class LiveBar(QWidget):
 
 
 class AlertNotice(QWidget):
-    """The first of the gravest alerts since it was dismissed: later ones mostly follow from it."""
+    """The most urgent alert that has not been dismissed. Of equals it is the first."""
 
     chosen = Signal(object)
 
     def __init__(self, offer: QWidget) -> None:
         super().__init__()
         self.finding: Finding | None = None
+        self._findings: Sequence[Finding] = ()
+        self._dismissed: set[object] = set()
         self.sign, self.line = Line(stretch=False), label(wrap=True)
         self.go = button("Show", self._choose)
         dismiss = button("Dismiss", self.dismiss)
@@ -104,10 +107,10 @@ class AlertNotice(QWidget):
         column(self, banner)
         self.hide()
 
-    def announce(self, news: Sequence[Finding]) -> None:
-        candidates = [*filter(None, [self.finding]), *news]
-        graves = (f for kind in ("critical", "warning") for f in candidates if f.severity == kind)
-        self.finding = finding = next(graves, None)
+    def show_alerts(self, findings: Sequence[Finding]) -> None:
+        self._findings = findings
+        fresh = (f for f in findings if f.severity != "info" and identity(f) not in self._dismissed)
+        self.finding = finding = min(fresh, key=_urgency, default=None)
         if finding:
             sign = SEVERITY_MARKS[finding.severity][0]
             self.sign.set(sign, "error" if finding.severity == "critical" else "warning")
@@ -116,8 +119,12 @@ class AlertNotice(QWidget):
         self.setVisible(finding is not None)
 
     def dismiss(self) -> None:
-        self.finding = None
-        self.hide()
+        self._dismissed |= set(map(identity, self._findings))
+        self.show_alerts(self._findings)
 
     def _choose(self) -> None:
         self.chosen.emit(self.finding)
+
+
+def _urgency(finding: Finding) -> tuple[bool, bool]:
+    return finding.severity != "critical", finding.kind not in ("nan", "inf")

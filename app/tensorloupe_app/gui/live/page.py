@@ -78,7 +78,7 @@ class LivePage(RunPage):
 
         self.parts.currentChanged.connect(self._choose_part)
         self.alert.chosen.connect(session.show_finding)
-        session.alerted.connect(self.alert.announce)
+        session.alerted.connect(self.alert.show_alerts)
         session.timeline_changed.connect(self._note_parts)
         session.timeline_changed.connect(self.rows.sort_in_place)
         for signal in (session.step_changed, session.evidence_changed, session.pulse.changed):
@@ -103,7 +103,7 @@ class LivePage(RunPage):
 
     @property
     def _whole_caption(self) -> str:
-        steps = self.live.history.steps if self.live.history else ()
+        steps = self.live.timeline.steps if self.live.timeline else ()
         if len(steps) < 2:
             return ""
         span = f"{steps[0].number:,} to {steps[-1].number:,}"

@@ -50,7 +50,19 @@ def latest_whole(history: History) -> int:
     return last if now >= before else last - 1
 
 
+def without_unfinished(history: History) -> History:
+    if (stop := latest_whole(history) + 1) == len(history.steps):
+        return history
+    figures = {title: figure[:, :stop] for title, figure in history.figures.items()}
+    return replace(history, steps=history.steps[:stop], figures=figures)
+
+
+def identity(finding: Finding) -> tuple[object, ...]:
+    """What stays the same while a finding is told anew with the figures of later steps."""
+    return finding.kind, finding.severity, finding.tensors[:1]
+
+
 def counterpart(name: str, names: dict[str, int]) -> int | None:
-    """The row in another part that goes with a tensor: itself, its module, or a weight of that."""
-    module = name[: max(*map(name.rfind, SEPARATORS), 0)]
-    return next((names[n] for n in (name, module, f"{name}.weight") if n in names), None)
+    """The row in another part that goes with a tensor: itself, its weight, or a module above."""
+    above = [name[:at] for at in range(len(name) - 1, 0, -1) if name[at] in SEPARATORS]
+    return next((names[n] for n in (name, f"{name}.weight", *above) if n in names), None)

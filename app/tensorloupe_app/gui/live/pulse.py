@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from PySide6.QtCore import QObject, Signal
 
@@ -16,6 +16,7 @@ from tensorloupe_app.gui.requests.base import Request
 from tensorloupe_app.gui.worker import Channel, Worker
 
 Health = Literal["attaching", "training", "held", "idle", "stuck", "silent", "ended"]
+"""The gravest last."""
 
 BEAT_MS = 500
 QUIET_SECONDS = 5.0
@@ -72,8 +73,13 @@ class Pulse(QObject):
         return {part for each in self.vitals if each.status for part in each.status.parts}
 
     @property
+    def health(self) -> Health:
+        healths = (each.health for each in self.vitals)
+        return max(healths, key=get_args(Health).index, default="attaching")
+
+    @property
     def answers(self) -> bool:
-        return not any(each.health in ("silent", "ended") for each in self.vitals)
+        return self.health not in ("silent", "ended")
 
     @property
     def may_read(self) -> bool:

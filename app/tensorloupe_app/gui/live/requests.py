@@ -17,7 +17,8 @@ from tensorloupe_app.gui.history.sheet import Absent
 from tensorloupe_app.gui.history.timeline import Timeline
 from tensorloupe_app.gui.live.copies import ROOM, Copied
 from tensorloupe_app.gui.live.link import Link
-from tensorloupe_app.gui.live.parts import ELSEWHERE, history_in
+from tensorloupe_app.gui.live.parts import ELSEWHERE, history_in, without_unfinished
+from tensorloupe_app.gui.live.pulse import Health
 from tensorloupe_app.gui.live.sheet import LiveSheet, RecordedSheet
 from tensorloupe_app.gui.models.browse_sheet import Renewal
 from tensorloupe_app.gui.models.glance import Glance, glance_at
@@ -26,6 +27,7 @@ from tensorloupe_app.gui.requests.base import Request
 
 _NO_TYPE = np.dtype(np.float32)
 _RECORDED = "A recording holds figures, not values."
+_SILENT = "The process does not answer. Its values come once it does."
 _NOT_KEPT = "The process keeps no values of this, only the figures that the curves show."
 _NOT_YET = "The process keeps these values only while someone looks. They come with its next step."
 
@@ -57,6 +59,7 @@ class Arrange(Request):
     history: History
     part: str
     step_now: int
+    health: Health
     sheet: LiveSheet | None
     """Of the same part."""
     renew: bool
@@ -65,6 +68,8 @@ class Arrange(Request):
 
     def run(self, job: Job) -> Iterator[Arranged]:
         sheet, history = self.sheet, history_in(self.history, self.part, self.step_now)
+        if self.health == "training":  # Its newest step may be only half measured.
+            history = without_unfinished(history)
         names = dict.fromkeys([*(sheet.names if sheet else ()), *history.names])
         names.pop(ELSEWHERE, None)
         renewal, reading, is_new = None, None, sheet is None or len(names) > len(sheet.names)
@@ -83,7 +88,9 @@ class Arrange(Request):
         snapshot = self.sheet.snapshot if self.sheet else Snapshot(self.history.name, "", {})
         reason, is_fresh = _RECORDED, False
         try:
-            if self.link:
+            if self.health == "silent":
+                reason = _SILENT
+            elif self.link:
                 snapshot = self.link.part(self.part)
                 reason, is_fresh = (
                     _NOT_YET if self.part and not snapshot.entries else _NOT_KEPT,

@@ -39,7 +39,7 @@ class _Goal(NamedTuple):
 
 class LiveSession(RunSession):
     alerted = Signal(object)
-    """With the findings that are new."""
+    """With all the findings, whenever they change, and also while the page is paused."""
     evidence_changed = Signal()
 
     def __init__(self, worker: Worker, source: str) -> None:
@@ -54,6 +54,8 @@ class LiveSession(RunSession):
         self.evidence: Snapshot | None = None
         self._shown_part = self.part
         self._latest = 0
+        self._is_cut = False
+        """Whether a step that is still being measured is left out."""
         self._read_at: tuple[int | None, ...] = ()
         self._goal: _Goal | None = None
         self._lacks_evidence = True
@@ -79,8 +81,7 @@ class LiveSession(RunSession):
     @property
     def obstacle(self) -> str:
         array = self.sheet.arrays[self.row] if self.sheet and self.row is not None else None
-        has_ended = any(each.health == "ended" for each in self.pulse.vitals)
-        is_gone = has_ended and isinstance(array, Copied) and not array.is_here
+        is_gone = self.pulse.health == "ended" and isinstance(array, Copied) and not array.is_here
         return _GONE if is_gone else super().obstacle
 
     def open(self, select: str | None = None) -> None:
@@ -143,11 +144,12 @@ class LiveSession(RunSession):
         self._catch_up()
 
     def _take_history(self, history: History) -> None:
-        known = set(self._history.findings) if self._history else set()
-        self._history = history
-        if news := [finding for finding in history.findings if finding not in known]:
+        before, self._history = self._history.findings if self._history else (), history
+        if history.findings != before:
+            known = set(map(parts.identity, before))
+            news = (f for f in history.findings if parts.identity(f) not in known)
             self._lacks_evidence |= any(finding.severity == "critical" for finding in news)
-            self.alerted.emit(news)
+            self.alerted.emit(history.findings)
         self._catch_up()
 
     def _take_evidence(self, evidence: Snapshot) -> None:
@@ -158,19 +160,31 @@ class LiveSession(RunSession):
         """One request at a time. A page that is paused keeps its history, unless that is too old
         for the step that the user asked for."""
         if self._history is None or self._arranging:
+            self._show_other_column()
             return
         history = self._history
         if self.pulse.paused and self.history and self._reaches_goal:
             history = self.history
         sheet = self.sheet if self.part == self._shown_part else None
         renew = self._wants_values()
-        if sheet is None or history is not self.history or renew:
+        health = self.pulse.health
+        is_cut_short = self._is_cut and health != "training" and not self.pulse.paused
+        if sheet is None or history is not self.history or renew or is_cut_short:
             self._arranging = True
             self._read_at = self.pulse.steps if renew else self._read_at
             step = next(filter(None, self.pulse.steps), 0)
             held = sheet if isinstance(sheet, LiveSheet) else None
-            self._arranger.send(Arrange(self.link, history, self.part, step, held, renew, self.row))
-        elif self._goal or (isinstance(sheet, LiveSheet) and sheet.column != self.column):
+            self._arranger.send(
+                Arrange(self.link, history, self.part, step, health, held, renew, self.row)
+            )
+        elif self._goal:
+            self._show_column()
+        else:
+            self._show_other_column()
+
+    def _show_other_column(self) -> None:
+        """At once, since it needs nothing of the process."""
+        if isinstance(self.sheet, LiveSheet) and self.sheet.column != self.column:
             self._show_column()
 
     def _wants_values(self) -> bool:
@@ -189,6 +203,8 @@ class LiveSession(RunSession):
         self._arranging = False
         is_news = history is not self.history or sheet is not self.sheet
         self.history, self.timeline, self._shown_part = history, timeline, part
+        is_news |= self._is_cut != (is_cut := len(timeline.steps) < len(history.steps))
+        self._is_cut = is_cut
         self._latest = parts.latest_whole(timeline.history)
         self.sources = (self.link.source_of(part),) if self.link else self.given
         if renewal:
