@@ -22,7 +22,7 @@ import tensorloupe
 from benchmarks.table import HEADER, Row, milliseconds
 from tensorloupe.engine.pool import thread_count
 
-_TURNS, _STEPS_PER_TURN = 30, 5
+_TURNS, _STEPS_PER_TURN = 24, 5
 _LEAST_STEP = 0.1
 
 # What the window asks for: new rows, and the chosen tensor twice a second.
@@ -48,7 +48,7 @@ class _Size(NamedTuple):
     length: int
 
 
-_SIZES = {"cpu": _Size(4, 384, 2048, 4, 256), "cuda": _Size(12, 768, 50304, 32, 1024)}
+_SIZES = {"cpu": _Size(4, 384, 2048, 2, 256), "cuda": _Size(12, 768, 50304, 32, 1024)}
 
 
 class _Block(nn.Module):

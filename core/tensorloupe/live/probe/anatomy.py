@@ -37,6 +37,11 @@ class Anatomy:
             if not (_is_parametrization(path) or isinstance(module, torch().jit.ScriptModule)):
                 is_stock = type(module) in stock and module is not model
                 self.nodes[id(module)] = Node(_plain(path) or ROOT, module, is_stock)
+        self.embeddings = {
+            f"{node.name}.weight".removeprefix(f"{ROOT}.")
+            for node in self.nodes.values()
+            if isinstance(node.module, nn.Embedding | nn.EmbeddingBag)
+        }
         self._stock_names = {node.name for node in self.nodes.values() if node.is_stock}
         self.refresh()
 

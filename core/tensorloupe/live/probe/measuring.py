@@ -49,14 +49,18 @@ class Measurement:
         rows = samples.rows_of(self._samples, arrays, self._step)
         places = {name: at for at, name in enumerate(self._samples)}
         for name, after in samples.on_host(self._updated).items():
-            rows["rel_change"][places[name]] = samples.relative_change(arrays[name], after)
+            change = samples.relative_change(arrays[name], after)
+            if change or not rows["sampled"][places[name]]:  # A sample cannot prove a zero.
+                rows["rel_change"][places[name]] = change
         for name, counts in self._flawed.items():
             samples.set_counts(rows[places[name] : places[name] + 1], counts)
         store.append(list(places), rows, [self._role(name) for name in places])
 
     def _take(self, prefix: str, named: Mapping[str, Tensor], flawed: Collection[str]) -> None:
         for name, tensor in named.items():
-            if sample := samples.sample_of(tensor, self._limit):
+            by_rows = prefix == GRADIENTS and name in self._anatomy.embeddings
+            take = samples.sample_of_rows if by_rows else samples.sample_of
+            if sample := take(tensor, self._limit):
                 self._samples[prefix + name] = sample
                 if name in flawed and (values := floats(tensor)) is not None:
                     self._flawed[prefix + name] = samples.count_flaws(values)

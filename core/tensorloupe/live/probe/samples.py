@@ -38,6 +38,16 @@ def sample_of(tensor: Tensor, limit: int) -> Sample | None:
     return Sample(taken.abs() if taken.is_complex() else taken, count, size - count)
 
 
+def sample_of_rows(gradient: Tensor, limit: int) -> Sample | None:
+    """For an embedding, of which a batch touches so few rows that a sample would miss them all."""
+    values = local(gradient)
+    if values is not None and not values.is_sparse and values.ndim == 2 and values.numel() > limit:
+        rows = (values.amax(1).ne(0) | values.amin(1).ne(0)).nonzero()[:, 0]
+        if 0 < len(rows) < len(values) // 2 and (sample := sample_of(values[rows], limit)):
+            return sample._replace(unstored=values.numel() - sample.size)
+    return sample_of(gradient, limit)
+
+
 @lru_cache(maxsize=256)
 def _positions(size: int, limit: int, device: object) -> Tensor:
     runs = spread_runs(0, size, limit)

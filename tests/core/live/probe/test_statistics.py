@@ -88,6 +88,17 @@ def test_a_sparse_gradient_counts_its_zeros(device, watch):
     assert_describes(rows_by_name(inspector)["gradients/weight"][0], exact(model.weight.grad))
 
 
+def test_the_few_rows_that_a_batch_touches_in_an_embedding_are_not_missed(device, watch):
+    model = nn.Embedding(50_000, 16, device=device)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    inspector = watch(model, optimizer)
+    model(torch.tensor([1, 777, 31_000], device=device)).square().sum().backward()
+    optimizer.step()
+    rows = rows_by_name(inspector)
+    assert_describes(rows["gradients/weight"][0], exact(model.weight.grad))
+    assert rows["weight"][0]["rel_change"] != 0
+
+
 def test_a_resumed_run_goes_on_under_its_true_steps(watch):
     saved, training = Training(), Training()
     saved.steps(7)
