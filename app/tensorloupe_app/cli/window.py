@@ -39,6 +39,7 @@ def show_or_print(sources: Sequence[str], select: str | None, screenshot: Path |
 
 
 def _print_instead(sources: Sequence[str], select: str | None) -> int:
+    from tensorloupe.api.feeds import is_recording
     from tensorloupe.history.locating import opens_as_run
     from tensorloupe_app.cli import diff, history, show, stats
 
@@ -47,7 +48,9 @@ def _print_instead(sources: Sequence[str], select: str | None) -> int:
     filters = () if select is None else (select,)
     if not sources:
         streams.write_lines([_HINT])
-    elif len(sources) > 2 or (len(sources) == 1 and opens_as_run(Path(sources[0]))):
+    elif len(sources) > 2 or (
+        len(sources) == 1 and (opens_as_run(Path(sources[0])) or is_recording(sources[0]))
+    ):
         code = invoke(history.command, sources=sources, filters=filters)
     elif len(sources) == 2:
         code = invoke(diff.command, a=sources[0], b=sources[1], filters=filters)

@@ -11,7 +11,7 @@ from tensorloupe.history.rules import reviewed
 from tensorloupe.history.telling import Event
 from tensorloupe.live.alerts import alert_events
 from tensorloupe.live.batch import Batch
-from tensorloupe.live.series import ROW
+from tensorloupe.live.series import ROW, joined
 from tensorloupe.live.thinning import onsets, spaced
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.findings import Finding, gravest_first
@@ -64,7 +64,7 @@ class Accumulator:
             return
         self.last_step = max(int(batch.rows["step"].max()), self.last_step or 0)
         places = np.array(list(map(self._place, batch.names, batch.roles)))[batch.rows["series"]]
-        rows = batch.rows[places >= 0]
+        rows = batch.rows.compress(places >= 0)
         rows["series"] = places[places >= 0]
         self._parts.append(rows)
         self._size += len(rows)
@@ -107,7 +107,7 @@ class Accumulator:
 
     def _rows(self) -> Array:
         if len(self._parts) > 1:
-            self._keep(np.concatenate(self._parts, dtype=ROW))
+            self._keep(joined(self._parts))
         return self._parts[0]
 
     def _keep(self, rows: Array) -> None:
@@ -128,7 +128,7 @@ class Accumulator:
                 even = even[:: -(-len(even) // (most // 2))]
                 break
             self._stride *= 2
-        self._keep(rows[np.isin(rows["step"], np.concatenate([even, *fixed]))])
+        self._keep(rows.compress(np.isin(rows["step"], np.concatenate([even, *fixed]))))
 
     def _review(self, rows: Array) -> History:
         known = [*alert_events(self._alerts), *self._notes]

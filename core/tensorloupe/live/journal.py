@@ -113,7 +113,7 @@ class Journal:
         stays[onsets(old)] = True
         # Where ever new names come, no stride helps, and the oldest must go.
         places = np.flatnonzero(stays)[-(room + room // 2) :]
-        kept = rows[np.concatenate([places, np.arange(half, self._size)])]
+        kept = rows.take(np.concatenate([places, np.arange(half, self._size)]))
         used, kept["series"] = np.unique(kept["series"], return_inverse=True)
         self._series = [self._series[place] for place in used.tolist()]
         self._places = {name: place for place, (name, _) in enumerate(self._series)}

@@ -1,6 +1,7 @@
 """One name's statistics over steps, as packed rows in a ring."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -73,6 +74,11 @@ def blank_rows(count: int, step: int) -> Array:
     for figure in (*_FIGURES, "rel_change"):
         rows[figure] = math.nan
     return rows
+
+
+def joined(parts: Iterable[Array]) -> Array:
+    """As bytes, since numpy would copy them field by field."""
+    return np.concatenate([part.view(np.uint8) for part in parts]).view(ROW)
 
 
 def as_row(stats: TensorStats, step: int, change: float | None = None) -> Array:

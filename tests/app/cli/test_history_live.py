@@ -7,6 +7,8 @@ import pytest
 
 from tensorloupe import Inspector
 from tensorloupe.tensor.findings import Finding
+from tensorloupe_app.cli import window
+from tensorloupe_app.display import NoWindow
 from tests.series import Session, healthy
 from tests.watched import Program
 
@@ -76,3 +78,11 @@ def test_following_a_process_ends_with_it(spawn):
             pass
         assert (findings[0]["kind"], findings[0]["step"]) == ("nan", 1)
     assert follower.wait(30) == 0 and b"has ended" in follower.stderr.read()
+
+
+def test_without_a_window_a_recording_is_printed(cli, recording, monkeypatch):
+    def refuse(*_, **__):
+        raise NoWindow("There is no display.")
+
+    monkeypatch.setattr(window, "show_window", refuse)
+    assert cli(recording).out == cli("history", recording).out

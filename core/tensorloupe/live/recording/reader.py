@@ -21,7 +21,7 @@ from tensorloupe.history.roles import Role
 from tensorloupe.live.batch import Batch, as_alert, as_role
 from tensorloupe.live.journal import BATCH_ROWS
 from tensorloupe.live.recording import schema
-from tensorloupe.live.series import ROW
+from tensorloupe.live.series import ROW, joined
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.findings import Finding
@@ -122,7 +122,7 @@ class _Reading:
                 return Piece(Place(), more=True, is_replaced=True)
         stretches, alerts = self._stretches(), self._alerts()
         for session, run in groupby(stretches, lambda each: each[0]):
-            rows = np.frombuffer(b"".join(rows.tobytes() for _, rows in run), ROW)
+            rows = joined(rows for _, rows in run)
             piece.batches.append((session, self._named(rows, alerts.pop(session, []))))
         for session, found in alerts.items():
             piece.batches.append((session, self._named(np.empty(0, ROW), found)))
@@ -170,7 +170,7 @@ class _Reading:
         ids = np.unique(rows["series"]).tolist()
         known = {id: found for id in ids if (found := self._one("series", id, decoded))}
         self._piece.is_damaged |= len(known) < len(ids)
-        rows = rows[np.isin(rows["series"], list(known))]
+        rows = rows.compress(np.isin(rows["series"], list(known)))
         rows["series"] = np.searchsorted(list(known), rows["series"])
         names, roles = (tuple(series[at] for series in known.values()) for at in (0, 1))
         return Batch(names, roles, rows, tuple(alerts))  # type: ignore[arg-type]
