@@ -56,11 +56,12 @@ def row(
     *items: QWidget | None,
     margins: tuple[int, int, int, int] = (8, 4, 8, 4),
     grow: int | None = None,
+    spacing: int = 8,
 ) -> QFrame:
     """Widgets side by side. None is a gap that stretches, and so does the item numbered `grow`."""
     frame = QFrame()
     layout = QHBoxLayout(frame)
-    _fill(layout, items, margins, 8)
+    _fill(layout, items, margins, spacing)
     if grow is not None:
         layout.setStretch(grow, 1)
     return frame

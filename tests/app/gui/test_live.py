@@ -279,6 +279,24 @@ def test_the_parts_keep_to_the_chosen_layer(user, program):
     assert chosen(page) == WEIGHT
 
 
+def test_a_series_that_is_asked_for_by_name_opens_in_its_part(user, program):
+    page = user.open(program.source, select=f"gradients/{WEIGHT}")
+    assert (page.session.part, chosen(page)) == ("gradients", WEIGHT)
+
+
+def test_a_costly_reading_is_followed_by_a_rest_that_resuming_ends(user, program, monkeypatch):
+    monkeypatch.setattr(pulse, "_REST", 1e7)
+    monkeypatch.setattr(pulse, "QUIET_SECONDS", PATIENCE)
+    page = user.open(program.source, select=WEIGHT)
+    user.until(lambda: "values are read again in" in page.bar.line.text())
+    step = program.step()
+    user.until(lambda: latest(page) == step)
+    beats(user)
+    assert shows(page, weight(WEIGHT, step - 1))
+    user.press("Ctrl+Space", "Ctrl+Space")
+    user.until(lambda: shows(page, weight(WEIGHT, step)))
+
+
 def test_an_alert_leads_to_its_tensor_in_another_part_and_to_its_step(user, program):
     page = user.open(program.source)
     spoiled = program.step(spoil=True)
@@ -352,7 +370,7 @@ def test_layers_are_found_from_names(name, layer):
 def test_dependencies_and_lifecycle_follow_the_chosen_tensor(user, program):
     page = user.open(program.source, select=WEIGHT)
     panel = user.click_tab(page.lists, "Dependencies")
-    assert list(panel.links.all_texts())[1:] == [["activations/h.1.q", "matmul", "0.5"]]
+    assert list(panel.links.all_texts())[1:] == [["used by", "activations/h.1.q", "matmul", "0.5"]]
     assert [panel.events.cells.cell(at, 0).text for at in range(2)] == ["modified", "created"]
     user.click_cell(panel.links, 0, 1)
     user.until(lambda: chosen(page) == "h.1.q" and column_of(panel.links, "tensor") == [WEIGHT])

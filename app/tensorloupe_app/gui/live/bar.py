@@ -13,6 +13,7 @@ from tensorloupe_app.gui.models.cells import SEVERITY_MARKS
 from tensorloupe_app.gui.widgets import Line, button, column, label, row, tooltip
 
 _LONGEST_ALERT = 400
+_NOTICED_REST = 4
 _LOOKS: dict[Health, tuple[str, str]] = {
     "attaching": ("○ Attaching", "muted"),
     "training": ("● Live", "good"),
@@ -78,7 +79,10 @@ class LiveBar(QWidget):
         gravest = self._pulse.health
         is_well = gravest in ("training", "held", "idle")
         self.health.set(*(("‖ Paused", "warning") if paused and is_well else _LOOKS[gravest]))
-        self.line.set("     ".join(dict.fromkeys(f"{each.name} {_told(each)}" for each in vitals)))
+        told = "     ".join(dict.fromkeys(f"{each.name} {_told(each)}" for each in vitals))
+        if gravest == "training" and (left := self._pulse.rest_left) > _NOTICED_REST:
+            told += f" · values are read again in {duration(left)}, to spare the training"
+        self.line.set(told)
         heard = [each.status for each in vitals if each.status]
         self.line.setToolTip(
             tooltip("\n".join(f"{s.name}: pid {s.pid} on {s.host}" for s in heard))
@@ -112,6 +116,7 @@ class AlertNotice(QWidget):
         fresh = (f for f in findings if f.severity != "info" and identity(f) not in self._dismissed)
         self.finding = finding = min(fresh, key=_urgency, default=None)
         if finding:
+            self.go.setVisible(bool(finding.tensors) or finding.step is not None)
             sign = SEVERITY_MARKS[finding.severity][0]
             self.sign.set(sign, "error" if finding.severity == "critical" else "warning")
             cut = "…" * (len(finding.message) > _LONGEST_ALERT)

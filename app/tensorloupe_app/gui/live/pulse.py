@@ -83,7 +83,11 @@ class Pulse(QObject):
 
     @property
     def may_read(self) -> bool:
-        return self.answers and not self.paused and time.monotonic() >= self._rested_at
+        return self.answers and not (self.paused or self.rest_left)
+
+    @property
+    def rest_left(self) -> float:
+        return max(self._rested_at - time.monotonic(), 0.0)
 
     def follow(self, sources: Sequence[str]) -> None:
         """In place of those before."""
@@ -106,7 +110,8 @@ class Pulse(QObject):
         self._rested_at = time.monotonic() + max(_REST * seconds_read, least)
 
     def pause(self, paused: bool) -> None:
-        self.paused = paused
+        """Resuming reads at once."""
+        self.paused, self._rested_at = paused, 0.0
         self.changed.emit()
 
     def _take(self, answer: tuple[int, Status | Error]) -> None:

@@ -17,7 +17,7 @@ from tensorloupe_app.gui.panels.table import Table
 from tensorloupe_app.gui.widgets import Covered, row
 
 _LINKS = (
-    Heading("", 10),
+    Heading("relation", 10),
     Heading("tensor", 0),
     Heading("operation", 16),
     Heading("weight", 8, True),
@@ -33,7 +33,7 @@ _EVENT_DIGITS = 44
 class RelationsPanel(Covered):
     def __init__(self, session: LiveSession) -> None:
         self.links, self.events = Table("Dependencies"), Table("Lifecycle")
-        both = row(self.links, self.events, margins=(0, 0, 0, 0))
+        both = row(self.links, self.events, margins=(0, 0, 0, 0), spacing=0)
         super().__init__(both)
         self._session = session
         self.events.setObjectName("beside")

@@ -17,7 +17,7 @@ from tensorloupe_app.gui.history.requests import Look
 from tensorloupe_app.gui.history.session import RunSession
 from tensorloupe_app.gui.history.timeline import CHANGES, MEASURES, UPDATE
 from tensorloupe_app.gui.live import parts
-from tensorloupe_app.gui.live.copies import Copied, seconds_read
+from tensorloupe_app.gui.live.copies import Copied
 from tensorloupe_app.gui.live.link import Link
 from tensorloupe_app.gui.live.pulse import BEAT_MS, Pulse
 from tensorloupe_app.gui.live.requests import Arrange, Arranged, FetchEvidence
@@ -87,6 +87,8 @@ class LiveSession(RunSession):
     def open(self, select: str | None = None) -> None:
         self.history = self.evidence = self._goal = None
         self._lacks_evidence = True
+        if select and (found := parts.split(select))[0]:
+            self.part, select = found
         super().open(select)
         self.evidence_changed.emit()
 
@@ -109,6 +111,7 @@ class LiveSession(RunSession):
 
     def _settle(self) -> None:
         self._read_at = ()
+        self.pulse.rest(0.0)
         super()._settle()
 
     def check_files(self) -> None:
@@ -208,7 +211,8 @@ class LiveSession(RunSession):
         self._latest = parts.latest_whole(timeline.history)
         self.sources = (self.link.source_of(part),) if self.link else self.given
         if renewal:
-            self.pulse.rest(seconds_read(sheet.snapshot))
+            last = sheet.arrays[self.row] if self.row is not None and sheet is self.sheet else None
+            self.pulse.rest(last.seconds if isinstance(last, Copied) else 0.0)
             sheet.renew(renewal)
         if reading:
             sheet.absorb_glance(reading.row, reading.glance)
