@@ -91,7 +91,7 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
             "Open &folder…", "Ctrl+Shift+O", "nothing", partial(commands.open_sources, folder=True)
         ),
         Submenu("Open &recent", "nothing", _recent),
-        Item("Re&load", "F5; Ctrl+R", "page", lambda w: w.page.session.open()),
+        Item("Re&load", "F5; Ctrl+R", "page", lambda w: w.page.session.reload()),
         None,
         Item("&Copy", "Ctrl+C", "sheet", lambda w: commands.copy(w, w.page)),
         Item("Save &plot as picture…", "Ctrl+S", "sheet", lambda w: commands.save_plot(w, w.page)),

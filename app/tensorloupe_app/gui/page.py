@@ -221,7 +221,7 @@ class Page(QWidget):
         if self.session.state == "stopped":
             self.session.scan()
         else:
-            self.session.open()
+            self.session.reload()
 
     def _show_selection(self) -> None:
         session = self.session

@@ -44,6 +44,7 @@ class Session(QObject):
     """The selection has stood long enough to be worth reading."""
     target_changed = Signal()
     tokens_changed = Signal()
+    refused = Signal(str)
 
     def __init__(
         self, worker: Worker, sources: tuple[Source, ...], parent: QObject | None = None
@@ -135,19 +136,34 @@ class Session(QObject):
         self.selection_changed.emit()
         self._ask_for_sheet()
 
+    def reload(self) -> None:
+        if self._may_open_again():
+            self.open()
+
+    @property
+    def _loss(self) -> str:
+        """Why what the page has could not be had again."""
+        return ""
+
+    def _may_open_again(self) -> bool:
+        if loss := self.sheet is not None and self._loss:
+            self.refused.emit(f"{loss}, so nothing is read again. The page keeps what it has.")
+        return not loss
+
     def _ask_for_sheet(self) -> None:
         self._opener.send(sheets.Open(self.sources, self.rules))
 
     def swap(self) -> None:
-        if not isinstance(self.sheet, CompareSheet):
+        if not (isinstance(self.sheet, CompareSheet) and self._may_open_again()):
             return
         self.sources = self.sources[::-1]
         self.set_rules(swapped(self.rules, self.sheet.pairing))
 
     def set_rules(self, rules: Rules) -> None:
         """Compare anew. The chosen tensor stays chosen, unless the rules leave it out."""
-        self.rules = rules
-        self.open()
+        if self._may_open_again():
+            self.rules = rules
+            self.open()
         self._insists = False
 
     def set_thresholds(self, thresholds: Thresholds) -> None:

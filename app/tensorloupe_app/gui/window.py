@@ -224,6 +224,7 @@ class Window(QMainWindow):
         page.versions.chosen.connect(self.open_plain)
         page.exports.told.connect(self.status.tell)
         page.rules.told.connect(self.status.tell)
+        page.session.refused.connect(self.status.tell)
         page.rules.load_asked.connect(self.menus.actions["Load rules…"].trigger)
         page.rules.save_asked.connect(self.menus.actions["Save rules…"].trigger)
         page.session.sheet_changed.connect(self._remember_sources)

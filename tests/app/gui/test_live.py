@@ -480,6 +480,23 @@ def test_the_page_outlives_its_process_and_does_not_take_up_a_namesake(user, lau
     assert page.curves.curves.traces.values.shape[1] == latest(page) + 1 == 3
 
 
+@pytest.mark.parametrize(("sides", "key"), [(1, "F5"), (2, "F5"), (2, "Ctrl+Shift+X")])
+def test_what_is_left_of_a_process_is_not_lost_by_opening_it_again(user, program, sides, key):
+    page = user.open(*[program.source] * sides, select=WEIGHT)
+    user.until(lambda: page.session.state == "complete")
+    first = page.session.sheet
+    user.press(key)
+    user.until(lambda: page.session.sheet not in (None, first) and page.session.state == "complete")
+    program.inspector.close()
+    user.until(lambda: "Ended" in page.bar.health.text())
+    sheet, told = page.session.sheet, []
+    page.session.refused.connect(told.append)
+    user.press(key)
+    assert page.session.sheet is sheet
+    assert (page.session.state, chosen(page)) == ("complete", WEIGHT)
+    assert [sentence.split(",")[0] for sentence in told] == ["The process has ended"]
+
+
 @pytest.mark.parametrize("name", ["run.loupe", "run.db"])
 def test_a_recording_is_followed_while_it_is_written(user, launch, tmp_path, name):
     program = launch(record=tmp_path / name)
@@ -511,7 +528,7 @@ def test_every_enabled_action_runs_on_a_live_page(user, launch, tmp_path, kind):
         user.window.tabs.setCurrentWidget(page)
         page.session.choose(page.session.sheet.row_of.get(WEIGHT, 0))
         action = user.window.menus.actions[name]
-        if action.isEnabled() and name not in ("Close", "Quit", "Reload"):
+        if action.isEnabled() and name not in ("Close", "Quit") + ("Reload",) * (kind != "ended"):
             with user.answering():
                 action.trigger()
             ran.append(name)

@@ -25,6 +25,7 @@ _QUIET_STEPS = 5
 _REST = 40
 """Times as long as the last reading took, so that a process is read for 2.5 % of the time."""
 _RATE_BEATS = 20
+_ABSENCES = {"silent": "The process does not answer", "ended": "The process has ended"}
 
 
 class Vitals(NamedTuple):
@@ -79,7 +80,11 @@ class Pulse(QObject):
 
     @property
     def answers(self) -> bool:
-        return self.health not in ("silent", "ended")
+        return not self.absence
+
+    @property
+    def absence(self) -> str:
+        return _ABSENCES.get(self.health, "")
 
     @property
     def may_read(self) -> bool:

@@ -72,6 +72,10 @@ class RefreshingSession(Session):
         self._refresher.answered.connect(self._take_measured)
         self._check_timer.setInterval(BEAT_MS)
 
+    @property
+    def _loss(self) -> str:
+        return self.pulse.absence
+
     def _ask_for_sheet(self) -> None:
         self.pulse.follow([source for source in self.sources if is_live(source)])
         self.pulse.beat()

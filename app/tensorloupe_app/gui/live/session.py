@@ -92,6 +92,10 @@ class LiveSession(RunSession):
         super().open(select)
         self.evidence_changed.emit()
 
+    @property
+    def _loss(self) -> str:
+        return self.pulse.absence
+
     def _ask_for_sheet(self) -> None:
         if not self.is_recording:
             self.pulse.follow(self.given)
