@@ -5,10 +5,12 @@ first and checks afterwards that nothing changed meanwhile, so an idle process n
 """
 
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import Literal, TypeAlias, TypeVar
+from types import CodeType
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 _T = TypeVar("_T")
 
@@ -23,6 +25,20 @@ class Busy(Exception):
     """The values are being changed. Ask again."""
 
 
+class Call(NamedTuple):
+    """The function in which a change is made. Not its frame, which would keep its tensors alive."""
+
+    thread: int
+    code: CodeType
+
+    @property
+    def is_running(self) -> bool:
+        frame = sys._current_frames().get(self.thread)
+        while frame and frame.f_code is not self.code:
+            frame = frame.f_back
+        return frame is not None
+
+
 class Gate:
     def __init__(self) -> None:
         self.step = 0
@@ -31,7 +47,7 @@ class Gate:
         """When the last one did."""
         self._pid = os.getpid()
         self._condition = threading.Condition()
-        self._changing: set[Change] = set()
+        self._changing: dict[Change, Call | None] = {}
         self._changes: dict[Change, int] = {"weights": 0, "buffers": 0}
         self._between_steps = True
         self._turn_until = 0.0
@@ -41,19 +57,19 @@ class Gate:
 
     # The trainer's side. In a forked child it does nothing, since the lock may be taken for good.
 
-    def begin(self, change: Change) -> None:
-        """Before values change. Calls do not nest: one `end` answers any number of them."""
+    def begin(self, change: Change, call: Call | None = None) -> None:
+        """Before values change. One `end` answers any number of these, as does leaving `call`."""
         if os.getpid() == self._pid:
             with self._condition:
                 self._wait_for_readers()
                 self._between_steps = False
-                self._changing.add(change)
+                self._changing[change] = call
                 self._changes[change] += 1
 
     def end(self, change: Change) -> None:
         if os.getpid() == self._pid:
             with self._condition:
-                self._changing.discard(change)
+                self._changing.pop(change, None)
                 self._grant_hold()
 
     def end_step(self, step: int) -> None:
@@ -82,6 +98,12 @@ class Gate:
 
     # The readers' side, for one thread at a time
 
+    def _end_abandoned(self) -> None:
+        """Ctrl+C in a notebook, or an optimizer out of memory, passes the hook that would."""
+        for change, call in list(self._changing.items()):
+            if call and not call.is_running:
+                del self._changing[change]
+
     def read(self, copy: Callable[[], _T], *, buffer: bool = False) -> tuple[_T, int]:
         """What `copy` gave while nothing changed, and the step of that. Raises `Busy`."""
         changes: tuple[Change, ...] = ("weights", "buffers") if buffer else ("weights",)
@@ -89,13 +111,17 @@ class Gate:
         def marks() -> list[int]:
             return [self._changes[change] for change in changes]
 
+        def is_still() -> bool:
+            return self._changing.keys().isdisjoint(changes)
+
         try:
             for insist in False, True:
                 with self._condition:
+                    self._end_abandoned()
                     if insist:
                         self._turn_until = time.monotonic() + 2 * TURN
-                        self._condition.wait_for(lambda: self._changing.isdisjoint(changes), TURN)
-                    if not self._changing.isdisjoint(changes):
+                        self._condition.wait_for(is_still, TURN)
+                    if not is_still():
                         continue
                     before, step = marks(), self.step
                 values = copy()
@@ -117,6 +143,7 @@ class Gate:
             self._held = self.held
             self._hold_until = time.monotonic() + seconds
             self._hold_anywhere = anywhere
+            self._end_abandoned()
             self._grant_hold()
             return self._held
 

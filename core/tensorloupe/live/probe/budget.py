@@ -16,6 +16,12 @@ class Budget:
         self._share = share
         self._credit = share * _SAVED
         self._since = time.perf_counter()
+        self._is_warm = False
+
+    def end_warm_up(self) -> None:
+        """The first measurement loads kernels and pages. Its debt would stop curves for minutes."""
+        if self._share and not self._is_warm:
+            self._is_warm, self._credit = True, max(self._credit, 0.0)
 
     def allows(self) -> bool:
         now = time.perf_counter()

@@ -1,12 +1,15 @@
 """Hooks that the rest of the program does not notice: not in a copy, a pickle or a graph."""
 
 import os
+import sys
+import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
 
+from tensorloupe.live.gate import Call
 from tensorloupe.live.probe.tensors import torch
 
 Module: TypeAlias = Any
@@ -54,6 +57,14 @@ class Shield:
                 set_compiler(compiler)
 
         return hook
+
+
+def hooked_call() -> Call:
+    """The one of torch's that runs the present hook."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__package__") == __package__:
+        frame = frame.f_back
+    return Call(threading.get_ident(), frame.f_code)
 
 
 class ModuleHooks:

@@ -18,6 +18,7 @@ class Measurement:
         self._anatomy, self._limit, self._step = anatomy, limit, step
         self._samples: dict[str, Sample] = {}
         self._updated: dict[str, Sample] = {}
+        self._outlines: dict[str, Sample] = {}
         self._flawed: dict[str, Tensor] = {}
         self._has_weights = False
 
@@ -52,6 +53,8 @@ class Measurement:
             change = samples.relative_change(arrays[name], after)
             if change or not rows["sampled"][places[name]]:  # A sample cannot prove a zero.
                 rows["rel_change"][places[name]] = change
+        for name, outline in samples.on_host(self._outlines).items():
+            samples.set_outline(rows[places[name]], outline)
         for name, counts in self._flawed.items():
             samples.set_counts(rows[places[name] : places[name] + 1], counts)
         store.append(list(places), rows, [self._role(name) for name in places])
@@ -62,8 +65,14 @@ class Measurement:
             take = samples.sample_of_rows if by_rows else samples.sample_of
             if sample := take(tensor, self._limit):
                 self._samples[prefix + name] = sample
+                if prefix and sample.size > self._limit:
+                    self._outline(prefix + name, tensor, with_extremes=prefix == ACTIVATIONS)
                 if name in flawed and (values := floats(tensor)) is not None:
                     self._flawed[prefix + name] = samples.count_flaws(values)
+
+    def _outline(self, series: str, tensor: Tensor, *, with_extremes: bool) -> None:
+        if outline := samples.outline_of(tensor, with_extremes=with_extremes):
+            self._outlines[series] = outline
 
     def _role(self, name: str) -> Role:
         if (tensor := self._anatomy.parameters.get(name)) is not None:

@@ -8,13 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorloupe.live.probe.tensors import Tensor, local, torch
+from tensorloupe.live.probe.tensors import Tensor, extremes, floats, local, torch
 from tensorloupe.live.series import blank_rows
 from tensorloupe.measure.sampling import spread_runs
 from tensorloupe.tensor.dtypes import Array
 
 _BLOCK = 1 << 16
 """Values that numpy works on at once, so that they stay in the cache."""
+_SHORTEST_ROW = 32
+_LEAST_NORM = 1e-15
 
 
 class Sample(NamedTuple):
@@ -46,6 +48,35 @@ def sample_of_rows(gradient: Tensor, limit: int) -> Sample | None:
         if 0 < len(rows) < len(values) // 2 and (sample := sample_of(values[rows], limit)):
             return sample._replace(unstored=values.numel() - sample.size)
     return sample_of(gradient, limit)
+
+
+def outline_of(tensor: Tensor, *, with_extremes: bool) -> Sample | None:
+    """The L2 norm of all its values, and then their least and greatest.
+
+    A few rows of a gradient, or a few massive activations, can hold most of the norm.
+    """
+    is_plain = tensor.layout is torch().strided and not tensor.is_complex()
+    if not is_plain or (values := floats(tensor)) is None:
+        return None
+    # By rows, since one long sum in float32 loses digits.
+    axes = -1 if values.shape[-1] >= _SHORTEST_ROW else tuple(range(1, values.ndim))
+    norm = torch().linalg.vector_norm
+    figures = [norm(norm(values, dim=axes).float())]
+    if with_extremes:
+        figures += (end.float() for end in extremes(values))
+    return Sample(torch().stack(figures), len(figures))
+
+
+def set_outline(row: Array, outline: Array) -> None:
+    """Unless it met a non-finite value, or its squares left the range of float32."""
+    if not _LEAST_NORM < (norm := outline[0]) < math.inf:
+        return
+    row["l2_norm"] = norm
+    if len(outline) > 1:
+        row["min"], row["max"] = outline[1:]
+    # Beside a mean that is most of the norm, the sample's own deviation is the better one.
+    if (square := norm**2 / row["count"]) > 2 * row["mean"] ** 2:
+        row["std"] = math.sqrt(square - row["mean"] ** 2)
 
 
 @lru_cache(maxsize=256)

@@ -6,12 +6,12 @@ from typing import Any
 
 from tensorloupe.live.config import InspectorConfig
 from tensorloupe.live.exhibit import Item
-from tensorloupe.live.gate import Gate
+from tensorloupe.live.gate import Call, Gate
 from tensorloupe.live.probe.anatomy import Anatomy
 from tensorloupe.live.probe.blame import Fault
 from tensorloupe.live.probe.budget import Budget
 from tensorloupe.live.probe.faults import Faults
-from tensorloupe.live.probe.hooks import Module, Shield
+from tensorloupe.live.probe.hooks import Module, Shield, hooked_call
 from tensorloupe.live.probe.measuring import Measurement
 from tensorloupe.live.probe.passes import Passes, is_special
 from tensorloupe.live.probe.showing import ModelExhibit, copies_of, copy_of, evidence_of
@@ -62,7 +62,9 @@ class Probe:
             ]
 
     def _reset(self) -> None:
-        self._has_begun = self._has_backward = self._is_updating = False
+        self._has_begun = self._has_backward = False
+        self._update: Call | None = None
+        """The optimizer's, once it has begun."""
         self._measurement: Measurement | None = None
         self._batch: list[Tensor] = []
         self._copies: dict[str, dict[str, Item]] = {}
@@ -96,7 +98,7 @@ class Probe:
     # The passes
 
     def forward_begins(self, batch: list[Tensor]) -> bool:
-        if self._has_backward and not self._is_updating:
+        if self._has_backward and not self._update:
             if self._faults.was_skipped:
                 self._end_step(is_updated=False)
             elif self._optimizer is None:
@@ -105,8 +107,15 @@ class Probe:
         if not self._is_enabled():
             return False
         self._batch = [values for tensor in batch if (values := local(tensor)) is not None]
-        self._gate.begin("buffers")
+        if self._is_in_closure:
+            self._gate.end("weights")
+        self._gate.begin("buffers", hooked_call())
         return True
+
+    @property
+    def _is_in_closure(self) -> bool:
+        """As under Lightning, whose readers would otherwise get one turn for each step."""
+        return self._update is not None and not self._has_backward
 
     @property
     def wants_activations(self) -> bool:
@@ -123,7 +132,9 @@ class Probe:
                     copies[module] = item
 
     def forward_ends(self) -> None:
-        self._gate.end("buffers")
+        self._gate.end("buffers")  # First, or a reader would spend its turn waiting for this.
+        if self._is_in_closure:
+            self._gate.begin("weights", self._update)
         self._faults.after_forward(self._step)
 
     def backward_ends(self) -> None:
@@ -140,11 +151,11 @@ class Probe:
         self._begin_step()
         if self._is_enabled() and not self._has_backward:
             self._faults.settle(self._step)
-        self._is_updating = True
-        self._gate.begin("weights")
+        self._update = hooked_call()
+        self._gate.begin("weights", self._update)
 
     def _update_ends(self, *_: object) -> None:
-        if self._is_updating:
+        if self._update:
             # A fused optimizer is called even for a step that its scaler skips.
             skip = getattr(self._optimizer, "found_inf", None)
             is_asked = self._measurement or self._copies
@@ -196,6 +207,7 @@ class Probe:
                 if is_updated:
                     measurement.update()
                 measurement.store(self._store)
+            self.budget.end_warm_up()
         for part, copies in self._copies.items():
             if copies:
                 self.exhibit.show(part, copies)
@@ -219,7 +231,7 @@ class Probe:
                 self._measurement = Measurement(
                     self._anatomy, self._config.sample_limit, self._step
                 )
-                if not self._is_updating:
+                if not self._update:
                     self._measurement.weights(self._faults.flawed_weights)
             sighting = fault.sighting
             if sighting and sighting.site.kind == "output" and sighting.values is not None:

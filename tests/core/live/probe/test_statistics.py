@@ -2,6 +2,8 @@
 
 import itertools
 import math
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ import torch
 from torch import nn
 
 import tensorloupe
+from tensorloupe.live.gate import Busy
 from tensorloupe.live.probe import budget
 from tests.core.live.probe.training import Training, rows_by_name, spoiled
 
@@ -99,6 +102,31 @@ def test_the_few_rows_that_a_batch_touches_in_an_embedding_are_not_missed(device
     assert rows["weight"][0]["rel_change"] != 0
 
 
+@pytest.mark.parametrize(("dtype", "within"), [(torch.float32, 1e-4), (torch.bfloat16, 0.01)])
+@pytest.mark.parametrize("shape", [(3000, 64), (3000, 8, 8), (192_000,)])
+def test_a_few_massive_values_are_not_missed(device, watch, dtype, within, shape):
+    class Scale(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = nn.Parameter(torch.ones(shape, dtype=dtype, device=device))
+
+        def forward(self, x):
+            return self.weight * x
+
+    model, x = Scale(), torch.randn(shape, dtype=dtype, device=device)
+    x.view(-1)[[12_345, 99_999]] = x.new_tensor([20_000, -9000])
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    inspector = watch(model, optimizer)
+    model(x).sum().backward()
+    optimizer.step()
+    rows, values = rows_by_name(inspector), exact(x)
+    activation, gradient = rows["activations/(model)"][0], rows["gradients/weight"][0]
+    assert (activation["min"], activation["max"]) == (values.min(), values.max())
+    for row in activation, gradient:
+        expected = np.linalg.norm(values), values.std()
+        assert (row["l2_norm"], row["std"]) == pytest.approx(expected, rel=within)
+
+
 def test_a_resumed_run_goes_on_under_its_true_steps(watch):
     saved, training = Training(), Training()
     saved.steps(7)
@@ -108,15 +136,16 @@ def test_a_resumed_run_goes_on_under_its_true_steps(watch):
     assert list(rows_by_name(inspector)["head.weight"]) == [7]
 
 
-def test_measuring_keeps_to_its_share_of_the_time(watch, monkeypatch):
+@pytest.mark.parametrize("warm_up", [0.0, 3.0])
+def test_measuring_keeps_to_its_share_of_the_time(watch, monkeypatch, warm_up):
     clock = [0.0]
     monkeypatch.setattr(budget, "time", type("Clock", (), {"perf_counter": lambda: clock[0]}))
     training = Training()
     inspector = watch(training.model, training.optimizer, time_budget=0.01)
-    append = inspector._store.append
+    append, delays = inspector._store.append, iter([warm_up])
 
     def slow_append(*rows):
-        clock[0] += 0.02
+        clock[0] += 0.02 + next(delays, 0)
         append(*rows)
 
     monkeypatch.setattr(inspector._store, "append", slow_append)
@@ -149,6 +178,67 @@ def test_a_viewer_reads_the_state_dict_as_it_is_now(device, watch, dtype):
         assert list(live) == list(training.model.state_dict())
         for name, tensor in training.model.state_dict().items():
             np.testing.assert_array_equal(np.asarray(live[name]).astype("f8"), exact(tensor))
+
+
+@pytest.mark.parametrize("where", ["forward", "optimizer"])
+def test_values_can_be_read_after_an_interrupted_step(watch, where):
+    def interrupt(*_):
+        with pytest.raises(Busy):
+            inspector._gate.read(list, buffer=True)
+        raise KeyboardInterrupt
+
+    training = Training()
+    inspector = watch(training.model, training.optimizer)
+    training.step()
+    hook = {
+        "forward": training.model.head.register_forward_hook,
+        "optimizer": training.optimizer.register_step_pre_hook,
+    }[where]
+    with hook(interrupt), pytest.raises(KeyboardInterrupt):
+        training.step()
+    with tensorloupe.open("live:run") as snapshot:
+        for name in "head.weight", "stem.1.running_mean":
+            assert np.array_equal(snapshot[name].numpy(), training.model.state_dict()[name])
+
+
+def test_weights_can_be_read_in_the_forward_pass_of_a_closure_and_not_in_its_update(watch):
+    training, steps = Training(), []
+    gate = watch(training.model, training.optimizer)._gate
+    training.model.head.register_forward_hook(lambda *_: steps.append(gate.read(list)[1]))
+
+    def closure():
+        training.model(torch.randn(6, 8)).sum().backward()
+        with pytest.raises(Busy):
+            gate.read(list)
+
+    for _ in range(2):
+        training.optimizer.step(closure)
+    assert steps == [0, 1]
+
+
+def test_buffers_can_be_read_from_a_loop_of_closures_that_never_rests(watch):
+    training, done = Training(), threading.Event()
+    gate = watch(training.model, training.optimizer)._gate
+    is_in_forward = threading.Event()
+
+    def await_reader(*_):
+        is_in_forward.set()
+        while not (gate._turn_until or done.wait(0.001)):
+            pass
+
+    def train():
+        while not done.is_set():
+            training.optimizer.step(lambda: training.model(torch.randn(6, 8)).sum().backward())
+
+    training.model.head.register_forward_hook(await_reader)
+    with ThreadPoolExecutor() as pool:
+        trained = pool.submit(train)
+        try:
+            assert is_in_forward.wait(30)
+            assert gate.read(list, buffer=True) == ([], 0)
+        finally:
+            done.set()
+    trained.result()
 
 
 def test_gradients_and_activations_are_kept_only_while_someone_looks(device, watch):
