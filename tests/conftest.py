@@ -6,6 +6,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+# No test sees the user's cache of results, or is answered by another's. The cache's own tests
+# turn it on, in a folder of their own.
+os.environ["TENSORLOUPE_CACHE"] = "off"
 
 # No deadline: the first example may compile a kernel, and tests never depend on the clock.
 settings.register_profile(
