@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tensorloupe.tensor.errors import Error, SourceChanged
-from tensorloupe.tensor.storage import Storage
+from tensorloupe.tensor.storage import SourceFile
 
 # A model can have more shards than a process may have open files. Each handle that is opened
 # takes a place in this queue, and the file at its far end gives up the handles it is not using.
@@ -22,8 +22,9 @@ _MAX_HANDLES = 128
 _handle_owners: deque["weakref.ref[FileStorage]"] = deque()
 
 
-def _identity(status: os.stat_result) -> tuple[int, int, int]:
-    return status.st_ino, status.st_size, status.st_mtime_ns
+def _identity(status: os.stat_result) -> str:
+    numbers = status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return ":".join(["file", *map(str, numbers)])
 
 
 def _close_all(handles: list[io.FileIO]) -> None:
@@ -60,8 +61,8 @@ def unreadable(path: Path, error: OSError) -> Error:
     return Error(f"{path} cannot be read: {(error.strerror or str(error)).lower()}.")
 
 
-class FileStorage(Storage):
-    """A file as it was when opened. Reading raises `SourceChanged` rather than mix two versions."""
+class FileStorage(SourceFile):
+    """A local file as it was when opened."""
 
     def __init__(self, path: Path) -> None:
         try:
@@ -72,7 +73,22 @@ class FileStorage(Storage):
             raise Error(f"{path} is not a regular file.")
         super().__init__(str(path), status.st_size)
         self.path = path.absolute()
-        self._identity = _identity(status)
+        self.identity = _identity(status) if status.st_ino else None
+        self.changed_ns = max(status.st_mtime_ns, status.st_ctime_ns)
+        self._modified_ns = status.st_mtime_ns
+        self._inode: int | None = status.st_ino
+        self._keep_handles()
+
+    def __getstate__(self) -> dict[str, object]:
+        # Another machine's mount of the same storage may number its files differently.
+        kept = {key: value for key, value in vars(self).items() if key not in ("_idle", "_closed")}
+        return kept | {"_inode": None}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        self._keep_handles()
+
+    def _keep_handles(self) -> None:
         self._idle: list[io.FileIO] = []
         self._closed = False
         weakref.finalize(self, _close_all, self._idle)
@@ -101,19 +117,26 @@ class FileStorage(Storage):
                 _close_all(self._idle)
 
     def check_unchanged(self) -> None:
-        """Raise `SourceChanged` unless the path still leads to the file that was opened."""
         try:
             status = self.path.stat()
         except OSError:
             raise SourceChanged(f"{self.name} was deleted or moved after it was opened.") from None
         self._check(status)
 
+    def is_untouched(self) -> bool:
+        """Whether `identity` still holds. Unlike a read, this also minds a restored time stamp."""
+        try:
+            return _identity(self.path.stat()) == self.identity
+        except OSError:
+            return False
+
     def close(self) -> None:
         self._closed = True
         _close_all(self._idle)
 
     def _check(self, status: os.stat_result) -> None:
-        if _identity(status) != self._identity:
+        same = status.st_mtime_ns == self._modified_ns and status.st_size == self.size
+        if not same or self._inode not in (status.st_ino, None):
             raise SourceChanged(f"{self.name} has changed since it was opened.")
 
     def _take_handle(self) -> io.FileIO:

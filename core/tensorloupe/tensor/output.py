@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.files import FileStorage
 from tensorloupe.tensor.snapshot import Snapshot
 
 
@@ -20,7 +21,7 @@ def written_whole(path: Path, sources: Iterable[Snapshot] = ()) -> Iterator[Path
     """
     for file in (file for source in sources for file in source.files):
         with suppress(OSError):
-            if path.samefile(file.path):
+            if isinstance(file, FileStorage) and path.samefile(file.path):
                 raise Error(f"{path} is one of the files being read, and is never written over.")
     with suppress(OSError):
         if not stat.S_ISREG(path.stat().st_mode):  # Renaming would replace a pipe or a device.

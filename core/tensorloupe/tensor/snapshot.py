@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import TypeAlias, TypeVar
 
 from tensorloupe.tensor.errors import Error, UnknownName
-from tensorloupe.tensor.files import FileStorage
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.labels import AxisLabels
 from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.names import SEPARATORS, glob_matcher, no_such_name, split_name
+from tensorloupe.tensor.storage import SourceFile
 
 Plain: TypeAlias = "bool | int | float | str | list[Plain] | None"
 _T = TypeVar("_T")
@@ -44,12 +44,17 @@ class Snapshot:
     """What reading the headers showed."""
     damage: tuple[str, ...] = ()
     """A sentence for each part that is missing or broken. Its tensors are `Unreadable`."""
-    files: tuple[FileStorage, ...] = ()
+    files: tuple[SourceFile, ...] = ()
     folder: Path | None = None
     """Where companions such as `tokenizer.json` would lie."""
     alternatives: tuple[str, ...] = ()
     """The other versions of the model in its folder, each as a source that opens it."""
     owns_files: bool = True
+
+    @property
+    def remote(self) -> bool:
+        """Whether reading its values takes requests over a network."""
+        return any(file.remote for file in self.files)
 
     def entry(self, name: str) -> Entry:
         if name in self.entries:

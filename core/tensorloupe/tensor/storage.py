@@ -38,12 +38,33 @@ class Storage(ABC):
         return io.BufferedReader(_StorageFile(self))
 
 
+class SourceFile(Storage):
+    """One version of a file, local or remote. Reading raises `SourceChanged` rather than mix two.
+
+    It pickles as a reference, through which another process reads the same version.
+    """
+
+    identity: str | None = None
+    """Equal for two openings only if their bytes are. None if nothing can vouch for that."""
+    remote = False
+
+    @abstractmethod
+    def check_unchanged(self) -> None:
+        """Raise `SourceChanged` unless its name still leads to what was opened."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
 class BytesStorage(Storage):
     """Bytes in memory."""
 
     def __init__(self, name: str, data: bytes | bytearray | memoryview) -> None:
         self._data = memoryview(data).cast("B")
         super().__init__(name, len(self._data))
+
+    def __reduce__(self) -> tuple[type["BytesStorage"], tuple[str, bytes]]:
+        return BytesStorage, (self.name, bytes(self._data))
 
     def fill(self, offsets: Sequence[int], length: int, into: memoryview) -> None:
         for run, offset in enumerate(offsets):
