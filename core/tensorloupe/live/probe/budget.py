@@ -12,7 +12,6 @@ class Budget:
     """Time that passes earns credit, and measuring spends it."""
 
     def __init__(self, share: float) -> None:
-        self.spent = 0.0
         self._share = share
         self._credit = share * _SAVED
         self._since = time.perf_counter()
@@ -35,6 +34,4 @@ class Budget:
         try:
             yield
         finally:
-            seconds = time.perf_counter() - start
-            self.spent += seconds
-            self._credit -= seconds
+            self._credit -= time.perf_counter() - start

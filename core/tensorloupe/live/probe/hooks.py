@@ -3,7 +3,6 @@
 import os
 import sys
 import threading
-import time
 from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
@@ -28,8 +27,6 @@ class Shield:
 
     def __init__(self, on_error: Callable[[Exception], None]) -> None:
         self.is_on = True
-        self.seconds = 0.0
-        """All the time spent in hooks."""
         self._on_error = on_error
         self._pid = os.getpid()
 
@@ -45,7 +42,7 @@ class Shield:
                 return
             if not self.is_on or os.getpid() != self._pid:
                 return
-            compiler, start = set_compiler(None), time.perf_counter()
+            compiler = set_compiler(None)
             try:
                 # Selective checkpointing counts operations, and must not count these.
                 with without_modes():
@@ -53,7 +50,6 @@ class Shield:
             except Exception as error:
                 self._on_error(error)
             finally:
-                self.seconds += time.perf_counter() - start
                 set_compiler(compiler)
 
         return hook

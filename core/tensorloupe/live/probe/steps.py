@@ -42,8 +42,8 @@ class Probe:
         self._store, self._gate, self._trouble = store, gate, trouble
         self._anatomy = Anatomy(model)
         self.exhibit = ModelExhibit(self._anatomy)
-        self.budget = Budget(config.time_budget)
-        self.shield = Shield(self._fail)
+        self._budget = Budget(config.time_budget)
+        self._shield = Shield(self._fail)
         trail = Trail(ignores_inf="inf" in config.ignore)
         self._faults = Faults(self._anatomy, trail, self._tell)
         self._told = 0
@@ -53,12 +53,12 @@ class Probe:
         self._copying = Budget(config.time_budget)
         self._reset()
         gate.end_step(self._step)
-        self._passes = Passes(self._anatomy, trail, self.shield, self)
+        self._passes = Passes(self._anatomy, trail, self._shield, self)
         self._handles = []
         if optimizer is not None:
             self._handles = [
-                optimizer.register_step_pre_hook(self.shield(self._update_begins)),
-                optimizer.register_step_post_hook(self.shield(self._update_ends)),
+                optimizer.register_step_pre_hook(self._shield(self._update_begins)),
+                optimizer.register_step_post_hook(self._shield(self._update_ends)),
             ]
 
     def _reset(self) -> None:
@@ -70,7 +70,7 @@ class Probe:
         self._copies: dict[str, dict[str, Item]] = {}
 
     def close(self) -> None:
-        self.shield(self._finish)()
+        self._shield(self._finish)()
         self._stop()
         # Not in `_stop`, which may run while torch goes through these hooks.
         for handle in self._handles:
@@ -90,7 +90,7 @@ class Probe:
         self._stop()
 
     def _stop(self) -> None:
-        self.shield.is_on = False
+        self._shield.is_on = False
         self._passes.remove_hooks()
         self._reset()
         self._gate.end_step(self._step)
@@ -123,7 +123,7 @@ class Probe:
 
     def activation(self, module: str, values: Tensor) -> None:
         if self._measurement:
-            with self.budget.spending():
+            with self._budget.spending():
                 self._measurement.activation(module, values)
         if (copies := self._copies.get("activations")) is not None and module not in copies:
             with self._copying.spending():
@@ -173,9 +173,9 @@ class Probe:
             self._gate.end_step(self._step)
         if not self._is_enabled():
             return
-        if self.budget.allows() or self._is_next_forced:
+        if self._budget.allows() or self._is_next_forced:
             self._is_next_forced = False
-            with self.budget.spending():
+            with self._budget.spending():
                 self._measurement = self._new_measurement()
                 self._measurement.weights(self._faults.flawed_weights)
         can_copy = self._copying.allows()
@@ -189,7 +189,7 @@ class Probe:
 
     def _take_gradients(self) -> None:
         if self._measurement:
-            with self.budget.spending():
+            with self._budget.spending():
                 self._measurement.gradients(self._faults.flawed_gradients)
         if "gradients" in self._copies:
             with self._copying.spending():
@@ -203,11 +203,11 @@ class Probe:
                 self._take_gradients()
         if measurement := self._measurement:
             self._faults.settle(self._step)  # So that the wait for the device is not charged.
-            with self.budget.spending():
+            with self._budget.spending():
                 if is_updated:
                     measurement.update()
                 measurement.store(self._store)
-            self.budget.end_warm_up()
+            self._budget.end_warm_up()
         for part, copies in self._copies.items():
             if copies:
                 self.exhibit.show(part, copies)
