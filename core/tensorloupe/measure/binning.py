@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from tensorloupe.measure.lanes import load, strict_kernel
+from tensorloupe.measure.compiling import strict_kernel
+from tensorloupe.measure.lanes import load
 from tensorloupe.tensor.dtypes import Array
 
 

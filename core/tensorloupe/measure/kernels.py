@@ -8,7 +8,8 @@ import math
 
 import numpy as np
 
-from tensorloupe.measure.lanes import greater, kernel, lesser, load, strict_kernel
+from tensorloupe.measure.compiling import kernel, strict_kernel
+from tensorloupe.measure.lanes import greater, lesser, load
 from tensorloupe.tensor.dtypes import Array
 
 _BLOCK = 4096

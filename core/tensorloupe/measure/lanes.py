@@ -1,33 +1,20 @@
-"""What kernels are made of: their decorators, and per-value operations that LLVM can vectorise.
+"""What kernels are made of: per-value operations that LLVM can vectorise.
 
 numba has no 16-bit floats, so they travel as integers: see `operands.py`.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, overload
-
-_F = TypeVar("_F", bound=Callable[..., object])
 
 _HALF_EXPONENT = 0x7C00 << 13
 _HALF_REBIAS = (127 - 15) << 23
 _SMALLEST_NORMAL_HALF = np.float32(2.0**-14)
-
-
-def kernel(function: _F) -> _F:
-    """Sums may be reordered, but NaN and Inf keep their meaning, which full fastmath gives up."""
-    flags = {"reassoc", "contract", "nsz"}
-    return cast(_F, njit(nogil=True, cache=True, error_model="numpy", fastmath=flags)(function))
-
-
-def strict_kernel(function: _F) -> _F:
-    """Every operation rounds as written, as it would in numpy."""
-    return cast(_F, njit(nogil=True, cache=True, error_model="numpy", fastmath=False)(function))
 
 
 def load(item: Any) -> Any:

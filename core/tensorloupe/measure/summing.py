@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tensorloupe.measure.lanes import kernel, load
+from tensorloupe.measure.compiling import kernel
+from tensorloupe.measure.lanes import load
 from tensorloupe.tensor.dtypes import Array
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tensorloupe.measure.lanes import kernel
+from tensorloupe.measure.compiling import kernel
 from tensorloupe.tensor.dtypes import Array
 
 _TILE = 16
