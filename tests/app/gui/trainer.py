@@ -7,6 +7,7 @@ that module's output from the next step on.
 import queue
 import sys
 import threading
+import time
 from itertools import count
 
 import torch
@@ -60,13 +61,9 @@ def main(name, recording, width=32, depth=3):
         target=lambda: [orders.put(x) for xs in lines for x in xs], daemon=True
     ).start()
     for step in count():
-        while True:
-            try:
-                order, _, argument = (
-                    orders.get(timeout=None if waits else 0.03).strip().partition(" ")
-                )
-            except queue.Empty:
-                break
+        time.sleep(0.03)
+        while waits or not orders.empty():
+            order, _, argument = orders.get().strip().partition(" ")
             if order == "quit":
                 return
             if order == "save":
