@@ -43,7 +43,9 @@ class DifferenceFold(FusedFold[Difference]):
         return Difference()
 
     def measure(self, chunk: Chunk, /, *values: Array) -> Difference:
-        result = super().measure(chunk, *values)
+        return self.with_casts(super().measure(chunk, *values), *values)
+
+    def with_casts(self, result: Difference, *values: Array) -> Difference:
         if not (casts := self._casts):
             return result
         a, b = values[0].reshape(-1), values[1].reshape(-1)
@@ -56,14 +58,17 @@ class DifferenceFold(FusedFold[Difference]):
         return first.merge(second)
 
     def measure_fast(self, chunk: Chunk, /, *values: Array) -> Difference | None:
-        """None for values that are not all finite, or that float64 sums would get wrong."""
+        return self.measure_rows(chunk, values[0], values[1], np.empty(1))
+
+    def measure_rows(self, chunk: Chunk, a: Array, b: Array, rows: Array) -> Difference | None:
+        """Also sets each row's Σ(b − a)². None for values that are not all finite, or that
+        float64 sums would get wrong."""
         from tensorloupe.measure.kernels import count_outside, difference
 
-        a, b = values
         x, y = exact_operand(a), exact_operand(b)
         if x is None or y is None:
             return None
-        finite, count, first_at, top, top_at, l1, dd, aa, bb, ab = difference(x, y)
+        finite, count, first_at, top, top_at, l1, dd, aa, bb, ab = difference(x, y, rows)
         if not finite:
             return None
         norm_a, norm_b = math.sqrt(aa), math.sqrt(bb)

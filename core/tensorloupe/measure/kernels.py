@@ -8,104 +8,123 @@ import math
 
 import numpy as np
 
-from tensorloupe.measure.compiling import kernel, strict_kernel
-from tensorloupe.measure.lanes import greater, lesser, load
+from tensorloupe.measure.compiling import strict_kernel
+from tensorloupe.measure.lanes import load
+from tensorloupe.measure.reductions import (
+    Items,
+    Term,
+    count,
+    dot,
+    extremes,
+    greatest,
+    reduction,
+    total,
+)
+from tensorloupe.measure.vectors import Vector
 from tensorloupe.tensor.dtypes import Array
 
 _BLOCK = 4096
+# Taking the mean's part out of a sum of squares costs at most 4 bits while it is below this share.
+_MEANS_SHARE = 15 / 16
 
 
-@kernel
+@reduction(6)
+def _plain_moments(items: Items) -> tuple[Term, ...]:
+    x = items.wide()
+    return *extremes(items), count(items.are_zero()), total(abs(x)), total(x), dot(x, x)
+
+
+@reduction(2)
+def _moments_around(items: Items, centre: Vector) -> tuple[Term, ...]:
+    deviation = items.wide() - centre
+    return total(deviation), dot(deviation, deviation)
+
+
+@strict_kernel
 def moments(values: Array) -> tuple[bool, int, float, int, float, int, float, float, float, float]:
     """Of at least one value: whether all are finite; the number of zeros; the minimum and its
     position; the maximum and its position; the first value and the mean's distance from it; the
     sum of squared deviations from the mean; and the sum of magnitudes.
     """
-    first = load(values[0])
-    lowest, highest = first, first
+    lowest = highest = first = float(np.float64(load(values[0])))
     low_at = high_at = zeros = 0
     offset = squares = magnitude = 0.0
     for start in range(0, values.size, _BLOCK):
-        block = values[start : start + _BLOCK]
-        low = high = load(block[0])
-        # Sums are taken around a value of the block, so that a large mean cancels nothing.
-        shift = np.float64(low)
-        block_sum = block_squares = block_magnitude = 0.0
-        block_zeros = np.int32(0)
-        for i in range(block.size):
-            value = load(block[i])
-            low = lesser(low, value)
-            high = greater(high, value)
-            block_zeros = np.int32(block_zeros + np.int32(value == 0))
-            wide = np.float64(value)
-            block_magnitude += abs(wide)
-            deviation = wide - shift
-            block_sum += deviation
-            block_squares += deviation * deviation
-        if not math.isfinite(block_magnitude):
+        size = _BLOCK if start + _BLOCK < values.size else values.size - start
+        stop, centre = start + size, 0.0
+        low, high, nil, l1, block_sum, block_squares = _plain_moments(start, stop, (values,))
+        if not math.isfinite(l1):
             return False, 0, 0.0, 0, 0.0, 0, 0.0, 0.0, 0.0, 0.0
+        if block_sum * block_sum > _MEANS_SHARE * size * block_squares:
+            centre = float(np.float64(load(values[start])))
+            block_sum, block_squares = _moments_around(start, stop, (values, centre))
         if low < lowest:
             lowest, low_at = low, start
         if high > highest:
             highest, high_at = high, start
-        zeros += int(block_zeros)
-        magnitude += block_magnitude
+        zeros += int(nil)
+        magnitude += l1
         # Chan's formula joins the block to those before it.
-        share = block.size / (start + block.size)
-        delta = _apart(shift, np.float64(first)) + block_sum / block.size - offset
-        squares += max(block_squares - block_sum * block_sum / block.size, 0.0)
+        share, mean = size / stop, block_sum / size
+        delta = (centre - first) + mean - offset
+        if block_squares > block_sum * mean:
+            squares += block_squares - block_sum * mean
         squares += delta * delta * start * share
         offset += delta * share
     while load(values[low_at]) != lowest:
         low_at += 1
     while load(values[high_at]) != highest:
         high_at += 1
-    low, high, origin = np.float64(lowest), np.float64(highest), np.float64(first)
-    return True, zeros, low, low_at, high, high_at, origin, offset, squares, magnitude
+    low, high = np.float64(load(values[low_at])), np.float64(load(values[high_at]))
+    return True, zeros, low, low_at, high, high_at, first, offset, squares, magnitude
+
+
+@reduction(6)
+def _gaps(a: Items, b: Items) -> tuple[Term, ...]:
+    x, y = a.wide(), b.wide()
+    gap = abs(y - x)
+    return count(a.differ_from(b)), greatest(gap), total(gap), dot(gap, gap), dot(x, x), dot(y, y)
+
+
+@reduction(1)
+def _products(a: Items, b: Items) -> tuple[Term, ...]:
+    return (dot(a.wide(), b.wide()),)
 
 
 @strict_kernel
-def _apart(x: float, y: float) -> float:
-    """x − y, kept from being reordered with the sums around it."""
-    return x - y
-
-
-@kernel
 def difference(
-    a: Array, b: Array
+    a: Array, b: Array, rows: Array
 ) -> tuple[bool, int, int, float, int, float, float, float, float, float]:
     """Whether all values are finite; how many differ and the first that does; the largest |b − a|
     and its position; and the sums of |b − a|, (b − a)², a², b² and a·b.
+
+    Sets each of `rows` to Σ(b − a)² over its equal share of the values.
     """
     changed = first_at = largest_at = 0
     largest = sum_d = sum_dd = sum_aa = sum_bb = sum_ab = 0.0
-    for start in range(0, a.size, _BLOCK):
-        block_a, block_b = a[start : start + _BLOCK], b[start : start + _BLOCK]
-        block_changed = np.int32(0)
-        top = d = dd = aa = bb = ab = 0.0
-        for i in range(block_a.size):
-            narrow_x, narrow_y = load(block_a[i]), load(block_b[i])
-            block_changed = np.int32(block_changed + np.int32(narrow_x != narrow_y))
-            x, y = np.float64(narrow_x), np.float64(narrow_y)
-            gap = abs(y - x)
-            top = greater(top, gap)
-            d += gap
-            dd += gap * gap
-            aa += x * x
-            bb += y * y
-            ab += x * y
-        if not math.isfinite(d):
-            return False, 0, 0, 0.0, 0, 0.0, 0.0, 0.0, 0.0, 0.0
-        if changed == 0:
-            first_at = start
-        changed += int(block_changed)
-        if top > largest:
-            largest, largest_at = top, start
-        sum_d += d
-        sum_dd += dd
-        sum_aa += aa
-        sum_bb += bb
-        sum_ab += ab
+    width = a.size // rows.size
+    for row in range(rows.size):
+        end, row_dd = (row + 1) * width, 0.0
+        for start in range(row * width, end, _BLOCK):
+            stop = start + _BLOCK if start + _BLOCK < end else end
+            unequal, top, d, dd, aa, bb = _gaps(start, stop, (a, b))
+            if not math.isfinite(d):
+                return False, 0, 0, 0.0, 0, 0.0, 0.0, 0.0, 0.0, 0.0
+            if changed == 0:
+                first_at = start
+            changed += int(unequal)
+            if top > largest:
+                largest, largest_at = top, start
+            sum_d += d
+            row_dd += dd
+            sum_aa += aa
+            sum_bb += bb
+            if dd <= aa and dd <= bb:  # So close that the law of cosines cancels nothing.
+                sum_ab += (aa + bb - dd) / 2
+            else:
+                sum_ab += _products(start, stop, (a, b))[0]
+        rows[row] = row_dd
+        sum_dd += row_dd
     if changed:
         while load(a[first_at]) == load(b[first_at]):
             first_at += 1
@@ -117,14 +136,14 @@ def difference(
 @strict_kernel
 def count_outside(a: Array, b: Array, atol: float, rtol: float) -> tuple[int, int]:
     """Of finite values: how many fail |a − b| ≤ atol + rtol·|b|, and the first that does."""
-    count = first_at = 0
+    failed = first_at = 0
     for i in range(a.size):
-        count += _fails(np.float64(load(a[i])), np.float64(load(b[i])), atol, rtol)
-    while count and not _fails(
+        failed += _fails(np.float64(load(a[i])), np.float64(load(b[i])), atol, rtol)
+    while failed and not _fails(
         np.float64(load(a[first_at])), np.float64(load(b[first_at])), atol, rtol
     ):
         first_at += 1
-    return count, first_at
+    return failed, first_at
 
 
 @strict_kernel

@@ -1,4 +1,4 @@
-"""What kernels are made of: per-value operations that LLVM can vectorise.
+"""How kernels read an operand's items as floats. Importing this imports numba.
 
 numba has no 16-bit floats, so they travel as integers: see `operands.py`.
 """
@@ -6,65 +6,47 @@ numba has no 16-bit floats, so they travel as integers: see `operands.py`.
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, overload
+from numba.extending import intrinsic
+
+from tensorloupe.measure.vectors import SINGLE, WORD, Vector
 
 _HALF_EXPONENT = 0x7C00 << 13
 _HALF_REBIAS = (127 - 15) << 23
-_SMALLEST_NORMAL_HALF = np.float32(2.0**-14)
+_SMALLEST_NORMAL_HALF = 2.0**-14
 
 
-def load(item: Any) -> Any:
-    """An operand's item as a float32, or as a float64 if it is one. For kernels only."""
-    raise NotImplementedError
+def decoded(context: Any, items: Vector, dtype: Any) -> Vector:
+    """Items as float32, or as float64 if they are that."""
+    if dtype == types.uint16:
+        return items.cast("zext", WORD).apply("shl", 16).cast("bitcast", SINGLE)
+    if dtype != types.int16:
+        return items
+    triple, _, features = context.codegen().magic_tuple()
+    if triple.startswith(("aarch64", "arm64")) or "+f16c" in features.split(","):
+        return items.cast("bitcast", ir.HalfType()).cast("fpext", SINGLE)
+    return _halves_by_arithmetic(items)
 
 
-def _load(item: Any) -> Callable[[Any], Any]:
-    def bfloat16(item: Any) -> Any:
-        return np.uint32(np.uint32(item) << 16).view(np.float32)
-
-    def float16(item: Any) -> Any:
-        # By bit arithmetic: LLVM's own conversion needs a library call where there is no F16C.
-        rest = np.int32((item & 0x7FFF) << 13)
-        exponent = np.int32(rest & _HALF_EXPONENT)
-        bits = np.int32(rest + _HALF_REBIAS)
-        if exponent == _HALF_EXPONENT:
-            bits = np.int32(bits + _HALF_REBIAS)
-        size = np.int32(bits).view(np.float32)
-        if exponent == 0:
-            size = np.int32(bits + (1 << 23)).view(np.float32) - _SMALLEST_NORMAL_HALF
-        return -size if item < 0 else size
-
-    def itself(item: Any) -> Any:
-        return item
-
-    return {types.uint16: bfloat16, types.int16: float16}.get(item, itself)
+def _halves_by_arithmetic(items: Vector) -> Vector:
+    """Without an instruction for it, LLVM would call a library that may not be there."""
+    word = items.cast("sext", WORD)
+    rest = word.apply("and_", 0x7FFF).apply("shl", 13)
+    exponent = rest.apply("and_", _HALF_EXPONENT)
+    bits = rest.apply("add", _HALF_REBIAS)
+    bits = exponent.holds("==", _HALF_EXPONENT).choose(bits.apply("add", _HALF_REBIAS), bits)
+    subnormal = bits.apply("add", 1 << 23).cast("bitcast", SINGLE) - _SMALLEST_NORMAL_HALF
+    bits = exponent.holds("==", 0).choose(subnormal.cast("bitcast", WORD), bits)
+    return bits.apply("or_", word.apply("and_", -(1 << 31))).cast("bitcast", SINGLE)
 
 
-# numba compares signatures, annotations included, and the implementations return other things.
-overload(load, strict=False)(_load)
+def _load(typing_context: Any, item: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return decoded(context, Vector(builder, args[0]), item).value
+
+    return (item if item == types.float64 else types.float32)(item), generate
 
 
-def _extreme(name: str) -> Any:
-    def typer(context: Any, x: Any, y: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            kind = args[0].type
-            function = cgutils.get_or_insert_function(
-                builder.module,
-                ir.FunctionType(kind, [kind, kind]),
-                f"llvm.{name}.{kind.intrinsic_name}",
-            )
-            return builder.call(function, args, fastmath=("nnan", "nsz"))
-
-        return x(x, x), generate
-
-    return intrinsic(typer)
-
-
-# These two assume that there is no NaN, which lets them vectorise. A kernel learns from its sums
-# whether there was one, and then must not look at their results.
-lesser = _extreme("minnum")
-greater = _extreme("maxnum")
+load: Callable[[Any], Any] = intrinsic(_load)
+"""One item, `decoded`. For kernels only."""

@@ -18,13 +18,17 @@ class RowwiseDifferenceFold(DifferenceFold):
         self.arrays = a, b
 
     def measure(self, chunk: Chunk, /, *values: Array) -> Difference:
-        from tensorloupe.measure.summing import square_row_distances
+        a, b = values
+        squares = np.empty(len(chunk.region[0]))
+        if (result := self.measure_rows(chunk, a, b, squares)) is not None:
+            result = self.with_casts(result, a, b)
+        else:
+            from tensorloupe.measure.summing import square_row_distances
 
-        result = super().measure(chunk, *values)
+            result = super().measure(chunk, a, b)
+            square_row_distances(operand(a), operand(b), squares)
         if not result.changed.total:
             return result
-        squares = np.empty(len(chunk.region[0]))
-        square_row_distances(operand(values[0]), operand(values[1]), squares)
         return result._replace(row_parts=((chunk.region[0].start, squares),))
 
 
