@@ -11,7 +11,7 @@ from tensorloupe.formats.zipped.checksums import verifying
 from tensorloupe.report.listing import SCHEMA, finding_document
 from tensorloupe.report.scan_text import check_lines
 from tensorloupe_app.cli import options, streams
-from tensorloupe_app.cli.progress import with_progress
+from tensorloupe_app.cli.scheduling import scheduled
 from tensorloupe_app.cli.selection import selected
 
 
@@ -20,18 +20,20 @@ from tensorloupe_app.cli.selection import selected
 @options.filters
 @options.thresholds
 @options.ignored_kinds
+@options.scheduler
 @options.as_json
 def command(
     source: str,
     filters: Sequence[str],
     thresholds: dict[str, str],
     ignored: Sequence[str],
+    scheduler: str | None,
     as_json: bool,
 ) -> int:
     """Read every value and print the findings. Exits 1 if one is critical, such as a NaN."""
     given = Thresholds.of(thresholds, ignored)
-    with selected([source], filters) as (snapshot,), verifying():
-        result = with_progress("Checking", partial(scan, snapshot, thresholds=given))
+    with selected([source], filters) as (snapshot,), verifying(), scheduled(scheduler) as run:
+        result = run("Checking", partial(scan, snapshot, thresholds=given))
     if as_json:
         findings = [finding_document(finding) for finding in result.findings]
         streams.write_json({"schema": SCHEMA, "findings": findings})

@@ -18,7 +18,7 @@ from tensorloupe.report.documents import comparison_document
 from tensorloupe.report.html import write_html
 from tensorloupe.tensor.errors import Error
 from tensorloupe_app.cli import options, streams
-from tensorloupe_app.cli.progress import with_progress
+from tensorloupe_app.cli.scheduling import scheduled
 from tensorloupe_app.cli.selection import check_filters, selected
 
 
@@ -38,6 +38,7 @@ from tensorloupe_app.cli.selection import check_filters, selected
 @click.option("--by-name", is_flag=True, help="Infer nothing: pair by equal names and by rules.")
 @click.option("--html", metavar="OUT", help="Also write the comparison as one web page.")
 @options.filters
+@options.scheduler
 @options.as_json
 def command(
     a: str,
@@ -51,6 +52,7 @@ def command(
     by_name: bool,
     html: str | None,
     filters: Sequence[str],
+    scheduler: str | None,
     as_json: bool,
 ) -> int:
     """Compare A with B, value by value. Exits 1 if they differ.
@@ -69,7 +71,8 @@ def command(
         pairing = narrowed(whole, filters)
         if (filters or whole.ignored) and not (pairing.a.entries or pairing.b.entries):
             raise Error(f"{rule_file} ignores every tensor that there is to compare.")
-        result = with_progress("Comparing", partial(compare, pairing, tolerance))
+        with scheduled(scheduler) as run:
+            result = run("Comparing", partial(compare, pairing, tolerance))
         if html is not None:
             write_html(result, Path(html))
         if as_json:

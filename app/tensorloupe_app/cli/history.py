@@ -16,23 +16,30 @@ from tensorloupe.report.history_text import history_lines, news_lines
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.findings import Finding
 from tensorloupe_app.cli import options, status, streams
-from tensorloupe_app.cli.progress import with_progress
+from tensorloupe_app.cli.scheduling import Runner, scheduled
 
 
 @click.command("history")
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @options.filters
+@options.scheduler
 @options.as_json
 @click.option("--follow", is_flag=True, help="Go on printing new steps, until Ctrl-C.")
-def command(sources: Sequence[str], filters: Sequence[str], as_json: bool, follow: bool) -> int:
+def command(
+    sources: Sequence[str],
+    filters: Sequence[str],
+    scheduler: str | None,
+    as_json: bool,
+    follow: bool,
+) -> int:
     """Print how a run's tensors went over its steps: what froze, drifted, exploded or turned NaN.
 
     Give the run's folder, its checkpoints, a recording, or live:NAME.
     """
-    with closing(feed_of(sources, filters)) as feed:
+    with closing(feed_of(sources, filters)) as feed, scheduled(scheduler) as run:
         if follow:
-            return _follow(feed, filters, as_json)
-        history = with_progress("Measuring", feed.measure)
+            return _follow(feed, run, filters, as_json)
+        history = run("Measuring", feed.measure)
     _check_filters(filters, history)
     if as_json:
         streams.write_json(history_document(history))
@@ -42,10 +49,10 @@ def command(sources: Sequence[str], filters: Sequence[str], as_json: bool, follo
     return streams.conclude([*(step.problem for step in history.steps if step.problem), *damage])
 
 
-def _follow(feed: Feed, filters: Sequence[str], as_json: bool) -> int:
+def _follow(feed: Feed, run: Runner, filters: Sequence[str], as_json: bool) -> int:
     shown = empty = feed.history
     try:
-        with_progress("Measuring", feed.measure)
+        run("Measuring", feed.measure)
     except NoSteps as reason:
         streams.complain(f"{reason} Waiting.")
     while True:
@@ -65,7 +72,7 @@ def _follow(feed: Feed, filters: Sequence[str], as_json: bool) -> int:
             return status.OK
         time.sleep(feed.poll_seconds)
         with suppress(NoSteps):
-            with_progress("Measuring", feed.measure)
+            run("Measuring", feed.measure)
 
 
 def _write_latest(history: History, shown: History, *, is_first: bool) -> None:

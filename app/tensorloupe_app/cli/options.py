@@ -27,6 +27,11 @@ ignored_kinds = click.option(
     multiple=True,
     help="Leave out a kind of finding, such as dead_rows. May be repeated.",
 )
+scheduler = click.option(
+    "--scheduler",
+    metavar="ADDRESS",
+    help="Measure on the workers of this Dask scheduler, as in tcp://host:8786.",
+)
 select = click.option("--select", metavar="NAME", help="Choose this tensor in the window.")
 screenshot = click.option(
     "--screenshot",

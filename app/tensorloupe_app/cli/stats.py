@@ -10,7 +10,7 @@ from tensorloupe.checks.thresholds import Thresholds
 from tensorloupe.report.documents import scan_document
 from tensorloupe.report.scan_text import scan_lines
 from tensorloupe_app.cli import options, streams
-from tensorloupe_app.cli.progress import with_progress
+from tensorloupe_app.cli.scheduling import scheduled
 from tensorloupe_app.cli.selection import selected
 
 
@@ -19,18 +19,20 @@ from tensorloupe_app.cli.selection import selected
 @options.filters
 @options.thresholds
 @options.ignored_kinds
+@options.scheduler
 @options.as_json
 def command(
     source: str,
     filters: Sequence[str],
     thresholds: dict[str, str],
     ignored: Sequence[str],
+    scheduler: str | None,
     as_json: bool,
 ) -> int:
     """Print exact statistics of every tensor, and the findings."""
     given = Thresholds.of(thresholds, ignored)
-    with selected([source], filters) as (snapshot,):
-        result = with_progress("Measuring", partial(scan, snapshot, thresholds=given))
+    with selected([source], filters) as (snapshot,), scheduled(scheduler) as run:
+        result = run("Measuring", partial(scan, snapshot, thresholds=given))
     if as_json:
         streams.write_json(scan_document(result))
     else:

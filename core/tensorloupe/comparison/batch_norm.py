@@ -11,11 +11,12 @@ import numpy as np
 from tensorloupe.comparison.naming import NORM_PARTS, leaf_of, module_of
 from tensorloupe.comparison.transforms import Which, transform
 from tensorloupe.comparison.weights import Weight
+from tensorloupe.engine.cache.origins import derived
 from tensorloupe.measure.operands import as_reals
 from tensorloupe.tensor.derived import Derived
 from tensorloupe.tensor.dtypes import Array, is_numeric
 from tensorloupe.tensor.lazy import LazyArray
-from tensorloupe.tensor.memory import InMemory
+from tensorloupe.tensor.memory import Factors, InMemory
 from tensorloupe.tensor.names import natural_key
 
 EPSILONS = (1e-5, 1e-3, 1e-4, 2e-5, 1.001e-5, 1e-6)
@@ -38,7 +39,7 @@ class Folding(NamedTuple):
         kernel = self.kernel.array
         axis = 0 if leaf_of(self.kernel.name) == "weight" else len(kernel.shape) - 1
         along = [-1 if at == axis else 1 for at in range(len(kernel.shape))]
-        factors = InMemory(np.broadcast_to(self._factors(epsilon).reshape(along), kernel.shape))
+        factors = Factors(self._factors(epsilon).reshape(along), kernel.shape)
         array = Derived(lambda w, s: as_reals(w) * s, np.dtype(np.float64), kernel, factors)
         return self._weight(self.kernel, array, array, epsilon)
 
@@ -57,7 +58,9 @@ class Folding(NamedTuple):
     def _weight(self, named: Weight, array: LazyArray, terms: LazyArray, epsilon: float) -> Weight:
         made_by = (transform("batch_norm", side=self.side, epsilon=epsilon),)
         companions = tuple(part.name for part in self.norm if part is not named)
-        return Weight(named.name, named.plain_name, array, None, made_by, companions, terms)
+        parts = filter(None, (named, self.kernel, self.bias, *self.norm))
+        origin = derived((made_by, named.name), *(part.origin for part in parts))
+        return Weight(named.name, named.plain_name, array, None, made_by, companions, terms, origin)
 
 
 def is_variance(name: str) -> bool:

@@ -1,1 +1,1 @@
-"""Folds over chunks, on threads, with progress and cancelling."""
+"""Folds over chunks, on threads or on a cluster, with progress and cancelling."""

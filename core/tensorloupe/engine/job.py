@@ -1,6 +1,10 @@
 """A handle on long work: its progress, and the means to pause or cancel it."""
 
 import threading
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tensorloupe.engine.cluster.running import Cluster
 
 
 class Cancelled(Exception):
@@ -13,6 +17,8 @@ class Job:
     def __init__(self) -> None:
         self.done = 0
         self.total = 0
+        self.cluster: Cluster | None = None
+        """Where its folds run, if not on this machine."""
         self._cancelled = False
         self._running = threading.Event()
         self._running.set()

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorloupe.tensor.dtypes import Array, DType
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.lazy import LazyArray
+from tensorloupe.tensor.errors import Error, SourceChanged
+from tensorloupe.tensor.lazy import LazyArray, Unreadable
 from tensorloupe.tensor.regions import Region, Shape, extent
 
 
@@ -18,10 +18,24 @@ class Tile:
     open: Callable[[], LazyArray]
     """Gives an array of that shape. It is called at each read, and may raise `Error`."""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Opened here, so that a worker is sent one array and not the plan of the checkpoint."""
+        try:
+            array = self.open()
+        except SourceChanged:
+            raise
+        except Error as error:
+            array = Unreadable(np.dtype("V1"), self.shape, str(error))
+        return tile_of, (self.start, array)
+
     def lies_in(self, shape: Shape) -> bool:
         return len(self.start) == len(self.shape) == len(shape) and all(
             at + n <= length for at, n, length in zip(self.start, self.shape, shape, strict=True)
         )
+
+
+def tile_of(start: Shape, array: LazyArray) -> Tile:
+    return Tile(start, array.shape, lambda: array)
 
 
 class Mosaic(LazyArray):

@@ -1,6 +1,7 @@
 """A sparse tensor, read by region as a dense one."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from math import prod
 from threading import Lock
 
@@ -42,6 +43,10 @@ class Sparse(LazyArray):
         self._distinct = distinct
         self._index: tuple[Array, Array | None] | None = None
         self._lock = Lock()
+
+    def __reduce__(self) -> tuple[Callable[..., "Sparse"], tuple[object, ...]]:
+        make = partial(Sparse, distinct=self._distinct)
+        return make, (self.shape, self._block, self._values, self._cells)
 
     @property
     def backing(self) -> Backing:

@@ -13,7 +13,7 @@ from tensorloupe.history.measuring import Figures, Layout, measure_step
 from tensorloupe.history.model import History, Step
 from tensorloupe.history.placing import Steps
 from tensorloupe.history.saves import Opener, Save, is_one_rank
-from tensorloupe.tensor.errors import Error, SourceChanged
+from tensorloupe.tensor.errors import ClusterFailed, Error, SourceChanged
 from tensorloupe.tensor.snapshot import Snapshot
 
 _LEAST_PAUSE = 0.25
@@ -151,7 +151,7 @@ class Run:
         except BaseException as error:
             if now is not None:
                 now.close()
-            if not isinstance(error, Error):
+            if isinstance(error, ClusterFailed) or not isinstance(error, Error):
                 raise
             return replace(record, step=Step(number, save.label, source, str(error)))
         self._hold((number, now))

@@ -9,6 +9,10 @@ class SourceChanged(Error):
     """A file was rewritten, replaced or deleted after it was opened."""
 
 
+class ClusterFailed(Error):
+    """A cluster cannot do the work, through no fault of the source."""
+
+
 class BadIndex(Error, IndexError):
     """An index or an axis does not fit the tensor."""
 

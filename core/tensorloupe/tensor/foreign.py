@@ -89,6 +89,7 @@ class _TorchArray(LazyArray):
     """A tensor on an accelerator, or a lazily conjugated one. Only what is read is copied."""
 
     __slots__ = ("_backing", "_tensor")
+    portable = False
 
     def __init__(self, tensor: Any, dtype: DType, backing: Backing) -> None:
         super().__init__(dtype, tuple(tensor.shape))

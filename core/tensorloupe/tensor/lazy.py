@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from math import ceil, prod
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -42,6 +42,9 @@ class LazyArray(ABC):
     """Values that are read when asked for. Reading is safe from any thread."""
 
     __slots__ = ("dtype", "shape")
+
+    portable: ClassVar[bool] = True
+    """Whether it may be pickled for a cluster's worker, which would then read it by itself."""
 
     def __init__(self, dtype: DType, shape: Shape) -> None:
         self.dtype = dtype

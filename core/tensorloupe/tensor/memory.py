@@ -15,6 +15,7 @@ class InMemory(LazyArray):
     """A numpy array, shared and not copied."""
 
     __slots__ = ("_backing", "array")
+    portable = False
 
     def __init__(self, array: Array, backing: Backing | None = None) -> None:
         super().__init__(native(array.dtype), array.shape)
@@ -31,6 +32,20 @@ class InMemory(LazyArray):
     @property
     def backing(self) -> Backing:
         return self._backing
+
+
+class Factors(InMemory):
+    """A few numbers, such as scales, broadcast to a shape. They go along to a cluster's worker."""
+
+    __slots__ = ("_numbers",)
+    portable = True
+
+    def __init__(self, numbers: Array, shape: Shape) -> None:
+        super().__init__(np.broadcast_to(numbers, shape))
+        self._numbers = numbers
+
+    def __reduce__(self) -> tuple[type["Factors"], tuple[Array, Shape]]:
+        return Factors, (self._numbers, self.shape)
 
 
 def _backing_of(array: Array) -> Backing:

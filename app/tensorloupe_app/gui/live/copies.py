@@ -45,6 +45,7 @@ class Copied(LazyArray):
     """One that is too large to copy is read from the process each time."""
 
     __slots__ = ("_fetching", "_name", "_remote", "_room", "_snapshot", "seconds")
+    portable = False
 
     def __init__(self, snapshot: Snapshot, name: str, room: _Room) -> None:
         self._remote = snapshot.entries[name].array

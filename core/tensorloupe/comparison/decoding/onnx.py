@@ -1,7 +1,5 @@
 """ONNX Runtime's quantized weights."""
 
-from functools import cache, partial
-
 import numpy as np
 
 from tensorloupe.comparison.decoding.arrays import (
@@ -17,8 +15,9 @@ from tensorloupe.comparison.decoding.arrays import (
 from tensorloupe.comparison.decoding.decoded import Decoded
 from tensorloupe.comparison.decoding.linear import nearest, scaled
 from tensorloupe.measure.excess import Allowance
-from tensorloupe.tensor.dtypes import is_integral
+from tensorloupe.tensor.dtypes import Array, is_integral
 from tensorloupe.tensor.lazy import LazyArray
+from tensorloupe.tensor.regions import Region
 from tensorloupe.tensor.snapshot import Entry, Snapshot
 from tensorloupe.tensor.views import reshape, transpose
 
@@ -79,8 +78,14 @@ def _spread(scales: LazyArray, entry: Entry) -> LazyArray:
         return options[axes[-1]]
     if len(axes) == 1 or consumer in ("ConvInteger", "QLinearConv"):
         return options[axes[0]]
-    axis = cache(partial(_channel_axis, codes, axes))
-    return Computed(lambda region: options[axis()].read(region), scales.dtype, shape, scales)
+    found: list[int] = []
+
+    def read(region: Region) -> Array:
+        if not found:
+            found.append(_channel_axis(codes, axes))
+        return options[found[0]].read(region)
+
+    return Computed(read, scales.dtype, shape, scales)
 
 
 def _channel_axis(codes: LazyArray, axes: list[int]) -> int:

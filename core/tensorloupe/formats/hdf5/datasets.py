@@ -146,7 +146,7 @@ def _plain_offset(handle: Handle, dataset: Any) -> int | None:
 class _Values(LazyArray):
     """A dataset, or one field of it, that h5py decodes."""
 
-    __slots__ = ("_chunks", "_field", "_handle", "_key", "_name", "_rank", "_reference")
+    __slots__ = ("_chunks", "_field", "_handle", "_key", "_name", "_path", "_rank")
 
     def __init__(
         self, handle: Handle, name: str, dataset: Any, field: FieldPath, dtype: DType, shape: Shape
@@ -154,7 +154,7 @@ class _Values(LazyArray):
         super().__init__(dtype, shape)
         self._handle = handle
         self._name = name
-        self._reference = dataset.ref
+        self._path: bytes = h5py.h5i.get_name(dataset.id)
         self._field = field
         self._rank = len(dataset.shape or ())
         self._chunks: Shape | None = dataset.chunks
@@ -162,7 +162,7 @@ class _Values(LazyArray):
 
     def read(self, region: Region, buffer: Array | None = None) -> Array:
         with self._handle.reporting(self._name):
-            dataset = self._handle.dataset(self._reference)
+            dataset = self._handle.dataset(self._path)
             if self._field:
                 dataset = dataset.fields([self._field[0]])
             values: Array = np.asarray(dataset[as_key(region[: self._rank])])

@@ -1,7 +1,6 @@
 """Datasets whose values lie elsewhere: in raw files, or in other datasets."""
 
 from collections.abc import Callable
-from functools import partial
 from math import prod
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from tensorloupe.formats import limits
 from tensorloupe.formats.hdf5.files import File, Files
-from tensorloupe.formats.mosaic import Mosaic, Tile
+from tensorloupe.formats.mosaic import Mosaic, tile_of
 from tensorloupe.formats.pieces import JoinedStorage
 from tensorloupe.tensor.derived import cast
 from tensorloupe.tensor.dtypes import DType, is_numeric, native
@@ -63,14 +62,10 @@ def virtual(
         if not np.can_cast(array.dtype, dtype):  # HDF5 clamps where numpy wraps.
             return unsupported
         part = cast(reshape(select(array, as_key(taken)), shape), dtype)
-        tiles.append(Tile(tuple(span.start for span in place), shape, partial(_itself, part)))
+        tiles.append(tile_of(tuple(span.start for span in place), part))
     if vast := limits.unstored(source, prod(dataset.shape), sum(prod(t.shape) for t in tiles)):
         return Unreadable(dtype, dataset.shape, vast)
     return Mosaic(dtype, dataset.shape, tiles, np.asarray(dataset.fillvalue, dtype))
-
-
-def _itself(array: LazyArray) -> LazyArray:
-    return array
 
 
 def _region(space: Any, shape: Shape) -> Region | None:

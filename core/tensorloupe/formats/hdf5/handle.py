@@ -39,6 +39,9 @@ class Handle:
         # call into it, and crash.
         self.close = weakref.finalize(self, _close, self.file)
 
+    def __reduce__(self) -> tuple[type["Handle"], tuple[Storage]]:
+        return Handle, (self.storage,)
+
     @property
     def is_cut(self) -> bool:
         return self.full_size > self.storage.size

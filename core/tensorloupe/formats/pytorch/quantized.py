@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.lazy import Backing, LazyArray, Unreadable
-from tensorloupe.tensor.memory import InMemory
+from tensorloupe.tensor.memory import Factors
 from tensorloupe.tensor.regions import Region, Shape
 
 _FLOAT = np.dtype(np.float32)
@@ -34,7 +34,7 @@ def _as_vector(value: Any) -> LazyArray:
     numbers = value if isinstance(value, list) else [value]
     if not all(type(number) in (int, float) for number in numbers):
         raise TypeError
-    return InMemory(np.array(numbers))
+    return Factors(np.array(numbers), (len(numbers),))
 
 
 class Dequantized(LazyArray):

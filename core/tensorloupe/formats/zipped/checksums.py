@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from functools import cache
 from threading import Lock
 
+from tensorloupe.tensor.checked import Checked, Delegate, Receipt
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.storage import Storage
 
@@ -33,11 +34,15 @@ def verifying() -> Iterator[None]:
         _requests.pop()
 
 
+def is_verifying() -> bool:
+    return bool(_requests)
+
+
 def mismatch(name: str) -> Error:
     return Error(f"{name} is damaged: its checksum does not match.")
 
 
-class CheckedStorage(Storage):
+class CheckedStorage(Checked):
     """The read that completes it fails if the CRC is wrong, and so does every later one."""
 
     def __init__(self, source: Storage, crc: int, *, always: bool) -> None:
@@ -51,24 +56,48 @@ class CheckedStorage(Storage):
         """The starts and ends of the ranges that have been claimed, in order."""
         self._lock = Lock()
 
+    def __reduce__(self) -> tuple[type[Delegate], tuple[Storage, int]]:
+        return _Summing, (self._source, self._checked_from())
+
     def fill(self, offsets: Sequence[int], length: int, into: memoryview) -> None:
         self._source.fill(offsets, length, into)
-        wanted = self._always or _requests or length >= self.size - _HEADER_BYTES
-        if self._left and wanted and length >= (1 if len(offsets) == 1 else _SHORTEST_RUN):
+        if _is_checked(offsets, length, self._checked_from()):
             for run, offset in enumerate(offsets):
-                self._count(offset, into[run * length : (run + 1) * length])
-            start, *rest = self._edges
-            if rest == [self.size] and 0 < start <= _HEADER_BYTES:
-                self._count(0, memoryview(self._source.read(0, start)))
+                for start, end in self._claim(offset, offset + length):
+                    shift = run * length - offset
+                    self._count(_receipt(start, into[start + shift : end + shift], self.size))
+        self._judge()
+
+    def take(self, receipts: Sequence[Receipt]) -> None:
+        for receipt in receipts:
+            fresh = self._claim(receipt.start, receipt.end)
+            if fresh == [receipt[:2]]:
+                self._count(receipt)
+            else:  # Views overlap, and a CRC cannot be cut.
+                self._count_by_reading(fresh)
+        self._judge()
+
+    def _checked_from(self) -> int:
+        """The length of the shortest read that is worth a CRC."""
+        if not self._left:
+            return self.size + 1
+        return 0 if self._always or _requests else self.size - _HEADER_BYTES
+
+    def _judge(self) -> None:
+        start, *rest = self._edges[:3] or [0]
+        if rest == [self.size] and 0 < start <= _HEADER_BYTES:
+            self._count_by_reading(self._claim(0, start))
         if not self._left and self._difference:
             raise mismatch(self.name)
 
-    def _count(self, offset: int, data: memoryview) -> None:
-        for start, end in self._claim(offset, offset + len(data)):
-            part = _shifted(zlib.crc32(data[start - offset : end - offset]), self.size - end)
-            with self._lock:
-                self._difference ^= part
-                self._left -= end - start
+    def _count_by_reading(self, ranges: list[tuple[int, int]]) -> None:
+        for start, end in ranges:
+            self._count(_receipt(start, self._source.read(start, end - start), self.size))
+
+    def _count(self, receipt: Receipt) -> None:
+        with self._lock:
+            self._difference ^= receipt.checksum
+            self._left -= receipt.end - receipt.start
 
     def _claim(self, start: int, end: int) -> list[tuple[int, int]]:
         """The parts of a range that no earlier read has covered."""
@@ -79,6 +108,29 @@ class CheckedStorage(Storage):
             gaps = [*first, *edges[low:high], *last]
             edges[low:high] = first + last
         return [(a, b) for a, b in zip(gaps[::2], gaps[1::2], strict=True) if a < b]
+
+
+class _Summing(Delegate):
+    """A `CheckedStorage` on a worker, which reads only some of it."""
+
+    def __init__(self, source: Storage, checked_from: int) -> None:
+        super().__init__(source.name, source.size)
+        self._source = source
+        self._checked_from = checked_from
+
+    def fill(self, offsets: Sequence[int], length: int, into: memoryview) -> None:
+        self._source.fill(offsets, length, into)
+        runs = enumerate(offsets if _is_checked(offsets, length, self._checked_from) else ())
+        self.report([_receipt(at, into[n * length :][:length], self.size) for n, at in runs])
+
+
+def _is_checked(offsets: Sequence[int], length: int, checked_from: int) -> bool:
+    return length >= max(checked_from, 1 if len(offsets) == 1 else _SHORTEST_RUN)
+
+
+def _receipt(start: int, data: bytes | memoryview, size: int) -> Receipt:
+    end = start + len(data)
+    return Receipt(start, end, _shifted(zlib.crc32(data), size - end))
 
 
 def _shifted(crc: int, following: int) -> int:

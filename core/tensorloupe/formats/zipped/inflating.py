@@ -5,10 +5,13 @@ latest blocks are kept, with a copy after each of them for readers that are roug
 sparser copies that make a jump cheap.
 """
 
+import os
 import zlib
 from collections import OrderedDict
 from collections.abc import Hashable, Sequence
 from copy import copy
+from functools import cached_property, lru_cache
+from itertools import count
 from threading import Lock
 from typing import Generic, TypeVar
 
@@ -23,6 +26,9 @@ _INPUT_BYTES = 32 * 1024
 _HEADER_BYTES = 4096
 _MARKS_PER_STREAM = 128
 _FEWEST_BLOCKS_PER_MARK = 8
+_ARCHIVES_PER_WORKER = 4
+
+_keys = count()
 
 
 class _Cursor:
@@ -87,6 +93,19 @@ class Recent:
         self.cursors = _Latest[_Cursor](128)
         self.marks = _Latest[_Cursor](2 * _MARKS_PER_STREAM)
 
+    @cached_property
+    def _token(self) -> bytes:
+        return os.urandom(16)
+
+    def __reduce__(self) -> tuple[object, tuple[bytes]]:
+        return _recent_for, (self._token,)
+
+
+@lru_cache(_ARCHIVES_PER_WORKER)
+def _recent_for(token: bytes) -> Recent:
+    """A worker's tasks share one, or each of them would decompress its stream from the start."""
+    return Recent()
+
 
 class InflatedStorage(Storage):
     def __init__(self, source: Storage, size: int, crc: int, recent: Recent) -> None:
@@ -94,9 +113,15 @@ class InflatedStorage(Storage):
         self._source = source
         self._crc = crc
         self._recent = recent
-        self._key = object()  # Not self, which would tie the storage and `recent` in a cycle.
+        self._key = next(_keys)  # Not self, which would tie the storage and `recent` in a cycle.
         self._spacing = max(_FEWEST_BLOCKS_PER_MARK, size // (_BLOCK_BYTES * _MARKS_PER_STREAM))
         self._lock = Lock()
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_lock": None}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state, _lock=Lock())
 
     def fill(self, offsets: Sequence[int], length: int, into: memoryview) -> None:
         if len(offsets) == 1 and offsets[0] + length <= _HEADER_BYTES < self.size:

@@ -60,6 +60,7 @@ class _Reading:
 
 class _Remote(LazyArray):
     __slots__ = ("_backing", "_reading", "name")
+    portable = False
 
     def __init__(
         self, reading: _Reading, name: str, dtype: DType, shape: Shape, backing: Backing

@@ -1,0 +1,1 @@
+"""The same folds on the workers of a Dask cluster. Only `link.py` imports Dask."""

@@ -1,0 +1,132 @@
+"""Parcels: pieces of folds, described so that a worker can read and measure them by itself.
+
+What is pickled here is this library's own objects, never bytes from a checkpoint.
+"""
+
+import io
+import pickle
+from functools import partial
+from hashlib import sha256
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import cloudpickle
+import numpy as np
+
+from tensorloupe.engine.job import Job
+from tensorloupe.engine.tasks import Piece, outcomes_of
+from tensorloupe.tensor.checked import Checked, Receipt
+from tensorloupe.tensor.errors import ClusterFailed, SourceChanged
+from tensorloupe.tensor.lazy import LazyArray
+from tensorloupe.tensor.storage import BytesStorage, SourceFile
+
+_SAMPLES = 4
+_SAMPLE_BYTES = 1024
+
+_samples: "WeakKeyDictionary[SourceFile, bytes]" = WeakKeyDictionary()
+
+
+class Parcel(NamedTuple):
+    pieces: list[Piece]
+    files: list[SourceFile]
+    checked: list[Checked]
+    payload: bytes
+
+
+class Answer(NamedTuple):
+    """For one piece."""
+
+    part: Any
+    receipts: dict[int, list[Receipt]]
+    """By the storage's place in `Parcel.checked`."""
+
+
+class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self.files: list[SourceFile] = []
+        self.checked: list[Checked] = []
+
+    def reducer_override(self, obj: object) -> Any:
+        if isinstance(obj, SourceFile):
+            self.files.append(obj)
+        elif isinstance(obj, Checked):
+            self.checked.append(obj)
+        elif isinstance(obj, BytesStorage) or (isinstance(obj, LazyArray) and not obj.portable):
+            raise _Bound
+        elif isinstance(obj, np.dtype) and obj.isbuiltin:
+            return np.dtype, (
+                obj.type,
+            )  # numpy's pickle would give a copy, which is not builtin.
+        return super().reducer_override(obj)
+
+
+class _Bound(Exception):
+    """The values are in this process, and not in any storage that a worker could read."""
+
+
+def pack(pieces: list[Piece]) -> Parcel | None:
+    """None if one of the pieces can only be measured here."""
+    work = io.BytesIO()
+    packer = _Packer(work)
+    try:
+        packer.dump(pieces)
+    except _Bound:
+        return None
+    packer.dump(packer.checked)  # By the same memo, so that these are the ones inside the pieces.
+    files = [(file, _kept_sample(file)) for file in packer.files]
+    return Parcel(pieces, packer.files, packer.checked, cloudpickle.dumps((files, work.getvalue())))
+
+
+def measure(payload: bytes) -> bytes:
+    """On a worker: the pickled `Answer` for each piece. Raises `ClusterFailed` with a predicate."""
+    files, work = pickle.loads(payload)
+    for file, sample in files:  # First, since unpickling an array may open its file.
+        _check(file, sample)
+    unpacker = pickle.Unpickler(io.BytesIO(work))
+    pieces, delegates = unpacker.load(), unpacker.load()
+    receipts: dict[int, list[Receipt]] = {}
+
+    def note(number: int, new: list[Receipt]) -> None:
+        receipts.setdefault(number, []).extend(new)
+
+    for number, delegate in enumerate(delegates):
+        delegate.report = partial(note, number)
+    answers = []
+    for _, part in outcomes_of(pieces, Job()):
+        answers.append(Answer(part, receipts))
+        receipts = {}
+    return pickle.dumps(answers, pickle.HIGHEST_PROTOCOL)
+
+
+def _check(file: SourceFile, sample: bytes | None) -> None:
+    where = getattr(file, "path", file.name)
+    try:
+        if not file.remote:
+            where.stat()  # type: ignore[union-attr]
+        file.check_unchanged()
+        if sample is not None and _sample(file) != sample:
+            raise SourceChanged
+    except OSError:
+        raise ClusterFailed(
+            f"cannot see {where}. Every worker needs the storage under the same path."
+        ) from None
+    except SourceChanged:
+        raise ClusterFailed(
+            f"sees another file at {where}: its size, time of change or bytes differ."
+        ) from None
+    finally:
+        file.close()
+
+
+def _kept_sample(file: SourceFile) -> bytes | None:
+    if not file.remote and file not in _samples:
+        _samples[file] = _sample(file)
+    return _samples.get(file)
+
+
+def _sample(file: SourceFile) -> bytes:
+    """Some images and archives give every file one time stamp, and models share their size."""
+    length = min(_SAMPLE_BYTES, file.size)
+    starts = ((file.size - length) * at // (_SAMPLES - 1) for at in range(_SAMPLES))
+    return sha256(b"".join(file.read(start, length) for start in starts)).digest()

@@ -1,0 +1,78 @@
+"""Cutting folds into pieces and batching these into tasks. The pieces depend on the arrays alone.
+
+A piece is measured from start to end by one thread, here or on a cluster's worker.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from tensorloupe.engine.chunks import Chunks
+from tensorloupe.engine.job import Job
+from tensorloupe.engine.pool import read_buffers
+from tensorloupe.tensor.errors import Error, SourceChanged
+
+if TYPE_CHECKING:
+    from tensorloupe.engine.folds import Fold
+
+_TASK_VALUES = 6 * 1024 * 1024
+# What handling one more tensor costs, as a number of values. It bounds a batch of tiny ones.
+_PIECE_OVERHEAD = 48 * 1024
+
+
+class Piece(NamedTuple):
+    """Consecutive chunks of one fold."""
+
+    fold: "Fold[Any]"
+    chunks: Chunks
+    numbers: range
+
+
+Task: TypeAlias = list[Piece]
+Outcome: TypeAlias = tuple[Piece, Any]
+"""A piece with its partial result, or with the `Error` that stopped it."""
+
+
+def tasks_of(folds: Iterable["Fold[Any]"]) -> Iterator[Task]:
+    """Batches of about equal work: a large tensor fills several, and small ones share one."""
+    task: Task = []
+    work = 0
+    for fold in folds:
+        chunks = Chunks(fold.arrays, fold.chunk_values)
+        step = max(_TASK_VALUES // chunks.values_each, 1)
+        for start in range(0, max(chunks.count, 1), step):
+            numbers = range(start, min(start + step, chunks.count))
+            task.append(Piece(fold, chunks, numbers))
+            work += len(numbers) * chunks.values_each + _PIECE_OVERHEAD
+            if work >= _TASK_VALUES:
+                yield task
+                task, work = [], 0
+    if task:
+        yield task
+
+
+def run_task(task: Task, job: Job) -> list[Outcome]:
+    return list(outcomes_of(task, job))
+
+
+def outcomes_of(task: Task, job: Job) -> Iterator[Outcome]:
+    """Each piece is read only when its outcome is asked for."""
+    for piece in task:
+        try:
+            part = _run_piece(piece, job)
+        except SourceChanged:
+            raise
+        except Error as error:
+            part = error.with_traceback(None)
+        yield piece, part
+
+
+def _run_piece(piece: Piece, job: Job) -> object:
+    fold = piece.fold
+    sources = list(zip(fold.arrays, read_buffers(len(fold.arrays)), strict=True))
+    total = None
+    for number in piece.numbers:
+        job.check()
+        chunk = piece.chunks[number]
+        part = fold.measure(chunk, *[fold.read(a, chunk.region, buffer) for a, buffer in sources])
+        total = part if total is None else fold.merge(total, part)
+    return fold.empty() if total is None else total
