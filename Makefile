@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 ARGS ?= demo
+RIVALS ?= build/rivals
 
 FIXTURES := $(patsubst tests/fixtures/%/make.py,fixtures-%,$(wildcard tests/fixtures/*/make.py))
 
@@ -19,8 +20,13 @@ lint: $(VENV)/.installed-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(VENV)/.installed-test
-	$(BIN)/python -m benchmarks
+bench: $(VENV)/.installed-test $(RIVALS)/.installed
+	RIVALS=$(RIVALS) $(BIN)/python -m benchmarks $(ONLY)
+
+$(RIVALS)/.installed: benchmarks/rivals.txt
+	$(PYTHON) -m venv $(RIVALS)
+	$(RIVALS)/bin/python -m pip install --requirement $<
+	touch $@
 
 screenshots: $(VENV)/.installed-test
 	$(BIN)/python -m docs.screenshots

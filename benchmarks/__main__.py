@@ -11,7 +11,19 @@ from importlib import import_module
 from benchmarks.table import HEADER
 from tensorloupe.engine.pool import thread_count
 
-BENCHMARKS = ("stats", "diff", "pairing", "history", "startup", "memory", "overhead", "window")
+BENCHMARKS = (
+    "stats",
+    "diff",
+    "rivals",
+    "pairing",
+    "growth",
+    "scale",
+    "history",
+    "startup",
+    "memory",
+    "overhead",
+    "window",
+)
 
 
 def main() -> None:

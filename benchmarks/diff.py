@@ -6,7 +6,8 @@ from pathlib import Path
 
 import tensorloupe
 from benchmarks.models import PAIRS
-from benchmarks.peers import Figures, check_agreement, diff_script
+from benchmarks.peers import check_agreement
+from benchmarks.scripts import Figures, diff_script
 from benchmarks.table import Row, faster
 from benchmarks.timing import best_times
 

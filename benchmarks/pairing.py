@@ -15,8 +15,6 @@ from benchmarks.processes import TENSORLOUPE, peak_mebibytes, run
 from benchmarks.table import Row, slower
 from benchmarks.timing import best_times
 
-_FEW = 1000
-
 
 def same_model(a: Path, b: Path) -> None:
     if tensorloupe.compare(a, b).to_dict()["verdict"] == "different":
@@ -34,15 +32,6 @@ def rows() -> Iterator[Row]:
         run(*TENSORLOUPE, "diff", model, scrambled)
         peak = peak_mebibytes(*TENSORLOUPE, "diff", model, scrambled)
         yield Row(f"{job}: memory", f"{peak:.0f} MiB", "", "", "under 300 MiB", peak < 300)
-
-        diffs = []
-        for count in (10 * _FEW, _FEW):
-            tensors = {f"layers.{n}.weight": torch.randn(48, 32) for n in range(count)}
-            save_file(tensors, a := Path(folder, f"a{count}"))
-            diffs.append(partial(same_model, a, _scrambled(tensors, Path(folder, f"b{count}"))))
-        many, few = best_times(*diffs, rounds=2)
-        job = f"Diff, {10 * _FEW:,} tensors of one shape, scrambled and transposed"
-        yield slower(job, many, f"{_FEW:,} tensors", few, at_most=12)
 
 
 def _scrambled(tensors: dict[str, torch.Tensor], path: Path) -> Path:

@@ -1,53 +1,19 @@
-"""What we are measured against: the scripts that people write, and merely reading the bytes."""
+"""Measuring in process against a peer: that both agree, and merely reading the bytes."""
 
 import math
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file
 
+from benchmarks.scripts import Figures
 from tensorloupe.engine.pool import thread_count
 
 _BUFFER_BYTES = 512 * 1024
 # The scripts add up in float32, so on large tensors they agree with us only roughly.
 _AGREEMENT = 0.05
 
-Figures = dict[str, dict[str, float]]
-
 torch.set_num_threads(thread_count())
-
-
-def stats_script(path: Path) -> Figures:
-    figures = {}
-    for name, tensor in load_file(path).items():
-        x = tensor.float()
-        figures[name] = {
-            "nan_count": x.isnan().sum().item(),
-            "inf_count": x.isinf().sum().item(),
-            "zero_count": (x == 0).sum().item(),
-            "min": x.min().item(),
-            "max": x.max().item(),
-            "mean": x.mean().item(),
-            "std": x.std(correction=0).item(),
-            "l2_norm": x.norm().item(),
-        }
-    return figures
-
-
-def diff_script(first: Path, second: Path) -> Figures:
-    a, b = load_file(first), load_file(second)
-    figures = {}
-    for name in a.keys() & b.keys():
-        x, y = a[name].float().flatten(), b[name].float().flatten()
-        gap = y - x
-        figures[name] = {
-            "max_abs": gap.abs().max().item(),
-            "rel_l2": (gap.norm() / x.norm()).item(),
-            "cosine": torch.cosine_similarity(x, y, dim=0).item(),
-            "changed_count": (x != y).sum().item(),
-        }
-    return figures
 
 
 def check_agreement(ours: Figures, theirs: Figures) -> None:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import tensorloupe
 from benchmarks.models import SINGLES
-from benchmarks.peers import Figures, bare_read, check_agreement, stats_script
+from benchmarks.peers import bare_read, check_agreement
+from benchmarks.scripts import Figures, stats_script
 from benchmarks.table import Row, faster, slower
 from benchmarks.timing import best_times
 
