@@ -1,5 +1,6 @@
 """The entry point: chooses the command, and turns every ending into an exit status."""
 
+import gc
 import os
 import re
 import sys
@@ -23,9 +24,12 @@ _COMMANDS = {
     "history": "A run over its steps: what froze, exploded or turned NaN, and when",
     "export": "Write tensors to .safetensors, .npy, .npz, .h5 or .csv",
     "attach": "Open the window on a running process, or list those found",
+    "cache": "Show the cache of results, or clear it",
     "demo": "Train a small network, and open the history of its run",
 }
 _HELP_FLAGS = ["-h", "--help"]
+# Modules and results stay until the end, so looking among them for garbage finds next to none.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 class _Commands(click.Group):
@@ -58,11 +62,13 @@ def _tensorloupe() -> None:
 
 
 def main() -> NoReturn:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     streams.prepare()
     code = run(sys.argv[1:])
     if code in (status.INTERRUPTED, status.CLOSED_PIPE):
         # A normal exit would wait for a thread that is compiling, and flush into the closed pipe.
         os._exit(code)
+    gc.freeze()  # Taking numba's objects apart would be a quarter of a short run.
     sys.exit(code)
 
 

@@ -7,13 +7,12 @@ from concurrent.futures import Future, wait
 from typing import TypeVar
 
 from tensorloupe.engine.job import Job
+from tensorloupe.measure.first_run import COMPILING, compiling
 
 _T = TypeVar("_T")
 
 _QUIET_SECONDS = 0.4
 _POLL_SECONDS = 0.1
-# Loading cached kernels takes less than this, so by then they are being compiled.
-_COMPILING_SECONDS = 2.0
 
 
 def with_progress(doing: str, work: Callable[[Job], _T], *, tidy: bool = False) -> _T:
@@ -60,12 +59,11 @@ def _draw(doing: str, job: Job, worker: threading.Thread) -> None:
         redirect_stdout=False,
         redirect_stderr=False,
     )
-    task = bar.add_task("Starting", total=None)
+    task = bar.add_task(doing, total=None)
     with bar:
         while worker.is_alive():
             if job.done:
-                bar.update(task, description=doing, total=job.total, completed=job.done)
-            elif (bar.tasks[0].elapsed or 0) > _COMPILING_SECONDS:
-                bar.update(task, description="Starting (a first run compiles its kernels)")
+                bar.update(task, total=job.total, completed=job.done)
+            bar.update(task, description=f"{doing}: {COMPILING}" if compiling.is_set() else doing)
             bar.refresh()
             worker.join(_POLL_SECONDS)

@@ -3,6 +3,7 @@
 from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QProgressBar, QStatusBar
 
+from tensorloupe.measure.first_run import COMPILING, compiling
 from tensorloupe_app.gui.widgets import Line, button, label, row
 from tensorloupe_app.gui.worker import Worker
 
@@ -48,6 +49,8 @@ class StatusBar(QStatusBar):
         self.progress.setVisible(progress is not None)
         if progress:
             activity, fraction = progress
+            if compiling.is_set():
+                activity, fraction = f"{activity}: {COMPILING}", None
             self._bar.setMaximum(_STEPS if fraction else 0)
             self._bar.setValue(int((fraction or 0) * _STEPS))
             self.activity.setText(

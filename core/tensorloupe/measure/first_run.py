@@ -2,7 +2,7 @@
 
 from threading import Event
 
-COMPILING = "Compiling kernels for this processor"
+COMPILING = "compiling kernels for this processor"
 
 compiling = Event()
-"""Set while a kernel is compiled, which takes seconds where loading a kept one takes none."""
+"""Set while a kernel is compiled, which takes seconds. Loading a kept one does not set it."""
