@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorloupe.comparison.transforms import transform
 from tensorloupe.comparison.weights import Inventory, Weight
+from tensorloupe.engine.cache.origins import derived
 from tensorloupe.measure.operands import as_reals
 from tensorloupe.tensor.derived import Derived
 from tensorloupe.tensor.dtypes import Array, is_numeric
@@ -97,7 +98,9 @@ def _merged(
     update = reshape(transpose(update, (1, 0)) if turned else update, base.array.shape)
     array = Derived(lambda x, y: as_reals(x) + y, np.dtype(np.float64), base.array, update)
     made_by = transform("lora", side=adapter.which, rank=rank, scale=scale)
-    return Weight(up, base.plain_name, array, None, (made_by,), tuple(companions))
+    parts = (adapter.weights[name].origin for name in (up, *companions))
+    origin = derived((made_by, turned), base.origin, *parts)
+    return Weight(up, base.plain_name, array, None, (made_by,), tuple(companions), origin=origin)
 
 
 def _alpha(config: Mapping[str, Plain], module: str, rank: int) -> float:

@@ -12,10 +12,11 @@ from statistics import median
 from tensorloupe.comparison.pairing import float_precision
 from tensorloupe.comparison.pairs import Pair
 from tensorloupe.comparison.transforms import Transform, transform
+from tensorloupe.engine.cache.origins import derived
 from tensorloupe.engine.job import Job
+from tensorloupe.measure.cached import recalled_summary
 from tensorloupe.measure.difference import Difference
 from tensorloupe.measure.subtraction import subtracted
-from tensorloupe.measure.summary import summarize
 from tensorloupe.measure.uniformity import is_uniform
 from tensorloupe.tensor.dtypes import Kind, kind_of
 
@@ -63,7 +64,7 @@ def _explanation(pair: Pair, d: Difference, noise: float, job: Job) -> Transform
         return transform("scale", factor=float(f"{factor:.{_digits(noise)}g}"), undone=False)
     if shifted:
         job.total += a.size
-        gap = summarize(subtracted(a, b), job).stats
+        gap = recalled_summary(subtracted(a, b), derived("b - a", pair.match.origin), job).stats
         spread = (gap.std or 0.0) * math.sqrt(d.finite_count)
         if spread <= noise * max(d.norm_a, d.norm_b) and not is_uniform(a):
             return transform("offset", value=float(f"{gap.mean:.{_digits(noise)}g}"), undone=False)

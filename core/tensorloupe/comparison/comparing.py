@@ -21,6 +21,7 @@ from tensorloupe.comparison.pairs import Pair, measure_pairs
 from tensorloupe.comparison.remainders import SPOILING_KINDS, remainders
 from tensorloupe.comparison.rules import findings_about
 from tensorloupe.comparison.tolerance import Tolerance, resolve
+from tensorloupe.engine.cache.recalling import in_one_go
 from tensorloupe.engine.job import Job
 from tensorloupe.measure.differencing import can_compare
 from tensorloupe.tensor.findings import Finding, gravest_first
@@ -69,6 +70,7 @@ def compare(first: Pairing, tolerance: Tolerance | str | None, job: Job) -> Comp
     return conclude(first, measure_pairs(first.matches, tolerance, job), tolerance, job)
 
 
+@in_one_go()
 def conclude(
     first: Pairing, measured: Iterable[Pair], tolerance: Tolerance | str | None, job: Job
 ) -> Comparison:

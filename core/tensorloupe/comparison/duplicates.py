@@ -9,6 +9,9 @@ import numpy as np
 from tensorloupe.comparison.fingerprints import probe
 from tensorloupe.comparison.pairing import Pairing
 from tensorloupe.comparison.pairs import Pair
+from tensorloupe.comparison.weights import Weight
+from tensorloupe.engine.cache.origins import derived
+from tensorloupe.engine.cache.recalling import Kind, recalled_one
 from tensorloupe.engine.folds import run_folds
 from tensorloupe.engine.job import Job
 from tensorloupe.measure.differencing import DifferenceFold
@@ -21,6 +24,7 @@ from tensorloupe.tensor.views import transpose
 _MOST_TRIES = 4
 _MOST_SUSPECTS = 500
 _FAR = 0.01
+_EQUALITY = Kind[bool | None]("equality", lambda is_equal: is_equal, bool)
 
 
 def tied_duplicates(pairing: Pairing, side: int, job: Job) -> Iterator[tuple[str, str]]:
@@ -41,7 +45,7 @@ def tied_duplicates(pairing: Pairing, side: int, job: Job) -> Iterator[tuple[str
         originals = by_start.get(start, [])[:_MOST_TRIES] if start else []
         if originals and (constants_count or np.ptp(probe(array))):
             for original in originals:
-                if _equal(stock.weights[original].array, array, job):
+                if _are_equal(stock.weights[original], stock.weights[name], job):
                     yield name, original
                     break
 
@@ -60,12 +64,20 @@ def _start(array: LazyArray) -> bytes | None:
         return None
 
 
-def _equal(a: LazyArray, b: LazyArray, job: Job) -> bool:
+def _are_equal(a: Weight, b: Weight, job: Job) -> bool:
+    origin = derived("tied", a.origin, b.origin)
+    return bool(recalled_one(_EQUALITY, origin, lambda: _equal(a.array, b.array, job), job, 0))
+
+
+def _equal(a: LazyArray, b: LazyArray, job: Job) -> bool | None:
+    """None if they cannot be read."""
     for laid_out in (b, transpose(b, range(len(b.shape))[::-1])):
         if laid_out.shape == a.shape and np.array_equal(probe(a), probe(laid_out)):
             job.total += a.size
             (result,) = run_folds([DifferenceFold(a, laid_out)], job)
-            if not isinstance(result, Error) and not result.changed.total:
+            if isinstance(result, Error):
+                return None
+            if not result.changed.total:
                 return True
     return False
 

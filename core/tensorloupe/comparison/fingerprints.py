@@ -10,6 +10,8 @@ import numpy as np
 
 from tensorloupe.comparison.transforms import Transform
 from tensorloupe.comparison.weights import Weight
+from tensorloupe.engine.cache.origins import derived
+from tensorloupe.engine.cache.recalling import Kind, recalled
 from tensorloupe.engine.folds import run_folds
 from tensorloupe.engine.job import Job
 from tensorloupe.measure.marginals import MarginalsFold, marginals_of
@@ -29,6 +31,7 @@ _CANDIDATES = 3
 _BUCKET = 256
 _BANDS = 6
 _PROBE_RUNS, _PROBE_RUN = 4, 192
+_MARGINALS = Kind[tuple[Array, ...]]("marginals", tuple, tuple)
 
 
 @dataclass(eq=False, slots=True)
@@ -50,10 +53,16 @@ class Item:
 def take_fingerprints(items: Iterable[Item], job: Job) -> None:
     wanted = [i for i in items if not i.marginals and i.array.size and is_numeric(i.array.dtype)]
     job.total += sum(item.array.size for item in wanted)
-    folds = (MarginalsFold(reshape(item.array, item.array.shape or (1,))) for item in wanted)
-    for item, result in zip(wanted, run_folds(folds, job), strict=True):
+
+    def measure(items: Sequence[Item]) -> Iterator[tuple[Array, ...] | Error]:
+        folds = (MarginalsFold(reshape(item.array, item.array.shape or (1,))) for item in items)
+        return (r if isinstance(r, Error) else marginals_of(r) for r in run_folds(folds, job))
+
+    origins = [derived((item.steps, item.array.shape), item.weight.origin) for item in wanted]
+    results = recalled(_MARGINALS, wanted, origins, measure, job, lambda item: item.array.size)
+    for item, result in zip(wanted, results, strict=True):
         if not isinstance(result, Error):
-            item.marginals = marginals_of(result)
+            item.marginals = result
 
 
 def likeness(first: Array, second: Array) -> float:

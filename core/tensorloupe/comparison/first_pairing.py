@@ -9,6 +9,7 @@ from tensorloupe.comparison.pairing import How, Match, Pairing, matched, unpaire
 from tensorloupe.comparison.transforms import transform
 from tensorloupe.comparison.user_rules import Rules, ruled_matches
 from tensorloupe.comparison.weights import Inventory, Weight, as_stored, take_stock
+from tensorloupe.engine.cache.origins import derived
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.snapshot import Snapshot
 
@@ -102,4 +103,5 @@ def _namesake(a: Inventory, b: Inventory, x: Weight, y: Weight, how: How) -> Mat
     if (aligned := align_by_label(*entries)) is None:
         return replace(matched(x, y, how), labels=entries[0].labels)
     step = transform("labels", only_a=aligned.only_a, only_b=aligned.only_b)
-    return Match(x.name, y.name, aligned.left, aligned.right, how, (step,), labels=aligned.labels)
+    match = Match(x.name, y.name, aligned.left, aligned.right, how, (step,), labels=aligned.labels)
+    return replace(match, origin=derived(step, x.origin, y.origin))

@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorloupe.comparison.transforms import Transform, undo
 from tensorloupe.comparison.weights import Inventory, Weight
+from tensorloupe.engine.cache.origins import Origin, derived
 from tensorloupe.measure.excess import Allowance
 from tensorloupe.measure.operands import as_reals
 from tensorloupe.tensor.derived import Derived
@@ -41,6 +42,8 @@ class Match:
     companions: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
     """The other entries of A and of B that went into the arrays."""
     labels: tuple[AxisLabels, ...] = ()
+    origin: Origin | None = None
+    """Of the two arrays and the allowance."""
 
     @property
     def key(self) -> tuple[str, str, tuple[Transform, ...]]:
@@ -94,8 +97,9 @@ def unpaired(stock: Inventory, matches: Iterable[Match]) -> tuple[str, ...]:
 
 def matched(a: Weight, b: Weight, how: How, steps: Sequence[Transform] = ()) -> Match:
     """Raises `Error` if the transforms do not fit."""
+    origin = derived(tuple(steps), a.origin, b.origin)
     if not (steps or a.allowance or b.allowance or a.made_by or b.made_by):
-        return Match(a.name, b.name, a.array, b.array, how)
+        return Match(a.name, b.name, a.array, b.array, how, origin=origin)
 
     def laid_out(array: LazyArray, side: str, *, sizes: bool = False) -> LazyArray:
         own = (s for s in steps if s.side == side and not (sizes and s.kind == "offset"))
@@ -122,9 +126,8 @@ def matched(a: Weight, b: Weight, how: How, steps: Sequence[Transform] = ()) -> 
         allowances = [each._replace(steps=select(each.steps, common)) for each in allowances]
     allowance = reduce(_together, allowances) if allowances and left.shape == right.shape else None
     transforms = (*a.made_by, *b.made_by, *steps)
-    return Match(
-        a.name, b.name, left, right, how, transforms, allowance, (a.companions, b.companions)
-    )
+    companions = a.companions, b.companions
+    return Match(a.name, b.name, left, right, how, transforms, allowance, companions, origin=origin)
 
 
 def float_precision(*dtypes: DType) -> float:

@@ -1,14 +1,18 @@
 """Measuring matched tensors, and giving each pair its status."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from tensorloupe.comparison.naming import EMBEDDING
 from tensorloupe.comparison.pairing import Match
 from tensorloupe.comparison.tolerance import Tolerance, allows, bounds_of, resolve
+from tensorloupe.engine.cache.origins import derived
+from tensorloupe.engine.cache.recalling import Kind, recalled
 from tensorloupe.engine.folds import run_folds
 from tensorloupe.engine.job import Job
+from tensorloupe.measure.cached import pack_difference, unpack_difference
 from tensorloupe.measure.difference import Difference
 from tensorloupe.measure.differencing import DifferenceFold, can_compare
 from tensorloupe.measure.excess import ExcessFold
@@ -31,11 +35,46 @@ class Pair:
     unreadable: bool = False
 
 
+class _Outcome(NamedTuple):
+    status: Status
+    difference: Difference
+    is_sure: bool = True
+    """Not if the stored scales, which might have excused the difference, could not be read."""
+
+
+_OUTCOME = Kind[_Outcome](
+    "pair",
+    lambda it: (it.status, pack_difference(it.difference)) if it.is_sure else None,
+    lambda data: _Outcome(data[0], unpack_difference(data[1])),
+)
+
+
 def measure_pairs(
     matches: Sequence[Match], tolerance: Tolerance | str | None, job: Job
 ) -> Iterator[Pair]:
-    """Each match, in order, as soon as it is measured."""
+    """Each match, in order, as soon as it is measured or found in the cache."""
+    fitting = [match for match in matches if can_compare(match.left, match.right)]
+    outcomes = recalled(
+        _OUTCOME,
+        fitting,
+        [m.origin and derived((tolerance, _is_embedding(m)), m.origin) for m in fitting],
+        lambda wanted: _outcomes(wanted, tolerance, job),
+        job,
+        lambda match: match.right.size,
+    )
+    with closing(outcomes):
+        for match in matches:
+            if not can_compare(match.left, match.right):
+                yield Pair(match, "incomparable", None, _mismatch(match))
+            elif isinstance(outcome := next(outcomes), Error):
+                yield Pair(match, "incomparable", None, str(outcome), unreadable=True)
+            else:
+                yield Pair(match, outcome.status, outcome.difference)
 
+
+def _outcomes(
+    matches: Sequence[Match], tolerance: Tolerance | str | None, job: Job
+) -> Iterator[_Outcome | Error]:
     def allowed(match: Match) -> Tolerance | None:
         return (
             None if tolerance is None else resolve(tolerance, match.left.dtype, match.right.dtype)
@@ -46,17 +85,14 @@ def measure_pairs(
         kind = RowwiseDifferenceFold if _is_embedding(match) else DifferenceFold
         return kind(match.left, match.right, bounds_of(limits) if limits else None)
 
-    results = run_folds((fold(m) for m in matches if can_compare(m.left, m.right)), job)
-    for match in matches:
-        if not can_compare(match.left, match.right):
-            yield Pair(match, "incomparable", None, _mismatch(match))
-        elif isinstance(result := next(results), Error):
-            yield Pair(match, "incomparable", None, str(result), unreadable=True)
-        else:
-            status = _status(match, result, allowed(match))
-            if status in ("changed", "close") and _is_within_allowance(match, result, job):
-                status = "rounding"
-            yield Pair(match, status, result)
+    results = run_folds((fold(match) for match in matches), job)
+    for match, result in zip(matches, results, strict=True):
+        if isinstance(result, Error):
+            yield result
+            continue
+        status = _status(match, result, allowed(match))
+        excused = status in ("changed", "close") and _is_within_allowance(match, result, job)
+        yield _Outcome("rounding" if excused else status, result, excused is not None)
 
 
 def _is_embedding(match: Match) -> bool:
@@ -66,15 +102,15 @@ def _is_embedding(match: Match) -> bool:
     )
 
 
-def _is_within_allowance(match: Match, difference: Difference, job: Job) -> bool:
-    """Whether the stored scales, or a transform's arithmetic, explain every difference."""
+def _is_within_allowance(match: Match, difference: Difference, job: Job) -> bool | None:
+    """Whether the stored scales, or a transform's arithmetic, explain all; None if unreadable."""
     non_finite = difference.new_nan.total + difference.new_inf.total + difference.mended.total
     # Quantizers give a tensor of zeros a scale of 1, which would excuse anything.
     if match.allowance is None or non_finite or not (difference.norm_a and difference.norm_b):
         return False
     job.total += match.left.size
     (excess,) = run_folds([ExcessFold(match.left, match.right, match.allowance.steps)], job)
-    return not isinstance(excess, Error) and excess.is_within(match.allowance)
+    return None if isinstance(excess, Error) else excess.is_within(match.allowance)
 
 
 def _status(match: Match, difference: Difference, tolerance: Tolerance | None) -> Status:

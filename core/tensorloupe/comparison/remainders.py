@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from tensorloupe.comparison.pairing import Match, Pairing
+from tensorloupe.comparison.weights import Weight
+from tensorloupe.engine.cache.origins import derived
 from tensorloupe.engine.job import Job
-from tensorloupe.measure.summary import summarize
+from tensorloupe.measure.cached import recalled_summary
 from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import Finding
-from tensorloupe.tensor.lazy import LazyArray
 
 SPOILING_KINDS = ("resized", "labels")
 """Findings of these kinds make the verdict "different"."""
@@ -21,7 +22,7 @@ def remainders(pairing: Pairing, job: Job) -> Iterator[Finding]:
             if match.step("slice", "index", "overlap") and match.how != "rule":
                 parts[(match.a, match.b)[side]].append(match)
         for name, matches in parts.items():
-            yield from _remainder(name, stock.weights[name].array, matches, side, job)
+            yield from _remainder(stock.weights[name], matches, side, job)
     for match in pairing.matches:
         if (step := match.step("labels")) and (step.get("only_a") or step.get("only_b")):
             counts = f"{step.get('only_a'):,} only in A and {step.get('only_b'):,} only in B"
@@ -29,15 +30,18 @@ def remainders(pairing: Pairing, job: Job) -> Iterator[Finding]:
             yield Finding("labels", "warning", (match.a,), message)
 
 
-def _remainder(
-    name: str, whole: LazyArray, matches: Sequence[Match], side: int, job: Job
-) -> Iterator[Finding]:
+def _remainder(weight: Weight, matches: Sequence[Match], side: int, job: Job) -> Iterator[Finding]:
+    name, whole = weight.name, weight.array
     pieces = [(match.left, match.right)[side] for match in matches]
     extra = whole.size - sum(piece.size for piece in pieces)
     if extra <= 0:
         return
     job.total += 2 * whole.size - extra
-    stats = [summarize(array, job).stats for array in (whole, *pieces)]
+    origins = [weight.origin, *(derived(("side", side), match.origin) for match in matches)]
+    stats = [
+        recalled_summary(array, origin, job).stats
+        for array, origin in zip((whole, *pieces), origins, strict=True)
+    ]
     zeros, finite = [s.zero_count for s in stats], [s.finite_count for s in stats]
     step = matches[0].step("overlap", "slice")
     axis = step.get("axis", 0) if step and step.kind == "slice" else None

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tensorloupe.comparison.decoding.schemes import decoded_weights
 from tensorloupe.comparison.transforms import Transform, Which, transform
+from tensorloupe.engine.cache.origins import Origin, Origins, derived
 from tensorloupe.measure.excess import Allowance
 from tensorloupe.tensor.dtypes import is_integral
 from tensorloupe.tensor.lazy import LazyArray
@@ -38,6 +39,7 @@ class Weight:
     """The other entries that went into it."""
     magnitudes: LazyArray | None = None
     """The size of the terms of that computation, on which its float error depends."""
+    origin: Origin | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,18 +66,27 @@ class Inventory:
 
 
 def as_stored(which: Which, snapshot: Snapshot) -> Inventory:
-    entries = snapshot.entries.items()
-    return Inventory(which, snapshot, {n: Weight(n, n, entry.array) for n, entry in entries})
+    origins = Origins(snapshot)
+    weights = {
+        name: Weight(name, name, entry.array, origin=origins.of(name))
+        for name, entry in snapshot.entries.items()
+    }
+    return Inventory(which, snapshot, weights)
 
 
 def take_stock(which: Which, snapshot: Snapshot, other: Snapshot) -> Inventory:
     """With quantized weights decoded, unless the other side stores the very same entries."""
     stock = as_stored(which, snapshot)
+    stored = dict(stock.weights)
     for name, plain_name, array, allowance, scheme, companions in decoded_weights(snapshot):
         if all(_is_alike(snapshot, other, each) for each in (name, *companions)):
             continue
         made_by = (transform("dequantize", side=which, scheme=scheme),) if scheme else ()
-        stock.weights[name] = Weight(name, plain_name, array, allowance, made_by, companions)
+        parts = (stored[each].origin for each in (name, *companions))
+        origin = derived(("decoded", scheme, name), *parts)
+        stock.weights[name] = Weight(
+            name, plain_name, array, allowance, made_by, companions, origin=origin
+        )
         for companion in companions:
             stock.weights.pop(companion, None)
     return stock

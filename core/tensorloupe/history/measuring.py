@@ -1,12 +1,14 @@
 """One step's figures: each tensor's statistics, and its change since the step before."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorloupe.checks.measured import Measured
 from tensorloupe.checks.rules import findings_about
+from tensorloupe.engine.cache.origins import Origins, derived
+from tensorloupe.engine.cache.recalling import Kind, recalled_one
 from tensorloupe.engine.folds import Fold, run_folds
 from tensorloupe.engine.job import Job
 from tensorloupe.history.model import FIGURES
@@ -16,6 +18,7 @@ from tensorloupe.measure.differencing import DifferenceFold, can_compare
 from tensorloupe.measure.summary import Summary, SummaryFold
 from tensorloupe.tensor.dtypes import Array, is_numeric
 from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.regions import Shape
 from tensorloupe.tensor.snapshot import Entry, Snapshot
 
@@ -39,6 +42,21 @@ class Figures(NamedTuple):
     problem: str
 
 
+class _Values(NamedTuple):
+    table: Array
+    masks: frozenset[str]
+    problems: tuple[str, ...] = ()
+    is_whole: bool = True
+    """Not if a read failed, be it of the earlier step."""
+
+
+_STEP = Kind[_Values](
+    "step",
+    lambda values: (values.table.reshape(-1), sorted(values.masks)) if values.is_whole else None,
+    lambda data: _Values(data[0].reshape(-1, len(COLUMNS)), frozenset(data[1])),
+)
+
+
 def measure_step(now: Snapshot, before: Snapshot | None, usual: Layout | None, job: Job) -> Figures:
     entries = now.entries
     earlier = {
@@ -46,7 +64,22 @@ def measure_step(now: Snapshot, before: Snapshot | None, usual: Layout | None, j
         for name, entry in (before.entries if before else {}).items()
         if name in entries and can_compare(entry.array, entries[name].array)
     }
+    origin = Origins(now).of_all(entries)
+    if before:
+        origin = derived("after", origin, Origins(before).of_all(earlier))
+    size = sum(e.array.size for e in entries.values()) + sum(a.size for a in earlier.values())
+    values = recalled_one(_STEP, origin, lambda: _measure(entries, earlier, job), job, size)
+    layout = Layout(
+        tuple(entries),
+        tuple(entry.array.shape for entry in entries.values()),
+        tuple(role_of(name, entry) for name, entry in entries.items()),
+    )
+    shared = usual if usual is not None and usual == layout else layout
+    problems = now.damage + values.problems
+    return Figures(shared, values.table, values.masks, problems[0] if problems else "")
 
+
+def _measure(entries: Mapping[str, Entry], earlier: Mapping[str, LazyArray], job: Job) -> _Values:
     def folds() -> Iterator[Fold[Any]]:
         # Side by side, so that the second reading of a tensor finds it in the system's cache.
         for name, entry in entries.items():
@@ -55,10 +88,11 @@ def measure_step(now: Snapshot, before: Snapshot | None, usual: Layout | None, j
                 yield DifferenceFold(earlier[name], entry.array)
 
     table = np.full((len(entries), len(COLUMNS)), np.nan)
-    masks, problems = set(), [*now.damage]
+    masks, problems, is_whole = set(), [], True
     results = run_folds(folds(), job)
     for row, (name, entry) in enumerate(entries.items()):
         summary, change = next(results), next(results) if name in earlier else None
+        is_whole &= not (isinstance(summary, Error) or isinstance(change, Error))
         if isinstance(summary, Error):
             problems.append(str(summary))
             continue
@@ -66,13 +100,7 @@ def measure_step(now: Snapshot, before: Snapshot | None, usual: Layout | None, j
         if summary.negative_inf_count and _is_mask(Measured(name, entry, summary)):
             masks.add(name)
     table[np.isinf(table)] = np.nan
-    layout = Layout(
-        tuple(entries),
-        tuple(entry.array.shape for entry in entries.values()),
-        tuple(role_of(name, entry) for name, entry in entries.items()),
-    )
-    shared = usual if usual is not None and usual == layout else layout
-    return Figures(shared, table, frozenset(masks), problems[0] if problems else "")
+    return _Values(table, frozenset(masks), tuple(problems), is_whole)
 
 
 def _row(entry: Entry, summary: Summary, change: Difference | None) -> list[float]:

@@ -7,6 +7,7 @@ and a mapped file that shrinks kills the process.
 import io
 import os
 import stat
+import time
 import weakref
 from collections import deque
 from collections.abc import Sequence
@@ -65,6 +66,7 @@ class FileStorage(SourceFile):
     """A local file as it was when opened."""
 
     def __init__(self, path: Path) -> None:
+        self.opened_ns = time.time_ns()
         try:
             status = path.stat()
         except OSError as error:
@@ -126,7 +128,7 @@ class FileStorage(SourceFile):
     def is_untouched(self) -> bool:
         """Whether `identity` still holds. Unlike a read, this also minds a restored time stamp."""
         try:
-            return _identity(self.path.stat()) == self.identity
+            return not self._closed and _identity(self.path.stat()) == self.identity
         except OSError:
             return False
 

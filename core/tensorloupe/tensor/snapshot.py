@@ -50,6 +50,8 @@ class Snapshot:
     alternatives: tuple[str, ...] = ()
     """The other versions of the model in its folder, each as a source that opens it."""
     owns_files: bool = True
+    stored_names: Mapping[str, str] = field(default_factory=dict)
+    """In a subtree, what each tensor is called in the whole source."""
 
     @property
     def remote(self) -> bool:
@@ -69,9 +71,10 @@ class Snapshot:
         def strip(named: Mapping[str, _T]) -> dict[str, _T]:
             return {n[len(stem) + 1 :]: item for n, item in named.items() if n.startswith(starts)}
 
-        entries = strip(self.entries)
-        if not entries and stem in self.entries:
-            entries = {split_name(stem)[-1]: self.entries[stem]}
+        whole = strip({name: name for name in self.entries})
+        if not whole and stem in self.entries:
+            whole = {split_name(stem)[-1]: stem}
+        entries = {short: self.entries[name] for short, name in whole.items()}
         if not entries:
             tops = list(dict.fromkeys(split_name(n)[0] for n in self.entries))
             listed = ", ".join(tops[:8]) + (", …" if len(tops) > 8 else "")
@@ -82,7 +85,10 @@ class Snapshot:
             if not finding.tensors or any(name.startswith(starts) for name in finding.tensors)
         ]
         name = f"{self.name}::{prefix}"
-        return replace(self, name=name, entries=entries, findings=tuple(findings))
+        stored = {short: self.stored_names.get(long, long) for short, long in whole.items()}
+        return replace(
+            self, name=name, entries=entries, findings=tuple(findings), stored_names=stored
+        )
 
     def matching(self, patterns: Sequence[str]) -> "Snapshot":
         """The tensors whose names match any of the shell globs; all of them, if there is none."""

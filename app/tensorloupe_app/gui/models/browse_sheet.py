@@ -100,7 +100,7 @@ class BrowseSheet(Sheet):
         return scanning.measure_tensors(self.snapshot, [self.names[row] for row in rows], job)
 
     def judge(self, results: Sequence[Measured], job: Job) -> Conclusion:
-        thresholds, results = self.thresholds, scanning.with_digests(results, job)
+        thresholds, results = self.thresholds, scanning.with_digests(self.snapshot, results, job)
         findings = scanning.conclude(self.snapshot, results, thresholds).findings
         grave = [finding for finding in findings if finding.severity != "info"]
         if not grave:

@@ -32,6 +32,7 @@ def new_context(source: str) -> Any:
 
 
 def open_keys(folder: LocalFolder, context: Any) -> Keys:
+    """Files that tensorstore will read are opened too, so that the snapshot knows them all."""
     ts = tensorstore_for(folder.name)
     # As a field and not a URL, so that no character of the path has a meaning.
     files = {"driver": "file", "path": f"{folder.path.resolve().as_posix()}/"}
@@ -54,8 +55,8 @@ def _add(keys: Keys, source: str, key: str, size: int) -> None:
 def _list_files(keys: Keys, folder: LocalFolder, prefix: str, depth: int) -> None:
     limits.check(folder.name, depth, limits.NESTING, "levels of folders")
     for file in folder.files():
-        if (path := folder.path / file).exists():
-            _add(keys, folder.name, prefix + file, path.stat().st_size)
+        if (path := folder.path / file).is_file():
+            _add(keys, folder.name, prefix + file, folder.open_path(path).size)
     for name in folder.folders():
         if not (folder.path / name).is_symlink():
             _list_files(keys, folder.below(name), f"{prefix}{name}/", depth + 1)
@@ -66,7 +67,7 @@ def _list_database(keys: Keys, folder: LocalFolder) -> None:
     versions = _dump(keys, folder.name, None)["versions"]
     root = versions[-1]["root"].get("location") if versions else None
     ends: dict[str, list[tuple[int, str]]] = {}
-    for key, entry in _leaves(keys, folder.name, root) if root else ():
+    for key, entry in _leaves(keys, folder, root) if root else ():
         if "indirect_value" in entry:
             *_, base, relative, offset, length = entry["indirect_value"].split(":")
             ends.setdefault(base + relative, []).append((int(offset) + int(length), key))
@@ -76,21 +77,23 @@ def _list_database(keys: Keys, folder: LocalFolder) -> None:
     for file, values in ends.items():
         needed = max(values)[0]
         if folder.has(file) and (folder.path / file).exists():
-            with folder.peek(file) as storage:
-                size, fault = storage.size, cut_off(storage, needed, exactly=False)
+            storage = folder.open(file)
+            size, fault = storage.size, cut_off(storage, needed, exactly=False)
         else:
             size = 0
             fault = f"{folder.name} lacks the file {file!r}, of at least {counted(needed, 'byte')}"
         keys.lost |= {key: fault for end, key in values if end > size}
 
 
-def _leaves(keys: Keys, source: str, root: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    waiting, seen = [(root, b"")], set[str]()
+def _leaves(keys: Keys, folder: LocalFolder, root: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    source, waiting, seen = folder.name, [(root, b"")], set[str]()
     while waiting:
         location, prefix = waiting.pop()
         if location in seen:
             raise Error(f"{source} is damaged: its database reaches one node twice.")
         seen.add(location)
+        if (folder.path / (file := "".join(location.split(":")[-4:-2]))).is_file():
+            folder.open(file)
         for entry in _dump(keys, source, location)["entries"]:
             if "location" in entry:
                 waiting.append((entry["location"], prefix + entry["subtree_common_prefix"]))

@@ -1,0 +1,34 @@
+"""What a scan keeps in the cache of results."""
+
+from typing import Any, TypeAlias
+
+from tensorloupe.engine.cache.origins import Origin, Origins
+from tensorloupe.engine.cache.recalling import Kind
+from tensorloupe.formats.zipped.checksums import is_verifying
+from tensorloupe.measure.cached import pack_summary, unpack_summary
+from tensorloupe.measure.summary import Summary
+from tensorloupe.measure.zero_lines import ZeroLines
+from tensorloupe.tensor.snapshot import Snapshot
+
+Figures: TypeAlias = tuple[Summary, tuple[ZeroLines, ...]]
+
+VERIFIED = "verified"
+_WITHOUT_CHECKSUMS = ("safetensors", "GGUF")
+
+
+def _unpack(data: Any) -> Figures:
+    return unpack_summary(data[0]), tuple(map(ZeroLines._make, data[1]))
+
+
+FIGURES = Kind[Figures]("scan", lambda it: (pack_summary(it[0]), it[1]), _unpack)
+DIGEST = Kind[str]("digest", str, str)
+
+
+def proof_of_checksums(snapshot: Snapshot) -> Origin | None:
+    """What must be `VERIFIED` before cached figures may stand in for a scan that verifies.
+
+    Other scans skip large checksums, and scans of parts may never complete a shared one.
+    """
+    if not is_verifying() or snapshot.format.partition(",")[0] in _WITHOUT_CHECKSUMS:
+        return None
+    return Origins(snapshot).of_all(snapshot.entries)

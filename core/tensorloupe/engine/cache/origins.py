@@ -1,0 +1,121 @@
+"""Where an array's values come from, said so that it is the same only if the values are."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+import tensorloupe
+from tensorloupe.engine.cache import database
+from tensorloupe.engine.cache.packing import digest
+from tensorloupe.tensor.files import FileStorage
+from tensorloupe.tensor.lazy import Unreadable
+from tensorloupe.tensor.memory import InMemory
+from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe.tensor.storage import SourceFile
+
+# A second write within one tick of the file system's clock leaves the time stamps as they were.
+# So a file is known by them only if it was older than a tick when it was opened.
+TICK_NS = 20_000_000
+_COARSE_TICK_NS = 2_000_000_000
+"""For stamps in whole seconds, as on FAT and Lustre."""
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """The files of a snapshot, as this version of the program reads them."""
+
+    digest: bytes
+    files: tuple[SourceFile, ...]
+
+    def is_untouched(self) -> bool:
+        """A remote file is not asked again: every read of it names its version."""
+        return all(f.is_untouched() for f in self.files if isinstance(f, FileStorage))
+
+
+class Origin(NamedTuple):
+    sources: tuple[Source, ...]
+    key: str
+    """Which of their tensors, and what was done to them."""
+
+
+class Origins:
+    """Of a snapshot's tensors. None for one whose results must not be cached."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._sources = _sources_of(snapshot)
+        self._places = {file.name: at for at, file in enumerate(snapshot.files)}
+
+    def __bool__(self) -> bool:
+        return bool(self._sources)
+
+    def of(self, name: str) -> Origin | None:
+        if not self._sources:
+            return None
+        entry = self._snapshot.entries[name]
+        if type(entry.array) is InMemory or isinstance(entry.array, Unreadable):
+            return None
+        # A shard index decides which of two files' tensors gets a name.
+        place = self._places.get(entry.file, entry.file)
+        return Origin(self._sources, f"{place}:{self._snapshot.stored_names.get(name, name)!r}")
+
+    def of_all(self, names: Iterable[str]) -> Origin | None:
+        """Of those tensors together, under these names and in this order."""
+        if not self._sources:
+            return None
+        keys = [(name, origin and origin.key) for name in names for origin in [self.of(name)]]
+        return Origin(self._sources, digest(keys).hex())
+
+
+def derived(how: object, *origins: Origin | None) -> Origin | None:
+    """Of what is made of these. The `repr` of `how` must tell all else that it depends on."""
+    sources: tuple[Source, ...] = ()
+    keys = []
+    for origin in origins:
+        if origin is None:
+            return None
+        sources += tuple(s for s in origin.sources if s not in sources)
+        # By number, so that A against B is not taken for B against A.
+        keys.append(f"{[sources.index(s) for s in origin.sources]}{origin.key}")
+    return Origin(sources, f"{how!r}({','.join(keys)})") if sources else None
+
+
+def _sources_of(snapshot: Snapshot) -> tuple[Source, ...]:
+    files = snapshot.files
+    if not (files and database.is_on() and all(map(_is_known, files))):
+        return ()
+    # A file's name can choose its reader. The metadata holds what configs say about decoding.
+    named = [(file.identity, os.path.basename(file.name)) for file in files]  # noqa: PTH119
+    return (Source(digest(_PROGRAM, snapshot.format, named, dict(snapshot.metadata)), files),)
+
+
+def _is_known(file: SourceFile) -> bool:
+    if isinstance(file, FileStorage):
+        tick = TICK_NS if file.changed_ns % 1_000_000_000 else _COARSE_TICK_NS + TICK_NS
+        if file.opened_ns - file.changed_ns <= tick:
+            return False
+    return file.identity is not None
+
+
+def _modules(folder: str) -> Iterator[tuple[str, int, int]]:
+    with suppress(OSError):  # A bundle has no sources, and its version says it all.
+        for item in sorted(os.scandir(folder), key=lambda item: item.name):
+            if item.name.endswith(".py"):
+                yield item.name, item.stat().st_size, item.stat().st_mtime_ns
+            elif item.name != "__pycache__" and item.is_dir():
+                yield from _modules(item.path)
+
+
+# Taken on import: what lies on disk later may no longer be the code that runs.
+_PROGRAM = digest(
+    tensorloupe.__version__,
+    np.__version__,
+    ml_dtypes.__version__,
+    list(_modules(str(Path(tensorloupe.__file__).parent))),
+)
