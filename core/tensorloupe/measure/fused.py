@@ -7,6 +7,7 @@ import numpy as np
 
 from tensorloupe.engine.chunks import BUFFER_BYTES, CHUNK_VALUES, Chunk, flattened
 from tensorloupe.engine.folds import Fold, P
+from tensorloupe.measure.blocks import read_by_kernel
 from tensorloupe.measure.operands import is_own_operand
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.lazy import LazyArray
@@ -24,7 +25,7 @@ class FusedFold(Fold[P]):
             self.chunk_values = BUFFER_BYTES // max(array.dtype.itemsize for array in arrays)
 
     def read(self, array: LazyArray, region: Region, buffer: Array) -> Array:
-        values = array.read(region, buffer)
+        values = read_by_kernel(array, region, buffer)
         crossed = values.ndim == 2 and values.flags.f_contiguous and values.flags.aligned
         if not (crossed and values.size >= _TURNED_FROM and is_own_operand(values.dtype)):
             return array.row_major(values)

@@ -15,7 +15,16 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from tensorloupe.measure.lanes import decoded
-from tensorloupe.measure.vectors import DOUBLE, SHORT, SINGLE, WORD, Vector, repeated
+from tensorloupe.measure.vectors import (
+    DOUBLE,
+    SHORT,
+    SINGLE,
+    WORD,
+    Vector,
+    joined,
+    loaded,
+    repeated,
+)
 
 _STEP = 32
 _MAGNITUDE = 0x7FFF
@@ -38,8 +47,7 @@ class Items:
     def wide(self) -> Vector:
         """As float64."""
         if self.dtype == types.uint16 and self.raw.width == _STEP and not self.in_order:
-            first, second = (_unzipped(self.raw.part(at, _STEP // 2)) for at in (0, _STEP // 2))
-            return first.followed_by(second)
+            return joined(_unzipped(self.raw.part(at, _STEP // 2)) for at in (0, _STEP // 2))
         return self.widened(self.raw)
 
     def widened(self, raw: Vector) -> Vector:
@@ -63,8 +71,7 @@ def _unzipped(bfloats: Vector) -> Vector:
     """As float64, every second one first. That takes one instruction less for each register."""
     pairs = bfloats.regrouped(WORD)
     halves = pairs.apply("shl", 16), pairs.apply("and_", -(1 << 16))
-    even, odd = (half.cast("bitcast", SINGLE).cast("fpext", DOUBLE) for half in halves)
-    return even.followed_by(odd)
+    return joined(half.cast("bitcast", SINGLE).cast("fpext", DOUBLE) for half in halves)
 
 
 class Term(NamedTuple):
@@ -141,9 +148,8 @@ def reduction(figures: int) -> Callable[[Callable[..., Sequence[Term]]], Any]:
                 if not isinstance(kind, types.Array):
                     return repeated(builder, value, width)
                 first = builder.gep(context.make_array(kind)(context, builder, value).data, [at])
-                vector = ir.VectorType(context.get_data_type(kind.dtype), width)
-                raw = builder.load(builder.bitcast(first, vector.as_pointer()), align=1)
-                return Items(context, kind.dtype, Vector(builder, raw), mixed)
+                raw = loaded(builder, first, context.get_data_type(kind.dtype), width)
+                return Items(context, kind.dtype, raw, mixed)
 
             def terms_at(at: Any, width: int) -> Sequence[Term]:
                 pairs = zip(kinds, values, strict=True)
@@ -153,8 +159,8 @@ def reduction(figures: int) -> Callable[[Callable[..., Sequence[Term]]], Any]:
             middle = builder.sub(stop, left_over)
             most = _loop(builder, terms_at, start, middle, _STEP)
             rest = _loop(builder, terms_at, middle, stop, 1)
-            joined = (x.finish(x.join(x.values, y.values)) for x, y in zip(most, rest, strict=True))
-            results = [builder.extract_element(figure.value, WORD(0)) for figure in joined]
+            both = (x.finish(x.join(x.values, y.values)) for x, y in zip(most, rest, strict=True))
+            results = [builder.extract_element(figure.value, WORD(0)) for figure in both]
             return context.make_tuple(builder, signature.return_type, results)
 
         def typer(typing_context: Any, start: Any, stop: Any, arguments: Any) -> Any:

@@ -3,6 +3,7 @@
 LLVM cuts these vectors to the registers that the processor has, and reorders no operation.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,6 +66,10 @@ class Vector:
     def followed_by(self, other: "Vector") -> "Vector":
         return self._shuffled(other, list(range(2 * self.width)))
 
+    def stretched(self, width: int) -> "Vector":
+        """Each lane as often as it takes to have that many."""
+        return self._shuffled(self, [lane * self.width // width for lane in range(width)])
+
     def __sub__(self, other: "Vector | float") -> "Vector":
         return self.apply("fsub", other)
 
@@ -87,4 +92,18 @@ class Vector:
 
 def repeated(builder: Any, scalar: Any, width: int) -> Vector:
     single = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, WORD(0))
-    return Vector(builder, builder.shuffle_vector(single, single, ir.VectorType(WORD, width)(None)))
+    return Vector(builder, single).stretched(width)
+
+
+def loaded(builder: Any, pointer: Any, element: Any, width: int) -> Vector:
+    """From memory of any alignment."""
+    kind = ir.VectorType(element, width).as_pointer()
+    return Vector(builder, builder.load(builder.bitcast(pointer, kind), align=1))
+
+
+def joined(vectors: Iterable[Vector]) -> Vector:
+    """End to end. They are of one width, and their number is a power of two."""
+    parts = list(vectors)
+    while len(parts) > 1:
+        parts = list(map(Vector.followed_by, parts[::2], parts[1::2]))
+    return parts[0]

@@ -19,6 +19,8 @@ class Encoding:
     block_bytes: int
     decode: Callable[[Array], Array]
     """From a flat uint8 array of whole blocks to a flat array of values. May overwrite it."""
+    is_ggml: bool = False
+    """Whether these are ggml's little-endian blocks of that name, on a little-endian machine."""
 
     def bytes_for(self, count: int) -> int:
         return -(-count // self.block_values) * self.block_bytes

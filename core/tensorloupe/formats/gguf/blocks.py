@@ -74,7 +74,8 @@ def _block_encoding(code: int, big_endian: bool) -> Encoding:
     name, values, width = _BLOCKS[code]
     swapped = big_endian != (sys.byteorder == "big")
     decode = partial(_decode, code=code, halves=_HALVES.get(name, ()) if swapped else ())
-    return Encoding(name, np.dtype(np.float32), values, width, decode)
+    is_ggml = not (big_endian or swapped)
+    return Encoding(name, np.dtype(np.float32), values, width, decode, is_ggml)
 
 
 def _decode(raw: Array, code: int, halves: tuple[int, ...]) -> Array:
