@@ -10,6 +10,7 @@ from tensorloupe.formats.opening import open_path
 from tensorloupe.live.wire.naming import is_live
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe.tensor.urls import is_url, split_url
 
 Source: TypeAlias = str | os.PathLike[str] | Mapping[str, object] | object
 
@@ -21,7 +22,7 @@ class SnapshotHolder:
 
 
 def open_source(source: Source) -> Snapshot:
-    """A path or `live:NAME`, with any `::PREFIX`, or tensors in memory. The caller closes it."""
+    """A path, URL or `live:NAME` with any `::PREFIX`, or tensors in memory. The caller closes."""
     if isinstance(source, SnapshotHolder):
         return source._snapshot.borrowed()
     if is_live(source):
@@ -32,8 +33,14 @@ def open_source(source: Source) -> Snapshot:
         from tensorloupe.api.in_memory import snapshot_of
 
         return snapshot_of(source)
-    path, prefix = split_source(os.fsdecode(source))
-    snapshot = open_path(path)
+    if is_url(source):
+        from tensorloupe.formats.remote.opening import open_url
+
+        url, prefix = split_url(source)
+        snapshot = open_url(url)
+    else:
+        path, prefix = split_source(os.fsdecode(source))
+        snapshot = open_path(path)
     try:
         return snapshot.subtree(prefix) if prefix else snapshot
     except Error:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from tensorloupe.engine.chunks import Chunks
 from tensorloupe.engine.job import Job
 from tensorloupe.engine.pool import read_buffers
+from tensorloupe.tensor.ahead import expecting, interruptible
 from tensorloupe.tensor.errors import Error, SourceChanged
 
 if TYPE_CHECKING:
@@ -56,14 +57,21 @@ def run_task(task: Task, job: Job) -> list[Outcome]:
 
 def outcomes_of(task: Task, job: Job) -> Iterator[Outcome]:
     """Each piece is read only when its outcome is asked for."""
-    for piece in task:
-        try:
-            part = _run_piece(piece, job)
-        except SourceChanged:
-            raise
-        except Error as error:
-            part = error.with_traceback(None)
-        yield piece, part
+    reads = (
+        (array, piece.chunks[number].region)
+        for piece in task
+        for array in piece.fold.arrays
+        for number in piece.numbers
+    )
+    with interruptible(job.check), expecting(reads):
+        for piece in task:
+            try:
+                part = _run_piece(piece, job)
+            except SourceChanged:
+                raise
+            except Error as error:
+                part = error.with_traceback(None)
+            yield piece, part
 
 
 def _run_piece(piece: Piece, job: Job) -> object:

@@ -32,6 +32,7 @@ _SUFFIXES = (
 _SUFFIX = re.compile(r"(?i)(?<=.)\.(pth?\.tar|weights\.(h5|json)|[^.]*)$")
 _INDEX = re.compile(r"(?i)(.+)\.index(\.[^.]+)?\.json")
 _SHARD = re.compile(r"(.+)[-_.]([0-9]{1,7})-of-([0-9]{1,7})((?:\..*)?)")
+_DOCUMENT = re.compile(r"(?i)\.(jsonl?|md|txt|log|csv|ya?ml|py|png|jpe?g|jinja)$|tfevents")
 _KERAS_SHARD = re.compile(r"_[0-9]{5}\.weights\.h5$")
 _TRAINING_STATE = re.compile(
     r"(optim(izer)?|scheduler|scaler|rng_state|random_states|training_args|sampler)([-_][0-9]+)?"
@@ -102,6 +103,7 @@ def sources_in(folder: Folder) -> list[str]:
 
 
 def _sources_among(folder: Folder, candidates: list[Candidate]) -> list[str]:
+    folder.expect(c.shards[0] if c.shards else c.file for c in candidates)
     return [c.file for c in candidates if c.opens_whole and not c.fault and _is_readable(folder, c)]
 
 
@@ -117,6 +119,9 @@ def find_candidates(folder: Folder) -> list[Candidate]:
     # Beside an ONNX graph, files of other names are its external data.
     is_plain = any(has_usual_name(file) or file.lower().endswith(".onnx") for file in weights)
     if not indexes and not is_plain:
+        if folder.is_remote:  # Each look is a request.
+            rest = [file for file in rest if not _DOCUMENT.search(file)]
+        folder.expect(file for file in rest if _suffix_rank(file) == len(_SUFFIXES))
         weights = [f for f in rest if _suffix_rank(f) < len(_SUFFIXES) or _is_known(folder, f)]
 
     found: list[Candidate] = []
@@ -184,6 +189,7 @@ def _choose(folder: Folder, candidates: list[Candidate]) -> Candidate:
             )
         latest = max(step_of(candidate.stem) for candidate in forms)
         forms = [candidate for candidate in forms if step_of(candidate.stem) == latest]
+    folder.expect(file for form in forms for file in form.shards or (form.file,))
     return min(
         forms,
         key=lambda candidate: (

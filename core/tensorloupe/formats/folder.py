@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path, PureWindowsPath
 
@@ -15,6 +15,7 @@ class Folder(ABC):
     """Files by relative path. A path that leads out of the folder is an `Error`."""
 
     name: str
+    is_remote = False
 
     @abstractmethod
     def files(self) -> list[str]:
@@ -37,6 +38,19 @@ class Folder(ABC):
     @abstractmethod
     def peek(self, relative: str) -> AbstractContextManager[Storage]:
         """A file that is only looked at."""
+
+    def expect(self, relatives: Iterable[str]) -> None:  # noqa: B027
+        """These files are about to be opened. A remote folder asks for them all at once."""
+
+
+def check_inside(folder: str, relative: str) -> None:
+    # By spelling alone: a Hub cache's files are links into ../../blobs. Windows' rules for
+    # paths take in those of POSIX.
+    spelled = PureWindowsPath(relative)
+    if spelled.anchor or ".." in spelled.parts:
+        raise Error(f"{folder} names the file {relative!r}, which lies outside that folder.")
+    if "\0" in relative or any("\ud800" <= char < "\udc80" for char in relative):
+        raise Error(f"{folder} names the file {relative!r}, which is not a valid path.")
 
 
 class LocalFolder(Folder):
@@ -78,13 +92,7 @@ class LocalFolder(Folder):
             storage.close()
 
     def _inside(self, relative: str) -> Path:
-        # By spelling alone: a Hub cache's files are links into ../../blobs. Windows' rules for
-        # paths take in those of POSIX.
-        spelled = PureWindowsPath(relative)
-        if spelled.anchor or ".." in spelled.parts:
-            raise Error(f"{self.name} names the file {relative!r}, which lies outside that folder.")
-        if "\0" in relative or any("\ud800" <= char < "\udc80" for char in relative):
-            raise Error(f"{self.name} names the file {relative!r}, which is not a valid path.")
+        check_inside(self.name, relative)
         return self.path / relative
 
     def _listing(self, *, folders: bool) -> list[str]:

@@ -12,8 +12,8 @@ from tensorloupe.tensor.errors import Error, SourceChanged
 
 def read(archive: Archive) -> Contents:
     contents = Contents(archive.name, "NumPy .npz")
-    for name in archive.names:
-        if name.endswith(".npy"):
+    with archive.expecting_starts():
+        for name in (name for name in archive.names if name.endswith(".npy")):
             try:
                 add_array(contents, name.removesuffix(".npy"), archive.member(name))
             except (limits.PastLimit, SourceChanged):

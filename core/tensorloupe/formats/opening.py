@@ -4,18 +4,20 @@ import os
 import posixpath
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from tensorloupe.formats.choosing import has_usual_name
 from tensorloupe.formats.configs import add_adapter_config, add_configs
 from tensorloupe.formats.contents import Contents
 from tensorloupe.formats.diagnosis import listed
-from tensorloupe.formats.folder import LocalFolder
+from tensorloupe.formats.folder import Folder, LocalFolder
 from tensorloupe.formats.packing import mark_packed
 from tensorloupe.formats.readers import read_file, reader_for
 from tensorloupe.formats.versions import holds_weights, read_model
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.names import natural_key
 from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe.tensor.storage import Storage
 
 _FOLDERS_TO_SEARCH = 200
 
@@ -27,36 +29,47 @@ def open_path(path: Path) -> Snapshot:
     is_folder = os.path.isdir(path)  # noqa: PTH112  Path.is_dir raises some of the system's errors.
     folder = LocalFolder(_hub_revision(LocalFolder(path)) if is_folder else path.parent)
     try:
-        contents, home = _read_folder(folder) if is_folder else (_read_file(path, folder), "")
+        if is_folder:
+            contents, home = read_chosen_folder(folder)
+        else:
+            contents, home = read_chosen_file(folder.open_path(path), path.name, folder), ""
     except BaseException as error:
         folder.close()
         if isinstance(error, MemoryError):
             raise Error(f"{path} cannot be opened: there is not enough memory.") from None
         raise
-    mark_packed(contents)
-    return Snapshot(
-        name=str(path),
-        format=contents.format,
-        entries=contents.entries,
-        metadata=contents.metadata,
-        findings=contents.all_findings(),
-        damage=tuple(contents.damage),
+    return snapshot_from(
+        contents,
+        str(path),
         files=tuple(folder.opened.values()),
         folder=(folder.path / home).absolute(),
         alternatives=tuple(str(folder.path / other) for other in contents.others),
     )
 
 
-def _read_file(path: Path, folder: LocalFolder) -> Contents:
-    storage = folder.open_path(path)
+def snapshot_from(contents: Contents, name: str, **place: Any) -> Snapshot:
+    """`place` has the fields that say where it lies."""
+    mark_packed(contents)
+    return Snapshot(
+        name=name,
+        format=contents.format,
+        entries=contents.entries,
+        metadata=contents.metadata,
+        findings=contents.all_findings(),
+        damage=tuple(contents.damage),
+        **place,
+    )
+
+
+def read_chosen_file(storage: Storage, file: str, folder: Folder) -> Contents:
     contents = read_file(storage, folder)
-    if has_usual_name(path.name) or ((reader := reader_for(storage)) and reader.module == "shards"):
+    if has_usual_name(file) or ((reader := reader_for(storage)) and reader.module == "shards"):
         add_configs(contents, folder)
     add_adapter_config(contents, folder)
     return contents
 
 
-def _read_folder(folder: LocalFolder) -> tuple[Contents, str]:
+def read_chosen_folder(folder: Folder) -> tuple[Contents, str]:
     if found := read_model(folder):
         return found
     raise Error(_why_no_weights(folder))
@@ -80,7 +93,7 @@ def _hub_revision(folder: LocalFolder) -> Path:
     return snapshots.path / revisions[0] if revisions else folder.path
 
 
-def _why_no_weights(folder: LocalFolder) -> str:
+def _why_no_weights(folder: Folder) -> str:
     if inner := _models_below(folder):
         return f"{folder.name} holds no weights itself; choose a folder in it: {listed(inner)}."
     if held := [*folder.files(), *(f"{name}/" for name in folder.folders())]:
@@ -88,22 +101,21 @@ def _why_no_weights(folder: LocalFolder) -> str:
     return f"{folder.name} holds no weights: there are no files in it."
 
 
-def _models_below(folder: LocalFolder) -> list[str]:
+def _models_below(folder: Folder) -> list[str]:
     """The nearest folders with weights, such as Lightning's `version_0/checkpoints`."""
     level, allowance = [""], _FOLDERS_TO_SEARCH
     while level:
         inner: list[str] = []
         for parent in level:
             with suppress(Error):
-                names = LocalFolder(folder.path / parent).folders()
+                names = folder.below(parent).folders()
                 inner += (posixpath.join(parent, n) for n in names if not n.startswith("."))
         level = sorted(inner, key=natural_key)[:allowance]
         allowance -= len(level)
         if found := [
             name
             for name in level
-            if posixpath.basename(name).startswith("models--")
-            or holds_weights(LocalFolder(folder.path / name))
+            if posixpath.basename(name).startswith("models--") or holds_weights(folder.below(name))
         ]:
             return found
     return []

@@ -8,6 +8,7 @@ from importlib import import_module
 from tensorloupe.formats.contents import Contents
 from tensorloupe.formats.diagnosis import why_unknown
 from tensorloupe.formats.folder import Folder
+from tensorloupe.tensor.ahead import expecting_bytes
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.storage import Storage
 
@@ -58,12 +59,12 @@ def _is_index(head: bytes, storage: Storage) -> bool:
 
 def hdf5_start(storage: Storage) -> int | None:
     """Where HDF5's signature is: at 0, or after a user block of 512, 1024, ... bytes."""
-    at = 0
-    while at + len(_HDF5_SIGNATURE) <= storage.size:
-        if storage.read(at, len(_HDF5_SIGNATURE)) == _HDF5_SIGNATURE:
-            return at
-        at = 2 * at or 512
-    return None
+    length = len(_HDF5_SIGNATURE)
+    if storage.size >= length and storage.read(0, length) == _HDF5_SIGNATURE:
+        return 0
+    places = [2**power for power in range(9, 64) if 2**power + length <= storage.size]
+    with expecting_bytes(storage, places, length):
+        return next((at for at in places if storage.read(at, length) == _HDF5_SIGNATURE), None)
 
 
 def _has(names: Collection[str], *files: str) -> bool:

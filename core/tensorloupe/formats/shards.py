@@ -47,6 +47,7 @@ def read_shards(
     the tensors take, if that is known.
     """
     contents = Contents(source, "")
+    folder.expect(shards)
     missing = [file for file in shards if not folder.has(file)]
     absent = set(missing)
     parts = {}

@@ -7,7 +7,9 @@ from typing import Any
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.files import FileStorage
 from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe.tensor.storage import SourceFile
 
+_TOKENIZER = "tokenizer.json"
 _MAX_TOKENIZER_BYTES = 256 * 1024 * 1024
 _MAX_TOKENS = 4 * 1024 * 1024
 
@@ -17,19 +19,26 @@ def read_tokens(snapshot: Snapshot) -> tuple[str, ...]:
     listed = snapshot.metadata.get("tokenizer.ggml.tokens")
     if isinstance(listed, list):
         return tuple(map(str, listed))
-    if snapshot.folder is None or not (path := snapshot.folder / "tokenizer.json").is_file():
+    if (file := _tokenizer(snapshot)) is None:
         return ()
-    file = FileStorage(path)
     try:
         if file.size > _MAX_TOKENIZER_BYTES:
-            raise Error(f"{path} is too large to be a tokenizer.")
+            raise Error(f"{file.name} is too large to be a tokenizer.")
         # Hooks in Python let other threads run meanwhile; the window would stall without them.
         document = json.loads(file.read(0, file.size), parse_int=_integer, parse_float=_ignored)
         return _tokens_of(document)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise Error(f"{path} is not a tokenizer whose tokens can be read.") from None
+        raise Error(f"{file.name} is not a tokenizer whose tokens can be read.") from None
     finally:
         file.close()
+
+
+def _tokenizer(snapshot: Snapshot) -> SourceFile | None:
+    if snapshot.beside:
+        return snapshot.beside(_TOKENIZER)
+    if snapshot.folder and (path := snapshot.folder / _TOKENIZER).is_file():
+        return FileStorage(path)
+    return None
 
 
 def fits(tokens: Sequence[str], length: int) -> bool:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorloupe.tensor.ahead import expecting
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.regions import ravel, unravel
@@ -53,7 +54,8 @@ def sample(array: LazyArray, limit: int = SAMPLE_LIMIT) -> Sample:
     stored = array if order == sorted(order) else transpose(array, order)
     runs = spread_runs(preview.size, size, limit - preview.size)
     flat = reshape(stored, (size,))
-    parts = [flat.values((run,)) for run in runs]
+    with expecting((flat, (run,)) for run in runs):
+        parts = [flat.values((run,)) for run in runs]
     fresh = list(range(preview.size))
     if stored is not array:  # The runs follow storage, and may pass over the preview's values.
         indices = (unravel(position, array.shape) for position in fresh)

@@ -1,6 +1,6 @@
 """Lazy arrays that are computed, value by value, from others."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from tensorloupe.tensor.dtypes import Array, DType, Kind, convert, dtype_name, kind_of
@@ -34,6 +34,9 @@ class Derived(LazyArray):
         parts = [first.values(region, buffer), *(other.values(region) for other in others)]
         # Flat, because numpy turns the result of arithmetic on a 0-d array into a scalar.
         return self._function(*(part.reshape(-1) for part in parts)).reshape(parts[0].shape)
+
+    def made_of(self, region: Region) -> Iterable[tuple[LazyArray, Region]]:
+        return ((array, region) for array in self._inputs)
 
     @property
     def strides(self) -> Shape:

@@ -13,6 +13,10 @@ class ClusterFailed(Error):
     """A cluster cannot do the work, through no fault of the source."""
 
 
+class Unavailable(SourceChanged):
+    """A remote file cannot be had just now. Like a change, it stops all work on its source."""
+
+
 class BadIndex(Error, IndexError):
     """An index or an axis does not fit the tensor."""
 

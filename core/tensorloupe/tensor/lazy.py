@@ -1,7 +1,7 @@
 """The lazy array: a dtype, a shape and one primitive, reading a region."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from math import ceil, prod
 from typing import ClassVar, NamedTuple
 
@@ -72,6 +72,10 @@ class LazyArray(ABC):
     def grain(self) -> Shape | None:
         """The shape of the pieces that can only be decoded whole, if there are such."""
         return None
+
+    def made_of(self, region: Region) -> Iterable[tuple["LazyArray", Region]]:
+        """What reading a region reads of other arrays, if that is known: it is fetched ahead."""
+        return ()
 
     @property
     def size(self) -> int:

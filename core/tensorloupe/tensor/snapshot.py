@@ -1,6 +1,6 @@
 """The snapshot: named lazy tensors with their metadata. Everything that can be opened is one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeAlias, TypeVar
@@ -47,6 +47,8 @@ class Snapshot:
     files: tuple[SourceFile, ...] = ()
     folder: Path | None = None
     """Where companions such as `tokenizer.json` would lie."""
+    beside: Callable[[str], SourceFile | None] | None = None
+    """Of a remote source: opens a companion, for the caller to close."""
     alternatives: tuple[str, ...] = ()
     """The other versions of the model in its folder, each as a source that opens it."""
     owns_files: bool = True

@@ -2,13 +2,16 @@
 
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, BinaryIO
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, BinaryIO, ClassVar, TypeAlias
 
 from tensorloupe.tensor.errors import Error
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
+
+RemoteRange: TypeAlias = "tuple[SourceFile, int, int]"
 
 
 class Storage(ABC):
@@ -33,6 +36,10 @@ class Storage(ABC):
         self.fill((offset,), length, memoryview(data))
         return bytes(data)
 
+    def remote_range(self, start: int, stop: int) -> "RemoteRange | None":
+        """About where these bytes lie in a remote file, if they do and that is known."""
+        return None
+
     def as_file(self) -> BinaryIO:
         """A buffered file with a position of its own, for libraries that want one."""
         return io.BufferedReader(_StorageFile(self))
@@ -47,6 +54,12 @@ class SourceFile(Storage):
     identity: str | None = None
     """Equal for two openings only if their bytes are. None if nothing can vouch for that."""
     remote = False
+    any_remote: ClassVar[bool] = False
+    """Whether this process has ever had a remote file."""
+
+    def expecting(self, ranges: Iterable[tuple[int, int]]) -> AbstractContextManager[None]:
+        """Meanwhile, the calling thread will read these ranges."""
+        return nullcontext()
 
     @abstractmethod
     def check_unchanged(self) -> None:
@@ -81,6 +94,9 @@ class PartStorage(Storage):
 
     def fill(self, offsets: Sequence[int], length: int, into: memoryview) -> None:
         self._parent.fill([self._offset + offset for offset in offsets], length, into)
+
+    def remote_range(self, start: int, stop: int) -> "RemoteRange | None":
+        return self._parent.remote_range(self._offset + start, self._offset + stop)
 
 
 class _StorageFile(io.RawIOBase):

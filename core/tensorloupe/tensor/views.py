@@ -1,7 +1,7 @@
 """Views of any lazy array: indexing, axis orders and reshaping. None of them reads a value."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from math import prod
 from typing import SupportsIndex
@@ -40,11 +40,18 @@ class View(LazyArray):
             return array
         return View(array, whole(array.shape), range(len(array.shape)), array.shape)
 
-    def read(self, region: Region, buffer: Array | None = None) -> Array:
+    def _picked(self, region: Region) -> list[range]:
         picks = list(self.picks)
         for axis, span in zip(self.axes, region, strict=True):
             if axis is not None:
                 picks[axis] = picks[axis][span.start : span.stop : span.step]
+        return picks
+
+    def made_of(self, region: Region) -> Iterable[tuple[LazyArray, Region]]:
+        return [(self.base, tuple(p if p.step > 0 else p[::-1] for p in self._picked(region)))]
+
+    def read(self, region: Region, buffer: Array | None = None) -> Array:
+        picks = self._picked(region)
         values = self.base.read(tuple(p if p.step > 0 else p[::-1] for p in picks), buffer)
         if backwards := [axis for axis, pick in enumerate(picks) if pick.step < 0]:
             values = np.flip(values, tuple(backwards))

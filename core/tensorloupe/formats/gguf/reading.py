@@ -42,7 +42,9 @@ def read(storage: Storage, folder: Folder) -> Contents:
         return contents
 
     missing = []
-    for file in (f"{own[1]}{number:05}{own[3]}" for number in range(1, count + 1)):
+    parts = [f"{own[1]}{number:05}{own[3]}" for number in range(1, count + 1)]
+    folder.expect(parts)
+    for file in parts:
         if file == own[0]:
             _add_part(contents, storage, header)
         elif not folder.has(file):

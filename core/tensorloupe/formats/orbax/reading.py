@@ -34,7 +34,7 @@ class _Leaf:
 
 def read_folder(folder: Folder) -> Contents:
     if not isinstance(folder, LocalFolder):
-        raise Error(f"{folder.name} is an Orbax checkpoint inside an archive; unpack it first.")
+        raise Error(f"{folder.name} is an Orbax checkpoint; unpack or download it first.")
     contents = Contents(folder.name, "orbax")
     step = _document(contents, folder, _STEP)
     _describe(contents, "", {key: step.get(key) or {} for key in ("metrics", "custom_metadata")})

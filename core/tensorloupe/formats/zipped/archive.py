@@ -4,16 +4,19 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import cached_property
 
 from tensorloupe.formats import limits
 from tensorloupe.formats.zipped.checksums import CheckedStorage
 from tensorloupe.formats.zipped.inflating import InflatedStorage, Recent
 from tensorloupe.formats.zipped.salvaging import Cut, salvage
+from tensorloupe.tensor.ahead import expecting_bytes
 from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.storage import BytesStorage, PartStorage, Storage
+from tensorloupe.tensor.storage import BytesStorage, PartStorage, RemoteRange, Storage
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
+_USUAL_HEADER_BYTES = 512
 _ENCRYPTED = 0x1
 _BEGINNING_BYTES = 64 * 1024
 
@@ -62,6 +65,11 @@ class Archive:
         if info.file_size > limits.DEFLATE_RATIO * (data.size + 1):
             raise Error(f"{label} is damaged: it claims more bytes than it can decompress to.")
         return InflatedStorage(data, info.file_size, info.CRC, self._recent)
+
+    def expecting_starts(self) -> AbstractContextManager[None]:
+        """Meanwhile, the first bytes of every member will be read."""
+        offsets = (info.header_offset for info in self._members.values())
+        return expecting_bytes(self._storage, offsets, 4 * _USUAL_HEADER_BYTES)
 
     def loss(self, name: str) -> str:
         """Why a member of a cut-off archive cannot be read."""
@@ -131,6 +139,11 @@ class _MemberBytes(Storage):
         if magic != b"PK\x03\x04" or start + self.size > self._archive.size:
             raise Error(f"{self.name} is damaged: it is not where the zip's directory says.")
         return start
+
+    def remote_range(self, start: int, stop: int) -> "RemoteRange | None":
+        """With room for the local header, whose size it would take a request to learn."""
+        at = self._header_offset
+        return self._archive.remote_range(at + start, at + stop + _USUAL_HEADER_BYTES)
 
     def fill(self, offsets: Sequence[int], length: int, into: memoryview) -> None:
         start = self._start

@@ -13,7 +13,7 @@ from threading import Lock
 
 from tensorloupe.tensor.checked import Checked, Delegate, Receipt
 from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.storage import Storage
+from tensorloupe.tensor.storage import RemoteRange, Storage
 
 _SMALL_BYTES = 2 * 1024 * 1024
 _HEADER_BYTES = 4096
@@ -93,6 +93,9 @@ class CheckedStorage(Checked):
     def _count_by_reading(self, ranges: list[tuple[int, int]]) -> None:
         for start, end in ranges:
             self._count(_receipt(start, self._source.read(start, end - start), self.size))
+
+    def remote_range(self, start: int, stop: int) -> "RemoteRange | None":
+        return self._source.remote_range(start, stop)
 
     def _count(self, receipt: Receipt) -> None:
         with self._lock:

@@ -17,7 +17,7 @@ from typing import Generic, TypeVar
 
 from tensorloupe.formats.zipped.checksums import mismatch
 from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.storage import Storage
+from tensorloupe.tensor.storage import RemoteRange, Storage
 
 _T = TypeVar("_T")
 
@@ -122,6 +122,10 @@ class InflatedStorage(Storage):
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state, _lock=Lock())
+
+    def remote_range(self, start: int, stop: int) -> "RemoteRange | None":
+        is_whole = start <= _HEADER_BYTES and stop >= self.size
+        return self._source.remote_range(0, self._source.size) if is_whole else None
 
     def fill(self, offsets: Sequence[int], length: int, into: memoryview) -> None:
         if len(offsets) == 1 and offsets[0] + length <= _HEADER_BYTES < self.size:

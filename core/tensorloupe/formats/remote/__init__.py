@@ -1,0 +1,1 @@
+"""Sources behind a network: the Hub, web servers, and what fsspec knows."""

@@ -1,0 +1,57 @@
+"""Sources that are URLs, and how they are shown without their secrets."""
+
+import re
+from typing import TypeGuard
+from urllib.parse import unquote
+
+_SCHEME = r"[A-Za-z][A-Za-z0-9+.-]+://"
+# A password may hold a slash or a question mark that its owner did not escape.
+_LOGIN = re.compile(rf"({_SCHEME})([^/?#\[]*?:(?![0-9]*(?:/|$))[^@]*(?:@[^/?#@]*)*|[^/?#]*)@")
+_QUERY = re.compile(r"\?[^\s'\"]*=[^\s'\"]*")
+_SHORTEST_SECRET = 6
+
+
+def is_url(source: object) -> TypeGuard[str]:
+    return isinstance(source, str) and re.match(_SCHEME, source) is not None
+
+
+def split_url(source: str) -> tuple[str, str]:
+    """The URL, and the prefix after its `::`."""
+    login = _login(source)
+    start = login.end() if login else source.index("://") + 3
+    if source.startswith("[", start):  # An IPv6 address.
+        start = max(source.find("]", start), start)
+    rest, _, prefix = source[start:].partition("::")
+    return source[:start] + rest, prefix
+
+
+def shown(source: str) -> str:
+    """A source without the login or the query that a URL may have."""
+    if not is_url(source):
+        return source
+    url, prefix = split_url(source)
+    return re.split("[?#]", without_login(url))[0] + (f"::{prefix}" if prefix else "")
+
+
+def without_login(url: str) -> str:
+    login = _login(url)
+    return login[1] + url[login.end() :] if login else url
+
+
+def scrubbed(text: str, url: str = "") -> str:
+    """A library's text without any URL's login or query, or the secrets of `url` by themselves."""
+    text = _QUERY.sub("", re.sub(rf"({_SCHEME})[^/\s]*@", r"\1", text))
+    login = _login(url)
+    secrets = [*(login[2].split(":") if login else ()), *re.findall("=([^&]+)", url)]
+    for secret in (*secrets, *map(unquote, secrets)):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, "…")
+    return text
+
+
+def _login(url: str) -> re.Match[str] | None:
+    login = _LOGIN.match(url)
+    # These put something else before an @: a model before its revision, and Azure a container.
+    if login and ":" not in login[2] and login[1] in ("hf://", "abfs://", "abfss://", "az://"):
+        return None
+    return login
