@@ -14,6 +14,9 @@ from tensorloupe.engine.pool import thread_count
 BENCHMARKS = (
     "stats",
     "diff",
+    "dtypes",
+    "quantized",
+    "threads",
     "rivals",
     "pairing",
     "growth",

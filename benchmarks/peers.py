@@ -24,17 +24,18 @@ def check_agreement(ours: Figures, theirs: Figures) -> None:
                 raise SystemExit(f"{figure} of {name} is {ours[name][figure]}, against {value}.")
 
 
-def bare_read(path: Path) -> None:
-    """Each thread reads its share of the file through one reused buffer."""
+def bare_read(*paths: Path) -> None:
+    """Each thread reads its share of each file through one reused buffer."""
     threads = thread_count()
-    share = math.ceil(path.stat().st_size / _BUFFER_BYTES / threads)
 
     def read(number: int) -> None:
         buffer = bytearray(_BUFFER_BYTES)
-        with path.open("rb", buffering=0) as file:
-            file.seek(number * share * _BUFFER_BYTES)
-            for _ in range(share):
-                file.readinto(buffer)
+        for path in paths:
+            share = math.ceil(path.stat().st_size / _BUFFER_BYTES / threads)
+            with path.open("rb", buffering=0) as file:
+                file.seek(number * share * _BUFFER_BYTES)
+                for _ in range(share):
+                    file.readinto(buffer)
 
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(read, range(threads)))
