@@ -1,4 +1,4 @@
-"""What the window remembers between runs: its layout, theme, recent sources and thresholds."""
+"""What the window remembers between runs: layout, theme, sources, thresholds and cluster."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -60,6 +60,15 @@ class Settings:
         changed = [f"{name}={value!r}" for name, value in thresholds.changed.items()]
         self._set("findings/thresholds", changed or "")
         self._set("findings/ignored", sorted(thresholds.ignored) or "")
+
+    @property
+    def scheduler(self) -> str:
+        """The address of a Dask scheduler, or nothing."""
+        return ",".join(self._texts("cluster/scheduler"))
+
+    @scheduler.setter
+    def scheduler(self, address: str) -> None:
+        self._set("cluster/scheduler", address)
 
     def layout(self, name: str) -> QByteArray:
         stored = self._get(f"layout/{name}")

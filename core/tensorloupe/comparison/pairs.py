@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import islice
 from typing import Literal, NamedTuple, TypeAlias
 
 from tensorloupe.comparison.naming import EMBEDDING
@@ -22,6 +23,8 @@ from tensorloupe.tensor.dtypes import is_numeric
 from tensorloupe.tensor.errors import Error
 
 Status: TypeAlias = Literal["identical", "rounding", "close", "changed", "incomparable"]
+
+_CLUSTER_BATCH = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,14 +88,27 @@ def _outcomes(
         kind = RowwiseDifferenceFold if _is_embedding(match) else DifferenceFold
         return kind(match.left, match.right, bounds_of(limits) if limits else None)
 
-    results = run_folds((fold(match) for match in matches), job)
-    for match, result in zip(matches, results, strict=True):
-        if isinstance(result, Error):
-            yield result
-            continue
-        status = _status(match, result, allowed(match))
-        excused = status in ("changed", "close") and _is_within_allowance(match, result, job)
-        yield _Outcome("rounding" if excused else status, result, excused is not None)
+    def judged() -> Iterator[tuple[Match, _Outcome | Error, ExcessFold | None]]:
+        for match, result in zip(matches, run_folds(map(fold, matches), job), strict=True):
+            if isinstance(result, Error):
+                yield match, result, None
+            else:
+                outcome = _Outcome(_status(match, result, allowed(match)), result)
+                yield match, outcome, _excess_fold(match, outcome)
+
+    for first in (rest := judged()):
+        # One tensor at a time would leave most of a cluster idle.
+        batch = [first, *islice(rest, _CLUSTER_BATCH - 1 if first[2] and job.cluster else 0)]
+        folds = [doubt for _, _, doubt in batch if doubt]
+        job.total += sum(doubt.arrays[0].size for doubt in folds)
+        excesses = run_folds(folds, job)
+        for match, outcome, doubt in batch:
+            if doubt and match.allowance and not isinstance(outcome, Error):
+                if isinstance(excess := next(excesses), Error):
+                    outcome = outcome._replace(is_sure=False)
+                elif excess.is_within(match.allowance):
+                    outcome = outcome._replace(status="rounding")
+            yield outcome
 
 
 def _is_embedding(match: Match) -> bool:
@@ -102,15 +118,16 @@ def _is_embedding(match: Match) -> bool:
     )
 
 
-def _is_within_allowance(match: Match, difference: Difference, job: Job) -> bool | None:
-    """Whether the stored scales, or a transform's arithmetic, explain all; None if unreadable."""
-    non_finite = difference.new_nan.total + difference.new_inf.total + difference.mended.total
+def _excess_fold(match: Match, outcome: _Outcome) -> ExcessFold | None:
+    """If the stored scales, or a transform's arithmetic, might explain every difference."""
+    found = outcome.difference
+    if match.allowance is None or outcome.status not in ("changed", "close"):
+        return None
+    non_finite = found.new_nan.total + found.new_inf.total + found.mended.total
     # Quantizers give a tensor of zeros a scale of 1, which would excuse anything.
-    if match.allowance is None or non_finite or not (difference.norm_a and difference.norm_b):
-        return False
-    job.total += match.left.size
-    (excess,) = run_folds([ExcessFold(match.left, match.right, match.allowance.steps)], job)
-    return None if isinstance(excess, Error) else excess.is_within(match.allowance)
+    if non_finite or not (found.norm_a and found.norm_b):
+        return None
+    return ExcessFold(match.left, match.right, match.allowance.steps)
 
 
 def _status(match: Match, difference: Difference, tolerance: Tolerance | None) -> Status:

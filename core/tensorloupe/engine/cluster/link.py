@@ -190,12 +190,14 @@ def _entrance() -> Callable[[str, bytes | None], tuple[str, str, bytes]]:
         if payload is None:
             return worker, "", b""
         from tensorloupe.engine.cluster.parcels import measure
-        from tensorloupe.tensor.errors import ClusterFailed
+        from tensorloupe.tensor.errors import ClusterFailed, Error
 
         try:
             return worker, "", measure(payload)
         except ClusterFailed as error:
             return worker, str(error), b""
+        except Error as error:
+            return worker, f"cannot read what this machine can: {error}", b""
         except Exception as error:
             return worker, f"failed ({type(error).__name__}: {str(error).rstrip('.')}).", b""
 

@@ -4,7 +4,9 @@ What is pickled here is this library's own objects, never bytes from a checkpoin
 """
 
 import io
+import os
 import pickle
+from contextlib import closing, suppress
 from functools import partial
 from hashlib import sha256
 from typing import Any, NamedTuple
@@ -17,13 +19,14 @@ from tensorloupe.engine.job import Job
 from tensorloupe.engine.tasks import Piece, outcomes_of
 from tensorloupe.tensor.checked import Checked, Receipt
 from tensorloupe.tensor.errors import ClusterFailed, SourceChanged
+from tensorloupe.tensor.files import FileStorage
 from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.storage import BytesStorage, SourceFile
 
 _SAMPLES = 4
 _SAMPLE_BYTES = 1024
 
-_samples: "WeakKeyDictionary[SourceFile, bytes]" = WeakKeyDictionary()
+_samples: "WeakKeyDictionary[FileStorage, bytes]" = WeakKeyDictionary()
 
 
 class Parcel(NamedTuple):
@@ -55,9 +58,7 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
         elif isinstance(obj, BytesStorage) or (isinstance(obj, LazyArray) and not obj.portable):
             raise _Bound
         elif isinstance(obj, np.dtype) and obj.isbuiltin:
-            return np.dtype, (
-                obj.type,
-            )  # numpy's pickle would give a copy, which is not builtin.
+            return np.dtype, (obj.type,)  # numpy's pickle would give a copy, which is not builtin.
         return super().reducer_override(obj)
 
 
@@ -74,12 +75,16 @@ def pack(pieces: list[Piece]) -> Parcel | None:
     except _Bound:
         return None
     packer.dump(packer.checked)  # By the same memo, so that these are the ones inside the pieces.
-    files = [(file, _kept_sample(file)) for file in packer.files]
+    # A remote file's version is checked by each request.
+    files = [(file, _kept_sample(file)) for file in packer.files if isinstance(file, FileStorage)]
     return Parcel(pieces, packer.files, packer.checked, cloudpickle.dumps((files, work.getvalue())))
 
 
 def measure(payload: bytes) -> bytes:
-    """On a worker: the pickled `Answer` for each piece. Raises `ClusterFailed` with a predicate."""
+    """On a worker: the pickled `Answer` for each piece.
+
+    The message of a `ClusterFailed` continues a sentence whose subject is the worker.
+    """
     files, work = pickle.loads(payload)
     for file, sample in files:  # First, since unpickling an array may open its file.
         _check(file, sample)
@@ -99,33 +104,24 @@ def measure(payload: bytes) -> bytes:
     return pickle.dumps(answers, pickle.HIGHEST_PROTOCOL)
 
 
-def _check(file: SourceFile, sample: bytes | None) -> None:
-    where = getattr(file, "path", file.name)
-    try:
-        if not file.remote:
-            where.stat()  # type: ignore[union-attr]
-        file.check_unchanged()
-        if sample is not None and _sample(file) != sample:
-            raise SourceChanged
-    except OSError:
+def _check(file: FileStorage, sample: bytes) -> None:
+    if not os.access(file.path, os.R_OK):
         raise ClusterFailed(
-            f"cannot see {where}. Every worker needs the storage under the same path."
-        ) from None
-    except SourceChanged:
-        raise ClusterFailed(
-            f"sees another file at {where}: its size, time of change or bytes differ."
-        ) from None
-    finally:
-        file.close()
+            f"cannot see {file.path}. Every worker needs the storage under the same path."
+        )
+    with closing(file), suppress(SourceChanged):
+        if _sample(file) == sample:
+            return
+    raise ClusterFailed(f"sees another file at {file.path}: its size, time stamp or bytes differ.")
 
 
-def _kept_sample(file: SourceFile) -> bytes | None:
-    if not file.remote and file not in _samples:
+def _kept_sample(file: FileStorage) -> bytes:
+    if file not in _samples:
         _samples[file] = _sample(file)
-    return _samples.get(file)
+    return _samples[file]
 
 
-def _sample(file: SourceFile) -> bytes:
+def _sample(file: FileStorage) -> bytes:
     """Some images and archives give every file one time stamp, and models share their size."""
     length = min(_SAMPLE_BYTES, file.size)
     starts = ((file.size - length) * at // (_SAMPLES - 1) for at in range(_SAMPLES))

@@ -6,6 +6,7 @@ result of its own, and these are merged here, as those of local threads are.
 
 import pickle
 import threading
+import weakref
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, wait
@@ -43,7 +44,7 @@ class _Kept(NamedTuple):
 
 
 class Cluster:
-    """For any thread. It connects when first needed, and again after a failure."""
+    """For any thread. It connects when first needed and after a failure, until it is dropped."""
 
     def __init__(self, address: str) -> None:
         self.address = address
@@ -57,18 +58,19 @@ class Cluster:
         with self._lock:
             if self._link is None or self._link.failure:
                 self._link = Link(self.address)
+                weakref.finalize(self, self._link.close)
             link = self._link
         _result(link.ready, link, job)
         if link.failure:
             raise link.failure
         return link
 
-    def close(self, *, block: bool = True) -> None:
+    def close(self) -> None:
         """Work that is under way fails."""
         with self._lock:
             link, self._link = self._link, None
         if link:
-            wait([link.close()], _CLOSE_SECONDS if block else 0)
+            wait([link.close()], _CLOSE_SECONDS)
 
     def run(self, tasks: Iterator[Task], job: Job) -> Iterator[Outcome]:
         pending: deque[_Sent | _Kept] = deque()
