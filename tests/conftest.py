@@ -25,3 +25,38 @@ settings.load_profile("seeded")
 def _private_registry(tmp_path_factory):
     """No test sees the user's watched processes, or leaves an entry among them."""
     os.environ["TENSORLOUPE_LIVE_DIR"] = str(tmp_path_factory.mktemp("live"))
+
+
+@pytest.fixture
+def cache(tmp_path_factory, monkeypatch):
+    """Turns the cache of results on, empty."""
+    from tests.caching import Cache
+
+    return Cache(tmp_path_factory.mktemp("cache"), monkeypatch)
+
+
+@pytest.fixture
+def web(tmp_path, monkeypatch):
+    """A web server with the files of `tmp_path`, which is also the Hub."""
+    from tests import servers
+
+    servers.isolate(monkeypatch, tmp_path)
+    with servers.serving(tmp_path) as server:
+        servers.become_hub(monkeypatch, server.url)
+        yield server
+
+
+@pytest.fixture(scope="session")
+def _s3_endpoint():
+    from tests import servers
+
+    with servers.s3_server() as url:
+        yield url
+
+
+@pytest.fixture
+def bucket(_s3_endpoint, tmp_path, monkeypatch):
+    from tests import servers
+
+    servers.isolate(monkeypatch, tmp_path)
+    return servers.Bucket(monkeypatch, _s3_endpoint, f"bucket-{os.urandom(4).hex()}")
