@@ -1,16 +1,18 @@
 """How time grows with the number of tensors.
 
-Each job runs in a process of its own: beside torch's objects, one garbage collection costs as much
-as the smaller job, and only the larger would meet one. The smaller is timed ten times in a row, so
-that both meet as much of the machine's noise.
+Each job runs in a process of its own: beside torch's objects, full garbage collections are dear,
+and so rare that only the larger job meets any. The smaller's time is the mean of
+five runs before the larger and five after, so that both meet as much of the machine's noise.
 """
 
+import gc
 import json
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from timeit import timeit
 
 import numpy as np
 from safetensors.numpy import save_file
@@ -18,7 +20,6 @@ from safetensors.numpy import save_file
 import tensorloupe
 from benchmarks.processes import apart
 from benchmarks.table import Row, slower
-from benchmarks.timing import best_times
 
 _TIMES = 10
 
@@ -70,10 +71,10 @@ def _compare(verdict: str, a: str, b: str) -> None:
         raise SystemExit(f"{a} and {b} were not found {verdict}.")
 
 
-def _times(job: Callable, small: list[str], large: list[str]) -> tuple[float, float]:
-    def repeated() -> None:
-        for _ in range(_TIMES):
-            job(*small)
+def _times(job: Callable, small: Sequence[str], large: Sequence[str]) -> tuple[float, float]:
+    def seconds(paths: Sequence[str], times: int) -> float:
+        return timeit(partial(job, *paths), setup=gc.enable, number=times)
 
-    several, one = best_times(repeated, partial(job, *large), rounds=1)
-    return several / _TIMES, one
+    job(*small)  # Loads the kernels.
+    before, one, after = seconds(small, _TIMES // 2), seconds(large, 1), seconds(small, _TIMES // 2)
+    return (before + after) / _TIMES, one

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from PySide6.QtWidgets import QApplication
 
+from tensorloupe.measure.first_run import COMPILING
 from tensorloupe_app.gui import session
 from tensorloupe_app.gui.models.compare_sheet import CompareSheet
 from tensorloupe_app.gui.requests.pictures import Paint
@@ -58,6 +59,16 @@ def test_a_scan_can_be_cancelled_and_resumed(user, gated, sides):
     user.click(page.remedy)
     assert page.session.sheet.exact.all()
     assert not page.notice.isVisible()
+
+
+def test_the_status_bar_tells_of_compiling_while_it_lasts(user, gated, monkeypatch):
+    monkeypatch.setattr("tensorloupe_app.gui.status.compiling", compiling := threading.Event())
+    start_on(user, gated())
+    activity = user.window.status.activity
+    compiling.set()
+    user.until(lambda: activity.isVisible() and COMPILING in activity.text())
+    compiling.clear()
+    user.until(lambda: activity.isVisible() and COMPILING not in activity.text())
 
 
 def test_a_cancelled_picture_leaves_a_message_and_not_a_blank(user, gated):
