@@ -22,6 +22,8 @@ BENCHMARKS = (
     "growth",
     "scale",
     "history",
+    "cache",
+    "cluster",
     "startup",
     "memory",
     "overhead",

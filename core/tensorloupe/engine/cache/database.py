@@ -146,7 +146,7 @@ def _transaction(*, writing: bool) -> Iterator[sqlite3.Connection]:
     """
     path = location()
     if writing:
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
     elif not path.stat().st_size:
         raise FileNotFoundError  # Another process is just making it.
     is_patient = time.monotonic() > _impatient_until.get((path, writing), 0.0)
@@ -155,6 +155,8 @@ def _transaction(*, writing: bool) -> Iterator[sqlite3.Connection]:
         if writing:
             database.execute("PRAGMA synchronous = OFF")  # What a power cut spoils is rebuilt.
             if not path.stat().st_size:
+                with suppress(OSError):  # It tells of models that others may not be able to read.
+                    path.chmod(0o600)
                 database.execute("PRAGMA auto_vacuum = FULL")
         database.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
         if not database.execute("SELECT 1 FROM sqlite_master LIMIT 1").fetchone():

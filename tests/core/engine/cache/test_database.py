@@ -51,6 +51,12 @@ def test_a_damaged_cache_is_rebuilt(cache, model, damage):
     assert cache.beyond_headers(scanned, model) == (expected, 0)
 
 
+@pytest.mark.skipif(os.name == "nt", reason="needs file modes")
+def test_only_its_owner_can_read_it(cache, model):
+    scanned(model)
+    assert cache.file.stat().st_mode & 0o777 == 0o600
+
+
 def big_endian(number):
     return np.array(number, ">f8").tobytes()
 

@@ -22,6 +22,7 @@ from tensorloupe.formats.zipped.checksums import verifying
 from tensorloupe.tensor.errors import Error, SourceChanged
 from tensorloupe.tensor.files import FileStorage
 from tests.caching import aged, compared, normal, overwrite, saved, scanned
+from tests.servers import isolate, serving
 
 W = normal(40, 30)
 START, SPIKE = W.tobytes()[:16], np.float32(777).tobytes()
@@ -234,3 +235,18 @@ def test_an_edit_to_the_library_makes_it_other_code(tmp_path):
     assert program() == before
     module.write_bytes(module.read_bytes().replace(b"n + m", b"n - m"))
     assert program() != before
+
+
+@pytest.mark.parametrize(("tag", "is_kept"), [("strong", True), ("weak", False), ("none", False)])
+def test_a_remote_file_is_cached_only_under_a_sure_tag(cache, tmp_path, monkeypatch, tag, is_kept):
+    isolate(monkeypatch, tmp_path)
+    values = normal(1_000_000)
+    saved(tmp_path / "m.safetensors", {"w": values})
+    with serving(tmp_path) as server:
+        server.tag, url = tag, f"{server.url}/m.safetensors"
+        first = scanned(url)
+        server.forget()
+        assert scanned(url) == first
+        assert (server.moved < values.nbytes / 4) == is_kept
+        saved(tmp_path / "m.safetensors", {"w": 0 * values + 777})
+        assert largest(url) == 777
