@@ -47,6 +47,9 @@ class Chunks:
     def __getitem__(self, number: int) -> Chunk:
         if self.count == 1:
             return Chunk(whole(self._shape), self._shape)
+        if len(self._shape) == 1:
+            start = number * self._box[0]
+            return Chunk((range(start, min(start + self._box[0], self._shape[0])),), self._shape)
         region = [range(0)] * len(self._shape)
         for axis, at in zip(self._order, unravel(number, self._grid), strict=True):
             side = self._box[axis]

@@ -6,14 +6,15 @@ the last bit on any number of threads, and on a cluster.
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
+from functools import reduce
 from itertools import chain, islice
 from typing import Generic, TypeVar
 
 from tensorloupe.engine.chunks import CHUNK_VALUES, Chunk
 from tensorloupe.engine.job import Job
-from tensorloupe.engine.pool import pool, thread_count
+from tensorloupe.engine.pool import pool, read_buffers, thread_count
 from tensorloupe.engine.tasks import Outcome, Task, run_task, tasks_of
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.errors import Error
@@ -46,6 +47,20 @@ class Fold(ABC, Generic[P]):
     @abstractmethod
     def merge(self, first: P, second: P, /) -> P:
         """The result for both. It may reuse `first`."""
+
+    def sweep(self, chunks: Sequence[Chunk], job: Job) -> Callable[[], P]:
+        """Read and measure at least one chunk; the function returned gives the merged result.
+
+        Work that needs no values runs faster if it is left to that function.
+        """
+        sources = list(zip(self.arrays, read_buffers(len(self.arrays)), strict=True))
+
+        def measured(chunk: Chunk) -> P:
+            job.check()
+            return self.measure(chunk, *[self.read(a, chunk.region, to) for a, to in sources])
+
+        total = reduce(self.merge, map(measured, chunks))
+        return lambda: total
 
 
 def run_fold(fold: Fold[P], job: Job | None = None) -> P:

@@ -12,6 +12,7 @@ from tensorloupe.tensor.memory import aligned_bytes
 
 # Beyond this, memory bandwidth and the interpreter's lock leave nothing to gain.
 _MOST_THREADS = 16
+CACHE_LINE = 64
 
 _local = threading.local()
 
@@ -31,10 +32,10 @@ def pool(threads: int) -> ThreadPoolExecutor:
 
 
 def read_buffers(count: int) -> list[Array]:
-    """The calling thread's reusable buffers."""
+    """The calling thread's reusable buffers, each with a cache line to spare."""
     buffers: list[Array] = _local.__dict__.setdefault("buffers", [])
     while len(buffers) < count:
-        buffers.append(aligned_bytes(BUFFER_BYTES, 4096))
+        buffers.append(aligned_bytes(BUFFER_BYTES + CACHE_LINE, 4096))
     return buffers[:count]
 
 

@@ -3,12 +3,12 @@
 A piece is measured from start to end by one thread, here or on a cluster's worker.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from tensorloupe.engine.chunks import Chunks
 from tensorloupe.engine.job import Job
-from tensorloupe.engine.pool import read_buffers
 from tensorloupe.tensor.ahead import expecting, interruptible
 from tensorloupe.tensor.errors import Error, SourceChanged
 
@@ -52,11 +52,17 @@ def tasks_of(folds: Iterable["Fold[Any]"]) -> Iterator[Task]:
 
 
 def run_task(task: Task, job: Job) -> list[Outcome]:
-    return list(outcomes_of(task, job))
+    swept = list(_swept(task, job))
+    return [(piece, finish()) for piece, finish in swept]
 
 
 def outcomes_of(task: Task, job: Job) -> Iterator[Outcome]:
     """Each piece is read only when its outcome is asked for."""
+    for piece, finish in _swept(task, job):
+        yield piece, finish()
+
+
+def _swept(task: Task, job: Job) -> Iterator[tuple[Piece, Callable[[], object]]]:
     reads = (
         (array, piece.chunks[number].region)
         for piece in task
@@ -66,21 +72,14 @@ def outcomes_of(task: Task, job: Job) -> Iterator[Outcome]:
     with interruptible(job.check), expecting(reads):
         for piece in task:
             try:
-                part = _run_piece(piece, job)
+                finish = _run_piece(piece, job)
             except SourceChanged:
                 raise
             except Error as error:
-                part = error.with_traceback(None)
-            yield piece, part
+                finish = partial(error.with_traceback, None)
+            yield piece, finish
 
 
-def _run_piece(piece: Piece, job: Job) -> object:
-    fold = piece.fold
-    sources = list(zip(fold.arrays, read_buffers(len(fold.arrays)), strict=True))
-    total = None
-    for number in piece.numbers:
-        job.check()
-        chunk = piece.chunks[number]
-        part = fold.measure(chunk, *[fold.read(a, chunk.region, buffer) for a, buffer in sources])
-        total = part if total is None else fold.merge(total, part)
-    return fold.empty() if total is None else total
+def _run_piece(piece: Piece, job: Job) -> Callable[[], object]:
+    chunks = [piece.chunks[number] for number in piece.numbers]
+    return piece.fold.sweep(chunks, job) if chunks else piece.fold.empty

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe.tensor.encodings import Encoding
+from tensorloupe.tensor.encodings import AsInGgml, Encoding
 from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.regions import Region
 from tensorloupe.tensor.stores import ByteStore
@@ -20,7 +20,7 @@ def read_by_kernel(array: LazyArray, region: Region, buffer: Array) -> Array:
     """As `array.read`."""
     if not (isinstance(array, Strided) and isinstance(store := array.store, ByteStore)):
         return array.read(region, buffer)
-    if not store.encoding.is_ggml:
+    if not isinstance(store.encoding.decode, AsInGgml):
         return array.read(region, buffer)
     from tensorloupe.measure.ggml import DECODERS
 

@@ -2,19 +2,26 @@
 
 import math
 import operator
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from tensorloupe.engine.chunks import CHUNK_VALUES, Chunk
+from tensorloupe.engine.job import Job
 from tensorloupe.measure.difference import NONE, Difference, Tally
-from tensorloupe.measure.fused import FusedFold
+from tensorloupe.measure.fused import FusedFold, merged_later, ready
 from tensorloupe.measure.operands import as_reals, exact_operand
 from tensorloupe.measure.rounding import possible_casts
 from tensorloupe.measure.scaling import has_safe_squares, normalised
 from tensorloupe.measure.subtraction import largest_integer_gap, subtract
+from tensorloupe.measure.windows import windows
 from tensorloupe.tensor.dtypes import Array, Number, is_integral, is_numeric, to_python, widen
 from tensorloupe.tensor.lazy import LazyArray
+
+if TYPE_CHECKING:
+    from tensorloupe.measure.kernels import Gaps
 
 
 class Bounds(NamedTuple):
@@ -42,6 +49,22 @@ class DifferenceFold(FusedFold[Difference]):
     def empty(self) -> Difference:
         return Difference()
 
+    def sweep(self, chunks: Sequence[Chunk], job: Job) -> Callable[[], Difference]:
+        if self._casts or not self.stretches:  # Telling a cast takes the values.
+            return super().sweep(chunks, job)
+        from tensorloupe.measure.kernels import difference
+
+        (a, b), rows = self.arrays, np.empty(1)
+        parts: list[Callable[[], Difference]] = []
+        for chunk, (x, y) in windows(self.stretches, chunks, job):
+            finite, count, *_ = figures = difference(x, y, rows)
+            if finite:
+                outside = self._outside(chunk, x, y) if count else NONE
+                parts.append(partial(self._difference_of, chunk, x.size, figures, outside))
+            else:
+                parts.append(ready(self.measure(chunk, x.view(a.dtype), y.view(b.dtype))))
+        return merged_later(self, parts)
+
     def measure(self, chunk: Chunk, /, *values: Array) -> Difference:
         return self.with_casts(super().measure(chunk, *values), *values)
 
@@ -63,29 +86,36 @@ class DifferenceFold(FusedFold[Difference]):
     def measure_rows(self, chunk: Chunk, a: Array, b: Array, rows: Array) -> Difference | None:
         """Also sets each row's Σ(b − a)². None for values that are not all finite, or that
         float64 sums would get wrong."""
-        from tensorloupe.measure.kernels import count_outside, difference
+        from tensorloupe.measure.kernels import difference
 
         x, y = exact_operand(a), exact_operand(b)
         if x is None or y is None:
             return None
-        finite, count, first_at, top, top_at, l1, dd, aa, bb, ab = difference(x, y, rows)
+        finite, count, _, top, _, _, _, aa, bb, _ = figures = difference(x, y, rows)
         if not finite:
             return None
-        norm_a, norm_b = math.sqrt(aa), math.sqrt(bb)
         if max(x.itemsize, y.itemsize) == 8 and not (
-            norm_a and norm_b and all(map(has_safe_squares, (norm_a, norm_b, top)))
+            aa and bb and all(map(has_safe_squares, (math.sqrt(aa), math.sqrt(bb), top)))
         ):
             return None
-        changed = outside = NONE
-        if count:
-            changed = Tally(count, chunk.position(first_at))
-            if self._bounds:
-                count, first_at = count_outside(x, y, *self._bounds)
-                outside = Tally(count, chunk.position(first_at)) if count else NONE
+        outside = self._outside(chunk, x, y) if count else NONE
+        return self._difference_of(chunk, x.size, figures, outside)
+
+    def _outside(self, chunk: Chunk, x: Array, y: Array) -> Tally:
+        if not self._bounds:
+            return NONE
+        from tensorloupe.measure.kernels import count_outside
+
+        count, first_at = count_outside(x, y, *self._bounds)
+        return Tally(count, chunk.position(first_at)) if count else NONE
+
+    def _difference_of(self, chunk: Chunk, n: int, figures: "Gaps", outside: Tally) -> Difference:
+        _, count, first_at, top, top_at, l1, dd, aa, bb, ab = figures
+        norm_a, norm_b = math.sqrt(aa), math.sqrt(bb)
         return Difference(
-            a.size,
-            a.size,
-            changed,
+            n,
+            n,
+            Tally(count, chunk.position(first_at)) if count else NONE,
             int(top) if self._integral else top,
             chunk.position(top_at),
             l1,

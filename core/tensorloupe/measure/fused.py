@@ -1,6 +1,7 @@
 """Folds that a compiled kernel does fast, and numpy carefully wherever the kernel declines."""
 
 from abc import abstractmethod
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 import numpy as np
@@ -9,6 +10,7 @@ from tensorloupe.engine.chunks import BUFFER_BYTES, CHUNK_VALUES, Chunk, flatten
 from tensorloupe.engine.folds import Fold, P
 from tensorloupe.measure.blocks import read_by_kernel
 from tensorloupe.measure.operands import is_own_operand
+from tensorloupe.measure.windows import stretches_of
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.regions import Region
@@ -23,6 +25,7 @@ class FusedFold(Fold[P]):
         # threads queue for the interpreter's lock between one chunk and the next.
         if all(is_own_operand(array.dtype) for array in arrays):
             self.chunk_values = BUFFER_BYTES // max(array.dtype.itemsize for array in arrays)
+        self.stretches = stretches_of(self.arrays)
 
     def read(self, array: LazyArray, region: Region, buffer: Array) -> Array:
         values = read_by_kernel(array, region, buffer)
@@ -55,3 +58,11 @@ class FusedFold(Fold[P]):
             result = self.measure_fast(place, *part) if flat[0].size > CHUNK_VALUES else None
             parts.append(self.measure_carefully(place, *part) if result is None else result)
         return reduce(self.merge, parts)
+
+
+def ready(result: P) -> Callable[[], P]:
+    return lambda: result
+
+
+def merged_later(fold: Fold[P], parts: Sequence[Callable[[], P]]) -> Callable[[], P]:
+    return lambda: reduce(fold.merge, [part() for part in parts])

@@ -5,6 +5,7 @@ are for finite values: on meeting another they say so, and the caller takes the 
 """
 
 import math
+from typing import TypeAlias
 
 import numpy as np
 
@@ -23,7 +24,12 @@ from tensorloupe.measure.reductions import (
 from tensorloupe.measure.vectors import Vector
 from tensorloupe.tensor.dtypes import Array
 
+Moments: TypeAlias = tuple[bool, int, float, int, float, int, float, float, float, float]
+Gaps: TypeAlias = tuple[bool, int, int, float, int, float, float, float, float, float]
+
 _BLOCK = 4096
+# A block is searched for its extreme in strides of this many values.
+_STRIDE = 128
 # Taking the mean's part out of a sum of squares costs at most 4 bits while it is below this share.
 _MEANS_SHARE = 15 / 16
 
@@ -40,8 +46,13 @@ def _moments_around(items: Items, centre: Vector) -> tuple[Term, ...]:
     return total(deviation), dot(deviation, deviation)
 
 
+@reduction(1)
+def _occurrences(items: Items, wanted: Vector) -> tuple[Term, ...]:
+    return (count(items.wide().holds("==", wanted)),)
+
+
 @strict_kernel
-def moments(values: Array) -> tuple[bool, int, float, int, float, int, float, float, float, float]:
+def moments(values: Array) -> Moments:
     """Of at least one value: whether all are finite; the number of zeros; the minimum and its
     position; the maximum and its position; the first value and the mean's distance from it; the
     sum of squared deviations from the mean; and the sum of magnitudes.
@@ -71,6 +82,11 @@ def moments(values: Array) -> tuple[bool, int, float, int, float, int, float, fl
             squares += block_squares - block_sum * mean
         squares += delta * delta * start * share
         offset += delta * share
+    last = values.size - _STRIDE
+    while low_at < last and not _occurrences(low_at, low_at + _STRIDE, (values, lowest))[0]:
+        low_at += _STRIDE
+    while high_at < last and not _occurrences(high_at, high_at + _STRIDE, (values, highest))[0]:
+        high_at += _STRIDE
     while load(values[low_at]) != lowest:
         low_at += 1
     while load(values[high_at]) != highest:
@@ -92,9 +108,7 @@ def _products(a: Items, b: Items) -> tuple[Term, ...]:
 
 
 @strict_kernel
-def difference(
-    a: Array, b: Array, rows: Array
-) -> tuple[bool, int, int, float, int, float, float, float, float, float]:
+def difference(a: Array, b: Array, rows: Array) -> Gaps:
     """Whether all values are finite; how many differ and the first that does; the largest |b − a|
     and its position; and the sums of |b − a|, (b − a)², a², b² and a·b.
 

@@ -10,6 +10,13 @@ from tensorloupe.tensor.dtypes import BFLOAT16, Array, DType, Kind, convert, kin
 _FLOAT32: DType = np.dtype(np.float32)
 _FLOAT64: DType = np.dtype(np.float64)
 
+NARROW_OPERANDS: dict[DType, DType] = {
+    _FLOAT32: _FLOAT32,
+    BFLOAT16: np.dtype(np.uint16),
+    np.dtype(np.float16): np.dtype(np.int16),
+}
+"""The types that a kernel takes as they are, and whose squares are always safe in float64."""
+
 
 def exact_operand(values: Array) -> Array | None:
     """Contiguous values as a flat operand, or None for a type that no operand holds exactly.
@@ -26,7 +33,7 @@ def exact_operand(values: Array) -> Array | None:
 
 def is_own_operand(dtype: DType) -> bool:
     """Whether values of this type reach a kernel without a copy."""
-    return dtype in (_FLOAT32, BFLOAT16, np.float16, _FLOAT64)
+    return dtype in NARROW_OPERANDS or dtype == _FLOAT64
 
 
 def operand(values: Array) -> Array:
@@ -54,10 +61,8 @@ def _preparer(dtype: DType) -> Callable[[Array], Array] | None:
     kind = kind_of(dtype)
     if dtype in (_FLOAT32, _FLOAT64):
         return lambda values: values
-    if dtype == BFLOAT16:
-        return lambda values: values.view(np.uint16)
-    if dtype == np.float16:
-        return lambda values: values.view(np.int16)
+    if dtype in NARROW_OPERANDS:
+        return lambda values: values.view(NARROW_OPERANDS[dtype])
     if kind is Kind.FLOAT and dtype.itemsize == 1:
         table = convert(np.arange(256, dtype=np.uint8).view(dtype), _FLOAT32)
         return lambda values: table.take(values.view(np.uint8))

@@ -15,7 +15,7 @@ class RowwiseDifferenceFold(DifferenceFold):
 
     def __init__(self, a: LazyArray, b: LazyArray, bounds: Bounds | None = None) -> None:
         super().__init__(a, b, bounds)
-        self.arrays = a, b
+        self.arrays, self.stretches = (a, b), ()
 
     def measure(self, chunk: Chunk, /, *values: Array) -> Difference:
         a, b = values

@@ -1,21 +1,26 @@
 """The pass over a tensor that gives its statistics, and where its notable values are."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tensorloupe.engine.chunks import Chunk
 from tensorloupe.engine.folds import run_fold
 from tensorloupe.engine.job import Job
-from tensorloupe.measure.fused import FusedFold
+from tensorloupe.measure.fused import FusedFold, merged_later, ready
 from tensorloupe.measure.operands import as_reals, exact_operand, magnitudes
 from tensorloupe.measure.scaling import has_safe_squares, unit_scale
 from tensorloupe.measure.stats import TensorStats
+from tensorloupe.measure.windows import windows
 from tensorloupe.tensor.dtypes import Array, Kind, Number, is_integral, kind_of, widen
 from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.regions import earliest
+
+if TYPE_CHECKING:
+    from tensorloupe.measure.kernels import Moments
 
 
 class Summary(NamedTuple):
@@ -27,6 +32,15 @@ class Summary(NamedTuple):
     nan_at: int | None = None
     inf_at: int | None = None
     negative_inf_count: int = 0
+
+
+class Glance(NamedTuple):
+    """A chunk that has been through the kernel, and is still in its buffer."""
+
+    chunk: Chunk
+    operand: Array
+    zeros: int
+    summary: Callable[[], Summary]
 
 
 def summarize(array: LazyArray, job: Job | None = None) -> Summary:
@@ -41,15 +55,38 @@ class SummaryFold(FusedFold[Summary]):
     def empty(self) -> Summary:
         return Summary()
 
+    def sweep(self, chunks: Sequence[Chunk], job: Job) -> Callable[[], Summary]:
+        if not self.stretches:
+            return super().sweep(chunks, job)
+        return merged_later(self, [glance.summary for glance in self.glances(chunks, job)])
+
+    def glances(self, chunks: Sequence[Chunk], job: Job) -> Iterator[Glance]:
+        """For a fold that has `stretches`."""
+        from tensorloupe.measure.kernels import moments
+
+        dtype = self.arrays[0].dtype
+        for chunk, (operand,) in windows(self.stretches, chunks, job):
+            finite, zeros, *_ = figures = moments(operand)
+            if finite:
+                later = partial(self._summary_of, chunk, operand.size, figures)
+                yield Glance(chunk, operand, zeros, later)
+            else:
+                summary = self.measure(chunk, operand.view(dtype))
+                yield Glance(chunk, operand, summary.stats.zero_count, ready(summary))
+
     def measure_fast(self, chunk: Chunk, /, *values: Array) -> Summary | None:
         from tensorloupe.measure.kernels import moments
 
         if (operand := exact_operand(values[0])) is None:
             return None
-        finite, zeros, low, low_at, high, high_at, origin, offset, squares, l1 = moments(operand)
+        finite, _, low, _, high, *_ = figures = moments(operand)
         if not (finite and has_safe_squares(max(-low, high))):
             return None
-        n, mean = operand.size, origin + offset
+        return self._summary_of(chunk, operand.size, figures)
+
+    def _summary_of(self, chunk: Chunk, n: int, figures: "Moments") -> Summary:
+        _, zeros, low, low_at, high, high_at, origin, offset, squares, l1 = figures
+        mean = origin + offset
         std, l2 = math.sqrt(squares / n), math.sqrt(squares + n * mean * mean)
         low, high = self._number(low), self._number(high)
         stats = TensorStats(n, 0, 0, zeros, n, low, high, mean, std, l1, l2, origin, offset)

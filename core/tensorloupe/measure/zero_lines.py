@@ -4,13 +4,15 @@ Each chunk tells how many values it has of each line whose part in it is all zer
 dead if these add up to its length. A chunk with too few zeros for that costs nothing more.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from tensorloupe.engine.chunks import Chunk
 from tensorloupe.engine.folds import Fold
+from tensorloupe.engine.job import Job
+from tensorloupe.measure.fused import merged_later
 from tensorloupe.measure.summary import Summary, SummaryFold
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.lazy import LazyArray
@@ -50,19 +52,31 @@ class LinesFold(Fold[_Part]):
 
     def measure(self, chunk: Chunk, /, *values: Array) -> _Part:
         summary = self._summary.measure(chunk, *values)
-        covered: _Covered = {}
         zeros = summary.stats.zero_count
-        for axis, start, lines in self._pieces(chunk, values[0]) if zeros else ():
+        return summary, self._covered(chunk, values[0], zeros) if zeros else {}
+
+    def sweep(self, chunks: Sequence[Chunk], job: Job) -> Callable[[], _Part]:
+        if not self._summary.stretches:
+            return super().sweep(chunks, job)
+        summaries, covered = [], _Covered()
+        for chunk, operand, zeros, summary in self._summary.glances(chunks, job):
+            summaries.append(summary)
+            if zeros:
+                _add(covered, self._covered(chunk, operand.view(self.arrays[0].dtype), zeros))
+        merged = merged_later(self._summary, summaries)
+        return lambda: (merged(), covered)
+
+    def _covered(self, chunk: Chunk, values: Array, zeros: int) -> _Covered:
+        covered: _Covered = {}
+        for axis, start, lines in self._pieces(chunk, values):
             if zeros >= lines.shape[1] and (dead := _zero_rows(lines)).size:
                 counts = covered.setdefault(axis, np.zeros(self._shape[axis], np.int64))
                 counts[start + dead] += lines.shape[1]
-        return summary, covered
+        return covered
 
     def merge(self, first: _Part, second: _Part, /) -> _Part:
-        covered = first[1]
-        for axis, counts in second[1].items():
-            covered[axis] = covered[axis] + counts if axis in covered else counts
-        return self._summary.merge(first[0], second[0]), covered
+        _add(first[1], second[1])
+        return self._summary.merge(first[0], second[0]), first[1]
 
     def _pieces(self, chunk: Chunk, values: Array) -> Iterator[tuple[int, int, Array]]:
         """An axis, the index on it of a matrix's first row, and that matrix of parts of lines."""
@@ -88,6 +102,11 @@ def zero_lines(shape: Shape, part: _Part) -> tuple[ZeroLines, ...]:
         if dead.size:
             found.append(ZeroLines(axis, dead.size, tuple(dead[:_LISTED].tolist())))
     return tuple(found)
+
+
+def _add(covered: _Covered, more: _Covered) -> None:
+    for axis, counts in more.items():
+        covered[axis] = covered[axis] + counts if axis in covered else counts
 
 
 def _axes(shape: Shape) -> Iterator[tuple[int, bool]]:

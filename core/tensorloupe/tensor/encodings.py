@@ -9,6 +9,14 @@ import numpy as np
 from tensorloupe.tensor.dtypes import Array, DType, Kind, dtype_name, kind_of, native
 
 
+class _AsTheyAre(partial[Array]):
+    """Marks a decoder that only views native bytes."""
+
+
+class AsInGgml(partial[Array]):
+    """Marks the decoder of ggml's native blocks of the encoding's name: a kernel may replace it."""
+
+
 @dataclass(frozen=True, slots=True)
 class Encoding:
     """Blocks of `block_bytes` bytes that each decode to `block_values` values of `dtype`."""
@@ -19,8 +27,11 @@ class Encoding:
     block_bytes: int
     decode: Callable[[Array], Array]
     """From a flat uint8 array of whole blocks to a flat array of values. May overwrite it."""
-    is_ggml: bool = False
-    """Whether these are ggml's little-endian blocks of that name, on a little-endian machine."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the bytes are the values."""
+        return isinstance(self.decode, _AsTheyAre)
 
     def bytes_for(self, count: int) -> int:
         return -(-count // self.block_values) * self.block_bytes
@@ -30,7 +41,7 @@ class Encoding:
 def plain(dtype: DType, *, swapped: bool = False) -> Encoding:
     """One value after another. `swapped` is for a foreign byte order that `dtype` does not tell."""
     target = native(dtype)
-    decode = partial(_view, dtype=dtype)
+    decode = _AsTheyAre(_view, dtype=dtype) if dtype == target else partial(_view, dtype=dtype)
     if swapped:
         width = dtype.itemsize // (2 if kind_of(dtype) is Kind.COMPLEX else 1)
         decode = partial(_swap, dtype=dtype, width=width)

@@ -6,7 +6,7 @@ from functools import cache, partial
 import numpy as np
 
 from tensorloupe.tensor.dtypes import Array, as_dtype
-from tensorloupe.tensor.encodings import Encoding, plain
+from tensorloupe.tensor.encodings import AsInGgml, Encoding, plain
 
 _PLAIN = {
     0: "float32",
@@ -74,8 +74,9 @@ def _block_encoding(code: int, big_endian: bool) -> Encoding:
     name, values, width = _BLOCKS[code]
     swapped = big_endian != (sys.byteorder == "big")
     decode = partial(_decode, code=code, halves=_HALVES.get(name, ()) if swapped else ())
-    is_ggml = not (big_endian or swapped)
-    return Encoding(name, np.dtype(np.float32), values, width, decode, is_ggml)
+    if not (big_endian or swapped):
+        decode = AsInGgml(_decode, code=code, halves=())
+    return Encoding(name, np.dtype(np.float32), values, width, decode)
 
 
 def _decode(raw: Array, code: int, halves: tuple[int, ...]) -> Array:
