@@ -12,6 +12,7 @@ import click
 
 from tensorloupe import __version__
 from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.urls import scrubbed
 from tensorloupe_app.cli import status, streams
 
 # The summaries stand here so that `--help` imports no command.
@@ -56,8 +57,8 @@ def _tensorloupe() -> None:
     Without a command, the window opens: empty, browsing A, or comparing A with B. --select chooses
     a tensor in it, and --screenshot saves its picture and quits.
 
-    A source is a file, a checkpoint folder, a shard index, or live:NAME for a watched process.
-    SOURCE::PREFIX takes one subtree.
+    A source is a file, a checkpoint folder, a shard index, a URL (hf://owner/model, https://,
+    s3://), or live:NAME for a watched process. SOURCE::PREFIX takes one subtree.
     """
 
 
@@ -125,7 +126,7 @@ def _sentence(error: Exception) -> str:
     if isinstance(error, Error):
         return str(error)
     if isinstance(error, click.UsageError):
-        message = error.format_message()
+        message = scrubbed(error.format_message())
         stop = "" if message.endswith((".", "?", "?)")) else "."
         command = error.ctx.command_path if error.ctx else "tensorloupe"
         return f"{message}{stop} See '{command} --help'."
@@ -133,4 +134,4 @@ def _sentence(error: Exception) -> str:
         return "There is not enough memory to go on."
     if isinstance(error, OSError):
         return f"The system refused: {error}."
-    return f"Stopped by a fault in this program, {type(error).__name__}: {error}"
+    return f"Stopped by a fault in this program, {type(error).__name__}: {scrubbed(str(error))}"

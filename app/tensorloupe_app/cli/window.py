@@ -41,7 +41,8 @@ def show_or_print(sources: Sequence[str], select: str | None, screenshot: Path |
 def _print_instead(sources: Sequence[str], select: str | None) -> int:
     from tensorloupe.api.feeds import is_recording
     from tensorloupe.history.locating import opens_as_run
-    from tensorloupe_app.cli import diff, history, show, stats
+    from tensorloupe.tensor.urls import is_url
+    from tensorloupe_app.cli import diff, history, ls, show, stats
 
     invoke = click.get_current_context().invoke
     code: int = status.OK
@@ -54,6 +55,8 @@ def _print_instead(sources: Sequence[str], select: str | None) -> int:
         code = invoke(history.command, sources=sources, filters=filters)
     elif len(sources) == 2:
         code = invoke(diff.command, a=sources[0], b=sources[1], filters=filters)
+    elif select is None and is_url(sources[0]):  # Nor would the window fetch it all unasked.
+        code = invoke(ls.command, source=sources[0], filters=())
     elif select is None:
         code = invoke(stats.command, source=sources[0], filters=(), thresholds={}, ignored=())
     else:

@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QFileDialog, QLineEdit, QMessageBox, QWidget
 
 from tensorloupe import __version__
 from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.urls import is_url
 from tensorloupe_app.gui import exporting
 from tensorloupe_app.gui.export_dialog import ExportDialog
 from tensorloupe_app.gui.history.page import RunPage
@@ -24,7 +25,7 @@ _RULE_FILES = "Rules (*.toml)"
 
 
 def ask_for_sources(window: "Window", title: str, *, folder: bool) -> list[str]:
-    recent = window.settings.recent
+    recent = [source for source in window.settings.recent if not is_url(source)]
     start = str(Path(recent[0]).parent) if recent else ""
     if folder:
         return list(filter(None, [QFileDialog.getExistingDirectory(window, title, start)]))

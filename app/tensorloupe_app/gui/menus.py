@@ -8,7 +8,8 @@ from PySide6.QtCore import QObject
 from PySide6.QtGui import QAction, QKeySequence
 from PySide6.QtWidgets import QMenu
 
-from tensorloupe_app.gui import commands
+from tensorloupe_app.gui import commands, remote
+from tensorloupe_app.gui.cluster_dialog import edit_cluster
 from tensorloupe_app.gui.live import commands as live
 from tensorloupe_app.gui.naming import lasting_name, short_names
 from tensorloupe_app.gui.panels.tensor import VIEWS
@@ -90,6 +91,7 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
         Item(
             "Open &folder…", "Ctrl+Shift+O", "nothing", partial(commands.open_sources, folder=True)
         ),
+        Item("Ope&n URL…", "Ctrl+Shift+U", "nothing", remote.open_url),
         Submenu("Open &recent", "nothing", _recent),
         Item("Re&load", "F5; Ctrl+R", "page", lambda w: w.page.session.reload()),
         None,
@@ -101,6 +103,7 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
         Item("E&xport tensors…", "Ctrl+Shift+E", "values", lambda w: commands.export(w, w.page)),
         Item("Save report as &HTML…", "Ctrl+P", "comparison", commands.save_report),
         None,
+        Item("Cl&uster…", "", "nothing", edit_cluster),
         Item("Cancel the &work", "Ctrl+.", "page", lambda w: w.worker.cancel_all()),
         Item("Clos&e", "Ctrl+W", "page", lambda w: w.close_page(w.tabs.currentIndex())),
         Item("&Quit", "Ctrl+Q", "nothing", lambda w: w.close()),
@@ -133,6 +136,7 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
         Item(
             "With f&older…", "Ctrl+Shift+D", "values", partial(commands.compare_with, folder=True)
         ),
+        Item("Wi&th URL…", "", "values", remote.compare_with_url),
         Submenu("With open or &recent", "values", _others),
         Item("With a r&unning process…", "", "values", live.compare_with_process),
         None,

@@ -7,6 +7,7 @@ from pathlib import PurePath
 from tensorloupe.api.sources import SnapshotHolder, Source, split_source
 from tensorloupe.live.wire.naming import SCHEME, is_live
 from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.urls import is_url, shown, split_url
 
 _HUB_PREFIX = "models--"
 _USUAL_STEMS = ("model", "pytorch_model", "adapter_model", "diffusion_pytorch_model")
@@ -15,15 +16,17 @@ _USUAL_STEMS = ("model", "pytorch_model", "adapter_model", "diffusion_pytorch_mo
 def full_name(source: Source) -> str:
     if isinstance(source, SnapshotHolder):
         return source._snapshot.name
-    return os.fsdecode(source) if isinstance(source, str | os.PathLike) else "tensors in memory"
+    return (
+        shown(os.fsdecode(source)) if isinstance(source, str | os.PathLike) else "tensors in memory"
+    )
 
 
 def lasting_name(source: Source) -> str | None:
     """What opens this source again from any folder, if anything does."""
     if not isinstance(source, str | os.PathLike):
         return None
-    if is_live(source):
-        return source
+    if is_live(source) or is_url(source):
+        return shown(source)
     try:
         path, prefix = split_source(os.fsdecode(source))
     except Error:
@@ -49,6 +52,13 @@ def _parts(name: str) -> list[str]:
     if name.startswith(SCHEME):
         return [name]
     path, mark, prefix = name.partition("::")
+    if is_url(name):
+        path, prefix = split_url(name)
+        mark = "::" if prefix else ""
+        protocol, _, rest = path.partition("://")
+        root, *parts = rest.rstrip("/").split("/")
+        parts = [f"{protocol}://{root}", *parts]
+        return [*parts[:-1], parts[-1] + mark + prefix]
     parts = list(PurePath(path).parts) or [path]
     for at, part in enumerate(parts):
         if part.startswith(_HUB_PREFIX):

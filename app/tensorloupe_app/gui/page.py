@@ -16,6 +16,7 @@ from tensorloupe_app.gui.panels.overview import Overview
 from tensorloupe_app.gui.panels.rows import RowsPanel
 from tensorloupe_app.gui.panels.rules import RulesPanel
 from tensorloupe_app.gui.panels.tensor import TensorPanel
+from tensorloupe_app.gui.remote import FetchNotice
 from tensorloupe_app.gui.session import Session
 from tensorloupe_app.gui.settings import Settings
 from tensorloupe_app.gui.widgets import Covered, Line, button, column, label, row, tooltip
@@ -53,6 +54,7 @@ class Page(QWidget):
         self._banner = row(self.notice, self.remedy, margins=(10, 5, 8, 5), grow=0)
         self._banner.setObjectName("banner")
         self.versions, self.exports = VersionNotice(session), ExportNotice(session.worker)
+        self.fetching = FetchNotice(session)
         self.heading, self.caption = Line("title", stretch=False), Line("muted")
         self.back = button(self.WHOLE, self.show_whole_model)
         header = row(self.back, self.heading, self.caption, grow=2)
@@ -83,8 +85,9 @@ class Page(QWidget):
             splitter.addWidget(second)
         self._splitters = {"across": across, "down": down, "facts": self.tensor}
         self.cover = Covered(across, surface=False)
-        self.strips = column(self, self._banner, self.versions, self.exports, self.cover)
-        self.strips.setStretch(3, 1)
+        notices = self._banner, self.versions, self.fetching, self.exports
+        self.strips = column(self, *notices, self.cover)
+        self.strips.setStretch(len(notices), 1)
         self._restore_layout()
 
         self.findings.counted.connect(self._count_findings)

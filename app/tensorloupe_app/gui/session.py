@@ -1,6 +1,7 @@
 """The state of one page: its sheet, and the selection and filter that all its panels share."""
 
 import time
+from collections.abc import Iterable
 from typing import Literal
 
 import numpy as np
@@ -12,20 +13,23 @@ from tensorloupe.api.sources import Source
 from tensorloupe.checks.thresholds import DEFAULTS, Thresholds
 from tensorloupe.comparison.user_rules import FaultyRule, PairRule, Rules, swapped
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe.tensor.errors import Error, SourceChanged
+from tensorloupe.tensor.errors import Error, SourceChanged, Unavailable
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.names import no_such_name
 from tensorloupe.tensor.outline import Node
 from tensorloupe.tensor.regions import Index
+from tensorloupe_app.gui.models import costs
 from tensorloupe_app.gui.models.browse_sheet import BrowseSheet
 from tensorloupe_app.gui.models.compare_sheet import CompareSheet
-from tensorloupe_app.gui.models.sheet import Batch, Conclusion, Sheet
+from tensorloupe_app.gui.models.sheet import Batch, Conclusion, Sheet, Side
 from tensorloupe_app.gui.requests import sheets
 from tensorloupe_app.gui.worker import Channel, Worker
 
-State = Literal["opening", "failed", "scanning", "stopped", "complete", "stale"]
+State = Literal["opening", "failed", "waiting", "scanning", "stopped", "complete", "stale"]
+"""A page with a remote source is waiting until the user asks for its scan."""
 
 _CHECK_FILES_MS = 1000
+_CHECK_REMOTE_MS = 30_000
 # The scan loads numba, which is left until the tree has been painted.
 _SCAN_DELAY_MS = 60
 # Choices that follow one another as fast as a held key repeats are not worth computing.
@@ -73,6 +77,9 @@ class Session(QObject):
         self.words = ""
         self.hide_identical = False
         self.tokens: tuple[str, ...] | None = None
+        self.is_remote = False
+        self._fetched: set[str] = set()
+        """The large remote tensors that the user has asked for."""
         self._wanted: str | None = None
         self._insists = True
         """Whether it is worth saying that the wanted tensor is not there."""
@@ -97,7 +104,7 @@ class Session(QObject):
         self._scan_timer.timeout.connect(self.scan)
         self._settle_timer = QTimer(self, singleShot=True)
         self._settle_timer.timeout.connect(self._settle)
-        self._check_timer = QTimer(self, interval=_CHECK_FILES_MS)
+        self._check_timer = QTimer(self)
         self._check_timer.timeout.connect(self.check_files)
 
     @property
@@ -105,6 +112,33 @@ class Session(QObject):
         """Why no value of the chosen tensor can be read, if that is known beforehand."""
         stale = "The file has changed, so no more is read from it. Reload to go on."
         return stale if self.state == "stale" else ""
+
+    @property
+    def _is_sparing(self) -> bool:
+        return self.is_remote and self.state not in ("scanning", "complete")
+
+    def withheld(self, sides: Iterable[Side]) -> int:
+        """The bytes of these parts of the chosen tensor, if too many to fetch unasked; or 0."""
+        sheet, row = self.sheet, self.row
+        if not self._is_sparing or not sheet or row is None or sheet.names[row] in self._fetched:
+            return 0
+        cost = costs.cost_of_sides(sheet, sides)
+        return cost if cost > costs.UNASKED_BYTES else 0
+
+    @property
+    def withheld_of_choice(self) -> int:
+        sheet, row = self.sheet, self.row
+        return (
+            self.withheld(sheet.sides(row)) if self.is_remote and sheet and row is not None else 0
+        )
+
+    def cost_of_scan(self) -> int:
+        return costs.cost_of_scan(self.sheet) if self.sheet and self.is_remote else 0
+
+    def fetch_choice(self) -> None:
+        if self.sheet and self.row is not None:
+            self._fetched.add(self.sheet.names[self.row])
+            self._note_renewal()
 
     @property
     def is_on_screen(self) -> bool:
@@ -183,8 +217,11 @@ class Session(QObject):
     def scan(self) -> None:
         """Measure every row that has not been."""
         if self.sheet:
+            was_withheld = self.withheld_of_choice
             self._set_state("scanning")
             self._scanner.send(sheets.Scan(self.sheet))
+            if was_withheld:
+                self.fetch_choice()
 
     def check_files(self) -> None:
         if self.sheet and not self._checker.busy:
@@ -192,14 +229,17 @@ class Session(QObject):
 
     def sample(self, rows: list[int]) -> None:
         """Ask for sampled figures of the rows that are in view."""
-        if self.sheet is None or self.state == "stale":
+        if self.sheet is None or self.state == "stale" or self.is_remote:
             return
         if missing := tuple(row for row in rows if row not in self.sheet.glances):
             self._sampler.send(sheets.Sample(self.sheet, missing))
 
     def want_tokens(self) -> None:
-        if self.sheet and self.tokens is None and not self._tokenizer.busy:
-            self._tokenizer.send(sheets.ReadTokens(self.sheet))
+        sheet, row = self.sheet, self.row
+        if sheet is None or row is None or self.tokens is not None or self._tokenizer.busy:
+            return
+        if not self.is_remote or costs.may_be_vocabulary(sheet, row):
+            self._tokenizer.send(sheets.ReadTokens(sheet))
 
     def choose(self, row: int | None, target: Index | None = None) -> None:
         """Choose a tensor, and maybe one of its values; with None, the whole model."""
@@ -256,20 +296,23 @@ class Session(QObject):
 
     def _take_sheet(self, opened: sheets.Opened) -> None:
         self.sheet = sheet = opened.sheet
+        self.is_remote = any(snapshot.remote for snapshot in sheet.snapshots)
+        self._fetched = set()
         if isinstance(sheet, BrowseSheet):
             sheet.thresholds = self.thresholds
         self.faults = {fault.rule: fault for fault in opened.faults}
         self.sheet_changed.emit()
         self.set_filter(self.words, self.hide_identical)
-        self._set_state("scanning")
+        self._set_state("waiting" if self.is_remote else "scanning")
         wanted, self._wanted = self._wanted, None
         if wanted in sheet.row_of:
             self.choose(sheet.row_of[wanted])
         elif wanted is not None and self._insists:
             self.not_found = no_such_name(sheet.snapshots[0].name, wanted, sheet.names)
             self.state_changed.emit()
-        self._scan_timer.start()
-        self._check_timer.start()
+        if not self.is_remote:
+            self._scan_timer.start()
+        self._check_timer.start(_CHECK_REMOTE_MS if self.is_remote else _CHECK_FILES_MS)
 
     def _absorb(self, answer: Batch | Conclusion | sheets.Glances) -> None:
         if self.sheet is None:
@@ -323,7 +366,7 @@ class Session(QObject):
         if self.sheet and self.row is not None and not self.obstacle:
             if self.row not in self.sheet.glances:
                 self._glancer.send(sheets.Sample(self.sheet, (self.row,)))
-            if not self.sheet.exact[self.row]:
+            if not (self.sheet.exact[self.row] or self.withheld_of_choice):
                 self._measurer.send(sheets.MeasureRow(self.sheet, self.row))
 
     def _settle(self) -> None:
@@ -336,7 +379,7 @@ class Session(QObject):
             self._set_state("stopped" if self.sheet else "failed", str(error or cancelled))
 
     def _notice_change(self, error: Error) -> None:
-        if isinstance(error, SourceChanged) and self.sheet:
+        if isinstance(error, SourceChanged) and not isinstance(error, Unavailable) and self.sheet:
             self._halt()
             self._set_state("stale", str(error))
 

@@ -53,9 +53,15 @@ from tensorloupe_app.gui.widgets import Pages, button, column, menu_text, row, t
 from tensorloupe_app.gui.worker import Channel, Worker
 from tensorloupe_resources import resource
 
-_OPENING = ("Open file…", "Open folder…", "Open recent")
-_WELCOMING = (*_OPENING[:2], "Attach…")
-_COMPARING = ("With file…", "With folder…", "With open or recent", "With a running process…")
+_OPENING = ("Open file…", "Open folder…", "Open URL…", "Open recent")
+_WELCOMING = (*_OPENING[:3], "Attach…")
+_COMPARING = (
+    "With file…",
+    "With folder…",
+    "With URL…",
+    "With open or recent",
+    "With a running process…",
+)
 _PASSING = ("tensorloupe-demo-", KEPT_FOLDER)  # These folders go when the window closes.
 _LOAD_CHARTS_MS = 1500
 _CLOSER_SIDE = QTabBar.ButtonPosition.RightSide
@@ -69,6 +75,7 @@ class Window(QMainWindow):
         super().__init__()
         self.settings = settings
         self.worker: Worker = Worker(self)
+        self.worker.use_cluster(settings.scheduler)
         self.setWindowIcon(QIcon(str(resource("icon.svg"))))
         self.setAcceptDrops(True)
         self.setMinimumSize(*_SMALLEST)
@@ -344,12 +351,12 @@ class Window(QMainWindow):
             menu.popup(event.globalPos())
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
-        if any(url.isLocalFile() for url in event.mimeData().urls()):
+        if _dropped(event):
             event.setDropAction(Qt.DropAction.CopyAction)  # A move would have the source deleted.
             event.accept()
 
     def dropEvent(self, event: QDropEvent) -> None:
-        self.open_all([url.toLocalFile() for url in event.mimeData().urls() if url.isLocalFile()])
+        self.open_all(_dropped(event))
         event.setDropAction(Qt.DropAction.CopyAction)
         event.accept()
 
@@ -360,6 +367,12 @@ class Window(QMainWindow):
             self.close_page(0)
         self.worker.shut_down()
         self.keeper.shelf.clear()
+
+
+def _dropped(event: QDropEvent) -> list[str]:
+    """Files, and links from a browser."""
+    urls = (url for url in event.mimeData().urls() if url.isLocalFile() or url.host())
+    return [url.toLocalFile() or bytes(url.toEncoded().data()).decode() for url in urls]
 
 
 def _paths(sources: Sequence[Source]) -> list[str]:

@@ -12,8 +12,10 @@ from typing import Literal, NamedTuple
 
 from PySide6.QtCore import QObject, Qt, Signal, Slot
 
+from tensorloupe.engine.cluster.running import Cluster
 from tensorloupe.engine.job import Cancelled, Job
-from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.ahead import interruptible
+from tensorloupe.tensor.errors import ClusterFailed, Error
 from tensorloupe_app.gui.courtesy import Activity, CourteousJob
 from tensorloupe_app.gui.requests.base import Request, Stage
 
@@ -57,6 +59,7 @@ class Worker(QObject):
         self._foreground = ThreadPoolExecutor(_THREADS, "request")
         self._background = ThreadPoolExecutor(_THREADS, "background")
         self._stopped = False
+        self._cluster: Cluster | None = None
         self.activity = Activity(self)
         self._reported.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
 
@@ -64,13 +67,20 @@ class Worker(QObject):
     def idle(self) -> bool:
         return not self._tickets
 
+    def use_cluster(self, address: str) -> None:
+        """For background work from now on; with no address, none. What is in view stays here."""
+        self._cluster = Cluster(address) if address else None
+
     def progress(self) -> Progress | None:
         """Of the most urgent work that has lasted long enough to be noticed."""
         shown = [t for t in self._named() if time.monotonic() - t.sent > _SHOWN_AFTER_SECONDS]
         ticket = min(shown, key=lambda ticket: ticket.request.background, default=None)
         if ticket and ticket.stage:
             return Progress(ticket.stage.activity, None)
-        return Progress(ticket.request.activity, ticket.job.fraction) if ticket else None
+        if ticket is None:
+            return None
+        where = " on the cluster" if ticket.job.cluster else ""
+        return Progress(ticket.request.activity + where, ticket.job.fraction)
 
     def cancel_all(self) -> None:
         """Cancel for the user: the channels are told."""
@@ -85,6 +95,8 @@ class Worker(QObject):
             ticket.job.cancel()
         self._foreground.shutdown()
         self._background.shutdown()
+        if self._cluster:
+            self._cluster.close()
 
     def _named(self) -> list[_Ticket]:
         return [t for t in self._tickets.values() if t.request.activity and t.channel]
@@ -93,6 +105,7 @@ class Worker(QObject):
         if self._stopped:
             return None
         job = CourteousJob(self.activity) if request.background else Job()
+        job.cluster = self._cluster if request.background else None
         number, ticket = next(self._numbers), _Ticket(request, channel, job)
         self._tickets[number] = ticket
         self._give_way()
@@ -111,11 +124,15 @@ class Worker(QObject):
         end = _End("done")
         try:
             job.check()
-            for answer in request.run(job):
-                self._reported.emit(number, answer)
-                job.check()
+            with interruptible(job.check):
+                for answer in request.run(job):
+                    self._reported.emit(number, answer)
+                    job.check()
         except Cancelled:
             end = _End("cancelled")
+        except ClusterFailed as error:
+            hint = " To measure here, clear File › Cluster." if job.cluster else ""
+            end = _End("failed", ClusterFailed(f"{error}{hint}"))
         except Exception as error:
             end = _End("failed", error)
         self._reported.emit(number, end)

@@ -63,6 +63,10 @@ def split_source(source: str) -> tuple[Path, str]:
         raise Error("The path of the source is empty.")
     if "\0" in source:
         raise Error(f"{source!r} is not a path.")
+    if source.startswith("file://"):
+        from urllib.request import url2pathname
+
+        source = url2pathname(source.removeprefix("file://").removeprefix("localhost"))
     path, prefix = os.path.expanduser(source), ""  # noqa: PTH111 (Path's raises for "~name")
     while "::" in path and not os.path.lexists(path):
         path, _, tail = path.rpartition("::")

@@ -28,6 +28,7 @@ from tensorloupe.history.placing import (
 from tensorloupe.history.saves import Save, is_training_state, model_in
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.names import natural_key
+from tensorloupe.tensor.urls import is_url
 
 _TEMPORARY = re.compile(
     r"(?i)^\.|~$|(?<![a-z])tmp(?![a-z])|^temp[-_.]|[._](temp|part|partial|incomplete|lock|bak|old)$"
@@ -46,8 +47,17 @@ class NoSteps(Error):
 
 def is_run(path: Path) -> bool:
     """Whether the names in a folder are those of two or more steps. No checkpoint is opened."""
+    return os.path.isdir(path) and _is_run(Save("", path, read_name("")))  # noqa: PTH112
+
+
+def is_remote_run(url: str) -> bool:
+    """The same of a folder in a bucket."""
+    return not url.lower().startswith(("hf:", "http:", "https:")) and _is_run(_given(url))
+
+
+def _is_run(run: Save) -> bool:
     with suppress(Error):
-        saves = _saves_in(path) if os.path.isdir(path) else []  # noqa: PTH112
+        saves = _saves_in(run)
         if len(family := _best_family(saves)) > 1:
             # Accelerate saves a second and third model beside the first as model_1 and model_2.
             return family[0].name.is_worded or not any(save.is_root for save in saves)
@@ -100,6 +110,10 @@ def locate(sources: Sequence[str], stored: Stored) -> Steps:
 
 
 def _given(source: str) -> Save:
+    if is_url(source):
+        from tensorloupe.history.remote_saves import RemoteSave
+
+        return RemoteSave.of(source)
     if not source or "\0" in source:
         raise Error(f"{source!r} is not a path.")
     path, prefix = os.path.expanduser(source), ""  # noqa: PTH111 (Path's raises for "~name")
@@ -111,17 +125,16 @@ def _given(source: str) -> Save:
     return Save(source, Path(path), name, prefix, is_root=has_usual_name(file))
 
 
-def _saves_in(path: Path, prefix: str = "") -> list[Save]:
-    folder = LocalFolder(path)
+def _saves_in(run: Save) -> list[Save]:
+    folder = run.folder()
     if folder_reader_for(folder):
         return []
     saves = [
-        Save(
+        run.inner(
+            folder,
             found.file,
-            path / found.file,
             read_name(without_suffix(found.plain_name)),
-            prefix,
-            tuple(path / shard for shard in found.shards),
+            found.shards,
             is_root=has_usual_name(found.plain_name),
         )
         for found in find_candidates(folder)
@@ -129,7 +142,7 @@ def _saves_in(path: Path, prefix: str = "") -> list[Save]:
     ]
     has_components = folder.has(PIPELINE_INDEX) or folder.has("modules.json")
     for name in sorted(folder.folders(), key=natural_key):
-        save = Save(name, path / name, read_name(name), prefix)
+        save = run.inner(folder, name, read_name(name))
         if not is_training_state(name) and (save.name.is_worded or not has_components):
             saves.append(save)
     return [save for save in saves if not _TEMPORARY.search(save.label)]
@@ -151,31 +164,23 @@ def _best_family(saves: Sequence[Save]) -> list[Save]:
         return len(family) > 1, not is_average(family[0]), is_model, len(family)
 
     ranked = sorted(_families(saves), key=likelihood, reverse=True)
-    return next((family for family in ranked if any(map(_holds_model, family))), [])
-
-
-def _holds_model(save: Save) -> bool:
-    with suppress(Error):
-        return not os.path.isdir(save.path) or model_in(save.path) is not None  # noqa: PTH112
-    return False
+    return next((family for family in ranked if any(s.holds_model() for s in family)), [])
 
 
 def _in_folder(run: Save, stored: Stored) -> Steps:
-    if os.path.isfile(run.path):  # noqa: PTH113
-        raise Error(f"{run.path} is one file; a history needs a run's folder, or several files.")
-    saves = _saves_in(run.path, run.prefix)
+    saves = _saves_in(run)
     family = _best_family(saves)
     if len(family) < 2 and not any(save.name.is_worded for save in family):
-        loose = [save for save in saves if _holds_model(save)]
+        loose = [save for save in saves if save.holds_model()]
         if len(loose) > 1 and (steps := by_stored_step(loose, stored)):
             return steps
         if inner := _run_below(run.path):
             return _in_folder(replace(run, path=inner), stored)
         if len(loose) > 1 or not family:
-            return by_stored_step(loose, stored) or _refuse(run.path, loose)
+            return by_stored_step(loose, stored) or _refuse(run.place, loose)
     steps = numbered(family)
     taken = {save.path for save in family}
-    rest = [save for save in saves if save.path not in taken and _holds_model(save)]
+    rest = [save for save in saves if save.path not in taken and save.holds_model()]
     series = {save.path for other in _families(rest) if len(other) > 1 for save in other}
     steps.leave_out([s for s in rest if s.path in series], f"not named like {family[-1].label}")
     singles = [save for save in rest if save.path not in series]
@@ -184,7 +189,7 @@ def _in_folder(run: Save, stored: Stored) -> Steps:
     return steps
 
 
-def _refuse(path: Path, loose: Sequence[Save]) -> NoReturn:
+def _refuse(path: str, loose: Sequence[Save]) -> NoReturn:
     if len(loose) < 2:
         example = "such as checkpoint-500 or step_500.pt"
         raise NoSteps(f"{path} holds no checkpoints of a run, {example}.")
@@ -242,7 +247,7 @@ def _is_stray(save: Save) -> bool:
     name = save.path.name
     if _TEMPORARY.search(name) or _NO_CHECKPOINT.search(name) or is_training_state(name):
         return os.path.lexists(save.path) and name != ".."
-    return not save.name.fields and not _holds_model(save)
+    return not save.name.fields and not save.holds_model()
 
 
 def _named_by_what_differs(saves: Sequence[Save]) -> list[Save]:

@@ -13,9 +13,11 @@ from tensorloupe.history.measuring import Figures, Layout, measure_step
 from tensorloupe.history.model import History, Step
 from tensorloupe.history.placing import Steps
 from tensorloupe.history.saves import Opener, Save, is_one_rank
-from tensorloupe.tensor.errors import ClusterFailed, Error, SourceChanged
+from tensorloupe.tensor.errors import ClusterFailed, Error, SourceChanged, Unavailable
 from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe.tensor.urls import is_url, shown
 
+REMOTE_POLL_SECONDS = 30.0
 _LEAST_PAUSE = 0.25
 _WORK_PER_ASSEMBLY = 10
 """Assembling takes longer with every step. Doing it ever more rarely keeps the whole linear."""
@@ -44,7 +46,9 @@ class Run:
 
     def __init__(self, sources: Sequence[str], opener: Opener, filters: Sequence[str] = ()) -> None:
         self._sources, self._opener, self._filters = tuple(sources), opener, tuple(filters)
-        name = sources[0] if len(sources) == 1 else f"{len(sources):,} checkpoints"
+        name = shown(sources[0]) if len(sources) == 1 else f"{len(sources):,} checkpoints"
+        if any(map(is_url, sources)):
+            self.poll_seconds = REMOTE_POLL_SECONDS
         self.history = assemble(name, (), (), ())
         """The latest."""
         self._records: dict[int, _Record] = {}
@@ -100,6 +104,8 @@ class Run:
         try:
             found = locate(self._sources, self._stored_steps)
         except Error as error:
+            if isinstance(error, Unavailable) and self._records:
+                return  # The next look may get through.
             is_emptied = isinstance(error, NoSteps) or not Path(self._sources[0]).exists()
             if not (self._records and is_emptied):
                 raise
@@ -114,7 +120,7 @@ class Run:
             elif number in stamps or not (old.is_guessed or (old.save.path, old.stamp) in present):
                 records[number] = _lost(old)
         for number, save in found.saves.items():
-            step = Step(number, save.label, f"{save.path}{save.prefix}", pending=True)
+            step = Step(number, save.label, f"{save.place}{save.prefix}", pending=True)
             fresh = _Record(save, stamps[number], step, None, None, number in found.guessed)
             records.setdefault(number, fresh)
         is_same = records.keys() == self._records.keys() and found.notes == self._notes
@@ -137,10 +143,10 @@ class Run:
     def _measure(self, record: _Record, before: _Record | None, left: int, job: Job) -> _Record:
         number, save = record.step.number, record.save
         record = replace(record, against=before and before.stamp, figures=None)
-        source, now = f"{save.path}{save.prefix}", None
+        source, now = f"{save.place}{save.prefix}", None
         try:
-            source = save.source()
-            now = self._opener(source).matching(self._filters)
+            source = shown(whole := save.source())
+            now = self._opener(whole).matching(self._filters)
             if not save.name.fields and save.stamp() != record.stamp:  # It is another step now.
                 raise SourceChanged(f"{save.path} was overwritten before it could be measured.")
             earlier = self._reopen(before)
@@ -151,7 +157,7 @@ class Run:
         except BaseException as error:
             if now is not None:
                 now.close()
-            if isinstance(error, ClusterFailed) or not isinstance(error, Error):
+            if isinstance(error, ClusterFailed | Unavailable) or not isinstance(error, Error):
                 raise
             return replace(record, step=Step(number, save.label, source, str(error)))
         self._hold((number, now))
@@ -168,7 +174,7 @@ class Run:
             self._hold(None)
             if record.step.source is not None and record.save.stamp() == record.stamp:
                 with suppress(Error):
-                    self._held = record.step.number, self._opener(record.step.source)
+                    self._held = record.step.number, self._opener(record.save.source())
         return self._held[1] if self._held else None
 
     def _hold(self, held: tuple[int, Snapshot] | None) -> None:
@@ -199,6 +205,8 @@ def _measure_despite_changes(
     """If it is the earlier step that changes meanwhile, this one does without its change."""
     try:
         return measure_step(now, before, usual, job)
+    except Unavailable:
+        raise
     except SourceChanged:
         now.check_unchanged()
         return measure_step(now, None, usual, job)

@@ -10,13 +10,14 @@ from typing import TypeAlias
 
 from tensorloupe.formats.choosing import find_candidates
 from tensorloupe.formats.documents import read_json
-from tensorloupe.formats.folder import LocalFolder
+from tensorloupe.formats.folder import Folder, LocalFolder
 from tensorloupe.formats.pipelines import PIPELINE_INDEX
 from tensorloupe.formats.readers import folder_reader_for
 from tensorloupe.history.numbering import Name
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.names import natural_key, split_name
 from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe.tensor.urls import is_url
 
 Opener: TypeAlias = Callable[[str], Snapshot]
 
@@ -46,6 +47,35 @@ class Save:
     shards: tuple[Path, ...] = ()
     is_root: bool = False
     """It is named as the one model of its folder, whose other files then describe it."""
+
+    @property
+    def place(self) -> str:
+        """For messages."""
+        return str(self.path)
+
+    def folder(self) -> Folder:
+        if os.path.isfile(self.path):  # noqa: PTH113
+            raise Error(
+                f"{self.path} is one file; a history needs a run's folder, or several files."
+            )
+        return LocalFolder(self.path)
+
+    def inner(
+        self,
+        folder: Folder,
+        file: str,
+        name: Name,
+        shards: tuple[str, ...] = (),
+        is_root: bool = False,
+    ) -> "Save":
+        """What lies in its `folder`."""
+        paths = tuple(self.path / shard for shard in shards)
+        return Save(file, self.path / file, name, self.prefix, paths, is_root)
+
+    def holds_model(self) -> bool:
+        with suppress(Error):
+            return not os.path.isdir(self.path) or model_in(self.path) is not None  # noqa: PTH112
+        return False
 
     def stamp(self) -> Hashable:
         """Differs once any of its files has. None if it is gone."""
@@ -92,7 +122,7 @@ def is_training_state(stem: str) -> bool:
 def is_one_rank(source: str, path: Path) -> bool:
     """Whether `source` is one of several ranks that the folder `path` holds."""
     inner = source.removeprefix(str(path)).partition("::")[0]
-    if not _RANK.search(inner):
+    if is_url(source) or not _RANK.search(inner):
         return False
     name = re.sub("[0-9]+", "#", Path(inner).parts[1])
     return sum(re.sub("[0-9]+", "#", other.name) == name for other in path.iterdir()) > 1

@@ -9,6 +9,7 @@ from tensorloupe.engine.chunks import Chunk
 from tensorloupe.engine.folds import Fold, run_fold
 from tensorloupe.engine.job import Job
 from tensorloupe.measure.operands import as_reals
+from tensorloupe.tensor.ahead import expecting
 from tensorloupe.tensor.dtypes import BFLOAT16, Array, convert
 from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.views import select, storage_order, transpose
@@ -81,7 +82,9 @@ def sketch(matrix: LazyArray, frame: Frame, reduction: Reduction) -> Picture:
         count = min(_SKETCH_READS // len(rows), len(frame.columns))
         step = budget // count
         firsts = (width * number // count for number in range(count))
-        values = np.hstack([part.values((rows, range(at, at + step))) for at in firsts])
+        regions = [(rows, range(at, at + step)) for at in firsts]
+        with expecting((part, region) for region in regions):
+            values = np.hstack([part.values(region) for region in regions])
     planes = _reduced(values, (0, 0), (1, step), reduction)
     if reduction == "extreme":
         return Picture(as_reals(planes[0]), as_reals(planes[1]), exact=False)

@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 RemoteRange: TypeAlias = "tuple[SourceFile, int, int]"
 
+REQUEST_GAP_BYTES = 32 * 1024
+"""Ranges of a remote file that are no further apart go in one request."""
+
 
 class Storage(ABC):
     """Bytes with a name for messages. Reading is safe from any thread."""

@@ -6,13 +6,15 @@ from urllib.parse import unquote
 
 _SCHEME = r"[A-Za-z][A-Za-z0-9+.-]+://"
 # A password may hold a slash or a question mark that its owner did not escape.
-_LOGIN = re.compile(rf"({_SCHEME})([^/?#\[]*?:(?![0-9]*(?:/|$))[^@]*(?:@[^/?#@]*)*|[^/?#]*)@")
+_USER_AND_PASSWORD = r"[^/?#\[:]*:(?!:|[0-9]*(?:[/?#]|$))[^@]*(?:@[^/?#@]*)*"
+_LOGIN = re.compile(rf"({_SCHEME})({_USER_AND_PASSWORD}|[^/?#]*)@")
 _QUERY = re.compile(r"\?[^\s'\"]*=[^\s'\"]*")
 _SHORTEST_SECRET = 6
 
 
 def is_url(source: object) -> TypeGuard[str]:
-    return isinstance(source, str) and re.match(_SCHEME, source) is not None
+    """Of something remote."""
+    return isinstance(source, str) and re.match(f"(?!file:){_SCHEME}", source) is not None
 
 
 def split_url(source: str) -> tuple[str, str]:
@@ -52,6 +54,6 @@ def scrubbed(text: str, url: str = "") -> str:
 def _login(url: str) -> re.Match[str] | None:
     login = _LOGIN.match(url)
     # These put something else before an @: a model before its revision, and Azure a container.
-    if login and ":" not in login[2] and login[1] in ("hf://", "abfs://", "abfss://", "az://"):
-        return None
+    if login and login[1] in ("hf://", "abfs://", "abfss://", "az://"):
+        return login if re.match("[^:]*:[^:]", login[2]) else None
     return login

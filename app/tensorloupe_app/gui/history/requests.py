@@ -13,10 +13,11 @@ import numpy as np
 from tensorloupe.api import feeds
 from tensorloupe.api.sources import open_source
 from tensorloupe.engine.job import Job
-from tensorloupe.history.locating import opens_as_run
+from tensorloupe.history.locating import is_remote_run, opens_as_run
 from tensorloupe.history.model import History, Step
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.snapshot import Entry, Snapshot
+from tensorloupe.tensor.urls import is_url
 from tensorloupe_app.gui.history.sheet import Absent, RunSheet
 from tensorloupe_app.gui.history.timeline import Timeline
 from tensorloupe_app.gui.models.browse_sheet import Renewal
@@ -39,7 +40,8 @@ class Recognise(Request):
     select: str | None
 
     def run(self, job: Job) -> Iterator[Kind]:
-        yield Kind(opens_as_run(Path(self.path)), feeds.is_recording(self.path), self.select)
+        is_run = is_remote_run(self.path) if is_url(self.path) else opens_as_run(Path(self.path))
+        yield Kind(is_run, feeds.is_recording(self.path), self.select)
 
 
 class Feed:

@@ -84,6 +84,11 @@ class RunSession(Session):
             self._set_state("scanning" if self.sheet else "opening")
             self._follower.send(Follow(self._feed))
 
+    def cost_of_scan(self) -> int:
+        """Each step is taken to be of one size, and is read again for the change after it."""
+        steps = len(self._history.steps) if self._history else 1
+        return super().cost_of_scan() * (2 * steps - 1)
+
     def check_files(self) -> None:
         """Look for new steps too, unless the user has stopped the reading."""
         super().check_files()

@@ -1,5 +1,6 @@
 """The heat map view: it asks for a picture of whatever its canvas has in view."""
 
+from dataclasses import replace
 from functools import partial
 from typing import get_args
 
@@ -95,7 +96,10 @@ class LinkedMaps(QWidget):
             return
         sides, theme, last = self._group.matrices, theme_of(self), self.canvas.painting
         sketch = self.canvas.backdrop is None
-        self._painter.send(Paint(sides, frame, self._reduction, theme, sketch, self._beside, last))
+        paint = Paint(sides, frame, self._reduction, theme, sketch, self._beside, last)
+        if self._session.withheld(side._replace(array=frame.of(side.array)) for side in sides):
+            paint = replace(paint, sketch_only=True)
+        self._painter.send(paint)
 
     def _take(self, painting: Painting) -> None:
         height, width = self.canvas.view.shape
@@ -164,6 +168,7 @@ def _key(frame: tuple[range, range]) -> object:
 
 class HeatMapView(View):
     TITLE = "Heat map"
+    READS_ALL = False
 
     def build(self) -> None:
         self.maps = LinkedMaps(self), LinkedMaps(self)

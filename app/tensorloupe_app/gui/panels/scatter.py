@@ -11,6 +11,7 @@ from tensorloupe_app.gui.widgets import Line, column, row
 class ScatterView(View):
     TITLE = "B against A"
     FOR_PAIRS_ONLY = True
+    READS_ALL = False
 
     def build(self) -> None:
         self.chart = new_chart("B against A", zoom_y=True, keeps_zoom=True)

@@ -27,6 +27,7 @@ _TOKEN_DIGITS = 14
 
 class ValuesView(View):
     TITLE = "Values"
+    READS_ALL = False
 
     def build(self) -> None:
         self.grid = ValueGrid()

@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QWidget
 from tensorloupe.tensor.dtypes import is_numeric
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.regions import Index
+from tensorloupe.tensor.text import byte_size
 from tensorloupe_app.gui.models.subject import Group
 from tensorloupe_app.gui.session import Session
 from tensorloupe_app.gui.widgets import Covered
@@ -19,6 +20,8 @@ class View(Covered):
 
     TITLE: ClassVar[str]
     FOR_PAIRS_ONLY: ClassVar[bool] = False
+    READS_ALL: ClassVar[bool] = True
+    """Whether it needs every value of the slice."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(QWidget())
@@ -97,6 +100,16 @@ class View(Covered):
             return "There are no values here: an axis has length 0."
         if self.FOR_PAIRS_ONLY and len(self.groups[0].sides) < 3:
             return "This needs a tensor that A and B both have, in one shape."
+        sliced = (
+            side._replace(array=plane.sliced)
+            for group in self.groups
+            for side, plane in zip(group.sides, group.planes, strict=True)
+        )
+        if self.READS_ALL and (cost := self.session.withheld(sliced)):
+            return (
+                f"This view needs every value, which takes {byte_size(cost)}. "
+                "Fetch them with the button above, or give a smaller slice."
+            )
         return ""
 
     def build(self) -> None:

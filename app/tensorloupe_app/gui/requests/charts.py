@@ -14,6 +14,7 @@ from tensorloupe.measure.operands import as_reals
 from tensorloupe.measure.pictures import Frame, draw
 from tensorloupe.measure.sampling import sample, spread_runs
 from tensorloupe.measure.summary import summarize
+from tensorloupe.tensor.ahead import expecting
 from tensorloupe.tensor.dtypes import Array, is_integral
 from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.views import reshape
@@ -96,8 +97,9 @@ class Scatter(Request):
 
     def run(self, job: Job) -> Iterator[Points]:
         runs = spread_runs(0, self.a.size, _POINTS)
-        flats = (reshape(array, (array.size,)) for array in (self.a, self.b))
-        a, b = (as_reals(np.concatenate([flat.values((run,)) for run in runs])) for flat in flats)
+        flats = [reshape(array, (array.size,)) for array in (self.a, self.b)]
+        with expecting((flat, (run,)) for flat in flats for run in runs):
+            a, b = (as_reals(np.concatenate([f.values((run,)) for run in runs])) for f in flats)
         finite = np.isfinite(a) & np.isfinite(b)
         yield Points(a[finite], b[finite], exact=a.size == self.a.size)
 

@@ -34,13 +34,16 @@ class Paint(Request):
     beside: Scale
     last: Painting | None
     """Of the same sides and reduction. Its pixels are not read again, where they fit."""
+    sketch_only: bool = False
 
     def run(self, job: Job) -> Iterator[Painting]:
         last, frame, reduction = self.last, self.frame, self.reduction
         kept = overlap(frame, last.frame) if last and last.exact else None
         job.total = (frame.cells - (kept.cells if kept else 0)) * len(self.sides)
         matrices = [side.array for side in self.sides]
-        if last and kept:
+        if self.sketch_only:
+            pictures = [sketch(matrix, frame, reduction) for matrix in matrices]
+        elif last and kept:
             pictures = [
                 redraw(matrix, frame, reduction, job, (last.frame, pane.picture), kept)
                 for matrix, pane in zip(matrices, last.panes, strict=True)

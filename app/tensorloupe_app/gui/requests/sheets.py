@@ -175,13 +175,14 @@ class Sort(Request):
 
 @dataclass(frozen=True, eq=False)
 class CheckFiles(Request):
-    """Fails with `SourceChanged` if a file is no longer what was opened."""
+    """Fails with `SourceChanged` if a local file is no longer what was opened."""
 
     sheet: Sheet
 
     def run(self, job: Job) -> Iterator[object]:
         for snapshot in self.sheet.snapshots:
-            snapshot.check_unchanged()
+            if not snapshot.remote:  # Each of its reads tells.
+                snapshot.check_unchanged()
         return iter(())
 
 

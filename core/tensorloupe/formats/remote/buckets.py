@@ -73,8 +73,8 @@ def _reaching(name: str, access: _Access) -> Iterator[Any]:
     except FileNotFoundError:
         raise Missing(f"{name} does not exist.") from None
     except PermissionError:  # Its text can hold the key's name, and all that was signed.
-        why = "no credentials were found" if access.anonymous else "they may be wrong or expired"
-        raise Refused(f"{name} is refused with these credentials: {why}.") from None
+        why = "no credentials were found" if access.anonymous else "the credentials do not allow it"
+        raise Refused(f"{name} is refused: {why}.") from None
     except Exception as error:
         raise _sentence(name, access, error) from None
 

@@ -17,10 +17,10 @@ from functools import partial
 from operator import itemgetter
 
 from tensorloupe.formats.remote.links import HEAD_BYTES, Link, Missing, Reply, Transient, Version
-from tensorloupe.formats.remote.pieces import GAP_BYTES, Data, Piece, Pieces, Range, merged
+from tensorloupe.formats.remote.pieces import Data, Piece, Pieces, Range, merged
 from tensorloupe.formats.remote.requesting import call, result, submit
 from tensorloupe.tensor.errors import Error, SourceChanged
-from tensorloupe.tensor.storage import RemoteRange, SourceFile
+from tensorloupe.tensor.storage import REQUEST_GAP_BYTES, RemoteRange, SourceFile
 
 _AHEAD_BYTES = 32 * 1024 * 1024
 _ALL_AHEAD_BYTES = 128 * 1024 * 1024
@@ -77,7 +77,7 @@ class RemoteFile(SourceFile):
                     at, size = run * length + done, min(length - done, _AHEAD_BYTES)
                     self.fill((offset + done,), size, into[at : at + size])
             return
-        count = max(min(_AHEAD_BYTES // (length + GAP_BYTES), _BATCH_RUNS), 1)
+        count = max(min(_AHEAD_BYTES // (length + REQUEST_GAP_BYTES), _BATCH_RUNS), 1)
         for first in range(0, len(offsets) if length else 0, count):
             while not self._filled(offsets[first : first + count], length, into[first * length :]):
                 if self._closed:

@@ -116,7 +116,7 @@ class HubSite(Site):
             info = None
         if info is None or not info.sha:
             raise Unavailable(f"{self._root} cannot be listed: the answer is not the Hub's.")
-        return info.sha, [sibling.rfilename for sibling in info.siblings or ()]
+        return info.sha, [sibling.rfilename for sibling in getattr(info, "siblings", None) or ()]
 
     def name(self, path: str) -> str:
         return f"{self._root}/{path}" if path else self._root

@@ -28,7 +28,7 @@ _HUB_PAGE = (
 
 def open_url(url: str) -> Snapshot:
     """Open a file, an index, a folder or a repository, fetching headers only."""
-    name, visit = shown(url), Visit(site_of(url))
+    name, visit = shown(url), Visit(_site_of(url))
     site = visit.site
     try:
         is_folder = call(partial(site.is_folder, site.path))
@@ -51,7 +51,14 @@ def open_url(url: str) -> Snapshot:
     )
 
 
-def site_of(url: str) -> Site:
+def folder_at(url: str) -> RemoteFolder | None:
+    """None if the URL names a file."""
+    site = _site_of(url)
+    is_folder = call(partial(site.is_folder, site.path))
+    return RemoteFolder(Visit(site), site.path) if is_folder else None
+
+
+def _site_of(url: str) -> Site:
     if not url.isprintable():
         raise Error(f"{shown(url)!r} is not a valid URL.")
     protocol, _, rest = url.partition("://")

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import TypeAlias
 
+from tensorloupe.tensor.storage import REQUEST_GAP_BYTES
+
 Range: TypeAlias = tuple[int, int]
 Data: TypeAlias = bytes | bytearray
 
 REQUEST_BYTES = 4 * 1024 * 1024
-GAP_BYTES = 32 * 1024
-"""Ranges that are no further apart go in one request."""
 KEPT_BYTES = 192 * 1024 * 1024
 """For all files together. What is fetched ahead counts only once it is read or given up."""
 
@@ -127,7 +127,7 @@ def merged(ranges: Iterable[Range]) -> Iterator[Range]:
     """Ascending ranges, each worth one request, that hold all of these."""
     first = last = 0
     for start, stop in sorted(ranges):
-        if start > last + GAP_BYTES or first == last:
+        if start > last + REQUEST_GAP_BYTES or first == last:
             if first < last:
                 yield first, last
             first = max(start, last)

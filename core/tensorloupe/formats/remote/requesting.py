@@ -4,12 +4,12 @@ import logging
 import os
 import random
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import cache
 from queue import SimpleQueue
+from time import sleep
 from typing import Any, TypeVar
 
 from tensorloupe.formats.remote.links import Transient
@@ -78,7 +78,7 @@ def _retried(request: Callable[[], T]) -> T:
         except Transient as error:
             if (pause := next(pauses, None)) is None or error.wait > _LONGEST_PAUSE:
                 raise Unavailable(str(error)) from None
-            time.sleep(max(pause * random.uniform(0.5, 1), error.wait))
+            sleep(max(pause * random.uniform(0.5, 1), error.wait))
 
 
 def _without_secrets(record: logging.LogRecord) -> bool:

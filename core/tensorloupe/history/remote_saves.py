@@ -1,0 +1,68 @@
+"""A checkpoint behind a URL, as a step of a run."""
+
+import posixpath
+from collections.abc import Hashable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tensorloupe.formats.folder import Folder
+from tensorloupe.formats.remote.folders import RemoteFolder
+from tensorloupe.formats.remote.opening import folder_at
+from tensorloupe.formats.versions import holds_weights
+from tensorloupe.history.numbering import Name, read_name, without_suffix
+from tensorloupe.history.saves import Save
+from tensorloupe.tensor.errors import Error, Unavailable
+from tensorloupe.tensor.urls import shown, split_url
+
+
+@dataclass(frozen=True, slots=True)
+class RemoteSave(Save):
+    """Its `path` serves only for naming."""
+
+    url: str = field(default="", repr=False)
+    known: RemoteFolder | None = field(default=None, compare=False)
+    """The folder that it is, if a listing has said so."""
+
+    @staticmethod
+    def of(source: str) -> "RemoteSave":
+        url, prefix = split_url(source)
+        path = Path(shown(url))
+        name = read_name(without_suffix(path.name))
+        return RemoteSave(shown(source), path, name, f"::{prefix}" if prefix else "", url=url)
+
+    @property
+    def place(self) -> str:
+        return shown(self.url)
+
+    def folder(self) -> Folder:
+        if (folder := self.known or folder_at(self.url)) is None:
+            raise Error(
+                f"{self.place} is one file; a history needs a run's folder, or several files."
+            )
+        return folder
+
+    def inner(
+        self,
+        folder: Folder,
+        file: str,
+        name: Name,
+        shards: tuple[str, ...] = (),
+        is_root: bool = False,
+    ) -> "RemoteSave":
+        assert isinstance(folder, RemoteFolder)
+        known = folder.below(file) if file in folder.folders() else None
+        paths, url = tuple(self.path / shard for shard in shards), posixpath.join(self.url, file)
+        return RemoteSave(file, self.path / file, name, self.prefix, paths, is_root, url, known)
+
+    def holds_model(self) -> bool:
+        return self.known is None or holds_weights(self.known)
+
+    def stamp(self) -> Hashable:
+        """An object appears whole, so a folder's names tell when its upload has gone on."""
+        with suppress(Unavailable):
+            return self.place, *(self.known.files() if self.known else ())
+        return self.place
+
+    def source(self) -> str:
+        return self.url + self.prefix

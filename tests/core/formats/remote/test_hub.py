@@ -1,0 +1,111 @@
+import json
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from huggingface_hub import constants, save_torch_state_dict
+from safetensors.numpy import save_file
+
+from tensorloupe.api.sources import open_source
+from tensorloupe.formats.tokens import read_tokens
+from tensorloupe.tensor.errors import Error
+from tests.servers import COMMIT, Answer, serving
+
+TENSORS = {f"h.{n}.weight": np.full((200, 300), n, np.float32) for n in range(4)}
+
+
+@pytest.fixture
+def home(tmp_path):
+    """A model in shards, with the same in another format, and a conversion."""
+    home = tmp_path / "ann" / "tiny" / COMMIT
+    (home / "fp16").mkdir(parents=True)
+    state = {name: torch.tensor(values) for name, values in TENSORS.items()}
+    save_torch_state_dict(state, home, max_shard_size=500_000)
+    torch.save(state, home / "pytorch_model.bin")
+    save_file({"w": np.ones(3, np.float16)}, home / "fp16" / "model.safetensors")
+    (home / "config.json").write_text('{"n_layer": 4}')
+    (home / "tokenizer.json").write_text(json.dumps({"model": {"vocab": {"a": 0, "b": 1}}}))
+    return home
+
+
+def test_a_repository_opens_as_its_download_does(web, home, holds):
+    remote, local = open_source("hf://ann/tiny"), open_source(home)
+    assert web.moved < 100_000
+    assert (remote.format, remote.metadata) == ("safetensors, 2 shards", local.metadata)
+    assert remote.alternatives == (
+        "hf://ann/tiny/pytorch_model.bin",
+        "hf://ann/tiny/fp16/model.safetensors",
+    )
+    holds(remote, TENSORS)
+    holds(open_source(remote.alternatives[0]), TENSORS)
+    assert list(open_source("hf://ann/tiny/fp16/").entries) == ["w"]
+    assert read_tokens(remote) == ("a", "b")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "hf://ann/tiny@refs/pr/1/pytorch_model.bin::h.2",
+        "hf://ann/tiny@refs%2Fpr%2F1::h.2",
+        "{}/ann/tiny/blob/refs%2Fpr%2F1/pytorch_model.bin::h.2",
+        "{}/ann/tiny/resolve/refs/pr/1/pytorch_model.bin?download=true::h.2",
+        "{}/ann/tiny/tree/refs%2Fpr%2F1::h.2",
+    ],
+)
+def test_a_revision_is_taken_from_a_name_or_a_pasted_link(web, home, holds, source):
+    web.revisions = {"refs/pr/1": COMMIT}
+    holds(open_source(source.format(web.url)), {"weight": TENSORS["h.2.weight"]})
+
+
+def test_a_push_does_not_change_what_is_open(web, home, holds):
+    before = open_source("hf://ann/tiny")
+    (later := home.with_name("1" * 40)).mkdir()
+    save_file({"new": np.ones(2)}, later / "model.safetensors")
+    web.revisions["main"] = later.name
+    holds(before, TENSORS)
+    after = open_source("hf://ann/tiny")
+    assert list(after.entries) == ["new"]
+    assert None not in {file.identity for file in (*before.files, *after.files)}
+
+
+def test_the_token_goes_to_the_hub_alone(web, home, tmp_path, monkeypatch, holds):
+    monkeypatch.setenv("HF_TOKEN", "hf_dummy")
+    with serving(tmp_path) as store:
+        web.hook = lambda a: "/resolve/" in a.path and Answer(302, {"Location": store.url + a.path})
+        snapshot = open_source("hf://ann/tiny")
+        holds(snapshot, TENSORS)
+    assert {asked.authorization for asked in web.asked} == {"Bearer hf_dummy"}
+    assert {asked.authorization for asked in store.asked} == {None}
+    assert b"hf_dummy" not in pickle.dumps(snapshot.files)
+
+
+@pytest.mark.parametrize(
+    ("source", "words"),
+    [
+        ("hf://ann/absent", r"hf://ann/absent is not on the Hub\. If it is private, log in"),
+        ("hf://ann/tiny@v9", "has no branch, tag or commit named 'v9'"),
+        ("hf://ann/tiny/absent.bin", r"hf://ann/tiny/absent\.bin does not exist"),
+        ("hf://ann/ti..ny", "not a valid name"),
+        ("hf://", "names no model"),
+    ],
+)
+def test_what_is_missing_is_named(web, home, source, words):
+    with pytest.raises(Error, match=words):
+        open_source(source)
+
+
+@pytest.mark.parametrize("source", ["hf://ann/tiny", "hf://ann/tiny/pytorch_model.bin"])
+def test_a_gated_model_says_how_to_get_in(web, home, source):
+    web.hook = lambda asked: (
+        "/resolve/" in asked.path and Answer(401, {"X-Error-Code": "GatedRepo"})
+    )
+    with pytest.raises(Error, match=r"hf://ann/tiny is gated\. Ask for access .* HF_TOKEN"):
+        open_source(source)
+
+
+def test_offline_mode_is_respected(web, home, monkeypatch):
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(Error, match="HF_HUB_OFFLINE"):
+        open_source("hf://ann/tiny")
+    assert not web.asked
