@@ -1,8 +1,8 @@
 """How time grows with the number of tensors.
 
 Each job runs in a process of its own: beside torch's objects, full garbage collections are dear,
-and so rare that only the larger job meets any. The smaller's time is the mean of
-five runs before the larger and five after, so that both meet as much of the machine's noise.
+and so rare that only the larger job meets any. The smaller's time is the mean of five runs before
+the larger and five after, so that both meet as much of the machine's noise.
 """
 
 import gc
