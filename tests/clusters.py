@@ -85,10 +85,16 @@ class Dask:
         command = [sys.executable, "-m", "dask", *map(str, arguments), *_LOOPBACK]
         with (self.folder / f"{arguments[0]}-{len(self._started)}.log").open("w") as log:
             process = subprocess.Popen(
-                command, cwd=self.folder, env=os.environ | environment, stdout=log, stderr=log
+                command, cwd=self.folder, env=_direct() | environment, stdout=log, stderr=log
             )
         self._started.append(process)
         return process
+
+
+def _direct():
+    return {
+        name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")
+    }
 
 
 def _address_in(file):

@@ -89,7 +89,8 @@ def _outcomes(
         return kind(match.left, match.right, bounds_of(limits) if limits else None)
 
     def judged() -> Iterator[tuple[Match, _Outcome | Error, ExcessFold | None]]:
-        for match, result in zip(matches, run_folds(map(fold, matches), job), strict=True):
+        results = run_folds((fold(match) for match in matches), job)
+        for match, result in zip(matches, results, strict=True):
             if isinstance(result, Error):
                 yield match, result, None
             else:

@@ -26,6 +26,7 @@ from tensorloupe.engine.cluster.link import Link
 from tensorloupe.engine.folds import run_folds
 from tensorloupe.engine.job import Cancelled, Job
 from tensorloupe.formats.opening import open_path
+from tensorloupe.formats.remote.files import RemoteFile
 from tensorloupe.measure.summary import SummaryFold
 from tensorloupe.report.documents import scan_document
 from tensorloupe.tensor.derived import cast
@@ -37,6 +38,7 @@ from tests.core.comparison import test_decoding_formats as onnx_weights
 from tests.core.comparison import test_decoding_packed as packed_weights
 from tests.core.formats.test_dcp import FORMATS, save_sharded
 from tests.metatensors import real_map
+from tests.servers import isolate, serving
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -297,6 +299,29 @@ def test_only_descriptions_and_partial_results_travel(same, tmp_path, monkeypatc
         assert len(sizes) > 1 and sum(sizes) < LARGE.nbytes / 100
 
 
+@pytest.mark.parametrize(("count", "most"), [(1, 1), (500, 1), (5_000, 5), (80_000, 32)])
+def test_parcels_are_few_but_enough_for_every_thread(count, most):
+    batches = list(running._batches(iter(range(count)), lambda: 512))
+    assert [task for batch in batches for task in batch] == list(range(count))
+    assert max(map(len, batches)) == most and min(count, 512) <= len(batches) < 3_100
+
+
+def test_a_worker_fetches_a_remote_file_by_itself(cli, dask, save, tmp_path, monkeypatch):
+    isolate(monkeypatch, tmp_path)
+    path, fetched, original = save({"w": LARGE}), [], RemoteFile._get
+
+    def get(file, start, stop):
+        fetched.append(stop - start)
+        return original(file, start, stop)
+
+    monkeypatch.setattr(RemoteFile, "_get", get)
+    with serving(tmp_path) as server:
+        arguments = "stats", f"{server.url}/{path.name}", "--json"
+        there = cli(*arguments, "--scheduler", dask.address)
+        assert sum(fetched) < LARGE.nbytes / 20 and server.moved < 1.1 * LARGE.nbytes
+        assert there == cli(*arguments) and there.status == 0
+
+
 def test_tensors_in_memory_are_measured_here_among_the_others(job, save):
     stored = open_path(save({"w": LARGE})).entries["w"].array
     held = InMemory(LARGE[:5])
@@ -308,7 +333,7 @@ def test_tensors_in_memory_are_measured_here_among_the_others(job, save):
     assert job.done == sum(array.size for array in arrays)
 
 
-def test_parcels_grow_and_few_are_in_flight_until_the_job_is_cancelled(dask, job, model):
+def test_work_is_taken_only_so_far_ahead_and_withdrawn_when_cancelled(dask, job, model):
     array, asked = open_path(model).entries["embed"].array, []
 
     def endless():
@@ -319,11 +344,11 @@ def test_parcels_grow_and_few_are_in_flight_until_the_job_is_cancelled(dask, job
     per_task = len(next(tasks.tasks_of(endless())))
     asked.clear()
     results, ahead = run_folds(endless(), job), []
-    for taken in range(1, 5_000):
+    for taken in range(1, 4_000):
         next(results)
         ahead.append(len(asked) - taken)
-    most = 2 * running.PARCELS_AHEAD * running.MOST_TASKS * per_task
-    assert ahead[0] < most / 8 < most / 2 < max(ahead) < most
+    most = 2 * (running.PARCELS_AHEAD + 1) * running.MOST_TASKS * per_task
+    assert most / 8 < max(ahead) < most
     job.cancel()
     with pytest.raises(Cancelled):
         list(results)

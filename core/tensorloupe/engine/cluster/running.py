@@ -8,7 +8,7 @@ import pickle
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from itertools import chain, groupby, islice
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
@@ -28,7 +28,7 @@ PARCELS_AHEAD = 3
 """For each of the cluster's threads."""
 MOST_TASKS = 32
 """In one parcel: about 200 million values."""
-_GROWTH = 2
+_LAST_PARCELS = 2
 _POLL_SECONDS = 0.05
 _CLOSE_SECONDS = 2.0
 
@@ -75,26 +75,43 @@ class Cluster:
     def run(self, tasks: Iterator[Task], job: Job) -> Iterator[Outcome]:
         pending: deque[_Sent | _Kept] = deque()
         link: Link | None = None
-        slots, grown = thread_count(), 1.0
+
+        def threads() -> int:
+            return (link and link.threads) or thread_count()
+
         try:
-            # Parcels start small, so that a small job reaches every thread, and grow each round.
-            while batch := list(islice(tasks, min(int(grown), MOST_TASKS))):
+            for batch in _batches(tasks, threads):
                 job.wait_turn()
                 for share in _shares(batch):
                     if isinstance(share, list):
                         pending.append(_Kept(pool(thread_count()).submit(run_task, share, job)))
                     else:
                         link = link or self.connect(job)
-                        slots = link.threads or slots
                         pending.append(_Sent(share, link, link.measure(share.payload)))
-                    while len(pending) >= PARCELS_AHEAD * slots:
+                    most = PARCELS_AHEAD * threads()
+                    while pending and (len(pending) >= most or pending[0].future.done()):
                         yield from _next(pending, job)
-                grown += _GROWTH / slots
             while pending:
                 yield from _next(pending, job)
         finally:
             for each in pending:
                 each.future.cancel()
+
+
+def _batches(tasks: Iterator[Task], threads: Callable[[], int]) -> Iterator[list[Task]]:
+    """As large as may be, but the last round, which is all of a small job, reaches every thread."""
+    if first := list(islice(tasks, 1)):
+        yield first  # It is soon back, and it makes the connection that tells the threads.
+    ahead: deque[Task] = deque()
+    while True:
+        enough = MOST_TASKS * threads()
+        ahead.extend(islice(tasks, max(enough - len(ahead), 0)))
+        if len(ahead) < enough:
+            break
+        yield [ahead.popleft() for _ in range(MOST_TASKS)]
+    size, rest = -(-len(ahead) // (_LAST_PARCELS * threads())), iter(ahead)
+    while batch := list(islice(rest, size)):
+        yield batch
 
 
 def _shares(batch: list[Task]) -> Iterator["Parcel | Task"]:
