@@ -30,6 +30,8 @@ from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.output import written_whole
 
 _SEAL_BYTES = sha256().digest_size
+# RuntimeError is for a user who has no home, as in some containers.
+_NO_FOLDER = OSError, RuntimeError
 
 
 class KeptCode(NullCache):  # type: ignore[misc]
@@ -43,7 +45,7 @@ class KeptCode(NullCache):  # type: ignore[misc]
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
             kept = self._path(signature, context).read_bytes()
-        except OSError:
+        except _NO_FOLDER:
             return None
         seal, code = kept[:_SEAL_BYTES], kept[_SEAL_BYTES:]
         if seal != _seal(code):
@@ -54,8 +56,9 @@ class KeptCode(NullCache):  # type: ignore[misc]
     def save_overload(self, signature: Any, result: Any) -> None:
         if result.library.has_dynamic_globals:  # It holds addresses of this process.
             return
-        path, code = self._path(signature, result.target_context), dumps(result._reduce())
-        with suppress(OSError, Error):
+        code = dumps(result._reduce())
+        with suppress(Error, *_NO_FOLDER):
+            path = self._path(signature, result.target_context)
             path.parent.mkdir(parents=True, exist_ok=True)
             with written_whole(path) as draft:
                 draft.write_bytes(_seal(code) + code)

@@ -102,6 +102,14 @@ def test_kernels_work_in_silence_with_nowhere_to_keep_them(install):
     assert install.scaled(3) == (6, True)
 
 
+def test_kernels_work_for_a_user_who_has_no_home(monkeypatch):
+    pwd = pytest.importorskip("pwd")
+    for name in ("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    assert kernel(lambda x: x + 1)(2) == 3
+
+
 def test_compiling_is_over_when_it_fails():
     from numba.core.errors import TypingError
 
