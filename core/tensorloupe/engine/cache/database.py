@@ -105,7 +105,7 @@ def clear() -> None:
     path = location()
     for file in (path, path.with_name(f"{path.name}-journal")):
         try:
-            file.unlink()
+            file.unlink(missing_ok=True)
         except OSError as error:
             if os.path.lexists(file):
                 cause = (error.strerror or str(error)).lower()
