@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from tensorloupe.measure.compiling import strict_kernel
+from tensorloupe.measure.compiling import kernel
 from tensorloupe.measure.lanes import load
 from tensorloupe.tensor.dtypes import Array
 
 
-@strict_kernel
+@kernel
 def count_into(slots: Array, values: Array, edges: Array, logarithmic: bool) -> None:
     """Count an operand's values: those below the edges, each bin, those above, those left out."""
     bins = edges.size - 1

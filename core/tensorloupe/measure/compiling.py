@@ -1,4 +1,4 @@
-"""The decorators that make kernels. Importing this imports numba.
+"""The decorator that makes kernels. Importing this imports numba.
 
 A kernel is compiled for a type when it first meets it, and kept for later runs.
 """
@@ -16,17 +16,8 @@ _F = TypeVar("_F", bound=Callable[..., object])
 
 
 def kernel(function: _F) -> _F:
-    """Sums may be reordered, but NaN and Inf keep their meaning, which full fastmath gives up."""
-    return _compiled(function, fastmath={"reassoc", "contract", "nsz"})
-
-
-def strict_kernel(function: _F) -> _F:
     """Every operation rounds as written, as it would in numpy."""
-    return _compiled(function, fastmath=False)
-
-
-def _compiled(function: _F, **options: object) -> _F:
-    dispatcher = njit(nogil=True, no_cfunc_wrapper=True, error_model="numpy", **options)(function)
+    dispatcher = njit(nogil=True, no_cfunc_wrapper=True, error_model="numpy")(function)
     dispatcher._cache = KeptCode(function)
     return cast(_F, dispatcher)
 

@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from tensorloupe.measure.compiling import strict_kernel
+from tensorloupe.measure.compiling import kernel
 from tensorloupe.measure.lanes import decoded
 from tensorloupe.measure.vectors import BYTE, SHORT, SINGLE, Vector, joined, loaded
 from tensorloupe.tensor.dtypes import Array
@@ -146,52 +146,52 @@ def _q6_k(block: _Block) -> Vector:
     return _scaled(_scaled(block.half(208), block.bytes(192, 16)), quants)
 
 
-@strict_kernel
+@kernel
 def _decode_q4_0(blocks: Array, values: Array) -> None:
     _q4_0(blocks, values)
 
 
-@strict_kernel
+@kernel
 def _decode_q4_1(blocks: Array, values: Array) -> None:
     _q4_1(blocks, values)
 
 
-@strict_kernel
+@kernel
 def _decode_q5_0(blocks: Array, values: Array) -> None:
     _q5_0(blocks, values)
 
 
-@strict_kernel
+@kernel
 def _decode_q5_1(blocks: Array, values: Array) -> None:
     _q5_1(blocks, values)
 
 
-@strict_kernel
+@kernel
 def _decode_q8_0(blocks: Array, values: Array) -> None:
     _q8_0(blocks, values)
 
 
-@strict_kernel
+@kernel
 def _decode_q2_k(blocks: Array, values: Array) -> None:
     _q2_k(blocks, values)
 
 
-@strict_kernel
+@kernel
 def _decode_q3_k(blocks: Array, values: Array) -> None:
     _q3_k(blocks, values)
 
 
-@strict_kernel
+@kernel
 def _decode_q4_k(blocks: Array, values: Array) -> None:
     _q4_k(blocks, values)
 
 
-@strict_kernel
+@kernel
 def _decode_q5_k(blocks: Array, values: Array) -> None:
     _q5_k(blocks, values)
 
 
-@strict_kernel
+@kernel
 def _decode_q6_k(blocks: Array, values: Array) -> None:
     _q6_k(blocks, values)
 

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tensorloupe.measure.compiling import strict_kernel
+from tensorloupe.measure.compiling import kernel
 from tensorloupe.measure.lanes import load
 from tensorloupe.measure.reductions import (
     Items,
@@ -51,7 +51,7 @@ def _occurrences(items: Items, wanted: Vector) -> tuple[Term, ...]:
     return (count(items.wide().holds("==", wanted)),)
 
 
-@strict_kernel
+@kernel
 def moments(values: Array) -> Moments:
     """Of at least one value: whether all are finite; the number of zeros; the minimum and its
     position; the maximum and its position; the first value and the mean's distance from it; the
@@ -107,7 +107,7 @@ def _products(a: Items, b: Items) -> tuple[Term, ...]:
     return (dot(a.wide(), b.wide()),)
 
 
-@strict_kernel
+@kernel
 def difference(a: Array, b: Array, rows: Array) -> Gaps:
     """Whether all values are finite; how many differ and the first that does; the largest |b − a|
     and its position; and the sums of |b − a|, (b − a)², a², b² and a·b.
@@ -147,7 +147,7 @@ def difference(a: Array, b: Array, rows: Array) -> Gaps:
     return True, changed, first_at, largest, largest_at, sum_d, sum_dd, sum_aa, sum_bb, sum_ab
 
 
-@strict_kernel
+@kernel
 def count_outside(a: Array, b: Array, atol: float, rtol: float) -> tuple[int, int]:
     """Of finite values: how many fail |a − b| ≤ atol + rtol·|b|, and the first that does."""
     failed = first_at = 0
@@ -160,6 +160,6 @@ def count_outside(a: Array, b: Array, atol: float, rtol: float) -> tuple[int, in
     return failed, first_at
 
 
-@strict_kernel
+@kernel
 def _fails(x: float, y: float, atol: float, rtol: float) -> bool:
     return abs(x - y) > atol + rtol * abs(y)

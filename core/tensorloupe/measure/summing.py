@@ -1,10 +1,29 @@
 """The kernels that sum along rows and columns. Importing this imports numba."""
 
+import math
+
 import numpy as np
 
 from tensorloupe.measure.compiling import kernel
 from tensorloupe.measure.lanes import load
+from tensorloupe.measure.reductions import Items, Term, dot, reduction, total
+from tensorloupe.measure.vectors import Vector
 from tensorloupe.tensor.dtypes import Array
+
+
+def _finite_or_zero(values: Vector) -> Vector:
+    return abs(values).holds("<", math.inf).choose(values, 0.0)
+
+
+@reduction(1)
+def _sum(items: Items) -> tuple[Term, ...]:
+    return (total(_finite_or_zero(items.wide())),)
+
+
+@reduction(1)
+def _square_distance(a: Items, b: Items) -> tuple[Term, ...]:
+    gap = _finite_or_zero(b.wide() - a.wide())
+    return (dot(gap, gap),)
 
 
 @kernel
@@ -12,14 +31,11 @@ def sum_both_ways(values: Array, rows: Array, columns: Array) -> None:
     """Add a flat operand's finite values to the sums of their rows and of their columns."""
     width = columns.size
     for row in range(rows.size):
+        rows[row] = _sum(row * width, (row + 1) * width, (values,))[0]
         line = values[row * width : (row + 1) * width]
-        total = 0.0
         for column in range(width):
             value = float(np.float64(load(line[column])))
-            value = value if abs(value) < np.inf else 0.0
-            total += value
-            columns[column] += value
-        rows[row] = total
+            columns[column] += value if abs(value) < np.inf else 0.0
 
 
 @kernel
@@ -28,9 +44,4 @@ def square_row_distances(a: Array, b: Array, rows: Array) -> None:
     as equal."""
     width = a.size // rows.size
     for row in range(rows.size):
-        x, y = a[row * width : (row + 1) * width], b[row * width : (row + 1) * width]
-        total = 0.0
-        for column in range(width):
-            gap = float(np.float64(load(y[column])) - np.float64(load(x[column])))
-            total += gap * gap if abs(gap) < np.inf else 0.0
-        rows[row] = total
+        rows[row] = _square_distance(row * width, (row + 1) * width, (a, b))[0]

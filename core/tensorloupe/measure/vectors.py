@@ -57,8 +57,8 @@ class Vector:
         compare = self.builder.icmp_signed if is_integer else self.builder.fcmp_ordered
         return self._next(compare(relation, self.value, self._operand(other)))
 
-    def choose(self, yes: "Vector", no: "Vector") -> "Vector":
-        return self._next(self.builder.select(self.value, yes.value, no.value))
+    def choose(self, yes: "Vector", no: "Vector | float") -> "Vector":
+        return self._next(self.builder.select(self.value, yes.value, yes._operand(no)))
 
     def part(self, start: int, width: int) -> "Vector":
         return self._shuffled(self, list(range(start, start + width)))

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.encodings import Encoding
 from tensorloupe.tensor.lazy import Backing, LazyArray
-from tensorloupe.tensor.regions import Region, Shape, extent, row_major_strides
+from tensorloupe.tensor.regions import Region, Shape, extent, row_major_strides, whole
 from tensorloupe.tensor.storage import Storage
 from tensorloupe.tensor.stores import ByteStore, Store
 
@@ -54,6 +54,11 @@ class Strided(LazyArray):
     def read(self, region: Region, buffer: Array | None = None) -> Array:
         if self._strides is None and len(region) == 1 and region[0].step == 1:
             return self.store.read_runs((self.offset + region[0].start,), len(region[0]), buffer)
+        inner = self.shape[1:]
+        if self._strides is None and inner and region[0].step == 1 and region[1:] == whole(inner):
+            rows, width = region[0], prod(inner)
+            starts = (self.offset + rows.start * width,)
+            return self.store.read_runs(starts, len(rows) * width, buffer).reshape(extent(region))
         axes = list(zip(region, self.strides, strict=True))
         offset = self.offset + sum(span.start * stride for span, stride in axes)
         strides = tuple(span.step * stride if len(span) > 1 else 0 for span, stride in axes)
