@@ -1,16 +1,18 @@
 """Results as strict JSON. Every field here is a promise to other programs."""
 
 import math
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tensorloupe.checks.measured import Measured
 from tensorloupe.checks.scanning import Scan
-from tensorloupe.comparison.comparing import Comparison
-from tensorloupe.comparison.pairs import Pair
-from tensorloupe.comparison.transforms import Transform
 from tensorloupe.report.listing import SCHEMA, describe, finding_document
 from tensorloupe.tensor.dtypes import Number, is_numeric
 from tensorloupe.tensor.regions import Shape, unravel
+
+if TYPE_CHECKING:  # `stats` and `check` do not wait for these.
+    from tensorloupe.comparison.comparing import Comparison
+    from tensorloupe.comparison.pairs import Pair
+    from tensorloupe.comparison.transforms import Transform
 
 Document: TypeAlias = dict[str, Any]
 
@@ -33,7 +35,7 @@ def tensor_document(tensor: Measured) -> Document:
     return {**describe(tensor.name, tensor.entry), "count": array.size, **figures}
 
 
-def comparison_document(comparison: Comparison) -> Document:
+def comparison_document(comparison: "Comparison") -> Document:
     return {
         "schema": SCHEMA,
         "verdict": comparison.verdict,
@@ -47,7 +49,7 @@ def comparison_document(comparison: Comparison) -> Document:
     }
 
 
-def _pair_document(pair: Pair) -> Document:
+def _pair_document(pair: "Pair") -> Document:
     difference, shape = pair.difference, pair.match.left.shape
     return {
         "a": pair.match.a,
@@ -66,7 +68,7 @@ def _pair_document(pair: Pair) -> Document:
     }
 
 
-def _transform_document(step: Transform) -> Document:
+def _transform_document(step: "Transform") -> Document:
     options = {k: list(v) if isinstance(v, tuple) else v for k, v in step.options}
     return {"kind": step.kind, **options}
 

@@ -119,7 +119,7 @@ def test_an_ascii_locale_gets_stand_ins(spawn, save):
         ("ls M", {"numba", "h5py", "rich"}),
         ("show M embed", {"numba"}),
         ("diff M M", {"torch"}),
-        ("stats M", {"torch"}),
+        ("stats M", {"torch", "tensorloupe.comparison.comparing"}),
     ],
 )
 def test_a_command_imports_only_what_it_needs(spawn, model, arguments, unwanted):
