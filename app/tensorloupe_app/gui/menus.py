@@ -136,7 +136,7 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
         Item(
             "With f&older…", "Ctrl+Shift+D", "values", partial(commands.compare_with, folder=True)
         ),
-        Item("Wi&th URL…", "", "values", remote.compare_with_url),
+        Item("&With URL…", "", "values", remote.compare_with_url),
         Submenu("With open or &recent", "values", _others),
         Item("With a r&unning process…", "", "values", live.compare_with_process),
         None,

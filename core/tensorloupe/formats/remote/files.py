@@ -11,7 +11,7 @@ from bisect import bisect_left, bisect_right
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from operator import itemgetter
@@ -26,6 +26,7 @@ _AHEAD_BYTES = 32 * 1024 * 1024
 _ALL_AHEAD_BYTES = 128 * 1024 * 1024
 _BATCH_RUNS = 1024
 _MOST_RUNS = 256
+_GROWTH_IN_TENSOR = 8
 
 _plans: dict[tuple[int, int], "_Plan"] = {}
 """By thread and file."""
@@ -79,19 +80,21 @@ class RemoteFile(SourceFile):
             return
         count = max(min(_AHEAD_BYTES // (length + REQUEST_GAP_BYTES), _BATCH_RUNS), 1)
         for first in range(0, len(offsets) if length else 0, count):
-            while not self._filled(offsets[first : first + count], length, into[first * length :]):
-                if self._closed:
-                    raise Error(f"{self.name} has been closed.")
+            try:
+                self._fill_some(offsets[first : first + count], length, into[first * length :])
+            except CancelledError:
+                raise Error(f"{self.name} has been closed.") from None
 
-    def _filled(self, offsets: Sequence[int], length: int, into: memoryview) -> bool:
-        """False if another reader gave up a piece that this one was waiting for."""
+    def _fill_some(self, offsets: Sequence[int], length: int, into: memoryview) -> None:
         ranges = [(offset, offset + length) for offset in offsets]
-        if plan := _plans.get((threading.get_ident(), id(self))):
-            self._advance(plan, offsets[0])
-        wanted = [self._widened(*ranges[0])] if len(ranges) == 1 else merged(ranges)
+        plan = _plans.get((threading.get_ident(), id(self)))
+        is_planned = plan is not None and self._advance(plan, offsets[0])
+        wanted = (
+            [self._widened(*ranges[0])] if len(ranges) == 1 and not is_planned else merged(ranges)
+        )
         pieces = [piece for each in wanted for piece in self._pieces.cover(*each, self._fetch)]
         starts = [piece.start for piece in pieces]
-        with self._holding(pieces), suppress(CancelledError):
+        with self._holding(pieces):
             filled = 0
             for start, stop in ranges:
                 while start < stop:
@@ -99,8 +102,6 @@ class RemoteFile(SourceFile):
                     part = memoryview(result(piece.data))[start - piece.start : stop - piece.start]
                     into[filled : filled + len(part)] = part
                     start, filled = start + len(part), filled + len(part)
-            return True
-        return False
 
     def _widened(self, start: int, stop: int) -> Range:
         run = self._runs.pop(start, 0)
@@ -110,7 +111,8 @@ class RemoteFile(SourceFile):
         if (lacking := self._pieces.first_gap(start, stop)) is None:
             return start, stop
         end = self._ends[bisect_left(self._ends, stop)]
-        return start, max(stop, min(lacking + min(max(run, HEAD_BYTES), _window()), end))
+        ahead = max(run * (_GROWTH_IN_TENSOR if len(self._ends) > 1 else 1), HEAD_BYTES)
+        return start, max(stop, min(lacking + min(ahead, _window()), end))
 
     @contextmanager
     def expecting(self, ranges: Iterable[Range]) -> Iterator[None]:
@@ -130,15 +132,19 @@ class RemoteFile(SourceFile):
         finally:
             del _plans[key]
 
-    def _advance(self, plan: _Plan, position: int) -> None:
-        """Let go of what the reader has passed, and start on what it will soon reach."""
+    def _advance(self, plan: _Plan, position: int) -> bool:
+        """Let go of what the reader has passed, and start on what it will soon reach.
+
+        Gives whether the plan foresaw a read at this position.
+        """
         first = bisect_right(plan.waiting, position, key=itemgetter(1))
         last = bisect_left(plan.waiting, position + _window(), key=itemgetter(0))
-        while first < last and plan.started and plan.started[0].stop <= position:
+        while plan.started and plan.started[0].stop <= position:
             self._pieces.release([plan.started.popleft()])
         for start, stop in plan.waiting[first:last]:
             plan.started += self._pieces.cover(start, stop, self._fetch)
         del plan.waiting[first:last]
+        return bool(plan.started) and plan.started[0].start <= position
 
     @contextmanager
     def _holding(self, pieces: Iterable[Piece]) -> Iterator[None]:
@@ -148,11 +154,9 @@ class RemoteFile(SourceFile):
         except BaseException as error:
             if isinstance(error, SourceChanged):
                 self.failure = SourceChanged(str(error))
-            for piece in pieces:
-                piece.data.cancel()
+            self._pieces.release(pieces, unwanted=True)
             raise
-        finally:
-            self._pieces.release(pieces)
+        self._pieces.release(pieces)
 
     def _fetch(self, start: int, stop: int) -> Future[Data]:
         return submit(partial(self._get, start, stop))

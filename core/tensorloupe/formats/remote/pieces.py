@@ -15,8 +15,8 @@ Range: TypeAlias = tuple[int, int]
 Data: TypeAlias = bytes | bytearray
 
 REQUEST_BYTES = 4 * 1024 * 1024
-KEPT_BYTES = 192 * 1024 * 1024
-"""For all files together. What is fetched ahead counts only once it is read or given up."""
+KEPT_BYTES = 128 * 1024 * 1024
+"""For all files together. What a reader still holds comes on top."""
 
 _OVERHEAD_BYTES = 2048
 _START = attrgetter("start")
@@ -29,6 +29,7 @@ class Piece:
     start: int
     stop: int
     data: Future[Data]
+    holders: int = 0
 
     @property
     def is_lost(self) -> bool:
@@ -36,14 +37,13 @@ class Piece:
 
 
 class _Kept:
-    """The pieces that may be forgotten, those read longest ago first."""
+    """The pieces that nobody holds, those read longest ago first."""
 
     def __init__(self) -> None:
         self.owners: OrderedDict[Piece, Pieces] = OrderedDict()
         self.size = 0
 
-    def touch(self, piece: Piece, owner: "Pieces") -> None:
-        self.remove(piece)
+    def add(self, piece: Piece, owner: "Pieces") -> None:
         self.owners[piece] = owner
         self.size += piece.stop - piece.start + _OVERHEAD_BYTES
         while self.size > KEPT_BYTES:
@@ -83,6 +83,8 @@ class Pieces:
                     end = min(stop, following, start + REQUEST_BYTES)
                     piece = Piece(start, end, fetch(start, end))
                     self._pieces.insert(at, piece)
+                piece.holders += 1
+                _kept.remove(piece)
                 found.append(piece)
                 start = piece.stop
         return found
@@ -98,12 +100,17 @@ class Pieces:
                 start = before.stop
         return None
 
-    def release(self, pieces: Iterable[Piece]) -> None:
-        """Let them be forgotten in their turn."""
+    def release(self, pieces: Iterable[Piece], *, unwanted: bool = False) -> None:
+        """One that nobody holds is forgotten in its turn, or if `unwanted` is never begun."""
         with _lock:
             for piece in pieces:
-                if self._place(piece) is not None:
-                    _kept.touch(piece, self)
+                piece.holders -= 1
+                if piece.holders or self._place(piece) is None:
+                    continue
+                if unwanted and piece.data.cancel():
+                    self.forget(piece)
+                else:
+                    _kept.add(piece, self)
 
     def forget(self, piece: Piece) -> None:
         with _lock:
