@@ -3,6 +3,7 @@
 import json
 from itertools import islice
 
+import h5py
 import ml_dtypes
 import numpy as np
 import pytest
@@ -108,6 +109,18 @@ def test_a_prefix_that_changes_what_a_tensor_is_taken_for_gets_its_own_answer(ca
 
 def test_a_name_that_is_no_valid_text_is_cached(cache, tmp_path):
     torch.save({"w\ud800": torch.ones(5000), "count": 10**30}, path := tmp_path / "m.pt")
+    first = scanned(aged(path))
+    assert cache.beyond_headers(scanned, path) == (first, 0)
+
+
+def test_metadata_of_any_type_is_no_obstacle(cache, tmp_path):
+    with h5py.File(path := tmp_path / "m.h5", "w") as file:
+        file["w"] = normal(50, 50)
+        file.attrs["long"] = np.longdouble(1) / 3
+        file.attrs["record"] = np.zeros(2, [("a", "i4", (2, 2)), ("b", "c8")])
+        file.attrs["reference"] = file["w"].ref
+        ragged = np.array([np.int8([1]), np.int8([1, 2])], object)
+        file.attrs.create("ragged", ragged, dtype=h5py.vlen_dtype("i1"))
     first = scanned(aged(path))
     assert cache.beyond_headers(scanned, path) == (first, 0)
 
