@@ -51,14 +51,13 @@ def _parts(name: str) -> list[str]:
     """In a Hub cache the model's name says more than the hash beneath it."""
     if name.startswith(SCHEME):
         return [name]
-    path, mark, prefix = name.partition("::")
     if is_url(name):
-        path, prefix = split_url(name)
-        mark = "::" if prefix else ""
-        protocol, _, rest = path.partition("://")
-        root, *parts = rest.rstrip("/").split("/")
-        parts = [f"{protocol}://{root}", *parts]
-        return [*parts[:-1], parts[-1] + mark + prefix]
+        url, prefix = split_url(name)
+        parts = url.rstrip("/").split("/")
+        own = 4 if url.startswith("hf://") else 3  # A model, a host or a bucket is one part.
+        parts = ["/".join(parts[:own]), *parts[own:]]
+        return [*parts[:-1], parts[-1] + (f"::{prefix}" if prefix else "")]
+    path, mark, prefix = name.partition("::")
     parts = list(PurePath(path).parts) or [path]
     for at, part in enumerate(parts):
         if part.startswith(_HUB_PREFIX):

@@ -8,16 +8,14 @@ The last two stop at the end of the tensor.
 import hashlib
 import threading
 from bisect import bisect_left, bisect_right
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from functools import partial
-from operator import itemgetter
 
 from tensorloupe.formats.remote.links import HEAD_BYTES, Link, Missing, Reply, Transient, Version
 from tensorloupe.formats.remote.pieces import Data, Piece, Pieces, Range, merged
+from tensorloupe.formats.remote.plans import Plan
 from tensorloupe.formats.remote.requesting import call, result, submit
 from tensorloupe.tensor.errors import Error, SourceChanged
 from tensorloupe.tensor.storage import REQUEST_GAP_BYTES, RemoteRange, SourceFile
@@ -28,14 +26,8 @@ _BATCH_RUNS = 1024
 _MOST_RUNS = 256
 _GROWTH_IN_TENSOR = 8
 
-_plans: dict[tuple[int, int], "_Plan"] = {}
+_plans: dict[tuple[int, int], Plan] = {}
 """By thread and file."""
-
-
-@dataclass(slots=True)
-class _Plan:
-    waiting: list[Range]
-    started: deque[Piece] = field(default_factory=deque)
 
 
 class RemoteFile(SourceFile):
@@ -88,7 +80,9 @@ class RemoteFile(SourceFile):
     def _fill_some(self, offsets: Sequence[int], length: int, into: memoryview) -> None:
         ranges = [(offset, offset + length) for offset in offsets]
         plan = _plans.get((threading.get_ident(), id(self)))
-        is_planned = plan is not None and self._advance(plan, offsets[0])
+        is_planned = plan is not None and plan.note(offsets[0])
+        if plan:
+            self._pieces.release(plan.advance(_window()))
         wanted = (
             [self._widened(*ranges[0])] if len(ranges) == 1 and not is_planned else merged(ranges)
         )
@@ -120,31 +114,13 @@ class RemoteFile(SourceFile):
         if key in _plans or self._closed:
             yield
             return
-        plan = _plans[key] = _Plan(list(merged(ranges)))
+        plan = _plans[key] = Plan(ranges, partial(self._pieces.cover, fetch=self._fetch))
         try:
-            with self._holding(plan.started):
-                allowance = _window()
-                while plan.waiting and allowance > 0:
-                    start, stop = plan.waiting.pop(0)
-                    plan.started += self._pieces.cover(start, stop, self._fetch)
-                    allowance -= stop - start
-                yield
+            plan.advance(_window())
+            yield
         finally:
             del _plans[key]
-
-    def _advance(self, plan: _Plan, position: int) -> bool:
-        """Let go of what the reader has passed, and start on what it will soon reach.
-
-        Gives whether the plan foresaw a read at this position.
-        """
-        first = bisect_right(plan.waiting, position, key=itemgetter(1))
-        last = bisect_left(plan.waiting, position + _window(), key=itemgetter(0))
-        while plan.started and plan.started[0].stop <= position:
-            self._pieces.release([plan.started.popleft()])
-        for start, stop in plan.waiting[first:last]:
-            plan.started += self._pieces.cover(start, stop, self._fetch)
-        del plan.waiting[first:last]
-        return bool(plan.started) and plan.started[0].start <= position
+            self._pieces.release(plan.held, unwanted=True)
 
     @contextmanager
     def _holding(self, pieces: Iterable[Piece]) -> Iterator[None]:

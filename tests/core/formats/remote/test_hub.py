@@ -1,5 +1,7 @@
 import json
 import pickle
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -7,11 +9,14 @@ import torch
 from huggingface_hub import constants, save_torch_state_dict
 from safetensors.numpy import save_file
 
+from tensorloupe.api.feeds import feed_of
 from tensorloupe.api.sources import open_source
+from tensorloupe.engine.job import Job
 from tensorloupe.formats.tokens import read_tokens
 from tensorloupe.tensor.errors import Error
 from tests.servers import COMMIT, Answer, serving
 
+FIXTURES = Path(__file__).parents[3] / "fixtures"
 TENSORS = {f"h.{n}.weight": np.full((200, 300), n, np.float32) for n in range(4)}
 
 
@@ -109,3 +114,34 @@ def test_offline_mode_is_respected(web, home, monkeypatch):
     with pytest.raises(Error, match="HF_HUB_OFFLINE"):
         open_source("hf://ann/tiny")
     assert not web.asked
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "flax/train_state.msgpack",
+        "gguf/tiny-00002-of-00003.gguf",
+        "keras/model.keras",
+        "keras/sharded.weights.json",
+        "nnef/tract.nnef",
+        "nnef/tract.nnef.tgz",
+        "pickle/arrays.joblib",
+    ],
+)
+def test_other_formats_hold_what_they_hold_locally(web, home, holds, path):
+    shutil.copytree(FIXTURES / path.partition("/")[0], home / path.partition("/")[0])
+    remote, local = open_source(f"hf://ann/tiny/{path}"), open_source(FIXTURES / path)
+    assert (remote.format, remote.damage) == (local.format, ())
+    holds(remote, {name: entry.array.values() for name, entry in local.entries.items()})
+
+
+def test_orbax_says_that_it_must_be_downloaded(web, home):
+    shutil.copytree(FIXTURES / "orbax" / "standard", home / "orbax")
+    with pytest.raises(Error, match="download it first"):
+        open_source("hf://ann/tiny/orbax")
+
+
+def test_revisions_are_the_steps_of_a_history(web, home):
+    web.revisions = {"step3000": COMMIT, "step500": COMMIT}
+    history = feed_of([f"hf://ann/tiny@{name}" for name in web.revisions]).measure(Job())
+    assert [(step.number, step.problem) for step in history.steps] == [(500, ""), (3000, "")]

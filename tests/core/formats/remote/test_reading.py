@@ -12,6 +12,7 @@ from safetensors.numpy import save_file
 
 import tensorloupe
 from tensorloupe.api.sources import open_source
+from tensorloupe.checks.scanning import measure_tensors
 from tensorloupe.engine.job import Cancelled, Job
 from tensorloupe.formats.remote import files, pieces, requesting
 from tensorloupe.measure.sampling import sample
@@ -142,6 +143,17 @@ def test_values_are_right_when_little_is_kept_or_fetched_ahead(serve, monkeypatc
     assert tensorloupe.compare(snapshot.name, TENSORS).verdict == "identical"
     held = snapshot.files[0]._pieces._pieces
     assert sum(piece.stop - piece.start for piece in held) <= 256 * KIB
+
+
+def test_tensors_that_are_read_out_of_order_are_fetched_once(web, serve, monkeypatch):
+    monkeypatch.setattr(pieces, "KEPT_BYTES", 0)
+    monkeypatch.setattr(pieces, "REQUEST_BYTES", 128 * KIB)
+    monkeypatch.setattr(files, "_AHEAD_BYTES", 600 * KIB)
+    snapshot = serve(TENSORS)
+    names = [f"layer{n}.weight" for n in (7, 1, 5, 3)]
+    found = measure_tensors(snapshot, names, Job())
+    assert [tensor.summary.stats.max for tensor in found] == [TENSORS[name].max() for name in names]
+    assert web.moved == 2 * MIB
 
 
 def test_an_index_opens_its_shards_and_config_with_its_query(web, tmp_path, holds):
