@@ -204,7 +204,10 @@ def test_check_finds_the_same_faults(same, save):
 
 
 @pytest.mark.parametrize("suffix", [".pt", ".npz"])
-def test_a_checksum_is_verified_although_no_worker_reads_the_whole_member(same, tmp_path, suffix):
+def test_a_checksum_is_verified_although_no_worker_reads_the_whole_member(
+    same, tmp_path, monkeypatch, suffix
+):
+    monkeypatch.setenv("TENSORLOUPE_THREADS", "1")  # Threads race for which view is blamed.
     path, grid = tmp_path / f"m{suffix}", torch.from_numpy(LARGE)
     if suffix == ".pt":  # The views overlap, and no chunk of one is a chunk of the other.
         torch.save({"top": grid[:1000], "bottom": grid[333:]}, path)
