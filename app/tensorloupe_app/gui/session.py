@@ -29,7 +29,6 @@ State = Literal["opening", "failed", "waiting", "scanning", "stopped", "complete
 """A page with a remote source is waiting until the user asks for its scan."""
 
 _CHECK_FILES_MS = 1000
-_CHECK_REMOTE_MS = 30_000
 # The scan loads numba, which is left until the tree has been painted.
 _SCAN_DELAY_MS = 60
 # Choices that follow one another as fast as a held key repeats are not worth computing.
@@ -104,7 +103,7 @@ class Session(QObject):
         self._scan_timer.timeout.connect(self.scan)
         self._settle_timer = QTimer(self, singleShot=True)
         self._settle_timer.timeout.connect(self._settle)
-        self._check_timer = QTimer(self)
+        self._check_timer = QTimer(self, interval=_CHECK_FILES_MS)
         self._check_timer.timeout.connect(self.check_files)
 
     @property
@@ -312,7 +311,7 @@ class Session(QObject):
             self.state_changed.emit()
         if not self.is_remote:
             self._scan_timer.start()
-        self._check_timer.start(_CHECK_REMOTE_MS if self.is_remote else _CHECK_FILES_MS)
+        self._check_timer.start()
 
     def _absorb(self, answer: Batch | Conclusion | sheets.Glances) -> None:
         if self.sheet is None:

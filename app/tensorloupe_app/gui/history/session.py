@@ -6,8 +6,10 @@ from dataclasses import replace
 from PySide6.QtCore import Signal
 
 from tensorloupe.history.model import History, Step
+from tensorloupe.history.run import REMOTE_POLL_SECONDS
 from tensorloupe.tensor.errors import Error, SourceChanged
 from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.urls import is_url
 from tensorloupe_app.gui.history.requests import Arrange, Arranged, Feed, Follow, Look
 from tensorloupe_app.gui.history.sheet import RunSheet
 from tensorloupe_app.gui.history.timeline import MEASURES, Timeline
@@ -32,6 +34,8 @@ class RunSession(Session):
         self.pins: list[str] = []
         """The tensors whose curves stay, whatever is chosen."""
         self._feed = Feed(given)
+        if any(map(is_url, given)):
+            self._check_timer.setInterval(int(1000 * REMOTE_POLL_SECONDS))
         self._history: History | None = None
         self._number: int | None = None
         """Of the step that the user chose. Until then the page keeps to the latest."""

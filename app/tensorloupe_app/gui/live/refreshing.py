@@ -96,6 +96,8 @@ class RefreshingSession(Session):
         sheet, pulse = self.sheet, self.pulse
         if self.state != "complete" or self._refresher.busy or self._ready or sheet is None:
             return
+        if self.is_remote:  # Each refresh would fetch all of it again.
+            return
         if not self._read_at:
             self._note_reading(sheet, 0.0)
         elif pulse.may_read and self.is_on_screen and pulse.steps != self._read_at:
