@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import signal
+import sys
 import tarfile
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -323,6 +324,11 @@ def test_a_worker_fetches_a_remote_file_by_itself(cli, dask, save, tmp_path, mon
         there = cli(*arguments, "--scheduler", dask.address)
         assert sum(fetched) < LARGE.nbytes / 20 and server.moved < 1.1 * LARGE.nbytes
         assert there == cli(*arguments) and there.status == 0
+
+
+def test_the_scheduler_needs_no_tensorloupe(same, dask, model):
+    same("stats", model)
+    assert not dask.client.run_on_scheduler(lambda: "tensorloupe" in sys.modules)
 
 
 def test_tensors_in_memory_are_measured_here_among_the_others(job, save):
