@@ -37,9 +37,7 @@ class RemoteSave(Save):
 
     def folder(self) -> Folder:
         if (folder := self.known or folder_at(self.url)) is None:
-            raise Error(
-                f"{self.place} is one file; a history needs a run's folder, or several files."
-            )
+            raise self._lone_file()
         return folder
 
     def inner(

@@ -55,10 +55,11 @@ class Save:
 
     def folder(self) -> Folder:
         if os.path.isfile(self.path):  # noqa: PTH113
-            raise Error(
-                f"{self.path} is one file; a history needs a run's folder, or several files."
-            )
+            raise self._lone_file()
         return LocalFolder(self.path)
+
+    def _lone_file(self) -> Error:
+        return Error(f"{self.place} is one file; a history needs a run's folder, or several files.")
 
     def inner(
         self,
