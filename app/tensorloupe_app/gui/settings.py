@@ -14,8 +14,11 @@ FORMAT_VERSION = 1
 _MOST_RECENT = 12
 
 
-def settings_path() -> Path:
-    return user_config_path("tensorloupe", appauthor=False) / "settings.ini"
+def settings_path() -> Path | None:
+    """None for a user who has no home, as in some containers."""
+    with suppress(RuntimeError):
+        return user_config_path("tensorloupe", appauthor=False) / "settings.ini"
+    return None
 
 
 class Settings:

@@ -44,3 +44,16 @@ def test_a_hit_does_not_import_numba(cli, spawn, cache, save, weights, command):
     )
     assert first == second and b'"schema"' in first
     assert b" numba" in loud and b" numba" not in quiet
+
+
+def test_a_user_who_has_no_home_works_without_it(cli, model, monkeypatch):
+    pwd = pytest.importorskip("pwd")
+    expected = cli("stats", aged(model), "--json").document
+    for name in ("HOME", "XDG_CACHE_HOME", "TENSORLOUPE_CACHE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    assert cli("stats", model, "--json").document == expected
+    assert cli("diff", model, model).status == 0
+    for action in ("show", "clear"):
+        done = cli("cache", action)
+        assert done.status == 2 and "no home folder. Set TENSORLOUPE_CACHE" in done.err

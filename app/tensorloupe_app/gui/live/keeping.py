@@ -49,7 +49,10 @@ class Shelf:
 
     def new_place(self) -> Path:
         """Called on the worker."""
-        home = user_cache_path("tensorloupe", appauthor=False) / FOLDER
+        try:
+            home = user_cache_path("tensorloupe", appauthor=False) / FOLDER
+        except RuntimeError:
+            raise Error("No step can be kept, since this user has no home folder.") from None
         try:
             with self._making:
                 if self._folder is None:

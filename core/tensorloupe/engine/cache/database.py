@@ -51,7 +51,13 @@ def is_on() -> bool:
 def location() -> Path:
     """The file, whether or not the cache is on."""
     if not is_on() or _setting().lower() in ("", "on", "1", "yes", "true"):
-        return user_cache_path("tensorloupe", False) / _FILE
+        try:
+            return user_cache_path("tensorloupe", False) / _FILE
+        except RuntimeError:  # As in a container that is run under a bare number.
+            raise Error(
+                "There is no cache, since this user has no home folder. "
+                "Set TENSORLOUPE_CACHE to a folder."
+            ) from None
     return Path(os.path.expanduser(_setting()), _FILE).absolute()  # noqa: PTH111
 
 
@@ -95,7 +101,7 @@ def result_count() -> int:
 
 
 def size() -> int:
-    with suppress(OSError):
+    with suppress(OSError, Error):
         return location().stat().st_size
     return 0
 
@@ -172,7 +178,7 @@ def _transaction(*, writing: bool) -> Iterator[sqlite3.Connection]:
 def _attempt(*, writing: bool) -> Iterator[None]:
     try:
         yield
-    except OSError:
+    except (OSError, Error):
         pass
     # SQLite's complaint may quote the damaged bytes, and a damaged length may be vast.
     except (sqlite3.Error, _Damaged, UnicodeDecodeError, MemoryError) as error:

@@ -55,9 +55,12 @@ class Process:
 
 
 def folder() -> Path:
-    given = os.environ.get("TENSORLOUPE_LIVE_DIR")
-    home = Path(given) if given else platformdirs.user_state_path("tensorloupe", False) / "live"
-    return home.absolute()
+    if given := os.environ.get("TENSORLOUPE_LIVE_DIR"):
+        return Path(given).absolute()
+    try:
+        return (platformdirs.user_state_path("tensorloupe", False) / "live").absolute()
+    except RuntimeError:
+        raise FileNotFoundError("this user has no home folder") from None
 
 
 def processes() -> list[Process]:
@@ -139,8 +142,12 @@ def _write(process: Process, token: str) -> None:
 
 def _entries() -> list[Process]:
     """One that is half written, or of another format, is passed over and left."""
+    try:
+        paths = folder().glob("*.json")
+    except FileNotFoundError:
+        return []
     found = []
-    for path in folder().glob("*.json"):
+    for path in paths:
         with suppress(OSError, ValueError), path.open("rb") as file:
             entry = decode(file.read(_ENTRY_BYTES))
             pid, port = field(entry, "pid", int), field(entry, "port", int)

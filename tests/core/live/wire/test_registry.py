@@ -226,3 +226,11 @@ def test_a_multiprocessing_worker_withdraws_its_entry(program, registry):
     """
     assert program().run(code) == ["worker"]
     assert not list(registry.iterdir())
+
+
+def test_a_user_who_has_no_home_has_no_processes(monkeypatch):
+    pwd = pytest.importorskip("pwd")
+    for name in ("HOME", "XDG_STATE_HOME", "TENSORLOUPE_LIVE_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    assert processes() == []
