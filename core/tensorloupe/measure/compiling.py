@@ -4,21 +4,27 @@ A kernel is compiled for a type when it first meets it, and kept for later runs.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar, cast
 
 from numba import njit
 from numba.core import event
 
 from tensorloupe.measure.first_run import compiling
-from tensorloupe.measure.machine_code import KeptCode
 
 _F = TypeVar("_F", bound=Callable[..., object])
 
 
 def kernel(function: _F) -> _F:
     """Every operation rounds as written, as it would in numpy."""
-    dispatcher = njit(nogil=True, no_cfunc_wrapper=True, error_model="numpy")(function)
-    dispatcher._cache = KeptCode(function)
+    dispatcher = njit(nogil=True, error_model="numpy")(function)
+    # Both savings rest on numba's private parts, and a kernel works without them.
+    with suppress(ImportError, AttributeError):
+        from tensorloupe.measure.machine_code import KeptCode
+
+        dispatcher._cache = KeptCode(function)
+        if hasattr(dispatcher.targetdescr.options, "no_cfunc_wrapper"):
+            dispatcher.targetoptions["no_cfunc_wrapper"] = True
     return cast(_F, dispatcher)
 
 

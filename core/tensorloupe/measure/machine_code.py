@@ -4,7 +4,8 @@ This stands in for numba's own cache, which imports the whole compiler before it
 raises if it has no folder to write to, and notices edits only to a kernel's own file.
 
 One file holds one kernel for one signature and processor: a seal, then the code. Whatever is
-missing, damaged or stale is compiled again, and what cannot be written is not kept.
+missing, damaged or stale is compiled again, and what cannot be written is not kept. So any
+exception here, be it from a folder or from a change to numba's private parts, only costs time.
 """
 
 import os
@@ -26,12 +27,9 @@ from numba.core.serialize import dumps
 from platformdirs import user_cache_path
 
 import tensorloupe
-from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.output import written_whole
 
 _SEAL_BYTES = sha256().digest_size
-# RuntimeError is for a user who has no home, as in some containers.
-_NO_FOLDER = OSError, RuntimeError
 
 
 class KeptCode(NullCache):  # type: ignore[misc]
@@ -42,26 +40,31 @@ class KeptCode(NullCache):  # type: ignore[misc]
             raise TypeError(f"{function.__name__} is a closure, so its name does not identify it.")
         self._name = f"{function.__module__}.{function.__qualname__}"
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            kept = self._path(signature, context).read_bytes()
-        except _NO_FOLDER:
-            return None
+    def load_overload(self, *arguments: Any, **named: Any) -> Any:
+        with suppress(Exception):
+            return self._load(*arguments, **named)
+        return None
+
+    def save_overload(self, *arguments: Any, **named: Any) -> None:
+        with suppress(Exception):
+            self._save(*arguments, **named)
+
+    def _load(self, signature: Any, context: Any) -> Any:
+        kept = self._path(signature, context).read_bytes()
         seal, code = kept[:_SEAL_BYTES], kept[_SEAL_BYTES:]
         if seal != _seal(code):
             return None
         rtsys.initialize(context)  # All that compiled code needs of the compiler.
         return CompileResult._rebuild(context, *pickle.loads(code))
 
-    def save_overload(self, signature: Any, result: Any) -> None:
+    def _save(self, signature: Any, result: Any) -> None:
         if result.library.has_dynamic_globals:  # It holds addresses of this process.
             return
         code = dumps(result._reduce())
-        with suppress(Error, *_NO_FOLDER):
-            path = self._path(signature, result.target_context)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with written_whole(path) as draft:
-                draft.write_bytes(_seal(code) + code)
+        path = self._path(signature, result.target_context)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with written_whole(path) as draft:
+            draft.write_bytes(_seal(code) + code)
 
     def _path(self, signature: Any, context: Any) -> Path:
         versions = [module.__version__ for module in (tensorloupe, numba, llvmlite, np)]

@@ -102,6 +102,20 @@ def test_kernels_work_in_silence_with_nowhere_to_keep_them(install):
     assert install.scaled(3) == (6, True)
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        "import numba.core.ccallback; del core.caching.NullCache",
+        "del core.compiler.CompileResult._rebuild, core.compiler.CompileResult._reduce",
+        "del core.codegen.CPUCodegen.magic_tuple",
+    ],
+)
+def test_a_numba_with_other_private_parts_compiles_every_time(install, change):
+    install.scaled(3)
+    code = f"from numba import core; {change}; from tensorloupe.measure.toy import scaled"
+    assert install.run(f"{code}; result = scaled(3)")[:2] == [6, True]
+
+
 def test_kernels_work_for_a_user_who_has_no_home(monkeypatch):
     pwd = pytest.importorskip("pwd")
     for name in ("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"):
