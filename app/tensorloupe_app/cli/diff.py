@@ -34,9 +34,17 @@ from tensorloupe_app.cli.selection import check_filters, selected
     "--tolerance", "named", metavar="NAME", help="exact, close or approximate, in place of figures."
 )
 @click.option("--strict", is_flag=True, help="Exit 1 for equivalent sources too.")
-@click.option("--rules", "rule_file", metavar="FILE", help="Pair and ignore as this file says.")
+@click.option(
+    "--rules",
+    "rule_file",
+    metavar="FILE",
+    type=options.local,
+    help="Pair and ignore as this file says.",
+)
 @click.option("--by-name", is_flag=True, help="Infer nothing: pair by equal names and by rules.")
-@click.option("--html", metavar="OUT", help="Also write the comparison as one web page.")
+@click.option(
+    "--html", metavar="OUT", type=options.local, help="Also write the comparison as one web page."
+)
 @options.filters
 @options.scheduler
 @options.as_json

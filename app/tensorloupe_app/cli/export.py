@@ -20,7 +20,7 @@ from tensorloupe_app.cli.selection import check_filters
 
 @click.command("export")
 @click.argument("source")
-@click.argument("out")
+@click.argument("out", type=options.local)
 @options.filters
 @click.option("--slice", "key", metavar="INDEX", help="A part of each, as in numpy: '0:4, ::-1'.")
 @click.option("--cast", metavar="DTYPE", help="Convert the tensors of its kind, as in float16.")

@@ -1,8 +1,25 @@
 """The options that several commands share."""
 
 from pathlib import Path
+from typing import Any
 
 import click
+
+from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.urls import is_url, shown
+
+
+def local(given: str) -> str:
+    """The type of a file that is no source. As a path, a URL would be shown with its secrets."""
+    if is_url(given):
+        raise Error(f"{shown(given)} is a URL, which only a source may be. Name a local file.")
+    return given
+
+
+class _LocalFile(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return super().convert(local(value), param, ctx)
+
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 filters = click.option(
@@ -36,6 +53,6 @@ select = click.option("--select", metavar="NAME", help="Choose this tensor in th
 screenshot = click.option(
     "--screenshot",
     metavar="F.png",
-    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    type=_LocalFile(dir_okay=False, readable=False, path_type=Path),
     help="Wait for all work, save the window's picture and quit.",
 )

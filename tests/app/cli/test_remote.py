@@ -45,6 +45,20 @@ def test_no_command_shows_or_stores_a_secret(cli, web, steps, tmp_path, cache):
     assert not any(b"SECRET" in path.read_bytes() for path in stored)
 
 
+def test_a_url_in_place_of_a_local_file_is_refused_before_any_request(cli, web, steps):
+    a, b = steps
+    for command in (
+        ("export", a),
+        ("diff", a, b, "--html"),
+        ("diff", a, b, "--rules"),
+        (a, "--screenshot"),
+    ):
+        outcome = cli(*command, b)
+        assert outcome.status == 2 and "step_2.safetensors is a URL" in outcome.err
+        assert "SECRET" not in outcome.err
+    assert not web.asked
+
+
 def test_statistics_seen_before_fetch_no_weights(cli, web, steps, cache):
     first = cli("stats", steps[0], "--json").document
     web.forget()

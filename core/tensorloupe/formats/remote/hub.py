@@ -43,9 +43,16 @@ class Repository(NamedTuple):
             return Error(f"{self.name} has no branch, tag or commit named {self.revision!r}.")
         if "Invalid credentials" in response.headers.get("X-Error-Message", ""):
             return Refused(f"The Hub does not accept your token for {self.name}; {_LOG_IN}.")
-        is_of_listing = "/api/" in response.url.path and response.status_code in (401, 404)
-        if code == "RepoNotFound" or is_of_listing:
+        if code == "RepoNotFound":
             return Refused(f"{self.name} is not on the Hub. If it is private, {_LOG_IN}.")
+        # A mirror sends no code, so what is missing may be the revision.
+        if "/api/" in response.url.path and response.status_code in (401, 404):
+            return Refused(f"{name} is not on the Hub. If it is private, {_LOG_IN}.")
+        if response.status_code == 403:
+            return Refused(
+                f"{name} is refused by the Hub (403 Forbidden). Check the name, and that your "
+                "token or the mirror allows it."
+            )
         return refusal(name, response)
 
 

@@ -100,6 +100,15 @@ def test_what_is_missing_is_named(web, home, source, words):
         open_source(source)
 
 
+@pytest.mark.parametrize(
+    ("status", "words"), [(404, "is not on the Hub"), (403, "is refused by the Hub.*the name")]
+)
+def test_a_mirror_that_gives_no_cause_has_the_revision_named(web, home, status, words):
+    web.hook = lambda asked: Answer(status)
+    with pytest.raises(Error, match=f"hf://ann/tiny@v9 {words}"):
+        open_source("hf://ann/tiny@v9")
+
+
 @pytest.mark.parametrize("source", ["hf://ann/tiny", "hf://ann/tiny/pytorch_model.bin"])
 def test_a_gated_model_says_how_to_get_in(web, home, source):
     web.hook = lambda asked: (
