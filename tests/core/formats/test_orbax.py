@@ -124,7 +124,7 @@ def test_without_tensorstore_the_error_says_how_to_install_it(monkeypatch):
 def test_a_checkpoint_in_an_archive_must_be_unpacked(tmp_path):
     with tarfile.open(tmp_path / "a.tar", "w") as archive:
         archive.add(HERE / "standard", "standard")
-    with pytest.raises(Error, match="unpack it first"):
+    with pytest.raises(Error, match="unpack or download it first"):
         open_path(tmp_path / "a.tar")
 
 
