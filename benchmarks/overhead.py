@@ -13,6 +13,7 @@ from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
@@ -22,10 +23,11 @@ import tensorloupe
 from benchmarks.table import HEADER, Row, milliseconds
 from tensorloupe.engine.pool import thread_count
 
-_TURNS, _STEPS_PER_TURN = 24, 5
+_WARM_UP, _TURNS, _PEER_TURNS = 4, 160, 10
 _LEAST_STEP = 0.1
 
-# What the window asks for: new rows, and the chosen tensor twice a second.
+# What the window asks for: new rows, and the chosen tensor twice a second. It runs half of the
+# time, and sleeps by the clock, so here that is once a second.
 _VIEWER = """
 import sys, time
 from tensorloupe.api.feeds import feed_of
@@ -36,7 +38,7 @@ while True:
     feed.measure(Job())
     snapshot_of(client).entry("blocks.1.up.weight").array.values()
     print(flush=True)
-    time.sleep(0.5)
+    time.sleep(1)
 """
 
 
@@ -123,10 +125,10 @@ def rows(device: str = "cpu") -> Iterator[Row]:
                 for name, parameter in training.model.named_parameters():
                     writer.add_histogram(name, parameter)
 
-            times = _times(with_histograms, plain, turns=2)
+            times = _times(with_histograms, plain, turns=_PEER_TURNS)
         yield _row(f"{job}, with TensorBoard's `add_histogram` instead", times)
     anomalies = partial(torch.autograd.set_detect_anomaly, True)
-    times = _times(training.step, plain, during=anomalies, turns=2)
+    times = _times(training.step, plain, during=anomalies, turns=_PEER_TURNS)
     yield _row(f"{job}, with `detect_anomaly` instead", times)
 
 
@@ -135,18 +137,17 @@ def _times(
     plain: Callable[[], object],
     during: Callable[[], AbstractContextManager[Any]] = nullcontext,
     turns: int = _TURNS,
-) -> list[float]:
-    """The mean of each, since only some steps are sampled. They take turns at going first."""
-    rivals, totals = [(step, during), (plain, nullcontext)], [0.0, 0.0]
-    for turn in range(-1, turns):
+) -> np.ndarray:
+    """Seconds by turn and rival. A turn is one step of each, so the machine's drift cancels."""
+    rivals, times = [(step, during), (plain, nullcontext)], np.zeros((_WARM_UP + turns, 2))
+    for turn, row in enumerate(times):
         for which in (0, 1) if turn % 2 else (1, 0):
             work, context = rivals[which]
             with context():
                 start = time.perf_counter()
-                for _ in range(_STEPS_PER_TURN):
-                    work()
-                totals[which] += (time.perf_counter() - start) * (turn >= 0)
-    return [total / (turns * _STEPS_PER_TURN) for total in totals]
+                work()
+                row[which] = time.perf_counter() - start
+    return times[_WARM_UP:]
 
 
 @contextmanager
@@ -171,13 +172,16 @@ def _viewer(source: str) -> Iterator[Callable[[], AbstractContextManager[None]]]
             process.kill()
 
 
-def _row(job: str, times: list[float], most: float | None = None) -> Row:
-    ours, plain = times
-    cells = milliseconds(ours), f"unwatched: {milliseconds(plain)}", f"{ours / plain - 1:+.1%}"
+def _row(job: str, times: np.ndarray, most: float | None = None) -> Row:
+    """By the means, since only some steps are sampled."""
+    ours, plain = times.mean(0)
+    error = np.diff(times).std(ddof=1) / len(times) ** 0.5 / plain
+    ratio = f"{ours / plain - 1:+.1%} ± {error:.1%}"
+    cells = milliseconds(ours), f"unwatched: {milliseconds(plain)}", ratio
     if most is None:
-        return Row(job, *cells, "", True)
+        return Row(job, *cells, "", None)
     target = f"at most {most:+.0%}, on {milliseconds(_LEAST_STEP)} or more"
-    return Row(job, *cells, target, ours <= (1 + most) * plain)
+    return Row(job, *cells, target, bool(ours <= (1 + most) * plain))
 
 
 if __name__ == "__main__":
