@@ -18,8 +18,8 @@ RANK = int(os.environ["RANK"])
 EVERY_STEP = tensorloupe.InspectorConfig(time_budget=1.0)
 
 
-def collectives():
-    return dist.group.WORLD._get_sequence_number_for_group()
+def collectives(mesh):
+    return mesh.get_group()._get_sequence_number_for_group()
 
 
 def replicated():
@@ -37,7 +37,7 @@ def sharded(is_watched):
     for module in *training.model.blocks, training.model:
         fully_shard(module, mesh=mesh)
     training.optimizer = torch.optim.AdamW(training.model.parameters())
-    seen, start = {}, collectives()
+    seen, start = {}, collectives(mesh)
     if is_watched:
         inspector = tensorloupe.watch(training.model, training.optimizer, config=EVERY_STEP)
     training.steps(3)
@@ -53,7 +53,7 @@ def sharded(is_watched):
     if is_watched:
         inspector.close()
         seen["alerts"] = [(alert.step, alert.tensors) for alert in inspector.alerts()]
-    return seen | {"shard": shard, "collectives": collectives() - start}
+    return seen | {"shard": shard, "collectives": collectives(mesh) - start}
 
 
 if __name__ == "__main__":

@@ -226,5 +226,5 @@ def test_a_step_waits_for_the_gpu_a_few_times_and_never_for_a_module(
         training.step()
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    waits = [warning for warning in recwarn if "synchronizing" in str(warning.message)]
+    waits = [warning for warning in recwarn if "called a synchronizing" in str(warning.message)]
     assert 1 <= len(waits) <= 1 + most
