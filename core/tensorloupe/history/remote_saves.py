@@ -12,7 +12,7 @@ from tensorloupe.formats.remote.opening import folder_at
 from tensorloupe.formats.versions import holds_weights
 from tensorloupe.history.numbering import Name, read_name, without_suffix
 from tensorloupe.history.saves import Save
-from tensorloupe.tensor.errors import Error, Unavailable
+from tensorloupe.tensor.errors import Unavailable
 from tensorloupe.tensor.urls import shown, split_url
 
 
