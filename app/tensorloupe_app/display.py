@@ -14,19 +14,6 @@ from tensorloupe.tensor.errors import Error
 
 _PATIENCE_SECONDS = 15
 
-# It exits where Qt would abort, which spares a crash report. On success it stays connected for a
-# while: a bare X server resets when its last client leaves, and would turn the window away.
-_CHILD = f"""
-import os, select
-from PySide6.QtCore import QtMsgType, qInstallMessageHandler
-from PySide6.QtGui import QGuiApplication
-qInstallMessageHandler(lambda kind, *_: os._exit(1) if kind == QtMsgType.QtFatalMsg else None)
-application = QGuiApplication([])
-os.write(1, b"\\0")
-select.select([0], [], [], {_PATIENCE_SECONDS})
-os._exit(0)
-"""
-
 
 class NoWindow(Error):
     """There is no display, or Qt cannot be loaded."""
@@ -88,7 +75,7 @@ class Probe:
             return
         # -P, so that no module is taken from the current folder, which may be a download.
         self._child = subprocess.Popen(
-            [sys.executable, "-P", "-c", _CHILD],
+            [sys.executable, "-P", "-m", "tensorloupe_app.display_trial"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -121,6 +108,8 @@ def why_not_imported(error: ImportError) -> str:
     """The sentence for an error in importing the window."""
     if sys.platform == "linux" and (missing := _missing_libraries()):
         return missing
+    if getattr(sys, "frozen", False):
+        return f"The window cannot be loaded: {error}. Unpack this bundle afresh."
     return (
         f"The window cannot be loaded: {error}. "
         "Try: pip install --force-reinstall PySide6-Essentials pyqtgraph"

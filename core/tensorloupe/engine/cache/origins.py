@@ -1,8 +1,8 @@
 """Where an array's values come from, said so that it is the same only if the values are."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +16,7 @@ from tensorloupe.engine.cache.packing import digest
 from tensorloupe.tensor.files import FileStorage
 from tensorloupe.tensor.lazy import Unreadable
 from tensorloupe.tensor.memory import InMemory
+from tensorloupe.tensor.release import release
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe.tensor.storage import SourceFile
 
@@ -104,18 +105,20 @@ def _is_known(file: SourceFile) -> bool:
 
 
 def _modules(folder: str) -> Iterator[tuple[str, int, int]]:
-    with suppress(OSError):  # A bundle has no sources, and its version says it all.
-        for item in sorted(os.scandir(folder), key=lambda item: item.name):
-            if item.name.endswith(".py"):
-                yield item.name, item.stat().st_size, item.stat().st_mtime_ns
-            elif item.name != "__pycache__" and item.is_dir():
-                yield from _modules(item.path)
+    for item in sorted(os.scandir(folder), key=lambda item: item.name):
+        if item.name.endswith(".py"):
+            yield item.name, item.stat().st_size, item.stat().st_mtime_ns
+        elif item.name != "__pycache__" and item.is_dir():
+            yield from _modules(item.path)
+
+
+def _code() -> object:
+    """Time stamps are quicker to read than the source, but a bundle's are whatever its packer
+    made them."""
+    if getattr(sys, "frozen", False):
+        return release()
+    return list(_modules(str(Path(tensorloupe.__file__).parent)))
 
 
 # Taken on import: what lies on disk later may no longer be the code that runs.
-_PROGRAM = digest(
-    tensorloupe.__version__,
-    np.__version__,
-    ml_dtypes.__version__,
-    list(_modules(str(Path(tensorloupe.__file__).parent))),
-)
+_PROGRAM = digest(tensorloupe.__version__, np.__version__, ml_dtypes.__version__, _code())

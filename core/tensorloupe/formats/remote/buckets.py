@@ -2,6 +2,7 @@
 
 import errno
 import posixpath
+import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -136,6 +137,11 @@ class BucketSite(Site):
         except ImportError as error:
             if protocol in _S3:
                 raise
+            if getattr(sys, "frozen", False):
+                raise Error(
+                    f"{self._name} has a protocol that this bundle does not hold: {protocol}. "
+                    "Download the file, or use an https:// link to it."
+                ) from None
             raise Error(f"{self._name} needs another package. {error}") from None
         if not rest.strip("/"):
             raise Error(f"{url} names no bucket or file.")

@@ -223,17 +223,22 @@ def test_results_of_other_code_are_not_taken(cache, tmp_path, monkeypatch):
     assert cache.beyond_headers(scanned, path)[1] == W.nbytes
 
 
-def test_an_edit_to_the_library_makes_it_other_code(tmp_path):
+@pytest.mark.parametrize("frozen", [False, True])
+def test_an_edit_to_the_library_makes_it_other_code(tmp_path, frozen):
     home, skip = Path(tensorloupe.__file__).parent, shutil.ignore_patterns("__pycache__")
     copy = shutil.copytree(home, tmp_path / "tensorloupe", ignore=skip)
     ask = "from tensorloupe.engine.cache.origins import _PROGRAM; print(_PROGRAM)"
+    ask = f"import sys; sys.frozen = {frozen}; {ask}"
 
     def program():
         return subprocess.check_output([sys.executable, "-c", ask], cwd=tmp_path)
 
     before, module = program(), copy / "measure" / "stats.py"
     assert program() == before
+    stamps = module.stat().st_atime_ns, module.stat().st_mtime_ns
     module.write_bytes(module.read_bytes().replace(b"n + m", b"n - m"))
+    if frozen:  # Some packers give every file one fixed time.
+        os.utime(module, ns=stamps)
     assert program() != before
 
 
