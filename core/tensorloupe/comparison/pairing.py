@@ -133,7 +133,7 @@ def matched(a: Weight, b: Weight, how: How, steps: Sequence[Transform] = ()) -> 
 def float_precision(*dtypes: DType) -> float:
     """The relative error of a little arithmetic whose result is stored in the narrowest type."""
     floats = (dtype for dtype in dtypes if kind_of(dtype) is Kind.FLOAT)
-    return max([_FLOAT32_ERROR, *(float(ml_dtypes.finfo(dtype).eps) for dtype in floats)])  # type: ignore[no-untyped-call]
+    return max([_FLOAT32_ERROR, *(float(ml_dtypes.finfo(dtype).eps) for dtype in floats)])
 
 
 def _float_error(magnitudes: LazyArray, offset: float, *dtypes: DType) -> Allowance:

@@ -21,7 +21,7 @@ def looked_up(codes: LazyArray, table: Array) -> LazyArray:
 @cache
 def levels_of(dtype: DType) -> Array:
     """The value of each bit pattern of a float type of up to 8 bits."""
-    bits = ml_dtypes.finfo(dtype).bits  # type: ignore[no-untyped-call]
+    bits = ml_dtypes.finfo(dtype).bits
     return convert(np.arange(2**bits, dtype=np.uint8).view(dtype), FLOAT32)
 
 

@@ -26,7 +26,7 @@ def scaled(
 def nearest(scales: LazyArray, bits: float, worst: float = 0.501) -> Allowance:
     """`worst` steps, and what arithmetic in the type of the scales adds at the largest code."""
     require(kind_of(scales.dtype) is Kind.FLOAT)
-    precision = ml_dtypes.finfo(scales.dtype)  # type: ignore[no-untyped-call]
+    precision = ml_dtypes.finfo(scales.dtype)
     slack = 2**bits * max(float(precision.eps), 2**-22)
     least = 2**bits * float(precision.smallest_subnormal)
     return Allowance(floats(lambda s: np.abs(s) + least, scales), worst + slack)

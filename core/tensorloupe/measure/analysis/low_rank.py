@@ -96,7 +96,7 @@ def _rounding_type(array: LazyArray) -> str:
 
 def _spacing(name: str) -> tuple[float, float]:
     """Between a floating type's values: at 1, and at 0."""
-    info = ml_dtypes.finfo(as_dtype(name))  # type: ignore[no-untyped-call]
+    info = ml_dtypes.finfo(as_dtype(name))
     return float(info.eps), float(info.smallest_subnormal)
 
 

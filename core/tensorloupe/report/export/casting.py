@@ -52,12 +52,12 @@ def count_overflows(before: Array, after: Array) -> int:
         return 0
     with np.errstate(all="ignore"):
         if kind is Kind.INTEGER:
-            limits = ml_dtypes.iinfo(after.dtype)  # type: ignore[no-untyped-call]
+            limits = ml_dtypes.iinfo(after.dtype)
             old = np.trunc(old) if old.dtype.kind == "f" else old
             lost = ~((old >= int(limits.min)) & (old < int(limits.max) + 1))
         else:
             lost = (np.isinf(old) != np.isinf(new)) | (np.isnan(old) != np.isnan(new))
-            span = ml_dtypes.finfo(after.dtype)  # type: ignore[no-untyped-call]
+            span = ml_dtypes.finfo(after.dtype)
             if span.bits < 8:  # These have neither Inf nor NaN, and saturate.
                 lost |= np.abs(old) > float(span.max)
     return int(np.count_nonzero(lost))
