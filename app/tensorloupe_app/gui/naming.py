@@ -4,9 +4,10 @@ import os
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from tensorloupe.api.sources import SnapshotHolder, Source, split_source
+from tensorloupe.api.sources import SnapshotHolder, Source
 from tensorloupe.live.wire.naming import SCHEME, is_live
 from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.paths import split_source
 from tensorloupe.tensor.urls import is_url, shown, split_url
 
 _HUB_PREFIX = "models--"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 
 from tensorloupe.api.labels import Labels, checked_labels, labels_of
 from tensorloupe.api.tensor import Tensor
@@ -17,6 +16,7 @@ from tensorloupe.tensor.foreign import as_array
 from tensorloupe.tensor.labels import AxisLabels
 from tensorloupe.tensor.memory import InMemory
 from tensorloupe.tensor.output import written_whole
+from tensorloupe.tensor.paths import path_of
 from tensorloupe.tensor.snapshot import Snapshot
 
 
@@ -126,8 +126,7 @@ class Block:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """As a metatensor file, written whole or not at all, and never over its own source."""
-        target = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises for "~name")
-        with written_whole(target, self._sources) as temporary, temporary.open("wb") as file:
+        with written_whole(path_of(path), self._sources) as temporary, temporary.open("wb") as file:
             write_block(file, self._block)
 
     def save_buffer(self) -> bytes:

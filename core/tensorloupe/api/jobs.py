@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from tensorloupe.api.sources import Source, opened
@@ -18,6 +17,7 @@ from tensorloupe.engine.job import Job
 from tensorloupe.report.documents import comparison_document, scan_document
 from tensorloupe.tensor import text
 from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.paths import path_of
 
 
 class ScanResult:
@@ -77,7 +77,7 @@ def compare(
 
     `rules` is the path of a rule file. With `by_name`, no pair or transform is inferred.
     """
-    given = replace(Rules() if rules is None else read_rules(Path(rules)), infer=not by_name)
+    given = replace(Rules() if rules is None else read_rules(path_of(rules)), infer=not by_name)
     with opened(a) as first, opened(b) as second:
         _refuse(first.damage + second.damage)
         result = comparing.compare(first_pairing(first, second, given), tolerance, Job())

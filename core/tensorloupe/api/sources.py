@@ -3,12 +3,12 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TypeAlias
 
 from tensorloupe.formats.opening import open_path
 from tensorloupe.live.wire.naming import is_live
 from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.paths import split_source
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe.tensor.urls import is_url, split_url
 
@@ -55,20 +55,3 @@ def opened(source: Source) -> Iterator[Snapshot]:
         yield snapshot
     finally:
         snapshot.close()
-
-
-def split_source(source: str) -> tuple[Path, str]:
-    """The path and the prefix. A `::` that is part of an existing path's name stays in it."""
-    if not source:
-        raise Error("The path of the source is empty.")
-    if "\0" in source:
-        raise Error(f"{source!r} is not a path.")
-    if source.startswith("file://"):
-        from urllib.request import url2pathname
-
-        source = url2pathname(source.removeprefix("file://").removeprefix("localhost"))
-    path, prefix = os.path.expanduser(source), ""  # noqa: PTH111 (Path's raises for "~name")
-    while "::" in path and not os.path.lexists(path):
-        path, _, tail = path.rpartition("::")
-        prefix = f"{tail}::{prefix}" if prefix else tail
-    return Path(path), prefix

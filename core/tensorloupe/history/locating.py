@@ -28,6 +28,7 @@ from tensorloupe.history.placing import (
 from tensorloupe.history.saves import Save, is_training_state, model_in
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.names import natural_key
+from tensorloupe.tensor.paths import split_source
 from tensorloupe.tensor.urls import is_url
 
 _TEMPORARY = re.compile(
@@ -114,15 +115,9 @@ def _given(source: str) -> Save:
         from tensorloupe.history.remote_saves import RemoteSave
 
         return RemoteSave.of(source)
-    if not source or "\0" in source:
-        raise Error(f"{source!r} is not a path.")
-    path, prefix = os.path.expanduser(source), ""  # noqa: PTH111 (Path's raises for "~name")
-    while "::" in path and not os.path.lexists(path):
-        path, _, tail = path.rpartition("::")
-        prefix = f"::{tail}{prefix}"
-    file = Path(path).name
-    name = read_name(without_suffix(file))
-    return Save(source, Path(path), name, prefix, is_root=has_usual_name(file))
+    path, prefix = split_source(source)
+    name = read_name(without_suffix(path.name))
+    return Save(source, path, name, prefix and f"::{prefix}", is_root=has_usual_name(path.name))
 
 
 def _saves_in(run: Save) -> list[Save]:

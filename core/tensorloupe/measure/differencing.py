@@ -15,8 +15,8 @@ from tensorloupe.measure.fused import FusedFold, merged_later, ready
 from tensorloupe.measure.operands import as_reals, exact_operand
 from tensorloupe.measure.rounding import possible_casts
 from tensorloupe.measure.scaling import has_safe_squares, normalised
+from tensorloupe.measure.stretches import read_operands
 from tensorloupe.measure.subtraction import largest_integer_gap, subtract
-from tensorloupe.measure.windows import windows
 from tensorloupe.tensor.dtypes import Array, Number, is_integral, is_numeric, to_python, widen
 from tensorloupe.tensor.lazy import LazyArray
 
@@ -56,7 +56,7 @@ class DifferenceFold(FusedFold[Difference]):
 
         (a, b), rows = self.arrays, np.empty(1)
         parts: list[Callable[[], Difference]] = []
-        for chunk, (x, y) in windows(self.stretches, chunks, job):
+        for chunk, (x, y) in read_operands(self.stretches, chunks, job):
             finite, count, *_ = figures = difference(x, y, rows)
             if finite:
                 outside = self._outside(chunk, x, y) if count else NONE

@@ -10,7 +10,7 @@ from tensorloupe.engine.chunks import BUFFER_BYTES, CHUNK_VALUES, Chunk, flatten
 from tensorloupe.engine.folds import Fold, P
 from tensorloupe.measure.blocks import read_by_kernel
 from tensorloupe.measure.operands import is_own_operand
-from tensorloupe.measure.windows import stretches_of
+from tensorloupe.measure.stretches import stretches_of
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.regions import Region

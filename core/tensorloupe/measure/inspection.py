@@ -1,11 +1,11 @@
 """A bounded look at one tensor: its layout, its first values, and figures from a sample."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal
 
 from tensorloupe.measure.sampling import SAMPLE_LIMIT, sample
+from tensorloupe.measure.scaling import defined
 from tensorloupe.measure.stats import TensorStats
 from tensorloupe.measure.summary import summarize_carefully
 from tensorloupe.tensor.dtypes import DType, Number, Value, is_numeric, to_python
@@ -85,7 +85,7 @@ def inspect(array: LazyArray, sample_limit: int = SAMPLE_LIMIT) -> TensorInspect
         raise Error(f"The sample limit is {sample_limit}, but cannot be negative.")
     preview, values = sample(array, sample_limit)
     stats = summarize_carefully(values).stats
-    low, high = (None if x is None or math.isinf(x) else x for x in (stats.min, stats.max))
+    low, high = map(defined, (stats.min, stats.max))
     return TensorInspection(
         dtype=array.backing.type_name,
         shape=array.shape,
@@ -103,10 +103,7 @@ def inspect(array: LazyArray, sample_limit: int = SAMPLE_LIMIT) -> TensorInspect
 
 
 def _statistics(stats: TensorStats, dtype: DType) -> SampleStatistics:
-    mean, std, l2_norm = (
-        figure if figure is not None and math.isfinite(figure) else None
-        for figure in (stats.mean, stats.std, stats.l2_norm)
-    )
+    mean, std, l2_norm = map(defined, (stats.mean, stats.std, stats.l2_norm))
     status: Status = "ok"
     if not is_numeric(dtype):
         status = "not_numeric"

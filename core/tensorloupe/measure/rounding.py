@@ -43,7 +43,7 @@ class Cast(NamedTuple):
         """Whether a value became the type's largest from further off than rounding reaches."""
         if kind_of(result.dtype) is not Kind.FLOAT or result.itemsize > 8:
             return False
-        largest, step = _top_of(result.dtype)
+        largest, step = top_of(result.dtype)
         top, bottom = _bits(convert(np.array([largest, -largest]), result.dtype))
         bits = _bits(result)
         excess = np.abs(as_reals(source[(bits == top) | (bits == bottom)])) - largest
@@ -70,9 +70,9 @@ def possible_casts(a: DType, b: DType) -> frozenset[Cast]:
 
 
 @cache
-def _top_of(dtype: DType) -> tuple[float, float]:
+def top_of(dtype: DType) -> tuple[float, float]:
     """A floating type's largest value, and the spacing of its values there."""
-    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+    info = ml_dtypes.finfo(dtype)
     largest = float(info.max)
     return largest, math.ldexp(1.0, math.frexp(largest)[1] - 1 - info.nmant)
 

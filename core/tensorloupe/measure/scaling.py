@@ -1,10 +1,15 @@
-"""Keeping sums of squares within float64's range."""
+"""Keeping figures, and sums of squares above all, within float64's range."""
 
 import math
 
 import numpy as np
 
 from tensorloupe.tensor.dtypes import Array
+
+
+def defined(figure: float | None) -> float | None:
+    """None for a figure that lies beyond float64."""
+    return figure if figure is not None and math.isfinite(figure) else None
 
 
 def has_safe_squares(largest: float) -> bool:

@@ -32,7 +32,7 @@ class TensorStats:
     l2_norm: float | None = None
     # The mean, as one of the values and the distance from it. Merging needs more of its digits
     # than one float has when the values lie close together and far from zero.
-    _origin: Number = field(default=0, repr=False, compare=False)
+    _origin: Number | None = field(default=None, repr=False, compare=False)
     _offset: float = field(default=0.0, repr=False, compare=False)
 
     @staticmethod
@@ -66,8 +66,8 @@ class TensorStats:
 
         # Chan's formula, on standard deviations, whose squares might overflow.
         mine, theirs = n / (n + m), m / (n + m)
-        origin = min(self._origin, other._origin, key=abs)  # An outlier would cost the mean digits.
-        start, end = ((side._origin - origin) + side._offset for side in (self, other))
+        origin = min(self._anchor, other._anchor, key=abs)  # An outlier would cost the mean digits.
+        start, end = ((side._anchor - origin) + side._offset for side in (self, other))
         delta = end - start
         offset = start + delta * theirs
         between = delta * math.sqrt(mine * theirs)
@@ -87,6 +87,11 @@ class TensorStats:
             origin,
             offset,
         )
+
+    @property
+    def _anchor(self) -> Number:
+        """What `_offset` counts from, also in statistics that a user has put together."""
+        return (self.mean or 0.0) if self._origin is None else self._origin
 
     @property
     def sample_std(self) -> float | None:

@@ -14,7 +14,7 @@ from tensorloupe.measure.fused import FusedFold, merged_later, ready
 from tensorloupe.measure.operands import as_reals, exact_operand, magnitudes
 from tensorloupe.measure.scaling import has_safe_squares, unit_scale
 from tensorloupe.measure.stats import TensorStats
-from tensorloupe.measure.windows import windows
+from tensorloupe.measure.stretches import read_operands
 from tensorloupe.tensor.dtypes import Array, Kind, Number, is_integral, kind_of, widen
 from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.regions import earliest
@@ -65,7 +65,7 @@ class SummaryFold(FusedFold[Summary]):
         from tensorloupe.measure.kernels import moments
 
         dtype = self.arrays[0].dtype
-        for chunk, (operand,) in windows(self.stretches, chunks, job):
+        for chunk, (operand,) in read_operands(self.stretches, chunks, job):
             finite, zeros, *_ = figures = moments(operand)
             if finite:
                 later = partial(self._summary_of, chunk, operand.size, figures)

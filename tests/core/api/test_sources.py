@@ -111,3 +111,13 @@ def test_the_manuals_examples_give_what_it_shows(tmp_path, monkeypatch):
     done = subprocess.run([sys.executable, "-m", "doctest", "-v", MANUAL], capture_output=True)
     assert done.returncode == 0, done.stdout.decode()
     assert done.stdout.count(b"Trying:") > 20
+
+
+def test_a_rule_file_may_lie_under_the_tilde_and_must_be_a_path(path, monkeypatch):
+    monkeypatch.setenv("HOME", str(path.parent))
+    (path.parent / "rules.toml").write_text('format = 1\nignore = ["model*"]\n')
+    pairs = tensorloupe.compare(path, path, rules="~/rules.toml").to_dict()["pairs"]
+    assert [pair["a"] for pair in pairs] == ["ema.w"]
+    for rules in 3, "a\0b", {"ignore": []}:
+        with pytest.raises(Error, match="is not a path"):
+            tensorloupe.compare(path, path, rules=rules)

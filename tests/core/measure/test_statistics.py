@@ -154,3 +154,10 @@ def test_vanishing_is_an_anomaly_only_once_warmed_up():
     assert (stats.is_vanishing(), stats.has_anomaly()) == (True, False)
     assert "vanishing" in stats.anomaly_description(warmed_up=True)
     assert not TensorStats.of([-2e-6, 2e-6]).has_anomaly(warmed_up=True)
+
+
+def test_statistics_put_together_from_their_figures_merge_as_measured_ones_do():
+    a, b = np.array([4.0, 5.0, 9.0]), np.array([-20.0, 30.0])
+    given = TensorStats(count=3, finite_count=3, min=4.0, max=9.0, mean=a.mean(), std=a.std())
+    merged, both = given.merge(TensorStats.of(b)), np.concatenate([a, b])
+    assert (merged.mean, merged.std) == pytest.approx((both.mean(), both.std()))

@@ -5,8 +5,9 @@ from pathlib import Path
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
-from tensorloupe.api.sources import Source, split_source
+from tensorloupe.api.sources import Source
 from tensorloupe.tensor import text
+from tensorloupe.tensor.paths import split_source
 from tensorloupe_app.gui.history.curves import CurvesPanel
 from tensorloupe_app.gui.history.map_panel import StepMapPanel
 from tensorloupe_app.gui.history.session import RunSession

@@ -14,12 +14,12 @@ from tensorloupe.measure.analysis.figures import (
     GradientStability,
     Information,
     Stability,
-    defined,
 )
 from tensorloupe.measure.analysis.lines import as_matrix
 from tensorloupe.measure.analysis.narrow_types import CAST_TYPES, TYPE_BITS
 from tensorloupe.measure.analysis.singular_values import passes_for
 from tensorloupe.measure.analysis.spectrum import spectrum_of
+from tensorloupe.measure.scaling import defined
 from tensorloupe.measure.stats import TensorStats
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array, Kind, is_numeric, kind_of

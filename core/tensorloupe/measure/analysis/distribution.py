@@ -94,7 +94,7 @@ class _SurveyFold(Fold[Survey]):
 
     def __init__(self, array: LazyArray, stats: TensorStats, tally: Tally) -> None:
         self.arrays = flattened(array)
-        self._origin, self._scale = stats._origin, unit_scale(stats.max_abs or 0)
+        self._origin, self._scale = stats._anchor, unit_scale(stats.max_abs or 0)
         self._mean, self._std = stats._offset / self._scale, (stats.std or 0.0) / self._scale
         self._low, high = self._units(np.array([stats.min, stats.max], tally.values.dtype))
         self._span = high - self._low or 1.0

@@ -3,10 +3,10 @@
 A part's `estimated` names its figures that are not exact. An undefined figure is None.
 """
 
-import math
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from tensorloupe.measure.scaling import defined
 from tensorloupe.tensor.dtypes import Number
 from tensorloupe.tensor.regions import Index, Shape
 
@@ -112,11 +112,6 @@ class Analysis:
     def to_dict(self) -> dict[str, Any]:
         """As strict JSON."""
         return dict(_plain(asdict(self)))
-
-
-def defined(figure: float | None) -> float | None:
-    """None for a figure that lies beyond float64."""
-    return figure if figure is not None and math.isfinite(figure) else None
 
 
 def _plain(value: Any) -> Any:

@@ -6,6 +6,7 @@ from functools import cache
 import ml_dtypes
 import numpy as np
 
+from tensorloupe.measure.rounding import top_of
 from tensorloupe.tensor.dtypes import Array, as_dtype, convert
 
 CAST_TYPES = ("float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")
@@ -49,9 +50,8 @@ def cast_losses(ordered: Array) -> Array:
 @cache
 def _limits(name: str) -> tuple[float, float]:
     """The largest magnitude that rounds to zero, and the largest that stays finite."""
-    info = ml_dtypes.finfo(as_dtype(name))  # type: ignore[no-untyped-call]
-    largest = float(info.max)
-    step = math.ldexp(1.0, math.frexp(largest)[1] - 1 - info.nmant)
+    dtype = as_dtype(name)
+    largest, step = top_of(dtype)
     tie = largest + step / 2  # It goes to the even side.
     top = math.nextafter(tie, 0) if largest / step % 2 else tie
-    return float(info.smallest_subnormal) / 2, top
+    return float(ml_dtypes.finfo(dtype).smallest_subnormal) / 2, top

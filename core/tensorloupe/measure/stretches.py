@@ -41,7 +41,7 @@ def stretches_of(arrays: Sequence[LazyArray]) -> tuple[Stretch, ...]:
     return tuple(found)
 
 
-def windows(
+def read_operands(
     stretches: Sequence[Stretch], chunks: Sequence[Chunk], job: Job
 ) -> Iterator[tuple[Chunk, list[Array]]]:
     """Each chunk with its operands, which the next overwrites."""
