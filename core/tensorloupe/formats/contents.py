@@ -1,9 +1,11 @@
 """What a reader gathers from a file, on its way to a snapshot."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from tensorloupe.formats import limits
+from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.snapshot import Entry, Plain
@@ -50,6 +52,16 @@ class Contents:
     def inform(self, kind: str, message: str) -> None:
         self.findings.append(Finding(kind, "info", (), message))
 
+    def refuse_if_all_is_lost(self) -> None:
+        if self.damage and not self.entries:
+            raise Error(self.damage[0])
+
+    def sum_up_damage(self) -> None:
+        """Leave one sentence, for a format whose every tensor may have its own."""
+        if more := len(set(self.damage[1:]) - set(self.damage[:1])):
+            self.damage[0] = f"{self.damage[0][:-1]} (and {more:,} more like it)."
+        del self.damage[1:]
+
     def all_findings(self) -> tuple[Finding, ...]:
         if not self.renamed:
             return tuple(self.findings)
@@ -95,6 +107,17 @@ class Visits:
 
     def leave(self, key: Hashable) -> None:
         self._path.remove(key)
+
+
+@contextmanager
+def surviving(damage: list[str]) -> Iterator[None]:
+    """One part that is broken adds a sentence, and hides no other."""
+    try:
+        yield
+    except limits.FATAL:
+        raise
+    except Error as error:
+        damage.append(str(error))
 
 
 def joined(prefix: str, key: str, separator: str = ".") -> str:

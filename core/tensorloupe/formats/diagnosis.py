@@ -1,7 +1,6 @@
 """Sentences for files that are not the checkpoints they were taken for."""
 
 import re
-from collections.abc import Sequence
 
 from tensorloupe.tensor.storage import Storage
 from tensorloupe.tensor.text import counted, printable
@@ -76,9 +75,3 @@ def cut_off(storage: Storage, expected: int, *, exactly: bool = True) -> str:
     missing = expected - storage.size
     amount = f"{missing:,} of its {expected:,} bytes" if exactly else f"at least {missing:,} bytes"
     return f"{storage.name} is cut off: {amount} {'is' if missing == 1 else 'are'} missing"
-
-
-def listed(names: Sequence[str], most: int = 6) -> str:
-    """A few names from a file or a folder, for a sentence."""
-    shown = ", ".join(map(printable, names[:most]))
-    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown

@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import Any
 
 from tensorloupe.formats import limits, npz
-from tensorloupe.formats.contents import Contents
-from tensorloupe.formats.diagnosis import listed
+from tensorloupe.formats.contents import Contents, surviving
 from tensorloupe.formats.documents import flattened, read_json
 from tensorloupe.formats.zipped.archive import Archive
-from tensorloupe.tensor.errors import Error, SourceChanged
+from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.text import listed
 
 _WEIGHTS = ("model.weights.h5", "model.weights.npz")
 
@@ -58,13 +58,9 @@ def read(archive: Archive) -> Contents:
 
 
 def _document(archive: Archive, name: str, contents: Contents) -> dict[str, Any]:
-    try:
+    with surviving(contents.damage):
         return read_json(archive.member(name)) if name in archive.names else {}
-    except SourceChanged:
-        raise
-    except Error as error:
-        contents.damage.append(str(error))
-        return {}
+    return {}
 
 
 def _layers(model: dict[str, Any], prefix: str, depth: int) -> Iterator[tuple[str, str]]:

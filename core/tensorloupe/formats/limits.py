@@ -2,8 +2,9 @@
 
 from math import prod
 
-from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.errors import Error, SourceChanged
 from tensorloupe.tensor.regions import Shape
+from tensorloupe.tensor.storage import Storage
 
 HEADER_BYTES = 100_000_000
 """A safetensors header, an index, a config, or a zip's directory."""
@@ -39,6 +40,10 @@ class PastLimit(Error):
     """The whole file is refused, where damage would cost only a part of it."""
 
 
+FATAL = (PastLimit, SourceChanged)
+"""What ends the reading, and is never taken for damage."""
+
+
 def past(source: str, limit: int, what: str) -> PastLimit:
     return PastLimit(f"{source} has more than {limit:,} {what}, which is the limit.")
 
@@ -69,3 +74,17 @@ def unstored(source: str, count: int, stored: int) -> str | None:
         f"{source} stores {stored:,} values for a tensor of {count:,}; "
         f"the limit is {UNSTORED_VALUES:,} more than are stored."
     )
+
+
+class LimitedFile:
+    """For zipfile and tarfile, which would read a record of any size that an archive claims."""
+
+    def __init__(self, storage: Storage, limit: int, what: str) -> None:
+        self._storage, self._limit, self._what = storage, limit, what
+        self._file = storage.as_file()
+        self.seek, self.tell = self._file.seek, self._file.tell
+
+    def read(self, size: int = -1) -> bytes:
+        length = size if size >= 0 else max(self._storage.size - self.tell(), 0)
+        check(self._storage.name, length, self._limit, self._what)
+        return self._file.read(length)

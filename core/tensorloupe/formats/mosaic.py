@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorloupe.tensor.dtypes import Array, DType
+from tensorloupe.tensor.dtypes import UNKNOWN, Array, DType
 from tensorloupe.tensor.errors import Error, SourceChanged
 from tensorloupe.tensor.lazy import LazyArray, Unreadable
 from tensorloupe.tensor.regions import Region, Shape, extent
@@ -25,7 +25,7 @@ class Tile:
         except SourceChanged:
             raise
         except Error as error:
-            array = Unreadable(np.dtype("V1"), self.shape, str(error))
+            array = Unreadable(UNKNOWN, self.shape, str(error))
         return tile_of, (self.start, array)
 
     def lies_in(self, shape: Shape) -> bool:

@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from tensorloupe.formats import limits
-from tensorloupe.tensor.dtypes import Array, DType, native
+from tensorloupe.tensor.dtypes import UNKNOWN, Array, DType, native
 from tensorloupe.tensor.encodings import plain
 from tensorloupe.tensor.lazy import LazyArray, Unreadable
 from tensorloupe.tensor.regions import Region, Shape, extent, row_major_strides
@@ -43,7 +43,7 @@ def arrays_at(
         limits.check(storage.name, part.itemsize, limits.ITEM_BYTES, "bytes in one value")
         full = limits.checked_shape(storage.name, name, shape + inner)
         if part.itemsize == 0 or part.hasobject:
-            yield path, Unreadable(np.dtype("V1"), full, f"{storage.name} has no bytes for it.")
+            yield path, Unreadable(UNKNOWN, full, f"{storage.name} has no bytes for it.")
         elif part is dtype:
             yield path, stored(storage, offset, plain(dtype), shape, strides if fortran else None)
         else:

@@ -6,18 +6,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tensorloupe.formats.choosing import has_usual_name
+from tensorloupe.formats.candidates import has_usual_name
 from tensorloupe.formats.configs import add_adapter_config, add_configs
 from tensorloupe.formats.contents import Contents
-from tensorloupe.formats.diagnosis import listed
 from tensorloupe.formats.folder import Folder, LocalFolder
 from tensorloupe.formats.packing import mark_packed
-from tensorloupe.formats.readers import read_file, reader_for
+from tensorloupe.formats.readers import is_index, read_file
 from tensorloupe.formats.versions import holds_weights, read_model
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.names import natural_key
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe.tensor.storage import Storage
+from tensorloupe.tensor.text import listed
 
 _FOLDERS_TO_SEARCH = 200
 
@@ -63,7 +63,7 @@ def snapshot_from(contents: Contents, name: str, **place: Any) -> Snapshot:
 
 def read_chosen_file(storage: Storage, file: str, folder: Folder) -> Contents:
     contents = read_file(storage, folder)
-    if has_usual_name(file) or ((reader := reader_for(storage)) and reader.module == "shards"):
+    if has_usual_name(file) or is_index(storage):
         add_configs(contents, folder)
     add_adapter_config(contents, folder)
     return contents

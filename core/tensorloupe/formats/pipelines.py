@@ -30,16 +30,14 @@ def read_components(folder: Folder) -> Contents | None:
             contents.format = f"diffusers pipeline, {contents.format}"
             contents.others += sources_in(folder)  # The same weights, as single files.
             return contents
-        if contents.damage:
-            raise Error(contents.damage[0])
+        contents.refuse_if_all_is_lost()
     own = read_folder(folder)
     if not folder.has(_MODULE_LIST):
         return own
     contents = own or Contents(folder.name, "")
     modules = sorted(filter(_MODULE.fullmatch, folder.folders()), key=natural_key)
     _add_components(contents, folder, modules)
-    if contents.damage and not contents.entries:
-        raise Error(contents.damage[0])
+    contents.refuse_if_all_is_lost()
     return contents if contents.entries else own
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 
@@ -87,14 +88,14 @@ READERS = (
     Reader("pickled.reading", _starts(_PICKLE)),
     Reader("nnef.reading", _starts(rb"\x4e\xef|(\xef\xbb\xbf)?(\s|#[^\n]*+\n)*+version\s+\d")),
     Reader("pytorch.first_format", _starts(rb"(.{1024})?sys_info\0.{248}ustar")),
-    Reader("tarred", _starts(rb"\x1f\x8b|.{257}ustar")),
+    Reader("tarred.reading", _starts(rb"\x1f\x8b|.{257}ustar")),
     Reader("hdf5.reading", lambda _, storage: hdf5_start(storage) is not None),
     Reader("hdf5.shards", _starts(rb'\s*\{.{0,200}"weight_map".*?\.weights\.h5"')),
     Reader("shards", _is_index),
     # These have no signature, only a usual first field, and so come last.
     Reader("onnx.reading", _starts(rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42\x72]")),
-    Reader("flax", _starts(rb"([\x81-\x8f]|\xde..|\xdf....)[\0\1\xa0-\xbf\xd9]")),
-    Reader("flax", _starts(rb"(\xc7.|\xc8..|\xc9....|\xd8)[\x01\x03]\x93")),
+    Reader("flax.reading", _starts(rb"([\x81-\x8f]|\xde..|\xdf....)[\0\1\xa0-\xbf\xd9]")),
+    Reader("flax.reading", _starts(rb"(\xc7.|\xc8..|\xc9....|\xd8)[\x01\x03]\x93")),
 )
 
 ZIP_READERS = (
@@ -139,3 +140,14 @@ def read_file(storage: Storage, folder: Folder) -> Contents:
 def run(reader: Reader | ZipReader, *arguments: object) -> Contents:
     contents: Contents = import_module(f"tensorloupe.formats.{reader.module}").read(*arguments)
     return contents
+
+
+def is_known(folder: Folder, file: str) -> bool:
+    with suppress(Error), folder.peek(file) as storage:
+        return reader_for(storage) is not None
+    return False
+
+
+def is_index(storage: Storage) -> bool:
+    reader = reader_for(storage)
+    return reader is not None and reader.module.endswith("shards")

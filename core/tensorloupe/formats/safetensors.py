@@ -6,14 +6,12 @@ from functools import cache
 from math import prod
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tensorloupe.formats import limits
 from tensorloupe.formats.contents import Contents
 from tensorloupe.formats.diagnosis import cut_off
 from tensorloupe.formats.documents import flattened
 from tensorloupe.formats.folder import Folder
-from tensorloupe.tensor.dtypes import as_dtype
+from tensorloupe.tensor.dtypes import UNKNOWN, as_dtype
 from tensorloupe.tensor.encodings import Encoding, packed, plain
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.findings import Finding
@@ -148,6 +146,6 @@ def _known_encoding(code: str) -> Encoding:
 def _undecodable(source: str, code: str, shape: Shape, nbytes: int) -> Unreadable:
     type_name = _SIX_BITS.get(code, printable(code))
     why = "whose packing is not specified" if code in _SIX_BITS else "which is not a known dtype"
-    dtype = as_dtype(type_name) if code in _SIX_BITS else np.dtype("V1")
+    dtype = as_dtype(type_name) if code in _SIX_BITS else UNKNOWN
     backing = Backing(type_name, 8 * nbytes / max(prod(shape), 1), nbytes)
     return Unreadable(dtype, shape, f"{source} stores this tensor as {code!r}, {why}.", backing)

@@ -4,14 +4,13 @@ from collections.abc import Mapping, Sequence
 
 from tensorloupe.formats import limits
 from tensorloupe.formats.contents import Contents
-from tensorloupe.formats.diagnosis import listed, why_unknown
 from tensorloupe.formats.documents import flattened, read_json
 from tensorloupe.formats.folder import Folder
-from tensorloupe.formats.readers import reader_for, run
+from tensorloupe.formats.readers import is_index, read_file
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.names import natural_key
 from tensorloupe.tensor.storage import Storage
-from tensorloupe.tensor.text import counted
+from tensorloupe.tensor.text import counted, listed
 
 
 def read(storage: Storage, folder: Folder) -> Contents:
@@ -104,9 +103,6 @@ def _holding(count: int, size: int) -> str:
 
 def _read_shard(folder: Folder, file: str) -> Contents:
     storage = folder.open(file)
-    reader = reader_for(storage)
-    if reader is None:
-        raise Error(why_unknown(storage))
-    if reader.module == "shards":
+    if is_index(storage):
         raise Error(f"{storage.name} is named as a shard, but is itself an index.")
-    return run(reader, storage, folder)
+    return read_file(storage, folder)

@@ -3,16 +3,17 @@
 import re
 from contextlib import suppress
 
-from tensorloupe.formats.choosing import find_candidates, sources_in
+from tensorloupe.formats.candidates import find_candidates
+from tensorloupe.formats.choosing import sources_in
 from tensorloupe.formats.configs import add_adapter_config, add_configs
 from tensorloupe.formats.contents import Contents
-from tensorloupe.formats.diagnosis import listed
 from tensorloupe.formats.folder import Folder
 from tensorloupe.formats.pipelines import PIPELINE_INDEX, read_components
 from tensorloupe.formats.readers import folder_reader_for
 from tensorloupe.formats.tags import PRECISION, STEP_WORD
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.names import natural_key
+from tensorloupe.tensor.text import listed
 
 CHOICE = "choice"
 """The kind of the finding that says which version was taken."""

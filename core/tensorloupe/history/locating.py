@@ -10,8 +10,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NoReturn
 
-from tensorloupe.formats.choosing import find_candidates, has_usual_name
-from tensorloupe.formats.diagnosis import listed
+from tensorloupe.formats.candidates import find_candidates, has_usual_name
 from tensorloupe.formats.folder import LocalFolder
 from tensorloupe.formats.pipelines import PIPELINE_INDEX
 from tensorloupe.formats.readers import folder_reader_for
@@ -29,6 +28,7 @@ from tensorloupe.history.saves import Save, is_training_state, model_in
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.names import natural_key
 from tensorloupe.tensor.paths import split_source
+from tensorloupe.tensor.text import listed
 from tensorloupe.tensor.urls import is_url
 
 _TEMPORARY = re.compile(

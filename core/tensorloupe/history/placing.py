@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from tensorloupe.formats.diagnosis import listed
 from tensorloupe.history.numbering import numbers_of, positions_of
 from tensorloupe.history.saves import Save
+from tensorloupe.tensor.text import listed
 
 Stored: TypeAlias = Callable[[Save], dict[str, int]]
 """The step counters that a checkpoint holds; none if it cannot be read."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
-from tensorloupe.formats.choosing import find_candidates
+from tensorloupe.formats.candidates import find_candidates
 from tensorloupe.formats.documents import read_json
 from tensorloupe.formats.folder import Folder, LocalFolder
 from tensorloupe.formats.pipelines import PIPELINE_INDEX

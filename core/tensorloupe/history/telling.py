@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from os.path import commonprefix
 from typing import NamedTuple
 
-from tensorloupe.formats.diagnosis import listed
 from tensorloupe.history.model import History
 from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.names import SEPARATORS
+from tensorloupe.tensor.text import listed
 
 _MOST_CLAUSES = 5
 

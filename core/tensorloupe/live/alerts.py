@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from tensorloupe.formats.diagnosis import listed
 from tensorloupe.history.telling import Event
 from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.text import listed
 
 _APART = 3
 """Of one kind and step, how many are told one by one."""

@@ -16,6 +16,8 @@ Number: TypeAlias = int | float
 Value: TypeAlias = bool | int | float | complex | str | bytes
 
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+UNKNOWN: DType = np.dtype("V1")
+"""Of a tensor that is listed although its type cannot be told."""
 
 
 class Kind(Enum):

@@ -33,6 +33,11 @@ class Encoding:
         """Whether the bytes are the values."""
         return isinstance(self.decode, _AsTheyAre)
 
+    @property
+    def bits(self) -> float:
+        """For each value."""
+        return 8 * self.block_bytes / self.block_values
+
     def bytes_for(self, count: int) -> int:
         return -(-count // self.block_values) * self.block_bytes
 

@@ -26,3 +26,8 @@ class UnknownName(Error, KeyError):
 
     def __str__(self) -> str:
         return str(self.args[0])  # KeyError would put the sentence in quotes.
+
+
+def cause_of(error: OSError) -> str:
+    """The operating system's words, to end a sentence."""
+    return (error.strerror or str(error)).lower()

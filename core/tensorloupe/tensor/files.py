@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from tensorloupe.tensor.errors import Error, SourceChanged
+from tensorloupe.tensor.errors import Error, SourceChanged, cause_of
 from tensorloupe.tensor.storage import SourceFile
 
 # A model can have more shards than a process may have open files. Each handle that is opened
@@ -56,10 +56,10 @@ def _read_at(handle: io.FileIO, offset: int, into: memoryview) -> int:
 def unreadable(path: Path, error: OSError) -> Error:
     """The sentence for an operating system's refusal to read `path`."""
     if isinstance(error, FileNotFoundError | NotADirectoryError):
-        if os.path.lexists(path):
+        with suppress(OSError):
             return Error(f"{path} is a link to {path.readlink()}, which does not exist.")
         return Error(f"{path} does not exist.")
-    return Error(f"{path} cannot be read: {(error.strerror or str(error)).lower()}.")
+    return Error(f"{path} cannot be read: {cause_of(error)}.")
 
 
 class FileStorage(SourceFile):

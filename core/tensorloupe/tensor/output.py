@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.errors import Error, cause_of
 from tensorloupe.tensor.files import FileStorage
 from tensorloupe.tensor.snapshot import Snapshot
 
@@ -36,8 +36,7 @@ def written_whole(path: Path, sources: Iterable[Snapshot] = ()) -> Iterator[Path
             shutil.copymode(path, temporary)
         temporary.replace(path)
     except OSError as error:
-        cause = (error.strerror or str(error)).lower()
-        raise Error(f"{path} cannot be written: {cause}.") from None
+        raise Error(f"{path} cannot be written: {cause_of(error)}.") from None
     finally:
         with suppress(OSError):
             temporary.unlink()

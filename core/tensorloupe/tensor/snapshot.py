@@ -11,6 +11,7 @@ from tensorloupe.tensor.labels import AxisLabels
 from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.names import SEPARATORS, glob_matcher, no_such_name, split_name
 from tensorloupe.tensor.storage import SourceFile
+from tensorloupe.tensor.text import listed
 
 Plain: TypeAlias = "bool | int | float | str | list[Plain] | None"
 _T = TypeVar("_T")
@@ -79,8 +80,7 @@ class Snapshot:
         entries = {short: self.entries[name] for short, name in whole.items()}
         if not entries:
             tops = list(dict.fromkeys(split_name(n)[0] for n in self.entries))
-            listed = ", ".join(tops[:8]) + (", …" if len(tops) > 8 else "")
-            raise Error(f"{self.name} has no tensors under {prefix!r}; it has: {listed}.")
+            raise Error(f"{self.name} has no tensors under {prefix!r}; it has: {listed(tops, 8)}.")
         findings = [
             replace(finding, tensors=tuple(strip(dict.fromkeys(finding.tensors))))
             for finding in self.findings

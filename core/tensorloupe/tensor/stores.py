@@ -64,9 +64,8 @@ class ByteStore(Store):
     @property
     def backing(self) -> Backing:
         encoding = self.encoding
-        bits = 8 * encoding.block_bytes / encoding.block_values
         key = (id(self.storage), self.offset) if self.count else None
-        return Backing(encoding.name, bits, encoding.bytes_for(self.count), key)
+        return Backing(encoding.name, encoding.bits, encoding.bytes_for(self.count), key)
 
 
 class RowMajorStore(Store):

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.errors import Error, cause_of
 
 LIMIT_BYTES = 512 * 2**20
 
@@ -114,8 +114,7 @@ def clear() -> None:
             file.unlink(missing_ok=True)
         except OSError as error:
             if os.path.lexists(file):
-                cause = (error.strerror or str(error)).lower()
-                raise Error(f"{file} cannot be deleted: {cause}.") from None
+                raise Error(f"{file} cannot be deleted: {cause_of(error)}.") from None
 
 
 def _setting() -> str:

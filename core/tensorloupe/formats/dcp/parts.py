@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from tensorloupe.formats import safetensors
 from tensorloupe.formats.contents import Contents
 from tensorloupe.formats.dcp.plan import Place
-from tensorloupe.formats.diagnosis import cut_off, listed
+from tensorloupe.formats.diagnosis import cut_off
 from tensorloupe.formats.folder import Folder
 from tensorloupe.formats.pytorch import reading as pytorch
 from tensorloupe.formats.zipped.archive import Archive
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.storage import PartStorage, Storage
-from tensorloupe.tensor.text import counted
+from tensorloupe.tensor.text import counted, listed
 
 _SMALL_BYTES = 4096
 

@@ -6,16 +6,13 @@ from contextlib import suppress
 from functools import cache, lru_cache, partial
 from math import prod
 
-import numpy as np
-
-from tensorloupe.formats import limits
-from tensorloupe.formats.contents import Contents, joined
+from tensorloupe.formats.contents import Contents, joined, surviving
 from tensorloupe.formats.dcp.parts import Parts
 from tensorloupe.formats.dcp.plan import Place, Plan, Sharded, add_to_plan
 from tensorloupe.formats.folder import Folder
 from tensorloupe.formats.mosaic import Mosaic, Tile
-from tensorloupe.tensor.dtypes import DType, as_dtype
-from tensorloupe.tensor.errors import Error, SourceChanged
+from tensorloupe.tensor.dtypes import UNKNOWN, DType, as_dtype
+from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.lazy import LazyArray, Unreadable
 from tensorloupe.tensor.regions import Shape
 from tensorloupe.tensor.storage import Storage
@@ -56,8 +53,7 @@ def _read(storages: list[Storage], folder: Folder) -> Contents:
             _add_value(contents, parts, name, plan.places.get((name, None)))
         else:
             contents.add(name, _tensor(contents, plan, parts, name, item))
-    if (count := len(contents.damage)) > 1:
-        contents.damage = [f"{contents.damage[0][:-1]} (and {count - 1:,} more like it)."]
+    contents.sum_up_damage()
     contents.damage[:0] = parts.damage()
     return contents
 
@@ -71,13 +67,11 @@ def _add_value(contents: Contents, parts: Parts, name: str, place: Place | None)
     except Error:  # The file's own sentence tells of it.
         contents.describe(name, "(lost)")
         return
-    try:
-        inner = parts.value(place)
-    except (limits.PastLimit, SourceChanged):
-        raise
-    except Error as error:
-        contents.damage.append(str(error))
-        return
+    with surviving(contents.damage):
+        _add_saved(contents, name, parts.value(place))
+
+
+def _add_saved(contents: Contents, name: str, inner: Contents) -> None:
     for key, value in inner.metadata.items():
         lone = key == "value" and len(inner.metadata) == 1
         contents.describe(name if lone else joined(name, key), value)
@@ -93,7 +87,7 @@ def _tensor(contents: Contents, plan: Plan, parts: Parts, name: str, item: Shard
     dtype = _dtype(item.type_name)
     if dtype is None:
         reason = f"{source} stores this tensor as {item.type_name!r}, which cannot be decoded."
-        return Unreadable(np.dtype("V1"), shape, reason)
+        return Unreadable(UNKNOWN, shape, reason)
     gap = f"{source} is incomplete: its chunks do not make up all of {name!r}."
     tiles = []
     for start, lengths in item.chunks.items():

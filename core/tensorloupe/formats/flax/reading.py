@@ -13,14 +13,13 @@ from tensorloupe.formats.diagnosis import cut_off
 from tensorloupe.formats.documents import shortened
 from tensorloupe.formats.flax.unpacking import Map, Node, PackedArray, Span, Unpacked, unpack
 from tensorloupe.formats.folder import Folder
-from tensorloupe.formats.pieces import JoinedStorage
 from tensorloupe.formats.readers import FolderReader, read_whole_folder
-from tensorloupe.tensor.dtypes import DType, as_dtype
+from tensorloupe.tensor.dtypes import UNKNOWN, DType, as_dtype
 from tensorloupe.tensor.encodings import plain
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.lazy import LazyArray, Unreadable
 from tensorloupe.tensor.snapshot import Plain
-from tensorloupe.tensor.storage import PartStorage, Storage
+from tensorloupe.tensor.storage import JoinedStorage, PartStorage, Storage
 from tensorloupe.tensor.strided import stored
 from tensorloupe.tensor.text import counted
 
@@ -107,7 +106,7 @@ def _add(
     array: LazyArray
     if dtype is None:
         reason = f"{storage.name} stores this tensor as {type_name!r}, which is not a known dtype."
-        array = Unreadable(np.dtype("V1"), shape, reason)
+        array = Unreadable(UNKNOWN, shape, reason)
     elif last.offset + last.size > storage.size:
         array = Unreadable(dtype, shape, f"{storage.name} is cut off before the end of {name!r}.")
     elif size != prod(shape) * dtype.itemsize or any(c.type_name != type_name for c in chunks):

@@ -5,20 +5,19 @@ from itertools import pairwise
 from math import prod
 from pathlib import PurePath
 
-import numpy as np
-
 from tensorloupe.formats import limits
-from tensorloupe.formats.contents import Contents
-from tensorloupe.formats.diagnosis import cut_off, listed, why_unknown
+from tensorloupe.formats.contents import Contents, surviving
+from tensorloupe.formats.diagnosis import cut_off, why_unknown
 from tensorloupe.formats.folder import Folder
 from tensorloupe.formats.gguf.blocks import encoding_of, why_undecodable
 from tensorloupe.formats.gguf.header import Header, Listing, read_header
+from tensorloupe.tensor.dtypes import UNKNOWN
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.lazy import Backing, LazyArray, Unreadable
 from tensorloupe.tensor.snapshot import Entry
 from tensorloupe.tensor.storage import Storage
 from tensorloupe.tensor.strided import stored
-from tensorloupe.tensor.text import counted
+from tensorloupe.tensor.text import counted, listed
 
 _PART = re.compile(r"(.*-)([0-9]{5})(-of-([0-9]{5}).*)")
 _MOST_PARTS = 2**16 - 1
@@ -63,14 +62,12 @@ def read(storage: Storage, folder: Folder) -> Contents:
 
 
 def _other_part(contents: Contents, folder: Folder, file: str) -> tuple[Storage, Header] | None:
-    try:
+    with surviving(contents.damage):
         storage = folder.open(file)
         if storage.read(0, min(storage.size, 4)) != b"GGUF":
             raise Error(why_unknown(storage))
         return storage, read_header(storage)
-    except Error as error:
-        contents.damage.append(str(error))
-        return None
+    return None
 
 
 def _add_part(contents: Contents, storage: Storage, header: Header) -> None:
@@ -119,7 +116,7 @@ def _array(storage: Storage, header: Header, listing: Listing, room: int) -> Laz
         nbytes = max(room, 0)
         backing = Backing(f"type {code}", 8 * nbytes / max(prod(shape), 1), nbytes)
         reason = f"{storage.name} stores this tensor as type {code}, which is not a known type."
-        return Unreadable(np.dtype("V1"), shape, reason, backing)
+        return Unreadable(UNKNOWN, shape, reason, backing)
     array = stored(storage, header.data_start + offset, encoding, shape)
     if why := why_undecodable(encoding, big_endian=header.big_endian):
         reason = f"{storage.name} stores this tensor as {why}."

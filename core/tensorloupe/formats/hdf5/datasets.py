@@ -12,9 +12,9 @@ from tensorloupe.formats.hdf5.elsewhere import in_raw_files, virtual
 from tensorloupe.formats.hdf5.files import File, Files
 from tensorloupe.formats.hdf5.handle import H5PY_ERRORS, Handle
 from tensorloupe.formats.ndarrays import FieldPath, fields_of
-from tensorloupe.tensor.dtypes import BFLOAT16, Array, DType, is_numeric, native
+from tensorloupe.tensor.dtypes import BFLOAT16, UNKNOWN, Array, DType, is_numeric, native
 from tensorloupe.tensor.encodings import plain
-from tensorloupe.tensor.errors import Error, SourceChanged
+from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.lazy import Backing, LazyArray, Unreadable
 from tensorloupe.tensor.regions import Region, Shape, as_key
 from tensorloupe.tensor.strided import stored
@@ -37,7 +37,7 @@ def arrays_of(
         dtype = dataset.dtype
     except (TypeError, ValueError):
         reason = f"{source} stores {name!r} in a type that numpy lacks."
-        yield (), Unreadable(np.dtype("V1"), shape, reason)
+        yield (), Unreadable(UNKNOWN, shape, reason)
         return
     limits.check(source, dtype.itemsize, limits.ITEM_BYTES, f"bytes in one value of {name!r}")
     obstacle = _obstacle(source, name, dataset)
@@ -57,7 +57,7 @@ def arrays_of(
             yield path, _from_elsewhere(files, file, name, dataset, listed)
         elif part.hasobject and not h5py.check_string_dtype(part):
             reason = f"{source} stores ragged lists or references in {name!r}, not a tensor."
-            yield path, Unreadable(np.dtype("V1"), full, reason)
+            yield path, Unreadable(UNKNOWN, full, reason)
         elif part is dtype and not listed.hasobject and (at := _plain_offset(handle, dataset)):
             yield path, stored(handle.storage, at, plain(listed), shape)
         else:
@@ -77,7 +77,7 @@ def _from_elsewhere(files: Files, file: File, name: str, dataset: Any, dtype: DT
         if dataset.is_virtual:
             return virtual(files, file, name, dataset, array_of)
         return in_raw_files(files, file, name, dataset, dtype)
-    except (limits.PastLimit, SourceChanged):
+    except limits.FATAL:
         raise
     except Error as error:
         return Lost(native(dtype), dataset.shape, str(error))

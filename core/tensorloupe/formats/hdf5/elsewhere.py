@@ -10,14 +10,13 @@ import numpy as np
 from tensorloupe.formats import limits
 from tensorloupe.formats.hdf5.files import File, Files
 from tensorloupe.formats.mosaic import Mosaic, tile_of
-from tensorloupe.formats.pieces import JoinedStorage
 from tensorloupe.tensor.derived import cast
 from tensorloupe.tensor.dtypes import DType, is_numeric, native
 from tensorloupe.tensor.encodings import plain
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.lazy import LazyArray, Unreadable
 from tensorloupe.tensor.regions import Region, Shape, as_key, extent, whole
-from tensorloupe.tensor.storage import PartStorage, Storage
+from tensorloupe.tensor.storage import JoinedStorage, PartStorage, Storage
 from tensorloupe.tensor.strided import stored
 from tensorloupe.tensor.views import reshape, select
 

@@ -7,9 +7,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tensorloupe.formats import limits
-from tensorloupe.formats.contents import Contents, Visits, joined
-from tensorloupe.formats.diagnosis import cut_off, listed
+from tensorloupe.formats.contents import Contents, Visits, joined, surviving
+from tensorloupe.formats.diagnosis import cut_off
 from tensorloupe.formats.documents import shortened
 from tensorloupe.formats.folder import Folder
 from tensorloupe.formats.hdf5.datasets import Lost, arrays_of, decoded
@@ -22,7 +21,7 @@ from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.lazy import Unreadable
 from tensorloupe.tensor.snapshot import Entry, Plain
 from tensorloupe.tensor.storage import Storage
-from tensorloupe.tensor.text import counted
+from tensorloupe.tensor.text import counted, listed
 
 _COST_OF_LINK = 25
 
@@ -39,8 +38,7 @@ def read(storage: Storage, folder: Folder | None) -> Contents:
             if file.handle.is_cut:
                 _sum_up_cut(contents, file.handle)
         contents.damage = list(dict.fromkeys(contents.damage))
-        if contents.damage and not contents.entries:
-            raise Error(contents.damage[0])
+        contents.refuse_if_all_is_lost()
     except BaseException:
         files.close()
         raise
@@ -104,19 +102,11 @@ class _Walk:
                 try:
                     self._add_attributes(name, item)
                     for link in item.id:
-                        self._survive(file, joined(name, decoded(link), "/"), item, link, note)
+                        inner = joined(name, decoded(link), "/")
+                        with surviving(self.contents.damage), file.handle.reporting(inner):
+                            self._follow(file, inner, item, link, note)
                 finally:
                     self.visits.leave(key)
-
-    def _survive(self, file: File, name: str, group: Any, link: bytes, note: str) -> None:
-        """One broken object does not hide the others."""
-        try:
-            with file.handle.reporting(name):
-                self._follow(file, name, group, link, note)
-        except (limits.PastLimit, SourceChanged):
-            raise
-        except Error as error:
-            self.contents.damage.append(str(error))
 
     def _follow(self, file: File, name: str, group: Any, link: bytes, note: str) -> None:
         kind = group.id.links.get_info(link).type

@@ -1,21 +1,19 @@
 """A metatensor file: one block, or a map, whose blocks are named by their keys."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
 from tensorloupe.formats import limits, npz
-from tensorloupe.formats.contents import Contents, joined
-from tensorloupe.formats.diagnosis import listed
+from tensorloupe.formats.contents import Contents, joined, surviving
 from tensorloupe.formats.documents import flattened, read_json
 from tensorloupe.formats.metatensor.blocks import LONE_NAME
 from tensorloupe.formats.metatensor.members import read_labels, read_values
 from tensorloupe.formats.zipped.archive import Archive
-from tensorloupe.tensor.errors import Error, SourceChanged
+from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.labels import AxisLabels, spelled
 from tensorloupe.tensor.regions import Shape
 from tensorloupe.tensor.snapshot import Entry
+from tensorloupe.tensor.text import listed
 
 KEY_VALUES = 2**24
 """The numbers in all keys of a map, which are read on opening."""
@@ -33,7 +31,7 @@ def read(archive: Archive) -> Contents:
     names: dict[str, str] = {}
     # Other arrays, or labels that are none, make it an .npz that happens to use these names.
     if not any(name.endswith(".npy") for name in others):
-        with _noting([]):
+        with surviving([]):
             names = _named_by_keys(archive) if is_map else _named_alone(archive)
     if not names or any(part["block"] not in names for part in parts):
         return npz.read(archive)
@@ -49,25 +47,14 @@ def read(archive: Archive) -> Contents:
         )
     for block, name in names.items():
         _add_block(contents, archive, block, name, sorted(gradients[block]))
-    if contents.damage and not contents.entries:
-        raise Error(contents.damage[0])
+    contents.refuse_if_all_is_lost()
 
     if "info.json" in others:
-        with _noting(contents.damage):
+        with surviving(contents.damage):
             contents.metadata.update(flattened(read_json(archive.member("info.json"))))
     if left_out := sorted(others - {"info.json"}):
         contents.inform("left_out", f"{archive.name} also holds other files: {listed(left_out)}.")
     return contents
-
-
-@contextmanager
-def _noting(damage: list[str]) -> Iterator[None]:
-    try:
-        yield
-    except (limits.PastLimit, SourceChanged):
-        raise
-    except Error as error:
-        damage.append(str(error))
 
 
 def _named_alone(archive: Archive) -> dict[str, str]:
@@ -97,11 +84,11 @@ def _add_block(
         steps = gradient.split("/")[:-1]
         limits.check(archive.name, len(steps) // 2, limits.NESTING, "levels of nesting")
         parent = labels.get("".join(f"{step}/" for step in steps[:-2]), ())
-        with _noting(contents.damage):
+        with surviving(contents.damage):
             values, damage = read_values(archive, f"{block}{gradient}values.npy")
             contents.damage += damage
             if parent or not gradient:
-                with _noting(contents.damage):
+                with surviving(contents.damage):
                     labels[gradient] = _labels_of(archive, block + gradient, values.shape, parent)
             entry = Entry(values, archive.name, labels=labels.get(gradient, ()))
             contents.add_entry(joined(name, f"{gradient}values", "/"), entry)

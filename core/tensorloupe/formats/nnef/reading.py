@@ -4,18 +4,17 @@ import re
 from collections.abc import Iterator
 from pathlib import PureWindowsPath
 
-import numpy as np
-
 from tensorloupe.formats import limits
 from tensorloupe.formats.contents import Contents
-from tensorloupe.formats.diagnosis import listed
 from tensorloupe.formats.folder import Folder
 from tensorloupe.formats.nnef.tensors import MAGIC, read_tensor
+from tensorloupe.tensor.dtypes import UNKNOWN
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.lazy import Unreadable
 from tensorloupe.tensor.regions import Shape
 from tensorloupe.tensor.snapshot import Entry
 from tensorloupe.tensor.storage import Storage
+from tensorloupe.tensor.text import listed
 
 _GRAPH = "graph.nnef"
 _STRING = r"""(?:"[^"\n]*+"|'[^'\n]*+')"""
@@ -64,7 +63,7 @@ def _read_model(graph: Storage, folder: Folder) -> Contents:
         else:
             absent.append(file)
             reason = f"{folder.name} lacks the file {file!r}."
-            contents.add(label, Unreadable(np.dtype("V1"), variables[label], reason))
+            contents.add(label, Unreadable(UNKNOWN, variables[label], reason))
     if absent:
         contents.damage.append(f"{folder.name} lacks {listed(absent)}, which its graph names.")
     for file in folder.files():
@@ -108,10 +107,10 @@ def _add(
         storage = folder.open(file)
         source = storage.name
         array, damage = read_tensor(storage)
-    except limits.PastLimit:
+    except limits.FATAL:
         raise
     except Error as error:
-        array, damage = Unreadable(np.dtype("V1"), shape, str(error)), str(error)
+        array, damage = Unreadable(UNKNOWN, shape, str(error)), str(error)
     contents.add_entry(name, Entry(array, source, note))
     contents.damage += filter(None, [damage])
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorloupe.formats import limits
 from tensorloupe.formats.diagnosis import cut_off
-from tensorloupe.tensor.dtypes import Array
+from tensorloupe.tensor.dtypes import UNKNOWN, Array
 from tensorloupe.tensor.encodings import Encoding, plain
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.lazy import Backing, LazyArray, Unreadable
@@ -50,7 +50,7 @@ def read_tensor(storage: Storage) -> Tensor:
         what = f"item type {kind:#x} of vendor {vendor:#x}, with {bits:,} bits"
         backing = Backing(f"type {kind:#x}", 8 * size / max(prod(shape), 1), size)
         reason = f"{name} has the {what}, which is not known."
-        return Tensor(Unreadable(np.dtype("V1"), shape, reason, backing))
+        return Tensor(Unreadable(UNKNOWN, shape, reason, backing))
     array = stored(storage, _HEADER.size, encoding, shape)
     needed = encoding.bytes_for(prod(shape))
     if needed % 2**32 != size:  # tract lets the length wrap around.

@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
-from tensorloupe.formats.diagnosis import cut_off, listed, why_unknown
+from tensorloupe.formats.diagnosis import cut_off, why_unknown
 from tensorloupe.formats.folder import Folder
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.storage import Storage
-from tensorloupe.tensor.text import counted, printable
+from tensorloupe.tensor.text import counted, listed, printable
 
 _LFS_POINTER = b"version https://git-lfs"
 _MOST_SENTENCES = 5

@@ -2,15 +2,13 @@
 
 from collections import ChainMap
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 from tensorloupe.formats import limits
-from tensorloupe.formats.contents import joined
+from tensorloupe.formats.contents import joined, surviving
 from tensorloupe.formats.onnx import types
 from tensorloupe.formats.onnx.tensors import Tensors
 from tensorloupe.formats.onnx.wire import Field, Repeated, Wire
-from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.snapshot import Entry
 
 NODES = 2_000_000
@@ -63,10 +61,10 @@ class Graphs:
         scope = Scope() if outer is None else outer.new_child()
         limits.check(self._wire.storage.name, len(scope.maps), limits.NESTING, "levels of nesting")
         nodes: list[_Node] = []
-        with self.surviving():
+        with surviving(self._tensors.faults):
             for item in self._wire.fields(graph):
                 limits.check(self._wire.storage.name, len(nodes), NODES, "nodes in a graph")
-                with self.surviving():
+                with surviving(self._tensors.faults):
                     if item.number == 1:
                         nodes.append(self._node(item))
                     elif item.number in (5, 15):
@@ -90,16 +88,6 @@ class Graphs:
                 nodes.append(_Node(op=prefix, attributes=[item]))
         self._add_nodes(nodes, Scope(), prefix)
 
-    @contextmanager
-    def surviving(self) -> Iterator[None]:
-        """Damage costs only the message in which it lies."""
-        try:
-            yield
-        except limits.PastLimit:
-            raise
-        except Error as error:
-            self._tensors.faults.append(str(error))
-
     def _add_nodes(self, nodes: list[_Node], scope: Scope, prefix: str) -> None:
         for node in nodes:
             for number, name in enumerate(node.inputs):
@@ -110,7 +98,7 @@ class Graphs:
                 scope[name] = None
             # The one value of a ConstantOfShape is a setting, not data.
             for attribute in node.attributes if node.op != "ConstantOfShape" else ():
-                with self.surviving():
+                with surviving(self._tensors.faults):
                     self._add_attribute(node, attribute, scope, prefix)
 
     def _add_attribute(self, node: _Node, attribute: Field, scope: Scope, prefix: str) -> None:

@@ -1,6 +1,6 @@
 """An ONNX model: its metadata, and the tensors of its graph and functions."""
 
-from tensorloupe.formats.contents import Contents
+from tensorloupe.formats.contents import Contents, surviving
 from tensorloupe.formats.diagnosis import cut_off
 from tensorloupe.formats.folder import Folder
 from tensorloupe.formats.onnx.graphs import Graphs
@@ -22,10 +22,10 @@ def read(storage: Storage, folder: Folder) -> Contents:
     tensors = Tensors(wire, folder)
     graphs = Graphs(wire, tensors)
     seen = set()
-    with graphs.surviving():
+    with surviving(tensors.faults):
         for item in wire.fields():
             seen.add(item.number)
-            with graphs.surviving():
+            with surviving(tensors.faults):
                 _add(contents, wire, graphs, item)
     for name, entry in graphs.entries():
         contents.add_entry(name, entry)
@@ -44,8 +44,7 @@ def read(storage: Storage, folder: Folder) -> Contents:
     contents.damage += tensors.external.damage()
     if _GRAPH not in seen:
         raise Error(f"{storage.name} is cut off or not an ONNX model: it has no graph.")
-    if contents.damage and not contents.entries:
-        raise Error(contents.damage[0])
+    contents.refuse_if_all_is_lost()
     return contents
 
 

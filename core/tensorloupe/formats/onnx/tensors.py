@@ -14,6 +14,7 @@ from tensorloupe.formats.onnx.external import ExternalData, Lost
 from tensorloupe.formats.onnx.sparse import dense
 from tensorloupe.formats.onnx.varints import LONGEST, Varints, count_varints
 from tensorloupe.formats.onnx.wire import Field, Repeated, Wire
+from tensorloupe.tensor.dtypes import UNKNOWN
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.lazy import Backing, LazyArray, Unreadable
 from tensorloupe.tensor.memory import InMemory
@@ -75,9 +76,8 @@ class Tensors:
         backing = None
         if dtype is not None and proto.code != types.STRING:
             encoding = types.encoding_of(proto.code, raw=True)
-            bits = 8 * encoding.block_bytes / encoding.block_values
-            backing = Backing(encoding.name, bits, types.bytes_for(encoding, shape))
-        array = Unreadable(np.dtype("V1") if dtype is None else dtype, shape, reason, backing)
+            backing = Backing(encoding.name, encoding.bits, types.bytes_for(encoding, shape))
+        array = Unreadable(UNKNOWN if dtype is None else dtype, shape, reason, backing)
         return name, Entry(array, self._source)
 
     def sparse(self, message: Field, name: str = "") -> tuple[str, Entry]:

@@ -1,7 +1,6 @@
 """ONNX's element types, and how each is laid down as bytes."""
 
 import sys
-from collections.abc import Sequence
 from functools import cache, partial
 from math import prod
 
@@ -10,7 +9,7 @@ import numpy as np
 from tensorloupe.tensor.dtypes import Array, DType, as_dtype
 from tensorloupe.tensor.encodings import Encoding, packed, plain
 from tensorloupe.tensor.regions import Shape
-from tensorloupe.tensor.storage import Storage
+from tensorloupe.tensor.storage import BytesStorage, JoinedStorage, Storage
 from tensorloupe.tensor.strided import Strided, stored
 
 FLOAT, INT64, STRING = 1, 7, 8
@@ -47,21 +46,9 @@ def bytes_for(encoding: Encoding, shape: Shape) -> int:
 
 def laid_over(storage: Storage, offset: int, encoding: Encoding, shape: Shape) -> Strided:
     if offset + encoding.bytes_for(prod(shape)) > storage.size:
-        storage = _Padded(storage, encoding.block_bytes)
+        zeros = BytesStorage(storage.name, bytes(encoding.block_bytes))
+        storage = JoinedStorage(storage.name, [storage, zeros])
     return stored(storage, offset, encoding, shape)
-
-
-class _Padded(Storage):
-    """A storage with zeros after its end."""
-
-    def __init__(self, parent: Storage, extra: int) -> None:
-        super().__init__(parent.name, parent.size + extra)
-        self._parent = parent
-
-    def fill(self, offsets: Sequence[int], length: int, into: memoryview) -> None:
-        for run, offset in enumerate(offsets):
-            data = self._parent.read(offset, min(length, self._parent.size - offset))
-            into[run * length : (run + 1) * length] = data.ljust(length, b"\0")
 
 
 def _unpack_six_bits(raw: Array, dtype: DType) -> Array:

@@ -24,10 +24,6 @@ class Field(NamedTuple):
     """If it is a varint, as an int64."""
 
 
-class Malformed(Error):
-    """A message that is not protobuf. The fields around it are still sound."""
-
-
 class _Cut(Exception):
     pass
 
@@ -121,8 +117,8 @@ class Wire:
                 return value, at
         raise self._malformed(at)
 
-    def _malformed(self, at: int) -> Malformed:
-        return Malformed(f"{self.storage.name} is damaged: it is not valid ONNX at byte {at:,}.")
+    def _malformed(self, at: int) -> Error:
+        return Error(f"{self.storage.name} is damaged: it is not valid ONNX at byte {at:,}.")
 
 
 class Repeated:

@@ -9,7 +9,7 @@ import numpy as np
 from tensorloupe.formats import limits
 from tensorloupe.formats.orbax.keys import Keys
 from tensorloupe.formats.orbax.library import tensorstore_for, translated
-from tensorloupe.tensor.dtypes import Array, DType, is_numeric
+from tensorloupe.tensor.dtypes import UNKNOWN, Array, DType, is_numeric
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.files import FileStorage
 from tensorloupe.tensor.lazy import LazyArray, Unreadable
@@ -96,7 +96,7 @@ def arrays_in(
 
 def unknown(reason: str) -> Unreadable:
     """An array of which not even the dtype and shape are left."""
-    return Unreadable(np.dtype("V1"), (), reason)
+    return Unreadable(UNKNOWN, (), reason)
 
 
 def _absent(label: str, store: Any, present: int) -> str:

@@ -5,7 +5,6 @@ from typing import Any
 
 from tensorloupe.formats import limits
 from tensorloupe.formats.contents import Contents, joined
-from tensorloupe.formats.diagnosis import listed
 from tensorloupe.formats.documents import flattened, read_json
 from tensorloupe.formats.flax.reading import PLACEHOLDER, read_tree
 from tensorloupe.formats.folder import Folder, LocalFolder
@@ -17,6 +16,7 @@ from tensorloupe.tensor.files import FileStorage
 from tensorloupe.tensor.lazy import LazyArray, Unreadable
 from tensorloupe.tensor.names import natural_key
 from tensorloupe.tensor.snapshot import Entry
+from tensorloupe.tensor.text import listed
 
 _STEP = "_CHECKPOINT_METADATA"
 _TREE = "_METADATA"
@@ -54,11 +54,10 @@ def read_folder(folder: Folder) -> Contents:
         try:
             _read_tree(contents, tree, name if len(trees) > 1 else "", context)
         except Error as error:
-            if len(trees) == 1 or isinstance(error, limits.PastLimit):
+            if len(trees) == 1 or isinstance(error, limits.FATAL):
                 raise
             contents.damage.append(str(error))
-    if contents.damage and not contents.entries:
-        raise Error(contents.damage[0])
+    contents.refuse_if_all_is_lost()
     return contents
 
 
@@ -151,7 +150,7 @@ def _document(contents: Contents, folder: LocalFolder, file: str) -> dict[str, A
     try:
         with folder.peek(file) as storage:
             return read_json(storage)
-    except limits.PastLimit:
+    except limits.FATAL:
         raise
     except Error as error:
         if file.startswith("_"):  # Orbax' own; an item's file may hold anything.

@@ -12,6 +12,7 @@ from tensorloupe.formats.ndarrays import note_for
 from tensorloupe.formats.pickled.meanings import PYTHON, Meaning, Resolver
 from tensorloupe.formats.pickled.numpy_values import NUMPY
 from tensorloupe.formats.pickled.records import DICT, ITSELF, Global, Record, is_record
+from tensorloupe.tensor.dtypes import UNKNOWN
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.lazy import LazyArray, Unreadable
 from tensorloupe.tensor.snapshot import Plain
@@ -79,10 +80,10 @@ class _Walk:
         if value not in self.broken:
             try:
                 return self.resolver(value)
-            except limits.PastLimit:
+            except limits.FATAL:
                 raise
             except Error as error:
-                self.broken[value] = Unreadable(np.dtype("V1"), (), str(error))
+                self.broken[value] = Unreadable(UNKNOWN, (), str(error))
         return self.broken[value]
 
     def visit(self, name: str, value: Any) -> None:

@@ -4,11 +4,11 @@ import re
 from collections.abc import Collection, Container
 
 from tensorloupe.formats.contents import Contents
-from tensorloupe.formats.diagnosis import listed
 from tensorloupe.formats.pickled.joblib import WRAPPERS
 from tensorloupe.formats.pickled.meanings import PYTHON
 from tensorloupe.formats.pickled.numpy_values import NUMPY
 from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.text import listed
 
 _MOST_LISTED = 100
 

@@ -55,7 +55,7 @@ def _following(storage: Storage, start: int, listing: Listing) -> list[object]:
             break
         try:
             root, start = load(storage, start, listing.mentions)
-        except limits.PastLimit:
+        except limits.FATAL:
             raise
         except Error as error:
             listing.contents.damage.append(str(error))

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from tensorloupe.tensor.dtypes import as_dtype
+from tensorloupe.tensor.dtypes import UNKNOWN, as_dtype
 from tensorloupe.tensor.encodings import Encoding, packed, plain
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.lazy import Backing, Unreadable
@@ -68,7 +68,6 @@ def encoding_of(type_name: str, *, swapped: bool = False) -> Encoding | None:
 def unreadable(type_name: str, shape: Shape, reason: str) -> Unreadable:
     encoding = encoding_of(type_name)
     if encoding is None:
-        return Unreadable(np.dtype("V1"), shape, reason, Backing(type_name, 8, 0))
-    bits = 8 * encoding.block_bytes / encoding.block_values
-    backing = Backing(encoding.name, bits, encoding.bytes_for(prod(shape)))
+        return Unreadable(UNKNOWN, shape, reason, Backing(type_name, 8, 0))
+    backing = Backing(encoding.name, encoding.bits, encoding.bytes_for(prod(shape)))
     return Unreadable(encoding.dtype, shape, reason, backing)

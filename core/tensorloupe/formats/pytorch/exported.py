@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 from tensorloupe.formats import limits
-from tensorloupe.formats.contents import Contents, joined
+from tensorloupe.formats.contents import Contents, joined, surviving
 from tensorloupe.formats.documents import read_json
 from tensorloupe.formats.pickled.machine import load
 from tensorloupe.formats.pytorch.dtypes import unreadable
@@ -45,19 +45,14 @@ def read(archive: Archive) -> Contents:
     several = len({part["program"] for part in parts}) > 1
     for part in parts:
         prefix = (part["program"] or "") if several else ""
-        try:
+        with surviving(listing.contents.damage):
             member = archive.member(part.string)
             if part.string.endswith("_config.json"):
                 folder = part.string.rpartition("/")[0]
                 _add_table(member, folder, prefix, storages, listing)
             elif member.size:
                 add_saved(Archive(member), listing, prefix)
-        except limits.PastLimit:
-            raise
-        except Error as error:
-            listing.contents.damage.append(str(error))
-    if listing.contents.damage and not listing.contents.entries:
-        raise Error(listing.contents.damage[0])
+    listing.contents.refuse_if_all_is_lost()
     return listing.finish()
 
 
@@ -75,7 +70,7 @@ def _add_table(
                 _add_pickled(storages.find(path), name, listing)
             else:
                 listing.contents.add(name, _raw(path, name, payload["tensor_meta"], storages))
-        except limits.PastLimit:
+        except limits.FATAL:
             raise
         except (Error, LookupError, TypeError) as error:
             broken = f"{table.name} is damaged: it describes {key!r} wrongly."

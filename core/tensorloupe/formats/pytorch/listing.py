@@ -52,10 +52,7 @@ class Listing:
     def finish(self) -> Contents:
         """The contents, with their findings and one sentence for all damage."""
         self.report_callables()
-        damage = self.contents.damage
-        if (count := len(set(damage))) > 1:
-            damage[0] = f"{damage[0][:-1]} (and {count - 1:,} more like it)."
-        del damage[1:]
+        self.contents.sum_up_damage()
         return self.contents
 
     def _lacking(self, key: str) -> Storage:

@@ -1,12 +1,11 @@
 """PyTorch's zip: `data.pkl`, and a member under `data/` for each storage."""
 
-from tensorloupe.formats import limits
-from tensorloupe.formats.contents import Contents
-from tensorloupe.formats.diagnosis import listed
+from tensorloupe.formats.contents import Contents, surviving
 from tensorloupe.formats.pickled.machine import load
 from tensorloupe.formats.pytorch.listing import Listing
 from tensorloupe.formats.zipped.archive import Archive
 from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.text import listed
 
 
 def read(archive: Archive) -> Contents:
@@ -15,12 +14,8 @@ def read(archive: Archive) -> Contents:
     listing = Listing(Contents(archive.name, "TorchScript" if scripted else "PyTorch"))
     add_saved(archive, listing)
     if scripted:
-        try:
+        with surviving(listing.contents.damage):
             _add(archive, listing, root, "constants", "constants")
-        except limits.PastLimit:
-            raise
-        except Error as error:
-            listing.contents.damage.append(str(error))
     return listing.finish()
 
 

@@ -90,7 +90,7 @@ class Storages:
         if key not in self.found:
             try:
                 self.found[key] = self.find(key)
-            except limits.PastLimit:
+            except limits.FATAL:
                 raise
             except Error as error:
                 self.found[key] = error

@@ -4,10 +4,9 @@ import zlib
 from typing import NamedTuple
 
 from tensorloupe.formats import limits
-from tensorloupe.formats.pieces import JoinedStorage
 from tensorloupe.formats.zipped.inflating import InflatedStorage, Recent
 from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.storage import PartStorage, Storage
+from tensorloupe.tensor.storage import JoinedStorage, PartStorage, Storage
 
 STREAMS = 1_000_000
 """gzip files end to end, as bgzip writes them."""

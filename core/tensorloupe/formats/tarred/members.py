@@ -97,8 +97,9 @@ def is_tar(storage: Storage) -> bool:
 def open_tar(storage: Storage) -> tuple[TarFolder, str]:
     """The members up to the end or the first damage, and a sentence about that damage."""
     root, end = _Listing(), 0
+    file = limits.LimitedFile(storage, _RECORD_BYTES, "bytes in the header of one member")
     try:
-        with tarfile.TarFile(fileobj=_HeaderFile(storage)) as archive:  # type: ignore[arg-type]
+        with tarfile.TarFile(fileobj=file) as archive:  # type: ignore[arg-type]
             for count, member in enumerate(archive, 1):
                 limits.check(storage.name, count, MEMBERS, "members")
                 if member.size < 0 or archive.offset <= end:
@@ -138,17 +139,3 @@ def _enter(source: str, listing: _Listing, member: tarfile.TarInfo) -> None:
     for name in path[:-1]:
         listing = listing.folders.setdefault(name, _Listing())
     listing.files[path[-1]] = member
-
-
-class _HeaderFile:
-    """A file for tarfile, which would read a record of any size that an archive claims."""
-
-    def __init__(self, storage: Storage) -> None:
-        self._name = storage.name
-        self._file = storage.as_file()
-        self.seek = self._file.seek
-        self.tell = self._file.tell
-
-    def read(self, size: int) -> bytes:
-        limits.check(self._name, abs(size), _RECORD_BYTES, "bytes in the header of one member")
-        return self._file.read(abs(size))

@@ -7,7 +7,6 @@ from itertools import islice
 from tensorloupe.formats import limits
 from tensorloupe.formats.choosing import read_folder
 from tensorloupe.formats.contents import Contents
-from tensorloupe.formats.diagnosis import listed
 from tensorloupe.formats.documents import flattened, read_json
 from tensorloupe.formats.folder import Folder
 from tensorloupe.formats.readers import read_file
@@ -15,6 +14,7 @@ from tensorloupe.formats.tarred.gzipped import decompressed, is_gzip
 from tensorloupe.formats.tarred.members import is_tar, open_tar
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.storage import Storage
+from tensorloupe.tensor.text import listed
 
 WRAPPINGS = 4
 """A .tgz counts as two."""
@@ -38,7 +38,7 @@ def read(storage: Storage, folder: Folder) -> Contents:
         else:
             raise Error(f"{storage.name} is cut off or damaged: it only starts as a gzip file.")
     except Error as error:
-        if damage and not isinstance(error, limits.PastLimit):
+        if damage and not isinstance(error, limits.FATAL):
             raise Error(damage) from None
         raise
     finally:

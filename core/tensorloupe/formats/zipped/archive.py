@@ -95,8 +95,9 @@ class Archive:
 
 
 def _directory(storage: Storage) -> list[zipfile.ZipInfo] | None:
+    file = limits.LimitedFile(storage, limits.HEADER_BYTES, "bytes of zip directory")
     try:
-        with zipfile.ZipFile(_DirectoryFile(storage)) as archive:
+        with zipfile.ZipFile(file) as archive:
             members = archive.infolist()
     except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError, OverflowError):
         return None
@@ -107,20 +108,6 @@ def _directory(storage: Storage) -> list[zipfile.ZipInfo] | None:
             "like one part of a distributed checkpoint."
         )
     return members
-
-
-class _DirectoryFile:
-    """A file for zipfile, which would read a directory of any size that an archive claims."""
-
-    def __init__(self, storage: Storage) -> None:
-        self._name = storage.name
-        self._file = storage.as_file()
-        self.seek = self._file.seek
-        self.tell = self._file.tell
-
-    def read(self, size: int = -1) -> bytes:
-        limits.check(self._name, size, limits.HEADER_BYTES, "bytes of zip directory")
-        return self._file.read(size)
 
 
 class _MemberBytes(Storage):

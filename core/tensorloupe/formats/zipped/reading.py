@@ -2,15 +2,15 @@
 
 from tensorloupe.formats import limits
 from tensorloupe.formats.contents import Contents
-from tensorloupe.formats.diagnosis import cut_off, listed
+from tensorloupe.formats.diagnosis import cut_off
 from tensorloupe.formats.folder import Folder
 from tensorloupe.formats.readers import ZIP_READERS, run
 from tensorloupe.formats.zipped.archive import Archive
 from tensorloupe.formats.zipped.salvaging import Cut
-from tensorloupe.tensor.errors import Error, SourceChanged
+from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.lazy import Unreadable
 from tensorloupe.tensor.storage import Storage
-from tensorloupe.tensor.text import counted
+from tensorloupe.tensor.text import counted, listed
 
 
 def read(storage: Storage, folder: Folder) -> Contents:
@@ -21,7 +21,7 @@ def read(storage: Storage, folder: Folder) -> Contents:
         return _read(archive)
     try:
         contents = _read(archive)
-    except (limits.PastLimit, SourceChanged):
+    except limits.FATAL:
         raise
     except Error:
         contents = Contents(storage.name, "")

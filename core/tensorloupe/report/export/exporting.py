@@ -8,7 +8,6 @@ from importlib import import_module
 from pathlib import Path
 
 from tensorloupe.engine.job import Job
-from tensorloupe.formats.diagnosis import listed
 from tensorloupe.formats.writers.target import PIECE_VALUES, Stream, Target, Unfit, is_plain_text
 from tensorloupe.formats.zipped.checksums import verifying
 from tensorloupe.report.export.casting import count_overflows, names_to_cast
@@ -20,6 +19,7 @@ from tensorloupe.tensor.output import written_whole
 from tensorloupe.tensor.regions import Region, regions_of_run
 from tensorloupe.tensor.slicing import Key
 from tensorloupe.tensor.snapshot import Entry, Snapshot
+from tensorloupe.tensor.text import listed
 from tensorloupe.tensor.views import select
 
 TARGETS = {

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tensorloupe.formats.diagnosis import listed
 from tensorloupe.report.listing import SCHEMA, describe, finding_document
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import DType, dtype_name
 from tensorloupe.tensor.findings import Finding, gravest_first
 from tensorloupe.tensor.snapshot import Entry, Snapshot
+from tensorloupe.tensor.text import listed
 
 
 class Written(NamedTuple):
