@@ -27,6 +27,7 @@ _COMMANDS = {
     "attach": "Open the window on a running process, or list those found",
     "cache": "Show the cache of results, or clear it",
     "demo": "Train a small network, and open the history of its run",
+    "desktop": "Let a double click open checkpoints, on a Linux desktop",
 }
 _HELP_FLAGS = ["-h", "--help"]
 # Modules and results stay until the end, so looking among them for garbage finds next to none.
@@ -84,7 +85,7 @@ def run(arguments: Sequence[str]) -> int:
     except BrokenPipeError:
         return status.CLOSED_PIPE
     except Exception as error:
-        streams.complain(_sentence(error))
+        streams.complain(sentence(error))
         return status.TROUBLE
 
 
@@ -122,7 +123,7 @@ def _refuse_mistyped_command(arguments: list[str]) -> None:
         raise Error(f"{word!r} is not a command ({known}), and no such path exists.")
 
 
-def _sentence(error: Exception) -> str:
+def sentence(error: Exception) -> str:
     if isinstance(error, Error):
         return str(error)
     if isinstance(error, click.UsageError):

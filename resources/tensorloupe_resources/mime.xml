@@ -1,0 +1,76 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<!-- Only what is surely a checkpoint. Names that other files have too (.pt, .pth, .ckpt, .bin) are
+     known by content alone, and general containers (.h5, .pkl, .zip, folders) are not claimed. -->
+<mime-info xmlns="http://www.freedesktop.org/standards/shared-mime-info">
+  <mime-type type="application/x-safetensors">
+    <comment>Safetensors checkpoint</comment>
+    <icon name="tensorloupe"/>
+    <glob pattern="*.safetensors"/>
+  </mime-type>
+  <mime-type type="application/x-checkpoint-index+json">
+    <comment>Index of a sharded checkpoint</comment>
+    <icon name="tensorloupe"/>
+    <sub-class-of type="application/json"/>
+    <glob pattern="*.safetensors.index.json"/>
+    <glob pattern="*.bin.index.json"/>
+  </mime-type>
+  <mime-type type="application/x-pytorch">
+    <comment>PyTorch checkpoint</comment>
+    <icon name="tensorloupe"/>
+    <!-- Above the 60 of a plain zip. -->
+    <magic priority="70">
+      <!-- A zip as torch writes it, and the name of its first member. -->
+      <match type="string" offset="0" value="PK\x03\x04\x00\x00\x08\x08\x00\x00\x00\x00\x00\x00">
+        <match type="string" offset="30:286" value="/data.pkl"/>
+        <match type="string" offset="30:286" value="/data/"/>
+      </match>
+      <!-- The older stream, which begins with a pickled number. -->
+      <match type="string" offset="0" value="\x80">
+        <match type="string" offset="2:11" value="\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19"/>
+      </match>
+    </magic>
+  </mime-type>
+  <mime-type type="application/x-gguf">
+    <comment>GGUF model</comment>
+    <icon name="tensorloupe"/>
+    <glob pattern="*.gguf"/>
+    <magic>
+      <match type="string" offset="0" value="GGUF\x02\x00\x00\x00"/>
+      <match type="string" offset="0" value="GGUF\x03\x00\x00\x00"/>
+    </magic>
+  </mime-type>
+  <mime-type type="application/x-onnx">
+    <comment>ONNX model</comment>
+    <icon name="tensorloupe"/>
+    <glob pattern="*.onnx"/>
+  </mime-type>
+  <mime-type type="application/x-keras">
+    <comment>Keras model</comment>
+    <icon name="tensorloupe"/>
+    <glob pattern="*.keras"/>
+    <glob pattern="*.weights.h5"/>
+    <glob pattern="tf_model.h5"/>
+  </mime-type>
+  <mime-type type="application/x-flax">
+    <comment>Flax checkpoint</comment>
+    <icon name="tensorloupe"/>
+    <glob pattern="*flax_model.msgpack"/>
+  </mime-type>
+  <mime-type type="application/x-nnef">
+    <comment>NNEF model</comment>
+    <icon name="tensorloupe"/>
+    <glob pattern="*.nnef.tar"/>
+    <glob pattern="*.nnef.tgz"/>
+  </mime-type>
+  <mime-type type="application/x-numpy">
+    <comment>NumPy arrays</comment>
+    <icon name="tensorloupe"/>
+    <glob pattern="*.npy"/>
+    <glob pattern="*.npz"/>
+  </mime-type>
+  <mime-type type="application/x-tensorloupe-recording">
+    <comment>Recording of a training run</comment>
+    <icon name="tensorloupe"/>
+    <glob pattern="*.loupe"/>
+  </mime-type>
+</mime-info>
