@@ -27,7 +27,7 @@ _SUFFIXES = (
 
 _SUFFIX = re.compile(r"(?i)(?<=.)\.(pth?\.tar|weights\.(h5|json)|[^.]*)$")
 _INDEX = re.compile(r"(?i)(.+)\.index(\.[^.]+)?\.json")
-_SHARD = re.compile(r"(.+)[-_.]([0-9]{1,7})-of-([0-9]{1,7})((?:\..*)?)")
+_SHARD = re.compile(r"(?i)(.+)[-_.]([0-9]{1,7})-of-([0-9]{1,7})((?:\..*)?)")
 _DOCUMENT = re.compile(r"(?i)\.(jsonl?|md|txt|log|csv|ya?ml|py|png|jpe?g|jinja)$|tfevents")
 _KERAS_SHARD = re.compile(r"_[0-9]{5}\.weights\.h5$")
 _TRAINING_STATE = re.compile(
@@ -53,6 +53,11 @@ class Candidate:
     def stem(self) -> str:
         """Without its suffix, or both of them in `.pth.tar` and `.weights.h5`."""
         return _SUFFIX.sub("", self.plain_name)
+
+    @property
+    def parts(self) -> tuple[str, ...]:
+        """The files that hold its tensors."""
+        return self.shards or (self.file,)
 
     @property
     def opens_whole(self) -> bool:
@@ -125,7 +130,7 @@ def _indexed(folder: Folder, match: re.Match[str]) -> Candidate:
     fault = ""
     try:
         with folder.peek(match[0]) as storage:
-            shards = tuple(shards_of(storage.name, read_json(storage)))
+            shards = tuple(shards_of(storage.name, read_json(storage), folder))
     except Error as error:
         fault = str(error)
     stem, dot, suffix = match[1].rpartition(".")

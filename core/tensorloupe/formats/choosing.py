@@ -5,9 +5,11 @@ Names only choose among the files. What a chosen file is, its content decides.
 
 import re
 from contextlib import suppress
+from math import inf
 
 from tensorloupe.formats.candidates import Candidate, find_candidates, suffix_rank, usual_rank
 from tensorloupe.formats.contents import Contents
+from tensorloupe.formats.diagnosis import why_unknown
 from tensorloupe.formats.folder import Folder
 from tensorloupe.formats.readers import (
     folder_reader_for,
@@ -39,11 +41,17 @@ def read_folder(folder: Folder) -> Contents | None:
     for fault in filter(None, (candidate.fault for candidate in rest)):
         contents.inform("index", f"{fault} The folder was read without it.")
     model, step = untagged(chosen.stem), step_of(chosen.stem)
-    later = [c for c in rest if untagged(c.stem) == model and step_of(c.stem) > step]
-    if broken := [c.file for c in later if not _is_readable(folder, c)]:
+    later = {c for c in rest if untagged(c.stem) == model and step_of(c.stem) > step}
+    if broken := [c.file for c in rest if c in later and not _is_readable(folder, c)]:
         contents.inform(
             "step", f"{folder.name} holds a later step that cannot be read: {listed(broken)}."
         )
+    preferred = [c for c in rest if _rank(c) <= _rank(chosen) and not c.fault and c not in later]
+    if unread := [c for c in preferred if not _is_readable(folder, c)]:
+        others = listed([candidate.file for candidate in unread[1:]])
+        cause = _why_unreadable(folder, unread[0].parts[0])
+        also = f" Nor can {others} be read." if others else ""
+        contents.inform("unreadable", f"{cause}{also} {chosen.file} was opened instead.")
     contents.taken, contents.others = [chosen.file], _sources_among(folder, rest)
     return contents
 
@@ -54,7 +62,7 @@ def sources_in(folder: Folder) -> list[str]:
 
 
 def _sources_among(folder: Folder, candidates: list[Candidate]) -> list[str]:
-    folder.expect(c.shards[0] if c.shards else c.file for c in candidates)
+    folder.expect(c.parts[0] for c in candidates)
     return [c.file for c in candidates if c.opens_whole and not c.fault and _is_readable(folder, c)]
 
 
@@ -75,7 +83,7 @@ def _choose(folder: Folder, candidates: list[Candidate]) -> Candidate:
             )
         latest = max(step_of(candidate.stem) for candidate in forms)
         forms = [candidate for candidate in forms if step_of(candidate.stem) == latest]
-    folder.expect(file for form in forms for file in form.shards or (form.file,))
+    folder.expect(file for form in forms for file in form.parts)
     return min(
         forms,
         key=lambda candidate: (
@@ -91,11 +99,24 @@ def _choose(folder: Folder, candidates: list[Candidate]) -> Candidate:
 
 def _size(folder: Folder, candidate: Candidate) -> int:
     total = 0
-    for file in candidate.shards or (candidate.file,):
+    for file in candidate.parts:
         with suppress(Error), folder.peek(file) as storage:
             total += storage.size
     return total
 
 
 def _is_readable(folder: Folder, candidate: Candidate) -> bool:
-    return any(is_known(folder, file) for file in candidate.shards or (candidate.file,))
+    return any(is_known(folder, file) for file in candidate.parts)
+
+
+def _why_unreadable(folder: Folder, file: str) -> str:
+    try:
+        with folder.peek(file) as storage:
+            return why_unknown(storage)
+    except Error as error:
+        return str(error)
+
+
+def _rank(candidate: Candidate) -> tuple[float, int]:
+    usual = usual_rank(candidate.plain_name)
+    return inf if usual is None else usual, suffix_rank(candidate.plain_name)

@@ -6,6 +6,7 @@ from tensorloupe.formats.contents import Contents
 from tensorloupe.formats.documents import flattened, read_json
 from tensorloupe.formats.folder import Folder
 from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.findings import Finding, Severity
 
 # Where two give the same key, the earlier one holds.
 _CONFIGS = {
@@ -25,16 +26,19 @@ def add_adapter_config(contents: Contents, folder: Folder) -> None:
     files = {entry.file for entry in contents.entries.values()}
     is_named = any(PureWindowsPath(file).name.startswith("adapter") for file in files)
     if is_named or any("lora_" in name for name in contents.entries):
-        add_json(contents, folder, "adapter_config.json", "adapter")
+        add_json(contents, folder, "adapter_config.json", "adapter", "warning")  # It scales LoRA.
 
 
-def add_json(contents: Contents, folder: Folder, file: str, prefix: str) -> None:
-    if not folder.has(file):
+def add_json(
+    contents: Contents, folder: Folder, name: str, prefix: str, severity: Severity = "info"
+) -> None:
+    if not folder.has(file := folder.find(name)):
         return
     try:
         with folder.peek(file) as storage:
-            config = flattened(read_json(storage), prefix)
+            config = flattened(read_json(storage, contents.findings), prefix)
     except Error as error:
-        contents.inform("config", str(error))
+        message = f"{error} The weights were read without it."
+        contents.findings.append(Finding("config", severity, (), message))
     else:
         contents.metadata |= {k: v for k, v in config.items() if k not in contents.metadata}

@@ -1,5 +1,6 @@
 """Sentences for files that are not the checkpoints they were taken for."""
 
+import codecs
 import re
 
 from tensorloupe.tensor.storage import Storage
@@ -9,6 +10,7 @@ RECORDING_ID = b"LOUP"
 """SQLite's application_id."""
 
 _SAMPLE_BYTES = 64 * 1024
+_APPLE_DOUBLE = b"\x00\x05\x16\x07"
 _PACKAGES = (
     (rb"\x1f\x8b", "compressed with gzip"),
     (rb"\x28\xb5\x2f\xfd", "compressed with zstd"),
@@ -24,8 +26,14 @@ def recording_version(head: bytes) -> int | None:
     return int.from_bytes(head[60:64]) if is_recording else None
 
 
-def why_unknown(storage: Storage) -> str:
-    """What a file is, that no reader knows."""
+def text_of(data: bytes) -> str:
+    """Windows PowerShell saves UTF-16, with a mark."""
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if is_wide else "utf-8-sig", "replace")
+
+
+def why_unknown(storage: Storage, wanted: str = "a checkpoint") -> str:
+    """What a file is, that is not what was `wanted`."""
     name = storage.name
     head = storage.read(0, min(storage.size, _SAMPLE_BYTES))
     if not head:
@@ -38,31 +46,33 @@ def why_unknown(storage: Storage) -> str:
     if not any(head):
         part = "only zero bytes" if len(head) == storage.size else "zero bytes in place of a header"
         return f"{name} holds {part}, like a download that reserved its space and never finished."
+    if head.startswith(_APPLE_DOUBLE):
+        return f"{name} is macOS's record of attributes for the file of the same name without ._."
     for pattern, what in _PACKAGES:
         if re.match(pattern, head, re.DOTALL):
             return f"{name} is {what}; unpack it first."
-    text = head.decode("utf-8-sig", "replace").strip()
+    text = text_of(head).strip()
     if not re.search(r"[\x00-\x08\x0e-\x1a]", text) and text.count("\ufffd") <= len(text) // 10:
-        return f"{name} is {_kind_of_text(text)}."
+        return f"{name} is {_kind_of_text(text, wanted)}."
     if storage.size < 16:
-        return f"{name} is cut off or not a checkpoint: it has only {counted(len(head), 'byte')}."
-    return f"{name} is not in a known format: its first bytes are those of no checkpoint."
+        return f"{name} is cut off or not {wanted}: it has only {counted(len(head), 'byte')}."
+    return f"{name} is not in a known format: its first bytes are not those of {wanted}."
 
 
-def _kind_of_text(text: str) -> str:
+def _kind_of_text(text: str, wanted: str) -> str:
     if re.match(r"version https://(git-lfs|hawser)", text):
         size = re.search(r"^size ([0-9]{1,20})", text, re.MULTILINE)
-        weights = f"the {int(size[1]):,} bytes of weights" if size else "the weights"
-        return f"a Git LFS pointer, not {weights}; fetch them with `git lfs pull`"
+        content = f"the {int(size[1]):,} bytes" if size else "the bytes"
+        return f"a Git LFS pointer, not {content} of {wanted}; fetch them with `git lfs pull`"
     if text.startswith("<") and re.search(r"(?i)<(!doctype html|html|head|body)\b", text):
         title = re.search(r"(?i)<title>([^<]+)", text)
         titled = f" ({_excerpt(title[1])})" if title else ""
-        return f"an HTML page{titled}, not a checkpoint; a failed download may have saved it"
+        return f"an HTML page{titled}, not {wanted}; a failed download may have saved it"
     if text.startswith("<"):
         message = re.search(r"<Message>([^<]+)", text)
-        return f"an XML document, not a checkpoint: {_excerpt(message[1] if message else text)}"
+        return f"an XML document, not {wanted}: {_excerpt(message[1] if message else text)}"
     kind = "a JSON document" if text.startswith(("{", "[")) else "plain text"
-    return f"{kind}, not a checkpoint: {_excerpt(text)}"
+    return f"{kind}, not {wanted}: {_excerpt(text)}"
 
 
 def _excerpt(text: str) -> str:

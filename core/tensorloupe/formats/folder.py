@@ -1,10 +1,13 @@
 """The folder of a checkpoint: the one way by which a reader reaches other files."""
 
 import os
+import re
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
-from pathlib import Path, PureWindowsPath
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from functools import cached_property
+from pathlib import Path, PurePath, PureWindowsPath
 
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.files import FileStorage, unreadable
@@ -16,6 +19,8 @@ class Folder(ABC):
 
     name: str
     is_remote = False
+    lists = True
+    """False beside a single remote file, where a listing may be long or forbidden."""
 
     @abstractmethod
     def files(self) -> list[str]:
@@ -42,15 +47,39 @@ class Folder(ABC):
     def expect(self, relatives: Iterable[str]) -> None:  # noqa: B027
         """These files are about to be opened. A remote folder asks for them all at once."""
 
+    def find(self, named: str) -> str:
+        """The relative path of what a file calls `named`, whether or not it is there.
 
-def check_inside(folder: str, relative: str) -> None:
-    # By spelling alone: a Hub cache's files are links into ../../blobs. Windows' rules for
-    # paths take in those of POSIX.
-    spelled = PureWindowsPath(relative)
-    if spelled.anchor or ".." in spelled.parts:
-        raise Error(f"{folder} names the file {relative!r}, which lies outside that folder.")
-    if "\0" in relative or any("\ud800" <= char < "\udc80" for char in relative):
-        raise Error(f"{folder} names the file {relative!r}, which is not a valid path.")
+        Windows writes backslashes, and like macOS takes no heed of case. macOS also stores accents
+        in another form than programs write them.
+        """
+        path = "/".join(self._parts(named.replace("\\", "/")))
+        if not self.lists or self.has(path):
+            return path
+        return self._spellings.get(_folded(path), path)
+
+    def name_of(self, storage: Storage) -> str:
+        """The name in this folder of a file that was opened from it."""
+        return PurePath(storage.name).name
+
+    @cached_property
+    def _spellings(self) -> dict[str, str]:
+        with suppress(Error):
+            return {_folded(file): file for file in self.files()}
+        return {}
+
+    def _parts(self, relative: str) -> list[str]:
+        # By spelling alone: a Hub cache's files are links into ../../blobs.
+        spelled = PureWindowsPath(relative)
+        if spelled.root or PurePath(relative).anchor or ".." in spelled.parts:
+            raise Error(f"{self.name} names the file {relative!r}, which lies outside that folder.")
+        if re.search("[\0\ud800-\udc7f\udd00-\udfff]", relative):
+            raise Error(f"{self.name} names the file {relative!r}, which is not a valid path.")
+        return [part for part in relative.split("/") if part not in ("", ".")]
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 class LocalFolder(Folder):
@@ -73,6 +102,10 @@ class LocalFolder(Folder):
     def has(self, relative: str) -> bool:
         return os.path.lexists(self._inside(relative))
 
+    def has_file(self, relative: str) -> bool:
+        """Neither a folder nor a dangling link."""
+        return os.path.isfile(self._inside(relative))  # noqa: PTH113  Path's may raise.
+
     def open(self, relative: str) -> Storage:
         return self.open_path(self._inside(relative))
 
@@ -92,11 +125,17 @@ class LocalFolder(Folder):
             storage.close()
 
     def _inside(self, relative: str) -> Path:
-        check_inside(self.name, relative)
-        return self.path / relative
+        return self.path.joinpath(*self._parts(relative))
 
     def _listing(self, *, folders: bool) -> list[str]:
         try:
-            return sorted(path.name for path in self.path.iterdir() if path.is_dir() == folders)
+            with os.scandir(self.path) as items:
+                return sorted(item.name for item in items if _is_folder(item) == folders)
         except OSError as error:
             raise unreadable(self.path, error) from None
+
+
+def _is_folder(item: os.DirEntry[str]) -> bool:
+    with suppress(OSError):  # A link may lead where one may not look, or in a circle.
+        return item.is_dir()
+    return False

@@ -3,17 +3,21 @@
 import os
 import posixpath
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tensorloupe.formats.candidates import has_usual_name
 from tensorloupe.formats.configs import add_adapter_config, add_configs
 from tensorloupe.formats.contents import Contents
+from tensorloupe.formats.diagnosis import text_of
 from tensorloupe.formats.folder import Folder, LocalFolder
 from tensorloupe.formats.packing import mark_packed
 from tensorloupe.formats.readers import is_index, read_file
 from tensorloupe.formats.versions import holds_weights, read_model
 from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.files import FileStorage
+from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.names import natural_key
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe.tensor.storage import Storage
@@ -38,11 +42,18 @@ def open_path(path: Path) -> Snapshot:
         if isinstance(error, MemoryError):
             raise Error(f"{path} cannot be opened: there is not enough memory.") from None
         raise
+    # aria2 writes all over a file of the full size, and deletes its own once nothing is missing.
+    if unfinished := [f.name for f in folder.opened.values() if os.path.lexists(f"{f.path}.aria2")]:
+        message = (
+            f"The download of {listed(unfinished, 3)} is unfinished, by the .aria2 file beside it. "
+            "What has not arrived reads as zeros."
+        )
+        contents.findings.append(Finding("unfinished", "warning", (), message))
     return snapshot_from(
         contents,
         str(path),
         files=tuple(folder.opened.values()),
-        folder=(folder.path / home).absolute(),
+        beside=partial(_companion, (folder.path / home).absolute()),
         alternatives=tuple(str(folder.path / other) for other in contents.others),
     )
 
@@ -75,6 +86,11 @@ def read_chosen_folder(folder: Folder) -> tuple[Contents, str]:
     raise Error(_why_no_weights(folder))
 
 
+def _companion(path: Path, name: str) -> FileStorage | None:
+    folder = LocalFolder(path)
+    return FileStorage(path / file) if folder.has(file := folder.find(name)) else None
+
+
 def _hub_revision(folder: LocalFolder) -> Path:
     """For a Hub cache's `models--org--name`, the snapshot to open; else the folder itself."""
     if not (folder.has("snapshots") and (folder.has("refs") or folder.has("blobs"))):
@@ -82,7 +98,7 @@ def _hub_revision(folder: LocalFolder) -> Path:
     snapshots = LocalFolder(folder.path / "snapshots")
     revisions = snapshots.folders()
     with suppress(Error), folder.peek("refs/main") as ref:
-        main = ref.read(0, min(ref.size, 256)).decode(errors="replace").strip()
+        main = text_of(ref.read(0, min(ref.size, 256))).strip()
         if main in revisions:
             return snapshots.path / main
     if len(revisions) > 1:

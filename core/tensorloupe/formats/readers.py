@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from importlib import import_module
 
 from tensorloupe.formats.contents import Contents
-from tensorloupe.formats.diagnosis import why_unknown
+from tensorloupe.formats.diagnosis import text_of, why_unknown
 from tensorloupe.formats.folder import Folder
 from tensorloupe.tensor.ahead import expecting_bytes
 from tensorloupe.tensor.errors import Error
@@ -52,13 +52,18 @@ def _starts(pattern: bytes) -> Callable[[bytes, Storage], bool]:
     return lambda head, _: re.match(pattern, head, re.DOTALL) is not None
 
 
-def _is_index(head: bytes, storage: Storage) -> bool:
-    if not re.match(rb"(\xef\xbb\xbf)?\s*\{", head):
+def _text_starts(pattern: str) -> Callable[[bytes, Storage], bool]:
+    return lambda head, _: re.match(pattern, text_of(head), re.DOTALL) is not None
+
+
+def _has_weight_map(head: bytes, storage: Storage) -> bool:
+    """One that starts with a comment is taken too, to be refused for that."""
+    if not re.match(r"\s*[{/#]", text_of(head)):
         return False
-    return b'"weight_map"' in storage.read(0, min(storage.size, 256 * _HEAD_BYTES))
+    return '"weight_map"' in text_of(storage.read(0, min(storage.size, 256 * _HEAD_BYTES)))
 
 
-def hdf5_start(storage: Storage) -> int | None:
+def _hdf5_start(storage: Storage) -> int | None:
     """Where HDF5's signature is: at 0, or after a user block of 512, 1024, ... bytes."""
     length = len(_HDF5_SIGNATURE)
     if storage.size >= length and storage.read(0, length) == _HDF5_SIGNATURE:
@@ -86,12 +91,13 @@ READERS = (
     Reader("gguf.reading", _starts(rb"GGUF")),
     Reader("dcp.reading", _starts(rb"\x80.{0,16}torch\.distributed\.(_shard\.)?checkpoint")),
     Reader("pickled.reading", _starts(_PICKLE)),
-    Reader("nnef.reading", _starts(rb"\x4e\xef|(\xef\xbb\xbf)?(\s|#[^\n]*+\n)*+version\s+\d")),
+    Reader("nnef.reading", _starts(rb"\x4e\xef")),
+    Reader("nnef.reading", _text_starts(r"(\s|#[^\n]*+\n)*+version\s+\d")),
     Reader("pytorch.first_format", _starts(rb"(.{1024})?sys_info\0.{248}ustar")),
     Reader("tarred.reading", _starts(rb"\x1f\x8b|.{257}ustar")),
-    Reader("hdf5.reading", lambda _, storage: hdf5_start(storage) is not None),
-    Reader("hdf5.shards", _starts(rb'\s*\{.{0,200}"weight_map".*?\.weights\.h5"')),
-    Reader("shards", _is_index),
+    Reader("hdf5.reading", lambda _, storage: _hdf5_start(storage) is not None),
+    Reader("hdf5.shards", _text_starts(r'\s*\{.{0,200}"weight_map".*?\.weights\.h5"')),
+    Reader("shards", _has_weight_map),
     # These have no signature, only a usual first field, and so come last.
     Reader("onnx.reading", _starts(rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42\x72]")),
     Reader("flax.reading", _starts(rb"([\x81-\x8f]|\xde..|\xdf....)[\0\1\xa0-\xbf\xd9]")),

@@ -8,22 +8,25 @@ from tensorloupe.formats.documents import flattened, read_json
 from tensorloupe.formats.folder import Folder
 from tensorloupe.formats.readers import is_index, read_file
 from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.names import natural_key
 from tensorloupe.tensor.storage import Storage
 from tensorloupe.tensor.text import counted, listed
 
 
 def read(storage: Storage, folder: Folder) -> Contents:
-    index = read_json(storage)
+    findings: list[Finding] = []
+    index = read_json(storage, findings)
     about = flattened(index.get("metadata") or {}, "index")
     total = about.get("index.total_size")
-    shards = shards_of(storage.name, index)
+    shards = shards_of(storage.name, index, folder)
     contents = read_shards(storage.name, folder, shards, total if type(total) is int else 0)
     contents.metadata.update(about)
+    contents.findings += findings
     return contents
 
 
-def shards_of(source: str, index: Mapping[str, object]) -> dict[str, list[str]]:
+def shards_of(source: str, index: Mapping[str, object], folder: Folder) -> dict[str, list[str]]:
     """The files that an index names, in order, each with the names of its tensors."""
     homes = index.get("weight_map")
     if not isinstance(homes, dict) or not all(isinstance(home, str) for home in homes.values()):
@@ -31,9 +34,10 @@ def shards_of(source: str, index: Mapping[str, object]) -> dict[str, list[str]]:
     if not homes:
         raise Error(f"{source} is an index that names no tensors.")
     limits.check(source, len(homes), limits.TENSORS, "tensors")
+    files = {home: folder.find(home) for home in dict.fromkeys(homes.values())}
     shards: dict[str, list[str]] = {}
     for name, home in homes.items():
-        shards.setdefault(home, []).append(name)
+        shards.setdefault(files[home], []).append(name)
     return {home: shards[home] for home in sorted(shards, key=natural_key)}
 
 

@@ -1,13 +1,12 @@
 """The tokens that name an embedding's rows."""
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
+from tensorloupe.formats import limits
+from tensorloupe.formats.documents import parse_json
 from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.files import FileStorage
 from tensorloupe.tensor.snapshot import Snapshot
-from tensorloupe.tensor.storage import SourceFile
 
 _TOKENIZER = "tokenizer.json"
 _MAX_TOKENIZER_BYTES = 256 * 1024 * 1024
@@ -19,26 +18,16 @@ def read_tokens(snapshot: Snapshot) -> tuple[str, ...]:
     listed = snapshot.metadata.get("tokenizer.ggml.tokens")
     if isinstance(listed, list):
         return tuple(map(str, listed))
-    if (file := _tokenizer(snapshot)) is None:
+    if (file := snapshot.beside and snapshot.beside(_TOKENIZER)) is None:
         return ()
     try:
-        if file.size > _MAX_TOKENIZER_BYTES:
-            raise Error(f"{file.name} is too large to be a tokenizer.")
+        limits.check(file.name, file.size, _MAX_TOKENIZER_BYTES, "bytes")
         # Hooks in Python let other threads run meanwhile; the window would stall without them.
-        document = json.loads(file.read(0, file.size), parse_int=_integer, parse_float=_ignored)
-        return _tokens_of(document)
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return _tokens_of(parse_json(file, parse_int=_integer, parse_float=_ignored))
+    except (LookupError, TypeError, AttributeError):
         raise Error(f"{file.name} is not a tokenizer whose tokens can be read.") from None
     finally:
         file.close()
-
-
-def _tokenizer(snapshot: Snapshot) -> SourceFile | None:
-    if snapshot.beside:
-        return snapshot.beside(_TOKENIZER)
-    if snapshot.folder and (path := snapshot.folder / _TOKENIZER).is_file():
-        return FileStorage(path)
-    return None
 
 
 def fits(tokens: Sequence[str], length: int) -> bool:

@@ -31,7 +31,8 @@ def read_model(folder: Folder) -> tuple[Contents, str] | None:
     if contents is not None and folder_reader_for(folder):
         add_configs(contents, folder)
         return contents, home
-    steps = [name for name in _steps(folder) if holds_weights(folder.below(name))]
+    numbered = _steps(folder)
+    steps = [name for name in numbered if holds_weights(folder.below(name))]
     conversions = [n for n in _conversions(folder) if holds_weights(folder.below(n))]
     is_inner = contents is None
     if contents is None:
@@ -44,6 +45,9 @@ def read_model(folder: Folder) -> tuple[Contents, str] | None:
         contents.taken = [f"{name}/{file}" for file in contents.taken] or [name]
         contents.others = [f"{name}/{file}" for file in contents.others]
         home = name if inner is steps else ""
+        if home and (later := numbered[: numbered.index(home)]):
+            message = f"{folder.name} holds a later step that cannot be read: {listed(later)}."
+            contents.inform("step", message)
     add_configs(contents, folder)
     add_adapter_config(contents, folder.below(home) if home else folder)
     contents.others += steps

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import TypeAlias, TypeVar
 
 from tensorloupe.tensor.errors import Error, UnknownName
@@ -46,10 +45,8 @@ class Snapshot:
     damage: tuple[str, ...] = ()
     """A sentence for each part that is missing or broken. Its tensors are `Unreadable`."""
     files: tuple[SourceFile, ...] = ()
-    folder: Path | None = None
-    """Where companions such as `tokenizer.json` would lie."""
     beside: Callable[[str], SourceFile | None] | None = None
-    """Of a remote source: opens a companion, for the caller to close."""
+    """Opens a companion such as `tokenizer.json`, if it is there, for the caller to close."""
     alternatives: tuple[str, ...] = ()
     """The other versions of the model in its folder, each as a source that opens it."""
     owns_files: bool = True

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tensorloupe.formats.flax import read
+from tensorloupe.formats.flax.reading import read
 from tensorloupe.formats.opening import open_path
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.storage import BytesStorage

@@ -134,7 +134,7 @@ def test_a_hub_cache_opens_at_main_without_resolving_links(tmp_path, holds, refu
     (tmp_path / "refs/main").write_text("new")
     for path in (tmp_path, revision, revision / INDEX):
         snapshot = holds(path, MODEL)
-        assert (snapshot.name, snapshot.folder) == (str(path), revision)
+        assert (snapshot.name, snapshot.beside(INDEX).path) == (str(path), revision / INDEX)
 
 
 def test_a_trainer_folder_opens_its_model(tmp_path, holds):

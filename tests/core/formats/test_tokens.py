@@ -1,14 +1,17 @@
 import json
 
+import numpy as np
 import pytest
 
 from tensorloupe import Error
+from tensorloupe.formats.opening import open_path
 from tensorloupe.formats.tokens import fits, read_tokens
 from tensorloupe.tensor.snapshot import Snapshot
 
 
-def tokens_in(folder, metadata=None):
-    return read_tokens(Snapshot("model", "", {}, metadata or {}, folder=folder))
+def tokens_in(folder):
+    np.save(folder / "embedding.npy", np.ones(2))
+    return read_tokens(open_path(folder / "embedding.npy"))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -20,11 +23,11 @@ def test_tokens_come_in_the_order_of_their_ids(tmp_path, vocabulary, encoding):
 
 
 def test_without_a_tokenizer_only_metadata_can_name_tokens(tmp_path):
-    assert tokens_in(tmp_path) == tokens_in(None) == ()
-    assert tokens_in(tmp_path, {"tokenizer.ggml.tokens": ["a", "b"]}) == ("a", "b")
+    assert tokens_in(tmp_path) == read_tokens(Snapshot("model", "", {})) == ()
+    assert read_tokens(Snapshot("m", "", {}, {"tokenizer.ggml.tokens": ["a", "b"]})) == ("a", "b")
 
 
-@pytest.mark.parametrize("text", ["", "[]", '{"model": {}}', '{"model": {"vocab": {"a": "0"}}}'])
+@pytest.mark.parametrize("text", ["[]", '{"model": {}}', '{"model": {"vocab": {"a": "0"}}}'])
 def test_a_broken_tokenizer_is_named(tmp_path, text):
     (tmp_path / "tokenizer.json").write_text(text)
     with pytest.raises(Error, match=r"tokenizer\.json is not a tokenizer"):

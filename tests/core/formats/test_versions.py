@@ -61,8 +61,10 @@ def test_the_latest_step_with_weights_is_taken(tmp_path, holds, pattern):
     save(late / "config.json", {"layers": 2})
     empty.mkdir()
     snapshot = holds(tmp_path, WEIGHTS)
-    assert (snapshot.folder, snapshot.metadata) == (late, {"config.layers": 2})
-    assert "the latest step" in snapshot.findings[0].message
+    assert snapshot.metadata == {"config.layers": 2}
+    assert snapshot.beside("model.safetensors").path.parent == late
+    lost, choice = (finding.message for finding in snapshot.findings)
+    assert lost.endswith(f"cannot be read: {empty.name}.") and "the latest step" in choice
     (alternative,) = snapshot.alternatives
     holds(Path(alternative), OTHER)
 

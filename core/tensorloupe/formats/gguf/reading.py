@@ -3,7 +3,6 @@
 import re
 from itertools import pairwise
 from math import prod
-from pathlib import PurePath
 
 from tensorloupe.formats import limits
 from tensorloupe.formats.contents import Contents, surviving
@@ -19,7 +18,7 @@ from tensorloupe.tensor.storage import Storage
 from tensorloupe.tensor.strided import stored
 from tensorloupe.tensor.text import counted, listed
 
-_PART = re.compile(r"(.*-)([0-9]{5})(-of-([0-9]{5}).*)")
+_PART = re.compile(r"(?i)(.*-)([0-9]{5})(-of-([0-9]{5}).*)")
 _MOST_PARTS = 2**16 - 1
 
 
@@ -31,7 +30,7 @@ def read(storage: Storage, folder: Folder) -> Contents:
         _add_part(contents, storage, header)
         return contents
     limits.check(storage.name, count, _MOST_PARTS, "parts")
-    own = _PART.fullmatch(PurePath(storage.name).name)
+    own = _PART.fullmatch(folder.name_of(storage))
     if own is None or int(own[4]) != count or not 1 <= int(own[2]) <= count:
         _add_part(contents, storage, header)
         contents.damage.append(

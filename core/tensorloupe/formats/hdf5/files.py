@@ -30,7 +30,7 @@ class Files:
         self.opened = {storage: self.first}
 
     def storage(self, origin: File, name: str) -> Storage:
-        relative = str(origin.directory / name)
+        relative = self._folder.find(str(origin.directory / name)) if self._folder else ""
         if self._folder is None or not self._folder.has(relative):
             raise Error(f"{origin.handle.storage.name} needs the file {name!r}, which is missing.")
         return self._folder.open(relative)

@@ -18,7 +18,7 @@ def read(storage: Storage, folder: Folder) -> Contents:
     files = [file for home in lists for file in (home if isinstance(home, list) else [home])]
     if not files or not all(isinstance(file, str) for file in files):
         raise Error(f"{storage.name} is damaged: its weight_map does not map layers to files.")
-    shards = dict.fromkeys(sorted(set(files), key=natural_key), ())
+    shards = dict.fromkeys(sorted(map(folder.find, set(files)), key=natural_key), ())
     contents = read_shards(storage.name, folder, shards)
     contents.metadata.update(flattened(index.get("metadata") or {}, "index"))
     note_layers(contents)  # A layer's name may have stayed behind in the shard before.

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import PureWindowsPath
+from contextlib import suppress
 
 from tensorloupe.formats import limits
 from tensorloupe.formats.contents import Contents
+from tensorloupe.formats.diagnosis import text_of
 from tensorloupe.formats.folder import Folder
 from tensorloupe.formats.nnef.tensors import MAGIC, read_tensor
 from tensorloupe.tensor.dtypes import UNKNOWN
@@ -31,8 +32,8 @@ def read(storage: Storage, folder: Folder) -> Contents:
         return _read_model(storage, folder)
     contents = Contents(storage.name, "nnef")
     array, damage = read_tensor(storage)
-    file = PureWindowsPath(storage.name).name
-    contents.add(file.removesuffix(".gz").removesuffix(".dat") or file, array)
+    file = folder.name_of(storage)
+    contents.add(re.sub(r"(?i)(\.dat)?(\.gz)?$", "", file) or file, array)
     contents.damage += filter(None, [damage])
     return contents
 
@@ -43,13 +44,12 @@ def read_folder(folder: Folder) -> Contents:
 
 def _read_model(graph: Storage, folder: Folder) -> Contents:
     limits.check(graph.name, graph.size, limits.HEADER_BYTES, "bytes of graph")
-    text = graph.read(0, graph.size).decode("utf-8-sig", "replace")
-    text = _COMMENT_OR_STRING.sub(r"\1", text)
+    text = _COMMENT_OR_STRING.sub(r"\1", text_of(graph.read(0, graph.size)))
     contents = Contents(graph.name, "nnef")
     _describe(contents, text)
     variables = dict(_variables(graph.name, text))
     limits.check(graph.name, len(variables), limits.TENSORS, "tensors")
-    files = {f"{label.removeprefix('./').lstrip('/')}.dat": label for label in variables}
+    files = {folder.find(f"{label.lstrip('/')}.dat"): label for label in variables}
     is_whole = "graph" in contents.metadata and text.rstrip().endswith("}")
     if not is_whole:
         if not variables and not any(file.endswith(".dat") for file in folder.files()):
@@ -92,11 +92,9 @@ def _variables(source: str, text: str) -> Iterator[tuple[str, Shape]]:
 
 
 def _is_tensor(folder: Folder, file: str) -> bool:
-    try:
-        with folder.peek(file) as storage:
-            return storage.read(0, len(MAGIC)) == MAGIC
-    except Error:
-        return False
+    with suppress(Error), folder.peek(file) as storage:
+        return storage.read(0, len(MAGIC)) == MAGIC
+    return False
 
 
 def _add(

@@ -71,7 +71,7 @@ class ExternalData:
 
     def _open(self, file: str) -> Storage | Error | None:
         try:
-            if not self._folder.has(file):
+            if not self._folder.has(file := self._folder.find(file)):
                 return None
             storage = self._folder.open(file)
             # The pointer is long enough to pass for the first small tensors.

@@ -1,5 +1,6 @@
 """The key-value store of one saved tree: which keys it has, and which of them lost their bytes."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -55,10 +56,10 @@ def _add(keys: Keys, source: str, key: str, size: int) -> None:
 def _list_files(keys: Keys, folder: LocalFolder, prefix: str, depth: int) -> None:
     limits.check(folder.name, depth, limits.NESTING, "levels of folders")
     for file in folder.files():
-        if (path := folder.path / file).is_file():
-            _add(keys, folder.name, prefix + file, folder.open_path(path).size)
+        if folder.has_file(file):
+            _add(keys, folder.name, prefix + file, folder.open(file).size)
     for name in folder.folders():
-        if not (folder.path / name).is_symlink():
+        if not os.path.islink(folder.path / name):  # noqa: PTH114
             _list_files(keys, folder.below(name), f"{prefix}{name}/", depth + 1)
 
 
@@ -76,7 +77,7 @@ def _list_database(keys: Keys, folder: LocalFolder) -> None:
             _add(keys, folder.name, key, len(entry["inline_value"]))
     for file, values in ends.items():
         needed = max(values)[0]
-        if folder.has(file) and (folder.path / file).exists():
+        if folder.has_file(file):
             storage = folder.open(file)
             size, fault = storage.size, cut_off(storage, needed, exactly=False)
         else:
@@ -92,7 +93,7 @@ def _leaves(keys: Keys, folder: LocalFolder, root: str) -> Iterator[tuple[str, d
         if location in seen:
             raise Error(f"{source} is damaged: its database reaches one node twice.")
         seen.add(location)
-        if (folder.path / (file := "".join(location.split(":")[-4:-2]))).is_file():
+        if folder.has_file(file := "".join(location.split(":")[-4:-2])):
             folder.open(file)
         for entry in _dump(keys, source, location)["entries"]:
             if "location" in entry:

@@ -62,11 +62,11 @@ def read_folder(folder: Folder) -> Contents:
 
 
 def _is_tree(folder: LocalFolder) -> bool:
-    return any((folder.path / file).is_file() for file in _MARKERS)
+    return any(folder.has_file(file) for file in _MARKERS)
 
 
 def _read_tree(contents: Contents, folder: LocalFolder, prefix: str, context: Any) -> None:
-    markers = [folder.open(file) for file in _MARKERS if (folder.path / file).is_file()]
+    markers = [folder.open(file) for file in _MARKERS if folder.has_file(file)]
     assert isinstance(markers[0], FileStorage)
     description = _document(contents, folder, _TREE)
     if description.get("use_ocdbt") and not folder.has(MANIFEST):
@@ -130,7 +130,7 @@ def _add_aggregated(
     contents: Contents, folder: LocalFolder, prefix: str, leaves: dict[str, _Leaf]
 ) -> set[str]:
     """List what the msgpack file holds, and add to `leaves` what it only points to."""
-    if not (folder.path / _AGGREGATE).is_file():
+    if not folder.has_file(_AGGREGATE):
         return set()
     tree = read_tree(folder.open(_AGGREGATE))
     contents.damage += tree.damage
@@ -145,7 +145,7 @@ def _add_aggregated(
 
 
 def _document(contents: Contents, folder: LocalFolder, file: str) -> dict[str, Any]:
-    if not (folder.path / file).is_file():
+    if not folder.has_file(file):
         return {}
     try:
         with folder.peek(file) as storage:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
-from tensorloupe.formats.folder import Folder, check_inside
+from tensorloupe.formats.folder import Folder
 from tensorloupe.formats.remote.files import RemoteFile
 from tensorloupe.formats.remote.links import HEAD_BYTES, Listing, Missing, Refused, Site
 from tensorloupe.formats.remote.requesting import result, submit
@@ -69,8 +69,7 @@ class RemoteFolder(Folder):
     def __init__(self, visit: Visit, path: str, *, lists: bool = True) -> None:
         self.visit, self.path = visit, path
         self.name = visit.site.name(path)
-        self._lists = lists
-        """Whether `has` goes by a listing, which beside a single file may be long or forbidden."""
+        self.lists = lists
 
     def files(self) -> list[str]:
         return sorted((self._listing(self.path) or Listing()).files)
@@ -79,15 +78,15 @@ class RemoteFolder(Folder):
         return sorted((self._listing(self.path) or Listing()).folders)
 
     def below(self, relative: str) -> "RemoteFolder":
-        return RemoteFolder(self.visit, self._inside(relative), lists=self._lists)
+        return RemoteFolder(self.visit, self._inside(relative), lists=self.lists)
 
     def has(self, relative: str) -> bool:
         path = self._inside(relative)
         parent, name = posixpath.split(path)
         top, slash, _ = relative.partition("/")
-        if slash and top not in ("", ".") and self._lists and not self.has(top):
+        if slash and top not in ("", ".") and self.lists and not self.has(top):
             return False
-        if self._lists and (listing := self._listing(parent)) is not None:
+        if self.lists and (listing := self._listing(parent)) is not None:
             return name in listing.files or name in listing.folders
         try:
             result(self.visit.ask_for(path))
@@ -116,6 +115,11 @@ class RemoteFolder(Folder):
     def peek(self, relative: str) -> Iterator[Storage]:
         yield self._file(self._inside(relative))
 
+    def name_of(self, storage: Storage) -> str:
+        """A URL may have it escaped."""
+        paths = (path for path, file in self.visit.opened.items() if file.name == storage.name)
+        return posixpath.basename(next(paths, storage.name))
+
     def _file(self, path: str) -> RemoteFile:
         parent, name = posixpath.split(path)
         listing = self.visit.listings.get(parent)
@@ -130,6 +134,4 @@ class RemoteFolder(Folder):
         return listings[path]
 
     def _inside(self, relative: str) -> str:
-        check_inside(self.name, relative)
-        parts = [part for part in relative.split("/") if part not in ("", ".")]
-        return posixpath.join(self.path, *parts)
+        return posixpath.join(self.path, *self._parts(relative))

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from tensorloupe.formats.contents import Contents
 from tensorloupe.formats.opening import read_chosen_file, read_chosen_folder, snapshot_from
 from tensorloupe.formats.remote.folders import RemoteFolder, Visit
-from tensorloupe.formats.remote.links import Site
+from tensorloupe.formats.remote.links import Missing, Refused, Site
 from tensorloupe.formats.remote.requesting import call
 from tensorloupe.tensor.ahead import remote_ranges
 from tensorloupe.tensor.errors import Error
@@ -116,6 +116,6 @@ def _mark_ends(contents: Contents, visit: Visit) -> None:
 
 
 def _companion(site: Site, folder: str, file: str) -> SourceFile | None:
-    with suppress(Error):
+    with suppress(Missing, Refused):  # A bucket may refuse what is not there.
         return RemoteFolder(Visit(site), folder.rstrip("/")).open(file)
     return None

@@ -4,7 +4,6 @@ import posixpath
 import tarfile
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from pathlib import PureWindowsPath
 
 from tensorloupe.formats import limits
 from tensorloupe.formats.diagnosis import cut_off
@@ -81,10 +80,7 @@ class TarFolder(Folder):
         return listing
 
     def _inside(self, relative: str) -> tuple[str, ...]:
-        spelled = PureWindowsPath(relative)
-        if spelled.anchor or ".." in spelled.parts:
-            raise Error(f"{self.name} names the file {relative!r}, which lies outside that folder.")
-        return (*self._path, *spelled.parts)
+        return (*self._path, *self._parts(relative))
 
     def _label(self, path: tuple[str, ...]) -> str:
         return "/".join([self._storage.name, *map(printable, path)])

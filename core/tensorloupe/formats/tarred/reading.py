@@ -6,8 +6,8 @@ from itertools import islice
 
 from tensorloupe.formats import limits
 from tensorloupe.formats.choosing import read_folder
+from tensorloupe.formats.configs import add_adapter_config, add_configs
 from tensorloupe.formats.contents import Contents
-from tensorloupe.formats.documents import flattened, read_json
 from tensorloupe.formats.folder import Folder
 from tensorloupe.formats.readers import read_file
 from tensorloupe.formats.tarred.gzipped import decompressed, is_gzip
@@ -60,13 +60,8 @@ def _read_archive(archive: Folder) -> Contents:
         members = listed([*archive.files(), *archive.folders()]) or "nothing"
         raise Error(f"{archive.name} is a tar archive without weights: it holds {members}.")
     folder, contents = models[0]
-    if folder.has("config.json"):
-        try:
-            contents.metadata = (
-                flattened(read_json(folder.open("config.json")), "config") | contents.metadata
-            )
-        except Error as error:
-            contents.inform("config", str(error))
+    add_configs(contents, folder)
+    add_adapter_config(contents, folder)
     return contents
 
 
