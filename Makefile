@@ -3,10 +3,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 ARGS ?= demo
 RIVALS ?= build/rivals
+BUNDLER := build/bundle/venv
 
 FIXTURES := $(patsubst tests/fixtures/%/make.py,fixtures-%,$(wildcard tests/fixtures/*/make.py))
 
-.PHONY: run test lint bench screenshots fixtures $(FIXTURES)
+.PHONY: run bundle test lint bench screenshots fixtures $(FIXTURES)
 
 run: $(VENV)/.installed
 	$(BIN)/tensorloupe $(ARGS)
@@ -26,6 +27,16 @@ bench: $(VENV)/.installed-test $(RIVALS)/.installed
 $(RIVALS)/.installed: benchmarks/rivals.txt
 	$(PYTHON) -m venv $(RIVALS)
 	$(RIVALS)/bin/python -m pip install --requirement $<
+	touch $@
+
+bundle: $(BUNDLER)/.installed
+	$(BUNDLER)/bin/pip install --no-deps --force-reinstall .
+	$(BUNDLER)/bin/pyinstaller --noconfirm --workpath build/bundle/work packaging/tensorloupe.spec
+	$(BUNDLER)/bin/python packaging/smoke.py dist/tensorloupe
+
+$(BUNDLER)/.installed: pyproject.toml packaging/requirements.txt
+	$(PYTHON) -m venv --clear $(BUNDLER)
+	$(BUNDLER)/bin/pip install --requirement packaging/requirements.txt '.[cluster,orbax,remote]'
 	touch $@
 
 screenshots: $(VENV)/.installed-test
