@@ -32,7 +32,8 @@ _VIEWER = """
 import sys, time
 from tensorloupe.api.feeds import feed_of
 from tensorloupe.engine.job import Job
-from tensorloupe.live.wire.sources import connect, snapshot_of
+from tensorloupe.live.wire.snapshots import snapshot_of
+from tensorloupe.live.wire.sources import connect
 feed, client = feed_of(sys.argv[1:]), connect(sys.argv[1])
 while True:
     feed.measure(Job())

@@ -76,7 +76,7 @@ class Trainer(Exhibit):
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._train, daemon=True)
         self.inspector._attach(self, self._stop.set)
-        self.inspector.start(name)
+        self.inspector.start(name=name)
 
     def items(self, part):
         arrays = {} if part else self.arrays

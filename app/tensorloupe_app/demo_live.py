@@ -78,7 +78,7 @@ def main(recording: str) -> None:
         dismissed.set()
 
     threading.Thread(target=wait_for_the_window, daemon=True).start()
-    with Inspector().start("demo", record=recording) as inspector, np.errstate(all="ignore"):
+    with Inspector().start(name="demo", record=recording) as inspector, np.errstate(all="ignore"):
         for number, step in enumerate(islice(training(), LAST_STEP)):
             show(inspector, step)
             if not number:

@@ -1,8 +1,6 @@
 """From whatever a user names as a run to its history."""
 
-import os
 from collections.abc import Generator, Sequence
-from pathlib import Path
 from typing import Protocol
 
 from tensorloupe.api.sources import open_source
@@ -13,6 +11,7 @@ from tensorloupe.live.recording.feed import RecordingFeed
 from tensorloupe.live.recording.schema import SUFFIX, version_of
 from tensorloupe.live.wire.naming import is_live
 from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.paths import path_of
 
 
 class Feed(Protocol):
@@ -42,7 +41,7 @@ def feed_of(sources: Sequence[str], filters: Sequence[str] = ()) -> Feed:
         from tensorloupe.live.following import ProcessFeed
 
         return ProcessFeed(source, filters)
-    return RecordingFeed(source, _path(source), filters)
+    return RecordingFeed(source, path_of(source), filters)
 
 
 def is_series(source: str) -> bool:
@@ -51,14 +50,10 @@ def is_series(source: str) -> bool:
 
 def is_recording(source: str) -> bool:
     """By its first bytes. Only a file that has none to read goes by its name."""
-    path = _path(source)
+    path = path_of(source)
     try:
         if path.is_dir() or path.stat().st_size:
             return version_of(path) is not None
     except (OSError, ValueError):
         pass
     return path.suffix == SUFFIX
-
-
-def _path(source: str) -> Path:
-    return Path(os.path.expanduser(source))  # noqa: PTH111 (Path's raises for "~name")

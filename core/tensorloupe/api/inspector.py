@@ -32,6 +32,7 @@ from tensorloupe.report.inspector import InspectorReport
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.foreign import as_array
+from tensorloupe.tensor.paths import path_of
 
 Id: TypeAlias = UUID | str | None
 """What `inspect_tensor` returned, or its text."""
@@ -63,14 +64,14 @@ class Inspector:
         return None if self._closed else self._name
 
     def start(
-        self, name: str | None = None, *, record: str | os.PathLike[str] | None = None
+        self, *, name: str | None = None, record: str | os.PathLike[str] | None = None
     ) -> Self:
         """Lets viewers on this machine attach, and writes series and alerts to `record`.
 
         The default name is the script's. One that is taken gets a suffix.
         """
         name = checked_name(name)
-        _require(record, str | os.PathLike | None, "The recording", "a path")
+        path = None if record is None else path_of(record)
         if self._closed or self._started_in is not None:
             raise Error(f"This Inspector is {'closed' if self._closed else 'already started'}.")
         from multiprocessing.util import Finalize
@@ -80,8 +81,8 @@ class Inspector:
         self._started_in = os.getpid()
         # Unlike atexit, this runs at the end of a multiprocessing worker too, and in no fork.
         self._running.callback(Finalize(None, self.close, exitpriority=0).cancel)
-        if record is not None:
-            serving.record(record, self._store, self._trouble, self._running)
+        if path is not None:
+            serving.record(path, self._store, self._trouble, self._running)
         shelf = self._intake.open_shelf(sorting=self._exhibit is None)
         shown = self._store, self._gate, shelf, self._exhibit
         self._name = serving.serve(name, *shown, self._trouble, self._running)
@@ -190,10 +191,10 @@ class Inspector:
 
     def alerts(self) -> list[Finding]:
         """Oldest first. A fault that lasts has one, from the step where it began."""
-        return list(self._store.alerts()[0])
+        return self._store.alerts()
 
     def dependencies(self) -> list[Dependency]:
-        return list(self._store.dependencies())
+        return self._store.dependencies()
 
     def lifecycle(self, id: Id) -> Lifecycle | None:
         parsed = _parsed(id)

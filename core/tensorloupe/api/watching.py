@@ -40,7 +40,7 @@ def watch(
     )
     inspector._attach(probe.exhibit, probe.close)
     try:
-        return inspector.start(name, record=record)
+        return inspector.start(name=name, record=record)
     except BaseException:
         inspector.close()
         raise

@@ -131,9 +131,9 @@ class Accumulator:
         self._keep(rows.compress(np.isin(rows["step"], np.concatenate([even, *fixed]))))
 
     def _review(self, rows: Array) -> History:
-        known = [*alert_events(self._alerts), *self._notes]
-        alerted = [e.finding.step for e in known[: -len(self._notes) or None]]
-        steps = np.union1d(rows["step"], np.array([s for s in alerted if s is not None], np.int64))
+        alerts = list(alert_events(self._alerts))
+        alerted = [event.finding.step for event in alerts if event.finding.step is not None]
+        steps = np.union1d(rows["step"], np.array(alerted, np.int64))
         used, series = np.unique(rows["series"], return_inverse=True)
         table = _table(rows, series, np.searchsorted(steps, rows["step"]), (len(used), len(steps)))
         is_sample = (rows["sampled"] > 0) & (rows["sampled"] < rows["count"])
@@ -147,7 +147,7 @@ class Accumulator:
             estimated=tuple(np.isin(used, rows["series"][is_sample]).tolist()),
             stepwise=True,
         )
-        return reviewed(bare, known)
+        return reviewed(bare, [*alerts, *self._notes])
 
 
 def _table(rows: Array, series: Array, columns: Array, shape: tuple[int, int]) -> Array:

@@ -9,7 +9,6 @@ import numpy as np
 from tensorloupe.history.roles import ROLES, Role
 from tensorloupe.live.series import ROW
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.findings import SEVERITIES, Finding
 
 Cursor: TypeAlias = tuple[int, int]
@@ -41,17 +40,15 @@ class Batch:
 
     @staticmethod
     def decoded(fields: Mapping[str, Any], data: bytes) -> "Batch":
-        try:
-            names, roles = tuple(map(str, fields["names"])), tuple(map(as_role, fields["roles"]))
-            rows = np.frombuffer(data, ROW)
-            alerts = tuple(as_alert(*each) for each in fields["alerts"])
-            passed_rows, passed_alerts = map(int, fields["cursor"])
-            is_named = (rows["series"] >= 0) & (rows["series"] < len(names))
-            if len(names) != len(roles) or not is_named.all():
-                raise ValueError("rows without a name")
-            return Batch(names, roles, rows, alerts, (passed_rows, passed_alerts), fields["more"])
-        except (KeyError, TypeError, ValueError, OverflowError) as error:
-            raise Error(f"The process sent series that make no sense: {error}.") from None
+        """Raises `LookupError`, `TypeError`, `ValueError` or `OverflowError`."""
+        names, roles = tuple(map(str, fields["names"])), tuple(map(as_role, fields["roles"]))
+        rows = np.frombuffer(data, ROW)
+        alerts = tuple(as_alert(*each) for each in fields["alerts"])
+        passed_rows, passed_alerts = map(int, fields["cursor"])
+        is_named = (rows["series"] >= 0) & (rows["series"] < len(names))
+        if len(names) != len(roles) or not is_named.all():
+            raise ValueError("it has rows without a name")
+        return Batch(names, roles, rows, alerts, (passed_rows, passed_alerts), fields["more"])
 
 
 def as_role(role: object) -> Role:

@@ -6,7 +6,8 @@ from tensorloupe.engine.job import Job
 from tensorloupe.live.batch import START
 from tensorloupe.live.feed import SeriesFeed
 from tensorloupe.live.wire.client import Client, Ended, Unreachable
-from tensorloupe.live.wire.sources import connect, parse
+from tensorloupe.live.wire.naming import parse
+from tensorloupe.live.wire.sources import connect
 from tensorloupe.tensor.errors import Error
 
 

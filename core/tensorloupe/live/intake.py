@@ -13,12 +13,11 @@ from tensorloupe.checks.measured import Measured
 from tensorloupe.checks.purposes import MATRICES, Purpose, purpose_of
 from tensorloupe.checks.rules import findings_about
 from tensorloupe.checks.thresholds import Thresholds
-from tensorloupe.history.roles import LEARNING, Role, role_of
+from tensorloupe.history.roles import ACTIVATIONS, GRADIENTS, LEARNING, Role, role_of
 from tensorloupe.live import anomalies
 from tensorloupe.live.config import InspectorConfig
 from tensorloupe.live.keeping import Kept, keep
 from tensorloupe.live.records import TensorInfo
-from tensorloupe.live.series import ACTIVATIONS, GRADIENTS
 from tensorloupe.live.shelf import Shelf
 from tensorloupe.live.store import Store
 from tensorloupe.measure.inspection import inspect

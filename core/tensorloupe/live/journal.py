@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorloupe.history.roles import Role
+from tensorloupe.history.roles import ACTIVATIONS, GRADIENTS, Role
 from tensorloupe.live.batch import Batch, Cursor
 from tensorloupe.live.config import InspectorConfig
-from tensorloupe.live.series import ACTIVATIONS, GRADIENTS, ROW
+from tensorloupe.live.series import ROW
 from tensorloupe.live.thinning import onsets, spaced
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.findings import Finding

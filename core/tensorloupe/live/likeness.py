@@ -1,6 +1,5 @@
 """How alike tracked tensors are, from their kept values."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,11 +11,11 @@ from tensorloupe.live.keeping import Kept
 from tensorloupe.live.records import TensorComparison, TensorInfo
 from tensorloupe.measure.operands import as_reals
 from tensorloupe.measure.plain import PlainDifferenceFold, chunks_of, fold_here
-from tensorloupe.measure.scaling import normalised
+from tensorloupe.measure.scaling import defined, normalised
 from tensorloupe.measure.stats import TensorStats
 from tensorloupe.measure.subtraction import subtract
 from tensorloupe.measure.summary import summarize_carefully
-from tensorloupe.tensor.dtypes import Array, Kind, Number, is_integral, is_numeric, kind_of
+from tensorloupe.tensor.dtypes import Array, Kind, is_integral, is_numeric, kind_of
 from tensorloupe.tensor.memory import InMemory
 from tensorloupe.tensor.regions import Shape
 
@@ -41,16 +40,12 @@ def compare(first: tuple[TensorInfo, Kept], second: tuple[TensorInfo, Kept]) -> 
     return replace(
         result,
         compared_count=count,
-        mse=_finite(difference.l2_distance * (difference.l2_distance / count)),
-        mae=_finite(difference.l1_distance / count),
-        max_abs=_finite(difference.max_abs),
+        mse=defined(difference.l2_distance * (difference.l2_distance / count)),
+        mae=defined(difference.l1_distance / count),
+        max_abs=defined(difference.max_abs),
         cosine=difference.cosine,
         correlation=_correlation(x, y),
     )
-
-
-def _finite(figure: Number | None) -> Number | None:
-    return figure if figure is not None and math.isfinite(figure) else None
 
 
 def _correlation(x: Array, y: Array) -> float | None:

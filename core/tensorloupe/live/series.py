@@ -6,8 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorloupe.history.roles import ACTIVATIONS as ACTIVATIONS
-from tensorloupe.history.roles import GRADIENTS as GRADIENTS
 from tensorloupe.measure.stats import TensorStats
 from tensorloupe.tensor.dtypes import Array, DType
 

@@ -1,7 +1,7 @@
 """What a started Inspector runs: the server with its entry in the registry, and the recorder."""
 
-import os
 from contextlib import ExitStack
+from pathlib import Path
 
 from tensorloupe.live.exhibit import Exhibit
 from tensorloupe.live.gate import Gate
@@ -38,10 +38,8 @@ def serve(
     return None
 
 
-def record(
-    path: str | os.PathLike[str], store: Store, trouble: Trouble, closing: ExitStack
-) -> None:
+def record(path: Path, store: Store, trouble: Trouble, closing: ExitStack) -> None:
     with trouble.guard("Nothing is recorded"):
         from tensorloupe.live.recording.writer import Recorder  # Some builds lack sqlite3.
 
-        closing.callback(Recorder(store, path, trouble, own_rank() or 0).close)
+        closing.callback(Recorder(store, path, trouble, own_rank()).close)

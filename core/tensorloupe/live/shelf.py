@@ -6,11 +6,11 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from tensorloupe.history.roles import ACTIVATIONS, GRADIENTS
 from tensorloupe.live.config import InspectorConfig
 from tensorloupe.live.exhibit import Exhibit, Item
 from tensorloupe.live.keeping import Kept
 from tensorloupe.live.records import TensorInfo
-from tensorloupe.live.series import ACTIVATIONS, GRADIENTS
 from tensorloupe.tensor.dtypes import is_numeric
 from tensorloupe.tensor.lazy import Backing, LazyArray, Unreadable
 from tensorloupe.tensor.memory import InMemory

@@ -10,10 +10,10 @@ from collections import Counter, OrderedDict, deque
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 from uuid import UUID
 
-from tensorloupe.history.roles import Role
+from tensorloupe.history.roles import GRADIENTS, Role
 from tensorloupe.live.batch import START, Batch, Cursor
 from tensorloupe.live.config import InspectorConfig
 from tensorloupe.live.journal import Journal
@@ -26,7 +26,7 @@ from tensorloupe.live.records import (
     TensorComparison,
     TensorInfo,
 )
-from tensorloupe.live.series import GRADIENTS, Series, as_row
+from tensorloupe.live.series import Series, as_row
 from tensorloupe.measure.stats import TensorStats
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.errors import Error
@@ -63,39 +63,12 @@ class Totals(NamedTuple):
     dropped: dict[str, int]
 
 
-class _Log(Generic[T]):
-    """The newest of a run of items. A cursor is how many had been added when it was taken."""
-
-    __slots__ = ("_items", "added")
-
-    def __init__(self, limit: int) -> None:
-        self._items: deque[T] = deque(maxlen=limit)
-        self.added = 0
-
-    def __len__(self) -> int:
-        return len(self._items)
-
-    def add(self, item: T) -> bool:
-        """Whether the oldest had to go."""
-        was_full = len(self._items) == self._items.maxlen
-        self._items.append(item)
-        self.added += 1
-        return was_full
-
-    def since(self, cursor: int = 0) -> tuple[T, ...]:
-        items = tuple(self._items)
-        return items[max(cursor - (self.added - len(items)), 0) :]
-
-    def clear(self) -> None:
-        self._items.clear()
-
-
 @dataclass(slots=True)
 class _Tracked:
     info: TensorInfo
     kept: Kept
     value_findings: tuple[Finding, ...]
-    events: _Log[Event] = field(default_factory=lambda: _Log(MOST_EVENTS))
+    events: deque[Event] = field(default_factory=lambda: deque(maxlen=MOST_EVENTS))
     accesses: int = 0
     destroyed: bool = False
 
@@ -112,9 +85,9 @@ class Store:
         self._copied_bytes = 0
         self._series: OrderedDict[str, Series] = OrderedDict()
         self._journal = Journal(config, MOST_ALERTS)
-        self._alerts: _Log[Finding] = _Log(MOST_ALERTS)
-        self._comparisons: _Log[TensorComparison] = _Log(MOST_COMPARISONS)
-        self._dependencies: _Log[Dependency] = _Log(MOST_DEPENDENCIES)
+        self._alerts: deque[Finding] = deque(maxlen=MOST_ALERTS)
+        self._comparisons: deque[TensorComparison] = deque(maxlen=MOST_COMPARISONS)
+        self._dependencies: deque[Dependency] = deque(maxlen=MOST_DEPENDENCIES)
         self._recorded = 0
         self._dropped: Counter[str] = Counter()
 
@@ -141,7 +114,7 @@ class Store:
     ) -> None:
         """`kept.copy` must fit the budget. Older copies make room for it."""
         tracked = _Tracked(info, kept, info.findings)
-        tracked.events.add(Event("created", info.time))
+        tracked.events.append(Event("created", info.time))
         row = as_row(info.stats, info.step, change)
         with self._lock:
             self._recorded += 1
@@ -168,7 +141,7 @@ class Store:
     def add_event(self, id: UUID, kind: EventKind) -> None:
         with self._lock:
             tracked = self._known(id)
-            self._dropped["events"] += tracked.events.add(Event(kind, time.time()))
+            self._log("events", tracked.events, Event(kind, time.time()))
             tracked.accesses += kind == "accessed"
             tracked.destroyed |= kind == "destroyed"
 
@@ -206,7 +179,7 @@ class Store:
     def lifecycle(self, id: UUID) -> Lifecycle | None:
         with self._lock:
             tracked = self._tracked.get(id)
-            return Lifecycle(tracked.events.since(), tracked.accesses) if tracked else None
+            return Lifecycle(tuple(tracked.events), tracked.accesses) if tracked else None
 
     def _known(self, id: UUID) -> _Tracked:
         if (tracked := self._tracked.get(id)) is None:
@@ -298,27 +271,30 @@ class Store:
 
     def alert(self, finding: Finding) -> None:
         with self._lock:
-            self._dropped["alerts"] += self._alerts.add(finding)
+            self._log("alerts", self._alerts, finding)
             self._journal.add_alert(finding)
 
-    def alerts(self, cursor: int = 0) -> tuple[tuple[Finding, ...], int]:
-        """Those after `cursor`, and the cursor to ask with next."""
+    def alerts(self) -> list[Finding]:
         with self._lock:
-            return self._alerts.since(cursor), self._alerts.added
+            return list(self._alerts)
 
     def add_dependency(self, dependency: Dependency) -> None:
         with self._lock:
             self._known(dependency.source)
             self._known(dependency.target)
-            self._dropped["dependencies"] += self._dependencies.add(dependency)
+            self._log("dependencies", self._dependencies, dependency)
 
-    def dependencies(self) -> tuple[Dependency, ...]:
+    def dependencies(self) -> list[Dependency]:
         with self._lock:
-            return self._dependencies.since()
+            return list(self._dependencies)
 
     def add_comparison(self, comparison: TensorComparison) -> None:
         with self._lock:
-            self._dropped["comparisons"] += self._comparisons.add(comparison)
+            self._log("comparisons", self._comparisons, comparison)
+
+    def _log(self, what: str, log: deque[T], item: T) -> None:
+        self._dropped[what] += len(log) == log.maxlen
+        log.append(item)
 
     def totals(self) -> Totals:
         with self._lock:
@@ -339,8 +315,8 @@ class Store:
             }
             return Totals(
                 tuple(each.info for each in tracked),
-                self._alerts.since(),
-                self._comparisons.since(),
+                tuple(self._alerts),
+                tuple(self._comparisons),
                 counts,
                 memory,
                 {what: self._dropped[what] for what in DROPPED},

@@ -5,12 +5,6 @@ import numpy as np
 from tensorloupe.tensor.dtypes import Array
 
 
-def firsts(keys: Array) -> Array:
-    """The position at which each key first occurs."""
-    positions: Array = np.unique(keys, return_index=True)[1]
-    return positions
-
-
 def spaced(rows: Array, stride: int) -> Array:
     """A mask of each series' first row in every `stride` steps.
 
@@ -28,5 +22,5 @@ def onsets(rows: Array) -> Array:
     found = []
     for count in ("nan_count", "inf_count"):
         broken = np.flatnonzero(rows[count] > 0)
-        found.append(broken[firsts(rows["series"][broken])])
+        found.append(broken[np.unique(rows["series"][broken], return_index=True)[1]])
     return np.concatenate(found)

@@ -21,7 +21,7 @@ def _registry(tmp_path, monkeypatch):
 
 @pytest.fixture
 def running(weights):
-    with Inspector().start("run") as inspector:
+    with Inspector().start(name="run") as inspector:
         for name, values in weights.items():
             inspector.inspect_gradients(inspector.inspect_tensor(values, name), values / 100)
         yield inspector

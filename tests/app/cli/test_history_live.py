@@ -59,7 +59,7 @@ def test_a_recording_that_is_cut_off_is_trouble(cli, recording):
 
 
 def test_a_process_tells_its_history_whole_or_in_part(cli):
-    with Inspector().start("told") as inspector:
+    with Inspector().start(name="told") as inspector:
         for step in range(3):
             inspector.inspect_gradients(inspector.inspect_tensor([step], "x"), np.ones(1))
         whole, part = (cli("history", f"live:told{p}", "--json") for p in ("", "/gradients"))
@@ -69,7 +69,7 @@ def test_a_process_tells_its_history_whole_or_in_part(cli):
 
 def test_following_a_process_ends_with_it(spawn):
     with closing(Program()) as program:
-        program.run("import tensorloupe; i = tensorloupe.Inspector().start('followed')")
+        program.run("import tensorloupe; i = tensorloupe.Inspector().start(name='followed')")
         program.run("i.inspect_tensor([1.0], 'x')")
         follower = spawn("history", "live:followed", "--follow", "--json")
         assert json.loads(follower.stdout.readline())["steps"] == [0]

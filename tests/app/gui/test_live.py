@@ -46,7 +46,7 @@ class Program:
     """It inspects its tensors itself, as one without torch does."""
 
     def __init__(self, name, record=None, first=0):
-        self.inspector, self.steps = Inspector().start(name, record=record), first
+        self.inspector, self.steps = Inspector().start(name=name, record=record), first
         self.source = f"live:{self.inspector.name}"
         self.step(3)
 
@@ -139,7 +139,7 @@ def test_a_process_that_is_not_there_is_named(user):
 
 
 def test_a_process_that_has_shown_nothing_yet_fills_its_page_later(user):
-    with Inspector().start("early") as inspector:
+    with Inspector().start(name="early") as inspector:
         page = user.open("live:early")
         assert page.overview.sentence.text() == "No step has been measured yet."
         inspector.inspect_tensor(np.arange(6.0), "w")

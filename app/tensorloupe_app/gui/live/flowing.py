@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorloupe.engine.job import Job
 from tensorloupe.history.model import History
-from tensorloupe.live.series import GRADIENTS
+from tensorloupe.history.roles import GRADIENTS
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe_app.gui.requests.base import Request
 from tensorloupe_app.gui.requests.charts import LoadCharts

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from tensorloupe.history.model import History, Step
-from tensorloupe.live.series import ACTIVATIONS, GRADIENTS
+from tensorloupe.history.roles import ACTIVATIONS, GRADIENTS
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.names import SEPARATORS
 

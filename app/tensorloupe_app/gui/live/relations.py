@@ -5,7 +5,7 @@ from datetime import datetime
 from PySide6.QtCore import QModelIndex
 from PySide6.QtGui import QShowEvent
 
-from tensorloupe.live.series import ACTIVATIONS
+from tensorloupe.history.roles import ACTIVATIONS
 from tensorloupe.live.wire.client import Relations
 from tensorloupe.tensor import text
 from tensorloupe.tensor.errors import Error

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from PySide6.QtCore import Signal
 
 from tensorloupe.history.model import History
-from tensorloupe.live.wire.sources import LiveSource, is_live, parse
+from tensorloupe.live.wire.naming import LiveSource, is_live, parse
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.snapshot import Snapshot

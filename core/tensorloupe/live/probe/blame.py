@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from tensorloupe.history.roles import ACTIVATIONS, GRADIENTS
 from tensorloupe.live.probe.anatomy import ROOT, Anatomy, owner_of
 from tensorloupe.live.probe.tensors import Flaw, Sweep, has_other_ranks
 from tensorloupe.live.probe.trail import Origin, Sighting
-from tensorloupe.live.series import ACTIVATIONS, GRADIENTS
 from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import Finding
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Collection, Mapping
 
-from tensorloupe.history.roles import Role
+from tensorloupe.history.roles import ACTIVATIONS, GRADIENTS, Role
 from tensorloupe.live.probe import samples
 from tensorloupe.live.probe.anatomy import Anatomy
 from tensorloupe.live.probe.samples import Sample
 from tensorloupe.live.probe.tensors import Tensor, floats
-from tensorloupe.live.series import ACTIVATIONS, GRADIENTS
 from tensorloupe.live.store import Store
 
 

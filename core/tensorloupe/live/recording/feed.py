@@ -13,6 +13,8 @@ from tensorloupe.live.recording.reader import Place, read_piece
 from tensorloupe.tensor.findings import Finding
 
 _MOST_FAULTS = 3
+_NUMBER = r"\d{1,3}(,\d{3}){0,5}\b"
+_STEPS = rf"\bstep {_NUMBER}|\bsteps {_NUMBER} and {_NUMBER}"
 
 
 class RecordingFeed(SeriesFeed):
@@ -70,12 +72,11 @@ class RecordingFeed(SeriesFeed):
 
 
 def _shifted(batch: Batch, shift: int) -> Batch:
+    def later(number: re.Match[str]) -> str:
+        return f"{int(number[0].replace(',', '')) + shift:,}"
+
     def moved(alert: Finding) -> Finding:
-        message = re.sub(
-            r"(?<=\bstep )\d{1,3}(,\d{3}){0,5}\b",
-            lambda number: f"{int(number[0].replace(',', '')) + shift:,}",
-            alert.message,
-        )
+        message = re.sub(_STEPS, lambda steps: re.sub(_NUMBER, later, steps[0]), alert.message)
         step = None if alert.step is None else alert.step + shift
         return replace(alert, message=message, step=step)
 

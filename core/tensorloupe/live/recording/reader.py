@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from tensorloupe import __version__
 from tensorloupe.history.roles import Role
 from tensorloupe.live.batch import Batch, as_alert, as_role
 from tensorloupe.live.journal import BATCH_ROWS
@@ -24,6 +25,7 @@ from tensorloupe.live.recording import schema
 from tensorloupe.live.series import ROW, joined
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.files import unreadable
 from tensorloupe.tensor.findings import Finding
 
 T = TypeVar("T")
@@ -70,7 +72,7 @@ def read_piece(path: Path, place: Place) -> Piece:
             if _stamp(path) == before:
                 break
     except OSError as error:
-        raise Error(f"{path} cannot be read: {error.strerror}.") from None
+        raise unreadable(path, error) from None
     if piece is None:
         raise Error(f"{path} is a recording, but too damaged to read.")
     # The writer was killed in the middle of a write, or is still at it.
@@ -84,8 +86,8 @@ def _check_version(path: Path) -> None:
         raise Error(f"{path} {what}.")
     if version > schema.VERSION:
         raise Error(
-            f"{path} is a recording of format {version}, and this tensorloupe reads format "
-            f"{schema.VERSION}. Upgrade it."
+            f"{path} was recorded by a newer tensorloupe, in format {version}. This one, "
+            f"{__version__}, reads up to format {schema.VERSION}: upgrade it."
         )
 
 
@@ -172,8 +174,8 @@ class _Reading:
         self._piece.is_damaged |= len(known) < len(ids)
         rows = rows.compress(np.isin(rows["series"], list(known)))
         rows["series"] = np.searchsorted(list(known), rows["series"])
-        names, roles = (tuple(series[at] for series in known.values()) for at in (0, 1))
-        return Batch(names, roles, rows, tuple(alerts))  # type: ignore[arg-type]
+        names = tuple(name for name, _ in known.values())
+        return Batch(names, tuple(role for _, role in known.values()), rows, tuple(alerts))
 
     def _one(self, table: str, id: int, decoded: Callable[..., T]) -> T | None:
         try:

@@ -35,18 +35,16 @@ class _Taken(Error):
 class Recorder:
     """It never raises. Rows that cannot be written wait in the store, and are tried again."""
 
-    def __init__(
-        self, store: Store, path: str | os.PathLike[str], trouble: Trouble, rank: int | None = 0
-    ) -> None:
+    def __init__(self, store: Store, path: Path, trouble: Trouble, rank: int | None) -> None:
         self._store, self._trouble = store, trouble
         self._cursor = START
         self._ids: dict[str, int] = {}
         self._pid = os.getpid()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="tensorloupe-recorder", daemon=True)
-        self.path = Path(path)
+        self.path = path
         with trouble.guard(f"Nothing is recorded to {self.path}"):
-            wanted = self.path.expanduser().absolute()
+            wanted = path.absolute()
             self._session = self._begin(_marked(wanted, f".{rank}") if rank else wanted)
             store.expect_reader()
             self._thread.start()

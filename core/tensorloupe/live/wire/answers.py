@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from tensorloupe import __version__
 from tensorloupe.live.exhibit import PARTS, Exhibit, Item
 from tensorloupe.live.gate import Busy, Gate
 from tensorloupe.live.shelf import Shelf
@@ -68,10 +69,12 @@ class Answers:
         """Raises nothing, and logs nothing: what goes wrong is the viewer's to hear."""
         try:
             if request.get("version") != protocol.VERSION:
-                return refusal("The viewer is of another version of tensorloupe than the process.")
+                return refusal(protocol.mismatch("The viewer", request))
             handler: Callable[[Message], _Answer] | None
             if (handler := (self._quick | self._slow).get(field(request, "ask", str))) is None:
-                return refusal("The process knows no such request.")
+                return refusal(
+                    f"The process runs tensorloupe {__version__}, which knows no such request."
+                )
             message, data = handler(request)
             if max(len(header := protocol.encode(message)), len(data)) > protocol.REPLY_BYTES:
                 return refusal(f"The answer would pass {protocol.REPLY_BYTES:,} bytes.")
@@ -91,17 +94,14 @@ class Answers:
         parts = shelf.parts()
         if self._exhibit:
             parts = (*self._exhibit.parts(), *(("inspected",) if "" in parts else ()))
+        state = "between steps" if gate.between_steps else "in a step"
         return {
             "name": self.name,
             "pid": os.getpid(),
             "host": socket.gethostname(),
             "rank": self.rank,
             "step": clock.step,
-            "state": "held"
-            if gate.held
-            else "between steps"
-            if gate.between_steps
-            else "in a step",
+            "state": "held" if gate.held else state,
             "quiet": time.monotonic() - clock.stepped,
             "parts": parts,
             "troubles": self._trouble.sentences,

@@ -18,7 +18,7 @@ from tensorloupe.live.records import EVENT_KINDS, Event
 from tensorloupe.live.wire import protocol
 from tensorloupe.live.wire.protocol import Message, field
 from tensorloupe.live.wire.registry import Process, knock
-from tensorloupe.tensor.errors import Error, SourceChanged
+from tensorloupe.tensor.errors import Error, SourceChanged, cause_of
 
 PATIENCE = 20.0
 """Seconds to wait for an answer, or for a step to let go of the values."""
@@ -71,8 +71,7 @@ def read_token(path: Path) -> bytes:
         with path.open("rb") as file:
             return file.read(_TOKEN_BYTES).strip()
     except OSError as error:
-        cause = (error.strerror or str(error)).lower()
-        raise Error(f"The token file {path} cannot be read: {cause}.") from None
+        raise Error(f"The token file {path} cannot be read: {cause_of(error)}.") from None
 
 
 @cache
@@ -155,7 +154,7 @@ class Client:
                 header, data = frames
                 reply = protocol.decode(header)
             if reply.get("version") != protocol.VERSION:
-                raise Error(f"{self.name} runs a version of tensorloupe that this one cannot read.")
+                raise Error(protocol.mismatch(self.name, reply))
             if "error" in reply:
                 raise Error(str(reply["error"]))
             if not reply.get("busy"):

@@ -1,13 +1,17 @@
 """The messages between a viewer and a process.
 
-A request is two frames: the token, and a JSON object with `version` and `ask`. A reply is two
-frames too: a JSON object with `version`, and raw bytes, which may be none.
+A request is two frames: the token, and a JSON object with `ask`. A reply is two frames too: a JSON
+object, and raw bytes, which may be none. Both objects hold the protocol's `version` and the
+sender's `release`. That much never changes, so that any two releases can name each other.
 """
 
 import json
 from typing import Any, TypeAlias
 
+from tensorloupe import __version__
+
 VERSION = 1
+"""A field or a request may be added without a new one."""
 HOST = "127.0.0.1"
 
 REQUEST_BYTES = 64 * 1024
@@ -25,7 +29,17 @@ Message: TypeAlias = dict[str, Any]
 
 
 def encode(message: Message) -> bytes:
-    return json.dumps({"version": VERSION, **message}, separators=(",", ":")).encode()
+    sealed = {"version": VERSION, "release": __version__, **message}
+    return json.dumps(sealed, separators=(",", ":")).encode()
+
+
+def mismatch(sender: str, message: Message) -> str:
+    """Why a message of another version cannot be read."""
+    return (
+        f"{sender} runs tensorloupe {message.get('release')}, with version "
+        f"{message.get('version')} of the live protocol, and this is tensorloupe {__version__}, "
+        f"with version {VERSION}. Install the same release on both sides."
+    )
 
 
 def decode(frame: bytes) -> Message:

@@ -26,6 +26,7 @@ State: TypeAlias = Literal["running", "silent", "elsewhere"]
 """A silent process exists but does not answer, as when it is suspended."""
 
 _FORMAT = 1
+"""A later one may only add fields, so that every release finds the processes of every other."""
 _ENTRY_BYTES = 64 * 1024
 _COMMAND_LENGTH = 500
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
@@ -141,7 +142,7 @@ def _write(process: Process, token: str) -> None:
 
 
 def _entries() -> list[Process]:
-    """One that is half written, or of another format, is passed over and left."""
+    """One that is half written, or makes no sense, is passed over and left."""
     try:
         paths = folder().glob("*.json")
     except FileNotFoundError:
@@ -153,7 +154,7 @@ def _entries() -> list[Process]:
             pid, port = field(entry, "pid", int), field(entry, "port", int)
             started = field(entry, "started", float)
             is_possible = 0 < pid < 2**31 and 0 < port < 2**16 and 0 < started < 2**34
-            if entry.get("format") == _FORMAT and is_possible:
+            if is_possible:
                 name, host, command = (field(entry, k, str) for k in ("name", "host", "command"))
                 rank = field(entry, "rank", int, NoneType)
                 token_file = path.with_suffix(".token")

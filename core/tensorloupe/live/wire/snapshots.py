@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from math import prod
 from types import NoneType
 
@@ -170,11 +170,6 @@ def _listed(reading: _Reading, wait: bool) -> LiveSnapshot:
     if len(steps) > 1:
         metadata["earliest_step"] = min(steps)
     return LiveSnapshot(name, "live", entries, metadata, owns_files=False, reading=reading)
-
-
-def owning(snapshot: LiveSnapshot) -> LiveSnapshot:
-    """The same snapshot, whose `close` closes the client."""
-    return replace(snapshot, owns_files=True)
 
 
 def _entry(reading: _Reading, told: Message) -> Entry:

@@ -1,16 +1,15 @@
 """From `live:NAME` to the process that it names."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from tensorloupe.live.wire.client import Client, read_token
-from tensorloupe.live.wire.naming import LiveSource, is_live, parse
+from tensorloupe.live.wire.naming import LiveSource, parse
 from tensorloupe.live.wire.registry import Process, knock, processes
-from tensorloupe.live.wire.snapshots import owning, snapshot_of
+from tensorloupe.live.wire.snapshots import snapshot_of
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.snapshot import Snapshot
-
-__all__ = ["LiveSource", "connect", "introduce", "is_live", "open_live", "parse", "snapshot_of"]
 
 _FIRST_WORD = 5.0
 _introduced: dict[str, tuple[int, bytes]] = {}
@@ -20,7 +19,7 @@ def open_live(source: str) -> Snapshot:
     _, part, prefix = parse(source)
     client = connect(source)
     try:
-        snapshot = owning(snapshot_of(client, part))
+        snapshot = replace(snapshot_of(client, part), owns_files=True)
         return snapshot.subtree(prefix) if prefix else snapshot
     except BaseException:
         client.close()

@@ -8,6 +8,7 @@ from tensorloupe.live import accumulator
 from tensorloupe.live.accumulator import Accumulator
 from tensorloupe.live.batch import Batch
 from tensorloupe.live.store import Store
+from tensorloupe.live.wire.client import Client
 from tensorloupe.tensor.findings import Finding
 from tests.series import NAMES, ROLES, batch_of, healthy, numbers, read, sized, told
 
@@ -69,8 +70,10 @@ def test_a_late_viewer_gets_the_whole_run_and_its_first_fault():
 @pytest.mark.parametrize("change", [{"names": ["w"]}, {"alerts": [[1]]}, {"cursor": None}])
 def test_a_batch_that_makes_no_sense_is_an_error(change):
     fields, data = batch_of(healthy([0])).encoded()
+    viewer = Client("it", 0, b"")
+    viewer.ask = lambda request: ({"batch": fields | change}, data)
     with pytest.raises(Error, match="no sense"):
-        Batch.decoded(fields | change, data)
+        viewer.since()
 
 
 def test_a_skipped_steps_gradients_and_a_masks_inf_are_no_faults():

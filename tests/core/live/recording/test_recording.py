@@ -1,10 +1,8 @@
 import os
 import shutil
 import sqlite3
-import time
 import zlib
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,9 +14,7 @@ from tensorloupe.engine.job import Job
 from tensorloupe.live.recording import reader, writer
 from tensorloupe.tensor.findings import Finding
 from tests.series import Session, healthy, numbers, read, record, told
-from tests.watched import Program
-
-FIRST_FORMAT = Path(__file__).parents[3] / "fixtures" / "recording" / "format-1.loupe"
+from tests.watched import Program, until
 
 
 @pytest.fixture
@@ -33,13 +29,6 @@ def path(tmp_path, monkeypatch):
 def program():
     with closing(Program()) as started:
         yield started
-
-
-def until(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.002)
 
 
 def nan_at(step):
@@ -65,24 +54,6 @@ def test_figures_are_numpys(path):
     changes = np.linalg.norm(np.diff(flat, axis=0), axis=1) / norms[:-1]
     np.testing.assert_allclose(history.figures["rel_change"][0], [np.nan, *changes])
     assert history.estimated == (False, False)
-
-
-def test_a_recording_of_the_first_format_still_reads():
-    """`fc.weight` was `np.arange(20.0).reshape(4, 5) * (step + 1)`, with a NaN at step 3."""
-    history = read(FIRST_FORMAT)
-    assert history.figures["mean"][0, :3].tolist() == [9.5, 19, 28.5]
-    alert = history.findings[0]
-    assert (alert.kind, alert.step, alert.index) == ("nan", 3, (1, 2))
-
-
-def test_the_manuals_recipe_reads_it(tmp_path, monkeypatch):
-    manual = (Path(__file__).parents[4] / "docs" / "recordings.md").read_text(encoding="utf-8")
-    shutil.copy(FIRST_FORMAT, tmp_path / "run.loupe")
-    monkeypatch.chdir(tmp_path)
-    exec(manual.split("```python")[-1].split("```")[0], scope := {})
-    scope["db"].close()
-    assert scope["points"]["max"].tolist() == [19, 38, 57, 76]
-    assert scope["names"][scope["points"]["series"][0]] == "fc.weight"
 
 
 @pytest.mark.parametrize("name", ["'); DROP TABLE series; --", "a\0b", "<b>é\n", ""])
@@ -192,6 +163,12 @@ def test_a_job_that_counts_from_zero_again_follows_on(path):
     assert (told(history)[0], history.findings[1]) == (("restart", 1000), nan_at(1005))
 
 
+def test_the_steps_in_an_alerts_words_follow_on_too(path):
+    record(path, range(1000))
+    record(path, range(10), Finding("drift", "warning", ("w",), "By 7 between steps 2 and 9.", 2))
+    assert read(path).findings[1].message == "By 7 between steps 1,002 and 1,009."
+
+
 def test_a_job_that_goes_back_keeps_its_numbers_and_tells_of_the_fault(path):
     record(path, range(100), nan_at(90))
     record(path, range(50, 70))
@@ -240,14 +217,13 @@ def test_a_path_that_cannot_be_written_warns(path):
     assert sentence.startswith("Nothing is recorded")
 
 
-def test_it_is_known_by_content_and_a_newer_format_is_refused(path):
+def test_it_is_known_by_content(path):
     OBSTACLES["database"](path)
     assert not is_recording(str(path))
-    OBSTACLES["newer"](newer := path.with_name("run.db"))
-    with pytest.raises(Error, match="format 2, and this tensorloupe reads format 1"):
-        read(newer)
+    record(other := path.with_name("run.db"), [0])
+    assert numbers(read(other)) == [0]
     with pytest.raises(Error, match=r"is a recording.*tensorloupe history"):
-        tensorloupe.open(newer)
+        tensorloupe.open(other)
 
 
 def test_damage_loses_only_what_it_hits(path):

@@ -25,7 +25,7 @@ def stack():
 @pytest.fixture
 def started(stack):
     def start(name="run", **config):
-        return stack.enter_context(Inspector(InspectorConfig(**config)).start(name))
+        return stack.enter_context(Inspector(InspectorConfig(**config)).start(name=name))
 
     return start
 

@@ -44,7 +44,7 @@ def test_a_started_inspector_imports_only_four_packages(program, tmp_path):
         ONLY_FOUR
         + f"""
 import numpy as np
-inspector = tensorloupe.Inspector().start("run", record={str(tmp_path / "run.loupe")!r})
+inspector = tensorloupe.Inspector().start(name="run", record={str(tmp_path / "run.loupe")!r})
 for value in 1, 2, np.nan:
     weight = np.full((300, 300), value, np.float32)
     inspector.inspect_gradients(inspector.inspect_tensor(weight, "fc.weight"), weight)

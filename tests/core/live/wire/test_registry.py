@@ -16,7 +16,7 @@ from tensorloupe.live.wire.sources import connect
 
 START = """
 import os, sys, numpy as np, tensorloupe
-inspector = tensorloupe.Inspector().start("run")
+inspector = tensorloupe.Inspector().start(name="run")
 inspector.inspect_tensor(np.arange(3.0), "w")
 """
 forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="There is no fork here")
@@ -89,7 +89,7 @@ def test_entries_that_cannot_be_understood_are_left(started, registry):
     started()
     (own,) = registry.glob("*.json")
     entry = json.loads(own.read_text())
-    odd = ["", "[1]", json.dumps(entry | {"format": 2}), json.dumps(entry | {"port": 10**6})]
+    odd = ["", "[1]", json.dumps(entry | {"name": 2}), json.dumps(entry | {"port": 10**6})]
     for number, text in enumerate(odd):
         (registry / f"{number}.json").write_text(text)
     assert names() == ["run"] and len(list(registry.iterdir())) == 2 + len(odd)
@@ -140,7 +140,7 @@ def test_any_printable_name_will_do(started, registry, name):
 )
 def test_a_name_that_no_source_could_spell_is_refused(name):
     with pytest.raises(Error, match="cannot name a process"):
-        Inspector().start(name)
+        Inspector().start(name=name)
     assert not processes()
 
 
@@ -173,7 +173,7 @@ def test_a_home_that_cannot_be_written_costs_one_warning(registry, monkeypatch, 
         registry.write_text("")
     else:
         monkeypatch.setattr(os, "fdopen", full)
-    with Inspector().start("run", record=registry / "no" / "run.loupe") as inspector:
+    with Inspector().start(name="run", record=registry / "no" / "run.loupe") as inspector:
         assert inspector.name is None
         assert inspector.tensor_info(inspector.inspect_tensor(np.ones(2), "w")).stats.mean == 1
     assert [record.levelname for record in caplog.records] == ["WARNING"]
@@ -219,7 +219,7 @@ def test_a_multiprocessing_worker_withdraws_its_entry(program, registry):
     code = """
         import multiprocessing, tensorloupe
         def work():
-            print(tensorloupe.Inspector().start("worker").name, flush=True)
+            print(tensorloupe.Inspector().start(name="worker").name, flush=True)
         worker = multiprocessing.get_context("fork").Process(target=work)
         worker.start()
         worker.join()

@@ -115,7 +115,7 @@ def test_a_tensor_that_changed_shape_is_not_misread(trainer):
 def test_a_program_shows_the_newest_copy_of_each_name():
     with tensorloupe.Inspector(tensorloupe.InspectorConfig(max_tracked_tensors=3)) as inspector:
         inspector.inspect_tensor(np.full(5000, 7), "once")
-        inspector.start("run")
+        inspector.start(name="run")
         weight = np.zeros((2, 3))
         for _ in range(9):
             weight += 1

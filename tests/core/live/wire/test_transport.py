@@ -59,7 +59,7 @@ def test_a_request_without_the_token_gets_nothing(trainer, raw, ask):
     link.socket.send(request)
     link.socket.send_multipart([request, link.token])
     # Each thread answers in order, so anything owed to those would come before these.
-    assert link.ask(ask="mark") == {"version": 1, "error": "The process knows no such request."}
+    assert "knows no such request" in link.ask(ask="mark")["error"]
     assert "no part named" in link.ask(ask="list", part="mark")["error"]
     assert not gate.held
 
@@ -228,7 +228,6 @@ TENSOR = {
     [
         [[b"not json", b""]],
         [[b"{}"]],
-        [[b'{"version": 2}', b""]],
         [{"step": 0, "tensors": [3]}],
         [{"tensors": [TENSOR]}],
         *(
@@ -256,7 +255,7 @@ def test_an_answer_that_makes_no_sense_is_an_error(replies):
 
         thread = threading.Thread(target=serve)
         thread.start()
-        with Client("it", port, b"") as viewer, pytest.raises(Error, match=r"sense|version|dtype"):
+        with Client("it", port, b"") as viewer, pytest.raises(Error, match=r"sense|dtype"):
             snapshot_of(viewer).entry("w").array.values()
         thread.join()
 

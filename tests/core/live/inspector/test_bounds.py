@@ -117,13 +117,14 @@ def test_a_cursor_gives_each_alert_once_across_the_bound_and_a_clearing(monkeypa
     def after(cursor, *steps):
         for step in steps:
             kept.raise_alerts("x", "test", {step: Finding("nan", "critical", ("x",), "", step)})
-        alerts, cursor = kept.alerts(cursor)
-        return [alert.step for alert in alerts], cursor
+        batch = kept.since((0, cursor))
+        return [alert.step for alert in batch.alerts], batch.cursor[1]
 
     monkeypatch.setattr(store, "MOST_ALERTS", 3)
     kept = store.Store(InspectorConfig())
     assert [after(0, 0, 1), after(2), after(2, 2, 3)] == [([0, 1], 2), ([], 2), ([2, 3], 4)]
-    assert after(4, 4, 5, 6, 7) == ([5, 6, 7], 8)
+    assert after(4, 4, 5, 6, 7) == ([6, 7], 8)
+    assert after(0) == ([0, 6, 7], 8)
     kept.clear()
     assert after(8, 8) == ([8], 9)
 
