@@ -1,0 +1,47 @@
+"""A training process and its viewer may be of different releases, which must name each other."""
+
+import json
+
+import pytest
+import zmq
+
+import tensorloupe
+from tensorloupe.live.wire import answers
+from tensorloupe.live.wire.registry import processes
+
+ENTRY = {"format", "name", "pid", "host", "rank", "started", "command", "port"}
+
+
+@pytest.fixture
+def entry(tmp_path, monkeypatch):
+    """The file by which a started process is found."""
+    monkeypatch.setenv("TENSORLOUPE_LIVE_DIR", str(tmp_path))
+    with tensorloupe.Inspector().start(name="run") as inspector:
+        inspector.inspect_tensor([1.0], "w")
+        (path,) = tmp_path.glob("*.json")
+        yield path
+
+
+def test_a_viewer_of_any_release_finds_a_process_and_learns_its_release(entry):
+    fields = json.loads(entry.read_text())
+    assert fields.keys() >= ENTRY
+    request = b'{"version": 1000, "release": "99.0", "ask": "status"}'
+    with zmq.Context() as context, context.socket(zmq.DEALER) as viewer:
+        viewer.rcvtimeo = 30_000
+        viewer.connect(f"tcp://127.0.0.1:{fields['port']}")
+        viewer.send_multipart([entry.with_suffix(".token").read_bytes().strip(), request])
+        header, data = viewer.recv_multipart()
+    reply = json.loads(header)
+    assert (type(reply["version"]), reply["release"], data) == (int, tensorloupe.__version__, b"")
+    assert "The viewer runs tensorloupe 99.0, with version 1000" in reply["error"]
+
+
+def test_a_process_of_a_later_release_is_listed_and_both_releases_are_named(entry, monkeypatch):
+    entry.write_text(json.dumps(json.loads(entry.read_text()) | {"format": 1000, "new": []}))
+    reply = b'{"version": 1000, "release": "99.0"}', b""
+    monkeypatch.setattr(answers.Answers, "answer", lambda *_: reply)
+    assert [process.name for process in processes()] == ["run"]
+    with pytest.raises(tensorloupe.Error) as refusal:
+        tensorloupe.open("live:run")
+    assert str(refusal.value).startswith("live:run runs tensorloupe 99.0, with version 1000 of")
+    assert f"this is tensorloupe {tensorloupe.__version__}," in str(refusal.value)
