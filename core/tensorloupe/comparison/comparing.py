@@ -16,6 +16,7 @@ from tensorloupe.comparison.evidence import Evidence
 from tensorloupe.comparison.faults import faults_of
 from tensorloupe.comparison.first_pairing import with_matches
 from tensorloupe.comparison.inference import infer
+from tensorloupe.comparison.moved_rows import MovedRows, moved_rows
 from tensorloupe.comparison.pairing import Pairing
 from tensorloupe.comparison.pairs import Pair, measure_pairs
 from tensorloupe.comparison.remainders import SPOILING_KINDS, remainders
@@ -53,13 +54,13 @@ class Comparison:
     @cached_property
     def sentence(self) -> str:
         """The verdict, with what a reader would ask next."""
-        return self.summary(with_tokens=True)
-
-    def summary(self, *, with_tokens: bool) -> str:
-        """Naming an embedding's rows by their tokens takes a read of the tokenizer."""
         return telling.sentence(
-            self.verdict, self.pairing, self.pairs, self.findings, with_tokens=with_tokens
+            self.verdict, self.pairing, self.pairs, self.findings, self.moved_rows
         )
+
+    @cached_property
+    def moved_rows(self) -> MovedRows | None:
+        return moved_rows(self.pairing, self.pairs)
 
 
 def compare(first: Pairing, tolerance: Tolerance | str | None, job: Job) -> Comparison:

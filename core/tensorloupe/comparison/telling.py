@@ -1,19 +1,16 @@
 """A comparison in a few sentences, as a colleague would put it."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-
-import numpy as np
 
 from tensorloupe.comparison.conventions import architecture
+from tensorloupe.comparison.moved_rows import MovedRows, is_unrelated
 from tensorloupe.comparison.naming import layer_of
 from tensorloupe.comparison.pairing import Pairing
 from tensorloupe.comparison.pairs import Pair
-from tensorloupe.formats.tokens import fits, read_tokens
-from tensorloupe.measure.row_changes import row_distances
 from tensorloupe.tensor import text
-from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.dtypes import is_integral
 from tensorloupe.tensor.findings import Finding
 
 _PHRASES = {
@@ -50,8 +47,7 @@ def sentence(
     pairing: Pairing,
     pairs: Sequence[Pair],
     findings: Sequence[Finding],
-    *,
-    with_tokens: bool,
+    moved: MovedRows | None,
 ) -> str:
     conversion = ", ".join(_conversion(pairing, pairs))
     conversion = conversion and f"{conversion[0].upper()}{conversion[1:]}."
@@ -70,9 +66,10 @@ def sentence(
         counts = f"In all, {tally(pairing, pairs)}."
         parts = [f"Different: {critical[0].message}", more * (len(critical) > 1), counts]
     elif largest:
+        parts += _whole(pairs)
         parts.append(f"The largest change is {text.percent(largest)}, in {name}.")
         parts += _frozen(pairs)
-        parts += _moved_rows(pairing, pairs, with_tokens=with_tokens)
+        parts += [_about_rows(moved)] if moved else []
     else:
         parts += [finding.message for finding in findings if finding.kind == "resized"][:1]
     return " ".join(filter(None, [*parts, conversion]))
@@ -134,31 +131,20 @@ def _frozen(pairs: Sequence[Pair]) -> Iterator[str]:
     yield f"Unchanged: {', '.join(named)}{f' and {more:,} more' if more else ''}."
 
 
-def _moved_rows(pairing: Pairing, pairs: Sequence[Pair], *, with_tokens: bool) -> Iterator[str]:
-    """Of the largest embedding that changed."""
-    changed = [
-        (p.match, p.difference)
-        for p in pairs
-        if p.status == "changed" and p.difference and p.difference.row_parts
-    ]
-    if not changed:
+def _whole(pairs: Sequence[Pair]) -> Iterator[str]:
+    """How far the model is from A. Counters would swamp the weights, and are left out."""
+    weights = [(p, d) for p in pairs if (d := p.difference) and not is_integral(p.match.left.dtype)]
+    if sum(pair.status == "changed" for pair, _ in weights) < 2:
         return
-    match, difference = max(changed, key=lambda each: each[0].left.shape[0])
-    distances = row_distances(difference, match.left.shape[0])
-    leaders = [
-        row for row in np.argsort(-distances, kind="stable")[:_NAMED].tolist() if distances[row]
-    ]
-    tokens = _tokens(pairing) if with_tokens else ()
-    known = tokens if fits(tokens, distances.size) else ()
-    named = ", ".join(f"{row} “{known[row]}”" if row < len(known) else str(row) for row in leaders)
-    if leaders:
-        rows = f"{np.count_nonzero(distances):,} of {distances.size:,} rows"
-        yield f"In {match.a}, {rows} changed, most of all {named}."
+    distance = math.hypot(*(d.l2_distance for _, d in weights))
+    norm = math.hypot(*(d.norm_a for _, d in weights))
+    if 2 * sum(d.size for p, d in weights if is_unrelated(p)) > sum(d.size for _, d in weights):
+        yield "Most values are unrelated, as in models that were trained apart."
+    elif norm and 0 < distance / norm < math.inf:
+        yield f"The weights moved by {text.percent(distance / norm)} in all."
 
 
-def _tokens(pairing: Pairing) -> tuple[str, ...]:
-    for snapshot in (pairing.b, pairing.a):
-        with suppress(Error):  # The rows keep their numbers.
-            if tokens := read_tokens(snapshot):
-                return tokens
-    return ()
+def _about_rows(moved: MovedRows) -> str:
+    named = (f"{row} “{token}”" if token else str(row) for row, token, _ in moved.leaders[:_NAMED])
+    rows = f"{moved.changed:,} of {moved.match.left.shape[0]:,} rows"
+    return f"In {moved.match.a}, {rows} changed, most of all {', '.join(named)}."

@@ -13,7 +13,7 @@ from itertools import chain, islice
 from typing import Generic, TypeVar
 
 from tensorloupe.engine.chunks import CHUNK_VALUES, Chunk
-from tensorloupe.engine.job import Job
+from tensorloupe.engine.job import Cancelled, Job
 from tensorloupe.engine.pool import pool, read_buffers, thread_count
 from tensorloupe.engine.tasks import Outcome, Task, run_task, tasks_of
 from tensorloupe.tensor.dtypes import Array
@@ -79,6 +79,8 @@ def run_folds(folds: Iterable[Fold[P]], job: Job) -> Iterator[P | Error]:
     Adds the number of values measured to `job.done`. Raises `Cancelled`, `SourceChanged` and
     `ClusterFailed`.
     """
+    if job.only_recalls and next(iter(folds), None):
+        raise Cancelled
     total: P | Error | None = None
     run = job.cluster.run if job.cluster else _run_here
     for piece, part in run(tasks_of(folds), job):

@@ -19,6 +19,8 @@ class Job:
         self.total = 0
         self.cluster: Cluster | None = None
         """Where its folds run, if not on this machine."""
+        self.only_recalls = False
+        """Whether it is cancelled at the first result that the cache does not have."""
         self._cancelled = False
         self._running = threading.Event()
         self._running.set()

@@ -1,6 +1,7 @@
 """The tokens that name an embedding's rows."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from tensorloupe.formats import limits
@@ -12,12 +13,29 @@ _TOKENIZER = "tokenizer.json"
 _MAX_TOKENIZER_BYTES = 256 * 1024 * 1024
 _MAX_TOKENS = 4 * 1024 * 1024
 
+# Byte-level BPE writes a visible Latin-1 byte as itself, and the others as U+0100 onwards.
+_VISIBLE = (*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100))
+_BYTE_OF = dict(enumerate((byte for byte in range(0x100) if byte not in _VISIBLE), 0x100))
+
+
+def vocabulary_of(snapshots: Sequence[Snapshot]) -> tuple[str, ...]:
+    """The longest that can be read. Of equals the last, since tuning names reserved tokens."""
+    longest: tuple[str, ...] = ()
+    for snapshot in snapshots:
+        with suppress(Error):  # The rows keep their numbers; the weights are what was asked for.
+            longest = max(read_tokens(snapshot), longest, key=len)
+    return longest
+
 
 def read_tokens(snapshot: Snapshot) -> tuple[str, ...]:
-    """By id, from GGUF's metadata or `tokenizer.json`; none if there is neither."""
+    """By id, from GGUF's metadata or `tokenizer.json`; none if there is neither.
+
+    They are text to read, in which ▁ stands for a space.
+    """
     listed = snapshot.metadata.get("tokenizer.ggml.tokens")
     if isinstance(listed, list):
-        return tuple(map(str, listed))
+        byte_level = snapshot.metadata.get("tokenizer.ggml.model") == "gpt2"
+        return tuple(_readable(str(token), byte_level) for token in listed)
     if (file := snapshot.beside and snapshot.beside(_TOKENIZER)) is None:
         return ()
     try:
@@ -43,9 +61,23 @@ def _tokens_of(document: Any) -> tuple[str, ...]:
         by_id = {number: token for token, number in vocabulary.items()}
     else:  # Unigram lists pairs of a token and its score.
         by_id = {number: item[0] for number, item in enumerate(vocabulary)}
-    by_id |= {added["id"]: added["content"] for added in document.get("added_tokens") or ()}
+    added = {token["id"]: token["content"] for token in document.get("added_tokens") or ()}
+    by_id |= added
     count = min(max(by_id, default=-1) + 1, _MAX_TOKENS)
-    return tuple(str(by_id.get(number, "")) for number in range(count))
+    decoder = document.get("decoder") or {}
+    byte_level = any(step.get("type") == "ByteLevel" for step in decoder.get("decoders", [decoder]))
+    return tuple(
+        _readable(str(by_id.get(number, "")), byte_level and number not in added)
+        for number in range(count)
+    )
+
+
+def _readable(token: str, byte_level: bool) -> str:
+    """A byte that is only part of a character is spelled out."""
+    if byte_level:
+        with suppress(UnicodeEncodeError):  # GGUF lists added tokens, which are text already.
+            token = token.translate(_BYTE_OF).encode("latin-1").decode(errors="backslashreplace")
+    return token.replace(" ", "▁")
 
 
 def _integer(digits: str) -> int:

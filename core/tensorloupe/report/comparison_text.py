@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from tensorloupe.comparison.comparing import Comparison, Verdict
+from tensorloupe.comparison.moved_rows import MovedRows
 from tensorloupe.comparison.pairing import Match, Pairing
 from tensorloupe.comparison.pairs import Pair
 from tensorloupe.comparison.patterns import patterns_of
@@ -34,6 +35,7 @@ _FEW = 0.01
 _SAME = {"rounding": "more rounded pair", "identical": "identical pair"}
 _MOST_ROUNDED = 5
 _MOST_PATTERNS = 16
+_MOST_TOKENS = 10
 
 
 def comparison_lines(comparison: Comparison, page: Page) -> Iterator[str]:
@@ -54,6 +56,7 @@ def comparison_lines(comparison: Comparison, page: Page) -> Iterator[str]:
         rest = [text.counted(statuses[s], noun) for s, noun in _SAME.items() if statuses[s]]
         if rest:
             yield page.line(f"and {', '.join(rest)}", "faint")
+    yield from _moved_rows(comparison.moved_rows, page)
     yield from _conversion(comparison, page)
     yield from _one_side("Only in A", pairing.unexcused(0), pairing.a, page)
     yield from _one_side("Only in B", pairing.unexcused(1), pairing.b, page)
@@ -63,6 +66,16 @@ def comparison_lines(comparison: Comparison, page: Page) -> Iterator[str]:
         yield from finding_lines(comparison.findings, page)
     yield ""
     yield from page.paragraph(comparison.sentence, _VERDICT_STYLES[comparison.verdict])
+
+
+def _moved_rows(moved: MovedRows | None, page: Page) -> Iterator[str]:
+    """Bare numbers of rows say too little for a table."""
+    leaders = moved.leaders[:_MOST_TOKENS] if moved else ()
+    if moved and any(leader.token for leader in leaders):
+        yield ""
+        yield page.line(f"Moved most in {moved.match.a}", "strong")
+        rows = [Row((token or "", str(row), text.number(far))) for row, token, far in leaders]
+        yield from table((Column("Token"), Column("Row"), Column("L2 distance")), rows, page)
 
 
 def _row(pair: Pair, blamed: bool) -> Row:

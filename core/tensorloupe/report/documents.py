@@ -11,6 +11,7 @@ from tensorloupe.tensor.regions import Shape, unravel
 
 if TYPE_CHECKING:  # `stats` and `check` do not wait for these.
     from tensorloupe.comparison.comparing import Comparison
+    from tensorloupe.comparison.moved_rows import MovedRows
     from tensorloupe.comparison.pairs import Pair
     from tensorloupe.comparison.transforms import Transform
 
@@ -39,8 +40,9 @@ def comparison_document(comparison: "Comparison") -> Document:
     return {
         "schema": SCHEMA,
         "verdict": comparison.verdict,
-        "summary": comparison.summary(with_tokens=False),
+        "summary": comparison.sentence,
         "pairs": [_pair_document(pair) for pair in comparison.pairs],
+        "moved_rows": comparison.moved_rows and _moved_rows_document(comparison.moved_rows),
         "only_a": list(comparison.pairing.only_a),
         "only_b": list(comparison.pairing.only_b),
         "bookkeeping_a": dict(comparison.pairing.excused[0]),
@@ -66,6 +68,11 @@ def _pair_document(pair: "Pair") -> Document:
         if difference and difference.max_abs
         else None,
     }
+
+
+def _moved_rows_document(moved: "MovedRows") -> Document:
+    rows = [{"row": r, "token": token, "l2_distance": _figure(d)} for r, token, d in moved.leaders]
+    return {"tensor": moved.match.a, "rows": rows}
 
 
 def _transform_document(step: "Transform") -> Document:

@@ -2,10 +2,11 @@ import json
 
 import numpy as np
 import pytest
+from gguf.vocab import bytes_to_unicode
 
 from tensorloupe import Error
 from tensorloupe.formats.opening import open_path
-from tensorloupe.formats.tokens import fits, read_tokens
+from tensorloupe.formats.tokens import fits, read_tokens, vocabulary_of
 from tensorloupe.tensor.snapshot import Snapshot
 
 
@@ -40,3 +41,28 @@ def test_a_broken_tokenizer_is_named(tmp_path, text):
 )
 def test_a_padded_vocabulary_fits_and_another_axis_does_not(tokens, length, expected):
     assert fits(["a"] * tokens, length) is expected
+
+
+BYTE_LEVEL = {"type": "ByteLevel"}
+
+
+@pytest.mark.parametrize("decoder", [BYTE_LEVEL, {"type": "Sequence", "decoders": [BYTE_LEVEL]}])
+def test_byte_level_tokens_are_read_as_the_text_that_they_stand_for(tmp_path, decoder):
+    texts = [b" the", "权重".encode(), " é".encode(), b"\n\t", "权".encode()[:2], b"\xc2\xad"]
+    stored = ["".join(bytes_to_unicode()[byte] for byte in each) for each in texts]
+    document = {
+        "model": {"vocab": {token: at for at, token in enumerate(stored)}},
+        "added_tokens": [{"id": 6, "content": "<‖é‖>"}],
+        "decoder": decoder,
+    }
+    (tmp_path / "tokenizer.json").write_text(json.dumps(document))
+    metadata = {"tokenizer.ggml.model": "gpt2", "tokenizer.ggml.tokens": [*stored, "<‖é‖>"]}
+    expected = ("▁the", "权重", "▁é", "\n\t", r"\xe6\x9d", "\xad", "<‖é‖>")
+    assert tokens_in(tmp_path) == read_tokens(Snapshot("m", "", {}, metadata)) == expected
+
+
+def test_of_two_vocabularies_the_longer_counts_and_else_the_later():
+    short, a, b = (
+        Snapshot("m", "", {}, {"tokenizer.ggml.tokens": list(each)}) for each in ("x", "xa", "xb")
+    )
+    assert (vocabulary_of([a, short]), vocabulary_of([a, b])) == (("x", "a"), ("x", "b"))

@@ -61,7 +61,10 @@ def test_the_diff_document_has_its_promised_fields():
     pair |= {"first_changed_index": [1, 1], "max_abs_index": [1, 1]}
     pair |= {"paired_by": "name"}
     rest = {"only_a": [], "only_b": [], "bookkeeping_a": {}, "bookkeeping_b": {}, "findings": []}
-    rest |= {"summary": "Different: 1 changed. The largest change is 141 %, in w."}
+    rest |= {
+        "summary": "Different: 1 changed. The largest change is 141 %, in w.",
+        "moved_rows": None,
+    }
     assert document == {"schema": 1, "verdict": "different", "pairs": [pair], **rest}
 
 

@@ -1,0 +1,57 @@
+"""Which rows of an embedding moved most, and their tokens."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorloupe.comparison.pairing import Match, Pairing
+from tensorloupe.comparison.pairs import Pair
+from tensorloupe.formats.tokens import fits, vocabulary_of
+from tensorloupe.measure.row_changes import row_distances
+
+UNRELATED_BELOW = 0.2
+"""With a cosine nearer to 0 than this, B's values did not come from A's."""
+_LEADERS = 100
+
+
+class MovedRow(NamedTuple):
+    row: int
+    token: str | None
+    distance: float
+    """‖b − a‖ over the row."""
+
+
+class MovedRows(NamedTuple):
+    match: Match
+    changed: int
+    """How many rows."""
+    leaders: tuple[MovedRow, ...]
+    """The farthest first."""
+
+
+def is_unrelated(pair: Pair) -> bool:
+    cosine = pair.difference and pair.difference.cosine
+    return cosine is not None and abs(cosine) < UNRELATED_BELOW
+
+
+def moved_rows(pairing: Pairing, pairs: Iterable[Pair]) -> MovedRows | None:
+    """Of the longest embedding that changed. It reads the tokenizer."""
+    changed = [
+        (p.match, p.difference)
+        for p in pairs
+        if p.status == "changed" and p.difference and p.difference.row_parts and not is_unrelated(p)
+    ]
+    if not changed:
+        return None
+    match, difference = max(changed, key=lambda each: each[0].left.shape[0])
+    distances = row_distances(difference, match.left.shape[0])
+    rows = np.argsort(-distances, kind="stable")[:_LEADERS].tolist()
+    tokens = vocabulary_of((pairing.a, pairing.b))
+    named = len(tokens) if fits(tokens, distances.size) else 0
+    leaders = tuple(
+        MovedRow(row, tokens[row] if row < named else None, float(distances[row]))
+        for row in rows
+        if distances[row]
+    )
+    return MovedRows(match, int(np.count_nonzero(distances)), leaders) if leaders else None
