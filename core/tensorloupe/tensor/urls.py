@@ -8,7 +8,8 @@ _SCHEME = r"[A-Za-z][A-Za-z0-9+.-]+://"
 # A password may hold a slash or a question mark that its owner did not escape.
 _USER_AND_PASSWORD = r"[^/?#\[:]*:(?!:|[0-9]*(?:[/?#]|$))[^@]*(?:@[^/?#@]*)*"
 _LOGIN = re.compile(rf"({_SCHEME})({_USER_AND_PASSWORD}|[^/?#]*)@")
-_QUERY = re.compile(r"\?[^\s'\"]*=[^\s'\"]*")
+# Without the punctuation of the sentence around it.
+_QUERY = re.compile(r"\?[^\s'\"]*=[^\s'\"]*(?<![).,])")
 _SHORTEST_SECRET = 6
 
 

@@ -151,6 +151,8 @@ def test_a_fine_tunes_summary_names_what_stayed_and_the_rows_that_moved(tmp_path
     told = repr(tensorloupe.compare(a, tmp_path))
     assert "Unchanged: h.0." in told
     assert "2 of 50 rows changed, most of all 49 “t49”, 48 “t48”." in told
+    (tmp_path / "tokenizer.json").write_text("")
+    assert "tokenizer.json is empty" in repr(tensorloupe.compare(a, tmp_path))
 
 
 def test_thousands_of_scrambled_tensors_of_one_shape_each_find_their_own():

@@ -117,7 +117,7 @@ def test_a_checkpoint_that_was_saved_again_is_noticed(tmp_path):
 def test_without_tensorstore_the_error_says_how_to_install_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorstore", None)
     for name in ("standard", "manager/3"):
-        with pytest.raises(Error, match=r'pip install "\.\[orbax\]"'):
+        with pytest.raises(Error, match='pip install "tensorstore>='):
             open_path(HERE / name)
 
 

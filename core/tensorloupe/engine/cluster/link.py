@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, TypeVar
 from uuid import uuid4
 
 from tensorloupe.tensor.errors import ClusterFailed
+from tensorloupe.tensor.extras import needs_extra
 from tensorloupe.tensor.release import release
 from tensorloupe.tensor.text import printable
 
@@ -27,7 +28,6 @@ EMPTY_SECONDS = 10.0
 """For which a cluster may have no workers. A nanny takes a few to restart one."""
 SILENT_SECONDS = 60.0
 _CENSUS_SECONDS = 0.5
-_INSTALL = 'run `pip install ".[cluster]"` in tensorloupe\'s folder'
 
 
 class Reply(NamedTuple):
@@ -68,7 +68,7 @@ class Link:
         try:
             import distributed
         except ImportError:
-            raise ClusterFailed(f"A cluster needs Dask; {_INSTALL}.") from None
+            raise ClusterFailed(f"A cluster {needs_extra('cluster')}") from None
         # Dask tells of the same failures with tracebacks, and of versions that do not matter.
         for name in ("distributed", "distributed.client", "tornado.application"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
@@ -184,7 +184,7 @@ def _entrance() -> Callable[[str, bytes | None], tuple[str, str, bytes]]:
         try:
             from tensorloupe.tensor.release import release
         except ImportError:
-            return worker, f"does not have tensorloupe; there, {_INSTALL}.", b""
+            return worker, "does not have tensorloupe; install the same wheel or commit there.", b""
         if release() != wanted:
             return worker, f"has tensorloupe {release()}, but this is {wanted}.", b""
         if payload is None:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.extras import needs_extra
 from tensorloupe.tensor.text import printable
 
 
@@ -13,10 +14,7 @@ def tensorstore_for(source: str) -> Any:
     try:
         import tensorstore
     except ImportError:
-        raise Error(
-            f"{source} is an Orbax checkpoint, which needs tensorstore; "
-            'run `pip install ".[orbax]"` in tensorloupe\'s folder.'
-        ) from None
+        raise Error(f"{source} is an Orbax checkpoint, which {needs_extra('orbax')}") from None
     return tensorstore
 
 

@@ -14,6 +14,7 @@ from tensorloupe.formats.remote.links import Missing, Refused, Site
 from tensorloupe.formats.remote.requesting import call
 from tensorloupe.tensor.ahead import remote_ranges
 from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.extras import needs_extra
 from tensorloupe.tensor.regions import whole
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe.tensor.storage import SourceFile
@@ -76,10 +77,7 @@ def _site_of(url: str) -> Site:
 
         return BucketSite(url)
     except ImportError:
-        raise Error(
-            f"{shown(url)} is a remote source, which needs the remote extra; "
-            'run `pip install ".[remote]"` in tensorloupe\'s folder.'
-        ) from None
+        raise Error(f"{shown(url)} is a remote source, which {needs_extra('remote')}") from None
 
 
 def _from_hub_page(url: str) -> str:

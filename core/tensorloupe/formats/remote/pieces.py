@@ -15,8 +15,9 @@ Range: TypeAlias = tuple[int, int]
 Data: TypeAlias = bytes | bytearray
 
 REQUEST_BYTES = 4 * 1024 * 1024
-KEPT_BYTES = 128 * 1024 * 1024
-"""For all files together. What a reader still holds comes on top."""
+KEPT_BYTES = 80 * 1024 * 1024
+"""For all files together, with room for a pair of the tensors that the window fetches whole.
+What a reader still holds comes on top."""
 
 _OVERHEAD_BYTES = 2048
 _START = attrgetter("start")

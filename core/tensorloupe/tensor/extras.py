@@ -1,0 +1,18 @@
+"""The optional parts, and the command that installs each."""
+
+import sys
+
+# A command names these, never `tensorloupe[extra]`: on PyPI that name could be a stranger's, and an
+# install from a wheel or a repository leaves no folder to point at.
+REQUIREMENTS = {
+    "cluster": ["cloudpickle>=3", "distributed>=2025.1"],
+    "orbax": ["tensorstore>=0.1.71"],
+    "remote": ["fsspec>=2025.3", "httpx2>=2.18", "huggingface_hub>=2", "s3fs>=2025.3"],
+}
+
+
+def needs_extra(extra: str) -> str:
+    """The end of a sentence. The `pip` on the path may be another Python's, so it names this one."""
+    python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
+    wanted = " ".join(f'"{requirement}"' for requirement in REQUIREMENTS[extra])
+    return f"needs the {extra} extra; run `{python} -m pip install {wanted}`."
