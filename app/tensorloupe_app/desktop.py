@@ -71,7 +71,7 @@ def install() -> list[Path]:
 def remove() -> list[Path]:
     """Gives the files that were there."""
     home = _data_home()
-    found = [home / file for file in (_ICON, _TYPES, _ENTRY) if (home / file).exists()]
+    found = [home / file for file in (_ICON, _TYPES, _ENTRY) if (home / file).is_file()]
     if found:
         _require_indexers()
         for path in found:
@@ -147,7 +147,7 @@ def _clear_away(home: Path) -> None:
     if not any((home / _TYPES).parent.glob("*")):
         for name in _MIME_INDEX.split():
             (home / "mime" / name).unlink(missing_ok=True)
-    if not any((home / _ENTRY).parent.rglob("*.desktop")):
+    if not any(map(Path.is_file, (home / _ENTRY).parent.rglob("*.desktop"))):
         (home / _ENTRY).with_name("mimeinfo.cache").unlink(missing_ok=True)
     for file in (_ICON, Path("mime/application/any.xml"), _TYPES, _ENTRY):
         with suppress(OSError):

@@ -1,6 +1,7 @@
 <?xml version="1.0" encoding="UTF-8"?>
 <!-- Only what is surely a checkpoint. Names that other files have too (.pt, .pth, .ckpt, .bin) are
-     known by content alone, and general containers (.h5, .pkl, .zip, folders) are not claimed. -->
+     known by content alone, and general containers (.h5, .pkl, .zip, folders) are not claimed.
+     To outrank the general type of its last extension, a type is its subclass and weighs 60. -->
 <mime-info xmlns="http://www.freedesktop.org/standards/shared-mime-info">
   <mime-type type="application/x-safetensors">
     <comment>Safetensors checkpoint</comment>
@@ -11,8 +12,8 @@
     <comment>Index of a sharded checkpoint</comment>
     <icon name="tensorloupe"/>
     <sub-class-of type="application/json"/>
-    <glob pattern="*.safetensors.index.json"/>
-    <glob pattern="*.bin.index.json"/>
+    <glob pattern="*.safetensors.index.json" weight="60"/>
+    <glob pattern="*.bin.index.json" weight="60"/>
   </mime-type>
   <mime-type type="application/x-pytorch">
     <comment>PyTorch checkpoint</comment>
@@ -48,19 +49,26 @@
     <comment>Keras model</comment>
     <icon name="tensorloupe"/>
     <glob pattern="*.keras"/>
-    <glob pattern="*.weights.h5"/>
-    <glob pattern="tf_model.h5"/>
+  </mime-type>
+  <mime-type type="application/x-keras-weights">
+    <comment>Keras weights</comment>
+    <icon name="tensorloupe"/>
+    <sub-class-of type="application/x-hdf"/>
+    <glob pattern="*.weights.h5" weight="60"/>
+    <glob pattern="tf_model.h5" weight="60"/>
   </mime-type>
   <mime-type type="application/x-flax">
     <comment>Flax checkpoint</comment>
     <icon name="tensorloupe"/>
-    <glob pattern="*flax_model.msgpack"/>
+    <glob pattern="*flax_model.msgpack" weight="60"/>
   </mime-type>
   <mime-type type="application/x-nnef">
     <comment>NNEF model</comment>
     <icon name="tensorloupe"/>
-    <glob pattern="*.nnef.tar"/>
-    <glob pattern="*.nnef.tgz"/>
+    <sub-class-of type="application/x-tar"/>
+    <sub-class-of type="application/x-compressed-tar"/>
+    <glob pattern="*.nnef.tar" weight="60"/>
+    <glob pattern="*.nnef.tgz" weight="60"/>
   </mime-type>
   <mime-type type="application/x-numpy">
     <comment>NumPy arrays</comment>
