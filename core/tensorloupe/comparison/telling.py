@@ -148,15 +148,3 @@ def _about_rows(moved: MovedRows) -> str:
     named = (f"{row} “{token}”" if token else str(row) for row, token, _ in moved.leaders[:_NAMED])
     rows = f"{moved.changed:,} of {moved.match.left.shape[0]:,} rows"
     return f"In {moved.match.a}, {rows} changed, most of all {', '.join(named)}."
-
-
-def _tokens(pairing: Pairing) -> tuple[tuple[str, ...], str]:
-    """With the reason, if a tokenizer is there and the rows still keep their numbers."""
-    trouble = ""
-    for snapshot in (pairing.b, pairing.a):
-        try:
-            if tokens := read_tokens(snapshot):
-                return tokens, ""
-        except Error as error:
-            trouble = f" {error}"
-    return (), trouble
