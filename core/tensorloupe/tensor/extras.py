@@ -12,7 +12,7 @@ REQUIREMENTS = {
 
 
 def needs_extra(extra: str) -> str:
-    """The end of a sentence. The `pip` on the path may be another Python's, so it names this one."""
+    """The end of a sentence. It names this Python, since the `pip` on the path may be another."""
     python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
     wanted = " ".join(f'"{requirement}"' for requirement in REQUIREMENTS[extra])
     return f"needs the {extra} extra; run `{python} -m pip install {wanted}`."

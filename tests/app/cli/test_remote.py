@@ -89,4 +89,4 @@ def test_the_missing_extra_comes_with_its_command(cli, web, monkeypatch, protoco
         monkeypatch.delitem(sys.modules, f"tensorloupe.formats.remote.{module}", raising=False)
     outcome = cli("ls", web.url.replace("http", protocol) + "/a.pt")
     assert outcome.status == 2
-    assert 'pip install ".[remote]"' in outcome.err
+    assert 'pip install "fsspec>=' in outcome.err
