@@ -58,10 +58,12 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'tensorloupe' has no attribute {name!r}")
-    return getattr(import_module(f"tensorloupe.{_HOMES[name]}"), name)
+if not TYPE_CHECKING:  # A type checker would let every misspelt name pass.
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'tensorloupe' has no attribute {name!r}")
+        return getattr(import_module(f"tensorloupe.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:
