@@ -28,6 +28,8 @@ class MovedRows(NamedTuple):
     """How many rows."""
     leaders: tuple[MovedRow, ...]
     """The farthest first."""
+    trouble: str = ""
+    """Why they have no tokens, if a tokenizer is there."""
 
 
 def is_unrelated(pair: Pair) -> bool:
@@ -47,11 +49,13 @@ def moved_rows(pairing: Pairing, pairs: Iterable[Pair]) -> MovedRows | None:
     match, difference = max(changed, key=lambda each: each[0].left.shape[0])
     distances = row_distances(difference, match.left.shape[0])
     rows = np.argsort(-distances, kind="stable")[:_LEADERS].tolist()
-    tokens = vocabulary_of((pairing.a, pairing.b))
+    troubles: list[str] = []
+    tokens = vocabulary_of((pairing.a, pairing.b), troubles)
     named = len(tokens) if fits(tokens, distances.size) else 0
     leaders = tuple(
         MovedRow(row, tokens[row] if row < named else None, float(distances[row]))
         for row in rows
         if distances[row]
     )
-    return MovedRows(match, int(np.count_nonzero(distances)), leaders) if leaders else None
+    trouble = troubles[-1] if troubles and not named else ""
+    return MovedRows(match, int(np.count_nonzero(distances)), leaders, trouble) if leaders else None

@@ -147,4 +147,5 @@ def _whole(pairs: Sequence[Pair]) -> Iterator[str]:
 def _about_rows(moved: MovedRows) -> str:
     named = (f"{row} “{token}”" if token else str(row) for row, token, _ in moved.leaders[:_NAMED])
     rows = f"{moved.changed:,} of {moved.match.left.shape[0]:,} rows"
-    return f"In {moved.match.a}, {rows} changed, most of all {', '.join(named)}."
+    why = moved.trouble and f" {moved.trouble}"
+    return f"In {moved.match.a}, {rows} changed, most of all {', '.join(named)}.{why}"

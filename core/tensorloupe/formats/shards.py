@@ -53,14 +53,15 @@ def read_shards(
     folder.expect(shards)
     missing = [file for file in shards if not folder.has(file)]
     absent = set(missing)
-    parts = {}
+    parts, broken = {}, []
     for file in (file for file in shards if file not in absent):
         try:
             parts[file] = _read_shard(folder, file)
         except Error as error:
-            lost = len(shards[file])
-            without = f" That leaves out {counted(lost, 'tensor')}." if lost and parts else ""
-            contents.damage.append(f"{error}{without}")
+            broken.append((str(error), len(shards[file])))
+    for cause, lost in broken:
+        without = f" That leaves out {counted(lost, 'tensor')}." if lost and parts else ""
+        contents.damage.append(cause + without)
     if missing:
         arrays = (entry.array for part in parts.values() for entry in part.entries.values())
         # What a broken shard holds is unknown, and so then is the share of the missing ones.

@@ -18,12 +18,20 @@ _VISIBLE = (*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100))
 _BYTE_OF = dict(enumerate((byte for byte in range(0x100) if byte not in _VISIBLE), 0x100))
 
 
-def vocabulary_of(snapshots: Sequence[Snapshot]) -> tuple[str, ...]:
-    """The longest that can be read. Of equals the last, since tuning names reserved tokens."""
+def vocabulary_of(
+    snapshots: Sequence[Snapshot], troubles: list[str] | None = None
+) -> tuple[str, ...]:
+    """The longest that can be read. Of equals the last, since tuning names reserved tokens.
+
+    A tokenizer that cannot be read adds its sentence to `troubles`.
+    """
     longest: tuple[str, ...] = ()
     for snapshot in snapshots:
-        with suppress(Error):  # The rows keep their numbers; the weights are what was asked for.
+        try:
             longest = max(read_tokens(snapshot), longest, key=len)
+        except Error as error:  # The rows keep their numbers; the weights are what was asked for.
+            if troubles is not None:
+                troubles.append(str(error))
     return longest
 
 

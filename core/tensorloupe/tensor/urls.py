@@ -33,7 +33,9 @@ def shown(source: str) -> str:
     if not is_url(source):
         return source
     url, prefix = split_url(source)
-    return re.split("[?#]", without_login(url))[0] + (f"::{prefix}" if prefix else "")
+    # A bucket's key may hold either sign.
+    query = "[?#]" if url.lower().startswith(("http:", "https:")) else r"\?.*="
+    return re.split(query, without_login(url))[0] + (f"::{prefix}" if prefix else "")
 
 
 def without_login(url: str) -> str:

@@ -78,7 +78,7 @@ def test_a_shard_that_is_an_error_page_is_damage(tmp_path):
     (tmp_path / SHARD.format(1)).write_text("<html>403</html>")
     snapshot = open_path(tmp_path)
     assert list(snapshot.entries) == ["b", "c"]
-    assert "HTML" in snapshot.damage[0]
+    assert "HTML" in snapshot.damage[0] and "leaves out 1 tensor" in snapshot.damage[0]
 
 
 def test_a_tensor_that_its_shard_lacks_is_damage(tmp_path):

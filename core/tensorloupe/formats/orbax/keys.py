@@ -77,12 +77,12 @@ def _list_database(keys: Keys, folder: LocalFolder) -> None:
             _add(keys, folder.name, key, len(entry["inline_value"]))
     for file, values in ends.items():
         needed = max(values)[0]
-        if folder.has_file(file):
+        try:
             storage = folder.open(file)
             size, fault = storage.size, cut_off(storage, needed, exactly=False)
-        else:
-            size = 0
-            fault = f"{folder.name} lacks the file {file!r}, of at least {counted(needed, 'byte')}"
+        except Error as error:
+            size, least = 0, counted(needed, "byte")
+            fault = f"{folder.name} lacks at least {least}: {str(error).removesuffix('.')}"
         keys.lost |= {key: fault for end, key in values if end > size}
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorloupe.formats import limits
-from tensorloupe.formats.contents import Contents, joined
+from tensorloupe.formats.contents import Contents, joined, surviving
 from tensorloupe.formats.documents import flattened, read_json
 from tensorloupe.formats.flax.reading import PLACEHOLDER, read_tree
 from tensorloupe.formats.folder import Folder, LocalFolder
@@ -45,9 +45,11 @@ def read_folder(folder: Folder) -> Contents:
     if absent := [name for name in named if name not in items]:
         contents.damage.append(f"{folder.name} lacks the folder of {listed(absent)}.")
     for name in sorted(items.keys() - trees.keys()):
-        for file in ("metadata", "metrics", "data.json"):
-            _describe(contents, name, _document(contents, items[name], file))
+        with surviving(contents.damage):  # A tree that may not be read looks like none.
+            for file in sorted({"metadata", "metrics", "data.json"} & {*items[name].files()}):
+                _describe(contents, name, _document(contents, items[name], file))
     if not trees:
+        contents.refuse_if_all_is_lost()
         raise Error(f"{folder.name} is an Orbax checkpoint without arrays; it may be unfinished.")
     context = new_context(folder.name)
     for name, tree in trees.items():

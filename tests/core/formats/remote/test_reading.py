@@ -1,6 +1,7 @@
 import json
 import pickle
 import threading
+from urllib.parse import quote
 
 import gguf
 import h5py
@@ -212,3 +213,19 @@ def test_a_wait_for_a_silent_server_can_be_cancelled(web, serve):
     assert not web.sent
     released.set()
     assert np.array_equal(array.values(), TENSORS["layer5.weight"])
+
+
+@pytest.mark.parametrize("name", ["my 模型", "run#1", "100%25", "why?"])
+def test_the_parts_of_a_split_model_are_found_under_any_name(web, tmp_path, holds, name):
+    tensors = {"a": np.ones(4, np.float32), "b": np.zeros(4, np.float32)}
+    writer = gguf.GGUFWriter(tmp_path / f"{name}.gguf", "llama", split_max_tensors=1)
+    for item in tensors.items():
+        writer.add_tensor(*item)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    # A web server's URL escapes such signs, and a bucket's does not.
+    for stem in (f"{web.url}/{quote(name)}", f"local://{tmp_path.as_posix()}/{name}"):
+        url = f"{stem}-00002-of-00002.gguf"
+        assert holds(open_source(url), tensors).name == url
