@@ -1,5 +1,6 @@
 """The JSON files beside a model's weights, as metadata."""
 
+from math import inf
 from pathlib import PureWindowsPath
 
 from tensorloupe.formats.contents import Contents
@@ -7,6 +8,8 @@ from tensorloupe.formats.documents import flattened, read_json
 from tensorloupe.formats.folder import Folder
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.findings import Finding, Severity
+from tensorloupe.tensor.snapshot import Plain
+from tensorloupe.tensor.text import listed
 
 # Where two give the same key, the earlier one holds.
 _CONFIGS = {
@@ -27,6 +30,19 @@ def add_adapter_config(contents: Contents, folder: Folder) -> None:
     is_named = any(PureWindowsPath(file).name.startswith("adapter") for file in files)
     if is_named or any("lora_" in name for name in contents.entries):
         add_json(contents, folder, "adapter_config.json", "adapter", "warning")  # It scales LoRA.
+        if odd := [key for key, value in contents.metadata.items() if _is_odd_scale(key, value)]:
+            keys = listed([key.removeprefix("adapter.") for key in odd], 3)
+            message = (
+                f"The adapter_config.json in {folder.name} has the wrong kind of value for {keys}, "
+                "so the adapter's scale is not known."
+            )
+            contents.findings.append(Finding("config", "warning", (), message))
+
+
+def _is_odd_scale(key: str, value: Plain) -> bool:
+    if key == "adapter.lora_alpha" or key.startswith("adapter.alpha_pattern."):
+        return not (isinstance(value, int | float) and abs(value) < inf)
+    return key in ("adapter.use_rslora", "adapter.fan_in_fan_out") and isinstance(value, str)
 
 
 def add_json(

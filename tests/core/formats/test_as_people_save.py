@@ -98,8 +98,11 @@ def test_a_dangling_link_in_place_of_json_is_named(folder, file):
     assert f"{file} is a link to ../../blobs/gone" in said_about(folder)
 
 
-def test_an_adapter_without_its_scale_is_a_warning(folder):
-    (folder / "adapter_config.json").write_text("{")
+@pytest.mark.parametrize(
+    "text", ["{", '{"lora_alpha": "16"}', '{"alpha_pattern": {"q": NaN}}', '{"use_rslora": "no"}']
+)
+def test_an_adapter_without_its_scale_is_a_warning(folder, text):
+    (folder / "adapter_config.json").write_text(text)
     assert [finding.severity for finding in open_path(folder).findings] == ["warning"]
 
 
