@@ -33,6 +33,7 @@ _KERAS_SHARD = re.compile(r"_[0-9]{5}\.weights\.h5$")
 _TRAINING_STATE = re.compile(
     r"(optim(izer)?|scheduler|scaler|rng_state|random_states|training_args|sampler)([-_][0-9]+)?"
     r"|.*_optim_states"  # DeepSpeed's.
+    r"|.*\.evidence-[0-9]+"  # Ours, beside a recording.
 )
 
 
