@@ -3,13 +3,12 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 import click
 
 from tensorloupe.live.wire.naming import SCHEME
 from tensorloupe.live.wire.registry import Process, processes
-from tensorloupe.report.listing import SCHEMA
+from tensorloupe.report.listing import Document, document
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.text import printable
 from tensorloupe_app.cli import options, status, streams
@@ -46,7 +45,7 @@ def command(
     if [name is not None, listing or as_json, address is not None].count(True) > 1:
         raise Error("Give only one of NAME, --list and --address. --json goes with --list.")
     if as_json:
-        streams.write_json({"schema": SCHEMA, "processes": list(map(_document, processes()))})
+        streams.write_json(document({"processes": list(map(_document, processes()))}))
         return status.OK
     if listing:
         streams.write_lines(_lines(processes()))
@@ -75,7 +74,7 @@ def _only_source() -> str:
     return chosen[0].source
 
 
-def _document(process: Process) -> dict[str, Any]:
+def _document(process: Process) -> Document:
     keys = ("name", "state", "host", "pid", "rank", "started", "command", "address")
     return {key: getattr(process, key) for key in keys} | {"token_file": str(process.token_file)}
 

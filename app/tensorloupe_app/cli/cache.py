@@ -3,7 +3,7 @@
 import click
 
 from tensorloupe.engine.cache import database
-from tensorloupe.report.listing import SCHEMA
+from tensorloupe.report.listing import document
 from tensorloupe.tensor import text
 from tensorloupe_app.cli import options, status, streams
 
@@ -23,7 +23,7 @@ def command(action: str, as_json: bool) -> int:
     limit, is_on = database.LIMIT_BYTES, database.is_on()
     if as_json:
         figures = {"results": count, "bytes": size, "limit_bytes": limit}
-        streams.write_json({"schema": SCHEMA, "path": path, "enabled": is_on, **figures})
+        streams.write_json(document({"path": path, "enabled": is_on, **figures}))
     elif action == "clear":
         streams.write_lines([f"Cleared {text.byte_size(before)} from {text.printable(path)}."])
     else:

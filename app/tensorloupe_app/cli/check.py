@@ -1,42 +1,24 @@
 """`tensorloupe check`."""
 
-from collections.abc import Sequence
-from functools import partial
+from typing import Any
 
 import click
 
-from tensorloupe.checks.scanning import scan
-from tensorloupe.checks.thresholds import Thresholds
 from tensorloupe.formats.zipped.checksums import verifying
-from tensorloupe.report.listing import SCHEMA, finding_document
+from tensorloupe.report.listing import document
 from tensorloupe.report.scan_text import check_lines
-from tensorloupe_app.cli import options, streams
-from tensorloupe_app.cli.scheduling import scheduled
-from tensorloupe_app.cli.selection import selected
+from tensorloupe_app.cli import options, scanning, streams
 
 
 @click.command("check")
-@click.argument("source")
-@options.filters
-@options.thresholds
-@options.ignored_kinds
-@options.scheduler
+@scanning.arguments
 @options.as_json
-def command(
-    source: str,
-    filters: Sequence[str],
-    thresholds: dict[str, str],
-    ignored: Sequence[str],
-    scheduler: str | None,
-    as_json: bool,
-) -> int:
+def command(as_json: bool, **asked: Any) -> int:
     """Read every value and print the findings. Exits 1 if one is critical, such as a NaN."""
-    given = Thresholds.of(thresholds, ignored)
-    with selected([source], filters) as (snapshot,), verifying(), scheduled(scheduler) as run:
-        result = run("Checking", partial(scan, snapshot, thresholds=given))
+    with verifying():
+        result = scanning.scanned("Checking", **asked)
     if as_json:
-        findings = [finding_document(finding) for finding in result.findings]
-        streams.write_json({"schema": SCHEMA, "findings": findings})
+        streams.write_json(document({}, result.findings))
     else:
         streams.write_lines(check_lines(result, streams.page()))
     critical = any(finding.severity == "critical" for finding in result.findings)

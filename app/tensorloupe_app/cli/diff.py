@@ -11,7 +11,7 @@ from tensorloupe.comparison.comparing import compare
 from tensorloupe.comparison.first_pairing import first_pairing
 from tensorloupe.comparison.narrowing import narrowed
 from tensorloupe.comparison.rule_file import read_rules
-from tensorloupe.comparison.tolerance import Tolerance
+from tensorloupe.comparison.tolerance import NAMED, Tolerance
 from tensorloupe.comparison.user_rules import Rules
 from tensorloupe.report.comparison_text import comparison_lines
 from tensorloupe.report.documents import comparison_document
@@ -25,13 +25,17 @@ from tensorloupe_app.cli.selection import check_filters, selected
 @click.command("diff")
 @click.argument("a")
 @click.argument("b")
-@click.option("--atol", type=float, help="A value passes if |a-b| <= atol + rtol*|b|.")
-@click.option("--rtol", type=float, help="The relative part of that bound.")
+@click.option("--atol", type=float, metavar="X", help="A value passes if |a-b| <= atol + rtol*|b|.")
+@click.option("--rtol", type=float, metavar="X", help="The relative part of that bound.")
 @click.option(
     "--outliers", type=float, metavar="SHARE", help="The share of a tensor that may fail, 0 to 1."
 )
 @click.option(
-    "--tolerance", "named", metavar="NAME", help="exact, close or approximate, in place of figures."
+    "--tolerance",
+    "named",
+    metavar="NAME",
+    type=click.Choice(list(NAMED)),
+    help="exact, close or approximate, in place of figures.",
 )
 @click.option("--strict", is_flag=True, help="Exit 1 for equivalent sources too.")
 @click.option(
@@ -43,7 +47,7 @@ from tensorloupe_app.cli.selection import check_filters, selected
 )
 @click.option("--by-name", is_flag=True, help="Infer nothing: pair by equal names and by rules.")
 @click.option(
-    "--html", metavar="OUT", type=options.local, help="Also write the comparison as one web page."
+    "--html", metavar="OUT", type=options.output, help="Also write the comparison as one web page."
 )
 @options.filters
 @options.scheduler
@@ -56,9 +60,9 @@ def command(
     outliers: float | None,
     named: str | None,
     strict: bool,
-    rule_file: str | None,
+    rule_file: Path | None,
     by_name: bool,
-    html: str | None,
+    html: Path | None,
     filters: Sequence[str],
     scheduler: str | None,
     as_json: bool,
@@ -72,7 +76,7 @@ def command(
         if named is not None:
             raise Error("Give either --tolerance, or any of --atol, --rtol and --outliers.")
         tolerance = Tolerance(atol or 0.0, rtol or 0.0, outliers or 0.0)
-    rules = Rules() if rule_file is None else read_rules(Path(rule_file))
+    rules = Rules() if rule_file is None else read_rules(rule_file)
     with selected([a, b], ()) as both:  # Filtered once paired, so that counterparts stay.
         check_filters(filters, both)
         whole = first_pairing(both[0], both[1], replace(rules, infer=not by_name))
@@ -82,7 +86,7 @@ def command(
         with scheduled(scheduler) as run:
             result = run("Comparing", partial(compare, pairing, tolerance))
         if html is not None:
-            write_html(result, Path(html))
+            write_html(result, html)
         if as_json:
             streams.write_json(comparison_document(result))
         else:

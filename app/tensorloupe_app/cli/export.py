@@ -20,13 +20,13 @@ from tensorloupe_app.cli.selection import check_filters
 
 @click.command("export")
 @click.argument("source")
-@click.argument("out", type=options.local)
+@click.argument("out", type=options.output)
 @options.filters
 @click.option("--slice", "key", metavar="INDEX", help="A part of each, as in numpy: '0:4, ::-1'.")
 @click.option("--cast", metavar="DTYPE", help="Convert the tensors of its kind, as in float16.")
 @options.as_json
 def command(
-    source: str, out: str, filters: Sequence[str], key: str | None, cast: str | None, as_json: bool
+    source: str, out: Path, filters: Sequence[str], key: str | None, cast: str | None, as_json: bool
 ) -> int:
     """Write tensors to OUT, which ends in .safetensors, .npy, .npz, .h5 or .csv.
 
@@ -36,7 +36,7 @@ def command(
     part, dtype = parse_key(key or ""), None if cast is None else cast_type(cast)
     with at_one_step(source, Job()) as snapshot:
         check_filters(filters, [snapshot])
-        order = Order(snapshot.matching(filters), Path(out), part, dtype)
+        order = Order(snapshot.matching(filters), out, part, dtype)
         exported = with_progress("Exporting", partial(export, order), tidy=True)
     if as_json:
         streams.write_json(export_document(exported))

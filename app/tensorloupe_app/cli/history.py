@@ -13,10 +13,10 @@ from tensorloupe.live.accumulator import series_matcher
 from tensorloupe.report.history_document import history_document
 from tensorloupe.report.history_steps import chosen_steps, step_lines
 from tensorloupe.report.history_text import history_lines, news_lines
-from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.findings import Finding
 from tensorloupe_app.cli import options, status, streams
 from tensorloupe_app.cli.scheduling import Runner, scheduled
+from tensorloupe_app.cli.selection import refuse_unmatched
 
 
 @click.command("history")
@@ -90,7 +90,7 @@ def _write_latest(history: History, shown: History, *, is_first: bool) -> None:
     if is_first or findings:
         streams.write_lines([*news_lines(history, columns, findings, streams.page()), ""])
     elif history.steps[-2:-1] != shown.steps[-2:-1]:
-        streams.write_lines(list(step_lines(history, columns, streams.page()))[1:2])
+        streams.write_lines(step_lines(history, columns, streams.page(), continued=True))
 
 
 def _write_news(history: History, shown: History, *, is_first: bool) -> None:
@@ -117,7 +117,9 @@ def _write_news(history: History, shown: History, *, is_first: bool) -> None:
 
 def _check_filters(filters: Sequence[str], history: History) -> None:
     """Unless a step that could not be read may hold the match."""
-    is_unread = all(step.problem for step in history.steps) and not history.stepwise
-    for pattern in () if is_unread else filters:
-        if not any(map(series_matcher([pattern]), history.names)):
-            raise Error(f"No tensor of {history.name} matches {pattern!r}.")
+
+    def is_matched(pattern: str) -> bool:
+        return any(map(series_matcher([pattern]), history.names))
+
+    if history.stepwise or not all(step.problem for step in history.steps):
+        refuse_unmatched(filters, is_matched, history.name, ())

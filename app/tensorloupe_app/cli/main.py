@@ -1,138 +1,50 @@
-"""The entry point: chooses the command, and turns every ending into an exit status."""
+"""The entry point: turns every ending into an exit status.
+
+It imports next to nothing, because Ctrl-C gives a traceback until `main` has begun.
+"""
 
 import gc
 import os
-import re
 import sys
 from collections.abc import Sequence
-from importlib import import_module
-from typing import NoReturn
+from contextlib import suppress
 
-import click
+from tensorloupe_app.cli import signals, status
 
-from tensorloupe import __version__
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.urls import scrubbed
-from tensorloupe_app.cli import status, streams
-
-# The summaries stand here so that `--help` imports no command.
-_COMMANDS = {
-    "ls": "The tree of layers, with types, shapes and sizes",
-    "stats": "Exact statistics of every tensor, and the findings",
-    "check": "The findings alone; exits 1 on a critical one",
-    "show": "One tensor, or a slice of it",
-    "diff": "Compare two sources; exits 1 if they differ",
-    "history": "A run over its steps: what froze, exploded or turned NaN, and when",
-    "export": "Write tensors to .safetensors, .npy, .npz, .h5 or .csv",
-    "attach": "Open the window on a running process, or list those found",
-    "cache": "Show the cache of results, or clear it",
-    "demo": "Train a small network, and open the history of its run",
-    "desktop": "Let a double click open checkpoints, on a Linux desktop",
-}
-_HELP_FLAGS = ["-h", "--help"]
 # Modules and results stay until the end, so looking among them for garbage finds next to none.
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
-class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return _load(cmd_name) if cmd_name in _COMMANDS else None
-
-    def format_usage(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        formatter.write_usage(ctx.command_path, "[A [B]] [--select NAME] [--screenshot F.png]")
-        formatter.write_usage(ctx.command_path, "COMMAND [ARGS]...", prefix="   or: ")
-
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(_COMMANDS.items()))
-
-
-@click.group(cls=_Commands)
-@click.version_option(__version__, message="%(prog)s %(version)s")
-def _tensorloupe() -> None:
-    """Open model checkpoints, browse their tensors by layer, and compare two of them.
-
-    Without a command, the window opens: empty, browsing A, or comparing A with B. --select chooses
-    a tensor in it, and --screenshot saves its picture and quits.
-
-    A source is a file, a checkpoint folder, a shard index, a URL (hf://owner/model, https://,
-    s3://), or live:NAME for a watched process. SOURCE::PREFIX takes one subtree.
-    """
-
-
-def main() -> NoReturn:
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    streams.prepare()
-    code = run(sys.argv[1:])
-    if code in (status.INTERRUPTED, status.CLOSED_PIPE):
-        # A normal exit would wait for a thread that is compiling, and flush into the closed pipe.
-        os._exit(code)
-    gc.freeze()  # Taking numba's objects apart would be a quarter of a short run.
-    sys.exit(code)
+def main() -> None:
+    try:
+        signals.spare_imports()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        code = run(sys.argv[1:])
+        signals.stop_at_once()
+    except KeyboardInterrupt:  # A second one, or one while the trouble was being told.
+        code = status.INTERRUPTED
+    # A normal exit would wait for a thread that is compiling, and flush into a closed pipe or a
+    # full disk, which changes the status.
+    if code not in (status.INTERRUPTED, status.CLOSED_PIPE):
+        with suppress(OSError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+            gc.freeze()  # Taking numba's objects apart would be a quarter of a short run.
+            sys.exit(code)
+    os._exit(code)
 
 
 def run(arguments: Sequence[str]) -> int:
-    """Run a command line and give its exit status. Raises nothing."""
+    """Run a command line and give its exit status."""
+    from tensorloupe_app.cli import commands, streams
+
+    streams.prepare()
     try:
-        return _dispatch(list(arguments))
-    except click.exceptions.Exit as done:
-        return done.exit_code
+        return commands.dispatch(list(arguments))
     except KeyboardInterrupt:
         return status.INTERRUPTED
     except BrokenPipeError:
         return status.CLOSED_PIPE
     except Exception as error:
-        streams.complain(sentence(error))
+        streams.complain(commands.sentence(error))
         return status.TROUBLE
-
-
-def _dispatch(arguments: list[str]) -> int:
-    command: click.Command = _tensorloupe
-    if not arguments or arguments[0] not in _COMMANDS:
-        if asked := [flag for flag in arguments if flag in (*_HELP_FLAGS, "--version")]:
-            arguments = asked
-        else:
-            _refuse_mistyped_command(arguments)
-            command = _load("window")
-    with command.make_context("tensorloupe", arguments, help_option_names=_HELP_FLAGS) as context:
-        code: int = command.invoke(context)
-        return code
-
-
-def _load(name: str) -> click.Command:
-    command: click.Command = import_module(f"tensorloupe_app.cli.{name}").command
-    return command
-
-
-def _refuse_mistyped_command(arguments: list[str]) -> None:
-    """A bare word that names nothing on disk is more likely a command than a lost file."""
-    word = arguments[0] if arguments else ""
-    if not re.fullmatch("[A-Za-z]+", word) or os.path.lexists(word):
-        return
-    from difflib import get_close_matches
-
-    if near := get_close_matches(word.lower(), _COMMANDS, 1):
-        raise Error(
-            f"{word!r} is not a command, and no such path exists. Did you mean {near[0]!r}?"
-        )
-    if not any(argument.startswith("--screenshot") for argument in arguments):
-        known = ", ".join(_COMMANDS)
-        raise Error(f"{word!r} is not a command ({known}), and no such path exists.")
-
-
-def sentence(error: Exception) -> str:
-    if isinstance(error, Error):
-        return str(error)
-    if isinstance(error, click.UsageError):
-        message = scrubbed(error.format_message())
-        stop = "" if message.endswith((".", "?", "?)")) else "."
-        command = error.ctx.command_path if error.ctx else "tensorloupe"
-        return f"{message}{stop} See '{command} --help'."
-    if isinstance(error, MemoryError):
-        return "There is not enough memory to go on."
-    if isinstance(error, OSError):
-        return f"The system refused: {error}."
-    return f"Stopped by a fault in this program, {type(error).__name__}: {scrubbed(str(error))}"

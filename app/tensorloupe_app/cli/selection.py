@@ -1,7 +1,8 @@
 """Opening a command's sources and applying `--filter` to them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import filterfalse
 
 from tensorloupe.api.sources import opened
 from tensorloupe.tensor.errors import Error
@@ -18,20 +19,19 @@ def selected(sources: Sequence[str], filters: Sequence[str]) -> Iterator[list[Sn
 
 
 def check_filters(filters: Sequence[str], snapshots: Sequence[Snapshot]) -> None:
+    def is_matched(pattern: str) -> bool:
+        matches = glob_matcher([pattern])
+        return any(matches(name) for snapshot in snapshots for name in snapshot.entries)
+
+    source = " or ".join(snapshot.name for snapshot in snapshots)
+    refuse_unmatched(filters, is_matched, source, [s for each in snapshots for s in each.damage])
+
+
+def refuse_unmatched(
+    filters: Sequence[str], is_matched: Callable[[str], bool], source: str, damage: Sequence[str]
+) -> None:
     """A filter that matches nothing is an error, or a gate with a typo would always pass."""
-    for pattern in filters:
-        if not _matches_any(pattern, snapshots):
-            raise Error(_why_no_match(pattern, snapshots))
-
-
-def _matches_any(pattern: str, snapshots: Sequence[Snapshot]) -> bool:
-    matches = glob_matcher([pattern])
-    return any(matches(name) for snapshot in snapshots for name in snapshot.entries)
-
-
-def _why_no_match(pattern: str, snapshots: Sequence[Snapshot]) -> str:
-    names = " or ".join(snapshot.name for snapshot in snapshots)
-    sentences = [f"No tensor of {names} matches {pattern!r}."]
-    if _matches_any(wider := f"*{pattern.strip('*')}*", snapshots):
-        sentences.append(f"Did you mean {wider!r}?")
-    return " ".join(sentences + [part for snapshot in snapshots for part in snapshot.damage])
+    for pattern in filterfalse(is_matched, filters):
+        wider = f"*{pattern.strip('*')}*"
+        hint = [f"Did you mean {wider!r}?"] if is_matched(wider) else []
+        raise Error(" ".join([f"No tensor of {source} matches {pattern!r}.", *hint, *damage]))

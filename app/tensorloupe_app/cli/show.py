@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import click
 
@@ -12,16 +11,18 @@ from tensorloupe.api.sources import opened
 from tensorloupe.checks.measured import Measured
 from tensorloupe.formats.versions import CHOICE
 from tensorloupe.measure.analysis import analyze
-from tensorloupe.measure.inspection import inspect
-from tensorloupe.measure.summary import summarize
+from tensorloupe.measure.analysis.figures import Analysis
+from tensorloupe.measure.inspection import TensorInspection, inspect
+from tensorloupe.measure.summary import Summary, summarize
 from tensorloupe.report.analysis_text import analysis_lines
 from tensorloupe.report.documents import tensor_document
-from tensorloupe.report.listing import SCHEMA
+from tensorloupe.report.listing import Document, describe, document
 from tensorloupe.report.listing_text import finding_lines
 from tensorloupe.report.tensor_text import full_lines, inspection_lines, value_batches
 from tensorloupe.tensor.json_values import encode_value
 from tensorloupe.tensor.memory import stilled
 from tensorloupe.tensor.slicing import parse_key
+from tensorloupe.tensor.snapshot import Entry
 from tensorloupe.tensor.views import select
 from tensorloupe_app.cli import options, streams
 from tensorloupe_app.cli.progress import with_progress
@@ -32,48 +33,59 @@ from tensorloupe_app.cli.progress import with_progress
 @click.argument("name")
 @click.option("--slice", "key", metavar="INDEX", help="A part, as in numpy: '0:4, ::-1'.")
 @click.option("--full", is_flag=True, help="Exact statistics, and every value.")
-@click.option("--analyze", "deep", is_flag=True, help="Spectrum, percentiles, outliers and more.")
+@click.option(
+    "--analyze", "deep", is_flag=True, help="Exact statistics, spectrum, percentiles and outliers."
+)
 @options.as_json
 def command(source: str, name: str, key: str | None, full: bool, deep: bool, as_json: bool) -> int:
     """Print one tensor's layout, figures and first values, reading only a sample of it."""
     with opened(source) as snapshot:
         entry, title = snapshot.entry(name), name
-        if key is not None:
+        if key:
             entry = replace(entry, array=select(entry.array, parse_key(key)))
             title = f"{name}[{key.strip(' []()')}]"
-        if full or deep:
+        figures: Summary | TensorInspection
+        if full or deep:  # Beside an analysis, a sample's extremes would contradict the outliers.
             entry = replace(entry, array=stilled(entry.array))
-        if not as_json:
-            choices = [finding for finding in snapshot.findings if finding.kind == CHOICE]
-            streams.write_lines(finding_lines(choices, streams.page()))
-        analysis = with_progress("Analysing", partial(analyze, entry.array, None)) if deep else None
-        more = {"analysis": analysis.to_dict()} if analysis else {}
-        # Beside an analysis, a sample's extremes would contradict the outliers.
-        if full or (deep and not as_json):
-            summary = with_progress("Measuring", partial(summarize, entry.array))
-            if as_json:
-                streams.write(_full_json(Measured(name, entry, summary), more))
-            else:
-                first = None if full else inspect(entry.array).preview
-                streams.write_lines(full_lines(title, entry, summary, streams.page(), first))
-        elif as_json:
-            named = {"schema": SCHEMA, "name": name, "packed": entry.packed or None}
-            streams.write_json(named | inspect(entry.array).to_dict() | more)
+            figures = with_progress("Measuring", partial(summarize, entry.array))
         else:
-            streams.write_lines(
-                inspection_lines(title, entry, inspect(entry.array), streams.page())
-            )
-        if analysis and not as_json:
-            streams.write_lines(analysis_lines(analysis, streams.page()))
-        for finding in snapshot.late_findings():
-            streams.complain(finding.message)
+            figures = inspect(entry.array)
+        analysis = with_progress("Analysing", partial(analyze, entry.array, None)) if deep else None
+        choices = [finding for finding in snapshot.findings if finding.kind == CHOICE]
+        if as_json:
+            findings = [*choices, *snapshot.late_findings()]
+            shown = document(_fields(name, entry, figures, analysis), findings)
+            if full:
+                streams.write(_with_values(shown, entry))
+            else:
+                streams.write_json(shown)
+        else:
+            page = streams.page()
+            streams.write_lines(finding_lines(choices, page))
+            if isinstance(figures, Summary):
+                first = None if full else inspect(entry.array).preview
+                streams.write_lines(full_lines(title, entry, figures, page, first))
+            else:
+                streams.write_lines(inspection_lines(title, entry, figures, page))
+            if analysis:
+                streams.write_lines(analysis_lines(analysis, page))
+            for finding in snapshot.late_findings():
+                streams.complain(finding.message)
         return streams.conclude(snapshot.damage)
 
 
-def _full_json(tensor: Measured, more: dict[str, Any]) -> Iterator[str]:
+def _fields(
+    name: str, entry: Entry, figures: Summary | TensorInspection, analysis: Analysis | None
+) -> Document:
+    if isinstance(figures, TensorInspection):
+        return describe(name, entry) | figures.to_dict()
+    more = {"analysis": analysis.to_dict()} if analysis else {}
+    return tensor_document(Measured(name, entry, figures)) | more
+
+
+def _with_values(shown: Document, entry: Entry) -> Iterator[str]:
     """One document in pieces, since its values may not fit in memory."""
-    document = {"schema": SCHEMA, **tensor_document(tensor), **more, "values": []}
-    yield json.dumps(document, allow_nan=False).removesuffix("]}")
-    for number, batch in enumerate(value_batches(tensor.entry.array)):
+    yield json.dumps(shown | {"values": []}, allow_nan=False).removesuffix("]}")
+    for number, batch in enumerate(value_batches(entry.array)):
         yield (", " if number else "") + json.dumps(list(map(encode_value, batch)))[1:-1]
     yield "]}\n"

@@ -1,38 +1,20 @@
 """`tensorloupe stats`."""
 
-from collections.abc import Sequence
-from functools import partial
+from typing import Any
 
 import click
 
-from tensorloupe.checks.scanning import scan
-from tensorloupe.checks.thresholds import Thresholds
 from tensorloupe.report.documents import scan_document
 from tensorloupe.report.scan_text import scan_lines
-from tensorloupe_app.cli import options, streams
-from tensorloupe_app.cli.scheduling import scheduled
-from tensorloupe_app.cli.selection import selected
+from tensorloupe_app.cli import options, scanning, streams
 
 
 @click.command("stats")
-@click.argument("source")
-@options.filters
-@options.thresholds
-@options.ignored_kinds
-@options.scheduler
+@scanning.arguments
 @options.as_json
-def command(
-    source: str,
-    filters: Sequence[str],
-    thresholds: dict[str, str],
-    ignored: Sequence[str],
-    scheduler: str | None,
-    as_json: bool,
-) -> int:
+def command(as_json: bool, **asked: Any) -> int:
     """Print exact statistics of every tensor, and the findings."""
-    given = Thresholds.of(thresholds, ignored)
-    with selected([source], filters) as (snapshot,), scheduled(scheduler) as run:
-        result = run("Measuring", partial(scan, snapshot, thresholds=given))
+    result = scanning.scanned("Measuring", **asked)
     if as_json:
         streams.write_json(scan_document(result))
     else:

@@ -8,19 +8,24 @@ import shutil
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tensorloupe.tensor.errors import Error, cause_of
 from tensorloupe_app.cli import status
 
 if TYPE_CHECKING:
     from tensorloupe.report.page import Page
 
 # Stand-ins of the same width, so that columns stay aligned in any encoding.
-_LOOKALIKES = str.maketrans("×–−≈→│├└─", "x--~>|+`-")
+_LOOKALIKES = str.maketrans("×–−≈→│├└─…‖", "x--~>|+`-~|")
 
 
 def prepare() -> None:
     """Make both streams take any character, whatever the locale can encode."""
+    # A closed stream is None, as both are under pythonw, and libraries write without looking.
+    sys.stdout = sys.stdout or Path(os.devnull).open("w")  # noqa: SIM115
+    sys.stderr = sys.stderr or Path(os.devnull).open("w")  # noqa: SIM115
     codecs.register_error("tensorloupe", _stand_in)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -38,15 +43,21 @@ def page() -> "Page":
     from tensorloupe.report.page import Page
 
     if not sys.stdout.isatty():
-        return Page()
+        return Page(encoding=sys.stdout.encoding)
     # Of Windows' consoles, only the Terminal is sure to understand colour codes.
     capable = os.environ.get("TERM") != "dumb" and (os.name != "nt" or "WT_SESSION" in os.environ)
-    return Page(shutil.get_terminal_size().columns, capable and not os.environ.get("NO_COLOR"))
+    colour = capable and not os.environ.get("NO_COLOR")
+    return Page(shutil.get_terminal_size().columns, colour, sys.stdout.encoding)
 
 
 def write(pieces: Iterable[str]) -> None:
-    sys.stdout.writelines(pieces)
-    sys.stdout.flush()
+    try:
+        sys.stdout.writelines(pieces)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise Error(f"Standard output cannot be written: {cause_of(error)}.") from None
 
 
 def write_lines(lines: Iterable[str]) -> None:

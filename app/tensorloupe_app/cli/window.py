@@ -58,7 +58,7 @@ def _print_instead(sources: Sequence[str], select: str | None) -> int:
     elif select is None and is_url(sources[0]):  # Nor would the window fetch it all unasked.
         code = invoke(ls.command, source=sources[0], filters=())
     elif select is None:
-        code = invoke(stats.command, source=sources[0], filters=(), thresholds={}, ignored=())
+        code = invoke(stats.command, source=sources[0], filters=(), thresholds=(), ignored=())
     else:
         code = invoke(show.command, source=sources[0], name=select)
     return code

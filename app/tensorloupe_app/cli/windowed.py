@@ -4,13 +4,12 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import NoReturn
 
 import click
 
 from tensorloupe_app.cli import status, streams
-from tensorloupe_app.cli.main import sentence
+from tensorloupe_app.cli.commands import sentence
 from tensorloupe_app.display import NoWindow, Probe
 from tensorloupe_app.launch import show_window
 
@@ -23,9 +22,6 @@ def command(sources: Sequence[str]) -> None:
 
 
 def main() -> NoReturn:
-    # Under pythonw there are no streams, and libraries write to them without looking.
-    sys.stdout = sys.stdout or Path(os.devnull).open("w")  # noqa: SIM115
-    sys.stderr = sys.stderr or Path(os.devnull).open("w")  # noqa: SIM115
     streams.prepare()
     try:
         command.main(prog_name=command.name, standalone_mode=False)

@@ -34,7 +34,7 @@ class _Named(NamedTuple):
     for_16_bit_floats: Tolerance
 
 
-_NAMED = {
+NAMED = {
     "exact": _Named(Tolerance(), Tolerance()),
     "close": _Named(Tolerance(1e-7, 1e-7), Tolerance(1e-3, 1e-3)),
     "approximate": _Named(Tolerance(1e-4, 5e-4), Tolerance(1e-3, 5e-3)),
@@ -45,13 +45,13 @@ def resolve(tolerance: Tolerance | str, *dtypes: DType) -> Tolerance:
     """The figures that a tolerance, or the name of one, has for tensors of these types."""
     if isinstance(tolerance, Tolerance):
         return tolerance
-    if not isinstance(tolerance, str) or tolerance not in _NAMED:
+    if not isinstance(tolerance, str) or tolerance not in NAMED:
         raise Error(
             f"{tolerance!r} is not a tolerance; give a Tolerance(atol, rtol), "
-            f"or one of the names {', '.join(_NAMED)}."
+            f"or one of the names {', '.join(NAMED)}."
         )
     narrow = any(kind_of(dtype) is Kind.FLOAT and dtype.itemsize == 2 for dtype in dtypes)
-    return _NAMED[tolerance].for_16_bit_floats if narrow else _NAMED[tolerance].usual
+    return NAMED[tolerance].for_16_bit_floats if narrow else NAMED[tolerance].usual
 
 
 def bounds_of(tolerance: Tolerance) -> Bounds:

@@ -112,12 +112,10 @@ def analysis_lines(analysis: Analysis, page: Page) -> Iterator[str]:
         yield page.line(title, "strong")
         for figure in figures:
             estimated |= figure.estimated
-            label = page.line(f"  {figure.label} ".ljust(_LABEL_WIDTH), "faint")
-            yield label + page.line(figure.marked)
+            yield from page.labelled(f"  {figure.label} ".ljust(_LABEL_WIDTH), figure.marked)
         if analysis.spectrum and title.startswith("Spectrum"):
-            yield page.line("  singular values".ljust(_LABEL_WIDTH), "faint") + _ends(
-                analysis.spectrum
-            )
+            label = "  singular values".ljust(_LABEL_WIDTH)
+            yield from page.labelled(label, _ends(analysis.spectrum))
     if analysis.distribution:
         yield ""
         basis = "In the analysis, ≈ marks an estimate." if estimated else "The analysis is exact."
@@ -128,9 +126,9 @@ def _ends(spectrum: Spectrum) -> str:
     """The first singular values, and the last if that is known."""
     values = list(map(text.number, spectrum.singular_values))
     if spectrum.estimated:
-        return f"≈ {', '.join(values[:_PRINTED_SINGULAR_VALUES])}, …"
+        return f"≈ {', '.join(values[:_PRINTED_SINGULAR_VALUES])}, ..."
     if len(values) > _PRINTED_SINGULAR_VALUES + 2:
-        values[_PRINTED_SINGULAR_VALUES:-1] = ["…"]
+        values[_PRINTED_SINGULAR_VALUES:-1] = ["..."]
     return ", ".join(values)
 
 

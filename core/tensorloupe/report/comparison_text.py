@@ -1,9 +1,11 @@
 """A comparison as text: the pairs that differ, what is on one side only, and the verdict."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from tensorloupe.comparison.comparing import Comparison, Verdict
+from tensorloupe.comparison.metadata import compare_metadata
 from tensorloupe.comparison.moved_rows import MovedRows
 from tensorloupe.comparison.pairing import Match, Pairing
 from tensorloupe.comparison.pairs import Pair
@@ -12,6 +14,7 @@ from tensorloupe.measure.difference import Difference
 from tensorloupe.report.listing_text import finding_lines, in_tree_order, totals
 from tensorloupe.report.page import Column, Page, Row, Style, table
 from tensorloupe.tensor import text
+from tensorloupe.tensor.findings import blamed_by
 from tensorloupe.tensor.regions import unravel
 from tensorloupe.tensor.snapshot import Snapshot
 
@@ -35,12 +38,14 @@ _FEW = 0.01
 _SAME = {"rounding": "more rounded pair", "identical": "identical pair"}
 _MOST_ROUNDED = 5
 _MOST_PATTERNS = 16
+_MOST_KEYS = 16
+_LONGEST_VALUE = 30
 _MOST_TOKENS = 10
 
 
 def comparison_lines(comparison: Comparison, page: Page) -> Iterator[str]:
     pairing = comparison.pairing
-    blamed = {name for f in comparison.findings if f.severity == "critical" for name in f.tensors}
+    blamed = blamed_by(comparison.findings)
     quiet = [p for p in comparison.pairs if p.status in _SAME and p.match.a not in blamed]
     # Of the pairs that their types explain, only the farthest are worth a row.
     folded = {id(p) for p in quiet if p.status == "identical"}
@@ -48,7 +53,7 @@ def comparison_lines(comparison: Comparison, page: Page) -> Iterator[str]:
     rows = [_row(p, p.match.a in blamed) for p in comparison.pairs if id(p) not in folded]
     for side, snapshot in (("A", pairing.a), ("B", pairing.b)):
         yield page.line(f"{side}  {snapshot.name}", "strong")
-        yield page.line(f"   {totals(snapshot)}")
+        yield from page.labelled("   ", totals(snapshot), "plain")
     if rows:
         yield ""
         yield from table(_COLUMNS, rows, page)
@@ -61,6 +66,7 @@ def comparison_lines(comparison: Comparison, page: Page) -> Iterator[str]:
     yield from _one_side("Only in A", pairing.unexcused(0), pairing.a, page)
     yield from _one_side("Only in B", pairing.unexcused(1), pairing.b, page)
     yield from _bookkeeping(pairing, page)
+    yield from _metadata(pairing, page)
     if comparison.findings:
         yield ""
         yield from finding_lines(comparison.findings, page)
@@ -90,8 +96,7 @@ def _row(pair: Pair, blamed: bool) -> Row:
         text.percent(difference.rel_l2),
         text.number(difference.max_abs),
         "" if largest_at is None else text.index(unravel(largest_at, match.left.shape)),
-        # Four digits would show 1.000 for nearly every trained pair.
-        text.UNDEFINED if difference.cosine is None else f"{difference.cosine:.6f}",
+        text.cosine(difference.cosine),
         f"{difference.changed.total:,} of {difference.size:,}",
     )
     detail = "; ".join(filter(None, [origin, _located(pair, difference)]))
@@ -146,6 +151,24 @@ def _bookkeeping(pairing: Pairing, page: Page) -> Iterator[str]:
         for reason, (first, *others) in groups.items():
             more = f" and {len(others):,} more" if others else ""
             yield from page.paragraph(f"{first}{more}: {reason}", "faint")
+
+
+def _metadata(pairing: Pairing, page: Page) -> Iterator[str]:
+    """Only keys that both sides have: two formats share next to none."""
+
+    def brief(value: object) -> str:
+        written = json.dumps(value, ensure_ascii=False, default=str)
+        return written if len(written) <= _LONGEST_VALUE else f"{written[: _LONGEST_VALUE - 3]}..."
+
+    changes = [each for each in compare_metadata(pairing.a, pairing.b) if each.change == "changed"]
+    if not changes:
+        return
+    columns = Column("Changed metadata"), Column("A", right=False), Column("B", right=False)
+    yield ""
+    rows = [Row((key, brief(a), brief(b))) for key, _, a, b in changes[:_MOST_KEYS]]
+    yield from table(columns, rows, page)
+    if more := len(changes[_MOST_KEYS:]):
+        yield page.line(f"and {text.counted(more, 'more key')}", "faint")
 
 
 def _one_side(title: str, names: Sequence[str], snapshot: Snapshot, page: Page) -> Iterator[str]:

@@ -1,11 +1,11 @@
 """Results as strict JSON. Every field here is a promise to other programs."""
 
 import math
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING
 
 from tensorloupe.checks.measured import Measured
 from tensorloupe.checks.scanning import Scan
-from tensorloupe.report.listing import SCHEMA, describe, finding_document
+from tensorloupe.report.listing import Document, describe, document
 from tensorloupe.tensor.dtypes import Number, is_numeric
 from tensorloupe.tensor.regions import Shape, unravel
 
@@ -15,18 +15,12 @@ if TYPE_CHECKING:  # `stats` and `check` do not wait for these.
     from tensorloupe.comparison.pairs import Pair
     from tensorloupe.comparison.transforms import Transform
 
-Document: TypeAlias = dict[str, Any]
-
 _COUNTS = ("nan_count", "inf_count", "zero_count")
 _FIGURES = ("min", "max", "mean", "std", "l2_norm")
 
 
 def scan_document(scan: Scan) -> Document:
-    return {
-        "schema": SCHEMA,
-        "tensors": [tensor_document(tensor) for tensor in scan.tensors],
-        "findings": [finding_document(finding) for finding in scan.findings],
-    }
+    return document({"tensors": list(map(tensor_document, scan.tensors))}, scan.findings)
 
 
 def tensor_document(tensor: Measured) -> Document:
@@ -37,8 +31,7 @@ def tensor_document(tensor: Measured) -> Document:
 
 
 def comparison_document(comparison: "Comparison") -> Document:
-    return {
-        "schema": SCHEMA,
+    fields = {
         "verdict": comparison.verdict,
         "summary": comparison.sentence,
         "pairs": [_pair_document(pair) for pair in comparison.pairs],
@@ -47,8 +40,8 @@ def comparison_document(comparison: "Comparison") -> Document:
         "only_b": list(comparison.pairing.only_b),
         "bookkeeping_a": dict(comparison.pairing.excused[0]),
         "bookkeeping_b": dict(comparison.pairing.excused[1]),
-        "findings": [finding_document(finding) for finding in comparison.findings],
     }
+    return document(fields, comparison.findings)
 
 
 def _pair_document(pair: "Pair") -> Document:

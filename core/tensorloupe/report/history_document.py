@@ -2,19 +2,17 @@
 
 import math
 from itertools import compress
-from typing import Any
 
 from tensorloupe.history.model import FIGURES, History
-from tensorloupe.report.listing import SCHEMA, finding_document
+from tensorloupe.report.listing import Document, document
 
 
-def history_document(history: History) -> dict[str, Any]:
+def history_document(history: History) -> Document:
     def series(key: str, row: int) -> list[float | None]:
         number = int if key.endswith("count") else float
         return [number(v) if math.isfinite(v) else None for v in history.figures[key][row].tolist()]
 
-    return {
-        "schema": SCHEMA,
+    fields = {
         "steps": [step.number for step in history.steps],
         "labels": [step.label for step in history.steps],
         "tensors": {
@@ -22,6 +20,6 @@ def history_document(history: History) -> dict[str, Any]:
             for row, name in enumerate(history.names)
         },
         "estimated": list(compress(history.names, history.estimated)),
-        "findings": [finding_document(finding) for finding in history.findings],
         "summary": history.story,
     }
+    return document(fields, history.findings)

@@ -17,7 +17,7 @@ _CHECKPOINT_COLUMNS = (
     Column("Tensors", spare=1),
     Column("L2 norm"),
     Column("Largest value", spare=2),
-    Column("Median change"),
+    Column("Median change", spare=3),
     Column("With NaN"),
     Column("With Inf"),
 )
@@ -33,11 +33,12 @@ _STEP_COLUMNS = (
 _EVEN_STEPS = 12
 
 
-def step_lines(history: History, columns: Sequence[int], page: Page) -> Iterator[str]:
+def step_lines(
+    history: History, columns: Sequence[int], page: Page, *, continued: bool = False
+) -> Iterator[str]:
     if history.stepwise:
-        yield from table(_STEP_COLUMNS, list(_step_rows(history, columns)), page)
-    else:
-        yield from table(_CHECKPOINT_COLUMNS, list(_checkpoint_rows(history, columns)), page)
+        return table(_STEP_COLUMNS, list(_step_rows(history, columns)), page, continued=continued)
+    return table(_CHECKPOINT_COLUMNS, list(_checkpoint_rows(history, columns)), page)
 
 
 def chosen_steps(history: History) -> Sequence[int]:

@@ -6,8 +6,8 @@ import numpy as np
 
 from tensorloupe.history.model import History
 from tensorloupe.report.history_steps import chosen_steps, known, marked, step_lines
-from tensorloupe.report.listing_text import finding_lines
-from tensorloupe.report.page import Column, Page, Row, Style, table
+from tensorloupe.report.listing_text import finding_lines, styles_by_name
+from tensorloupe.report.page import Column, Page, Row, table
 from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import Finding, gravest_first
 from tensorloupe.tensor.outline import tree_order
@@ -59,12 +59,7 @@ def _tensor_rows(history: History) -> list[Row]:
         label = f"{finding.kind} at {finding.step:,}" if is_dated else finding.kind
         for name in finding.tensors:
             labels.setdefault(name, []).append(label)
-    styles: dict[str, Style] = {
-        name: finding.severity
-        for finding in reversed(gravest_first(history.findings))
-        if finding.severity != "info"
-        for name in finding.tensors
-    }
+    styles = styles_by_name(history.findings)
     rows = []
     for row in tree_order(history.names):
         name = history.names[row]

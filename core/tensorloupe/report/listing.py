@@ -1,22 +1,28 @@
 """The JSON that headers alone give. Kept apart so that `ls` imports nothing that measures."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, TypeAlias
 
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.snapshot import Entry, Snapshot
 
+Document: TypeAlias = dict[str, Any]
+
 SCHEMA = 1
 
 
-def listing_document(snapshot: Snapshot) -> dict[str, Any]:
-    return {
-        "schema": SCHEMA,
-        "tensors": [describe(name, entry) for name, entry in snapshot.entries.items()],
-        "findings": [finding_document(finding) for finding in snapshot.findings],
-    }
+def document(fields: Document, findings: Iterable[Finding] | None = None) -> Document:
+    """A whole document. Every field is a promise to other programs."""
+    last = {} if findings is None else {"findings": list(map(finding_document, findings))}
+    return {"schema": SCHEMA, **fields, **last}
 
 
-def describe(name: str, entry: Entry) -> dict[str, Any]:
+def listing_document(snapshot: Snapshot) -> Document:
+    tensors = [describe(name, entry) for name, entry in snapshot.entries.items()]
+    return document({"tensors": tensors}, snapshot.findings)
+
+
+def describe(name: str, entry: Entry) -> Document:
     return {
         "name": name,
         "dtype": entry.array.backing.type_name,
@@ -25,7 +31,7 @@ def describe(name: str, entry: Entry) -> dict[str, Any]:
     }
 
 
-def finding_document(finding: Finding) -> dict[str, Any]:
+def finding_document(finding: Finding) -> Document:
     return {
         "kind": finding.kind,
         "severity": finding.severity,

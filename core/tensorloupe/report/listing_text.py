@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
-from tensorloupe.report.page import Column, Page, Row, table
+from tensorloupe.report.page import Column, Page, Row, Style, table
 from tensorloupe.tensor import text
-from tensorloupe.tensor.findings import SEVERITIES, Finding
+from tensorloupe.tensor.findings import SEVERITIES, Finding, gravest_first
 from tensorloupe.tensor.lazy import Unreadable
 from tensorloupe.tensor.outline import Node, outline, tree_order
 from tensorloupe.tensor.snapshot import Entry, Snapshot
@@ -52,9 +52,18 @@ def stored_type(entry: Entry) -> str:
 
 def finding_lines(findings: Sequence[Finding], page: Page) -> Iterator[str]:
     for finding in findings:
-        first, *rest = page.paragraph(finding.message, indent=_SEVERITY_WIDTH)
-        yield page.line(finding.severity.ljust(_SEVERITY_WIDTH), finding.severity) + first
-        yield from rest
+        label = finding.severity.ljust(_SEVERITY_WIDTH)
+        yield from page.labelled(label, finding.message, finding.severity)
+
+
+def styles_by_name(findings: Sequence[Finding]) -> dict[str, Style]:
+    """For each tensor that a finding warns of, the gravest severity."""
+    return {
+        name: finding.severity
+        for finding in reversed(gravest_first(findings))
+        if finding.severity != "info"
+        for name in finding.tensors
+    }
 
 
 def finding_tally(findings: Sequence[Finding]) -> str:

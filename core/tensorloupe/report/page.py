@@ -24,12 +24,26 @@ class Page:
     width: int | None = None
     """None for a pipe or a file, where nothing is wrapped or left out."""
     colour: bool = False
+    encoding: str = "utf-8"
 
     def line(self, content: str, style: Style = "plain") -> str:
         content = text.printable(content)
         if not self.colour or style == "plain":
             return content
         return f"\x1b[{_CODES[style]}m{content}\x1b[0m"
+
+    def cell(self, content: str) -> str:
+        """As it will be printed, so that it can be measured."""
+        content = text.printable(content)
+        return content if content.isascii() else _FOREIGN.sub(self._spelled, content)
+
+    def _spelled(self, found: re.Match[str]) -> str:
+        return found[0].encode(self.encoding, "backslashreplace").decode(self.encoding)
+
+    def labelled(self, label: str, content: str, style: Style = "faint") -> list[str]:
+        """A paragraph that hangs beside a label."""
+        first, *rest = self.paragraph(content, indent=len(label))
+        return [self.line(label, style) + first, *rest]
 
     def paragraph(self, content: str, style: Style = "plain", indent: int = 0) -> list[str]:
         """Lines that fit beside an indent; the first comes without it. No word is broken."""
@@ -58,13 +72,15 @@ class Row(NamedTuple):
     """A sentence beneath the row."""
 
 
-def table(columns: Sequence[Column], rows: Sequence[Row], page: Page) -> Iterator[str]:
-    """Aligned lines. A column with no content is not shown."""
+def table(
+    columns: Sequence[Column], rows: Sequence[Row], page: Page, *, continued: bool = False
+) -> Iterator[str]:
+    """Aligned lines. A column with no content is not shown. If `continued`, the rows alone."""
     if not rows:
         return
     heading = Row([column.title for column in columns], "faint")
     rows = [heading, *rows]
-    cells = [list(map(text.printable, row.cells)) for row in rows]
+    cells = [list(map(page.cell, row.cells)) for row in rows]
     by_column = list(zip(*cells, strict=True))
     widths = [min(max(map(_width, column)), _WIDEST_PADDING) for column in by_column]
     filled = [n for n in range(1, len(columns)) if any(by_column[n][1:])]
@@ -73,17 +89,19 @@ def table(columns: Sequence[Column], rows: Sequence[Row], page: Page) -> Iterato
         widths[0], shown = _fit(columns, widths, filled, by_column[0], page.width)
 
     for row, contents in zip(rows, cells, strict=True):
+        if continued and row is heading:
+            continue
         name = contents[0]
         if page.width is not None and _width(name) > widths[0]:
-            if row is not heading:
-                yield page.line(name, row.style)
+            yield page.line(name, row.style)
             name = ""
         parts = [_pad(contents[n], widths[n], columns[n].right) for n in shown]
         yield page.line(_GAP.join([_pad(name, widths[0], False), *parts]).rstrip(), row.style)
         if row.detail:
             first, *rest = page.paragraph(row.detail, "info", indent=4)
             yield from (" " * 4 + first, *rest)
-    if left_out := [columns[n].title for n in filled if n not in shown]:
+    left_out = [columns[n].title for n in filled if n not in shown]
+    if left_out and not continued:
         yield from page.paragraph(f"Too narrow for: {', '.join(left_out)}.", "faint")
 
 
@@ -98,8 +116,8 @@ def _fit(
     choices = [filled]
     for spare in sorted((n for n in filled if columns[n].spare), key=lambda n: columns[n].spare):
         choices.append([n for n in choices[-1] if n != spare])
-    usual = sorted(map(_width, names))[len(names) * 9 // 10]
-    for needed in (widths[0], usual):
+    lengths = sorted(map(_width, names))
+    for needed in (widths[0], lengths[len(names) * 9 // 10], lengths[len(names) * 2 // 3]):
         for shown in choices:
             if room_for_names(shown) >= needed:
                 return min(widths[0], room_for_names(shown)), shown

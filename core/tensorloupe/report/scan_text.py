@@ -4,7 +4,13 @@ from collections.abc import Iterator
 
 from tensorloupe.checks.measured import Measured
 from tensorloupe.checks.scanning import Scan
-from tensorloupe.report.listing_text import finding_lines, finding_tally, headline, stored_type
+from tensorloupe.report.listing_text import (
+    finding_lines,
+    finding_tally,
+    headline,
+    stored_type,
+    styles_by_name,
+)
 from tensorloupe.report.page import Column, Page, Row, Style, table
 from tensorloupe.tensor import text
 from tensorloupe.tensor.outline import tree_order
@@ -25,12 +31,7 @@ _COLUMNS = (
 
 
 def scan_lines(scan: Scan, page: Page) -> Iterator[str]:
-    styles: dict[str, Style] = {
-        name: finding.severity
-        for finding in reversed(scan.findings)
-        if finding.severity != "info"
-        for name in finding.tensors
-    }
+    styles = styles_by_name(scan.findings)
     tensors = (scan.tensors[at] for at in tree_order([tensor.name for tensor in scan.tensors]))
     rows = [Row(_cells(tensor), styles.get(tensor.name, "plain")) for tensor in tensors]
     yield from headline(scan.snapshot, page)

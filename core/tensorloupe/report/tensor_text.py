@@ -132,7 +132,7 @@ def _extreme(value: Number | None, array: LazyArray) -> str:
 def _fields(fields: dict[str, str], page: Page) -> Iterator[str]:
     for label, content in fields.items():
         if content:
-            yield page.line(label.ljust(_LABEL_WIDTH), "faint") + page.line(content)
+            yield from page.labelled(label.ljust(_LABEL_WIDTH), content)
 
 
 def _preview(first: Sequence[Value], array: LazyArray, page: Page) -> Iterator[str]:

@@ -23,3 +23,8 @@ class Finding:
 
 def gravest_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
     return tuple(sorted(findings, key=lambda finding: -SEVERITIES.index(finding.severity)))
+
+
+def blamed_by(findings: Iterable[Finding]) -> set[str]:
+    """The tensors that critical findings name."""
+    return {name for each in findings if each.severity == "critical" for name in each.tensors}

@@ -42,6 +42,11 @@ def percent(share: float | None) -> str:
     return f"{value:#.3g}".rstrip(".") + " %" if 1e-3 <= value < 100 else f"{value:.1e} %"
 
 
+def cosine(value: float | None) -> str:
+    """Four digits would show 1.000 for nearly every trained pair."""
+    return UNDEFINED if value is None else f"{value:.6f}"
+
+
 def quantity(count: int) -> str:
     """A count in short: 768, 2.3 k, 137.0 M."""
     for limit, suffix in ((10**12, "T"), (10**9, "B"), (10**6, "M"), (10**3, "k")):

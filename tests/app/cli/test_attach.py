@@ -56,9 +56,10 @@ def test_show_says_when_its_values_span_steps(cli):
     trainer = Trainer(size=600_000)
     look = trainer.item
     trainer.item = lambda *which: trainer.step() or look(*which)
-    outcome = cli("show", "live:run", "a", "--json")
+    (finding,) = cli("show", "live:run", "a", "--json").document["findings"]
+    told = cli("show", "live:run", "a").err
     trainer.close()
-    assert outcome.document["name"] == "a" and "come from steps 1 to" in outcome.err
+    assert "come from steps 1 to" in finding["message"] and "come from steps" in told
 
 
 def test_an_export_of_a_training_process_is_of_one_step(cli, tmp_path):

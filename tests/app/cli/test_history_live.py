@@ -45,7 +45,7 @@ def test_what_cannot_be_done_with_a_recording_is_said(cli, recording):
         (("diff", recording, recording), "tensorloupe history"),
         (("history", recording, recording), "give it alone"),
         (("history", recording, "--filter", "nothing"), "matches 'nothing'"),
-        (("history", recording.with_stem("other")), "No such file"),
+        (("history", recording.with_stem("other")), "does not exist"),
         (("history", "live:nobody"), "No process named"),
     ):
         outcome = cli(*arguments)

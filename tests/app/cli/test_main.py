@@ -87,7 +87,7 @@ def test_ctrl_c_cancels_the_job_without_waiting_for_it(cli, model, monkeypatch):
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         release.wait()
 
-    monkeypatch.setattr("tensorloupe_app.cli.stats.scan", stuck)
+    monkeypatch.setattr("tensorloupe_app.cli.scanning.scan", stuck)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         assert cli("stats", model) == (130, "", "")
@@ -131,9 +131,9 @@ def test_a_command_imports_only_what_it_needs(spawn, model, arguments, unwanted)
 
 
 def test_progress_is_drawn_on_a_terminal_only(cli, model, monkeypatch):
-    from tensorloupe_app.cli import progress, stats
+    from tensorloupe_app.cli import progress, scanning
 
-    drawn, scan = threading.Event(), stats.scan
+    drawn, scan = threading.Event(), scanning.scan
 
     def slow(snapshot, job, thresholds):
         job.done, job.total = 1, 4
@@ -148,7 +148,7 @@ def test_progress_is_drawn_on_a_terminal_only(cli, model, monkeypatch):
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     monkeypatch.setenv("TERM", "xterm")
     assert cli("stats", model).err == ""
-    monkeypatch.setattr(stats, "scan", slow)
+    monkeypatch.setattr(scanning, "scan", slow)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setattr(sys.stderr, "write", watch)
     outcome = cli("stats", model, "--json")

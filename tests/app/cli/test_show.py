@@ -90,3 +90,13 @@ def test_the_analysis_marks_estimates_and_says_what_is_missing(cli, save, monkey
     assert shown.row("  median")[0] == "≈"
     assert shown.row("  excess kurtosis") == ["-1.200"]
     assert "Only a matrix has a spectrum." in shown.out
+
+
+def test_the_json_beside_an_analysis_is_that_of_stats(cli, save):
+    values = np.zeros(200_000, np.float16)
+    values[123_457] = 9
+    path = save({"w": values})
+    document = cli("show", path, "w", "--analyze", "--json").document
+    (exact,) = cli("stats", path, "--json").document["tensors"]
+    assert document.pop("analysis") and document == {"schema": 1, **exact, "findings": []}
+    assert document["max"] == 9

@@ -43,3 +43,43 @@ def test_names_stay_text(cli, save, terminal, columns):
         out = cli(*arguments).out
         assert r"[bold]\x1b]0;title\x07\nw" in out and "\x1b" not in out
     assert "\x1b" not in cli("ls", f"{b}::other").err
+
+
+@pytest.mark.parametrize("columns", [40, 60])
+def test_only_a_path_is_wider_than_a_very_narrow_terminal(cli, save, weights, terminal, columns):
+    a, b = (save({n: w * step for n, w in weights.items()}, f"step_{step}") for step in (1, 2))
+    terminal(columns)
+    lines = ["ls", a], ["stats", a], ["diff", a, b], ["history", a, b], ["diff", "--help"]
+    for arguments in (*lines, ["show", a, "embed", "--analyze"]):
+        printed = [line for line in cli(*arguments).out.splitlines() if str(a.parent) not in line]
+        assert len(max(printed, key=len)) <= columns, arguments
+
+
+def test_a_narrow_terminal_keeps_the_title_of_a_table(cli, save, terminal):
+    a, b = save({LONG: np.ones(3), "w": np.ones(2)}, "a"), save({"w": np.ones(2)}, "b")
+    terminal(40)
+    assert "Only in A" in cli("diff", a, b).out
+
+
+def test_a_few_long_names_do_not_part_every_name_from_its_row(cli, save, terminal):
+    terminal(60)
+    out = cli("ls", save(dict.fromkeys(["a", "b", "c", "d", "w" * 50], np.ones(2))))
+    assert out.row("a")[0] == "float64" and "w" * 50 in out.out.splitlines()
+
+
+def test_names_that_the_encoding_lacks_stay_in_their_column(spawn, save):
+    path = save(dict.fromkeys(["层.权重", "é", "w"], np.ones(2)))
+    out = spawn("ls", path, env={"PYTHONIOENCODING": "cp1252"}).communicate()[0].decode("cp1252")
+    rows = [line for line in out.splitlines() if "float64" in line]
+    assert len(rows) == 3 and len({row.index("float64") for row in rows}) == 1
+    assert r"\u5c42" in out and "é" in out
+
+
+def test_a_dumb_terminal_gets_neither_colour_nor_a_bar(cli, model, terminal, monkeypatch):
+    terminal(100, colour=True)
+    monkeypatch.setenv("TERM", "dumb")
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    for name in ("_QUIET_SECONDS", "_POLL_SECONDS"):
+        monkeypatch.setattr(f"tensorloupe_app.cli.progress.{name}", 0)
+    status, out, err = cli("stats", model)
+    assert (status, err) == (0, "") and "\x1b" not in out

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from tensorloupe.report.listing import SCHEMA, describe, finding_document
+from tensorloupe.report.listing import Document, describe, document
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import DType, dtype_name
 from tensorloupe.tensor.findings import Finding, gravest_first
@@ -69,13 +69,6 @@ class Exported:
         return (*causes, f"Left out {count}: {listed(list(self.left_out), 20)}.")
 
 
-def export_document(exported: Exported) -> dict[str, Any]:
-    return {
-        "schema": SCHEMA,
-        "tensors": [
-            describe(tensor.name, tensor.entry) | {"dtype": dtype_name(tensor.dtype)}
-            for tensor in exported.tensors
-        ],
-        "left_out": list(exported.left_out),
-        "findings": [finding_document(finding) for finding in exported.findings],
-    }
+def export_document(exported: Exported) -> Document:
+    tensors = [describe(t.name, t.entry) | {"dtype": dtype_name(t.dtype)} for t in exported.tensors]
+    return document({"tensors": tensors, "left_out": list(exported.left_out)}, exported.findings)

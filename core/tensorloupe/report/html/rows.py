@@ -9,6 +9,7 @@ from tensorloupe.comparison.pairing import Pairing
 from tensorloupe.comparison.pairs import Pair
 from tensorloupe.report.listing_text import in_tree_order, stored_type
 from tensorloupe.tensor import text
+from tensorloupe.tensor.findings import blamed_by
 from tensorloupe.tensor.regions import unravel
 
 Cell: TypeAlias = str | tuple[str, str]
@@ -54,7 +55,7 @@ class Row(NamedTuple):
 
 
 def rows_of(comparison: Comparison) -> list[Row]:
-    blamed = {name for f in comparison.findings if f.severity == "critical" for name in f.tensors}
+    blamed = blamed_by(comparison.findings)
     rows = [
         Row(
             number,
@@ -114,8 +115,7 @@ def _figures(pair: Pair) -> tuple[Cell, ...]:
         if d.rel_l2 is None
         else (f"{text.number(100.0 * d.rel_l2)} %", text.exact(d.rel_l2)),
         (text.number(d.max_abs), text.exact(d.max_abs) + where),
-        # Four digits would show 1.000 for nearly every trained pair.
-        text.UNDEFINED if d.cosine is None else (f"{d.cosine:.6f}", text.exact(d.cosine)),
+        text.UNDEFINED if d.cosine is None else (text.cosine(d.cosine), text.exact(d.cosine)),
         (f"{d.changed.total:,}", f"{d.changed.total} of {d.size}"),
     )
 
