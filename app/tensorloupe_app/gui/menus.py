@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from PySide6.QtCore import QObject
 from PySide6.QtGui import QAction, QKeySequence
@@ -12,6 +12,7 @@ from tensorloupe_app.gui import commands, remote
 from tensorloupe_app.gui.cluster_dialog import edit_cluster
 from tensorloupe_app.gui.live import commands as live
 from tensorloupe_app.gui.naming import lasting_name, short_names
+from tensorloupe_app.gui.needs import Need
 from tensorloupe_app.gui.panels.tensor import VIEWS
 from tensorloupe_app.gui.plots.zoomable import ZOOM_STEP
 from tensorloupe_app.gui.theme import SCHEMES
@@ -19,11 +20,6 @@ from tensorloupe_app.gui.widgets import menu_text
 
 if TYPE_CHECKING:
     from tensorloupe_app.gui.window import Window
-
-Need = Literal[
-    "nothing", "page", "sheet", "values", "tensor", "zoom", "comparison",
-    "run", "checkpoints", "series", "process", "following", "kept",
-]  # fmt: skip
 
 
 class Item(NamedTuple):

@@ -1,10 +1,8 @@
-"""The state of one page: its sheet, and the selection and filter that all its panels share."""
+"""The work behind one page: opening its sources, measuring them, and noticing that they change."""
 
-import time
 from collections.abc import Iterable
 from typing import Literal
 
-import numpy as np
 from PySide6.QtCore import QObject, QTimer, Signal
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QWidget
@@ -12,17 +10,15 @@ from PySide6.QtWidgets import QWidget
 from tensorloupe.api.sources import Source
 from tensorloupe.checks.thresholds import DEFAULTS, Thresholds
 from tensorloupe.comparison.user_rules import FaultyRule, PairRule, Rules, swapped
-from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.errors import Error, SourceChanged, Unavailable
-from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.names import no_such_name
-from tensorloupe.tensor.outline import Node
 from tensorloupe.tensor.regions import Index
 from tensorloupe_app.gui.models import costs
 from tensorloupe_app.gui.models.browse_sheet import BrowseSheet
 from tensorloupe_app.gui.models.compare_sheet import CompareSheet
 from tensorloupe_app.gui.models.sheet import Batch, Conclusion, Sheet, Side
 from tensorloupe_app.gui.requests import sheets
+from tensorloupe_app.gui.selection import Selection
 from tensorloupe_app.gui.worker import Channel, Worker
 
 State = Literal["opening", "failed", "waiting", "scanning", "stopped", "complete", "stale"]
@@ -31,29 +27,20 @@ State = Literal["opening", "failed", "waiting", "scanning", "stopped", "complete
 _CHECK_FILES_MS = 1000
 # The scan loads numba, which is left until the tree has been painted.
 _SCAN_DELAY_MS = 60
-# Choices that follow one another as fast as a held key repeats are not worth computing.
-_SETTLE_MS = 110
 
 
-class Session(QObject):
+class Session(Selection):
     state_changed = Signal()
-    sheet_changed = Signal()
     figures_changed = Signal()
     values_changed = Signal()
     """The same rows hold other values, as at another step."""
-    shown_changed = Signal()
-    selection_changed = Signal()
-    selection_settled = Signal()
-    """The selection has stood long enough to be worth reading."""
-    target_changed = Signal()
     tokens_changed = Signal()
     refused = Signal(str)
 
     def __init__(
         self, worker: Worker, sources: tuple[Source, ...], parent: QObject | None = None
     ) -> None:
-        super().__init__(parent)
-        self.worker = worker
+        super().__init__(worker, parent)
         self.sources = sources
         self.rules = Rules()
         self.thresholds = DEFAULTS
@@ -63,18 +50,6 @@ class Session(QObject):
         self.trouble = ""
         self.not_found = ""
         """A sentence, if the tensor that was asked for by name is not there."""
-        self.sheet: Sheet | None = None
-        self.row: int | None = None
-        self.scope: Node | None = None
-        """The layer to which the table is narrowed."""
-        self.target: Index | None = None
-        """The value of the chosen tensor that the user asked to go to."""
-        self.shown: Array | None = None
-        """The rows that pass the filter, or None if there is no filter."""
-        self.filtering = False
-        """Whether `shown` has yet to catch up with the filter."""
-        self.words = ""
-        self.hide_identical = False
         self.tokens: tuple[str, ...] | None = None
         self.is_remote = False
         self._fetched: set[str] = set()
@@ -82,7 +57,6 @@ class Session(QObject):
         self._wanted: str | None = None
         self._insists = True
         """Whether it is worth saying that the wanted tensor is not there."""
-        self._last_choice = 0.0
 
         self._opener = self.channel(self)
         self._opener.answered.connect(self._take_sheet)
@@ -93,16 +67,12 @@ class Session(QObject):
         for channel in (self._opener, self._scanner):
             channel.failed.connect(self._stop)
             channel.cancelled.connect(self._stop)
-        self._filterer = self.channel(self)
-        self._filterer.answered.connect(self._take_shown)
         self._tokenizer = self.channel(self)
         self._tokenizer.answered.connect(self._take_tokens)
         self._checker = self.channel(self)
 
         self._scan_timer = QTimer(self, singleShot=True, interval=_SCAN_DELAY_MS)
         self._scan_timer.timeout.connect(self.scan)
-        self._settle_timer = QTimer(self, singleShot=True)
-        self._settle_timer.timeout.connect(self._settle)
         self._check_timer = QTimer(self, interval=_CHECK_FILES_MS)
         self._check_timer.timeout.connect(self.check_files)
 
@@ -158,9 +128,7 @@ class Session(QObject):
 
     def open(self, select: str | None = None) -> None:
         """Open the sources, or open them again. Nothing of the old figures stays."""
-        if select is None and self.sheet and self.row is not None:
-            select = self.sheet.stored_name(self.row)
-        self._wanted, self._insists = select or self._wanted, True
+        self._wanted, self._insists = select or self.stored_name or self._wanted, True
         self.close()
         self.sheet = self.row = self.scope = self.target = self.shown = self.tokens = None
         self.not_found, self.faults = "", {}
@@ -241,57 +209,13 @@ class Session(QObject):
             self._tokenizer.send(sheets.ReadTokens(sheet))
 
     def choose(self, row: int | None, target: Index | None = None) -> None:
-        """Choose a tensor, and maybe one of its values; with None, the whole model."""
-        if row != self.row:
-            self.row, self.target = row, None
-            if self.not_found:
-                self.not_found = ""
-                self.state_changed.emit()
-            if row is not None and self.scope and not self.scope.start <= row < self.scope.stop:
-                self.scope = None
-                self.shown_changed.emit()
+        is_other = row != self.row
+        super().choose(row, target)
+        if is_other:
             self._measurer.drop()
-            hurried = time.monotonic() - self._last_choice < _SETTLE_MS / 1000
-            self._settle_timer.start(_SETTLE_MS if hurried else 0)
-            self.selection_changed.emit()
-            self._last_choice = time.monotonic()
-        if target is not None:
-            self.target = target
-            self.target_changed.emit()
-
-    def show_finding(self, finding: Finding) -> None:
-        if self.sheet and finding.tensors and finding.tensors[0] in self.sheet.row_of:
-            self.choose(self.sheet.row_of[finding.tensors[0]], finding.index)
-
-    def choose_layer(self, node: Node | None) -> None:
-        self.choose(None)
-        if node is not self.scope:
-            self.scope = node
-            self.shown_changed.emit()
-
-    def step(self, direction: int) -> None:
-        """To the next (1) or previous (−1) change or finding, round and round."""
-        if self.sheet and (rows := np.flatnonzero(self.sheet.notable() & self.in_view())).size:
-            here = self.row if self.row is not None else -1 if direction > 0 else rows[-1] + 1
-            at = rows.searchsorted(here, "right") if direction > 0 else rows.searchsorted(here) - 1
-            self.choose(int(rows[at % rows.size]))
-
-    def in_view(self) -> Array:
-        """Which rows pass the filter and lie in the chosen layer."""
-        shown = np.zeros(len(self.sheet.names) if self.sheet else 0, bool)
-        part = slice(self.scope.start, self.scope.stop) if self.scope else slice(None)
-        shown[part] = True if self.shown is None else self.shown[part]
-        return shown
-
-    def set_filter(self, words: str, hide_identical: bool) -> None:
-        self.words, self.hide_identical = words, hide_identical
-        if self.sheet and (words.strip() or hide_identical):
-            allowed = self.sheet.notable() if hide_identical else None
-            self.filtering = True
-            self._filterer.send(sheets.Filter(self.sheet.searched, words, allowed))
-        else:
-            self._filterer.drop()
-            self._take_shown(None)
+        if is_other and self.not_found:
+            self.not_found = ""
+            self.state_changed.emit()
 
     def _take_sheet(self, opened: sheets.Opened) -> None:
         self.sheet = sheet = opened.sheet
@@ -349,14 +273,6 @@ class Session(QObject):
         self.values_changed.emit()
         self.figures_changed.emit()
 
-    def _take_shown(self, shown: Array | None) -> None:
-        self.filtering = False
-        if self.scope and shown is not None and not shown[self.scope.start : self.scope.stop].any():
-            self.scope = None  # The tree no longer has that layer.
-        if shown is not None or self.shown is not None:
-            self.shown = shown
-            self.shown_changed.emit()
-
     def _take_tokens(self, tokens: tuple[str, ...]) -> None:
         self.tokens = tokens
         self.tokens_changed.emit()
@@ -370,7 +286,7 @@ class Session(QObject):
 
     def _settle(self) -> None:
         self._measure_choice()
-        self.selection_settled.emit()
+        super()._settle()
 
     def _stop(self, error: Error | None = None) -> None:
         if self.state != "stale":

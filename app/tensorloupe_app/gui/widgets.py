@@ -3,7 +3,7 @@
 import html
 from collections.abc import Callable
 
-from PySide6.QtCore import QEvent, QSize, Qt
+from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QPainter, QPaintEvent
 from PySide6.QtWidgets import (
     QBoxLayout,
@@ -14,7 +14,6 @@ from PySide6.QtWidgets import (
     QPushButton,
     QSizePolicy,
     QStackedLayout,
-    QTabWidget,
     QVBoxLayout,
     QWidget,
 )
@@ -116,22 +115,6 @@ class Line(QLabel):
         with QPainter(self) as painter:
             shown = self.fontMetrics().elidedText(self.text(), self._cut, area.width())
             painter.drawText(area, self.alignment(), shown)
-
-
-class Pages(QTabWidget):
-    """Qt's own paints its whole page again whenever any label in it has new text."""
-
-    def __init__(self) -> None:
-        self._needs: object = None
-        super().__init__(movable=True, tabBarAutoHide=True)
-
-    def event(self, event: QEvent) -> bool:
-        if event.type() == QEvent.Type.LayoutRequest:
-            bar, before = self.tabBar(), self._needs
-            self._needs = self.minimumSizeHint(), bar.sizeHint(), bar.isHidden()
-            if self._needs == before:
-                return True
-        return super().event(event)
 
 
 class Field(QLineEdit):

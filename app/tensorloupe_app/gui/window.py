@@ -16,8 +16,6 @@ from PySide6.QtWidgets import (
     QMainWindow,
     QMenu,
     QStackedWidget,
-    QTabBar,
-    QTabWidget,
     QToolButton,
     QWidget,
 )
@@ -39,17 +37,19 @@ from tensorloupe_app.gui.live.page import LivePage, RefreshingPage
 from tensorloupe_app.gui.live.parts import PARTS
 from tensorloupe_app.gui.live.refreshing import RefreshingSession
 from tensorloupe_app.gui.live.session import LiveSession
-from tensorloupe_app.gui.menus import Menus, Need
-from tensorloupe_app.gui.naming import full_name, lasting_name
+from tensorloupe_app.gui.menus import Menus
+from tensorloupe_app.gui.naming import lasting_name
+from tensorloupe_app.gui.needs import needs_met
 from tensorloupe_app.gui.page import Page
 from tensorloupe_app.gui.panels.overview import OverviewPanel
 from tensorloupe_app.gui.requests.charts import LoadCharts
 from tensorloupe_app.gui.session import Session
 from tensorloupe_app.gui.settings import Settings
 from tensorloupe_app.gui.status import StatusBar
+from tensorloupe_app.gui.tabs import Tabs
 from tensorloupe_app.gui.theme import Scheme, apply_theme, theme_for
 from tensorloupe_app.gui.welcome import Welcome
-from tensorloupe_app.gui.widgets import Pages, button, column, menu_text, row, tooltip
+from tensorloupe_app.gui.widgets import button, column, row
 from tensorloupe_app.gui.worker import Channel, Worker
 from tensorloupe_resources import resource
 
@@ -64,7 +64,6 @@ _COMPARING = (
 )
 _PASSING = ("tensorloupe-demo-", KEPT_FOLDER)  # These folders go when the window closes.
 _LOAD_CHARTS_MS = 1500
-_CLOSER_SIDE = QTabBar.ButtonPosition.RightSide
 _SIZE = (1440, 900)
 _SMALLEST = (860, 480)
 _FRAME = (8, 40)
@@ -97,9 +96,7 @@ class Window(QMainWindow):
 
         self.welcome = Welcome(*(button(n, self.menus.actions[n].trigger) for n in _WELCOMING))
         self.welcome.chosen.connect(self._open_recent)
-        self.tabs: QTabWidget = Pages()
-        self.tabs.setAccessibleName("Open sources")
-        self.tabs.setElideMode(Qt.TextElideMode.ElideMiddle)
+        self.tabs: Tabs = Tabs()
         self.tabs.currentChanged.connect(self._show_page)
         self._stack = QStackedWidget()
         self._stack.addWidget(self.welcome)
@@ -120,8 +117,7 @@ class Window(QMainWindow):
 
     @property
     def pages(self) -> list[Page]:
-        widgets = (self.tabs.widget(at) for at in range(self.tabs.count()))
-        return [widget for widget in widgets if isinstance(widget, Page)]
+        return self.tabs.pages
 
     @property
     def page(self) -> Page:
@@ -180,12 +176,12 @@ class Window(QMainWindow):
 
     def open_run(self, paths: Sequence[str], select: str | None = None) -> RunPage:
         """A folder, or a list of checkpoints, as a history."""
-        self._save_layouts()
+        self.tabs.save_layouts()
         return self._add_run(RunPage(RunSession(self.worker, tuple(paths)), self.settings), select)
 
     def open_live(self, source: str, select: str | None = None) -> RunPage:
         """A process, or a recording of one."""
-        self._save_layouts()
+        self.tabs.save_layouts()
         page = LivePage(LiveSession(self.worker, source), self.settings)
         page.keep_asked.connect(self.menus.actions["Keep this step"].trigger)
         return self._add_run(page, select)
@@ -211,12 +207,8 @@ class Window(QMainWindow):
         self.tabs.tabBar().moveTab(self.tabs.indexOf(run), at)
         self.tabs.setCurrentWidget(run if front is page else front)
 
-    def _save_layouts(self) -> None:
-        for page in self.pages:
-            page.save_layout()
-
     def _add_plain(self, sources: Sequence[Source]) -> Page:
-        self._save_layouts()
+        self.tabs.save_layouts()
         page: Page
         if any(map(is_live, sources)):
             page = RefreshingPage(RefreshingSession(self.worker, tuple(sources)), self.settings)
@@ -235,14 +227,7 @@ class Window(QMainWindow):
         page.rules.load_asked.connect(self.menus.actions["Load rules…"].trigger)
         page.rules.save_asked.connect(self.menus.actions["Save rules…"].trigger)
         page.session.sheet_changed.connect(self._remember_sources)
-        self.tabs.setCurrentIndex(self.tabs.addTab(page, ""))
-        closer = QToolButton()
-        closer.setText("×")
-        closer.setObjectName("closer")
-        closer.setAccessibleName("Close tab")
-        closer.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        closer.clicked.connect(self._close_clicked)
-        self.tabs.tabBar().setTabButton(self.tabs.indexOf(page), _CLOSER_SIDE, closer)
+        self.tabs.add_page(page)
 
     def open_all(self, sources: Sequence[Source]) -> None:
         """Two sources are compared. More are a run if their names say so, or else open apart."""
@@ -252,25 +237,13 @@ class Window(QMainWindow):
 
     def compare_with(self, source: Source) -> None:
         session = self.page.session
-        chosen = (
-            session.sheet.stored_name(session.row)
-            if session.sheet and session.row is not None
-            else None
-        )
         pair = [session.sources[0], source]
         # A process is later than any file, and B − A is to be the change since.
-        self.open(pair[::-1] if is_live(pair[0]) and not is_live(source) else pair, chosen)
+        is_later = is_live(pair[0]) and not is_live(source)
+        self.open(pair[::-1] if is_later else pair, session.stored_name)
 
     def close_page(self, at: int) -> None:
-        page = self.pages[at]
-        page.save_layout()
-        page.shut()
-        self.tabs.removeTab(at)
-        page.deleteLater()
-
-    def _close_clicked(self) -> None:
-        closers = [self.tabs.tabBar().tabButton(at, _CLOSER_SIDE) for at in range(len(self.pages))]
-        self.close_page(next(at for at, closer in enumerate(closers) if closer is self.sender()))
+        self.tabs.close_page(at)
 
     def set_scheme(self, scheme: Scheme) -> None:
         self.settings.scheme = scheme
@@ -304,31 +277,13 @@ class Window(QMainWindow):
 
     def _show_page(self) -> None:
         page = self.page if self.tabs.count() else None
-        sheet = page.session.sheet if page else None
-        needs: dict[Need, object] = {
-            "nothing": True,
-            "page": page,
-            "sheet": sheet,
-            "tensor": page and page.shows_tensor,
-            "zoom": page and (page.session.row is not None or isinstance(page, RunPage)),
-            "run": sheet and isinstance(page, RunPage),
-            "checkpoints": sheet and isinstance(page, RunPage) and not isinstance(page, LivePage),
-            "values": sheet and not (isinstance(page, LivePage) and page.live.is_recording),
-            "series": sheet and isinstance(page, LivePage),
-            "process": sheet and isinstance(page, LivePage) and not page.live.is_recording,
-            "following": sheet and isinstance(page, LivePage | RefreshingPage),
-            "kept": self.keeper.kept,
-            "comparison": sheet and page and page.is_comparison,
-        }
-        self.menus.enable({need for need, met in needs.items() if met})
-        self._compare.setEnabled(bool(needs["values"]))
+        met = needs_met(page, has_kept=bool(self.keeper.kept))
+        self.menus.enable(met)
+        self._compare.setEnabled("values" in met)
         self._stack.setCurrentWidget(self.tabs if page else self.welcome)
         self.status.summary.set(page.summary if page else "")
         self.setWindowTitle(f"{printable(page.title)} – tensorloupe" if page else "tensorloupe")
-        for at, each in enumerate(self.pages):
-            if self.tabs.tabText(at) != (title := menu_text(each.title)):
-                self.tabs.setTabText(at, title)
-                self.tabs.setTabToolTip(at, tooltip("\n".join(map(full_name, each.sources))))
+        self.tabs.show_titles()
         if page is None:
             self.welcome.show_recent(self.settings.recent)
 

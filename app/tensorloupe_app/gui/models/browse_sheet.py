@@ -25,7 +25,6 @@ from tensorloupe_app.gui.models.cells import Cell, Heading, figure
 from tensorloupe_app.gui.models.glance import Glance
 from tensorloupe_app.gui.models.grids import Mark
 from tensorloupe_app.gui.models.sheet import (
-    FITTED,
     NON_FINITE,
     Column,
     Conclusion,
@@ -138,19 +137,9 @@ class BrowseSheet(Sheet):
             )
 
         return (
-            Column(
-                Heading("name", 0), self._name_cell, lambda: np.arange(len(self.names), dtype=float)
-            ),
-            Column(
-                Heading("dtype", FITTED),
-                lambda row: Cell(self._type_name(row), tone="muted"),
-                lambda: self.text_key(map(self._type_name, range(len(self.names)))),
-            ),
-            Column(
-                Heading("shape", FITTED, True),
-                self._shape_cell,
-                lambda: self.sizes,
-            ),
+            self._name_column(self._name_cell),
+            self._text_column("dtype", self._type_name),
+            self._shape_column(self._shape_cell),
             statistic("min", "min"),
             statistic("max", "max"),
             statistic("mean", "mean", 11),
@@ -196,7 +185,7 @@ class BrowseSheet(Sheet):
         values, nbytes = int(self.sizes[rows].sum()), int(self.nbytes[rows].sum())
         told = f"{text.counted(node.stop - node.start, 'tensor')}, {text.counted(values, 'value')}"
         return (
-            Cell(node.label or "/", None if node.children else self.names[node.start]),
+            self._node_cell(node),
             Cell(text.quantity(values), told, "muted"),
             Cell(text.byte_size(nbytes), text.counted(nbytes, "byte"), "muted"),
         )

@@ -3,28 +3,25 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from tensorloupe.comparison import comparing, rules
-from tensorloupe.comparison.pairing import Match, Pairing
+from tensorloupe.comparison.pairing import Pairing
 from tensorloupe.comparison.pairs import Pair, measure_pairs
 from tensorloupe.comparison.patterns import patterns_of
 from tensorloupe.engine.job import Job
 from tensorloupe.measure.difference import Difference
-from tensorloupe.measure.differencing import can_compare
 from tensorloupe.measure.scaling import normalised
-from tensorloupe.measure.subtraction import subtracted
 from tensorloupe.tensor import text
-from tensorloupe.tensor.dtypes import Array, is_integral, is_numeric
+from tensorloupe.tensor.dtypes import Array, is_integral
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.outline import Node, tree_order
 from tensorloupe_app.gui.models import facts
 from tensorloupe_app.gui.models.cells import Cell, Heading, figure
 from tensorloupe_app.gui.models.grids import Mark
+from tensorloupe_app.gui.models.pair_rows import PairRow, labels_of, rows_of
 from tensorloupe_app.gui.models.sheet import (
-    FITTED,
     NON_FINITE,
     Batch,
     Column,
@@ -39,12 +36,6 @@ _STATUSES = (
     *("bookkeeping", "only in A", "only in B", "incomparable"),
 )
 _IDENTICAL, _ROUNDING, _BOOKKEEPING, _ONLY_A, _ONLY_B, _INCOMPARABLE = 0, 1, 4, 5, 6, 7
-
-
-class _Row(NamedTuple):
-    a: str | None
-    b: str | None
-    match: Match | None = None
 
 
 class CompareSheet(Sheet):
@@ -70,21 +61,13 @@ class CompareSheet(Sheet):
     SORTED_BY = "rel. L2"
 
     def __init__(self, pairing: Pairing) -> None:
-        a, b = pairing.a, pairing.b
-        found = [_Row(match.a, match.b, match) for match in pairing.matches]
-        found += [_Row(name, None) for name in pairing.only_a if name in pairing.stock_a.weights]
-        found += [_Row(None, name) for name in pairing.only_b if name in pairing.stock_b.weights]
-        labels = _labels(found)
+        found = rows_of(pairing)
+        labels = labels_of(found)
         order = tree_order(labels)
         self._rows = [found[at] for at in order]
         names = [labels[at] for at in order]
-        arrays = [
-            match.left
-            if match
-            else (b.entries[name_b or ""] if name is None else a.entries[name]).array
-            for name, name_b, match in self._rows
-        ]
-        super().__init__([a, b], names, arrays)
+        arrays = [row.array for row in self._rows]
+        super().__init__([pairing.a, pairing.b], names, arrays)
         self.pairing = pairing
         self.patterns = patterns_of(m for m in pairing.matches if m.how != "rule")
         self.comparison: comparing.Comparison | None = None
@@ -101,8 +84,8 @@ class CompareSheet(Sheet):
         """The status that each of these rows gets, unless the values find it a partner."""
         for at, row in enumerate(self._rows):
             only = _ONLY_B if row.a is None else _ONLY_A
-            if row.match is None and (self._excuse(row) or not pairing.inferring):
-                self.figure("status")[at] = _BOOKKEEPING if self._excuse(row) else only
+            if row.match is None and (row.excuse or not pairing.inferring):
+                self.figure("status")[at] = _BOOKKEEPING if row.excuse else only
             elif row.match is None:
                 self._undecided[at] = only
             if row.a is not None and self.row_of.setdefault(row.a, at) != at:
@@ -126,18 +109,9 @@ class CompareSheet(Sheet):
     def stored_name(self, row: int) -> str:
         return self._rows[row].a or self._rows[row].b or ""
 
-    def counterparts(self, row: int) -> _Row:
+    def counterparts(self, row: int) -> PairRow:
         """Its name in A and in B, where it has one, and their match."""
         return self._rows[row]
-
-    def _excuse(self, row: _Row) -> str:
-        side, name = (1, row.b) if row.a is None else (0, row.a)
-        return "" if row.match else self.pairing.excused[side].get(name or "", "")
-
-    def _excused_as(self, row: int) -> str:
-        """A base model's own weights, and tied ones, are not what one calls bookkeeping."""
-        excuse = self._excuse(self._rows[row])
-        return next((w for w in ("not adapted", "tied") if excuse.startswith(w)), "bookkeeping")
 
     def unmeasured(self) -> list[int]:
         return [row for row in self._paired_rows if self.results[row] is None]
@@ -188,51 +162,29 @@ class CompareSheet(Sheet):
         def measured(heading: Heading, name: str, cell: Callable[[Difference], Cell]) -> Column:
             return Column(heading, partial(self._cell, cell), partial(self.figure, name))
 
+        rows = self._rows
         change = measured(
             Heading("rel. L2", 10, True), "rel_l2", lambda d: facts.share_cell(d.rel_l2)
         )
         return (
-            Column(
-                Heading("name", 0),
-                lambda row: Cell(self.names[row]),
-                lambda: np.arange(len(self.names), dtype=float),
-            ),
+            self._name_column(lambda row: Cell(self.names[row])),
             Column(Heading("status", 12), self._status_cell, partial(self.figure, "status")),
             change._replace(key=self._gravity),
             *self._counterpart_columns(),
             measured(Heading("max |Δ|", 10, True), "max_abs", lambda d: figure(d.max_abs)),
             measured(Heading("cosine", 9, True), "cosine", lambda d: facts.cosine_cell(d.cosine)),
             measured(Heading("changed", 11, True), "changed", lambda d: figure(d.changed.total)),
-            Column(
-                Heading("shape", FITTED, True),
-                lambda row: Cell(self._shapes(row)),
-                lambda: self.sizes,
-            ),
-            Column(
-                Heading("dtype", FITTED),
-                lambda row: Cell(self._types(row), tone="muted"),
-                lambda: self.text_key(map(self._types, range(len(self.names)))),
-            ),
+            self._shape_column(lambda row: Cell(rows[row].shapes)),
+            self._text_column("dtype", lambda row: rows[row].types),
         )
 
     def _counterpart_columns(self) -> Iterator[Column]:
         """Only where something is renamed or transformed."""
-
-        def column(title: str, told: Callable[[Match], str]) -> Column:
-            def texts(row: int) -> str:
-                return told(match) if (match := self._rows[row].match) else ""
-
-            rows = range(len(self.names))
-            return Column(
-                Heading(title, FITTED),
-                lambda row: Cell(texts(row), tone="muted"),
-                lambda: self.text_key(map(texts, rows)),
-            )
-
+        rows = self._rows
         if any(match.transforms for match in self.pairing.matches):
-            yield column("transforms", _kinds)
-        if any(match.a != match.b for match in self.pairing.matches):
-            yield column("name in B", lambda match: match.b)
+            yield self._text_column("transforms", lambda row: rows[row].transforms)
+        if any(row.is_renamed for row in rows):
+            yield self._text_column("name in B", lambda row: m.b if (m := rows[row].match) else "")
 
     def _cell(self, cell: Callable[[Difference], Cell], row: int) -> Cell:
         pair = self.results[row]
@@ -244,7 +196,7 @@ class CompareSheet(Sheet):
             return Cell("not paired yet", tone="muted") if row in self._undecided else Cell()
         status, badge = _STATUSES[int(code)], self.badge(row, row + 1)
         if code == _BOOKKEEPING and not badge.text:
-            return Cell(self._excused_as(row), tone="muted")
+            return Cell(self._rows[row].excused_as, tone="muted")
         if badge.text:
             return Cell(f"{badge.text[0]} {status}", status, badge.tone)
         return Cell(status, tone=facts.STATUS_TONES.get(status, "text"))
@@ -265,25 +217,18 @@ class CompareSheet(Sheet):
             change,
         )
 
-    def _shapes(self, row: int) -> str:
-        return " → ".join(dict.fromkeys(text.shape(s.array.shape) for s in self.sides(row)[:2]))
-
-    def _types(self, row: int) -> str:
-        return " → ".join(dict.fromkeys(s.array.backing.type_name for s in self.sides(row)[:2]))
-
     def tree_cells(self, node: Node) -> Sequence[Cell]:
         rows = slice(node.start, node.stop)
-        name = Cell(node.label or "/", None if node.children else self.names[node.start])
+        name = self._node_cell(node)
         status = self.figure("status")[rows]
         low, high = status.min(), status.max()  # NaN while any of them is still unknown.
         if low == high == _BOOKKEEPING:
-            return name, Cell(self._excused_as(node.start), tone="muted")
+            return name, Cell(self._rows[node.start].excused_as, tone="muted")
         if low == high and (word := _STATUSES[int(low)]) in facts.STATUS_TONES:
             tone = facts.STATUS_TONES[word]
-            sign = {"only in A": "− ", "only in B": "+ "}.get(word)
-            return name._replace(text=sign + name.text, tone=tone) if sign else name, Cell(
-                word, tone=tone
-            )
+            if sign := {"only in A": "− ", "only in B": "+ "}.get(word):
+                name = name._replace(text=sign + name.text, tone=tone)
+            return name, Cell(word, tone=tone)
         counted = self._rolls_up[rows] if self._rolls_up[rows].any() else slice(None)
         with np.errstate(all="ignore"):
             moved, size = (
@@ -316,70 +261,28 @@ class CompareSheet(Sheet):
         return np.asarray(~quiet | self.finding_counts[:, 1:].any(axis=1))
 
     def sides(self, row: int) -> tuple[Side, ...]:
-        name_a, name_b, match = self._rows[row]
-        entries = [
-            s.entries[n]
-            for s, n in zip(self.snapshots, (name_a, name_b), strict=True)
-            if n is not None
-        ]
-        if match is None:
-            return (
-                Side("B" if name_a is None else "A", self.arrays[row], labels=entries[0].labels),
-            )
-        both = (
-            Side("A", match.left, labels=match.labels),
-            Side("B", match.right, labels=match.labels),
-        )
-        if can_compare(match.left, match.right) and is_numeric(match.left.dtype):
-            return *both, Side("B − A", subtracted(match.left, match.right), True, match.labels)
-        return both
+        return self._rows[row].sides
 
     def caption(self, row: int) -> str:
-        told = [self._status_cell(row).full, self._types(row), self._shapes(row)]
-        if match := self._rows[row].match:
-            told += [_kinds(match), f"in B {match.b}" if match.a != match.b else ""]
-        return " · ".join(filter(None, told))
+        own = self._rows[row]
+        told = self._status_cell(row).full, own.types, own.shapes, own.transforms
+        return " · ".join(filter(None, (*told, f"in B {own.b}" * own.is_renamed)))
 
     def facts(self, row: int) -> Sequence[facts.Fact]:
-        (name_a, name_b, match), pair = self._rows[row], self.results[row]
+        own, pair = self._rows[row], self.results[row]
         told = [
-            facts.Fact("Exact difference" if match else "Not paired"),
+            facts.Fact("Exact difference" if own.match else "Not paired"),
             facts.Fact("status", self._status_cell(row)),
+            *own.pairing_facts(),
         ]
-        if excuse := self._excuse(self._rows[row]):
-            told.append(facts.Fact("it is", Cell(excuse)))
-        if match and (match.how != "name" or match.transforms):
-            told.append(facts.Fact("paired by", Cell(match.how)))
-            told += (
-                facts.Fact("transform", Cell(step.kind, str(step))) for step in match.transforms
-            )
         if pair and pair.difference:
             told += facts.difference_facts(pair, pair.difference)
         elif pair and pair.unreadable:
             told.append(facts.Fact("because", Cell(pair.reason)))
-        elif match is None:
+        elif own.match is None:
             told += facts.statistics_facts(self.arrays[row], None, self.glances.get(row))
-        for title, name, snapshot in zip("AB", (name_a, name_b), self.snapshots, strict=True):
-            if name is not None:
-                heading, *rest = facts.storage_facts(snapshot.entries[name], (), title)
-                named = [facts.Fact("name", Cell(name))] if match and match.a != match.b else []
-                told += [heading, *named, *rest]
-        return told
+        return [*told, *own.storage_facts(self.pairing)]
 
     def summary(self) -> str:
         pairs = text.counted(len(self.pairing.matches), "pair")
         return f"{pairs} · {self.conclusion.brief}" if self.conclusion else pairs
-
-
-def _kinds(match: Match) -> str:
-    return ", ".join(step.kind for step in match.transforms)
-
-
-def _labels(rows: Sequence[_Row]) -> list[str]:
-    """A's names. B's own are marked where A has the same name for another tensor."""
-    of_a = [row.match.label if row.match else row.a for row in rows]
-    taken = set(of_a)
-    return [
-        label if label is not None else f"{row.b} (B)" if row.b in taken else row.b or ""
-        for label, row in zip(of_a, rows, strict=True)
-    ]

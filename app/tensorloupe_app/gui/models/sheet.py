@@ -185,11 +185,22 @@ class Sheet(ABC):
         shaped = figures.reshape(len(rows), len(self.FIGURES))
         return Batch(rows, results, shaped, [self._findings_of(result) for result in results])
 
-    def text_key(self, texts: Iterator[str]) -> Array:
-        """A sort key for a column that has few distinct texts."""
-        listed = list(texts)
-        ranks = {item: rank for rank, item in enumerate(sorted(set(listed)))}
-        return np.array([ranks[item] for item in listed], np.float64)
+    def _name_column(self, cell: Callable[[int], Cell]) -> Column:
+        return Column(Heading("name", 0), cell, lambda: np.arange(len(self.names), dtype=float))
+
+    def _shape_column(self, cell: Callable[[int], Cell]) -> Column:
+        return Column(Heading("shape", FITTED, True), cell, lambda: self.sizes)
+
+    def _text_column(self, title: str, told: Callable[[int], str]) -> Column:
+        def key() -> Array:
+            texts = list(map(told, range(len(self.names))))
+            ranks = {item: rank for rank, item in enumerate(sorted(set(texts)))}
+            return np.array([ranks[item] for item in texts], np.float64)
+
+        return Column(Heading(title, FITTED), lambda row: Cell(told(row), tone="muted"), key)
+
+    def _node_cell(self, node: Node) -> Cell:
+        return Cell(node.label or "/", None if node.children else self.names[node.start])
 
     @abstractmethod
     def unmeasured(self) -> list[int]:

@@ -129,7 +129,7 @@ class RulesPanel(QWidget):
     def _chosen_pair(self) -> tuple[tuple[str, str], tuple[Transform, ...]]:
         if self._sheet is None or self._session.row is None:
             return ("", ""), ()
-        a, b, match = self._sheet.counterparts(self._session.row)
+        a, b, match, *_ = self._sheet.counterparts(self._session.row)
         return (a or "", b or ""), askable(match.transforms if match else ())
 
     def _ask_pair(
