@@ -6,7 +6,8 @@ from contextlib import closing, suppress
 
 import click
 
-from tensorloupe.api.feeds import Feed, feed_of
+from tensorloupe.api.feeds import feed_of
+from tensorloupe.history.feed import Feed
 from tensorloupe.history.locating import NoSteps
 from tensorloupe.history.model import History
 from tensorloupe.live.accumulator import series_matcher

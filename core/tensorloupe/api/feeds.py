@@ -1,34 +1,15 @@
 """From whatever a user names as a run to its history."""
 
-from collections.abc import Generator, Sequence
-from typing import Protocol
+from collections.abc import Sequence
 
 from tensorloupe.api.sources import open_source
-from tensorloupe.engine.job import Job
-from tensorloupe.history.model import History
+from tensorloupe.history.feed import Feed
 from tensorloupe.history.run import Run
 from tensorloupe.live.recording.feed import RecordingFeed
 from tensorloupe.live.recording.schema import SUFFIX, version_of
 from tensorloupe.live.wire.naming import is_live
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.paths import path_of
-
-
-class Feed(Protocol):
-    """For one thread at a time. Making one reads next to nothing."""
-
-    history: History
-    """The latest."""
-    ended: str
-    """Why no more will come, once that is known."""
-    poll_seconds: float
-
-    def measure(self, job: Job) -> History: ...
-
-    def updates(self, job: Job) -> Generator[History, None, None]:
-        """The history as it grows; nothing if it is as it was."""
-
-    def close(self) -> None: ...
 
 
 def feed_of(sources: Sequence[str], filters: Sequence[str] = ()) -> Feed:

@@ -20,13 +20,17 @@ def assemble(
     name: str, steps: Sequence[Step], measured: Sequence[Figures | None], notes: Sequence[str]
 ) -> History:
     roles: dict[str, Role] = {}
+    owners: dict[str, str] = {}
     rows: dict[str, int] = {}
     places: dict[int, list[int]] = {}
     for each in measured:
         if each and id(each.layout) not in places:
-            for tensor, role in zip(each.layout.names, each.layout.roles, strict=True):
+            names, _, its_roles, its_notes = each.layout
+            for tensor, role, note in zip(names, its_roles, its_notes, strict=True):
                 roles.setdefault(tensor, "other" if tensor in each.masks else role)
-            places[id(each.layout)] = [rows.setdefault(n, len(rows)) for n in each.layout.names]
+                if note and role == "state":
+                    owners[tensor] = note
+            places[id(each.layout)] = [rows.setdefault(n, len(rows)) for n in names]
     table = np.full((len(FIGURES), len(rows), len(steps)), np.nan)
     for column, each in enumerate(measured):
         if each:
@@ -39,9 +43,13 @@ def assemble(
         *(e for (_, a), (step, b) in pairwise(whole) if a is not b for e in _changes(a, b, step)),
     ]
     bare = History(name, tuple(steps), tuple(rows), dict(zip(FIGURES, table, strict=True)))
-    history = reviewed(replace(bare, roles=tuple(roles.values())), known)
+    history = reviewed(replace(bare, roles=tuple(roles.values()), notes=owners), known)
     by_number = {step.number: each for step, each in zip(steps, measured, strict=True)}
-    findings = (_located(f, by_number.get(f.step or 0)) for f in history.findings)
+    findings = list(history.findings)
+    faults = [at for at, finding in enumerate(findings) if finding.kind in ("nan", "inf")]
+    for at in faults:
+        if figures := by_number[findings[at].step or 0]:
+            findings[at] = _located(findings[at], figures, is_first=at == faults[0])
     return replace(history, findings=tuple(findings))
 
 
@@ -74,9 +82,10 @@ def _changes(before: Layout, now: Layout, step: Step) -> Iterator[Event]:
         yield event("reshaped", "changed shape", group, "info", seen)
 
 
-def _located(finding: Finding, figures: Figures | None) -> Finding:
-    if finding.kind not in ("nan", "inf") or figures is None:
-        return finding
-    row = figures.layout.names.index(finding.tensors[0])
+def _located(finding: Finding, figures: Figures, *, is_first: bool) -> Finding:
+    """With its first value and, if a log dates the run's first fault more closely, that step."""
+    row, told = figures.layout.names.index(finding.tensors[0]), finding.message
     position = figures.table[row, COLUMNS.index(f"{finding.kind}_at")]
-    return replace(finding, index=unravel(int(position), figures.layout.shapes[row]))
+    if is_first and (logged := figures.logged) and logged.step < (finding.step or 0):
+        told += f" The Trainer logged no finite {logged.figure} from step {logged.step:,} on."
+    return replace(finding, message=told, index=unravel(int(position), figures.layout.shapes[row]))

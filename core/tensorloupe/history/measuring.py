@@ -13,6 +13,7 @@ from tensorloupe.engine.folds import Fold, run_folds
 from tensorloupe.engine.job import Job
 from tensorloupe.history.model import FIGURES
 from tensorloupe.history.roles import Role, role_of
+from tensorloupe.history.trainer_log import LoggedFault, logged_fault
 from tensorloupe.measure.difference import Difference
 from tensorloupe.measure.differencing import DifferenceFold, can_compare
 from tensorloupe.measure.summary import Summary, SummaryFold
@@ -31,6 +32,7 @@ class Layout(NamedTuple):
     names: tuple[str, ...]
     shapes: tuple[Shape, ...]
     roles: tuple[Role, ...]
+    notes: tuple[str, ...]
 
 
 class Figures(NamedTuple):
@@ -40,6 +42,7 @@ class Figures(NamedTuple):
     masks: frozenset[str]
     """The tensors whose infinities look like a mask's."""
     problem: str
+    logged: LoggedFault | None
 
 
 class _Values(NamedTuple):
@@ -73,10 +76,13 @@ def measure_step(now: Snapshot, before: Snapshot | None, usual: Layout | None, j
         tuple(entries),
         tuple(entry.array.shape for entry in entries.values()),
         tuple(role_of(name, entry) for name, entry in entries.items()),
+        tuple(entry.note for entry in entries.values()),
     )
     shared = usual if usual is not None and usual == layout else layout
     problems = now.damage + values.problems
-    return Figures(shared, values.table, values.masks, problems[0] if problems else "")
+    has_nan = (values.table[:, COLUMNS.index("nan_count")] > 0).any()
+    logged = logged_fault(now) if has_nan else None
+    return Figures(shared, values.table, values.masks, problems[0] if problems else "", logged)
 
 
 def _measure(entries: Mapping[str, Entry], earlier: Mapping[str, LazyArray], job: Job) -> _Values:

@@ -52,6 +52,10 @@ class History:
     """One sentence that tells what happened, in order."""
     roles: tuple[Role, ...] = ()
     """One for each name."""
+    notes: Mapping[str, str] = field(default_factory=dict)
+    """What some names do not say, such as whose state an optimizer's tensor is."""
+    ruined: frozenset[int] = frozenset()
+    """The numbers of the steps at which most weights hold NaN or Inf."""
     estimated: tuple[bool, ...] = ()
     """For each name, whether its figures rest on samples. Empty if none does."""
     stepwise: bool = False

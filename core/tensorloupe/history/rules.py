@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
 from tensorloupe.history import series
-from tensorloupe.history.model import History
+from tensorloupe.history.model import History, Step
 from tensorloupe.history.roles import GRADIENTS, LEARNING, Role
 from tensorloupe.history.series import Shift
 from tensorloupe.history.telling import Event, message, story, subject
@@ -27,19 +28,40 @@ JUMP_SHARE = 0.5
 """Of its norm, by which a weight must change."""
 _WAVES = 4
 """Of one kind of event, the steps that get a finding each. The last takes in the rest."""
+_LED = ("explosion", "surge", "drift")
+"""The kinds whose first tensor is the worst or the earliest, and so worth naming in the story."""
 
 
 @np.errstate(all="ignore")
 def reviewed(history: History, known: Sequence[Event] = ()) -> History:
     """The same figures, with their findings and story. `known` is what figures cannot show."""
     run = _Run(history)
-    events = [*known, *(event for rule in _RULES if history.names for event in rule(run))]
+    told = {_identity(event.finding) for event in known}
+    found = (event for rule in _RULES if history.names for event in rule(run))
+    events = [*known, *(event for event in found if _identity(event.finding) not in told)]
     events.sort(key=lambda event: (event.finding.step is None, event.finding.step or 0))
     findings = tuple(event.finding for event in events)
     if history.stepwise:  # After a grave fault, a process has much to warn of.
         grave = next((n for n, f in enumerate(findings) if f.severity == "critical"), len(events))
         events[grave:] = [event for event in events[grave:] if _is_weighty(event.finding)]
-    return replace(history, findings=findings, story=story(history, events))
+    sentences = [story(history, events)]
+    if history.names:
+        history = replace(history, ruined=run.ruined)
+        sentences.append(_way_back(run, findings))
+    return replace(history, findings=findings, story=" ".join(filter(None, sentences)))
+
+
+def _identity(finding: Finding) -> tuple[object, ...]:
+    return finding.kind, finding.step, frozenset(finding.tensors)
+
+
+def _way_back(run: "_Run", findings: Sequence[Finding]) -> str:
+    """What someone whose run has gone wrong asks next."""
+    faults = [f.step for f in findings if f.severity == "critical" and f.step is not None]
+    if not faults:
+        return ""
+    good = run.last_whole(sum(step.number < min(faults) for step in run.history.steps[: run.calm]))
+    return f"The last checkpoint before the trouble is {good.label}." if good else ""
 
 
 def _is_weighty(finding: Finding) -> bool:
@@ -97,6 +119,20 @@ class _Run:
         starts = [shift.start for row, shift in self.explosions.items() if self.learns[row]]
         return min([*starts, len(self.history.steps) if broke is None else broke])
 
+    @property
+    def ruined(self) -> frozenset[int]:
+        is_ruined = 2 * self.broken[self.learns].sum(0) > self.learns.sum()
+        return frozenset(step.number for step in compress(self.history.steps, is_ruined))
+
+    def last_whole(self, before: int) -> Step | None:
+        """That is still on disk."""
+        steps = reversed(self.history.steps[:before])
+        return next((s for s in steps if s.source and not (s.problem or s.pending)), None)
+
+    def name(self, row: int) -> str:
+        name = self.history.names[row]
+        return f"{name} ({note})" if (note := self.history.notes.get(name)) else name
+
     def role(self, row: int) -> Role:
         sizes = self.rms[row][np.isfinite(self.rms[row])]
         is_small = self.roles[row] == "weight" and sizes.size and sizes[0] < FROM_NOTHING
@@ -108,8 +144,12 @@ class _Run:
         """`did` says what the tensors did, with {} for the step."""
         group = tuple(self.history.names[row] for row in rows)
         number = self.history.steps[at].number
-        clause = f"{subject(group, self.history.names)} {did.format(f'step {number:,}')}"
-        return Event(Finding(kind, severity, group, message(clause, group, *more), number), clause)
+        everyone, happened = self.history.names, did.format(f"step {number:,}")
+        leader = self.name(rows[0]) if kind in _LED else ""
+        plain = subject(group, everyone, leader if len(group) <= 2 else "")
+        told = message(f"{plain} {happened}", group, *more)
+        clause = f"{subject(group, everyone, leader)} {happened}"
+        return Event(Finding(kind, severity, group, told, number), clause)
 
 
 def _waves(starts: Mapping[int, int]) -> Iterator[tuple[int, list[int], bool]]:
@@ -128,6 +168,7 @@ def _non_finite(run: _Run) -> Iterator[Event]:
         "nan": ("NaN", "NaN usually comes from a step that diverged."),
         "inf": ("Inf", "Inf usually comes from an overflow, often in float16."),
     }
+    is_advised = False
     begun = series.first_positive(np.isfinite(run.figures["count"]).sum(0))
     for kind, (word, cause) in causes.items():
         bad = (run.figures[f"{kind}_count"] > 0) & run.judged[:, None]
@@ -137,17 +178,20 @@ def _non_finite(run: _Run) -> Iterator[Event]:
         for n, (at, rows, spread) in enumerate(_waves(starts)):
             rows.sort(key=lambda row: (row not in run.explosions, not run.learns[row]))
             did = f"already held {word} at {{}}" if at == begun else f"turned {word} at {{}}"
-            advice = () if n else (cause, _last_good(run, at))
+            advice = () if n else (cause, "" if is_advised else _how_to_catch(run, at))
+            is_advised |= any(advice[1:])
             event = run.event(kind, "critical", rows, at, did + " or later" * spread, *advice)
             yield event._replace(clause="") if n else event
 
 
-def _last_good(run: _Run, at: int) -> str:
-    steps = run.history.steps
-    for step in reversed(steps[: min(at, run.calm)]):
-        if step.source and not step.problem:
-            return f"The last checkpoint before the trouble is {step.label}."
-    return ""
+def _how_to_catch(run: _Run, at: int) -> str:
+    """One step spreads a NaN through a whole model, so checkpoints seldom show its source."""
+    if run.broken[:, :at].any() or (finite := run.last_whole(at)) is None:
+        return ""
+    return (
+        f"It came after step {finite.number:,}. To learn which module made it, resume from "
+        f"{finite.label} with tensorloupe.watch(model, optimizer)."
+    )
 
 
 def _explosions(run: _Run) -> Iterator[Event]:
@@ -158,7 +202,7 @@ def _explosions(run: _Run) -> Iterator[Event]:
         worst = shifts[rows[0]]
         earlier = norms[rows[0], : worst.start]
         seen = (
-            f"{'Its norm' if len(rows) == 1 else f'The norm of {run.history.names[rows[0]]}'} went "
+            f"{'Its norm' if len(rows) == 1 else f'The norm of {run.name(rows[0])}'} went "
             f"from {text.number(float(earlier[np.isfinite(earlier)][-1]))} to "
             f"{text.number(float(norms[rows[0], worst.end]))} by step "
             f"{run.history.steps[worst.end].number:,}."

@@ -1,13 +1,14 @@
 """A run on disk: measuring its steps, and then only those that are new or have changed."""
 
-import time
-from collections.abc import Generator, Hashable, Iterator, Sequence
+import os
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tensorloupe.engine.job import Job
 from tensorloupe.history.assembling import assemble
+from tensorloupe.history.feed import Feed
 from tensorloupe.history.locating import NoSteps, locate
 from tensorloupe.history.measuring import Figures, Layout, measure_step
 from tensorloupe.history.model import History, Step
@@ -18,9 +19,6 @@ from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe.tensor.urls import is_url, shown
 
 REMOTE_POLL_SECONDS = 30.0
-_LEAST_PAUSE = 0.25
-_WORK_PER_ASSEMBLY = 10
-"""Assembling takes longer with every step. Doing it ever more rarely keeps the whole linear."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,59 +36,31 @@ class _Record:
         return self.figures is not None and not self.figures.problem
 
 
-class Run:
-    """For one thread at a time. At most two checkpoints are open, and none between calls."""
+class Run(Feed):
+    """At most two checkpoints are open, and none between calls."""
 
     poll_seconds = 2.0
-    ended = ""
 
     def __init__(self, sources: Sequence[str], opener: Opener, filters: Sequence[str] = ()) -> None:
         self._sources, self._opener, self._filters = tuple(sources), opener, tuple(filters)
-        name = shown(sources[0]) if len(sources) == 1 else f"{len(sources):,} checkpoints"
         if any(map(is_url, sources)):
             self.poll_seconds = REMOTE_POLL_SECONDS
-        self.history = assemble(name, (), (), ())
-        """The latest."""
         self._records: dict[int, _Record] = {}
         self._stored: dict[Path, tuple[Hashable, dict[str, int]]] = {}
         self._notes: list[str] = []
         self._rank_note = ""
-        self._is_stale = False
         self._held: tuple[int, Snapshot] | None = None
+        super().__init__()
 
-    def measure(self, job: Job) -> History:
-        for _ in self._update(job):
-            pass
-        if self._is_stale:
-            self._assemble()
-        return self.history
-
-    def updates(self, job: Job) -> Generator[History, None, None]:
-        """The history as it grows; nothing if the run is as it was. Call again to follow it."""
-        due = 0.0
-        for _ in self._update(job):
-            if (start := time.monotonic()) >= due:
-                self._assemble()
-                end = time.monotonic()
-                due = end + max(_LEAST_PAUSE, _WORK_PER_ASSEMBLY * (end - start))
-                yield self.history
-        if self._is_stale:
-            self._assemble()
-            yield self.history
-
-    def close(self) -> None:
-        pass
-
-    def _update(self, job: Job) -> Iterator[None]:
-        """Pauses before each step that it measures."""
+    def _catch_up(self, job: Job) -> Iterator[bool]:
+        """Pauses before each step that it measures, so that a look at the steps reads no values."""
         self._take_stock()
         before: _Record | None = None
         left = sum(record.step.pending for record in self._records.values())
         try:
             for number, record in sorted(self._records.items()):
-                job.wait_turn()
                 if record.step.pending or self._has_new_neighbour(record, before):
-                    yield
+                    yield True
                     left -= record.step.pending
                     record = self._records[number] = self._measure(record, before, left, job)
                     self._is_stale = True
@@ -106,7 +76,7 @@ class Run:
         except Error as error:
             if isinstance(error, Unavailable) and self._records:
                 return  # The next look may get through.
-            is_emptied = isinstance(error, NoSteps) or not Path(self._sources[0]).exists()
+            is_emptied = isinstance(error, NoSteps) or not os.path.lexists(self._sources[0])
             if not (self._records and is_emptied):
                 raise
             found = Steps()
@@ -149,6 +119,8 @@ class Run:
             now = self._opener(whole).matching(self._filters)
             if not save.name.fields and save.stamp() != record.stamp:  # It is another step now.
                 raise SourceChanged(f"{save.path} was overwritten before it could be measured.")
+            for file in now.files if left else ():
+                file.expect_rereading()  # For the next step's change.
             earlier = self._reopen(before)
             size = sum(entry.array.size for entry in now.entries.values())
             job.total = job.done + size * (1 + (earlier is not None) + 2 * left)
@@ -182,12 +154,11 @@ class Run:
             self._held[1].close()
         self._held = held
 
-    def _assemble(self) -> None:
-        records = [record for _, record in sorted(self._records.items())]
+    def _assembled(self) -> History:
+        sources, records = self._sources, [record for _, record in sorted(self._records.items())]
+        name = shown(sources[0]) if len(sources) == 1 else f"{len(sources):,} checkpoints"
         steps, figures = [r.step for r in records], [r.figures for r in records]
-        notes = [*self._notes, *filter(None, [self._rank_note])]
-        self.history = assemble(self.history.name, steps, figures, notes)
-        self._is_stale = False
+        return assemble(name, steps, figures, [*self._notes, *filter(None, [self._rank_note])])
 
 
 def _lost(record: _Record) -> _Record:

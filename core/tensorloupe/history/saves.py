@@ -14,6 +14,7 @@ from tensorloupe.formats.folder import Folder, LocalFolder
 from tensorloupe.formats.pipelines import PIPELINE_INDEX
 from tensorloupe.formats.readers import folder_reader_for
 from tensorloupe.history.numbering import Name
+from tensorloupe.history.trainer_log import STATE_FILE
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.names import natural_key, split_name
 from tensorloupe.tensor.snapshot import Snapshot
@@ -28,7 +29,7 @@ STEP_KEYS = (
 """In order of preference."""
 
 _STATE = re.compile(
-    r"(?i)(?<![a-z])(opt|optim|optimizers?|scheduler|scaler|rng|random_states|args|sampler)"
+    r"(?i)(?<![a-z])(opt|optim|optimizers?|scheduler|scaler|rng|random_states|args|sampler|evidence)"
     r"(?![a-z0-9]|-[0-9.]+[mb])"
 )
 _WITH_MODEL = re.compile(r"(?i)model_optim_rng|[-_](and|with)[-_]")
@@ -108,7 +109,7 @@ class Save:
                 if entry.array.size == 1 and _is_step(key):
                     values[key] = entry.array.value_at((0,) * len(entry.array.shape))
         home = LocalFolder(self.path.parent if self.is_root else self.path)
-        with suppress(Error), home.peek("trainer_state.json") as state:
+        with suppress(Error), home.peek(STATE_FILE) as state:
             values["global_step"] = read_json(state).get("global_step")
         digits = {key: re.fullmatch(r"([0-9]{1,15})(\.0)?", str(v)) for key, v in values.items()}
         keys = sorted(digits, key=lambda key: (STEP_KEYS.index(split_name(key)[-1]), len(key)))

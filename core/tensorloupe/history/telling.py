@@ -11,6 +11,7 @@ from tensorloupe.tensor.names import SEPARATORS
 from tensorloupe.tensor.text import listed
 
 _MOST_CLAUSES = 5
+_WHOLE_MODEL = ("", "model", "module", "state_dict", "state")
 
 
 class Event(NamedTuple):
@@ -19,17 +20,20 @@ class Event(NamedTuple):
     """Its part of the story, if it has one."""
 
 
-def subject(group: Sequence[str], everyone: Sequence[str]) -> str:
-    """A group of tensors in a few words: by its module, if it is all of one."""
+def subject(group: Sequence[str], everyone: Sequence[str], leader: str = "") -> str:
+    """A group of tensors in a few words: by its module, if it is all of one, or by a leader."""
     if len(group) <= 2:
-        return " and ".join(group)
+        return " and ".join([leader or group[0], *group[1:]])
     if len(group) == len(everyone):
         return f"all {len(group):,} tensors"
     shared = commonprefix(group)  # noqa: RUF071  These are no paths.
-    module = shared[: max(map(shared.rfind, SEPARATORS)) + 1]
-    if module and sum(name.startswith(module) for name in everyone) == len(group):
-        return f"the {len(group):,} tensors of {module[:-1]}"
-    return f"{len(group):,} tensors" + (f" in {module[:-1]}" if module else "")
+    start = shared[: max(map(shared.rfind, SEPARATORS)) + 1]
+    module = start[:-1]
+    if module and sum(name.startswith(start) for name in everyone) == len(group):
+        return f"the {len(group):,} tensors of {module}"
+    if leader:
+        return f"{leader} and {len(group) - 1:,} more"
+    return f"{len(group):,} tensors" + f" in {module}" * (module not in _WHOLE_MODEL)
 
 
 def message(clause: str, group: Sequence[str], *more: str) -> str:

@@ -66,6 +66,9 @@ class SourceFile(Storage):
         """Meanwhile, the calling thread will read these ranges."""
         return nullcontext()
 
+    def expect_rereading(self) -> None:
+        """What is read from now on will be read once more before it is closed."""
+
     @abstractmethod
     def check_unchanged(self) -> None:
         """Raise `SourceChanged` unless its name still leads to what was opened."""

@@ -46,7 +46,8 @@ def test_text_ends_on_the_story(cli, folder):
     assert outcome.row("embed")[-1] == "frozen"
     assert outcome.row("step_100.safetensors")[:2] == ["100", "4"]
     assert outcome.out.splitlines()[-1] == (
-        "From step 5 to 100, embed never changed; then layers.2.weight turned NaN at step 100."
+        "From step 5 to 100, embed never changed; then layers.2.weight turned NaN at step 100. "
+        "The last checkpoint before the trouble is step_10.safetensors."
     )
 
 

@@ -10,6 +10,7 @@ from PySide6.QtCore import QPoint, QSize, Qt, QTimer
 from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QApplication
 
+from tensorloupe.history import feed
 from tensorloupe.history import run as running
 from tensorloupe.history.model import FIGURES, History, Step
 from tensorloupe_app.gui.history import timeline
@@ -335,8 +336,8 @@ def test_it_fills_step_by_step_and_resumes_after_a_cancel(user, run, monkeypatch
         return measure(*arguments)
 
     monkeypatch.setattr(running, "measure_step", held)
-    monkeypatch.setattr(running, "_LEAST_PAUSE", 0)
-    monkeypatch.setattr(running, "_WORK_PER_ASSEMBLY", 0)
+    monkeypatch.setattr(feed, "_LEAST_PAUSE", 0)
+    monkeypatch.setattr(feed, "_WORK_PER_ASSEMBLY", 0)
     page = user.window.open_run([str(run)])
     shown, expected = page.overview.map, [0, 0, *[timeline.PENDING] * 3]
     try:
@@ -358,8 +359,8 @@ def test_one_cell_among_a_million_stays_visible_in_a_run_without_files(user, mon
     figures["rel_change"][777, 333], figures["nan_count"][123, 1001] = 9.0, 1
     names, steps = (f"w.{n}" for n in range(shape[0])), (Step(n, "") for n in range(shape[1]))
     history = History("kept", tuple(steps), tuple(names), figures)
-    feed = "tensorloupe_app.gui.history.requests.Feed.updates"
-    monkeypatch.setattr(feed, lambda *_: iter([history]))
+    updates = "tensorloupe_app.gui.history.requests.Feed.updates"
+    monkeypatch.setattr(updates, lambda *_: iter([history]))
     page = user.window.open_run(["kept"])
     user.settle()
     shown = page.overview.map

@@ -246,3 +246,12 @@ def test_a_folder_opens_as_the_one_run_below_it_unless_it_has_a_model(tmp_path):
     assert not opens_as_run(tmp_path)
     shutil.copytree(tmp_path / "logs/version_0", tmp_path / "logs/version_1")
     assert not opens_as_run(tmp_path / "logs")
+
+
+def test_a_probes_evidence_is_no_step(tmp_path, write_step, history_of):
+    for step in (1, 2, 3):
+        write_step(step).rename(tmp_path / f"run.evidence-{step}.safetensors")
+    for step in (10, 20):
+        write_step(step).rename(tmp_path / f"net{step}.safetensors")
+    history = history_of(tmp_path)
+    assert ([step.number for step in history.steps], history.findings) == ([10, 20], ())

@@ -1,7 +1,15 @@
+import json
+import re
+
 import numpy as np
 import pytest
 import torch
+from safetensors.numpy import save_file
 from torch import nn
+
+from tensorloupe.history.rules import reviewed
+from tensorloupe.history.telling import Event
+from tensorloupe.tensor.findings import Finding
 
 
 def told(history):
@@ -74,7 +82,9 @@ def test_a_real_divergence_is_traced_to_the_layer_and_step_where_it_began(tmp_pa
     assert faults[0].step == first > 45
     assert {name for f in faults if f.step == first for name in f.tensors} == broken[first]
     assert not states[first][faults[0].tensors[0]][faults[0].index].isfinite()
-    assert "step_40.pt" in faults[0].message
+    assert history.story.endswith("The last checkpoint before the trouble is step_40.pt.")
+    advice = [f.message for f in faults if "resume from" in f.message]
+    assert len(advice) == 1 and f"resume from step_{first - 5}.pt" in advice[0]
     places = [history.story.index(word) for word in ("never changed", "explode", "turned")]
     assert places == sorted(places)
 
@@ -86,8 +96,59 @@ def test_many_tensors_that_turn_nan_read_as_one_thing(tmp_path, write_step, hist
         write_step(step, {name: np.full((2, 2), value) for name in names})
     history = history_of(tmp_path)
     assert told(history) == [("nan", 3, set(names))]
-    assert history.story == "From step 1 to 4, all 300 tensors turned NaN at step 3."
-    assert len(history.findings[0].message) < 300
+    assert history.story.startswith("From step 1 to 4, all 300 tensors turned NaN at step 3.")
+    assert len(history.findings[0].message) < 350
+
+
+def test_the_story_names_the_worst_of_a_group(tmp_path, write_step, weights_at, history_of):
+    for step in range(6):
+        weights = weights_at(step)
+        for name, factor in (("0.q", 20), ("1.k", 5000), ("2.v", 50)) if step > 3 else ():
+            weights[f"layers.{name}.weight"] *= factor
+        write_step(step, weights)
+    assert "layers.1.k.weight and 2 more began to explode at step 4" in history_of(tmp_path).story
+
+
+def test_an_optimizers_state_is_told_by_its_parameter(tmp_path, history_of):
+    torch.manual_seed(0)
+    net = nn.Sequential(nn.Linear(4, 6), nn.Linear(6, 5, bias=False))
+    optimizer = torch.optim.Adam(net.parameters())
+    for step in range(4):
+        optimizer.zero_grad()
+        net(torch.randn(8, 4)).square().mean().backward()
+        net[1].weight.grad *= 1e8 if step == 2 else 1
+        optimizer.step()
+        state = {"model": net.state_dict(), "optimizer": optimizer.state_dict()}
+        torch.save(state, tmp_path / f"step_{step}.pt")
+    assert "exp_avg_sq (state of 1.weight)" in history_of(tmp_path).story
+
+
+@pytest.mark.parametrize(
+    ("norms", "since"),
+    [
+        ({110: np.inf, 120: 2.0, 170: np.nan, 200: np.nan}, 170),
+        ({110: np.inf, 200: 2.0}, None),
+        ({190: 2.0, 200: np.nan}, None),
+        ({170: "nan", None: np.nan}, None),
+    ],
+)
+def test_the_trainers_log_dates_a_nan_between_checkpoints(tmp_path, history_of, norms, since):
+    # The Trainer leaves non-finite losses out of its average, so its loss looks well.
+    log = [{"step": step, "loss": 0.0, "grad_norm": norm} for step, norm in norms.items()]
+    for step, value in ((100, 1.0), (200, np.nan)):
+        (folder := tmp_path / f"checkpoint-{step}").mkdir()
+        save_file({"w": np.full((2, 2), value)}, folder / "model.safetensors")
+    (folder / "trainer_state.json").write_text(json.dumps({"log_history": [*log, 7]}))
+    (finding,) = history_of(tmp_path).findings
+    dated = re.search(r"no finite grad_norm from step (\d+) on", finding.message)
+    assert (dated and int(dated[1])) == since
+
+
+def test_what_a_process_has_told_is_not_told_again(tmp_path, write_step, history_of):
+    for step, value in enumerate((1.0, 1.1, np.nan)):
+        write_step(step, {"w": np.full((2, 2), value)})
+    alert = Finding("nan", "critical", ("w",), "w holds NaN.", 2)
+    assert reviewed(history_of(tmp_path), [Event(alert, "w holds NaN")]).findings == (alert,)
 
 
 def test_stalls_and_drifts_are_dated(tmp_path, write_step, weights_at, history_of):

@@ -17,6 +17,7 @@ from tensorloupe.formats.remote.links import HEAD_BYTES, Link, Missing, Reply, T
 from tensorloupe.formats.remote.pieces import Data, Piece, Pieces, Range, merged
 from tensorloupe.formats.remote.plans import Plan
 from tensorloupe.formats.remote.requesting import call, result, submit
+from tensorloupe.formats.remote.spill import Spill
 from tensorloupe.tensor.errors import Error, SourceChanged
 from tensorloupe.tensor.storage import REQUEST_GAP_BYTES, RemoteRange, SourceFile
 
@@ -41,6 +42,7 @@ class RemoteFile(SourceFile):
             self.identity = f"remote:{hashlib.sha256(facts).hexdigest()}"
         self._link, self._version = link, version
         self._pieces = Pieces()
+        self._spill: Spill | None = None
         self._ends = [self.size]
         self._runs: dict[int, int] = {}
         """Where recent reads ended, each with the bytes that were read in a row up to there."""
@@ -57,6 +59,11 @@ class RemoteFile(SourceFile):
     def mark_ends(self, ends: Iterable[int]) -> None:
         """Where its tensors end."""
         self._ends = sorted({*ends, self.size})
+
+    def expect_rereading(self) -> None:
+        self._spill = self._spill or Spill(self.size)
+        for piece in self._pieces.arrived():  # Reading the header brought some values too.
+            self._spill.put(piece.start, piece.data.result())
 
     def remote_range(self, start: int, stop: int) -> RemoteRange:
         return self, start, min(stop, self.size)
@@ -140,10 +147,14 @@ class RemoteFile(SourceFile):
     def _get(self, start: int, stop: int) -> Data:
         if self._closed:
             raise Error(f"{self.name} has been closed.")
+        if self._spill and (kept := self._spill.get(start, stop)):
+            return kept
         with self._noticing_deletion():
             data = self._checked(self._link.get(start, stop))
         if len(data) != stop - start:
             raise Transient(f"{self.name} cannot be read: its server keeps cutting answers short.")
+        if self._spill:
+            self._spill.put(start, data)
         return data
 
     def check_unchanged(self) -> None:
@@ -167,6 +178,8 @@ class RemoteFile(SourceFile):
     def close(self) -> None:
         self._closed = True
         self._pieces.clear()
+        if self._spill:
+            self._spill.close()
 
 
 def _window() -> int:

@@ -90,6 +90,10 @@ class Pieces:
                 start = piece.stop
         return found
 
+    def arrived(self) -> list[Piece]:
+        with _lock:
+            return [piece for piece in self._pieces if piece.data.done() and not piece.is_lost]
+
     def first_gap(self, start: int, stop: int) -> int | None:
         """The first byte of a range that no piece holds."""
         with _lock:
