@@ -49,7 +49,10 @@ def read_tokens(snapshot: Snapshot) -> tuple[str, ...]:
     try:
         limits.check(file.name, file.size, _MAX_TOKENIZER_BYTES, "bytes")
         # Hooks in Python let other threads run meanwhile; the window would stall without them.
-        return _tokens_of(parse_json(file, parse_int=_integer, parse_float=_ignored))
+        document = parse_json(
+            file, parse_int=_integer, parse_float=_ignored, parse_constant=_ignored
+        )
+        return _tokens_of(document)
     except (LookupError, TypeError, AttributeError):
         raise Error(f"{file.name} is not a tokenizer whose tokens can be read.") from None
     finally:

@@ -28,7 +28,15 @@ def test_without_a_tokenizer_only_metadata_can_name_tokens(tmp_path):
     assert read_tokens(Snapshot("m", "", {}, {"tokenizer.ggml.tokens": ["a", "b"]})) == ("a", "b")
 
 
-@pytest.mark.parametrize("text", ["[]", '{"model": {}}', '{"model": {"vocab": {"a": "0"}}}'])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[]",
+        '{"model": {"vocab": {"a": Infinity}}}',
+        '{"model": {}}',
+        '{"model": {"vocab": {"a": "0"}}}',
+    ],
+)
 def test_a_broken_tokenizer_is_named(tmp_path, text):
     (tmp_path / "tokenizer.json").write_text(text)
     with pytest.raises(Error, match=r"tokenizer\.json is not a tokenizer"):
