@@ -9,7 +9,6 @@ import click
 
 from tensorloupe.api.sources import opened
 from tensorloupe.checks.measured import Measured
-from tensorloupe.formats.versions import CHOICE
 from tensorloupe.measure.analysis import analyze
 from tensorloupe.measure.analysis.figures import Analysis
 from tensorloupe.measure.inspection import TensorInspection, inspect
@@ -51,7 +50,7 @@ def command(source: str, name: str, key: str | None, full: bool, deep: bool, as_
         else:
             figures = inspect(entry.array)
         analysis = with_progress("Analysing", partial(analyze, entry.array, None)) if deep else None
-        choices = [finding for finding in snapshot.findings if finding.kind == CHOICE]
+        choices = [finding for finding in snapshot.findings if finding.kind == "choice"]
         if as_json:
             findings = [*choices, *snapshot.late_findings()]
             shown = document(_fields(name, entry, figures, analysis), findings)

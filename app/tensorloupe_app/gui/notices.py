@@ -5,7 +5,6 @@ from functools import partial
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QMenu, QPushButton, QWidget
 
-from tensorloupe.formats.versions import CHOICE
 from tensorloupe.report.export.exporting import Order
 from tensorloupe.report.export.outcome import Exported
 from tensorloupe.tensor.errors import Error
@@ -45,7 +44,7 @@ class VersionNotice(QWidget):
             if not snapshot.alternatives:
                 continue
             lead = f"{'AB'[side]}: " if len(snapshots) > 1 else ""
-            told += [lead + f.message for f in snapshot.findings if f.kind == CHOICE]
+            told += [lead + f.message for f in snapshot.findings if f.kind == "choice"]
             for source, name in zip(
                 snapshot.alternatives, short_names(snapshot.alternatives), strict=True
             ):

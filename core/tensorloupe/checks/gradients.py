@@ -3,7 +3,7 @@
 from tensorloupe.checks.thresholds import DEFAULTS, Thresholds
 from tensorloupe.measure.stats import TensorStats
 from tensorloupe.tensor import text
-from tensorloupe.tensor.findings import Finding, Severity
+from tensorloupe.tensor.findings import Finding, FindingKind, Severity
 
 
 def gradient_findings(
@@ -12,7 +12,7 @@ def gradient_findings(
     """About the gradient of the tensor `name`: NaN and Inf in it, or else the size of its norm."""
     subject = f"The gradient of {name}"
     findings = []
-    for kind, count, noun, cause in (
+    cases: tuple[tuple[FindingKind, int, str, str], ...] = (
         ("nan", stats.nan_count, "NaN", "a loss that is NaN, or from 0/0, log or sqrt at zero"),
         (
             "inf",
@@ -20,7 +20,8 @@ def gradient_findings(
             "infinite",
             "an overflow; under loss scaling, the step is skipped",
         ),
-    ):
+    )
+    for kind, count, noun, cause in cases:
         if count:
             seen = text.counted(count, f"{noun} value")
             message = f"{subject} holds {seen}. That usually comes from {cause}."

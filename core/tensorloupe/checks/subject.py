@@ -7,7 +7,7 @@ from tensorloupe.checks.measured import Measured
 from tensorloupe.checks.purposes import Purpose, purpose_of
 from tensorloupe.measure.stats import TensorStats
 from tensorloupe.measure.summary import Summary
-from tensorloupe.tensor.findings import Finding, Severity
+from tensorloupe.tensor.findings import Finding, FindingKind, Severity
 from tensorloupe.tensor.regions import Index, Shape
 
 
@@ -36,7 +36,7 @@ class Subject(NamedTuple):
         return (self.stats.l2_norm or 0.0) / math.sqrt(self.stats.finite_count or 1)
 
     def finding(
-        self, kind: str, severity: Severity, predicate: str, index: Index | None = None
+        self, kind: FindingKind, severity: Severity, predicate: str, index: Index | None = None
     ) -> Finding:
         return Finding(kind, severity, (self.name,), f"{self.name} {predicate}", index=index)
 

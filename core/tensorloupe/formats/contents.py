@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from tensorloupe.formats import limits
 from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.findings import Finding, FindingKind
 from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.snapshot import Entry, Plain
 
@@ -49,7 +49,7 @@ class Contents:
         else:
             self.metadata["…"] = f"Only the first {limits.METADATA_ITEMS:,} items are shown."
 
-    def inform(self, kind: str, message: str) -> None:
+    def inform(self, kind: FindingKind, message: str) -> None:
         self.findings.append(Finding(kind, "info", (), message))
 
     def refuse_if_all_is_lost(self) -> None:

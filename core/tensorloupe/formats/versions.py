@@ -15,7 +15,6 @@ from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.names import natural_key
 from tensorloupe.tensor.text import listed
 
-CHOICE = "choice"
 """The kind of the finding that says which version was taken."""
 
 _STEP = re.compile(rf"(?i){STEP_WORD}{{0,2}}([0-9]{{1,18}})")
@@ -53,7 +52,7 @@ def read_model(folder: Folder) -> tuple[Contents, str] | None:
     contents.others += steps
     contents.others += [f"{n}/{file}" for n in conversions for file in sources_in(folder.below(n))]
     if contents.others or is_inner:
-        contents.inform(CHOICE, _choice(contents, latest=bool(home and steps)))
+        contents.inform("choice", _choice(contents, latest=bool(home and steps)))
     return contents, home
 
 

@@ -8,7 +8,7 @@ from tensorloupe.history import series
 from tensorloupe.measure.stats import TensorStats
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.findings import Finding, FindingKind
 from tensorloupe.tensor.regions import Shape
 
 KINDS = ("jump", "drift")
@@ -18,7 +18,7 @@ _SMALL = 0.02
 # Training moves all of a bias, or of a norm's gain, the same way, but seldom by more than this.
 _LEARNED = 1.0
 
-_NON_FINITE = (
+_NON_FINITE: tuple[tuple[FindingKind, str, str], ...] = (
     ("nan", "NaN value", "NaN usually comes from a step that diverged."),
     ("inf", "infinite value", "Inf usually comes from an overflow, often in float16."),
 )

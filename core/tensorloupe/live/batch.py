@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from tensorloupe.history.roles import ROLES, Role
 from tensorloupe.live.series import ROW
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe.tensor.findings import SEVERITIES, Finding
+from tensorloupe.tensor.findings import SEVERITIES, Finding, FindingKind
 
 Cursor: TypeAlias = tuple[int, int]
 """How many rows and alerts have been passed."""
@@ -64,7 +64,7 @@ def alert_fields(alert: Finding) -> list[Any]:
 def as_alert(kind: Any, severity: Any, tensors: Any, message: Any, step: Any, at: Any) -> Finding:
     """From `alert_fields`. Raises `TypeError`, `ValueError` or `OverflowError`."""
     return Finding(
-        str(kind),
+        cast(FindingKind, str(kind)),  # A later release may have recorded others.
         SEVERITIES[SEVERITIES.index(severity)],
         tuple(map(str, tensors)),
         str(message),

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 
-import numpy as np
-
 from tensorloupe.history.model import History
 from tensorloupe.report.history_steps import chosen_steps, known, marked, step_lines
 from tensorloupe.report.listing_text import finding_lines, styles_by_name
@@ -14,10 +12,11 @@ from tensorloupe.tensor.outline import tree_order
 
 _TENSOR_COLUMNS = (
     Column("Name"),
-    Column("First norm", spare=2),
-    Column("Last norm"),
-    Column("Largest change", spare=1),
+    Column("First norm", spare=3),
+    Column("Last good norm"),
+    Column("Largest change", spare=2),
     Column("Findings", right=False),
+    Column("Note", right=False, spare=1),
 )
 
 
@@ -63,12 +62,17 @@ def _tensor_rows(history: History) -> list[Row]:
     rows = []
     for row in tree_order(history.names):
         name = history.names[row]
-        norms = history.figures["l2_norm"][row][np.isfinite(history.figures["count"][row])]
-        changes = known(history.figures["rel_change"][row])
-        ends = [float(norms[at]) if np.isfinite(norms[at:][:1]).any() else None for at in (0, -1)]
+        own = {key: figures[row] for key, figures in history.figures.items()}
+        is_sound = ~((own["nan_count"] > 0) | (own["inf_count"] > 0))
+        # The norm of what a NaN left finite would say nothing. A mask is never sound.
+        norms = known(own["l2_norm"][is_sound])
+        norms = norms if norms.size else known(own["l2_norm"])
+        changes = known(own["rel_change"])
+        ends = [float(norms[at]) if norms.size else None for at in (0, -1)]
         largest = text.percent(float(changes.max()) if changes.size else None)
         is_estimate = history.estimated and history.estimated[row]
         sizes = (marked(figure, is_estimate) for figure in (*map(text.number, ends), largest))
-        cells = (name, *sizes, ", ".join(dict.fromkeys(labels.get(name, ()))))
+        found = ", ".join(dict.fromkeys(labels.get(name, ())))
+        cells = name, *sizes, found, history.notes.get(name, "")
         rows.append(Row(cells, styles.get(name, "plain")))
     return rows

@@ -1,6 +1,7 @@
 """Laying out text for a terminal or a pipe. The time it takes is linear in the number of rows."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
@@ -11,8 +12,7 @@ Style: TypeAlias = Literal["plain", "strong", "faint", "good", "info", "warning"
 
 _CODES = {"strong": 1, "faint": 2, "good": 32, "info": 36, "warning": 33, "critical": 31}
 _GAP = "  "
-# One enormous cell must not be the width of every row.
-_WIDEST_PADDING = 120
+_ALWAYS_PADDED, _NEVER_PADDED = 80, 120
 # Anything but ASCII and the reports' own symbols, which are known to take one cell each.
 _FOREIGN = re.compile(r"[^ -~×–−≈→│├└─]")
 
@@ -82,7 +82,7 @@ def table(
     rows = [heading, *rows]
     cells = [list(map(page.cell, row.cells)) for row in rows]
     by_column = list(zip(*cells, strict=True))
-    widths = [min(max(map(_width, column)), _WIDEST_PADDING) for column in by_column]
+    widths = [_column_width(column) for column in by_column]
     filled = [n for n in range(1, len(columns)) if any(by_column[n][1:])]
     shown = filled
     if page.width is not None:
@@ -103,6 +103,13 @@ def table(
     left_out = [columns[n].title for n in filled if n not in shown]
     if left_out and not continued:
         yield from page.paragraph(f"Too narrow for: {', '.join(left_out)}.", "faint")
+
+
+def _column_width(cells: Sequence[str]) -> int:
+    """A few enormous cells stick out, so that they are not the width of every row."""
+    lengths = sorted(map(_width, cells))
+    limit = min(max(2 * lengths[len(lengths) // 2], _ALWAYS_PADDED), _NEVER_PADDED)
+    return lengths[bisect_right(lengths, limit) - 1]
 
 
 def _fit(

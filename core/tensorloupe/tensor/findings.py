@@ -9,10 +9,27 @@ from tensorloupe.tensor.regions import Index
 Severity: TypeAlias = Literal["info", "warning", "critical"]
 SEVERITIES: tuple[Severity, ...] = ("info", "warning", "critical")
 
+# Programs look for these by name, so each is a promise.
+FindingKind: TypeAlias = Literal[
+    # Of values
+    "nan", "inf", "extreme", "vanishing", "zero", "constant", "dead_rows", "duplicate",
+    "out_of_line", "config_shape", "vanishing_gradient", "exploding_gradient", "overflow",
+    # Of a source
+    "unreadable", "pickle", "stray_bytes", "trailing_bytes", "external_link", "dangling_link",
+    "packed", "duplicate_name", "repeats", "left_out", "choice", "step", "index", "component",
+    "config", "unfinished", "several_steps",
+    # Of a comparison
+    "incomparable", "zeroed", "swapped", "transposed", "untransposed", "rotary", "scale", "offset",
+    "missing", "padding", "resized", "labels", "ambiguous", "non_finite_in_a",
+    # Of a run
+    "explosion", "surge", "drift", "jump", "frozen", "stalled", "vanished", "appeared", "reshaped",
+    "steps", "restart",
+]  # fmt: skip
+
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    kind: str
+    kind: FindingKind
     severity: Severity
     tensors: tuple[str, ...]
     message: str

@@ -23,8 +23,6 @@ from tensorloupe.tensor.lazy import Backing, LazyArray, Unreadable
 from tensorloupe.tensor.regions import Region, Shape, extent
 from tensorloupe.tensor.snapshot import Entry, Plain, Snapshot
 
-SEVERAL_STEPS = "several_steps"
-
 _ON_DEMAND = ("gradients", "activations")
 """A watched process keeps these only while someone looks, so the first look waits for a step."""
 _WHY_NONE = {
@@ -116,7 +114,7 @@ class LiveSnapshot(Snapshot):
             f"The values of {self.name} come from steps {first:,} to {last:,}, since the process "
             "went on while they were read. To work on one step, keep it or export it first."
         )
-        return (Finding(SEVERAL_STEPS, "info", (), message, first),)
+        return (Finding("several_steps", "info", (), message, first),)
 
     def close(self) -> None:
         if self.owns_files:
