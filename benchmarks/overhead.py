@@ -3,6 +3,7 @@
 `python -m benchmarks.overhead cuda` measures a model of GPT-2's size on a GPU.
 """
 
+import copy
 import signal
 import subprocess
 import sys
@@ -89,6 +90,14 @@ class _Training:
         self.model = _Transformer(self.size).to(device)
         self.optimizer = torch.optim.AdamW(self.model.parameters(), 1e-4)
 
+    def twin(self) -> "_Training":
+        """Other modules over the same memory, whose layout alone can move a step's time."""
+        twin, parameters = copy.copy(self), list(self.model.parameters())
+        twin.model = copy.deepcopy(self.model, {id(each): each for each in parameters})
+        twin.optimizer = torch.optim.AdamW(parameters, 1e-4)
+        twin.optimizer.state = self.optimizer.state
+        return twin
+
     def step(self) -> float:
         size = self.size
         tokens = torch.randint(size.vocabulary, (size.batch, size.length + 1), device=self.device)
@@ -104,7 +113,7 @@ class _Training:
 def rows(device: str = "cpu") -> Iterator[Row]:
     torch.set_num_threads(thread_count())
     training, job = _Training(device), "A training step"
-    plain = _Training(device).step
+    plain = training.twin().step
     # The budget's clock also runs through the unwatched steps, which are half of all.
     config = tensorloupe.InspectorConfig(time_budget=tensorloupe.InspectorConfig().time_budget / 2)
     with TemporaryDirectory() as folder:

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
+from weakref import WeakSet
 
 from tensorloupe.live.gate import Call
 from tensorloupe.live.probe.tensors import torch
@@ -23,29 +24,34 @@ _TABLES = (
 
 
 class Shield:
-    """Stands between torch and all that the probe does in a hook."""
+    """Stands between torch and all that the probe does in a hook.
+
+    A hook runs after a layer has emptied the processor's caches, so every call in it is dear.
+    """
 
     def __init__(self, on_error: Callable[[Exception], None]) -> None:
         self.is_on = True
         self._on_error = on_error
-        self._pid = os.getpid()
+        _SHIELDS.add(self)
 
     def __call__(self, work: Hook) -> Hook:
         lib = torch()
         is_compiling = lib.compiler.is_dynamo_compiling
         set_compiler = lib._C._dynamo.eval_frame.set_eval_frame
-        without_modes = lib._C._DisableTorchDispatch
+        count_modes, without_modes = lib._C._len_torch_dispatch_stack, lib._C._DisableTorchDispatch
 
         def hook(*args: object) -> None:
             # To torch.compile this is an empty function, so its graphs stay as they were.
             if is_compiling():
                 return
-            if not self.is_on or os.getpid() != self._pid:
+            if not self.is_on:
                 return
             compiler = set_compiler(None)
             try:
-                # Selective checkpointing counts operations, and must not count these.
-                with without_modes():
+                if count_modes():  # Selective checkpointing must not count our operations.
+                    with without_modes():
+                        work(*args)
+                else:
                     work(*args)
             except Exception as error:
                 self._on_error(error)
@@ -53,6 +59,18 @@ class Shield:
                 set_compiler(compiler)
 
         return hook
+
+
+_SHIELDS: WeakSet[Shield] = WeakSet()
+
+
+def _stand_down() -> None:
+    for shield in _SHIELDS:
+        shield.is_on = False
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_stand_down)
 
 
 def hooked_call() -> Call:
