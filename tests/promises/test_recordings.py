@@ -29,7 +29,18 @@ from tests.promises.pinning import STORED
 RECORDING = STORED / "recording-1.loupe"
 GIVEN = json.loads((STORED / "recording-1.json").read_text("utf-8"))
 FIELDS, ROLES, SESSIONS = GIVEN["fields"], GIVEN["roles"], GIVEN["sessions"]
-FIGURES = ["count", "nan_count", "inf_count", "zero_count", "min", "max", "mean", "std", "l2_norm", "rel_change"]
+FIGURES = [
+    "count",
+    "nan_count",
+    "inf_count",
+    "zero_count",
+    "min",
+    "max",
+    "mean",
+    "std",
+    "l2_norm",
+    "rel_change",
+]
 SHOWN_AS = [{0: 0, 32: 32, 64: 64, 65: 65}, {66: 66, 67: 67}, {0: 68, 1: 69, 2: 70}]
 """Each session's steps. The second repeats the first's last two, and the third counts anew."""
 
@@ -140,7 +151,10 @@ def batch_of(stretch):
         (sequence, names.index(name), *(np.nan if each is None else each for each in rest))
         for sequence, name, *rest in stretch["points"]
     ] or 0
-    alerts = [Finding(**alert) for alert in stretch["alerts"]]
+    alerts = [
+        Finding(**{key: tuple(x) if isinstance(x, list) else x for key, x in alert.items()})
+        for alert in stretch["alerts"]
+    ]
     return Batch(names, [ROLES[name] for name in names], rows, alerts, more=True)
 
 

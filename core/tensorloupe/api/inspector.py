@@ -82,7 +82,7 @@ class Inspector:
         # Unlike atexit, this runs at the end of a multiprocessing worker too, and in no fork.
         self._running.callback(Finalize(None, self.close, exitpriority=0).cancel)
         if path is not None:
-            serving.record(path, self._store, self._trouble, self._running)
+            serving.record(path, self._store, self._exhibit, self._trouble, self._running)
         shelf = self._intake.open_shelf(sorting=self._exhibit is None)
         shown = self._store, self._gate, shelf, self._exhibit
         self._name = serving.serve(name, *shown, self._trouble, self._running)

@@ -21,8 +21,11 @@ class InspectorConfig:
     sample_limit: int = 4096
     sampling_rate: float = 1.0
     """The share of each name's calls that are recorded, evenly spaced from the first."""
-    time_budget: float = 0.01
-    """The share of the time that `watch` spends on statistics. At 1 it measures every step."""
+    time_budget: float = 0.005
+    """The share of the time that `watch` spends on statistics, doubled while a viewer follows.
+
+    At 1 it measures every step.
+    """
     thresholds: Mapping[str, float] | None = None
     ignore: Collection[str] = ()
     """Kinds of finding."""

@@ -1,9 +1,10 @@
 """The values that a process shows to viewers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.snapshot import Entry
 
 PARTS = ("", "gradients", "activations", "evidence", "inspected")
@@ -24,6 +25,9 @@ class Exhibit(ABC):
 
     Each call means that a viewer looks at that part now.
     """
+
+    keep_evidence: Callable[[Finding, Mapping[str, Item]], None] | None = None
+    """A recorder's, if there is one."""
 
     @abstractmethod
     def items(self, part: str) -> Mapping[str, Item]:

@@ -4,6 +4,7 @@ The trainer marks when it changes values, and waits for nobody unless asked to. 
 first and checks afterwards that nothing changed meanwhile, so an idle process needs no turn.
 """
 
+import math
 import os
 import sys
 import threading
@@ -45,6 +46,8 @@ class Gate:
         """How many steps have ended."""
         self.stepped = time.monotonic()
         """When the last one did."""
+        self.followed = -math.inf
+        """When a viewer last asked for the series."""
         self._pid = os.getpid()
         self._condition = threading.Condition()
         self._changing: dict[Change, Call | None] = {}

@@ -38,8 +38,13 @@ def serve(
     return None
 
 
-def record(path: Path, store: Store, trouble: Trouble, closing: ExitStack) -> None:
+def record(
+    path: Path, store: Store, exhibit: Exhibit | None, trouble: Trouble, closing: ExitStack
+) -> None:
     with trouble.guard("Nothing is recorded"):
         from tensorloupe.live.recording.writer import Recorder  # Some builds lack sqlite3.
 
-        closing.callback(Recorder(store, path, trouble, own_rank()).close)
+        recorder = Recorder(store, path, trouble, own_rank())
+        closing.callback(recorder.close)
+        if exhibit:
+            exhibit.keep_evidence = recorder.keep

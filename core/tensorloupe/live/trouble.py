@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_LOG = logging.getLogger("tensorloupe")
+LOG = logging.getLogger("tensorloupe")
 _MOST = 8
 
 
@@ -25,7 +25,7 @@ class Trouble:
                 return
             is_first, self._told = not self._told, self._told | {consequence: sentence}
         if is_first:
-            _LOG.warning("tensorloupe: %s The program goes on.", sentence)
+            LOG.warning("tensorloupe: %s The program goes on.", sentence)
 
     @contextmanager
     def guard(self, consequence: str) -> Iterator[None]:

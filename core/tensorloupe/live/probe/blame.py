@@ -12,7 +12,8 @@ from tensorloupe.tensor.findings import Finding
 
 _WORDS = {"nan": "NaN", "inf": "Inf", "-inf": "−Inf"}
 _CAUSES = {
-    "nan": "NaN usually comes from 0/0, or from the log or root of a negative number.",
+    "nan": "NaN usually comes from an overflow as in exp, from 0/0, or from the log or root of a "
+    "negative number.",
     "inf": "Inf usually comes from an overflow, often in float16, or from a division by zero.",
     "-inf": "That usually comes from the log of zero, or from an overflow.",
 }
@@ -68,7 +69,7 @@ def of_backward(sighting: Sighting, step: int) -> Fault:
     message = (
         f"{_produced(' or '.join(modules), flaw)}, {when}. It is in the gradient of {whose}. "
         "That usually comes from a root, a norm or a log at zero, a branch that torch.where "
-        f"hides, or an overflow."
+        "hides, or an overflow as in exp."
     )
     series = tuple(ACTIVATIONS + module for module in modules)
     return _fault(flaw, series, message, step, modules[0], sighting)
@@ -125,7 +126,8 @@ def _fault(
     module: str | None,
     sighting: Sighting | None = None,
 ) -> Fault:
-    return Fault(Finding(flaw.lstrip("-"), "critical", series, message, step), module, sighting)
+    finding = Finding("nan" if flaw == "nan" else "inf", "critical", series, message, step)
+    return Fault(finding, module, sighting)
 
 
 def _produced(module: str, flaw: Flaw) -> str:

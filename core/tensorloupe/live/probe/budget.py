@@ -9,7 +9,7 @@ _SAVED = 10.0
 
 
 class Budget:
-    """Time that passes earns credit, and measuring spends it."""
+    """Time that passes earns credit, twice as much while a viewer follows. Measuring spends it."""
 
     def __init__(self, share: float) -> None:
         self._share = share
@@ -22,9 +22,9 @@ class Budget:
         if self._share and not self._is_warm:
             self._is_warm, self._credit = True, max(self._credit, 0.0)
 
-    def allows(self) -> bool:
-        now = time.perf_counter()
-        self._credit = min(self._credit + self._share * (now - self._since), self._share * _SAVED)
+    def allows(self, is_followed: bool) -> bool:
+        now, share = time.perf_counter(), self._share * (2 if is_followed else 1)
+        self._credit = min(self._credit + share * (now - self._since), share * _SAVED)
         self._since = now
         return self._credit >= 0
 

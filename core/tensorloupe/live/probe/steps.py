@@ -1,5 +1,6 @@
 """The probe: it follows a training loop from step to step, and decides what each one records."""
 
+import time
 from collections.abc import Callable
 from numbers import Real
 from typing import Any
@@ -14,11 +15,12 @@ from tensorloupe.live.probe.faults import Faults
 from tensorloupe.live.probe.hooks import Module, Shield, hooked_call
 from tensorloupe.live.probe.measuring import Measurement
 from tensorloupe.live.probe.passes import Passes, is_special
-from tensorloupe.live.probe.showing import ModelExhibit, copies_of, copy_of, evidence_of
+from tensorloupe.live.probe.showing import LINGER, ModelExhibit, copies_of, copy_of, evidence_of
 from tensorloupe.live.probe.tensors import Tensor, local, torch
 from tensorloupe.live.probe.trail import Trail
 from tensorloupe.live.store import Store
-from tensorloupe.live.trouble import Trouble
+from tensorloupe.live.trouble import LOG, Trouble
+from tensorloupe.tensor.text import printable
 
 _MOST_FAULTS_KEPT = 10
 """Later ones are still told, but their steps are measured only as the budget allows."""
@@ -32,6 +34,7 @@ class Probe:
         self,
         model: Module,
         optimizer: Any,
+        step: int | None,
         config: InspectorConfig,
         store: Store,
         gate: Gate,
@@ -44,10 +47,11 @@ class Probe:
         self.exhibit = ModelExhibit(self._anatomy)
         self._budget = Budget(config.time_budget)
         self._shield = Shield(self._fail)
-        trail = Trail(ignores_inf="inf" in config.ignore)
+        self._trail = trail = Trail(ignores_inf="inf" in config.ignore)
         self._faults = Faults(self._anatomy, trail, self._tell)
         self._told = 0
-        self._step = _steps_taken(optimizer)
+        self._step = _steps_taken(optimizer) if step is None else step
+        self._is_step_given = step is not None
         self._is_first = True
         self._is_next_forced = False
         self._copying = Budget(config.time_budget)
@@ -169,16 +173,20 @@ class Probe:
         self._has_begun = True
         if self._is_first:  # A checkpoint may have been loaded since, or the model sharded.
             self._is_first = False
-            self._step = max(self._step, _steps_taken(self._optimizer))
+            if not self._is_step_given:
+                self._step = max(self._step, _steps_taken(self._optimizer))
             self._gate.end_step(self._step)
         if not self._is_enabled():
             return
-        if self._budget.allows() or self._is_next_forced:
-            self._is_next_forced = False
+        is_followed = time.monotonic() < self._gate.followed + LINGER
+        # A divergence may take fewer steps than lie between two measurements.
+        is_urgent = self._is_next_forced or (self._trail.has_surged and self._config.time_budget)
+        if self._budget.allows(is_followed) or is_urgent:
+            self._is_next_forced = self._trail.has_surged = False
             with self._budget.spending():
                 self._measurement = self._new_measurement()
                 self._measurement.weights(self._faults.flawed_weights)
-        can_copy = self._copying.allows()
+        can_copy = self._copying.allows(is_followed)
         for part in _COPIED:
             if self.exhibit.is_awaited(part) or (can_copy and self.exhibit.is_wanted(part)):
                 self._copies[part] = {}
@@ -225,7 +233,10 @@ class Probe:
         is_now = fault.finding.step == self._step
         if self._told <= _MOST_FAULTS_KEPT:
             most, batch = self._config.max_kept_bytes, self._batch if is_now else []
-            self.exhibit.show("evidence", evidence_of(fault, batch, self._anatomy, most))
+            evidence = evidence_of(fault, batch, self._anatomy, most)
+            self.exhibit.show("evidence", evidence)
+            if self.exhibit.keep_evidence:
+                self.exhibit.keep_evidence(fault.finding, evidence)
             self._is_next_forced = True
             if self._measurement is None:
                 self._measurement = Measurement(
@@ -237,6 +248,8 @@ class Probe:
             if sighting and sighting.site.kind == "output" and sighting.values is not None:
                 self._measurement.activation(sighting.site.module, sighting.values, is_flawed=True)
         self._store.alert(fault.finding)
+        if self._told == 1:
+            LOG.warning("tensorloupe: %s", printable(fault.finding.message))
 
 
 def _steps_taken(optimizer: Any) -> int:

@@ -22,12 +22,12 @@ def tensors_in(value: object, depth: int = _MOST_NESTED) -> list[Tensor]:
     """Those of an argument or an output, which may be a tuple, a mapping or a dataclass."""
     if isinstance(value, torch().Tensor):
         return [value]
-    if isinstance(value, Mapping):
-        value = list(value.values())
-    elif not isinstance(value, tuple | list):
-        value = list(getattr(value, "__dict__", {}).values()) if is_dataclass(value) else []
-    if not depth:
+    if value is None or not depth:
         return []
+    if not isinstance(value, (tuple, list)):
+        if not isinstance(value, (dict, Mapping)):
+            value = getattr(value, "__dict__", {}) if is_dataclass(value) else {}
+        value = list(value.values())
     return [found for item in value[:_MOST_ITEMS] for found in tensors_in(item, depth - 1)]
 
 
@@ -75,13 +75,17 @@ def flaw_between(low: float, high: float) -> Flaw | None:
     return "inf" if high == math.inf else "-inf" if low == -math.inf else None
 
 
-def flaw_of(values: Tensor) -> Flaw | None:
-    """It waits for the device."""
+def gauged(values: Tensor) -> tuple[float, float]:
+    """The extremes, or the sum twice if that shows all to be finite. It waits for the device."""
     # A sum is the cheapest pass on a CPU, but finite values can overflow it.
-    if values.dtype is not torch().float16 and math.isfinite(values.sum().item()):
-        return None
+    if values.dtype is not torch().float16 and math.isfinite(total := values.sum().item()):
+        return total, total
     low, high = extremes(values)
-    return flaw_between(low.item(), high.item())
+    return low.item(), high.item()
+
+
+def flaw_of(values: Tensor) -> Flaw | None:
+    return flaw_between(*gauged(values))
 
 
 def fetched(scalars: Sequence[Tensor]) -> list[float]:

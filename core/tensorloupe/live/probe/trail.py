@@ -18,6 +18,9 @@ _MOST_PASSED_OVER = 10
 _MOST_KEPT = 12
 _MOST_QUEUED = 4096
 _HUGE = 1e8
+_SURGE = 4
+_MASKING = 1e30
+"""Masks are written with the least finite number too."""
 
 
 @dataclass(slots=True)
@@ -71,6 +74,9 @@ class Trail:
         self._new_masks: set[tuple[str, str]] = set()
         self._knows_masks = False
         self._is_wary = False
+        self._peaks = {"output": 0.0, "gradient": 0.0}
+        self.has_surged = False
+        """Whether outputs or gradients have grown well past all before. The reader resets it."""
 
     def check(
         self, site: Site, values: Tensor, inputs: Sequence[Tensor] = (), *, is_stock: bool = False
@@ -82,7 +88,7 @@ class Trail:
         if not tensors.is_immediate(values):
             unread = Sighting(site, "nan", layers=tuple(self._layers), is_stock=is_stock)
             self._queue.append((unread, tensors.extremes(values)))
-        elif flaw := tensors.flaw_of(values):
+        elif flaw := self._judged(site, *tensors.gauged(values)):
             earlier = self._earlier() if flaw != "-inf" and site.kind != "gradient" else None
             for sighting in earlier, Sighting(site, flaw, values, inputs):
                 if sighting:
@@ -122,7 +128,7 @@ class Trail:
             sweep.receive(numbers[:count])
             del numbers[:count]
         for (unread, _), low, high in zip(queue, numbers[::2], numbers[1::2], strict=True):
-            if flaw := tensors.flaw_between(low, high):
+            if flaw := self._judged(unread.site, low, high):
                 self._saw(unread._replace(flaw=flaw))
 
     def end_step(self) -> None:
@@ -131,6 +137,11 @@ class Trail:
             self._knows_masks = True
         self._new_masks.clear()
         self.first = self._suspect = None
+
+    def _judged(self, site: Site, low: float, high: float) -> Flaw | None:
+        if site.kind != "input" and _SURGE * self._peaks[site.kind] < max(-low, high) < _MASKING:
+            self._peaks[site.kind], self.has_surged = max(-low, high), True
+        return tensors.flaw_between(low, high)
 
     def _earlier(self) -> Sighting | None:
         for layer, scope, given, given_version, output, version in self._kept:

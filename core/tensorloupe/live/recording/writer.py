@@ -9,18 +9,21 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
 import numpy as np
 
 from tensorloupe.live.batch import START, Batch, alert_fields
-from tensorloupe.live.recording import schema
+from tensorloupe.live.exhibit import Item
+from tensorloupe.live.recording import evidence, schema
 from tensorloupe.live.store import Store
 from tensorloupe.live.trouble import Trouble
 from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.findings import Finding
 
 PERIOD = 0.25
 _LOCK_SECONDS = 2.0
@@ -39,6 +42,8 @@ class Recorder:
         self._store, self._trouble = store, trouble
         self._cursor = START
         self._ids: dict[str, int] = {}
+        self._evidence: dict[Finding, Mapping[str, Item]] = {}
+        self._saved: dict[Finding, Finding] = {}
         self._pid = os.getpid()
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="tensorloupe-recorder", daemon=True)
@@ -48,6 +53,11 @@ class Recorder:
             self._session = self._begin(_marked(wanted, f".{rank}") if rank else wanted)
             store.expect_reader()
             self._thread.start()
+
+    def keep(self, alert: Finding, items: Mapping[str, Item]) -> None:
+        """Takes the evidence of an alert that is about to be raised."""
+        if self._thread.is_alive():
+            self._evidence[alert] = items
 
     def close(self) -> None:
         """Writes what is left. A disk that hangs does not keep the program from ending."""
@@ -83,6 +93,7 @@ class Recorder:
         while True:
             batch = self._store.since(self._cursor)
             if len(batch.rows) or batch.alerts:
+                batch = replace(batch, alerts=tuple(map(self._with_evidence, batch.alerts)))
                 if len(self._ids) > _MOST_NAMES:
                     self._ids.clear()
                 with _transaction(self.path, "rw") as database:
@@ -91,6 +102,13 @@ class Recorder:
             self._cursor = batch.cursor
             if not batch.more:
                 return
+
+    def _with_evidence(self, alert: Finding) -> Finding:
+        """It is tried once, though the alert may have to wait for another write."""
+        if items := self._evidence.pop(alert, None):
+            with self._trouble.guard("The evidence of a fault was not saved"):
+                self._saved[alert] = evidence.saved(alert, items, self.path)
+        return self._saved.get(alert, alert)
 
     def _write(self, database: sqlite3.Connection, batch: Batch) -> dict[str, int]:
         """The ids of the names that are new."""

@@ -5,7 +5,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Mapping
-from math import inf, prod
+from math import prod
 from types import NoneType
 from typing import TypeAlias
 
@@ -48,7 +48,6 @@ class Answers:
         self._holder: str | None = None
         self._hold_began = self._lease_ends = 0.0
         self._pinned: dict[str, Mapping[str, Item]] = {}
-        self._followed = -inf
         self._caught_up = threading.Event()
         self._quick = {"status": self._status, "since": self._since, "relations": self._relations}
         self._slow = {
@@ -111,7 +110,7 @@ class Answers:
         rows, alerts = map(int, field(request, "cursor", list))
         caught_up = self._caught_up
         batch = self._store.since((rows, alerts))
-        self._followed = time.monotonic()
+        self._gate.followed = time.monotonic()
         if not batch.more:
             caught_up.set()
         header, data = batch.encoded()
@@ -120,7 +119,7 @@ class Answers:
     def await_follower(self) -> None:
         """A run often ends right after its first NaN. A viewer that follows gets a last turn."""
         self._caught_up = threading.Event()
-        self._caught_up.wait(max(self._followed + _LAST_CALL - time.monotonic(), 0.0))
+        self._caught_up.wait(max(self._gate.followed + _LAST_CALL - time.monotonic(), 0.0))
 
     def _relations(self, request: Message) -> _Answer:
         """Ids change with every call of `inspect_tensor`, so links are told between names."""

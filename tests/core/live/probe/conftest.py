@@ -28,16 +28,20 @@ def watch(caplog):
     """By default only the first step is measured. The probe must not have given up by the end."""
     inspectors = []
 
-    def watch(model, optimizer=None, *, time_budget=0.0, **settings):
+    def watch(model, optimizer=None, *, time_budget=0.0, record=None, step=None, **settings):
         config = tensorloupe.InspectorConfig(time_budget=time_budget, **settings)
-        inspectors.append(tensorloupe.watch(model, optimizer, name="run", config=config))
+        inspectors.append(
+            tensorloupe.watch(model, optimizer, name="run", record=record, step=step, config=config)
+        )
         return inspectors[-1]
 
     yield watch
     for inspector in inspectors:
         inspector.close()
     records = caplog.get_records("call") + caplog.records
-    assert not [r.getMessage() for r in records if r.levelno >= logging.WARNING]
+    warnings = [r.getMessage() for r in records if r.levelno >= logging.WARNING]
+    faults = [f"tensorloupe: {alert.message}" for each in inspectors for alert in each.alerts()]
+    assert not {*warnings} - {*faults}
 
 
 @pytest.fixture(autouse=True)

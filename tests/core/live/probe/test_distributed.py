@@ -28,7 +28,7 @@ def ranks(tmp_path_factory, pytestconfig):
             stack.callback(process.kill)
         outputs = [process.communicate(timeout=120) for process in processes]
     for process, (_, errors) in zip(processes, outputs, strict=True):
-        assert process.returncode == 0 and "tensorloupe:" not in errors, errors
+        assert process.returncode == 0 and "The program goes on" not in errors, errors
     return [json.loads(output.splitlines()[-1]) for output, _ in outputs]
 
 

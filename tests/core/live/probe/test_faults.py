@@ -8,13 +8,11 @@ import pytest
 import torch
 from torch import nn
 
-import tensorloupe
 from tests.core.live.probe.training import (
     SpoilGradient,
     Training,
     first_sentence,
     only_alert,
-    rows_by_name,
     spoiled,
 )
 
@@ -293,32 +291,3 @@ def test_a_backward_pass_is_judged_before_any_update(run):
     training, inspector = run()
     SpoilGradient.apply(training.model(torch.ones(2, 8, device=training.device))).sum().backward()
     assert [alert.step for alert in inspector.alerts()] == [5]
-
-
-def test_the_evidence_holds_the_batch_and_the_faulty_output_for_good(watch):
-    training = Training()
-    inspector = watch(training.model, training.optimizer)
-    training.steps(5)
-    seen = {}
-    gate = training.model.blocks[1].gate
-    with (
-        training.model.register_forward_pre_hook(lambda _, x: seen.update({"batch.0": x[0]})),
-        gate.register_forward_hook(lambda _, x, y: seen.update({"inputs.0": x[0], "output": y})),
-    ):
-        training.step_with("blocks.1.gate", math.nan)
-    training.steps(3)
-    with tensorloupe.open(f"live:{inspector.name}/evidence") as evidence:
-        assert set(evidence) == set(seen)
-        for name, tensor in seen.items():
-            np.testing.assert_array_equal(np.asarray(evidence[name]), tensor.detach().numpy())
-    assert rows_by_name(inspector)["activations/blocks.1.gate"][5]["nan_count"] == 1
-
-
-def test_evidence_that_is_too_large_is_cut_round_the_fault(watch):
-    model = nn.Sequential(nn.Identity())
-    inspector = watch(model, max_kept_bytes=4000)
-    model(spoiled(torch.ones(500, 20)))
-    with tensorloupe.open(f"live:{inspector.name}/evidence") as evidence:
-        kept = [np.asarray(evidence[name]) for name in evidence]
-    assert sum(values.nbytes for values in kept) <= 4000
-    assert [np.isnan(values).sum() for values in kept] == [1, 1]

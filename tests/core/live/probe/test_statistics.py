@@ -12,7 +12,8 @@ from torch import nn
 
 import tensorloupe
 from tensorloupe.live.gate import Busy
-from tensorloupe.live.probe import budget
+from tensorloupe.live.probe import budget, steps
+from tensorloupe.live.wire.sources import connect
 from tests.core.live.probe.training import Training, rows_by_name, spoiled
 
 
@@ -136,12 +137,16 @@ def test_a_resumed_run_goes_on_under_its_true_steps(watch):
     assert list(rows_by_name(inspector)["head.weight"]) == [7]
 
 
-@pytest.mark.parametrize("warm_up", [0.0, 3.0])
-def test_measuring_keeps_to_its_share_of_the_time(watch, monkeypatch, warm_up):
+@pytest.mark.parametrize(("warm_up", "is_followed"), [(0.0, False), (3.0, False), (0.0, True)])
+def test_measuring_keeps_to_its_share_of_the_time(watch, monkeypatch, warm_up, is_followed):
     clock = [0.0]
     monkeypatch.setattr(budget, "time", type("Clock", (), {"perf_counter": lambda: clock[0]}))
     training = Training()
-    inspector = watch(training.model, training.optimizer, time_budget=0.01)
+    inspector = watch(training.model, training.optimizer, time_budget=0.01 / (1 + is_followed))
+    if is_followed:
+        monkeypatch.setattr(steps, "LINGER", math.inf)
+        with connect(f"live:{inspector.name}") as viewer:
+            viewer.since()
     append, delays = inspector._store.append, iter([warm_up])
 
     def slow_append(*rows):
@@ -152,11 +157,32 @@ def test_measuring_keeps_to_its_share_of_the_time(watch, monkeypatch, warm_up):
     for _ in range(100):
         clock[0] += 0.1
         training.step()
-    steps = list(rows_by_name(inspector)["head.weight"])
-    late = [step for step in steps if step >= 20]  # The first few are on credit.
+    measured = list(rows_by_name(inspector)["head.weight"])
+    late = [step for step in measured if step >= 20]  # The first few are on credit.
     assert len(late) >= 4
     assert {after - before for before, after in itertools.pairwise(late)} <= {19, 20, 21}
-    assert 0.02 * (len(steps) - 1) <= 0.01 * (clock[0] + 10)
+    assert 0.02 * (len(measured) - 1) <= 0.01 * (clock[0] + 10)
+
+
+def test_the_run_up_to_a_divergence_is_measured_out_of_turn(place, watch):
+    training = Training(place)
+    inspector = watch(training.model, training.optimizer, time_budget=1e-9)
+    training.steps(40)
+    for _ in range(4):
+        training.model.head.weight.data *= 100
+        training.step()
+    assert [step for step in rows_by_name(inspector)["head.weight"] if step > 10] == [41, 42, 43]
+
+
+def test_a_given_step_comes_before_the_optimizers_own_count(watch):
+    training = Training()
+    training.steps(3)
+    inspector = watch(training.model, training.optimizer, step=np.int64(2), time_budget=1.0)
+    training.steps(2)
+    assert list(rows_by_name(inspector)["head.weight"]) == [2, 3]
+    for wrong in -1, 1.5, "7", 2**63:
+        with pytest.raises(tensorloupe.Error, match="must be an integer from 0 up"):
+            watch(training.model, step=wrong)
 
 
 def test_nothing_is_recorded_while_monitoring_is_off(watch):

@@ -30,7 +30,8 @@ def look_at_everything(child, tmp_path, parts):
         assert tensorloupe.scan(f"live:run{part}").to_dict()["tensors"]
     keep("live:run", tmp_path / "kept.safetensors", Job())
     refused, loaded = child.run("inspector.close(); print(refused); print(*sys.modules)")
-    assert child.finish() == (0, "")
+    status, err = child.finish()
+    assert (status, [line for line in err.splitlines() if "the first NaN" not in line]) == (0, [])
     assert refused == "[]"
     feed = feed_of([str(tmp_path / "run.loupe")])
     assert "nan" in {finding.kind for finding in feed.measure(Job()).findings}
