@@ -46,7 +46,7 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands)
 @click.version_option(__version__, message="%(prog)s %(version)s")
-def _tensorloupe() -> None:
+def tensorloupe() -> None:
     """Open model checkpoints, browse their tensors by layer, and compare two of them.
 
     Without a command, the window opens: empty, browsing A, comparing A with B, or on the history of
@@ -61,7 +61,7 @@ def _tensorloupe() -> None:
 
 def dispatch(arguments: list[str]) -> int:
     """Run a command line and give its exit status, or raise its trouble."""
-    command: click.Command = _tensorloupe
+    command: click.Command = tensorloupe
     if not arguments or arguments[0] not in _COMMANDS:
         if asked := [flag for flag in arguments if flag in (*_HELP_FLAGS, "--version")]:
             arguments = asked

@@ -39,12 +39,12 @@ def read_folder(folder: Folder) -> Contents | None:
         contents = read_shards(folder.name, folder, dict.fromkeys(chosen.shards, ()))
     rest = [candidate for candidate in candidates if candidate is not chosen]
     for fault in filter(None, (candidate.fault for candidate in rest)):
-        contents.inform("index", f"{fault} The folder was read without it.")
+        contents.inform("unreadable", f"{fault} The folder was read without it.")
     model, step = untagged(chosen.stem), step_of(chosen.stem)
     later = {c for c in rest if untagged(c.stem) == model and step_of(c.stem) > step}
     if broken := [c.file for c in rest if c in later and not _is_readable(folder, c)]:
         contents.inform(
-            "step", f"{folder.name} holds a later step that cannot be read: {listed(broken)}."
+            "unreadable", f"{folder.name} holds a later step that cannot be read: {listed(broken)}."
         )
     preferred = [c for c in rest if _rank(c) <= _rank(chosen) and not c.fault and c not in later]
     if unread := [c for c in preferred if not _is_readable(folder, c)]:

@@ -46,7 +46,7 @@ def read_model(folder: Folder) -> tuple[Contents, str] | None:
         home = name if inner is steps else ""
         if home and (later := numbered[: numbered.index(home)]):
             message = f"{folder.name} holds a later step that cannot be read: {listed(later)}."
-            contents.inform("step", message)
+            contents.inform("unreadable", message)
     add_configs(contents, folder)
     add_adapter_config(contents, folder.below(home) if home else folder)
     contents.others += steps

@@ -9,13 +9,13 @@ from tensorloupe.tensor.dtypes import Array, DType, Kind, as_dtype, kind_of, nat
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.snapshot import Entry
 
-_SHORT_NAMES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp64": "float64"}
+SHORT_NAMES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp64": "float64"}
 # To numpy, f16 would mean 16 bytes.
-_SHORT_NAMES |= {"f16": "float16", "f32": "float32", "f64": "float64"}
+SHORT_NAMES |= {"f16": "float16", "f32": "float32", "f64": "float64"}
 
 
 def cast_type(name: str) -> DType:
-    dtype = native(as_dtype(_SHORT_NAMES.get(name.lower(), name.lower())))
+    dtype = native(as_dtype(SHORT_NAMES.get(name.lower(), name.lower())))
     if kind_of(dtype) is Kind.OTHER:
         raise Error(f"{name!r} is not a numeric dtype, such as float32.")
     return dtype
