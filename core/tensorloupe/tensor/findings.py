@@ -16,11 +16,12 @@ FindingKind: TypeAlias = Literal[
     "out_of_line", "config_shape", "vanishing_gradient", "exploding_gradient", "overflow",
     # Of a source
     "unreadable", "pickle", "stray_bytes", "trailing_bytes", "external_link", "dangling_link",
-    "packed", "duplicate_name", "repeats", "left_out", "choice", "step", "index", "component",
+    "packed", "duplicate_name", "repeats", "left_out", "choice", "component",
     "config", "unfinished", "several_steps",
     # Of a comparison
     "incomparable", "zeroed", "swapped", "transposed", "untransposed", "rotary", "scale", "offset",
-    "missing", "padding", "resized", "labels", "ambiguous", "non_finite_in_a",
+    "missing", "padding", "resized", "labels", "ambiguous", "non_finite_in_a", "clipped",
+    "reordered", "stale", "unrelated", "coarse", "setting", "vocabulary",
     # Of a run
     "explosion", "surge", "drift", "jump", "frozen", "stalled", "vanished", "appeared", "reshaped",
     "steps", "restart",
