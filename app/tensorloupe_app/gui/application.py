@@ -36,18 +36,28 @@ _restoring = ExitStack()
 def run(sources: Sequence[Source], select: str | None, screenshot: Path | None) -> list[str]:
     """Show the window until it closes. Returns the trouble that a screenshot run met."""
     application()
+    if screenshot is None and QThread.currentThread().loopLevel():
+        window = _shown(sources, select, None)
+        _unowned[window] = ExitStack()
+        _unowned[window].enter_context(responsive(window))
+        window.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        window.destroyed.connect(lambda: _unowned.pop(window).close())
+        return []
+    with leaving_no_garbage():
+        return _serve(_shown(sources, select, screenshot), screenshot)
+
+
+def _shown(sources: Sequence[Source], select: str | None, screenshot: Path | None) -> Window:
     window = Window(Settings(None if screenshot else settings_path()))
     if sources:
         window.open(sources, select)
     if screenshot is None:
         window.fit_screen()
     window.show()
-    if screenshot is None and QThread.currentThread().loopLevel():
-        _unowned[window] = ExitStack()
-        _unowned[window].enter_context(responsive(window))
-        window.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        window.destroyed.connect(lambda: _unowned.pop(window).close())
-        return []
+    return window
+
+
+def _serve(window: Window, screenshot: Path | None) -> list[str]:
     try:
         with responsive(window):
             wait(window, until_settled=screenshot is not None)
@@ -70,6 +80,19 @@ def application() -> None:
         created.setStyle("Fusion")
         created.setDesktopFileName(APPLICATION_NAME)
         created.setQuitOnLastWindowClosed(False)  # Quitting would end any later `view()` at once.
+
+
+@contextmanager
+def leaving_no_garbage() -> Iterator[None]:
+    """A closed window leaves Qt objects in cycles, which the next busy thread would destroy."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.collect()
+        if was_enabled:
+            gc.enable()
 
 
 @contextmanager

@@ -6,10 +6,17 @@ from PySide6.QtCore import QEvent
 from PySide6.QtWidgets import QApplication
 from safetensors.numpy import save_file
 
-from tensorloupe_app.gui.application import responsive
+from tensorloupe_app.gui.application import leaving_no_garbage, responsive
 from tensorloupe_app.gui.settings import Settings
 from tensorloupe_app.gui.window import Window
 from tests.app.gui.driving import Gated, User, layered, normal
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _collected_here():
+    """Between two tests too, when a thread of Dask's or of a server's may be running."""
+    with leaving_no_garbage():
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -109,3 +109,25 @@ def test_view_returns_at_once_inside_a_running_loop(run):
         "complete w",
         "True",
     ]
+
+
+def test_view_leaves_no_qt_object_for_another_thread_to_collect(run):
+    script = """
+        import gc
+        import shiboken6
+
+        def chart_then_close(window):
+            if window.page.tensor.tabs.currentIndex():
+                window.close()
+            window.pages and window.page.session.choose(0)
+            window.pages and window.page.tensor.tabs.setCurrentIndex(2)
+
+        whenever(lambda window: window.is_settled, chart_then_close)
+        gc.set_threshold(10**9)
+        tensorloupe.view({"w": np.eye(3)})
+        gc.set_debug(gc.DEBUG_SAVEALL)
+        gc.collect()
+        of_qt = [each for each in gc.garbage if isinstance(each, shiboken6.Shiboken.Object)]
+        print(sum(map(shiboken6.isValid, of_qt)))
+    """
+    assert run(script) == ["0"]
