@@ -4,10 +4,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from PySide6.QtWidgets import QFileDialog, QLineEdit, QMessageBox, QWidget
+from PySide6.QtGui import QGuiApplication
+from PySide6.QtWidgets import QFileDialog, QLabel, QLineEdit, QMessageBox, QWidget
 
 from tensorloupe import __version__
 from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.text import printable
 from tensorloupe.tensor.urls import is_url
 from tensorloupe_app.gui import exporting
 from tensorloupe_app.gui.export_dialog import ExportDialog
@@ -59,8 +61,7 @@ def compare_with(window: "Window", *, folder: bool) -> None:
 def show_view(page: Page, number: int) -> None:
     if page.session.row is None and page.rows.rows.size:
         page.session.choose(int(page.rows.rows[0]))
-    page.tensor.tabs.setCurrentIndex(number)
-    page.tensor.view.setFocus()
+    page.tensor.show_view(number)
 
 
 def show_map(page: Page) -> None:
@@ -86,13 +87,18 @@ def edit(field: QLineEdit) -> None:
     field.selectAll()
 
 
-def zoom(page: Page, factor: float | None) -> None:
-    page.zoom(factor)
-
-
 def copy(window: "Window", page: Page) -> None:
-    if isinstance(table := _nearest(page, exporting.is_table, page.lists), exporting.Tabular):
+    focused = page.focusWidget()
+    if isinstance(focused, QLabel) and focused.hasSelectedText():
+        QGuiApplication.clipboard().setText(focused.selectedText())
+    elif isinstance(table := _nearest(page, exporting.is_table, page.lists), exporting.Tabular):
         window.exporter.copy(table)
+
+
+def copy_summary(window: "Window") -> None:
+    if sheet := window.page.session.sheet:
+        QGuiApplication.clipboard().setText(printable(sheet.sentence))
+        window.status.tell("Copied the summary.")
 
 
 def save_table(window: "Window", page: Page) -> None:

@@ -85,6 +85,8 @@ class TableExporter(QObject):
             self.told.emit(f"{count:,} cells are too many for the clipboard. Save them as CSV.")
         elif count:
             self._copier.send(Copy(table.selected_texts()))
+        else:
+            self.told.emit("Nothing is selected. Ctrl+A selects a whole table.")
 
     def save(self, table: Tabular, path: Path, sources: tuple[Snapshot, ...]) -> None:
         self.write(SaveCsv(table.all_texts(), path, sources))

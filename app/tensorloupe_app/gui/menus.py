@@ -59,7 +59,7 @@ def _others(window: "Window", menu: QMenu) -> None:
 
 def _themes(window: "Window", menu: QMenu) -> None:
     for scheme in SCHEMES:
-        action = menu.addAction(scheme.capitalize(), partial(window.set_scheme, scheme))
+        action = menu.addAction(f"&{scheme.capitalize()}", partial(window.set_scheme, scheme))
         action.setCheckable(True)
         action.setChecked(scheme == window.settings.scheme)
 
@@ -92,6 +92,7 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
         Item("Re&load", "F5; Ctrl+R", "page", lambda w: w.page.session.reload()),
         None,
         Item("&Copy", "Ctrl+C", "sheet", lambda w: commands.copy(w, w.page)),
+        Item("Copy the &summary", "Ctrl+Shift+C", "sheet", commands.copy_summary),
         Item("Save &plot as picture…", "Ctrl+S", "sheet", lambda w: commands.save_plot(w, w.page)),
         Item(
             "Save &table as CSV…", "Ctrl+Shift+S", "sheet", lambda w: commands.save_table(w, w.page)
@@ -120,9 +121,9 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
         Item("&Slice…", "Ctrl+E", "tensor", lambda w: commands.edit(w.page.tensor.slice)),
         Item("&Go to index…", "Ctrl+G", "tensor", lambda w: commands.go_to_index(w.page)),
         None,
-        Item("Zoom in", "Ctrl++; Ctrl+=", "zoom", partial(_on_page, commands.zoom, ZOOM_STEP)),
-        Item("Zoom out", "Ctrl+-", "zoom", partial(_on_page, commands.zoom, 1 / ZOOM_STEP)),
-        Item("Zoom to fit", "Ctrl+0", "zoom", partial(_on_page, commands.zoom, None)),
+        Item("Zoom in", "Ctrl++; Ctrl+=", "zoom", lambda w: w.page.zoom(ZOOM_STEP)),
+        Item("Zoom out", "Ctrl+-", "zoom", lambda w: w.page.zoom(1 / ZOOM_STEP)),
+        Item("Zoom to fit", "Ctrl+0", "zoom", lambda w: w.page.zoom(None)),
         None,
         Submenu("T&heme", "nothing", _themes),
         Item("&Reset the layout", "", "page", lambda w: w.page.forget_layout()),
@@ -149,6 +150,7 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
             "comparison",
             lambda w: w.page.layers.hide_identical.toggle(),
         ),
+        Item("To&kens that moved most", "Ctrl+7", "tokens", lambda w: w.page.show_tokens()),
         Item("&Swap A and B", "Ctrl+Shift+X", "comparison", lambda w: w.page.session.swap()),
         None,
         Item("P&air by hand…", "Ctrl+Shift+P", "comparison", lambda w: w.page.rules.pair()),

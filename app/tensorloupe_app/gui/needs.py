@@ -7,7 +7,7 @@ from tensorloupe_app.gui.live.page import LivePage, RefreshingPage
 from tensorloupe_app.gui.page import Page
 
 Need = Literal[
-    "nothing", "page", "sheet", "values", "tensor", "zoom", "comparison",
+    "nothing", "page", "sheet", "values", "tensor", "zoom", "comparison", "tokens",
     "run", "checkpoints", "series", "process", "following", "kept",
 ]  # fmt: skip
 
@@ -28,5 +28,6 @@ def needs_met(page: Page | None, *, has_kept: bool) -> set[Need]:
         "following": sheet and isinstance(page, LivePage | RefreshingPage),
         "kept": has_kept,
         "comparison": sheet and page and page.is_comparison,
+        "tokens": sheet and sheet.embedding is not None,
     }
     return {need for need, met in needs.items() if met}

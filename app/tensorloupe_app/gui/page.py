@@ -9,13 +9,14 @@ from tensorloupe.api.sources import Source
 from tensorloupe.tensor import text
 from tensorloupe_app.gui.naming import full_name, short_names
 from tensorloupe_app.gui.notices import ExportNotice, VersionNotice
+from tensorloupe_app.gui.panels.changes import ChangesView
 from tensorloupe_app.gui.panels.findings import FindingsPanel
 from tensorloupe_app.gui.panels.layers import LayersPanel
 from tensorloupe_app.gui.panels.metadata import MetadataPanel
 from tensorloupe_app.gui.panels.overview import Overview
 from tensorloupe_app.gui.panels.rows import RowsPanel
 from tensorloupe_app.gui.panels.rules import RulesPanel
-from tensorloupe_app.gui.panels.tensor import TensorPanel
+from tensorloupe_app.gui.panels.tensor import VIEWS, TensorPanel
 from tensorloupe_app.gui.remote import FetchNotice
 from tensorloupe_app.gui.session import Session
 from tensorloupe_app.gui.settings import Settings
@@ -90,6 +91,7 @@ class Page(QWidget):
         self.strips.setStretch(len(notices), 1)
         self._restore_layout()
 
+        overview.tokens.clicked.connect(self.show_tokens)
         self.findings.counted.connect(self._count_findings)
         self.metadata.counted.connect(self._count_metadata)
         self.rules.counted.connect(self._count_rules)
@@ -156,6 +158,11 @@ class Page(QWidget):
 
     def show_whole_model(self) -> None:
         self.session.choose_layer(None)
+
+    def show_tokens(self) -> None:
+        if self.session.sheet and (row := self.session.sheet.embedding) is not None:
+            self.session.choose(row)
+            self.tensor.show_view(VIEWS.index(ChangesView))
 
     def refresh(self) -> None:
         """Colour every plot anew."""

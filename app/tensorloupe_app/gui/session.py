@@ -22,7 +22,7 @@ from tensorloupe_app.gui.selection import Selection
 from tensorloupe_app.gui.worker import Channel, Worker
 
 State = Literal["opening", "failed", "waiting", "scanning", "stopped", "complete", "stale"]
-"""A page with a remote source is waiting until the user asks for its scan."""
+"""A page with a remote source is waiting until the user asks for its scan, or the cache answers."""
 
 _CHECK_FILES_MS = 1000
 # The scan loads numba, which is left until the tree has been painted.
@@ -52,6 +52,8 @@ class Session(Selection):
         """A sentence, if the tensor that was asked for by name is not there."""
         self.tokens: tuple[str, ...] | None = None
         self.is_remote = False
+        self._is_recalled = False
+        """Whether its figures can only be the cache's: the user has not asked for a scan."""
         self._fetched: set[str] = set()
         """The large remote tensors that the user has asked for."""
         self._wanted: str | None = None
@@ -60,7 +62,8 @@ class Session(Selection):
 
         self._opener = self.channel(self)
         self._opener.answered.connect(self._take_sheet)
-        self._scanner = self.channel(self)
+        self._scanner, self._recaller = self.channel(self), self.channel(self)
+        self._recaller.answered.connect(self._absorb)
         self._measurer, self._sampler, self._glancer = (self.channel(self) for _ in range(3))
         for channel in (self._scanner, self._measurer, self._sampler, self._glancer):
             channel.answered.connect(self._absorb)
@@ -84,7 +87,7 @@ class Session(Selection):
 
     @property
     def _is_sparing(self) -> bool:
-        return self.is_remote and self.state not in ("scanning", "complete")
+        return self.is_remote and (self._is_recalled or self.state not in ("scanning", "complete"))
 
     def withheld(self, sides: Iterable[Side]) -> int:
         """The bytes of these parts of the chosen tensor, if too many to fetch unasked; or 0."""
@@ -185,6 +188,8 @@ class Session(Selection):
         """Measure every row that has not been."""
         if self.sheet:
             was_withheld = self.withheld_of_choice
+            self._is_recalled = False
+            self._recaller.drop()
             self._set_state("scanning")
             self._scanner.send(sheets.Scan(self.sheet))
             if was_withheld:
@@ -233,9 +238,16 @@ class Session(Selection):
         elif wanted is not None and self._insists:
             self.not_found = no_such_name(sheet.snapshots[0].name, wanted, sheet.names)
             self.state_changed.emit()
-        if not self.is_remote:
+        if self.is_remote:
+            self._recall(sheet)
+        else:
             self._scan_timer.start()
         self._check_timer.start()
+
+    def _recall(self, sheet: Sheet) -> None:
+        """What an earlier scan measured costs nothing, and needs no asking."""
+        self._is_recalled = True
+        self._recaller.send(sheets.Recall(sheet))
 
     def _absorb(self, answer: Batch | Conclusion | sheets.Glances) -> None:
         if self.sheet is None:
@@ -273,8 +285,10 @@ class Session(Selection):
         self.values_changed.emit()
         self.figures_changed.emit()
 
-    def _take_tokens(self, tokens: tuple[str, ...]) -> None:
-        self.tokens = tokens
+    def _take_tokens(self, vocabulary: sheets.Vocabulary) -> None:
+        self.tokens = vocabulary.tokens
+        if vocabulary.troubles:
+            self.refused.emit(vocabulary.troubles[0])
         self.tokens_changed.emit()
 
     def _measure_choice(self) -> None:

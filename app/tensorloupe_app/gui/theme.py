@@ -18,6 +18,8 @@ SCHEMES: tuple[Scheme, ...] = get_args(Scheme)
 
 Tone = Literal["text", "muted", "accent", "critical", "warning", "added", "removed"]
 
+SIDE_COLOURS = {"A": "side_a", "B": "side_b"}
+
 
 @dataclass(frozen=True, eq=False)
 class Theme:

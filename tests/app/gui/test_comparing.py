@@ -159,24 +159,6 @@ def test_histograms_are_overlaid_and_b_is_plotted_against_a(user):
     np.testing.assert_allclose(points, [a.ravel(), b.ravel()])
 
 
-def test_the_rows_that_moved_are_named_by_their_tokens(user, save):
-    a = normal(50, 8)
-    b = a.copy()
-    b[[17, 42]] += np.float32([[0.1], [0.5]])
-    folders = [save({"w": w}, f"{n}/model.safetensors").parent for n, w in (("a", a), ("b", b))]
-    vocabulary = {f"token{n}": n for n in range(50)}
-    (folders[0] / "tokenizer.json").write_text(json.dumps({"model": {"vocab": vocabulary}}))
-    page = user.open(*folders, select="w")
-    view = user.view("Rows and columns")
-    assert column_of(view.table, "token") == ["token42", "token17"]
-    for profile, axis in zip(view.profiles, (1, 0), strict=True):
-        np.testing.assert_allclose(profile.rms, np.sqrt(((b.astype(float) - a) ** 2).mean(axis)))
-    user.click_cell(view.table, 0)
-    user.press("Return")
-    assert canvas_of(page).marked[0] == 42
-    assert "token42" in page.tensor.view.readout.text()
-
-
 def test_keys_step_through_the_changes(user, a, b):
     page, first, second, third = user.open(a, b), *MOVED
     for key, name in (
@@ -229,3 +211,13 @@ def test_equal_values_of_two_types_read_alike(user):
     user.hover(canvas_of(page), middle_of(canvas_of(page), (1, 1)))
     assert page.tensor.views[0].readout.text().count(repr(float(values[1, 1]))) == 2
     assert user.view("Rows and columns").message == "No value differs here."
+
+
+def test_bookkeeping_outside_the_model_comes_last_and_is_not_mapped(user):
+    a = {"h.0.w": normal(8, 8), "h.1.w": normal(8, 8, seed=1)}
+    counters = {f"{layer}.num_batches_tracked": np.array(7) for layer in ("bn", "h.0")}
+    page = user.open(a, a | counters)
+    names = page.session.sheet.names
+    mapped = {names[row] for each in page.overview.map.shaded for row in each.grid.rows}
+    assert names[-1] == "bn.num_batches_tracked"
+    assert mapped == set(names[:-1])

@@ -117,3 +117,19 @@ def test_a_run_in_a_bucket_is_read_only_when_asked(user, bucket, tmp_path):
     user.click(page.fetching.everything)
     assert page.session.state == "complete"
     assert not any(step.pending or step.problem for step in page.run.timeline.steps)
+
+
+@pytest.mark.parametrize("sides", [1, 2])
+def test_what_an_earlier_scan_measured_is_shown_unasked(user, web, url, cache, tmp_path, sides):
+    save_file({n: v * 2 + 1 for n, v in TENSORS.items()}, tmp_path / "tuned.safetensors")
+    sources = [url, f"{web.url}/tuned.safetensors"][:sides]
+    first = user.open(*sources)
+    assert first.session.state == "waiting"
+    user.click(first.fetching.everything)
+    before = web.moved
+    page = user.open(*sources)
+    assert page.session.state == "complete" and web.moved - before < sides * 17 * KIB
+    np.testing.assert_array_equal(page.session.sheet.figures, first.session.sheet.figures)
+    page.session.choose(page.session.sheet.row_of["large"])
+    user.settle()
+    assert page.fetching.tensor.isVisible() and not canvas_of(page).painting.exact

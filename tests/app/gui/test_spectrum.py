@@ -7,7 +7,7 @@ from tests.app.gui.driving import normal
 
 def figures_of(view):
     """The first under each label."""
-    return {figure.label.strip(): figure for figure in reversed(view.figures) if figure}
+    return {fact.label.strip(): fact for fact in reversed(view.table.facts) if fact.value}
 
 
 def test_a_merged_loras_rank_is_drawn_and_said(user):
@@ -24,7 +24,7 @@ def test_a_merged_loras_rank_is_drawn_and_said(user):
         wanted = np.linalg.svd(values, compute_uv=False)
         np.testing.assert_allclose(curves[title], wanted)
         user.pick(view.side, title)
-        assert figures_of(view)["spectral norm"].value == pytest.approx(wanted[0])
+        assert float(figures_of(view)["spectral norm"].value.full) == pytest.approx(wanted[0])
 
 
 def test_an_outlier_of_a_slice_leads_to_its_place_and_back_without_new_work(user):
@@ -34,9 +34,9 @@ def test_an_outlier_of_a_slice_leads_to_its_place_and_back_without_new_work(user
     user.type(page.tensor.slice, "1:, 10:")
     view = user.view("Spectrum")
     figures = figures_of(view)
-    assert figures["[2, 30, 7]"].value == 500
-    assert figures["[:, 30, 7]"].place == (1, 30, 7)
-    user.click_cell(view.table, view.figures.index(figures["[2, 30, 7]"]), 2)
+    assert figures["[2, 30, 7]"].value.full == "500.0"
+    assert figures["[:, 30, 7]"].target == (1, 30, 7)
+    user.click_cell(view.table, view.table.facts.index(figures["[2, 30, 7]"]), 2)
     assert (page.session.target, page.tensor.view.TITLE) == ((2, 30, 7), "Heat map")
     assert figures_of(user.view("Spectrum")) == figures
     assert [type(request).__name__ for request, _ in user.ended].count("Analyze") == 1
@@ -57,7 +57,7 @@ def test_it_says_why_a_curve_is_missing_and_lists_the_rest(user, arrays, sentenc
     assert view.sentence.text().startswith(sentence)
     if len(arrays) > 1:
         user.pick(view.side, "A")
-    assert figures_of(view)["median"].value == pytest.approx(np.nanmedian(arrays[0]))
+    assert float(figures_of(view)["median"].value.full) == pytest.approx(np.nanmedian(arrays[0]))
 
 
 def test_singular_values_too_small_to_draw_are_owned_up_to(user):
@@ -68,6 +68,16 @@ def test_singular_values_too_small_to_draw_are_owned_up_to(user):
 def test_sides_of_unequal_shapes_are_analysed_apart(user):
     user.look_at(normal(6, 9), normal(4, 5, seed=1))
     view = user.view("Spectrum")
-    assert figures_of(view)["numerical rank"].value == 4
+    assert figures_of(view)["numerical rank"].value.full == "4"
     user.pick(view.side, "A")
-    assert figures_of(view)["numerical rank"].value == 6
+    assert figures_of(view)["numerical rank"].value.full == "6"
+
+
+def test_the_layout_is_offered_only_where_it_matters(user):
+    page = user.look_at(normal(3, 40, 50), normal(3, 40, 50, seed=1))
+    offered = {
+        view.TITLE
+        for view in page.tensor.views
+        if user.view(view.TITLE) and page.tensor.framing_bar.isVisible()
+    }
+    assert offered == {"Heat map", "Values", "Rows and columns"}

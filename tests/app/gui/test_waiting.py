@@ -7,7 +7,7 @@ import pytest
 from PySide6.QtWidgets import QApplication
 
 from tensorloupe.measure.first_run import COMPILING
-from tensorloupe_app.gui import session
+from tensorloupe_app.gui import selection
 from tensorloupe_app.gui.models.compare_sheet import CompareSheet
 from tensorloupe_app.gui.requests.pictures import Paint
 from tensorloupe_app.gui.requests.sheets import MeasureRow
@@ -102,7 +102,7 @@ def test_holding_the_down_key_computes_only_the_last_tensor(user, monkeypatch):
     page = user.open(tensors)
     user.click_cell(page.rows.table, 0)
     user.ended.clear()
-    monkeypatch.setattr(session, "_SETTLE_MS", 3_600_000)  # However slowly the key repeats.
+    monkeypatch.setattr(selection, "_SETTLE_MS", 3_600_000)  # However slowly the key repeats.
     for _ in range(40):
         user.press("Down", wait=False)
         QApplication.processEvents()
@@ -139,3 +139,12 @@ def test_nothing_is_called_one_sided_while_tensors_are_being_paired(user, monkey
         gate.set()
     user.settle()
     assert sorted(column_of(table, "status")) == ["identical", "only in A"]
+
+
+def test_a_tensor_that_the_sample_covers_is_not_marked_on_the_map(user, gated):
+    large, small = gated(), normal(4, 4)
+    page = user.window.open([{"large": tensor_of(large), "small": small}])
+    user.until(lambda: page.session.sheet and len(page.session.sheet.glances) == 2)
+    sheet, number = page.session.sheet, page.overview._number
+    assert not sheet.exact.any()
+    assert (number(0)[0], number(1)) == ("≈", f"{small.std(dtype=float):#.4g}")

@@ -20,12 +20,12 @@ SEVERITY_MARKS: dict[Severity, tuple[str, Tone]] = {
     "info": ("•", "muted"),
 }
 
-_TEXT_ROLES = (Qt.ItemDataRole.DisplayRole.value, Qt.ItemDataRole.AccessibleTextRole.value)
-_TIP_ROLE = Qt.ItemDataRole.ToolTipRole.value
+TEXT_ROLES = (Qt.ItemDataRole.DisplayRole.value, Qt.ItemDataRole.AccessibleTextRole.value)
+TIP_ROLE = Qt.ItemDataRole.ToolTipRole.value
 _ALIGNMENT_ROLE = Qt.ItemDataRole.TextAlignmentRole.value
 _LEFT = (Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter).value
 _RIGHT = (Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter).value
-_FLAGS = Qt.ItemFlag.ItemIsEnabled | Qt.ItemFlag.ItemIsSelectable
+FLAGS = Qt.ItemFlag.ItemIsEnabled | Qt.ItemFlag.ItemIsSelectable
 
 
 class Cell(NamedTuple):
@@ -90,19 +90,19 @@ class CellModel(QAbstractTableModel):
         return 0 if parent.isValid() else len(self.headings)
 
     def flags(self, index: AnyIndex) -> Qt.ItemFlag:
-        return _FLAGS
+        return FLAGS
 
-    def data(self, index: AnyIndex, role: int = _TEXT_ROLES[0]) -> Any:
-        if role in _TEXT_ROLES:
+    def data(self, index: AnyIndex, role: int = TEXT_ROLES[0]) -> Any:
+        if role in TEXT_ROLES:
             return self.cell(index.row(), index.column()).text
-        return tooltip(self.cell(index.row(), index.column()).full) if role == _TIP_ROLE else None
+        return tooltip(self.cell(index.row(), index.column()).full) if role == TIP_ROLE else None
 
     def headerData(self, section: int, orientation: Qt.Orientation, role: int = 0) -> Any:
         if orientation != Qt.Orientation.Horizontal or section >= len(self.headings):
             return None
         if role == _ALIGNMENT_ROLE:
             return _RIGHT if self.headings[section].right else _LEFT
-        if role not in _TEXT_ROLES:
+        if role not in TEXT_ROLES:
             return None
         title, _, right = self.headings[section]
         if self.sorted_by is None or self.sorted_by[0] != section:

@@ -20,7 +20,7 @@ from tensorloupe.tensor.outline import Node, tree_order
 from tensorloupe_app.gui.models import facts
 from tensorloupe_app.gui.models.cells import Cell, Heading, figure
 from tensorloupe_app.gui.models.grids import Mark
-from tensorloupe_app.gui.models.pair_rows import PairRow, labels_of, rows_of
+from tensorloupe_app.gui.models.pair_rows import PairRow, labels_of, rows_of, set_aside
 from tensorloupe_app.gui.models.sheet import (
     NON_FINITE,
     Batch,
@@ -63,11 +63,12 @@ class CompareSheet(Sheet):
     def __init__(self, pairing: Pairing) -> None:
         found = rows_of(pairing)
         labels = labels_of(found)
-        order = tree_order(labels)
+        order, aside = tree_order(labels), set_aside(found, labels)
+        order.sort(key=aside.__contains__)
         self._rows = [found[at] for at in order]
         names = [labels[at] for at in order]
         arrays = [row.array for row in self._rows]
-        super().__init__([pairing.a, pairing.b], names, arrays)
+        super().__init__([pairing.a, pairing.b], names, arrays, len(names) - len(aside))
         self.pairing = pairing
         self.patterns = patterns_of(m for m in pairing.matches if m.how != "rule")
         self.comparison: comparing.Comparison | None = None
@@ -100,6 +101,11 @@ class CompareSheet(Sheet):
             return super().sentence
         left = text.counted(len(self._undecided), "tensor")
         return f"The names leave {left} without a partner. Pairing by values has yet to end."
+
+    @property
+    def embedding(self) -> int | None:
+        moved = self.conclusion and self.comparison and self.comparison.moved_rows
+        return self.row_of[moved.match.label] if moved else None
 
     def conclude(self, conclusion: Conclusion) -> None:
         super().conclude(conclusion)

@@ -34,6 +34,8 @@ class Fact(NamedTuple):
     """None makes the label a heading."""
     target: Index | str | None = None
     """The value or the tensor that "go to" leads to."""
+    aside: str = ""
+    """After the label."""
 
 
 def statistics_facts(

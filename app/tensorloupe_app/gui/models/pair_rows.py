@@ -9,6 +9,7 @@ from tensorloupe.measure.subtraction import subtracted
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import is_numeric
 from tensorloupe.tensor.lazy import LazyArray
+from tensorloupe.tensor.names import split_name
 from tensorloupe.tensor.snapshot import Entry
 from tensorloupe_app.gui.models.cells import Cell
 from tensorloupe_app.gui.models.facts import Fact, storage_facts
@@ -110,3 +111,11 @@ def labels_of(rows: Sequence[PairRow]) -> list[str]:
         label if label is not None else f"{row.b} (B)" if row.b in taken else row.b or ""
         for label, row in zip(of_a, rows, strict=True)
     ]
+
+
+def set_aside(rows: Sequence[PairRow], labels: Sequence[str]) -> set[int]:
+    """Bookkeeping that is in no layer of the model, such as a graph's constants."""
+    roots = [split_name(label, 1)[0] for label in labels]
+    is_clutter = [bool(row.excuse) and row.excused_as == "bookkeeping" for row in rows]
+    of_model = {root for root, clutter in zip(roots, is_clutter, strict=True) if not clutter}
+    return {at for at, root in enumerate(roots) if root not in of_model} if of_model else set()

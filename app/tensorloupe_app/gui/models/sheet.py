@@ -96,8 +96,13 @@ class Sheet(ABC):
     """The column that the table starts with, largest first."""
 
     def __init__(
-        self, snapshots: Sequence[Snapshot], names: Sequence[str], arrays: Sequence[LazyArray]
+        self,
+        snapshots: Sequence[Snapshot],
+        names: Sequence[str],
+        arrays: Sequence[LazyArray],
+        mapped: int | None = None,
     ) -> None:
+        """`mapped` is how many of the rows the whole-model map shows, if not all."""
         self.snapshots = tuple(snapshots)
         self.names = names
         self.searched = names
@@ -108,7 +113,7 @@ class Sheet(ABC):
         self._more_rows: dict[str, list[int]] = {}
         """For a tensor that is compared in pieces, the rows of those after the first."""
         self.root: Node = outline(names, _MOST_CHILDREN)
-        self.grids: tuple[Grid, ...] = grids_of(names)
+        self.grids: tuple[Grid, ...] = grids_of(names[:mapped])
         self.sizes = np.array([array.size for array in arrays], np.float64)
         self.nbytes = np.array([array.nbytes for array in arrays], np.float64)
 
@@ -129,9 +134,19 @@ class Sheet(ABC):
         """The conclusion, or what it is waiting for."""
         return self.conclusion.sentence if self.conclusion else "Not every value has been read yet."
 
+    @property
+    def embedding(self) -> int | None:
+        """The row of the embedding whose tokens the conclusion tells of."""
+        return None
+
     def become(self, newer: Self) -> None:
         """Take over all that a sheet of the same rows holds. Panels keep this one, and its tree."""
         vars(self).update(vars(newer), root=self.root)
+
+    def is_sampled(self, row: int) -> bool:
+        """Whether its figures are estimates. The sample of a small tensor is all of it."""
+        stats = self.glances.get(row, Glance()).stats
+        return not (self.exact[row] or (stats and stats.count == self.arrays[row].size))
 
     def stored_name(self, row: int) -> str:
         """In its source. The row may be only a piece of that tensor."""

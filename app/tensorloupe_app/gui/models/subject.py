@@ -46,6 +46,16 @@ class Group:
         )
 
     @property
+    def sliced(self) -> tuple[Side, ...]:
+        return tuple(
+            s._replace(array=p.sliced) for s, p in zip(self.sides, self.planes, strict=True)
+        )
+
+    def cell_of(self, index: Index) -> Cell | None:
+        """None too for an index of the other side, which may be of another rank."""
+        return self.plane.cell_of(index) if len(index) == len(self.plane.source.shape) else None
+
+    @property
     def token_axis(self) -> int | None:
         """The tensor's axis that runs over the vocabulary."""
         shape = self.plane.source.shape
@@ -65,6 +75,13 @@ class Group:
         """Of a row (direction 0) or a column (1), if they are tokens."""
         cell = (0, at) if direction else (at, 0)
         return self.token_at(self.plane.index_of(cell)) if self.names_tokens(direction) else ""
+
+    def tokens_along(self, direction: int) -> list[str]:
+        """Of every row or column; none unless they are tokens."""
+        axis, known = self.token_axis, len(self.tokens)
+        if axis is None or not self.names_tokens(direction):
+            return []
+        return [self.tokens[at] if at < known else "" for at in self.plane.sliced.picks[axis]]
 
     def label_names(self, direction: int) -> list[str]:
         """What labels the rows (direction 0) or the columns (1) of a block."""

@@ -8,13 +8,9 @@ from PySide6.QtCore import QAbstractItemModel, QModelIndex, Qt
 
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.outline import Node
-from tensorloupe_app.gui.models.cells import ROOT, AnyIndex, Cell
+from tensorloupe_app.gui.models.cells import FLAGS, ROOT, TEXT_ROLES, TIP_ROLE, AnyIndex, Cell
 from tensorloupe_app.gui.models.sheet import Sheet
 from tensorloupe_app.gui.widgets import tooltip
-
-_TEXT_ROLES = (Qt.ItemDataRole.DisplayRole.value, Qt.ItemDataRole.AccessibleTextRole.value)
-_TIP_ROLE = Qt.ItemDataRole.ToolTipRole.value
-_FLAGS = Qt.ItemFlag.ItemIsEnabled | Qt.ItemFlag.ItemIsSelectable
 
 
 class _Item:
@@ -97,11 +93,11 @@ class TreeModel(QAbstractItemModel):
         return 1
 
     def flags(self, index: AnyIndex) -> Qt.ItemFlag:
-        return _FLAGS
+        return FLAGS
 
-    def data(self, index: AnyIndex, role: int = _TEXT_ROLES[0]) -> Any:
-        if role in _TEXT_ROLES:
+    def data(self, index: AnyIndex, role: int = TEXT_ROLES[0]) -> Any:
+        if role in TEXT_ROLES:
             return self.node(index).label
-        if role == _TIP_ROLE:
+        if role == TIP_ROLE:
             return tooltip("\n".join(cell.full for cell in self.cells(index) if cell.full))
         return None

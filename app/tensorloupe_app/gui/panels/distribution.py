@@ -13,10 +13,11 @@ from tensorloupe_app.gui.models.sheet import Side
 from tensorloupe_app.gui.panels.view import View
 from tensorloupe_app.gui.plots import new_chart
 from tensorloupe_app.gui.requests.charts import Distribute, Distribution
+from tensorloupe_app.gui.theme import SIDE_COLOURS
 from tensorloupe_app.gui.widgets import Line, button, column, row
 
 _REBIN_MS = 120
-_COLOURS = {"A": "side_a", "B": "side_b", "B − A": "muted"}
+_COLOURS = {**SIDE_COLOURS, "B − A": "muted"}
 # On a logarithmic axis, an empty bin lies this far below a count of one.
 _LOG_FLOOR = -0.4
 
@@ -135,6 +136,7 @@ def _outside(histogram: Histogram) -> str:
 
 class DistributionView(View):
     TITLE = "Distribution"
+    HAS_LAYOUT = False
 
     def build(self) -> None:
         self.log_counts = QCheckBox("Log counts")
@@ -155,13 +157,8 @@ class DistributionView(View):
             each.show_sides((), keep_zoom=True)
 
     def fill(self, same_tensor: bool, *, whole_range: bool = False) -> None:
-        sides = [
-            side._replace(array=plane.sliced)
-            for group in self.groups
-            for side, plane in zip(group.sides, group.planes, strict=True)
-        ]
         for each, is_difference in zip(self.charts, (False, True), strict=False):
-            own = [side for side in sides if side.is_difference == is_difference]
+            own = [side for side in self.sliced if side.is_difference == is_difference]
             each.setVisible(bool(own))
             each.show_sides(own, keep_zoom=same_tensor, whole_range=whole_range)
 

@@ -1,4 +1,4 @@
-"""The pane beside the plots: the chosen tensor's figures, and the ways to its notable values."""
+"""Tables of labelled figures, with the ways to the values that they are about."""
 
 from collections.abc import Sequence
 
@@ -9,39 +9,34 @@ from tensorloupe_app.gui.models.facts import Fact
 from tensorloupe_app.gui.panels.table import Table
 from tensorloupe_app.gui.session import Session
 
-_HEADINGS = (Heading("figure", 9), Heading("value", 0, True), Heading("", 4))
 _LINK = Cell("go to", "Go to where this is", "accent")
 
 
-class FactsPanel(Table):
-    def __init__(self, session: Session) -> None:
-        super().__init__("Figures of the chosen tensor")
+class FactTable(Table):
+    def __init__(self, name: str, session: Session, *, long_labels: bool = False) -> None:
+        """The labels or else the values get the room. Short ones may use that of an absent link."""
+        super().__init__(name)
         self._session = session
+        self._long_labels = long_labels
         self.facts: Sequence[Fact] = ()
-        self._row: int | None = None
         self.stretch_limits = 6, 1000
         self.horizontalHeader().hide()
         self.setAlternatingRowColors(False)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.setMinimumWidth(self.fontMetrics().horizontalAdvance("0") * 26)
         self.clicked.connect(self._follow_link)
         self.activated.connect(self._go_to)
-        session.selection_changed.connect(self._fill)
-        session.figures_changed.connect(self._fill)
 
-    def _fill(self) -> None:
-        sheet, row = self._session.sheet, self._session.row
-        facts = sheet.facts(row) if sheet and row is not None else ()
-        if facts == self.facts:
-            return
+    def show_facts(self, facts: Sequence[Fact], *, renewed: bool = False) -> None:
         self.facts = facts
         self.clearSpans()
-        show = self.renew_rows if row == self._row else self.show_rows
-        self._row = row
-        show(_HEADINGS, [_cells(fact) for fact in facts])
+        label, value = (0, 9) if self._long_labels else (9, 0)
+        headings = Heading("figure", label), Heading("value", value, True), Heading("", 4)
+        (self.renew_rows if renewed else self.show_rows)(headings, [_cells(f) for f in facts])
         for at, fact in enumerate(facts):
             if fact.value is None:
                 self.setSpan(at, 0, 1, 3)
+            elif fact.target is None and self._long_labels:
+                self.setSpan(at, 1, 1, 2)
 
     def _follow_link(self, index: QModelIndex) -> None:
         if index.column() == 2:
@@ -55,7 +50,26 @@ class FactsPanel(Table):
             session.choose(session.row, target)
 
 
+class FactsPanel(FactTable):
+    """The pane beside the plots."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__("Figures of the chosen tensor", session)
+        self._row: int | None = None
+        self.setMinimumWidth(self.fontMetrics().horizontalAdvance("0") * 26)
+        session.selection_changed.connect(self._fill)
+        session.figures_changed.connect(self._fill)
+
+    def _fill(self) -> None:
+        sheet, row = self._session.sheet, self._session.row
+        facts = sheet.facts(row) if sheet and row is not None else ()
+        if facts != self.facts:
+            self.show_facts(facts, renewed=row == self._row)
+            self._row = row
+
+
 def _cells(fact: Fact) -> tuple[Cell, Cell, Cell]:
     if fact.value is None:
         return Cell(fact.label, heading=True), Cell(), Cell()
-    return Cell(fact.label, tone="muted"), fact.value, Cell() if fact.target is None else _LINK
+    label = Cell(fact.label, f"{fact.label} {fact.aside}".strip(), "muted", fact.aside)
+    return label, fact.value, Cell() if fact.target is None else _LINK

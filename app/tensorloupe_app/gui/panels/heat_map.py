@@ -62,8 +62,7 @@ class LinkedMaps(QWidget):
         self.canvas.show_plane(group.plane if group else None, titles, keep_view=keep_view)
 
     def go_to(self, index: Index) -> None:
-        plane = self._group.plane if self._group else None
-        if plane and len(index) == len(plane.source.shape) and (cell := plane.cell_of(index)):
+        if self._group and (cell := self._group.cell_of(index)):
             self.canvas.go_to(cell)
             self._read(cell)
 

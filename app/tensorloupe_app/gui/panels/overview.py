@@ -2,7 +2,7 @@
 
 import numpy as np
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QComboBox, QScrollArea, QWidget
+from PySide6.QtWidgets import QComboBox, QPushButton, QScrollArea, QWidget
 
 from tensorloupe.tensor import text
 from tensorloupe_app.gui.models.figure_scale import written
@@ -27,7 +27,10 @@ class Overview(QWidget):
         self.sentence = label(wrap=True)
         self.sentence.setMinimumWidth(100)
         self.readout = Line("muted")
-        top = row(self.sentence, label("colour by", "muted"), self.measure, grow=0)
+        self.tokens = QPushButton("Tokens…")
+        self.tokens.setToolTip("List the tokens by how far they moved")
+        self.tokens.hide()
+        top = row(self.sentence, self.tokens, label("colour by", "muted"), self.measure, grow=0)
         top.setObjectName("header")
         column(self, top, plot, row(self.readout)).setStretch(1, 1)
         self.measure.currentIndexChanged.connect(self.refresh)
@@ -72,6 +75,7 @@ class OverviewPanel(Overview):
         if sheet is None or not self.isVisible():
             return
         self.sentence.setText(text.printable(sheet.sentence))
+        self.tokens.setVisible(sheet.embedding is not None)
         measure = sheet.MEASURES[self.measure.currentIndex()]
         self._shader.send(Shade(sheet, measure, self._session.in_view(), theme_of(self)))
 
@@ -85,7 +89,7 @@ class OverviewPanel(Overview):
             return ""
         measure = sheet.MEASURES[self.measure.currentIndex()]
         number = written(float(sheet.figure(measure.figure)[row]), measure)
-        return f"≈ {number}" if number and not sheet.exact[row] else number
+        return f"≈ {number}" if number and sheet.is_sampled(row) else number
 
     def _describe(self, spot: Spot | None) -> None:
         sheet = self._session.sheet

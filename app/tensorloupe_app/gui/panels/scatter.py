@@ -11,7 +11,7 @@ from tensorloupe_app.gui.widgets import Line, column, row
 class ScatterView(View):
     TITLE = "B against A"
     FOR_PAIRS_ONLY = True
-    READS_ALL = False
+    READS_ALL = HAS_LAYOUT = False
 
     def build(self) -> None:
         self.chart = new_chart("B against A", zoom_y=True, keeps_zoom=True)
@@ -27,8 +27,8 @@ class ScatterView(View):
         self.note.set("")
 
     def fill(self, same_tensor: bool) -> None:
-        a, b, _ = self.groups[0].planes
-        self._sampler.send(Scatter(a.sliced, b.sliced))
+        a, b, _ = self.sliced
+        self._sampler.send(Scatter(a.array, b.array))
 
     def zoom(self, factor: float | None) -> None:
         if factor:

@@ -1,24 +1,23 @@
 """The Spectrum view: singular values, the rank of B − A in words, and the rest of the analysis."""
 
 import numpy as np
-from PySide6.QtCore import QModelIndex, Qt
 from PySide6.QtWidgets import QCheckBox, QComboBox, QWidget
 
 from tensorloupe.measure.analysis.figures import Spectrum
 from tensorloupe.report.analysis_text import Figure, change_sentence, sections, why_no_spectrum
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe_app.gui.models.cells import Cell, Heading
+from tensorloupe_app.gui.models.cells import Cell
+from tensorloupe_app.gui.models.facts import Fact
 from tensorloupe_app.gui.models.subject import Group
-from tensorloupe_app.gui.panels.table import Table
+from tensorloupe_app.gui.panels.facts import FactTable
 from tensorloupe_app.gui.panels.view import View
 from tensorloupe_app.gui.plots import new_chart
 from tensorloupe_app.gui.requests.analysis import Analyses, Analyze
+from tensorloupe_app.gui.theme import SIDE_COLOURS
 from tensorloupe_app.gui.widgets import Line, column, label, row
 
-_COLOURS = {"A": "side_a", "B": "side_b", "B − A": "text"}
-_HEADINGS = (Heading("figure", 0), Heading("value", 9, True), Heading("", 4))
-_LINK = Cell("go to", "Go to where this is", "accent")
+_COLOURS = {**SIDE_COLOURS, "B − A": "text"}
 _DOTTED = 64
 # Smaller values are drawn at this share of the largest: zero has no logarithm.
 _FLOOR = 1e-9
@@ -26,6 +25,7 @@ _FLOOR = 1e-9
 
 class SpectrumView(View):
     TITLE = "Spectrum"
+    HAS_LAYOUT = False
 
     def build(self) -> None:
         self.sentence = label(wrap=True)
@@ -36,11 +36,7 @@ class SpectrumView(View):
         self.log_index.setChecked(True)
         self.side = QComboBox()
         self.side.setAccessibleName("Whose figures to list")
-        self.table = Table("The analysis")
-        self.table.stretch_limits = 6, 1000
-        self.table.horizontalHeader().hide()
-        self.table.setAlternatingRowColors(False)
-        self.table.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.table = FactTable("The analysis", self.session, long_labels=True)
         self._chooser = row(label("Figures of", "muted"), self.side, grow=1)
         self._plot, left, right = QWidget(), QWidget(), QWidget()
         column(self._plot, self.chart, row(self.readout, self.log_index)).setStretch(0, 1)
@@ -52,8 +48,6 @@ class SpectrumView(View):
         self.setFocusProxy(self.table)
 
         self.analyses = Analyses({})
-        self.figures: list[Figure | None] = []
-        """For each row of the table; None for a heading."""
         self._subject: tuple[object, ...] = ()
         self._is_renewed = False
         self._analyst = self.channel()
@@ -61,23 +55,16 @@ class SpectrumView(View):
         self.side.currentIndexChanged.connect(self._list)
         self.log_index.toggled.connect(self._fit)
         self.chart.pointed.connect(self._describe)
-        self.table.clicked.connect(self._follow_link)
-        self.table.activated.connect(self._go_to_place)
 
     def clear(self) -> None:
         self.sentence.clear()
         self.chart.forget_zoom()
         self.chart.clear()
         self.readout.set("")
-        self.figures = []
-        self.table.show_rows(_HEADINGS, ())
+        self.table.show_facts(())
 
     def fill(self, same_tensor: bool) -> None:
-        sides = tuple(
-            side._replace(array=plane.sliced)
-            for group in self.groups
-            for side, plane in zip(group.sides, group.planes, strict=True)
-        )
+        sides = self.sliced
         # Another layout, or another position in it, changes nothing here.
         subject = (self.groups[0].plane.framing.key, *(g.plane.source for g in self.groups))
         self._is_renewed = self.renewing
@@ -107,7 +94,7 @@ class SpectrumView(View):
     def _take(self, analyses: Analyses) -> None:
         if self._is_renewed and not analyses.complete:
             return
-        listed = self.side.currentText() in self.analyses.by_title and self.figures
+        listed = self.side.currentText() in self.analyses.by_title and self.table.facts
         self.analyses = analyses
         self.sentence.setText(_sentence(analyses))
         self._draw()
@@ -163,31 +150,13 @@ class SpectrumView(View):
 
     def _list(self) -> None:
         title = self.side.currentText()
-        rows: list[tuple[Cell, ...]] = []
-        self.figures = []
+        facts = []
         for group in self.groups if title in self.analyses.by_title else ():
             if any(side.title == title for side in group.sides):
                 analysis = self.analyses.by_title[title]
                 for heading, figures in sections(analysis, view=group.plane.sliced):
-                    self.figures += [None, *figures]
-                    rows.append((Cell(heading, heading=True), Cell(), Cell()))
-                    rows += [_cells(figure, group) for figure in figures]
-        self.table.clearSpans()
-        self.table.show_rows(_HEADINGS, rows)
-        for at, figure in enumerate(self.figures):
-            if figure is None:
-                self.table.setSpan(at, 0, 1, 3)
-            elif figure.place is None:
-                self.table.setSpan(at, 1, 1, 2)
-
-    def _follow_link(self, index: QModelIndex) -> None:
-        if index.column() == 2:
-            self._go_to_place(index)
-
-    def _go_to_place(self, index: QModelIndex) -> None:
-        figure = self.figures[index.row()]
-        if figure is not None and figure.place is not None:
-            self.session.choose(self.session.row, figure.place)
+                    facts += [Fact(heading), *(_fact(figure, group) for figure in figures)]
+        self.table.show_facts(facts)
 
 
 def _heights(spectrum: Spectrum) -> Array:
@@ -216,12 +185,9 @@ def _sentence(analyses: Analyses) -> str:
     return "\n".join(f"{title}: {sentence}" for title, sentence in told.items())
 
 
-def _cells(figure: Figure, group: Group) -> tuple[Cell, Cell, Cell]:
-    name = Cell(figure.label, figure.label.strip(), "muted")
-    if figure.place is not None and group.token_axis not in figure.along:
-        token = group.token_at(figure.place)
-        name = name._replace(aside=token, exact=f"{name.full} {token}".strip())
-    mark = "≈ " * figure.estimated
-    exact = None if figure.value is None else mark + text.exact(figure.value)
+def _fact(figure: Figure, group: Group) -> Fact:
+    place = figure.place
+    token = "" if place is None or group.token_axis in figure.along else group.token_at(place)
+    exact = None if figure.value is None else "≈ " * figure.estimated + text.exact(figure.value)
     value = Cell(figure.marked, exact, "muted" if figure.estimated else "text")
-    return name, value, Cell() if figure.place is None else _LINK
+    return Fact(figure.label, value, place, token)

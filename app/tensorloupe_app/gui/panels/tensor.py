@@ -64,6 +64,7 @@ class TensorPanel(QSplitter):
         self.setStretchFactor(0, 1)
 
         self.slice.returnPressed.connect(self._take_slice)
+        self.tabs.currentChanged.connect(self._show_framing)
         self.framing_bar.framed.connect(self._reframe)
         self._labeller.answered.connect(self._take_legends)
         self._labeller.failed.connect(self._note_failure)
@@ -76,6 +77,10 @@ class TensorPanel(QSplitter):
     @property
     def view(self) -> View:
         return self.views[self.tabs.currentIndex()]
+
+    def show_view(self, number: int) -> None:
+        self.tabs.setCurrentIndex(number)
+        self.view.setFocus()
 
     def refresh(self) -> None:
         if self._groups:
@@ -136,10 +141,14 @@ class TensorPanel(QSplitter):
 
     def _show(self, groups: tuple[Group, ...], *, same_tensor: bool, renewed: bool = False) -> None:
         self._groups = groups
-        if groups and not renewed:
-            self.framing_bar.show_plane(groups[0].plane)
+        if not renewed:
+            self._show_framing()
         for view in self.views:
             view.show_groups(groups, same_tensor=same_tensor, renewed=renewed)
+
+    def _show_framing(self) -> None:
+        if self._groups:
+            self.framing_bar.show_plane(self._groups[0].plane if self.view.HAS_LAYOUT else None)
 
     def _take_slice(self) -> None:
         try:

@@ -82,8 +82,7 @@ class ValuesView(View):
         self._show_side()
 
     def go_to(self, index: Index) -> None:
-        plane = self._group.plane if self._group else None
-        if plane and len(index) == len(plane.source.shape) and (cell := plane.cell_of(index)):
+        if self._group and (cell := self._group.cell_of(index)):
             self.grid.go_to(self._turned(cell))
 
     def _show_side(self) -> None:

@@ -9,6 +9,7 @@ from tensorloupe.tensor.dtypes import is_numeric
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.regions import Index
 from tensorloupe.tensor.text import byte_size
+from tensorloupe_app.gui.models.sheet import Side
 from tensorloupe_app.gui.models.subject import Group
 from tensorloupe_app.gui.session import Session
 from tensorloupe_app.gui.widgets import Covered
@@ -22,6 +23,8 @@ class View(Covered):
     FOR_PAIRS_ONLY: ClassVar[bool] = False
     READS_ALL: ClassVar[bool] = True
     """Whether it needs every value of the slice."""
+    HAS_LAYOUT: ClassVar[bool] = True
+    """Whether it matters to it how a tensor of rank 3 or more is laid out as a matrix."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(QWidget())
@@ -33,6 +36,10 @@ class View(Covered):
         self._behind = False
         self._same_tensor = False
         self._target: Index | None = None
+
+    @property
+    def sliced(self) -> tuple[Side, ...]:
+        return tuple(side for group in self.groups for side in group.sliced)
 
     def show_groups(
         self, groups: tuple[Group, ...], *, same_tensor: bool, renewed: bool = False
@@ -100,12 +107,7 @@ class View(Covered):
             return "There are no values here: an axis has length 0."
         if self.FOR_PAIRS_ONLY and len(self.groups[0].sides) < 3:
             return "This needs a tensor that A and B both have, in one shape."
-        sliced = (
-            side._replace(array=plane.sliced)
-            for group in self.groups
-            for side, plane in zip(group.sides, group.planes, strict=True)
-        )
-        if self.READS_ALL and (cost := self.session.withheld(sliced)):
+        if self.READS_ALL and (cost := self.session.withheld(self.sliced)):
             return (
                 f"This view needs every value, which takes {byte_size(cost)}. "
                 "Fetch them with the button above, or give a smaller slice."

@@ -17,11 +17,10 @@ from tensorloupe_app.gui.plots.painting import Painting, Pane
 from tensorloupe_app.gui.plots.panes import RINGS_UP_TO, PanePainter
 from tensorloupe_app.gui.plots.viewport import Viewport, ticks
 from tensorloupe_app.gui.plots.zoomable import Zoomable
-from tensorloupe_app.gui.theme import theme_of
+from tensorloupe_app.gui.theme import SIDE_COLOURS, theme_of
 
 _GAP = 10
 _TOKEN_MARGIN = 90
-_SIDE_COLOURS = {"A": "side_a", "B": "side_b"}
 _NON_FINITE = {"negative_inf": "−Inf", "positive_inf": "+Inf", "nan": "NaN"}
 
 
@@ -104,7 +103,7 @@ class Canvas(Zoomable):
         draw = PanePainter(painter, area, self.view, theme)
         painter.setClipRect(area)
         if painting and pane and self.plane.is_line:
-            draw.line(painting, pane, _SIDE_COLOURS.get(self.titles[side], "accent"))
+            draw.line(painting, pane, SIDE_COLOURS.get(self.titles[side], "accent"))
         elif painting and pane:
             if self.backdrop and self.backdrop is not painting:
                 draw.image(self.backdrop, self.backdrop.panes[side])
@@ -130,7 +129,7 @@ class Canvas(Zoomable):
         theme, height = theme_of(self), self.fontMetrics().height() + 6
         strip = QRectF(area.left(), area.top() - height, area.width(), height)
         title = self.titles[side] + ("  ≈ sampled" if pane and not pane.picture.exact else "")
-        painter.setPen(theme.colour(_SIDE_COLOURS.get(self.titles[side], "text")))
+        painter.setPen(theme.colour(SIDE_COLOURS.get(self.titles[side], "text")))
         painter.drawText(strip, drawing.LEFT, title.strip())
         if pane is None or self.plane is None:
             return

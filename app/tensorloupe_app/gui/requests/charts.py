@@ -1,4 +1,4 @@
-"""The requests behind the charts: histograms, B against A, and change by row and column."""
+"""The requests behind the charts: histograms, and B against A."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,7 +11,6 @@ from tensorloupe.engine.job import Job
 from tensorloupe.measure import histogram
 from tensorloupe.measure.histogram import Histogram
 from tensorloupe.measure.operands import as_reals
-from tensorloupe.measure.pictures import Frame, draw
 from tensorloupe.measure.sampling import sample, spread_runs
 from tensorloupe.measure.summary import summarize
 from tensorloupe.tensor.ahead import expecting
@@ -21,8 +20,6 @@ from tensorloupe.tensor.views import reshape
 from tensorloupe_app.gui.requests.base import Request
 
 _POINTS = 6000
-_LONGEST_PROFILE = 1 << 19
-_LEADERS = 200
 
 
 class Distribution(NamedTuple):
@@ -102,37 +99,6 @@ class Scatter(Request):
             a, b = (as_reals(np.concatenate([f.values((run,)) for run in runs])) for f in flats)
         finite = np.isfinite(a) & np.isfinite(b)
         yield Points(a[finite], b[finite], exact=a.size == self.a.size)
-
-
-class Profile(NamedTuple):
-    """The RMS of B − A along each row, or each column."""
-
-    places: range
-    """Its step is 1, unless there are so many that neighbours are taken together."""
-    rms: Array
-    leaders: list[int]
-    """The positions in `rms` of the largest changes; those that are not finite first."""
-
-
-@dataclass(frozen=True, eq=False)
-class ProfileChange(Request):
-    """Answers with the `Profile` of the rows and that of the columns."""
-
-    activity = "measuring"
-    difference: LazyArray
-    """A matrix."""
-
-    def run(self, job: Job) -> Iterator[tuple[Profile, Profile]]:
-        job.total = 2 * self.difference.size
-        yield self._profile(0, job), self._profile(1, job)
-
-    def _profile(self, axis: int, job: Job) -> Profile:
-        spans = [range(0, length, length) for length in self.difference.shape]
-        length = self.difference.shape[axis]
-        spans[axis] = range(0, length, -(-length // _LONGEST_PROFILE))
-        rms = draw(self.difference, Frame(*spans), "rms", job).pixels.reshape(-1)
-        order = np.argsort(-np.nan_to_num(rms, nan=np.inf), kind="stable")[:_LEADERS]
-        return Profile(spans[axis], rms, [at for at in order.tolist() if rms[at] != 0])
 
 
 @dataclass(frozen=True, eq=False)

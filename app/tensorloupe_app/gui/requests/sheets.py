@@ -13,9 +13,8 @@ from tensorloupe.api.sources import Source, open_source
 from tensorloupe.comparison.first_pairing import first_pairing
 from tensorloupe.comparison.user_rules import FaultyRule, Rules
 from tensorloupe.engine.job import Job
-from tensorloupe.formats.tokens import read_tokens
+from tensorloupe.formats.tokens import vocabulary_of
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.models.browse_sheet import BrowseSheet
 from tensorloupe_app.gui.models.compare_sheet import CompareSheet
@@ -92,6 +91,19 @@ class Scan(Request):
         for snapshot in sheet.snapshots:
             snapshot.check_unchanged()
         yield conclusion
+
+
+@dataclass(frozen=True, eq=False)
+class Recall(Request):
+    """As `Scan`, but it ends at the first result that the cache does not have."""
+
+    background = True
+    sheet: Sheet
+
+    def run(self, job: Job) -> Iterator[object]:
+        job.only_recalls = True
+        if self.sheet.unmeasured():  # With no pair, there would be only inference, which reads.
+            yield from Scan(self.sheet).run(job)
 
 
 class Glances(NamedTuple):
@@ -186,17 +198,16 @@ class CheckFiles(Request):
         return iter(())
 
 
+class Vocabulary(NamedTuple):
+    tokens: tuple[str, ...]
+    troubles: list[str]
+    """Why a tokenizer could not be read."""
+
+
 @dataclass(frozen=True, eq=False)
 class ReadTokens(Request):
-    """Answers with the longest vocabulary that a source has, if any has one."""
-
     sheet: Sheet
 
-    def run(self, job: Job) -> Iterator[tuple[str, ...]]:
-        vocabularies = []
-        for snapshot in self.sheet.snapshots:
-            try:
-                vocabularies.append(read_tokens(snapshot))
-            except Error:
-                continue  # The rows keep their numbers; the weights are what was asked for.
-        yield max(vocabularies, key=len, default=())
+    def run(self, job: Job) -> Iterator[Vocabulary]:
+        troubles: list[str] = []
+        yield Vocabulary(vocabulary_of(self.sheet.snapshots, troubles), troubles)
