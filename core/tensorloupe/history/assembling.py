@@ -12,7 +12,7 @@ from tensorloupe.history.roles import LEARNING, Role
 from tensorloupe.history.rules import reviewed
 from tensorloupe.history.telling import Event, message, subject
 from tensorloupe.tensor import text
-from tensorloupe.tensor.findings import Finding, Severity
+from tensorloupe.tensor.findings import Finding, FindingKind, Severity
 from tensorloupe.tensor.regions import unravel
 
 
@@ -64,7 +64,9 @@ def _changes(before: Layout, now: Layout, step: Step) -> Iterator[Event]:
     old, new = (dict(zip(side.names, side.shapes, strict=True)) for side in (before, now))
     roles = dict(zip(before.names + now.names, before.roles + now.roles, strict=True))
 
-    def event(kind: str, did: str, group: list[str], severity: Severity, *more: str) -> Event:
+    def event(
+        kind: FindingKind, did: str, group: list[str], severity: Severity, *more: str
+    ) -> Event:
         everyone = before.names if kind == "vanished" else now.names
         clause = f"{subject(group, everyone)} {did} at step {step.number:,}"
         matters = any(roles[name] in LEARNING for name in group)

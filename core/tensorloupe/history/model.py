@@ -1,5 +1,6 @@
 """A run's figures over its steps, wherever they were measured."""
 
+from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -61,3 +62,8 @@ class History:
     stepwise: bool = False
     """It was measured inside the training. Steps have no source, a long run keeps only some of
     them, and `rel_change` is that of one step of the optimizer."""
+
+    def column_of(self, number: int) -> int:
+        """Of that step, or of the next one if it has gone."""
+        at = bisect_left(self.steps, number, key=lambda step: step.number)
+        return min(at, len(self.steps) - 1)

@@ -5,6 +5,7 @@ from typing import Literal, TypeAlias, get_args
 
 from tensorloupe.checks.purposes import MATRICES, Purpose, purpose_of
 from tensorloupe.tensor.dtypes import is_integral, is_numeric
+from tensorloupe.tensor.names import split_name
 from tensorloupe.tensor.snapshot import Entry
 
 Role: TypeAlias = Literal["weight", "offset", "state", "gradient", "activation", "other"]
@@ -22,10 +23,16 @@ _BOOKKEEPING = re.compile(
     r"(?i)^(callbacks|loops|lr_schedulers?|hyper_parameters)[./]"
     r"|(^|[./_])(steps?|count|scaler|scheduler|param_groups|best(_\w+)?|(min|max)_vals?)($|[./])"
 )
+_TRAINERS = re.compile(r"(?i)callbacks|loops|opt|(\w*_)?(optim|opt_state|scheduler|scaler|rng)\w*")
 _BUFFER = re.compile(
     r"(?i)^opt[./]|(^|[./_])(pe|tril|freqs|cos|sin|window|mean|std|loss(es)?|weight_u"
     r"|betas|alphas(_cumprod\w*)?|encoder\.embed_positions\.weight)$"
 )
+
+
+def is_beside_model(name: str) -> bool:
+    """Whether it lies in a part of a checkpoint that is the trainer's, such as the optimizer."""
+    return _TRAINERS.fullmatch(split_name(name, 1)[0]) is not None
 
 
 def role_of(name: str, entry: Entry) -> Role:

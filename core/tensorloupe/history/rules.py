@@ -15,7 +15,7 @@ from tensorloupe.history.series import Shift
 from tensorloupe.history.telling import Event, message, story, subject
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe.tensor.findings import Finding, Severity
+from tensorloupe.tensor.findings import Finding, FindingKind, Severity
 
 FLOORS: Mapping[Role, float] = {"weight": 0.003, "offset": 0.1, "state": 1e5}
 """The root mean square from which growth counts."""
@@ -139,7 +139,13 @@ class _Run:
         return "offset" if is_small else self.roles[row]
 
     def event(
-        self, kind: str, severity: Severity, rows: Sequence[int], at: int, did: str, *more: str
+        self,
+        kind: FindingKind,
+        severity: Severity,
+        rows: Sequence[int],
+        at: int,
+        did: str,
+        *more: str,
     ) -> Event:
         """`did` says what the tensors did, with {} for the step."""
         group = tuple(self.history.names[row] for row in rows)
@@ -164,7 +170,7 @@ def _waves(starts: Mapping[int, int]) -> Iterator[tuple[int, list[int], bool]]:
 
 
 def _non_finite(run: _Run) -> Iterator[Event]:
-    causes = {
+    causes: dict[FindingKind, tuple[str, str]] = {
         "nan": ("NaN", "NaN usually comes from a step that diverged."),
         "inf": ("Inf", "Inf usually comes from an overflow, often in float16."),
     }

@@ -1,5 +1,6 @@
 """Using the window as a person does: events enter at the top, and Qt finds their widget."""
 
+import re
 import threading
 from contextlib import contextmanager
 from math import prod
@@ -199,7 +200,7 @@ class User:
     def submenu(self, name):
         menu = self.window.menus.actions[name].menu()
         menu.aboutToShow.emit()
-        return {action.text(): action for action in menu.actions() if action.text()}
+        return {re.sub("&(.)", r"\1", a.text()): a for a in menu.actions() if a.text()}
 
     def drop(self, *paths):
         data = QMimeData()

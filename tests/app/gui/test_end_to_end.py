@@ -5,7 +5,6 @@ import subprocess
 import sys
 import textwrap
 from contextlib import contextmanager
-from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -117,9 +116,8 @@ def test_a_training_is_followed_compared_diagnosed_and_outlived(start, tmp_path)
         # A viewer is killed while it reads values, and the training goes on.
         arguments = "-c", textwrap.dedent(VIEWER), "attach", "whole-story", "--select", WEIGHT
         with running(*arguments, XDG_CONFIG_HOME=str(tmp_path)) as viewer:
-            read_at = map(int, islice(viewer.stdout, 10))
-            first = next(step for step in read_at if step > spoiled_at)
-            assert any(step > first for step in read_at)
+            first, second = (int(viewer.stdout.readline()) for _ in range(2))
+            assert spoiled_at < first < second
             viewer.kill()
             viewer.wait(PATIENCE)
         killed_at = order(trainer, "go")

@@ -13,7 +13,7 @@ from PySide6.QtWidgets import QCheckBox, QComboBox, QFrame, QHBoxLayout, QWidget
 
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe_app.gui.history.measures import chosen_of
-from tensorloupe_app.gui.history.session import RunSession
+from tensorloupe_app.gui.history.stepping import SteppedSession
 from tensorloupe_app.gui.history.timeline import NORM
 from tensorloupe_app.gui.history.tracing import Trace, Traces
 from tensorloupe_app.gui.models.cells import Cell, Heading, figure
@@ -157,8 +157,9 @@ class Curves(QFrame):
             if bad[at, column] and measure.figure != "bad":
                 told = timeline.describe(measure, rows[at], column)
                 cell = Cell("× not finite" if known is None else f"× {cell.text}", told, "critical")
+            title = Cell(name, aside=timeline.history.notes.get(name, ""))
             kept = Cell("kept" if name in self.kept else "", tone="muted")
-            lines.append((Cell(sign, tone=tone), Cell(name), kept, cell))
+            lines.append((Cell(sign, tone=tone), title, kept, cell))
         step = f"step {timeline.steps[column].number:,}"
         width = max(len(step), 12)
         headings = Heading("", 2), Heading(measure.title, 0), Heading("", 4 if self.kept else 1)
@@ -184,7 +185,7 @@ def _thinned(wanted: ArrayLike, steps: int) -> Array:
 
 
 class CurvesPanel(QWidget):
-    def __init__(self, session: RunSession) -> None:
+    def __init__(self, session: SteppedSession) -> None:
         super().__init__()
         self._session = session
         self.curves = Curves()

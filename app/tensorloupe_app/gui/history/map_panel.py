@@ -8,9 +8,9 @@ from PySide6.QtCore import Qt, QTimer, Signal
 from tensorloupe.tensor import text
 from tensorloupe.tensor.planes import Cell
 from tensorloupe_app.gui.history.measures import chosen_of
-from tensorloupe_app.gui.history.session import RunSession
 from tensorloupe_app.gui.history.shading import ShadeSteps, StepShading
 from tensorloupe_app.gui.history.step_map import StepMap
+from tensorloupe_app.gui.history.stepping import SteppedSession
 from tensorloupe_app.gui.models.sheet import Measure, Sheet
 from tensorloupe_app.gui.panels.overview import Overview
 from tensorloupe_app.gui.theme import theme_of
@@ -27,7 +27,7 @@ class StepMapPanel(Overview):
     comparison_asked = Signal(object, object)
     """With two columns."""
 
-    def __init__(self, session: RunSession) -> None:
+    def __init__(self, session: SteppedSession) -> None:
         self.map = StepMap()
         self._cover = Covered(self.map)
         self._session = session

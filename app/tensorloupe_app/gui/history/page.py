@@ -6,11 +6,13 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
 from tensorloupe.api.sources import Source
+from tensorloupe.history.model import Step
 from tensorloupe.tensor import text
 from tensorloupe.tensor.paths import split_source
 from tensorloupe_app.gui.history.curves import CurvesPanel
 from tensorloupe_app.gui.history.map_panel import StepMapPanel
-from tensorloupe_app.gui.history.session import RunSession
+from tensorloupe_app.gui.history.sheet import RunSheet
+from tensorloupe_app.gui.history.stepping import SteppedSession
 from tensorloupe_app.gui.history.steps import StepBar, StepsDialog
 from tensorloupe_app.gui.naming import short_names
 from tensorloupe_app.gui.page import Page
@@ -27,7 +29,7 @@ class RunPage(Page):
     """With one or two sources for a page of their own, and the tensor to choose there."""
     told = Signal(str)
 
-    def __init__(self, session: RunSession, settings: Settings) -> None:
+    def __init__(self, session: SteppedSession, settings: Settings) -> None:
         self.run = session
         self.steps_map = StepMapPanel(session)
         super().__init__(session, settings, self.steps_map)
@@ -58,11 +60,15 @@ class RunPage(Page):
 
     @property
     def _whole_caption(self) -> str:
-        steps = self.run.timeline.steps if self.run.timeline else ()
-        if len(steps) < 2:
+        sheet, steps = self.run.sheet, self._steps
+        if len(steps) < 2 or not isinstance(sheet, RunSheet):
             return ""
         span = f"{steps[0].number:,} to {steps[-1].number:,}"
-        return f"{text.counted(len(steps), 'step')}, from {span}"
+        return f"{text.counted(len(steps), sheet.STEP)}, from {span}"
+
+    @property
+    def _steps(self) -> tuple[Step, ...]:
+        return self.run.timeline.steps if self.run.timeline else ()
 
     def refresh(self) -> None:
         super().refresh()
@@ -76,8 +82,7 @@ class RunPage(Page):
 
     def holds(self, path: Path) -> bool:
         """Whether it is a file of one of the steps, most of which are not open."""
-        steps = self.run.timeline.steps if self.run.timeline else ()
-        homes = (split_source(step.source)[0] for step in steps if step.source)
+        homes = (split_source(step.source)[0] for step in self._steps if step.source)
         return path.exists() and any(path.resolve().is_relative_to(h.resolve()) for h in homes)
 
     def show_curves(self) -> None:
@@ -132,7 +137,7 @@ class RunPage(Page):
 
     def _before(self) -> int | None:
         """The latest earlier step that is whole."""
-        steps = self.run.timeline.steps if self.run.timeline else ()
+        steps = self._steps
         earlier = range(min(self.run.column, len(steps)) - 1, -1, -1)
         return next((at for at in earlier if steps[at].source and not steps[at].problem), None)
 

@@ -3,27 +3,24 @@
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from tensorloupe.api import feeds
 from tensorloupe.api.sources import open_source
 from tensorloupe.engine.job import Job
+from tensorloupe.history.feed import Feed
 from tensorloupe.history.locating import is_remote_run, opens_as_run
 from tensorloupe.history.model import History, Step
 from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.snapshot import Entry, Snapshot
+from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe.tensor.urls import is_url
-from tensorloupe_app.gui.history.sheet import Absent, RunSheet
+from tensorloupe_app.gui.history.sheet import RunSheet, padded
 from tensorloupe_app.gui.history.timeline import Timeline
 from tensorloupe_app.gui.models.browse_sheet import Renewal
 from tensorloupe_app.gui.requests.base import Request
-
-_NO_TYPE = np.dtype(np.float32)
 
 
 class Kind(NamedTuple):
@@ -44,12 +41,12 @@ class Recognise(Request):
         yield Kind(is_run, feeds.is_recording(self.path), self.select)
 
 
-class Feed:
-    """Where a page's histories come from."""
+class Histories:
+    """A page's feed, for the requests that take turns at it."""
 
     def __init__(self, sources: Sequence[str]) -> None:
         self._sources = sources
-        self._feed: feeds.Feed | None = None
+        self._feed: Feed | None = None
         self._is_closed = False
         self._turn = threading.Lock()  # A request that was replaced may not have ended yet.
 
@@ -73,12 +70,13 @@ class Feed:
 
 @dataclass(frozen=True, eq=False)
 class Look(Request):
-    """Answers with the `History`, in which new steps are pending."""
+    """Answers with the `History`. After only one update, a run's new steps are still pending."""
 
-    feed: Feed
+    histories: Histories
+    updates: int | None = None
 
     def run(self, job: Job) -> Iterator[History]:
-        return self.feed.updates(job, 1)
+        return self.histories.updates(job, self.updates)
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,10 +85,10 @@ class Follow(Request):
 
     activity = "reading steps"
     background = True
-    feed: Feed
+    histories: Histories
 
     def run(self, job: Job) -> Iterator[History]:
-        return self.feed.updates(job)
+        return self.histories.updates(job)
 
 
 class Arranged(NamedTuple):
@@ -137,9 +135,4 @@ class Arrange(Request):
                 reason = (
                     f"Step {step.number:,} has not been read yet." if step.pending else str(error)
                 )
-        entries = dict(snapshot.entries)
-        for name in names.keys() - entries.keys():
-            known = self.sheet and self.sheet.snapshot.entries.get(name)
-            dtype, shape = (known.array.dtype, known.array.shape) if known else (_NO_TYPE, (0,))
-            entries[name] = Entry(Absent(dtype, shape, reason))
-        return replace(snapshot, entries=entries, findings=(), damage=(), alternatives=())
+        return padded(snapshot, names, self.sheet, reason)

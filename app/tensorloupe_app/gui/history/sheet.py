@@ -1,25 +1,29 @@
 """The sheet of a run: a row for every tensor that it ever had, and the values of one step."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from tensorloupe.checks.measured import Measured
 from tensorloupe.history.model import History
+from tensorloupe.history.roles import is_beside_model
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.findings import Finding, gravest_first
 from tensorloupe.tensor.lazy import Unreadable
 from tensorloupe.tensor.outline import Node
-from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe.tensor.snapshot import Entry, Snapshot
 from tensorloupe_app.gui.history.timeline import CHANGE, Timeline
-from tensorloupe_app.gui.models import facts
 from tensorloupe_app.gui.models.browse_sheet import BrowseSheet
 from tensorloupe_app.gui.models.cells import Cell, Heading, figure
+from tensorloupe_app.gui.models.facts import Fact, share_cell
 from tensorloupe_app.gui.models.sheet import Column
 
-_KEPT = ("count", "min", "max", "mean", "std", "l2_norm", "bad", CHANGE.figure)
+_TITLES = {"min": "min", "max": "max", "mean": "mean", "std": "std", "l2_norm": "L2 norm"}
+_KEPT = ("count", *_TITLES, "bad", CHANGE.figure)
+_NO_TYPE = np.dtype(np.float32)
 
 
 class Absent(Unreadable):
@@ -28,10 +32,24 @@ class Absent(Unreadable):
     __slots__ = ()
 
 
+def padded(
+    snapshot: Snapshot, names: Iterable[str], last: BrowseSheet | None, reason: str
+) -> Snapshot:
+    """With an entry for each of the names, and nothing to tell: that is left to the history."""
+    entries = dict(snapshot.entries)
+    for name in names:
+        if name not in entries:
+            known = last and last.snapshot.entries.get(name)
+            dtype, shape = (known.array.dtype, known.array.shape) if known else (_NO_TYPE, (0,))
+            entries[name] = Entry(Absent(dtype, shape, reason))
+    return replace(snapshot, entries=entries, findings=(), damage=(), alternatives=())
+
+
 class RunSheet(BrowseSheet):
     """Its figures and findings are the history's. Only the chosen tensor is measured again."""
 
     HAS_THRESHOLDS = False
+    STEP = "step"
 
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
@@ -40,15 +58,19 @@ class RunSheet(BrowseSheet):
         self.column = 0
         self._at_step = {name: np.full(len(self.names), np.nan) for name in _KEPT}
 
+    def _in_order(self, names: Sequence[str]) -> list[str]:
+        """The model comes first, since an optimizer has several rows for each of its weights."""
+        return sorted(super()._in_order(names), key=is_beside_model)
+
     @property
     def sentence(self) -> str:
-        return self.timeline.history.story or "No step has been read yet."
+        return self.timeline.history.story or "No step has been measured yet."
 
     def show_step(self, timeline: Timeline, column: int) -> None:
         self.timeline, self.column = timeline, column
         at = np.arange(len(self.names)), slice(column, column + 1)
         self._at_step = {name: timeline.values(name, *at)[:, 0] for name in _KEPT}
-        self.sizes = np.fmax(self.sizes, self._at_step["count"])
+        self.sizes = np.where(self.sizes > 0, self.sizes, timeline.sizes)
         if timeline.history.findings != self._told:
             self._told, self.findings = timeline.history.findings, []
             self.finding_counts[:] = 0
@@ -82,7 +104,7 @@ class RunSheet(BrowseSheet):
         return bool(self.timeline.is_estimated[row])
 
     def _change_cell(self, row: int) -> Cell:
-        return facts.share_cell(self._kept(CHANGE.figure, row), sampled=self._is_sampled(row))
+        return share_cell(self._kept(CHANGE.figure, row), sampled=self._is_sampled(row))
 
     def _cell(self, name: str, row: int) -> Cell:
         if self._kept("count", row) is None:
@@ -108,23 +130,24 @@ class RunSheet(BrowseSheet):
         step = f"step {self.timeline.steps[self.column].number:,}"
         return step if self.absence(row) else f"{super().caption(row)} · {step}"
 
-    def facts(self, row: int) -> Sequence[facts.Fact]:
+    def facts(self, row: int) -> Sequence[Fact]:
         since = []
         if self._kept(CHANGE.figure, row) is not None:
             since = [
-                facts.Fact("Since the step before"),
-                facts.Fact("change", self._change_cell(row)),
+                Fact("Since the step before"),
+                Fact("change", self._change_cell(row)),
             ]
         if not self.absence(row):
             return [*since, *super().facts(row)]
         if self._kept("count", row) is None:
             return since
-        titles = {"min": "min", "max": "max", "mean": "mean", "std": "std", "l2_norm": "L2 norm"}
-        kept = [facts.Fact(title, self._cell(name, row)) for name, title in titles.items()]
-        return [*since, facts.Fact("As it was measured"), *kept]
+        return [*since, Fact("As it was measured"), *self._kept_facts(row)]
+
+    def _kept_facts(self, row: int) -> list[Fact]:
+        return [Fact(title, self._cell(name, row)) for name, title in _TITLES.items()]
 
     def summary(self) -> str:
         steps = self.timeline.steps
         read = sum(not step.pending for step in steps)
-        count = f"{read:,} of " * (read < len(steps)) + text.counted(len(steps), "step")
+        count = f"{read:,} of " * (read < len(steps)) + text.counted(len(steps), self.STEP)
         return f"{count} · {text.counted(len(self.names), 'tensor')}"

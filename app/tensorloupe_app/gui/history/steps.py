@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QComboBox, QDialog, QDialogButtonBox, QFormLayout,
 
 from tensorloupe.history.model import Step
 from tensorloupe.tensor.text import printable
-from tensorloupe_app.gui.history.session import RunSession
+from tensorloupe_app.gui.history.stepping import SteppedSession
 from tensorloupe_app.gui.history.timeline import step_title
 from tensorloupe_app.gui.widgets import Line, column, row, tooltip
 
@@ -15,7 +15,7 @@ _TITLE_DIGITS = 30
 
 
 class StepBar(QWidget):
-    def __init__(self, session: RunSession, *buttons: QWidget) -> None:
+    def __init__(self, session: SteppedSession, *buttons: QWidget) -> None:
         super().__init__()
         self._session = session
         self.title = Line()

@@ -1,6 +1,6 @@
 """A history as the window sees it: in the tree's rows, with a mark where a figure cannot speak."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -50,19 +50,24 @@ _STEP_MARKS = {
 class Timeline:
     """It never changes, so any thread may read it. A row is the sheet's, and a column a step."""
 
-    def __init__(self, history: History, names: Sequence[str]) -> None:
+    def __init__(
+        self, history: History, names: Sequence[str], twins: Mapping[str, str] | None = None
+    ) -> None:
+        """`twins` leads from a name that has no figures to one with the same values."""
         self.history, self.names, self.steps = history, names, history.steps
         self.numbers: Array = np.array([step.number for step in self.steps], np.int64)
         places = {name: at for at, name in enumerate(history.names)}
+        places |= {name: places[twin] for name, twin in (twins or {}).items()}
         self._places = np.array([places.get(name, -1) for name in names], np.int64)
-        roles = zip(history.names, history.roles, strict=False)
-        others = {name for name, role in roles if role in ("state", "other")}
-        self.is_learned: Array = np.array([name not in others for name in names], bool)
+        self.column_of = history.column_of
+        self.roles = self._by_row(history.roles, "")
+        self.is_learned: Array = ~np.isin(self.roles, ("state", "other"))
         """False for counters, running statistics and the like, which must not set a scale."""
-        unjudged = {n for n, r in zip(history.names, history.roles, strict=False) if r == "other"}
-        self._is_judged: Array = np.array([name not in unjudged for name in names], bool)
-        sampled = {n for n, is_so in zip(history.names, history.estimated, strict=False) if is_so}
-        self.is_estimated: Array = np.array([name in sampled for name in names], bool)
+        self._is_judged: Array = self.roles != "other"
+        self.is_estimated = self._by_row(history.estimated, False)
+        counts = history.figures["count"] if history.names else np.empty((0, 0))
+        self.sizes = self._by_row(np.fmax.reduce(counts, 1, initial=0).tolist(), 0.0)
+        """The most values that each has had."""
         self._gaps = np.array(
             [PENDING if s.pending else UNREADABLE if s.problem else MISSING for s in self.steps],
             np.uint8,
@@ -83,9 +88,9 @@ class Timeline:
         ]
         """The cells at which a critical finding about a few tensors begins."""
 
-    def column_of(self, number: int) -> int:
-        """Of that step, or of the next one if it has gone."""
-        return min(int(self.numbers.searchsorted(number)), len(self.steps) - 1)
+    def _by_row(self, by_name: Sequence[object], otherwise: object) -> Array:
+        filled = np.array([*by_name, otherwise])
+        return filled[self._places] if by_name else np.full(self._places.size, otherwise)
 
     def values(self, figure: str, rows: Array, columns: slice = ALL) -> Array:
         """One of `MEASURES`, or of the history's own figures. NaN where there is none."""
@@ -131,6 +136,7 @@ class Timeline:
         about = "≈ " * bool(self.is_estimated[row])
         parts = (
             self.names[row],
+            self.history.notes.get(self.names[row], ""),
             f"step {step.number:,}",
             MARKS[mark - 1].meaning if 0 < mark < INF else "",
             step.problem if mark == UNREADABLE else "",

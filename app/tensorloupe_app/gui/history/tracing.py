@@ -51,12 +51,7 @@ class Trace(Request):
         norms = timeline.values("l2_norm", rows, slice(None, None, len(timeline.steps) // 64 + 1))
         norms[norms == 0] = np.nan
         spread = np.log(np.fmax.reduce(norms, axis=1)) - np.log(np.fmin.reduce(norms, axis=1))
-        history = timeline.history
-        # Seen from its first step, every bias grows out of nothing.
-        roles = zip(history.names, history.roles, strict=False) if history.stepwise else ()
-        offsets = {name for name, role in roles if role == "offset"}
-        is_offset = np.array([timeline.names[row] in offsets for row in rows.tolist()], bool)
-        moved = rows[
-            np.lexsort((-spread, is_offset, ~timeline.is_learned[rows]))[:_OFFERED]
-        ].tolist()
+        is_offset = timeline.roles[rows] == "offset"  # Every bias grows out of nothing.
+        order = np.lexsort((-spread, is_offset, ~timeline.is_learned[rows]))
+        moved = rows[order[:_OFFERED]].tolist()
         return list(dict.fromkeys([*named, *moved]))[:_OFFERED]

@@ -16,7 +16,7 @@ from PySide6.QtCore import QLockFile
 from tensorloupe.api.spooling import keep
 from tensorloupe.engine.job import Job
 from tensorloupe.live.wire.naming import SCHEME
-from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.errors import Error, cause_of
 from tensorloupe.tensor.output import written_whole
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.requests.base import Request
@@ -62,8 +62,7 @@ class Shelf:
                     self._lock = _taken(self._folder.with_suffix(".lock"))
             return Path(tempfile.mkdtemp(dir=self._folder))
         except OSError as error:
-            cause = (error.strerror or str(error)).lower()
-            raise Error(f"No step can be kept in {home}: {cause}.") from None
+            raise Error(f"No step can be kept in {home}: {cause_of(error)}.") from None
 
     def clear(self) -> None:
         if self._folder:

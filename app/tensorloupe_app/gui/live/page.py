@@ -6,7 +6,7 @@ from PySide6.QtCore import QSignalBlocker, Signal
 from PySide6.QtWidgets import QTabBar, QWidget
 
 from tensorloupe.api.sources import SnapshotHolder
-from tensorloupe.tensor import text
+from tensorloupe.tensor.paths import path_of
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.history.page import RunPage
 from tensorloupe_app.gui.live.bar import AlertNotice, LiveBar
@@ -15,7 +15,7 @@ from tensorloupe_app.gui.live.flow import FlowPanel
 from tensorloupe_app.gui.live.parts import PARTS, split
 from tensorloupe_app.gui.live.refreshing import RefreshingSession
 from tensorloupe_app.gui.live.relations import RelationsPanel
-from tensorloupe_app.gui.live.session import LiveSession
+from tensorloupe_app.gui.live.session import GONE, LiveSession
 from tensorloupe_app.gui.models.compare_sheet import CompareSheet
 from tensorloupe_app.gui.page import Page
 from tensorloupe_app.gui.panels.overview import OverviewPanel
@@ -93,21 +93,16 @@ class LivePage(RunPage):
 
     @property
     def shows_tensor(self) -> bool:
-        """A recording has no values to put in the map's place."""
-        return super().shows_tensor and not self.live.is_recording
+        """The map stays if there will never be values to put in its place."""
+        return super().shows_tensor and not (self.live.is_recording or self.live.obstacle == GONE)
 
     @property
     def title(self) -> str:
         link = self.live.link
         return link.source_of("") if link else super().title
 
-    @property
-    def _whole_caption(self) -> str:
-        steps = self.live.timeline.steps if self.live.timeline else ()
-        if len(steps) < 2:
-            return ""
-        span = f"{steps[0].number:,} to {steps[-1].number:,}"
-        return f"{text.counted(len(steps), 'measured step')}, from {span}"
+    def _caption(self, row: int) -> str:
+        return GONE if self.live.obstacle == GONE else super()._caption(row)
 
     def refresh(self) -> None:
         super().refresh()
@@ -120,8 +115,7 @@ class LivePage(RunPage):
             super().zoom(factor)
 
     def holds(self, path: Path) -> bool:
-        recording = Path(self.live.given[0]).expanduser() if self.live.is_recording else None
-        return recording is not None and path.resolve() == recording.resolve()
+        return self.live.is_recording and path.resolve() == path_of(self.live.given[0]).resolve()
 
     def show_list(self, panel: QWidget) -> None:
         self.lists.setCurrentWidget(panel)
@@ -155,6 +149,8 @@ class LivePage(RunPage):
             each.setVisible(session.evidence is not None)
         self.keep.setEnabled(session.sheet is not None and session.pulse.answers)
         self.latest.setEnabled(not session.keeps_to_latest)
+        if self.stage.currentWidget() is self.tensor and not self.shows_tensor:
+            self._show_selection()  # The process has ended.
 
     def _show_controls(self) -> None:
         super()._show_controls()

@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
+from tensorloupe.api.sources import open_source
 from tensorloupe.checks.scanning import measure_tensors
 from tensorloupe.engine.job import Job
 from tensorloupe.history.model import History
 from tensorloupe.live.wire.client import Relations
 from tensorloupe.tensor.errors import Error, SourceChanged
-from tensorloupe.tensor.snapshot import Entry, Snapshot
-from tensorloupe_app.gui.history.sheet import Absent
+from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe_app.gui.history.sheet import padded
 from tensorloupe_app.gui.history.timeline import Timeline
 from tensorloupe_app.gui.live.copies import ROOM, Copied
 from tensorloupe_app.gui.live.link import Link
@@ -25,7 +25,6 @@ from tensorloupe_app.gui.models.glance import Glance, glance_at
 from tensorloupe_app.gui.models.sheet import Batch
 from tensorloupe_app.gui.requests.base import Request
 
-_NO_TYPE = np.dtype(np.float32)
 _RECORDED = "A recording holds figures, not values."
 _SILENT = "The process does not answer. Its values come once it does."
 _NOT_KEPT = "The process keeps no values of this, only the figures that the curves show."
@@ -38,6 +37,15 @@ class Reading(NamedTuple):
     row: int
     glance: Glance
     batch: Batch
+    step: int
+    replaces: tuple[int, int] | None
+    """The steps from which the sheet's own values had been read, before these were."""
+
+    def is_overtaken(self, sheet: LiveSheet) -> bool:
+        """Values are fetched when first wanted, so the sheet's may be the later ones by now.
+        If they were read before, they are not, even if the job has gone back to an earlier step."""
+        steps = sheet.steps_read(self.row)
+        return steps is not None and steps != self.replaces and steps[1] > self.step
 
 
 class Arranged(NamedTuple):
@@ -80,7 +88,7 @@ class Arrange(Request):
             elif is_fresh:
                 with suppress(SourceChanged):
                     renewal, reading = self._renewed(sheet, snapshot, job)
-        timeline = Timeline(history, sheet.names)
+        timeline = Timeline(history, sheet.names, sheet.twins(set(history.names)))
         yield Arranged(sheet, timeline, self.history, self.part, renewal, reading)
 
     def _listed(self, names: dict[str, None]) -> tuple[Snapshot, bool]:
@@ -101,12 +109,7 @@ class Arrange(Request):
                     snapshot = replace(snapshot, entries={**inspected, **snapshot.entries})
         except Error as error:
             reason = str(error)
-        entries = dict(snapshot.entries)
-        for name in names.keys() - entries.keys():
-            known = self.sheet and self.sheet.snapshot.entries.get(name)
-            dtype, shape = (known.array.dtype, known.array.shape) if known else (_NO_TYPE, (0,))
-            entries[name] = Entry(Absent(dtype, shape, reason))
-        return replace(snapshot, entries=entries, findings=(), damage=()), is_fresh
+        return padded(snapshot, names, self.sheet, reason), is_fresh
 
     def _renewed(
         self, sheet: LiveSheet, snapshot: Snapshot, job: Job
@@ -118,11 +121,13 @@ class Arrange(Request):
         if not isinstance(array := renewal.arrays[row], Copied):
             last = sheet.arrays[row]
             return None if isinstance(last, Copied) and last.is_here else renewal, None
+        replaces = sheet.steps_read(row)
         if (glance := glance_at(array)).stats is None:
             return None, None
         name = sheet.names[row]
         (result,) = measure_tensors(snapshot, [name], job)
-        return renewal, Reading(row, glance, sheet.batch_of([row], [result]))
+        _, step = array.steps or (0, 0)
+        return renewal, Reading(row, glance, sheet.batch_of([row], [result]), step, replaces)
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,6 +144,16 @@ class FetchEvidence(Request):
                 room -= entry.array.values().nbytes
         if evidence.entries:
             yield replace(evidence, name=f"{evidence.name} of step {evidence.metadata['step']:,}")
+
+
+@dataclass(frozen=True, eq=False)
+class OpenEvidence(Request):
+    """Answers with the evidence that was saved beside a recording."""
+
+    path: Path
+
+    def run(self, job: Job) -> Iterator[Snapshot]:
+        yield open_source(self.path)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,25 +9,27 @@ from typing import NamedTuple
 from PySide6.QtCore import Signal
 
 from tensorloupe.history.model import History
+from tensorloupe.live.recording.evidence import named_by
 from tensorloupe.live.wire.naming import LiveSource, is_live, parse
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.paths import path_of
 from tensorloupe.tensor.snapshot import Snapshot
-from tensorloupe_app.gui.history.requests import Look
-from tensorloupe_app.gui.history.session import RunSession
+from tensorloupe_app.gui.history.requests import Follow, Look
+from tensorloupe_app.gui.history.stepping import SteppedSession
 from tensorloupe_app.gui.history.timeline import CHANGES, MEASURES, UPDATE
 from tensorloupe_app.gui.live import parts
 from tensorloupe_app.gui.live.copies import Copied
 from tensorloupe_app.gui.live.link import Link
 from tensorloupe_app.gui.live.pulse import BEAT_MS, Pulse
-from tensorloupe_app.gui.live.requests import Arrange, Arranged, FetchEvidence
+from tensorloupe_app.gui.live.requests import Arrange, Arranged, FetchEvidence, OpenEvidence
 from tensorloupe_app.gui.live.sheet import LiveSheet
 from tensorloupe_app.gui.models.sheet import Measure
 from tensorloupe_app.gui.requests.sheets import Opened
 from tensorloupe_app.gui.worker import Worker
 
 _OF_ANY = tuple(measure for measure in MEASURES if measure not in CHANGES)
-_GONE = "The process has ended, and these values were not fetched. Its curves are below."
+GONE = "The process has ended, and these values were not fetched."
 
 
 class _Goal(NamedTuple):
@@ -37,7 +39,7 @@ class _Goal(NamedTuple):
     step: int | None
 
 
-class LiveSession(RunSession):
+class LiveSession(SteppedSession):
     alerted = Signal(object)
     """With all the findings, whenever they change, and also while the page is paused."""
     evidence_changed = Signal()
@@ -53,7 +55,6 @@ class LiveSession(RunSession):
         """The one that is shown, with all its parts."""
         self.evidence: Snapshot | None = None
         self._shown_part = self.part
-        self._latest = 0
         self._is_cut = False
         """Whether a step that is still being measured is left out."""
         self._read_at: tuple[int | None, ...] = ()
@@ -61,8 +62,6 @@ class LiveSession(RunSession):
         self._lacks_evidence = True
         self._collector = self.channel(self)
         self._collector.answered.connect(self._take_evidence)
-        self._arranger.answered.disconnect()
-        self._arranger.answered.connect(self._take_part)
         self.pulse.changed.connect(self._collect_evidence)
         self._check_timer.setInterval(BEAT_MS)
 
@@ -71,18 +70,15 @@ class LiveSession(RunSession):
         return self.pulse.links[0] if self.pulse.links else None
 
     @property
-    def column(self) -> int:
-        return self._latest if self.keeps_to_latest and self.timeline else super().column
-
-    @property
     def measures(self) -> Sequence[Measure]:
         return _OF_ANY if self._shown_part else (UPDATE, *_OF_ANY)
 
     @property
     def obstacle(self) -> str:
-        array = self.sheet.arrays[self.row] if self.sheet and self.row is not None else None
-        is_gone = self.pulse.health == "ended" and isinstance(array, Copied) and not array.is_here
-        return _GONE if is_gone else super().obstacle
+        if self.pulse.health != "ended" or self.sheet is None or self.row is None:
+            return super().obstacle
+        array = self.sheet.arrays[self.row]
+        return "" if isinstance(array, Copied) and array.is_here else GONE
 
     def open(self, select: str | None = None) -> None:
         self.history = self.evidence = self._goal = None
@@ -120,8 +116,14 @@ class LiveSession(RunSession):
 
     def check_files(self) -> None:
         self.pulse.beat()
-        if not self._looker.busy and self.state != "stopped":
-            self._looker.send(Look(self._feed))
+        if self._may_look:
+            self._look()
+
+    def _look(self) -> None:
+        if self.is_recording and self._history is None:  # A night's takes a while.
+            self._follower.send(Follow(self._histories))
+        else:
+            self._looker.send(Look(self._histories))
 
     def _collect_evidence(self) -> None:
         if self.link and self._lacks_evidence and "evidence" in self.pulse.parts:
@@ -157,7 +159,14 @@ class LiveSession(RunSession):
             news = (f for f in history.findings if parts.identity(f) not in known)
             self._lacks_evidence |= any(finding.severity == "critical" for finding in news)
             self.alerted.emit(history.findings)
+            if self.is_recording and self.evidence is None:
+                self._open_evidence(history.findings)
         self._catch_up()
+
+    def _open_evidence(self, findings: Sequence[Finding]) -> None:
+        paths = (named_by(finding, path_of(self.given[0])) for finding in findings)
+        if path := next(filter(None, paths), None):
+            self._collector.send(OpenEvidence(path))
 
     def _take_evidence(self, evidence: Snapshot) -> None:
         self.evidence = evidence
@@ -205,9 +214,11 @@ class LiveSession(RunSession):
         is_wanted = row is not None or bool(self.part) or lacks_all
         return is_wanted and (self.pulse.steps != self._read_at or not sheet.names)
 
-    def _take_part(self, arranged: Arranged) -> None:
+    def _take_arranged(self, arranged: Arranged) -> None:
         sheet, timeline, history, part, renewal, reading = arranged
         self._arranging = False
+        if reading and reading.is_overtaken(sheet):
+            renewal, reading, self._read_at = None, None, ()
         is_news = history is not self.history or sheet is not self.sheet
         self.history, self.timeline, self._shown_part = history, timeline, part
         is_news |= self._is_cut != (is_cut := len(timeline.steps) < len(history.steps))
@@ -232,7 +243,7 @@ class LiveSession(RunSession):
         if is_news:
             self.timeline_changed.emit()
         self._show_column()
-        if self.part != part or self._goal:
+        if self.part != part or self._goal or (self.is_recording and history is not self._history):
             self._catch_up()
 
     def _change_sheet(self, sheet: LiveSheet) -> None:
@@ -263,6 +274,7 @@ class LiveSession(RunSession):
 
     def _stop(self, error: Error | None = None) -> None:
         """A process that does not answer is the pulse's to tell of, and is asked again."""
-        self._arranging &= self._arranger.busy
         if self.sheet is None or self.is_recording:
             super()._stop(error)
+        else:
+            self._arranging &= self._arranger.busy

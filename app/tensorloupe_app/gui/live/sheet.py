@@ -1,6 +1,6 @@
 """The sheet of a process: figures from its series, beside the values that it has now."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from tensorloupe.tensor import text
 from tensorloupe.tensor.outline import Node
@@ -13,21 +13,29 @@ from tensorloupe_app.gui.models.cells import Cell, Heading
 from tensorloupe_app.gui.models.sheet import Column
 
 _SHAPE_DIGITS = 17
-_MEASURED = {"min": "min", "max": "max", "mean": "mean", "std": "std", "l2_norm": "L2 norm"}
 
 
 class LiveSheet(RunSheet):
     NO_FINDINGS = "No alerts. The first NaN, an explosion or a frozen layer would be listed here."
+    STEP = "measured step"
 
     def __init__(self, snapshot: Snapshot, part: str) -> None:
         super().__init__(snapshot)
         self.part = part
 
-    @property
-    def sentence(self) -> str:
-        history = self.timeline.history
-        is_waiting = not history.steps or history.steps[0].pending
-        return "No step has been measured yet." if is_waiting else history.story
+    def twins(self, measured: Container[str]) -> dict[str, str]:
+        """A tied weight is measured under one of its names only."""
+        found: dict[str, str] = {}
+        for group in self._sharing.values():
+            arrays = {name: self.arrays[self.row_of[name]] for name in group}
+            whole = [name for name, a in arrays.items() if a.nbytes == a.backing.nbytes]
+            if twin := next((name for name in whole if name in measured), None):
+                found |= {name: twin for name in whole if name not in measured}
+        return found
+
+    def steps_read(self, row: int) -> tuple[int, int] | None:
+        array = self.arrays[row]
+        return array.steps if isinstance(array, Copied) else None
 
     def columns(self) -> Sequence[Column]:
         """Figures need room for a ≈, and a part's shapes may not be known yet."""
@@ -50,8 +58,7 @@ class LiveSheet(RunSheet):
         return name, *rest
 
     def _when_read(self, row: int) -> str:
-        array = self.arrays[row]
-        return steps_text(span) if isinstance(array, Copied) and (span := array.steps) else ""
+        return steps_text(span) if (span := self.steps_read(row)) else ""
 
     def caption(self, row: int) -> str:
         if self.absence(row):
@@ -73,12 +80,12 @@ class LiveSheet(RunSheet):
             then.append(facts.Fact("NaN, Inf", self._cell("bad", row)))
         if self._kept("rel_change", row) is not None:
             then.append(facts.Fact("update", self._change_cell(row)))
-        then += (facts.Fact(title, self._cell(name, row)) for name, title in _MEASURED.items())
+        then += self._kept_facts(row)
         return [*now, *then] if self.column == len(self.timeline.steps) - 1 else [*then, *now]
 
     def summary(self) -> str:
         measured = sum(not step.pending for step in self.timeline.steps)
-        counts = text.counted(len(self.names), "tensor"), text.counted(measured, "measured step")
+        counts = text.counted(len(self.names), "tensor"), text.counted(measured, self.STEP)
         return " · ".join(counts)
 
 

@@ -71,12 +71,15 @@ class BrowseSheet(Sheet):
 
     def __init__(self, snapshot: Snapshot) -> None:
         stored = list(snapshot.entries)
-        names = [stored[at] for at in tree_order(stored)]
+        names = self._in_order(stored)
         super().__init__([snapshot], names, [snapshot.entries[name].array for name in names])
         self.snapshot = snapshot
         self.thresholds = DEFAULTS
         self._stored_rows = [self.row_of[name] for name in stored]
         self._sharing = _sharing(names, self.arrays)
+
+    def _in_order(self, names: Sequence[str]) -> list[str]:
+        return [names[at] for at in tree_order(names)]
 
     def renewal(self, snapshot: Snapshot) -> Renewal:
         """From a snapshot that has all of its names. Called on the worker."""

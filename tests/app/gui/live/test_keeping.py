@@ -1,0 +1,93 @@
+"""Kept steps, and comparisons with a live side."""
+
+import threading
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from tensorloupe_app.gui.live import copies, keeping, pulse
+from tests.app.gui.driving import chosen, column_of, facts_of
+from tests.app.gui.live.program import (
+    NAMES,
+    WEIGHT,
+    Program,
+    norm,
+    picture_of,
+    weight,
+)
+from tests.watched import Trainer
+
+
+def test_a_kept_step_is_compared_with_now_saved_and_cleared_away(user, program, tmp_path):
+    page = user.open(program.source)
+    user.click(page.keep)
+    user.click(user.window.keeper.offers[0])
+    comparison = user.window.page
+    assert not comparison.session.sheet.figure("changed").any()
+    user.click_cell(comparison.rows.table, column_of(comparison.rows.table, "name").index(WEIGHT))
+    step = program.step(2)
+    change = weight(WEIGHT, step).astype(np.float64) - weight(WEIGHT, 2)
+    user.until(lambda: picture_of(comparison) is not None and picture_of(comparison).any())
+    user.until(lambda: f"B at step {step}" in comparison.caption.text())
+    assert chosen(comparison) == WEIGHT
+    assert float(facts_of(comparison)["max |Δ|"].full) == pytest.approx(np.abs(change).max())
+
+    with user.answering(tmp_path / "kept.safetensors"):
+        user.submenu("Save a kept step")["Step 2 of run"].trigger()
+    saved = load_file(tmp_path / "kept.safetensors")
+    assert all(np.array_equal(saved[name], weight(name, 2)) for name in NAMES)
+    assert user.window.settings.recent == []
+    user.window.close()
+    assert list((tmp_path / "cache" / keeping.FOLDER).iterdir()) == []
+
+
+def test_the_steps_of_a_killed_window_are_cleared_and_a_living_ones_are_not(tmp_path, qapp):
+    killed, living, next_one = (keeping.Shelf() for _ in range(3))
+    abandoned, used = killed.new_place(), living.new_place()
+    lock = abandoned.parent.with_suffix(".lock")
+    told = lock.read_bytes().partition(b"\n")[2]
+    killed._lock.unlock()
+    lock.write_bytes(b"2147483000\n" + told)
+    next_one.new_place()
+    assert (abandoned.exists(), used.exists()) == (False, True)
+
+
+def test_cancelling_a_keep_lets_the_process_go_on(user, launch):
+    trainer = launch(Trainer)
+    page = user.open("live:run")
+    trainer.gate.begin("weights")
+    user.click(page.keep, wait=False)
+    user.until(user.window.status.cancel.isVisible)
+    user.click(user.window.status.cancel)
+    trainer.gate.end_step(1)
+    assert not trainer.gate.held
+    assert not user.window.keeper.kept
+    assert "No step was kept" in user.window.status.message.text()
+
+
+def test_two_processes_are_compared_as_both_go_on(user, launch):
+    first, second = launch(), launch(Program, "other", first=10)
+    with user.attaching("run", "other"):
+        user.click(user.window.attach, wait=False)
+    page, a, b = user.window.page, first.step(), second.step(2)
+    user.until(lambda: page.caption.text() == f"A at step {a}, B at step {b - 10}")
+    sheet = page.session.sheet
+    moved = norm(weight(WEIGHT, b).astype(np.float64) - weight(WEIGHT, a))
+    assert sheet.figure("l2")[sheet.row_of[WEIGHT]] == pytest.approx(moved)
+
+
+def test_a_comparison_that_spans_steps_says_so(user, launch, save, monkeypatch):
+    trainer, fetch, turn = launch(Trainer), copies.Copied._fetch, threading.Lock()
+
+    def fetch_and_step(array, region):
+        with turn:
+            values = fetch(array, region)
+            trainer.step()
+        return values
+
+    monkeypatch.setattr(copies.Copied, "_fetch", fetch_and_step)
+    monkeypatch.setattr(pulse.Pulse, "may_read", False)
+    page = user.open(save(trainer.arrays), "live:run")
+    assert page.caption.text() == "B at steps 0 to 2"
+    assert "several_steps" in column_of(page.findings.table, "kind")
