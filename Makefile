@@ -3,17 +3,30 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 ARGS ?= demo
 RIVALS ?= build/rivals
+OLDEST := build/oldest
 BUNDLER := build/bundle/venv
+PYTEST := pytest --numprocesses auto --maxprocesses 4 --dist loadfile .ci tests
 
 FIXTURES := $(patsubst tests/fixtures/%/make.py,fixtures-%,$(wildcard tests/fixtures/*/make.py))
 
-.PHONY: run bundle test lint bench screenshots fixtures $(FIXTURES)
+.PHONY: run bundle test test-oldest lint bench screenshots fixtures $(FIXTURES)
 
 run: $(VENV)/.installed
 	$(BIN)/tensorloupe $(ARGS)
 
 test: lint
-	QT_QPA_PLATFORM=offscreen $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	QT_QPA_PLATFORM=offscreen $(BIN)/$(PYTEST)
+
+test-oldest: $(OLDEST)/.installed
+	QT_QPA_PLATFORM=offscreen $(OLDEST)/bin/$(PYTEST)
+
+# An old s3fs takes an old boto3. Installed first, it spares pip trying hundreds of newer ones.
+$(OLDEST)/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(OLDEST)/bin/python .ci/oldest.py > $(OLDEST)/pins.txt
+	$(OLDEST)/bin/pip install --constraint $(OLDEST)/pins.txt s3fs 'aiobotocore[boto3]'
+	$(OLDEST)/bin/pip install --constraint $(OLDEST)/pins.txt --editable '.[test]'
+	touch $@
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check .
