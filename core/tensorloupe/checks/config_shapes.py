@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from tensorloupe.checks.config_values import number_in
 from tensorloupe.checks.measured import Measured
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Kind, kind_of
@@ -88,6 +89,12 @@ def config_shapes(tensors: Sequence[Measured], metadata: Mapping[str, Plain]) ->
         for prefix in {key.rpartition("config.")[0] for key in metadata if key.endswith(_MARKERS)}
         if _COMPONENT.fullmatch(prefix)
     }
+    for prefix in sorted(prefix for prefix, sizes in configs.items() if sizes):
+        for key in (key for keys in _KEYS.values() for key in keys):
+            value = metadata.get(f"{prefix}config.{key}")
+            if isinstance(value, str | float) and not _length_in(value):
+                message = f"{key} is {value!r} in {_file(prefix)}, so no shape is held against it."
+                yield Finding("config_shape", "info", (), message)
     faults, surplus = defaultdict(list), defaultdict(list)
     for tensor in tensors if any(configs.values()) else ():
         array = tensor.entry.array
@@ -157,8 +164,8 @@ def _sizes(metadata: Mapping[str, Plain], prefix: str) -> dict[str, _Size]:
     for name, keys in _KEYS.items():
         # A config of no known type may mean anything by the less common names.
         for key in keys if model_type else keys[:1]:
-            if type(value := metadata.get(prefix + key)) is int and value > 0:
-                sizes.setdefault(name, _Size(value, (f"{key} is {value:,}",)))
+            if length := _length_in(metadata.get(prefix + key)):
+                sizes.setdefault(name, _Size(length, (f"{key} is {length:,}",)))
     if metadata.get(f"{prefix}is_encoder_decoder"):  # Its two stacks need not be equally deep.
         sizes.pop("layers", None)
     if hidden := sizes.get("hidden"):
@@ -168,6 +175,12 @@ def _sizes(metadata: Mapping[str, Plain], prefix: str) -> dict[str, _Size]:
             sizes |= _attention_sizes(sizes, hidden)
             sizes["fused"] = _Size(3 * hidden.length, hidden.keys)
     return sizes
+
+
+def _length_in(value: Plain) -> int:
+    """0 unless it is a whole number above 0, however that is written."""
+    number = number_in(value) or 0.0
+    return int(number) if number > 0 and number.is_integer() else 0
 
 
 def _attention_sizes(sizes: Mapping[str, _Size], hidden: _Size) -> dict[str, _Size]:

@@ -132,7 +132,12 @@ def towering(tensors: Sequence[Subject], thresholds: Thresholds) -> Iterator[Fin
         return
     top, *rest = sorted(weights, key=lambda tensor: tensor.rms, reverse=True)
     ratio = top.rms / rest[0].rms
-    if top.rms > _LARGEST_START and ratio > thresholds.out_of_line * _UNLIKE_LEEWAY:
+    factor = _UNLIKE_LEEWAY
+    # The more alike all the others are, the less it takes, unless its very size sets it apart.
+    if _ratio(top.stats.count, median(tensor.stats.count for tensor in rest)) < _UNLIKE_COUNT:
+        factor = min(max(rest[0].rms / rest[-1].rms, _UNLIKE_LEEWAY / 2), factor)
+    may_start_so = top.rms <= _LARGEST_START and (len(top.shape) == 2 or factor == _UNLIKE_LEEWAY)
+    if ratio > thresholds.out_of_line * factor and not may_start_so:
         sizes = [tensor.rms for tensor in rest]
         yield _stray(top, ratio, sizes, is_high=True, others="any of the other weights")
 

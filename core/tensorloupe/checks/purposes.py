@@ -5,7 +5,7 @@ from enum import Enum, auto
 from functools import lru_cache
 
 from tensorloupe.tensor.dtypes import Kind, kind_of
-from tensorloupe.tensor.snapshot import Entry
+from tensorloupe.tensor.snapshot import Entry, Operation
 
 
 class Purpose(Enum):
@@ -59,7 +59,7 @@ _WEIGHT_LEAF = re.compile(
     r"(?:\w+_)?(?:weights?|kernel|embeddings?)|w|w_?[a-z]|w_(?:in|out)|weight_(?:v|orig|[ih][hr]_\w+)"
     r"|original|vars|\w+_proj|\w*lora_?\w+|onnx(?:matmul|conv|convtranspose|gemm|lstm|gru)_"
 )
-_WEIGHT_NOTE = re.compile(r"input 1 of (?:MatMul|Gemm|Conv)")
+_TAKES_WEIGHT = ("MatMul", "Gemm", "Conv")
 _BIAS_LEAF = re.compile(r"(?:\w+_)?bias(?:_\w+)?|beta|b")
 _SCALE_LEAF = re.compile(r"weight|gamma")
 _NORM = re.compile(r"norm(?:alization)?(?:_[a-z]*)?$|(?<![a-z])(?:ln|bn|gn|grn)(?![a-z])")
@@ -83,7 +83,7 @@ def purpose_of(name: str, entry: Entry) -> Purpose:
     # One output makes a matrix of one row; any other tensor with one long axis is a vector.
     is_matrix &= max(shape, default=1) < array.size or (len(shape) == 2 and shape[0] == 1)
     purpose = _by_file(entry.file) or _by_name(name.lower().translate(_NO_DIGITS), is_matrix)
-    if purpose is Purpose.DATA and is_matrix and _WEIGHT_NOTE.match(entry.note):
+    if purpose is Purpose.DATA and is_matrix and _is_graph_weight(name, entry.feeds):
         purpose = Purpose.WEIGHT
     if kind is Kind.INTEGER or array.dtype.itemsize == 1:
         return Purpose.CODES if purpose is Purpose.WEIGHT else Purpose.FIXED
@@ -92,6 +92,10 @@ def purpose_of(name: str, entry: Entry) -> Purpose:
     is_lone = array.size == 1 and purpose in (Purpose.DATA, Purpose.MOMENT)
     # GPT-2 calls its causal mask a bias.
     return Purpose.FIXED if is_lone or (purpose is Purpose.BIAS and len(shape) > 3) else purpose
+
+
+def _is_graph_weight(name: str, node: Operation | None) -> bool:
+    return node is not None and node.op.startswith(_TAKES_WEIGHT) and node.inputs[1:2] == (name,)
 
 
 @lru_cache(maxsize=256)

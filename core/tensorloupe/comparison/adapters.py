@@ -2,18 +2,20 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
 import numpy as np
 
+from tensorloupe.checks.config_values import is_set, number_in
 from tensorloupe.comparison.transforms import transform
 from tensorloupe.comparison.weights import Inventory, Weight
 from tensorloupe.engine.cache.origins import derived
 from tensorloupe.measure.operands import as_reals
 from tensorloupe.tensor.derived import Derived
 from tensorloupe.tensor.dtypes import Array, is_numeric
+from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.regions import Region
 from tensorloupe.tensor.snapshot import Plain
@@ -60,7 +62,15 @@ def applied(adapter: Inventory, base: Inventory) -> Inventory:
             weights[name] = merged
             for companion in merged.companions:
                 weights.pop(companion)
-    return replace(adapter, weights=weights)
+    findings = (*adapter.snapshot.findings, *_doubts(adapter))
+    return Inventory(adapter.which, replace(adapter.snapshot, findings=findings), weights)
+
+
+def _doubts(adapter: Inventory) -> Iterator[Finding]:
+    is_stored = any(name.endswith(".alpha") for name in adapter.weights)
+    if not is_stored and "adapter.lora_alpha" not in adapter.snapshot.metadata:
+        message = "No lora_alpha is given, so it is taken to be the rank. The scale may be off."
+        yield Finding("config", "warning", (), message)
 
 
 def _spelling(name: str) -> str:
@@ -90,10 +100,12 @@ def _merged(
     if (stored := adapter.weights.get(extras["alpha"])) and stored.array.size == 1:
         companions.append(stored.name)
         alpha = float(as_reals(stored.array.run(0, 1))[0])
-    scale = alpha / (math.sqrt(rank) if config.get("adapter.use_rslora") else rank)
+    scale = alpha / (math.sqrt(rank) if is_set(config.get("adapter.use_rslora")) else rank)
     update: LazyArray = _Product(b, a, scale)
     turned = (
-        is_embedding or config.get("adapter.fan_in_fan_out") or base.array.shape[0] != b.shape[0]
+        is_embedding
+        or is_set(config.get("adapter.fan_in_fan_out"))
+        or base.array.shape[0] != b.shape[0]
     )
     update = reshape(transpose(update, (1, 0)) if turned else update, base.array.shape)
     array = Derived(lambda x, y: as_reals(x) + y, np.dtype(np.float64), base.array, update)
@@ -111,7 +123,7 @@ def _alpha(config: Mapping[str, Plain], module: str, rank: int) -> float:
         if pattern != key and _covers(pattern, module):
             alpha = value
             break
-    return float(alpha) if isinstance(alpha, int | float) else rank
+    return rank if (number := number_in(alpha)) is None else number
 
 
 def _covers(pattern: str, module: str) -> bool:

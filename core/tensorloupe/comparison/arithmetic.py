@@ -11,6 +11,7 @@ from statistics import median
 
 from tensorloupe.comparison.pairing import float_precision
 from tensorloupe.comparison.pairs import Pair
+from tensorloupe.comparison.rules import clipped
 from tensorloupe.comparison.transforms import Transform, transform
 from tensorloupe.engine.cache.origins import derived
 from tensorloupe.engine.job import Job
@@ -28,37 +29,40 @@ _UNKNOWN_NOISE = 0.1
 def with_arithmetic(pairs: Sequence[Pair], job: Job) -> list[Pair]:
     errors = defaultdict(list)
     for pair in pairs:
-        if pair.status == "rounding" and pair.difference and pair.match.allowance:
-            errors[_types(pair)].append(pair.difference.rel_l2 or 0.0)
+        if pair.status == "rounding" and pair.match.allowance:
+            errors[pair.match.types].append(pair.distance)
     usual = {types: 1.5 * median(each) for types, each in errors.items()}
     results = []
     for pair in pairs:
         match = pair.match
         if pair.status == "changed" and pair.difference and not match.step("lora"):
-            noise = usual.get(_types(pair), _UNKNOWN_NOISE) if match.allowance else 0.0
+            noise = usual.get(match.types, _UNKNOWN_NOISE) if match.allowance else 0.0
             if step := _explanation(pair, pair.difference, noise, job):
                 pair = replace(pair, match=replace(match, transforms=(*match.transforms, step)))
         results.append(pair)
     return results
 
 
-def _types(pair: Pair) -> tuple[str, str]:
-    return pair.match.left.backing.type_name, pair.match.right.backing.type_name
+def is_offset(d: Difference) -> bool:
+    """Whether every value lies about the same distance away."""
+    return d.l1_distance > 0.95 * d.l2_distance * math.sqrt(d.finite_count)
 
 
 def _explanation(pair: Pair, d: Difference, noise: float, job: Job) -> Transform | None:
     a, b = pair.match.left, pair.match.right
     if d.finite_count < _FEWEST_VALUES or d.cosine is None or d.rel_l2 is None:
         return None
-    # A scale leaves the cosine at 1, and an offset gives every value the same distance.
+    # A scale leaves the cosine at 1.
     rest = math.sqrt(max(1 - d.cosine**2, 0.0))
     factor = d.cosine * d.norm_b / d.norm_a
     scaled = 3 * rest < abs(factor - 1)
-    shifted = d.l1_distance > 0.95 * d.l2_distance * math.sqrt(d.finite_count)
+    shifted = is_offset(d)
     if not (scaled or shifted) or not kind_of(a.dtype) is kind_of(b.dtype) is Kind.FLOAT:
         return None
     noise = max(noise, float_precision(a.dtype, b.dtype) / 2)
     if d.rel_l2 < 3 * noise and not pair.match.allowance:
+        return None
+    if any(clipped(pair, d)):  # One huge value that was cut looks like a scale.
         return None
     if scaled and rest <= noise:
         return transform("scale", factor=float(f"{factor:.{_digits(noise)}g}"), undone=False)

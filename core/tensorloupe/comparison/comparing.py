@@ -10,9 +10,10 @@ import numpy as np
 from tensorloupe.checks import rules as snapshot_rules
 from tensorloupe.checks.scanning import measure_tensors
 from tensorloupe.comparison import telling
-from tensorloupe.comparison.arithmetic import with_arithmetic
-from tensorloupe.comparison.duplicates import copied_over, tied_duplicates
-from tensorloupe.comparison.evidence import Evidence
+from tensorloupe.comparison.arithmetic import is_offset, with_arithmetic
+from tensorloupe.comparison.duplicates import tied_duplicates
+from tensorloupe.comparison.evidence import SAME, Evidence
+from tensorloupe.comparison.exports import leftovers
 from tensorloupe.comparison.faults import faults_of
 from tensorloupe.comparison.first_pairing import with_matches
 from tensorloupe.comparison.inference import infer
@@ -25,7 +26,7 @@ from tensorloupe.comparison.tolerance import Tolerance, resolve
 from tensorloupe.engine.cache.recalling import in_one_go
 from tensorloupe.engine.job import Job
 from tensorloupe.measure.differencing import can_compare
-from tensorloupe.tensor.findings import Finding, gravest_first
+from tensorloupe.tensor.findings import Finding, blamed_by, gravest_first
 
 Verdict: TypeAlias = Literal["identical", "equivalent", "different"]
 
@@ -37,7 +38,7 @@ _CONFIRMED = 0.5
 class Comparison:
     pairing: Pairing
     pairs: tuple[Pair, ...]
-    """Critical, incomparable and undefined ones first, then by falling relative change."""
+    """Critical, incomparable and changed ones first, each by falling relative change."""
     findings: tuple[Finding, ...]
     verdict: Verdict
 
@@ -60,7 +61,8 @@ class Comparison:
 
     @cached_property
     def moved_rows(self) -> MovedRows | None:
-        return moved_rows(self.pairing, self.pairs)
+        blamed = blamed_by(self.findings)  # How far a row went by mistake says nothing.
+        return moved_rows(self.pairing, (p for p in self.pairs if p.match.a not in blamed))
 
 
 def compare(first: Pairing, tolerance: Tolerance | str | None, job: Job) -> Comparison:
@@ -76,28 +78,27 @@ def conclude(
     first: Pairing, measured: Iterable[Pair], tolerance: Tolerance | str | None, job: Job
 ) -> Comparison:
     """From the measured pairs of the first pairing, which the values may now overrule."""
-    pairing, pairs, findings = first, list(measured), []
-    if first.inferring:
-        with np.errstate(all="ignore"):  # Sums that overflow are like nothing, and that is all.
+    pairing, pairs = first, list(measured)
+    with np.errstate(all="ignore"):  # Sums that overflow are like nothing, and that is all.
+        if first.inferring:
             pairs = with_arithmetic(_inferred(first, pairs, tolerance, job), job)
-            pairing = _with_duplicates(with_matches(first, [pair.match for pair in pairs]), job)
-            findings += faults_of(Evidence(first, pairing, pairs))
-            findings += copied_over(pairs)
-    findings += (finding for pair in pairs for finding in findings_about(pair))
+            pairing = _with_excuses(with_matches(first, [pair.match for pair in pairs]), job)
+        findings = [finding for pair in pairs for finding in findings_about(pair)]
+        if first.inferring:
+            findings[:0] = faults_of(Evidence(first, pairing, pairs, job), findings)
     findings += remainders(pairing, job)
     findings += _findings_in_rest_of_b(pairing, job)
     for side, snapshot in (("A", pairing.a), ("B", pairing.b)):
         own = snapshot.findings + snapshot.late_findings()
         findings += (replace(f, message=f"{side}: {f.message}") for f in own)
-    blamed = {name for f in findings if f.severity == "critical" for name in f.tensors}
+    blamed = blamed_by(findings)
 
-    def rank(pair: Pair) -> tuple[bool, bool, bool, float, int]:
-        difference = pair.difference
-        if difference is None:
-            return pair.match.a not in blamed, False, False, 0.0, 0
-        changed = difference.changed.total
-        defined = difference.rel_l2 is not None or not changed
-        return pair.match.a not in blamed, True, defined, -(difference.rel_l2 or 0.0), -changed
+    def rank(pair: Pair) -> tuple[bool, bool, bool, bool, float, int]:
+        d = pair.difference
+        changed = d.changed.total if d else 0
+        defined = d is not None and (d.rel_l2 is not None or not changed)
+        is_fine = pair.match.a not in blamed
+        return is_fine, d is not None, pair.status in SAME, defined, -pair.distance, -changed
 
     pairs.sort(key=rank)
     ordered = gravest_first(dict.fromkeys(findings))
@@ -120,21 +121,20 @@ def _inferred(
 def _is_confirmed(pair: Pair) -> bool:
     if pair.match.how not in ("value", "order") or pair.status != "changed" or not pair.difference:
         return True
-    d = pair.difference
-    # An offset lowers the cosine, but leaves every value the same distance away.
-    shifted = d.l1_distance > 0.95 * d.l2_distance * d.finite_count**0.5
-    return shifted or abs(d.cosine or 0.0) >= _CONFIRMED
+    # An offset lowers the cosine too.
+    return is_offset(pair.difference) or abs(pair.difference.cosine or 0.0) >= _CONFIRMED
 
 
-def _with_duplicates(pairing: Pairing, job: Job) -> Pairing:
-    a, b = (
-        {
-            **pairing.excused[side],
-            **{name: f"tied to {to}" for name, to in tied_duplicates(pairing, side, job)},
-        }
-        for side in (0, 1)
-    )
-    return replace(pairing, excused=(a, b))
+def _with_excuses(pairing: Pairing, job: Job) -> Pairing:
+    """For the unpaired tensors that take the values, or the final pairs, to be explained."""
+
+    def excusing(pairing: Pairing, reasons: Iterable[dict[str, str]]) -> Pairing:
+        a, b = ({**known, **more} for known, more in zip(pairing.excused, reasons, strict=True))
+        return replace(pairing, excused=(a, b))
+
+    tied = ({n: f"tied to {to}" for n, to in tied_duplicates(pairing, s, job)} for s in (0, 1))
+    pairing = excusing(pairing, tied)
+    return excusing(pairing, (dict(leftovers(pairing, side)) for side in (0, 1)))
 
 
 def _findings_in_rest_of_b(pairing: Pairing, job: Job) -> list[Finding]:

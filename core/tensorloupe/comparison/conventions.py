@@ -15,13 +15,22 @@ _REORDERED = ("llama", "granite", "granitemoe", "minicpm", "olmo", "smollm3")
 _NOT_REORDERED = re.compile(r"(qwen|phi|gemma|olmo2|olmoe|stablelm|starcoder2).*")
 _NORMS_PLUS_ONE = ("gemma", "gemma2", "gemma3")
 _PROJECTION = re.compile(r"\.([qk])_proj\.(weight|bias)$")
-_CONSUMER = re.compile(r"input \d+ of (\w+)")
 
 
 def architecture(snapshot: Snapshot) -> str:
     """GGUF's name for it, or nothing."""
     named = snapshot.metadata.get("general.architecture")
     return named if snapshot.format.startswith("GGUF") and isinstance(named, str) else ""
+
+
+def is_export(snapshot: Snapshot) -> bool:
+    """Whether its format is one that models are converted to, and not trained in."""
+    return snapshot.format.startswith(("GGUF", "ONNX"))
+
+
+def is_rotary(kind: str) -> bool:
+    """Whether GGUF's architecture is known to have rotary positions."""
+    return kind in _REORDERED or bool(_NOT_REORDERED.fullmatch(kind))
 
 
 def gguf_namesakes(
@@ -68,8 +77,8 @@ def expected_steps(
 
 def consumer_of(stock: Inventory, name: str) -> str:
     """The operation that an ONNX tensor feeds, or nothing."""
-    found = _CONSUMER.match(stock.snapshot.entries[name].note)
-    return found[1] if found else ""
+    operation = stock.snapshot.entries[name].feeds
+    return operation.op if operation else ""
 
 
 def names_from_graph(stock: Inventory) -> dict[str, str]:

@@ -8,7 +8,8 @@ from functools import cached_property
 from tensorloupe.comparison.naming import role_of
 from tensorloupe.comparison.pairing import Pairing
 from tensorloupe.comparison.pairs import Pair
-from tensorloupe.tensor.findings import Finding
+from tensorloupe.engine.job import Job
+from tensorloupe.tensor.findings import Finding, FindingKind
 
 SAME = ("identical", "rounding", "close")
 
@@ -19,6 +20,7 @@ class Evidence:
     """What the names said."""
     pairing: Pairing
     pairs: Sequence[Pair]
+    job: Job
 
     @cached_property
     def roles(self) -> dict[str, list[Pair]]:
@@ -33,5 +35,5 @@ class Evidence:
         return 2 * sum(pair.status in SAME for pair in self.pairs) > len(self.pairs)
 
 
-def critical(kind: str, name: str, message: str) -> Finding:
+def critical(kind: FindingKind, name: str, message: str) -> Finding:
     return Finding(kind, "critical", (name,), message)

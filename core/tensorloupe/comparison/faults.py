@@ -3,50 +3,72 @@
 A new rule is one function, named in `_RULES`. Each yields findings that name A's tensor.
 """
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
 
-from tensorloupe.comparison import layout_faults, swaps
+from tensorloupe.comparison import layout_faults, reordering, settings, strays, swaps
 from tensorloupe.comparison.evidence import Evidence, critical
 from tensorloupe.comparison.naming import layer_of, role_of
+from tensorloupe.comparison.transforms import Transform
 from tensorloupe.tensor import text
-from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.findings import Finding, FindingKind, Severity
+from tensorloupe.tensor.names import natural_key
+
+_MANY_LAYERS = 3
+_DIGITS = re.compile(r"[0-9]+")
 
 
-def faults_of(evidence: Evidence) -> list[Finding]:
-    return [finding for rule in _RULES for finding in rule(evidence)]
+def faults_of(evidence: Evidence, known: Sequence[Finding]) -> list[Finding]:
+    """`known` are the findings about single pairs."""
+    found = [finding for rule in _RULES for finding in rule(evidence)]
+    explained = {name for f in (*known, *found) if f.severity != "info" for name in f.tensors}
+    return [*_across_layers(found), *strays.strays(evidence, explained)]
+
+
+def _across_layers(findings: Sequence[Finding]) -> Iterator[Finding]:
+    """One mistake that was made in many layers is one finding."""
+    groups: dict[Hashable, list[Finding]] = defaultdict(list)
+    for each in findings:
+        is_single = len(each.tensors) == 1
+        groups[_DIGITS.sub("#", each.message) if is_single else each].append(each)
+    for group in groups.values():
+        if len(group) < _MANY_LAYERS:
+            yield from group
+            continue
+        names = sorted({finding.tensors[0] for finding in group}, key=natural_key)
+        first = next(finding for finding in group if finding.tensors[0] == names[0])
+        more = f" The same kind of fault is in {len(group) - 1:,} more of {role_of(names[0])}."
+        yield replace(first, tensors=tuple(names), message=first.message + more)
 
 
 def _scaled(evidence: Evidence) -> Iterator[Finding]:
-    alike: dict[Hashable, list[str]] = defaultdict(list)
+    by_step: dict[Transform, list[str]] = defaultdict(list)
     for pair in evidence.pairs:
         for step in pair.match.transforms:
-            if step.get("undone") is False:
-                alike[role_of(pair.match.a), step].append(pair.match.a)
-    for pair in evidence.pairs if alike else ():
-        for step in (step for step in pair.match.transforms if step.get("undone") is False):
-            name, role = pair.match.a, role_of(pair.match.a)
-            what = (
-                f"scaled by {step.get('factor'):g}"
-                if step.kind == "scale"
-                else f"offset by {step.get('value'):g}"
-            )
-            group = alike[role, step]
-            # Weight decay alone scales a tensor, so in a trained model this is no sign.
-            if evidence.is_conversion and (
-                len(group) == 1 or 2 * len(group) <= len(evidence.roles[role])
-            ):
-                yield critical(
-                    step.kind, name, f"{name} is {what} in B, unlike the tensors around it."
-                )
-            elif name == group[0]:
-                subject = name if len(group) == 1 else f"Each of {len(group):,} tensors {role}"
-                yield Finding(
-                    step.kind,
-                    "warning" if evidence.is_conversion else "info",
-                    tuple(group),
-                    f"{subject} is {what} in B.",
-                )
+            if not step.is_undone:
+                by_step[step].append(pair.match.a)
+    for step, names in by_step.items():
+        what = (
+            f"scaled by {step.get('factor'):g}"
+            if step.kind == "scale"
+            else f"offset by {step.get('value'):g}"
+        )
+        kind: FindingKind = "scale" if step.kind == "scale" else "offset"
+        counts = Counter(map(role_of, names))
+        usual = {role for role, n in counts.items() if n > max(len(evidence.roles[role]) / 2, 1)}
+        if usual:  # What all norms of the layers have, the final one has by right.
+            usual |= {role for role in counts if len(evidence.roles[role]) == 1}
+        # Weight decay alone scales a tensor, so in a trained model this is no sign.
+        rest = [name for name in names if role_of(name) in usual or not evidence.is_conversion]
+        for name in sorted({*names} - {*rest}, key=natural_key):
+            yield critical(kind, name, f"{name} is {what} in B, unlike the tensors around it.")
+        if rest:
+            roles = text.listed(list(dict.fromkeys(map(role_of, rest))), 3)
+            subject = f"{len(rest):,} tensors ({roles}) are" if rest[1:] else f"{rest[0]} is"
+            severity: Severity = "warning" if evidence.is_conversion else "info"
+            yield Finding(kind, severity, tuple(rest), f"{subject} {what} in B.")
 
 
 def _missing(evidence: Evidence) -> Iterator[Finding]:
@@ -103,11 +125,16 @@ def _ambiguous(evidence: Evidence) -> Iterator[Finding]:
 
 _RULES = (
     swaps.swapped,
+    strays.copied_over,
     layout_faults.transposition,
     layout_faults.reshaped_for_transposed,
     layout_faults.against_convention,
+    reordering.reordered,
     _scaled,
     _missing,
     _missing_piece,
+    settings.contradicted,
+    settings.misnumbered_tokens,
+    strays.coarse,
     _ambiguous,
 )

@@ -70,7 +70,7 @@ def first_pairing(a: Snapshot, b: Snapshot, rules: Rules | None = None) -> Pairi
 
 def with_matches(pairing: Pairing, matches: Sequence[Match], *, excuse: bool = True) -> Pairing:
     """With these matches instead of its own, and the rest of each side sorted out anew."""
-    stocks = pairing.stock_a, pairing.stock_b
+    stocks = pairing.stocks
     only = [unpaired(stock, matches) for stock in stocks]
     excused: tuple[dict[str, str], dict[str, str]] = {}, {}
     for side, stock in enumerate(stocks if excuse else ()):

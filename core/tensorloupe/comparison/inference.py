@@ -13,13 +13,14 @@ from tensorloupe.comparison.neighbours import Neighbours, layout_of
 from tensorloupe.comparison.pairing import Match, Pairing, matched
 from tensorloupe.comparison.pairs import Pair
 from tensorloupe.comparison.search import Search
-from tensorloupe.comparison.transforms import Which, transform, undo
+from tensorloupe.comparison.transforms import Which, undo
 from tensorloupe.engine.job import Job
 
 _SIDES: tuple[Which, Which] = ("a", "b")
 # Training seldom moves a tensor so far, and no quantization does.
 _MISFIT = 0.25
 _UNRELATED = 1.0
+_ALIGNED = 0.9
 _FEW_CHANGED = 0.25
 # To take a tensor from its namesake, another must have its very values, as far as they are stored.
 _SURELY_ANOTHER = 0.999
@@ -29,10 +30,12 @@ _SURELY_ANOTHER_QUANTIZED = 0.9
 def infer(pairing: Pairing, pairs: Sequence[Pair], job: Job) -> list[Match]:
     """All matches, given the measured pairs of the first pairing."""
     left = pairing.unexcused(0), pairing.unexcused(1)
-    stocks = pairing.stock_a, pairing.stock_b
+    stocks = pairing.stocks
     has_norms = any(batch_norm.is_variance(name) for names in left for name in names)
     doubted = _doubted(pairs, every_change=has_norms)
-    if not doubted and not all(left):
+    # A lone namesake that points the same way has no other to be, and no layout to be in.
+    is_lone = len(doubted) == 1 and not any(left) and _is_aligned(next(iter(doubted.values())))
+    if is_lone or not (doubted or all(left)):
         return [pair.match for pair in pairs]
     search = Search(stocks, (pair.match for pair in pairs if pair.match not in doubted), job)
     search.release(0, [*left[0], *(match.a for match in doubted)])
@@ -56,6 +59,7 @@ def infer(pairing: Pairing, pairs: Sequence[Pair], job: Job) -> list[Match]:
     if any(search.free):
         settling.settle_by_neighbours(search)
         settling.settle_twins(search, twins)
+        settling.settle_rests(search)
         settling.settle_by_elimination(search)
     fused = {
         role_of(match.a)
@@ -64,34 +68,35 @@ def infer(pairing: Pairing, pairs: Sequence[Pair], job: Job) -> list[Match]:
     }
     matches = [m if role_of(m.a) in fused else _as_overlap(search, m) for m in search.matches]
     named = {(match.a, match.b): match.how for match in doubted}
-    return [
-        replace(m, how=named[m.a, m.b]) if m.how != named.get((m.a, m.b), m.how) else m
-        for m in matches
-    ]
+    return [replace(m, how=named[m.a, m.b]) if (m.a, m.b) in named else m for m in matches]
 
 
-def _doubted(pairs: Sequence[Pair], *, every_change: bool) -> dict[Match, None]:
+def _doubted(pairs: Sequence[Pair], *, every_change: bool) -> dict[Match, Pair]:
     """The namesakes that may not belong together, or not in this layout. A fine-tune has few."""
     open_to_doubt = [
         p for p in pairs if p.match.how != "rule" and not p.unreadable and not p.match.labels
     ]
-    changed = [
-        (p.match, p.difference) for p in open_to_doubt if p.status == "changed" and p.difference
-    ]
+    changed = [(p, p.difference) for p in open_to_doubt if p.status == "changed" and p.difference]
     every_change |= len(changed) <= max(_FEW_CHANGED * len(pairs), 4)
     # A tensor that moved under another's name takes its norm along.
     norms = {(d.size, f"{d.norm_a:.9g}") for _, d in changed}
-    doubted = [pair.match for pair in open_to_doubt if pair.status == "incomparable"]
+    doubted = [pair for pair in open_to_doubt if pair.status == "incomparable"]
     # Norms differ little between layers, so they are suspect wherever their layer's matrices are.
-    far_layers = {layer_of(match.a) for match, d in changed if (d.rel_l2 or 0.0) > _UNRELATED}
-    for match, d in changed:
+    far_layers = {layer_of(pair.match.a) for pair, _ in changed if pair.distance > _UNRELATED}
+    for pair, d in changed:
+        is_vector = len(pair.match.left.shape) == 1
         moved = d.norm_a != d.norm_b and (d.size, f"{d.norm_b:.9g}") in norms
         reordered = math.isclose(d.norm_a, d.norm_b, rel_tol=1e-9)
-        far = (d.rel_l2 or 0.0) > _MISFIT
-        suspect = every_change or (len(match.left.shape) == 1 and layer_of(match.a) in far_layers)
-        if far or moved or reordered or (suspect and (d.rel_l2 or 0.0) > 1e-4):
-            doubted.append(match)
-    return dict.fromkeys(doubted)
+        far = pair.distance > _MISFIT and (is_vector or not _is_aligned(pair))
+        suspect = every_change or (is_vector and layer_of(pair.match.a) in far_layers)
+        if far or moved or reordered or (suspect and pair.distance > 1e-4):
+            doubted.append(pair)
+    return {pair.match: pair for pair in doubted}
+
+
+def _is_aligned(pair: Pair) -> bool:
+    d = pair.difference
+    return bool(d and (d.cosine or 0.0) > _ALIGNED and not math.isclose(d.norm_a, d.norm_b))
 
 
 def _guard(search: Search, doubted: Sequence[Match]) -> Callable[[Found], bool]:
@@ -125,7 +130,8 @@ def _whole_tensors(search: Search, allowed: Callable[[Found], bool]) -> list[Twi
     kernels = [folded.folded_kernels(search, side) for side in (0, 1)]
     a, b = ([*search.items(side), *kernels[side]] for side in (0, 1))
     singles, twins = find_by_value(a, b, search.job, allowed)
-    for found in singles:
+    # Folding may barely move a bias, which must not be taken for the unfolded one.
+    for found in sorted(singles, key=lambda each: each.a.is_vector):
         if folding := kernels[0].get(found.a) or kernels[1].get(found.b):
             folded.take_folded(search, found, folding)
         else:
@@ -139,7 +145,7 @@ def _reordered_biases(search: Search, allowed: Callable[[Found], bool]) -> None:
     ways = dict.fromkeys(
         (
             match.left.shape[step.get("axis")],
-            transform("rotary", **{**dict(step.options), "axis": 0}),
+            step.changed(axis=0),
         )
         for match in search.matches
         if (step := match.step("rotary"))

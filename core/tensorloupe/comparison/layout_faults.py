@@ -11,6 +11,7 @@ from tensorloupe.comparison.pairing import Match
 from tensorloupe.comparison.pairs import Pair
 from tensorloupe.comparison.transforms import Transform
 from tensorloupe.comparison.weights import Inventory
+from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import Finding
 
 _NAMED = ("name", "prefix", "convention")
@@ -70,7 +71,7 @@ def reshaped_for_transposed(evidence: Evidence) -> Iterator[Finding]:
 
 
 def against_convention(evidence: Evidence) -> Iterator[Finding]:
-    stocks = evidence.pairing.stock_a, evidence.pairing.stock_b
+    stocks = evidence.pairing.stocks
     target = "".join(conventions.architecture(stock.snapshot) for stock in stocks)
     if not (target or any(pair.match.step("rotary") for pair in evidence.pairs)):
         return
@@ -107,7 +108,7 @@ def _told(rotaries: Sequence[Transform]) -> str:
     if len(rotaries) != 1:
         return "reordered twice" if rotaries else "in their original order"
     order = "from" if rotaries[0].get("inverse") else "into"
-    return f"put {order} rotary order for {rotaries[0].get('heads')} heads"
+    return f"put {order} rotary order for {text.counted(rotaries[0].get('heads'), 'head')}"
 
 
 def _tally(

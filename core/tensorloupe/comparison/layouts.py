@@ -7,7 +7,7 @@ from math import isqrt
 from typing import NamedTuple
 
 from tensorloupe.comparison.fingerprints import TELLING_LENGTH, Item, likeness, probe
-from tensorloupe.comparison.transforms import Transform, rotary_order, transform, undo
+from tensorloupe.comparison.transforms import Transform, rotary_order, transform, undo_all
 from tensorloupe.tensor.dtypes import Array, is_numeric
 from tensorloupe.tensor.errors import Error, SourceChanged
 from tensorloupe.tensor.regions import Shape
@@ -53,7 +53,7 @@ def overlap_fit(a: Item, b: Item) -> Fit:
     rank = len(a.array.shape)
     turned = [(transform("transpose", axes=(1, 0)),)] if rank == len(b.array.shape) == 2 else []
     for steps in [(), *turned]:
-        other = reduce(lambda array, step: undo(step, array), steps, b.array)
+        other = undo_all(steps, b.array)
         step = overlap(a.array.shape, other.shape)
         if step and min(a.array.size, other.size) >= TELLING_LENGTH:
             common = tuple(map(slice, map(min, a.array.shape, other.shape)))
@@ -171,7 +171,7 @@ def _by_probes(
     try:
         wanted = probe(a.array)
         for steps in options:
-            laid_out = reduce(lambda array, step: undo(step, array), steps, b.array)
+            laid_out = undo_all(steps, b.array)
             yield Fit(likeness(wanted, probe(laid_out)), steps)
     except SourceChanged:
         raise

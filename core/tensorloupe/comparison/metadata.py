@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from tensorloupe.comparison.settings import shared_settings
 from tensorloupe.tensor.snapshot import Plain, Snapshot
 
 Change = Literal["changed", "only in A", "only in B", "same"]
@@ -16,10 +17,18 @@ class KeyChange(NamedTuple):
 
 
 def compare_metadata(a: Snapshot, b: Snapshot) -> Iterator[KeyChange]:
-    """Every key of either side."""
-    for key in dict.fromkeys([*a.metadata, *b.metadata]):
+    """Every key of either side. A setting that GGUF has renamed comes once, as `old → new`."""
+    rest_a, rest_b = dict(a.metadata), dict(b.metadata)
+    for each in shared_settings(a, b):
+        if each.a.key != each.b.key:
+            change: Change = "same" if each.agrees else "changed"
+            first, second = a.metadata[each.a.key], b.metadata[each.b.key]
+            yield KeyChange(f"{each.a.key} → {each.b.key}", change, first, second)
+            rest_a.pop(each.a.key, None)
+            rest_b.pop(each.b.key, None)
+    for key in rest_a | rest_b:
         first, second = a.metadata.get(key), b.metadata.get(key)
-        change: Change = "same" if _equal(first, second) else "changed"
+        change = "same" if _equal(first, second) else "changed"
         if key not in a.metadata or key not in b.metadata:
             change = "only in A" if key in a.metadata else "only in B"
         yield KeyChange(key, change, first, second)

@@ -40,6 +40,7 @@ def layer_of(name: str) -> str:
     return name[: number.end()] if number else ""
 
 
+@lru_cache(maxsize=1 << 16)
 def leaf_of(name: str) -> str:
     return split_name(name)[-1]
 

@@ -1,14 +1,14 @@
 """Which tensor of B belongs to which of A, and the two arrays that each such match compares."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Literal, TypeAlias
 
 import ml_dtypes
 import numpy as np
 
-from tensorloupe.comparison.transforms import Transform, undo
+from tensorloupe.comparison.transforms import Transform, undo_all
 from tensorloupe.comparison.weights import Inventory, Weight
 from tensorloupe.engine.cache.origins import Origin, derived
 from tensorloupe.measure.excess import Allowance
@@ -44,10 +44,16 @@ class Match:
     labels: tuple[AxisLabels, ...] = ()
     origin: Origin | None = None
     """Of the two arrays and the allowance."""
+    is_quantized: bool = False
 
     @property
     def key(self) -> tuple[str, str, tuple[Transform, ...]]:
         return self.a, self.b, self.transforms
+
+    @property
+    def types(self) -> tuple[str, str]:
+        """As they are stored."""
+        return self.left.backing.type_name, self.right.backing.type_name
 
     def step(self, *kinds: str) -> Transform | None:
         return next((step for step in self.transforms if step.kind in kinds), None)
@@ -60,7 +66,7 @@ class Match:
             if step.kind == "index"
             else f"[{step.get('start')}:{step.get('stop')}]"
             for step in self.transforms
-            if step.side == "a" and step.kind in ("slice", "index")
+            if step.side == "a" and step.is_cut
         )
         return self.a + "".join(parts)
 
@@ -77,6 +83,10 @@ class Pairing:
     ignored: int = 0
     inferring: bool = False
     """Whether the values may yet overrule the names."""
+
+    @property
+    def stocks(self) -> tuple[Inventory, Inventory]:
+        return self.stock_a, self.stock_b
 
     @property
     def a(self) -> Snapshot:
@@ -103,7 +113,7 @@ def matched(a: Weight, b: Weight, how: How, steps: Sequence[Transform] = ()) -> 
 
     def laid_out(array: LazyArray, side: str, *, sizes: bool = False) -> LazyArray:
         own = (s for s in steps if s.side == side and not (sizes and s.kind == "offset"))
-        return reduce(lambda array, step: undo(step, array), own, array)
+        return undo_all(own, array)
 
     left, right = laid_out(a.array, "a"), laid_out(b.array, "b")
     allowances = []
@@ -116,7 +126,7 @@ def matched(a: Weight, b: Weight, how: How, steps: Sequence[Transform] = ()) -> 
             other = (b if weight is a else a).array.dtype
             allowances.append(_float_error(laid_out(weight.magnitudes, side), 0.0, other))
         for step in steps if side == "b" else ():
-            if step.is_arithmetic and step.get("undone") is not False:
+            if step.is_arithmetic and step.is_undone:
                 allowances.append(
                     _float_error(array, abs(step.get("value", 0.0)), a.array.dtype, b.array.dtype)
                 )
@@ -127,7 +137,8 @@ def matched(a: Weight, b: Weight, how: How, steps: Sequence[Transform] = ()) -> 
     allowance = reduce(_together, allowances) if allowances and left.shape == right.shape else None
     transforms = (*a.made_by, *b.made_by, *steps)
     companions = a.companions, b.companions
-    return Match(a.name, b.name, left, right, how, transforms, allowance, companions, origin=origin)
+    match = Match(a.name, b.name, left, right, how, transforms, allowance, companions)
+    return replace(match, origin=origin, is_quantized=bool(a.allowance or b.allowance))
 
 
 def float_precision(*dtypes: DType) -> float:

@@ -37,6 +37,11 @@ class Pair:
     """Why it is."""
     unreadable: bool = False
 
+    @property
+    def distance(self) -> float:
+        """The relative change, or 0 where it is undefined."""
+        return (self.difference.rel_l2 if self.difference else None) or 0.0
+
 
 class _Outcome(NamedTuple):
     status: Status
@@ -133,8 +138,7 @@ def _excess_fold(match: Match, outcome: _Outcome) -> ExcessFold | None:
 
 def _status(match: Match, difference: Difference, tolerance: Tolerance | None) -> Status:
     if not difference.changed.total:
-        same_type = match.left.backing.type_name == match.right.backing.type_name
-        return "identical" if same_type else "rounding"
+        return "identical" if len(set(match.types)) == 1 else "rounding"
     if difference.new_nan.total or difference.new_inf.total:
         return "changed"  # Neither an overflowing cast nor a share of outliers excuses these.
     if difference.casts and not difference.mended.total:
@@ -148,4 +152,4 @@ def _mismatch(match: Match) -> str:
     a, b = match.left, match.right
     if a.shape != b.shape:
         return f"Its shape is {text.shape(a.shape)} in A and {text.shape(b.shape)} in B."
-    return f"Its type is {a.backing.type_name} in A and {b.backing.type_name} in B."
+    return "Its type is {} in A and {} in B.".format(*match.types)

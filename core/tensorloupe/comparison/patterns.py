@@ -6,7 +6,7 @@ from itertools import takewhile
 
 from tensorloupe.comparison.naming import numbers_of, role_of, with_numbers
 from tensorloupe.comparison.pairing import How, Match
-from tensorloupe.comparison.transforms import Transform, transform
+from tensorloupe.comparison.transforms import Transform
 from tensorloupe.comparison.user_rules import PairRule
 from tensorloupe.tensor import text
 
@@ -62,8 +62,7 @@ def _prefixes(match: Match) -> tuple[str, str]:
 def _steps(match: Match) -> tuple[Transform, ...]:
     """The members of a stack are alike."""
     return tuple(
-        transform("index", **{**dict(step.options), "at": "#"}) if step.kind == "index" else step
-        for step in match.transforms
+        step.changed(at="#") if step.kind == "index" else step for step in match.transforms
     )
 
 

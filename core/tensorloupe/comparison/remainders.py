@@ -16,7 +16,7 @@ SPOILING_KINDS = ("resized", "labels")
 
 
 def remainders(pairing: Pairing, job: Job) -> Iterator[Finding]:
-    for side, stock in enumerate((pairing.stock_a, pairing.stock_b)):
+    for side, stock in enumerate(pairing.stocks):
         parts = defaultdict(list)
         for match in pairing.matches:
             if match.step("slice", "index", "overlap") and match.how != "rule":

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from tensorloupe.comparison.transform_text import parse_transform
 from tensorloupe.comparison.user_rules import PairRule, Rules
 from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.files import unreadable
 from tensorloupe.tensor.output import written_whole
 from tensorloupe.tensor.snapshot import Snapshot
 
@@ -62,7 +63,7 @@ def _text_of(path: Path) -> str:
             raise Error(f"{path} is no rule file: it is larger than {_LARGEST >> 20} MiB.")
         return data.decode("utf-8-sig")
     except OSError as error:
-        raise Error(f"{path} cannot be read: {(error.strerror or str(error)).lower()}.") from None
+        raise unreadable(path, error) from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise Error(f"{path}, line {line}: this is not UTF-8, as TOML must be.") from None

@@ -3,15 +3,16 @@
 A finding names A's tensor. Only a positive sign of a mistake is critical: training is no fault.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from tensorloupe.checks.rules import located
 from tensorloupe.comparison.pairs import Pair
 from tensorloupe.measure.difference import Difference, Tally
-from tensorloupe.tensor.findings import Finding, Severity
+from tensorloupe.measure.operands import as_reals
+from tensorloupe.measure.rounding import MASK_MAGNITUDE, ONNX_HALF_LIMITS, top_of
+from tensorloupe.tensor.dtypes import Kind, kind_of
+from tensorloupe.tensor.findings import Finding, FindingKind, Severity
 from tensorloupe.tensor.regions import unravel
-
-PairRule = Callable[[Pair, Difference], Iterator[Finding]]
 
 
 def findings_about(pair: Pair) -> list[Finding]:
@@ -26,7 +27,7 @@ def findings_about(pair: Pair) -> list[Finding]:
 
 def _non_finite(pair: Pair, difference: Difference) -> Iterator[Finding]:
     name, shape = pair.match.a, pair.match.left.shape
-    cases: tuple[tuple[Tally, str, Severity, str, str], ...] = (
+    cases: tuple[tuple[Tally, FindingKind, Severity, str, str], ...] = (
         (difference.new_nan, "nan", "critical", "NaN value", "has, only in B,"),
         (difference.new_inf, "inf", "critical", "infinite value", "has, only in B,"),
         (difference.shared_nan, "nan", "warning", "NaN value", "has, in both A and B,"),
@@ -52,4 +53,23 @@ def _zeroed(pair: Pair, difference: Difference) -> Iterator[Finding]:
             yield Finding("zeroed", "warning", (name,), message)
 
 
-_RULES: tuple[PairRule, ...] = (_non_finite, _zeroed)
+def clipped(pair: Pair, difference: Difference) -> Iterator[Finding]:
+    """A converter that saturates leaves no Inf to show that a cast overflowed."""
+    name, a, b = pair.match.a, pair.match.left, pair.match.right
+    narrows = kind_of(a.dtype) is kind_of(b.dtype) is Kind.FLOAT and a.dtype != b.dtype
+    if pair.status != "changed" or difference.max_at is None or not narrows:
+        return
+    tops = top_of(b.dtype)[0], *(most for _, most in ONNX_HALF_LIMITS if b.dtype == "float16")
+    if difference.norm_b < min(tops):
+        return
+    place = difference.max_at
+    was, now = (float(abs(as_reals(side.run(place, place + 1))[0])) for side in (a, b))
+    if now in tops and 1.01 * now < was < MASK_MAGNITUDE:
+        message = (
+            f"{name} was clipped to ±{now:,g} by the cast to {b.backing.type_name}: "
+            f"in A it reaches {was:,g}. Keep this tensor in a wider type."
+        )
+        yield Finding("clipped", "critical", (name,), message, index=unravel(place, a.shape))
+
+
+_RULES = (_non_finite, _zeroed, clipped)

@@ -64,4 +64,4 @@ class Search:
 
 
 def _cuts(side: int, steps: Sequence[Transform]) -> tuple[Transform, ...]:
-    return tuple(s for s in steps if s.kind in ("slice", "index") and s.side == "ab"[side])
+    return tuple(s for s in steps if s.is_cut and s.side == "ab"[side])

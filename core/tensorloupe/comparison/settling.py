@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from tensorloupe.comparison.by_value import Found, Twins, similar_vectors
+from tensorloupe.comparison.by_value import Found, Twins, is_convincing, similar_vectors
 from tensorloupe.comparison.conventions import names_from_graph
 from tensorloupe.comparison.fingerprints import Item, take_fingerprints
 from tensorloupe.comparison.layouts import arrangements, best_fit, overlap_fit
@@ -13,7 +13,7 @@ from tensorloupe.comparison.naming import NORM_PARTS, leaf_of, module_of, part_o
 from tensorloupe.comparison.neighbours import Neighbours, Steps
 from tensorloupe.comparison.pairing import How
 from tensorloupe.comparison.search import Search
-from tensorloupe.comparison.transforms import transform
+from tensorloupe.comparison.transforms import transform, undo
 
 _KERNEL = re.compile(r"(weight|kernel)$")
 _RELATED = 0.5
@@ -47,6 +47,9 @@ def settle_twins(search: Search, twins: Sequence[Twins]) -> None:
                 )
                 for side, items in enumerate(group)
             )
+            if len(a) == 1:  # Of several copies, the one that is called alike.
+                leaf = leaf_of(a[0].weight.name)
+                b = [item for item in b if leaf_of(item.weight.name) == leaf] or b
             for x, y in zip(a, b, strict=False):
                 how: How = "value" if len(a) == len(b) == 1 else "order"
                 search.take_found(Found(x, y, best_fit(x, y)), how)
@@ -70,13 +73,31 @@ def settle_by_elimination(search: Search) -> None:
                 _take(search, a[0], b[0], usual or (), insist=True)
 
 
+def settle_rests(search: Search) -> None:
+    """A row or two that were split off a tensor are too few to be found by their sums."""
+    for match in list(search.matches) if any(search.free) else ():
+        cut = match.step("slice")
+        if not cut or cut.get("groups", 1) > 1 or cut.get("start") in (0, None):
+            continue
+        side, rest = "ab".index(cut.side), cut.changed(start=0, stop=cut.get("start"))
+        whole = search.stocks[side].weights[(match.a, match.b)[side]]
+        if search.pieces_taken(side, whole.name) == 1:
+            piece = Item(whole, undo(rest, whole.array), (rest,))
+            for item in search.items(1 - side):
+                if item.array.shape == piece.array.shape:
+                    a, b = (piece, item)[:: -1 if side else 1]
+                    take_fingerprints((a, b), search.job)
+                    if is_convincing(found := Found(a, b, best_fit(a, b))):
+                        search.take_found(found)
+
+
 def _by_role(search: Search, side: int) -> None:
     known, others = Neighbours(search.matches, side), search.stocks[1 - side].weights
     for name, item in list(search.free[side].items()):
         for other, steps in known.by_role(name):
             if other not in others or not search.is_available(1 - side, other, steps):
                 continue
-            if any(step.kind in ("slice", "index") for step in steps):
+            if any(step.is_cut for step in steps):
                 pair = (item.weight, others[other])[:: -1 if side else 1]
                 search.take(pair[0], pair[1], "neighbours", steps)
             elif name in search.free[side]:
@@ -138,7 +159,7 @@ def _beside_slices(search: Search) -> None:
                 for stock, name in zip(search.stocks, (match.a, match.b), strict=True)
             )
             if a and b and len(a.array.shape) == 1:
-                step = transform("slice", **{**dict(cut.options), "axis": 0})
+                step = cut.changed(axis=0)
                 search.take(a, b, "neighbours", (step,))
 
 

@@ -39,7 +39,7 @@ def swapped(evidence: Evidence) -> Iterator[Finding]:
     if not moved:
         return
     # Two exports number their nameless weights differently; the graph says what each one is.
-    a, b = map(conventions.names_from_graph, (evidence.pairing.stock_a, evidence.pairing.stock_b))
+    a, b = map(conventions.names_from_graph, evidence.pairing.stocks)
     moved = [match for match in moved if match.a not in a or a[match.a] != b.get(match.b)]
     named = evidence.first.matches
     owners = {match.b: match.a for match in named}
@@ -67,7 +67,7 @@ def swapped(evidence: Evidence) -> Iterator[Finding]:
         yield Finding("swapped", "critical", tuple(dict.fromkeys(m.a for m in matches)), message)
     for match in (match for match in moved if match not in told):
         if match in found or (match.a in displaced and match.b not in owners):
-            place = f", the place of {found[match]}" if match in found else ""
+            place = f", the place of {found[match]}" if found.get(match, match.b) != match.b else ""
             message = f"{match.label} was swapped: B holds its values as {match.b}{place}."
             yield critical("swapped", match.a, message)
 
@@ -84,7 +84,7 @@ def _whole_layers(found: dict[Match, str]) -> Iterator[tuple[list[Match], str]]:
 
 def _by_graph(moved: Sequence[Match], evidence: Evidence) -> dict[str, str]:
     """The graph's guess counts if it is right about the role of most."""
-    a, b = evidence.pairing.stock_a, evidence.pairing.stock_b
+    a, b = evidence.pairing.stocks
     owners = {x: y for x, y in conventions.names_from_graph(b).items() if y in a.weights}
     right = [role_of(owners[m.b]) == role_of(m.a) for m in moved if m.b in owners]
     guesses = {x: y for x, y in conventions.names_from_graph(a).items() if y in b.weights}

@@ -23,6 +23,8 @@ _PHRASES = {
     "labels": "lined up by label",
     "lora": "adapted by LoRA",
 }
+_CAUSES = ("stale", "unrelated", "scale", "offset")
+"""Warnings that say why a conversion differs."""
 _NAMED = 3
 
 
@@ -49,22 +51,22 @@ def sentence(
     findings: Sequence[Finding],
     moved: MovedRows | None,
 ) -> str:
-    conversion = ", ".join(_conversion(pairing, pairs))
+    conversion = ", ".join(_conversion(pairing, pairs, findings))
     conversion = conversion and f"{conversion[0].upper()}{conversion[1:]}."
     if verdict == "equivalent":
-        return f"The same model. {conversion or tally(pairing, pairs) + '.'}"
+        caveats = [finding.message for finding in findings if finding.kind == "coarse"][:1]
+        return " ".join(["The same model.", conversion or f"{tally(pairing, pairs)}.", *caveats])
     parts = [f"{verdict.capitalize()}: {tally(pairing, pairs)}."]
     critical = [finding for finding in findings if finding.severity == "critical"]
-    changes = [
-        (p.difference.rel_l2 or 0.0, p.match.a)
-        for p in pairs
-        if p.difference and p.status == "changed"
-    ]
+    causes = critical or [f for f in findings if f.severity == "warning" and f.kind in _CAUSES]
+    changes = [(pair.distance, pair.match.a) for pair in pairs if pair.status == "changed"]
     largest, name = max(changes, key=lambda change: change[0], default=(0.0, ""))
-    if critical:
-        more = f"{text.counted(len(critical) - 1, 'more critical finding')}."
+    if causes:
+        more = text.counted(
+            len(causes) - 1, "more critical finding" if critical else "more warning"
+        )
         counts = f"In all, {tally(pairing, pairs)}."
-        parts = [f"Different: {critical[0].message}", more * (len(critical) > 1), counts]
+        parts = [f"Different: {causes[0].message}", f"{more}." * (len(causes) > 1), counts]
     elif largest:
         parts += _whole(pairs)
         parts.append(f"The largest change is {text.percent(largest)}, in {name}.")
@@ -75,7 +77,9 @@ def sentence(
     return " ".join(filter(None, [*parts, conversion]))
 
 
-def _conversion(pairing: Pairing, pairs: Sequence[Pair]) -> Iterator[str]:
+def _conversion(
+    pairing: Pairing, pairs: Sequence[Pair], findings: Sequence[Finding]
+) -> Iterator[str]:
     matches = [pair.match for pair in pairs]
     kinds = Counter(kind for match in matches for kind in {step.kind for step in match.transforms})
     plain_a, plain_b = pairing.stock_a.weights, pairing.stock_b.weights
@@ -85,28 +89,18 @@ def _conversion(pairing: Pairing, pairs: Sequence[Pair]) -> Iterator[str]:
     for_llama_cpp = (
         " as llama.cpp expects" if architecture(pairing.a) or architecture(pairing.b) else ""
     )
-    if kinds["rotary"]:
+    if kinds["rotary"] and all(finding.kind != "rotary" for finding in findings):
         yield f"Q and K reordered{for_llama_cpp}"
     if for_llama_cpp and any(
-        step.kind == "offset" and step.get("undone") is None
-        for m in matches
-        for step in m.transforms
+        step.kind == "offset" and step.is_undone for m in matches for step in m.transforms
     ):
         yield f"norms offset by 1{for_llama_cpp}"
-    rounded = [
-        (pair.match, pair.difference.rel_l2)
-        for pair in pairs
-        if pair.status == "rounding" and pair.difference
-    ]
-    quantized = [
-        error
-        for match, error in rounded
-        if error and match.allowance and not match.step("batch_norm", "offset", "scale")
-    ]
+    rounded = [(p.match, p.distance) for p in pairs if p.status == "rounding" and p.distance]
+    quantized = [error for match, error in rounded if match.is_quantized]
     if quantized:
         ends = dict.fromkeys(f"{100 * error:.2g}" for error in (min(quantized), max(quantized)))
         yield f"quantization error {' to '.join(ends)} %"
-    casts = Counter(m.right.backing.type_name for m, error in rounded if error and not m.allowance)
+    casts = Counter(match.types[1] for match, _ in rounded if not match.allowance)
     yield from (f"{text.counted(count, 'tensor')} cast to {name}" for name, count in casts.items())
     if close := sum(pair.status == "close" for pair in pairs):
         yield f"{close:,} within tolerance"

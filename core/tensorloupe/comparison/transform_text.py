@@ -37,7 +37,7 @@ _OPTIONS: dict[str, dict[str, _Type]] = {
     "index": {"at": _INTEGER, "side": _SIDE},
     "scale": {"factor": _NUMBER},
     "offset": {"value": _NUMBER},
-    "overlap": dict.fromkeys(("axis", "a", "b"), _INTEGER),
+    "overlap": {},
 }
 _REQUIRED = {
     "reshape": "shape",
@@ -58,7 +58,8 @@ def parse_transform(written: str) -> Transform:
     for word in words:
         name, equals, value = word.partition("=")
         if name not in types or not equals:
-            raise Error(f"{kind} takes {', '.join(f'{n}=' for n in types)}, not {word!r}.")
+            known = ", ".join(f"{each}=" for each in types) or "no options"
+            raise Error(f"{kind} takes {known}, not {word!r}.")
         if name in options:
             raise Error(f"{kind} is given {name} twice.")
         try:
@@ -74,7 +75,8 @@ def parse_transform(written: str) -> Transform:
 
 def askable(steps: Iterable[Transform]) -> tuple[Transform, ...]:
     """Without those that only describe a pair, such as how it was decoded."""
-    return tuple(s for s in steps if s.kind in _OPTIONS and s.get("undone") is not False)
+    kept = (step for step in steps if step.kind in _OPTIONS and step.is_undone)
+    return tuple(step if _OPTIONS[step.kind] else Transform(step.kind) for step in kept)
 
 
 def reversed_steps(steps: Sequence[Transform]) -> tuple[Transform, ...]:
@@ -102,7 +104,6 @@ def _inverse(step: Transform) -> Transform:
 
 def _on_other_side(step: Transform) -> Transform:
     if step.kind == "overlap":
-        other = {"a": "b", "b": "a"}
-        return transform(step.kind, **{other.get(name, name): v for name, v in step.options})
+        return step
     options = {name: value for name, value in step.options if name != "side"}
     return transform(step.kind, **options, **({"side": "a"} if step.side == "b" else {}))

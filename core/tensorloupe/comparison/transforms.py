@@ -3,7 +3,7 @@
 Transforms apply in order to B, and bring it into A's layout. A slice may be of either side.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -37,13 +37,28 @@ class Transform:
     def is_arithmetic(self) -> bool:
         return self.kind in ("scale", "offset")
 
+    @property
+    def is_cut(self) -> bool:
+        """Whether it takes a piece of a fused or stacked tensor."""
+        return self.kind in ("slice", "index")
+
+    @property
+    def is_undone(self) -> bool:
+        """If not, it is only reported, and the figures stay those of the stored values."""
+        return self.get("undone") is not False
+
+    def changed(self, **options: Option) -> "Transform":
+        return transform(self.kind, **{**dict(self.options), **options})
+
     def __str__(self) -> str:
         """Such as `transpose axes=1,0`."""
-        written = (
-            f"{name}={','.join(map(str, value)) if isinstance(value, tuple) else value}"
-            for name, value in self.options
-        )
-        return " ".join([self.kind, *written])
+        return " ".join([self.kind, *(f"{name}={_written(each)}" for name, each in self.options)])
+
+
+def _written(value: Option) -> str:
+    if isinstance(value, tuple):
+        return ",".join(map(str, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def transform(kind: str, **options: Option) -> Transform:
@@ -53,18 +68,19 @@ def transform(kind: str, **options: Option) -> Transform:
 def undo(step: Transform, array: LazyArray) -> LazyArray:
     """Raises `Error` if it does not fit. Kinds that only describe a pair change nothing."""
     action = _ACTIONS.get(step.kind)
-    return array if action is None or step.get("undone") is False else action(step, array)
+    return array if action is None or not step.is_undone else action(step, array)
+
+
+def undo_all(steps: Iterable[Transform], array: LazyArray) -> LazyArray:
+    for step in steps:
+        array = undo(step, array)
+    return array
 
 
 def rotary_order(length: int, heads: int, *, inverse: bool) -> Array:
     """For each of A's rows, its place in B, where each head's two halves were interleaved."""
     inner = (2, -1) if inverse else (-1, 2)
     return np.arange(length).reshape(heads, *inner).swapaxes(1, 2).reshape(-1)
-
-
-def slice_order(length: int, start: int, stop: int, groups: int) -> Array:
-    """The rows from `start` to `stop` of each of `groups` equal parts."""
-    return np.arange(length).reshape(groups, -1)[:, start:stop].reshape(-1)
 
 
 def _transpose(step: Transform, array: LazyArray) -> LazyArray:
@@ -90,7 +106,8 @@ def _slice(step: Transform, array: LazyArray) -> LazyArray:
     if groups < 1 or length % groups or not 0 <= start < stop <= length // groups:
         raise Error(f"{step} does not fit an axis of {length:,}.")
     if groups > 1:
-        return _Reordered(array, axis, slice_order(length, start, stop, groups))
+        order = np.arange(length).reshape(groups, -1)[:, start:stop].reshape(-1)
+        return _Reordered(array, axis, order)
     return views.select(array, (*[slice(None)] * axis, slice(start, stop)))
 
 

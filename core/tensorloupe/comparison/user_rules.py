@@ -74,7 +74,7 @@ def ruled_matches(rules: Rules, a: Inventory, b: Inventory) -> Iterator[Match]:
         names = list(_names(rule, a, b))
         if not names:
             raise FaultyRule(rule, _why_nothing(rule, rules, a, b))
-        parts = tuple(s for s in rule.transforms if s.side == "a" and s.kind in ("slice", "index"))
+        parts = tuple(s for s in rule.transforms if s.side == "a" and s.is_cut)
         for name_a, name_b in names:
             if not {(name_a, ()), (name_a, parts)} & taken:
                 taken.add((name_a, parts))

@@ -11,6 +11,11 @@ from tensorloupe.measure.operands import as_reals
 from tensorloupe.measure.subtraction import subtract
 from tensorloupe.tensor.dtypes import Array, DType, Kind, convert, is_numeric, kind_of, widen
 
+ONNX_HALF_LIMITS = ((5.96e-8, 65504.0), (1e-7, 1e4))
+"""The magnitudes within which onnxruntime's and onnxconverter-common's casts keep a float16."""
+MASK_MAGNITUDE = 1e30
+"""From here on, a finite value stands for an infinite one."""
+
 
 class Cast(NamedTuple):
     """One way in which the types could explain a difference."""
@@ -22,6 +27,14 @@ class Cast(NamedTuple):
     def explains(self, a: Array, b: Array) -> bool:
         """Whether every one of these flat values was made in this way."""
         source, result = (a, b) if self.result == "b" else (b, a)
+        if self._rounds(source, result):
+            return True
+        is_half = (self.mode, source.dtype, result.dtype) == ("nearest", np.float32, np.float16)
+        return is_half and any(
+            self._rounds(_kept_in_range(source, *limits), result) for limits in ONNX_HALF_LIMITS
+        )
+
+    def _rounds(self, source: Array, result: Array) -> bool:
         if self.mode == "nearest through float32":  # As torch takes float64 to 16 bits.
             source = convert(source, np.dtype(np.float32))
         expected = convert(source, result.dtype)
@@ -75,6 +88,14 @@ def top_of(dtype: DType) -> tuple[float, float]:
     info = ml_dtypes.finfo(dtype)
     largest = float(info.max)
     return largest, math.ldexp(1.0, math.frexp(largest)[1] - 1 - info.nmant)
+
+
+def _kept_in_range(values: Array, least: float, most: float) -> Array:
+    """Nothing underflows to zero, and a mask stays finite. A large weight still overflows."""
+    sizes = np.abs(values)
+    sizes[(sizes > 0) & (sizes < least)] = least
+    sizes[(sizes >= MASK_MAGNITUDE) & (sizes < math.inf)] = most
+    return np.asarray(np.copysign(sizes, values))
 
 
 def _bits(values: Array) -> Array:

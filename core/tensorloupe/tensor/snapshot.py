@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from tensorloupe.tensor.errors import Error, UnknownName
 from tensorloupe.tensor.findings import Finding
@@ -14,6 +14,16 @@ from tensorloupe.tensor.text import listed
 
 Plain: TypeAlias = "bool | int | float | str | list[Plain] | None"
 _T = TypeVar("_T")
+
+
+class Operation(NamedTuple):
+    """A node of a graph."""
+
+    op: str
+    inputs: tuple[str, ...]
+    """The names of those that are tensors of the snapshot, and nothing for the others."""
+    attributes: Mapping[str, int]
+    """Those that are one integer."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +39,8 @@ class Entry:
     """The scheme, such as GPTQ, if its values are packed codes and not the weights themselves."""
     labels: tuple[AxisLabels, ...] = ()
     """One for each axis, if it is a labelled block or a gradient of one."""
+    feeds: Operation | None = None
+    """The first operation of its graph that takes it."""
 
 
 @dataclass(frozen=True, eq=False)

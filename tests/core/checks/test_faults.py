@@ -147,6 +147,28 @@ def test_shapes_that_contradict_one_setting_are_one_finding(tmp_path, config, co
     assert findings(folder(tmp_path, trained(), **config, model_type="unheard_of")) == []
 
 
+@pytest.mark.parametrize("written", [float, str])
+def test_a_size_counts_however_it_is_written(tmp_path, written):
+    size = CONFIG["intermediate_size"]
+    assert findings(folder(tmp_path, trained(), intermediate_size=written(size))) == []
+    (found,) = findings(folder(tmp_path, trained(), intermediate_size=written(size + 1)))
+    assert f"intermediate_size is {size + 1}," in found["message"]
+    (found,) = findings(folder(tmp_path, trained(), intermediate_size=written(0.5)))
+    assert (found["severity"], "no shape is held" in found["message"]) == ("info", True)
+
+
+def test_a_kernel_stands_out_among_kernels_of_many_shapes_but_one_size():
+    rng = np.random.default_rng(0)
+    net = {
+        f"stage{n}.conv.weight": rng.normal(0, 0.02, (16 + 4 * n, 16, 3, 3)).astype(np.float32)
+        for n in range(10)
+    }
+    assert findings(net) == []
+    for name in net:
+        (found,) = findings(net | {name: net[name] * 15})
+        assert (found["kind"], found["tensors"]) == ("out_of_line", [name])
+
+
 def test_a_transposed_weight_contradicts_the_config_of_its_component(tmp_path):
     model = trained()
     model[UP] = model[UP].T.copy()

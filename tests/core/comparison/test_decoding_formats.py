@@ -37,8 +37,8 @@ def allows(decoded, weight):
     return in_all and (errors <= allowance.worst * steps).all()
 
 
-def write_onnx(folder, op, tensors):
-    node = helper.make_node(op, ["x", *tensors], ["y"], name="node")
+def write_onnx(folder, op, tensors, **attributes):
+    node = helper.make_node(op, ["x", *tensors], ["y"], name="node", **attributes)
     held = [numpy_helper.from_array(np.asarray(values), name) for name, values in tensors.items()]
     onnx.save(helper.make_model(helper.make_graph([node], "g", [], [], held)), folder / "m.onnx")
     return folder / "m.onnx"
@@ -78,7 +78,7 @@ def test_onnx_scales_find_their_axis_in_a_square_matrix(decode, tmp_path, op, ov
         "w_scale": scales.squeeze(),
         "w_zero_point": zeros.squeeze().astype(np.uint8),
     }
-    decoded = decode(write_onnx(tmp_path, op, tensors))
+    decoded = decode(write_onnx(tmp_path, op, tensors, **({"axis": 0} if over else {})))
     assert (decoded.name, decoded.plain_name) == ("w_quantized", "w")
     assert decoded.companions == ("w_scale", "w_zero_point")
     assert decoded.array.backing.type_name == "uint8"

@@ -98,6 +98,7 @@ def test_rules_pair_what_names_alone_do_not(file, sources):
         ("transforms =", "ignore =", 7, "before the first"),
         ("transpose axes", "turn axes", 8, "no transform"),
         ("heads=2", "heads=two", 9, "whole number"),
+        ("rotary heads=2", "overlap axis=1", 9, "takes no options"),
         ("heads=2", "head=2", 9, "takes heads="),
         (" heads=2", "", 9, "needs heads="),
         ("heads=2", "heads=5", 4, "5 heads"),

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tensorloupe.comparison.decoding.arrays import (
-    Computed,
+    FLOAT32,
     along,
     floats,
     held,
@@ -13,17 +13,23 @@ from tensorloupe.comparison.decoding.arrays import (
     unpacked,
 )
 from tensorloupe.comparison.decoding.decoded import Decoded
+from tensorloupe.comparison.decoding.levels import gaps_around, looked_up
 from tensorloupe.comparison.decoding.linear import nearest, scaled
 from tensorloupe.measure.excess import Allowance
-from tensorloupe.tensor.dtypes import Array, is_integral
+from tensorloupe.tensor.dtypes import is_integral
 from tensorloupe.tensor.lazy import LazyArray
-from tensorloupe.tensor.regions import Region
 from tensorloupe.tensor.snapshot import Entry, Snapshot
 from tensorloupe.tensor.views import reshape, transpose
 
 _BY_COLUMN = ("MatMul", "Attention", "LSTM")
-_SAMPLED_CHANNELS = 16
-_SAMPLED_VALUES = 2**22
+_BIAS_INPUT = {"QLinearConv": 8, "QGemm": 6}
+_FP4 = (0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4)
+_NF4 = (
+    *(-1, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0),
+    *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1),
+)
+_BNB_LEVELS = {0: ("fp4", (*_FP4, *(-level for level in _FP4))), 1: ("nf4", _NF4)}
+"""By MatMulBnb4's `quant_type`."""
 
 
 def linear(snapshot: Snapshot, name: str) -> Decoded:
@@ -31,8 +37,11 @@ def linear(snapshot: Snapshot, name: str) -> Decoded:
     stem = name if f"{name}_scale" in snapshot.entries else plain_name  # A bias has longer names.
     companions = present(snapshot, stem, "_scale", "_zero_point")
     codes, entry = held(snapshot, name), snapshot.entries[name]
-    require(f"{stem}_scale" in companions and is_integral(codes.dtype))
-    scales, *zeros = (_spread(held(snapshot, each), entry) for each in companions)
+    require(is_integral(codes.dtype))
+    if f"{stem}_scale" in companions:
+        scales, *zeros = (_spread(held(snapshot, each), entry) for each in companions)
+    else:
+        scales, zeros = _scales_of_bias(snapshot, name), []
     array = scaled(codes, scales, zeros[0] if zeros else 0)
     allowance = nearest(scales, min(codes.backing.bits, 16))
     if codes.backing.bits > 16:  # Such codes are finer than float32.
@@ -64,40 +73,42 @@ def in_blocks(snapshot: Snapshot, name: str) -> Decoded:
     return Decoded(name, stem.removesuffix("_DQ"), array, allowance, "ONNX", companions)
 
 
+def four_bits(snapshot: Snapshot, name: str) -> Decoded:
+    """The weight of a MatMulBnb4, whose shape and levels only its node tells."""
+    stem, node = name.removesuffix("_Bnb4"), snapshot.entries[name].feeds
+    given = node.attributes if node else {}
+    outputs, inputs, block = (given.get(key, 0) for key in ("N", "K", "block_size"))
+    require(min(outputs, inputs, block) > 0 and given.get("quant_type") in _BNB_LEVELS)
+    kind, table = _BNB_LEVELS[given["quant_type"]]
+    levels = np.array(table, FLOAT32)
+    codes = unpacked(held(snapshot, name, 1), 0, 4, outputs * inputs, order=(1, 0))
+    scales = spread(held(snapshot, f"{stem}_absmax", 1), codes.shape, (block,))
+    values = floats(np.multiply, looked_up(codes, levels), scales, type_name=kind, bits=4)
+    gaps = floats(np.multiply, looked_up(codes, gaps_around(levels)), scales)
+    array, steps = (transpose(reshape(each, (outputs, inputs)), (1, 0)) for each in (values, gaps))
+    return Decoded(name, stem, array, Allowance(steps, 0.6), "ONNX", (f"{stem}_absmax",))
+
+
+def _scales_of_bias(snapshot: Snapshot, name: str) -> LazyArray:
+    """An integer operation's bias has no scale of its own, but its input's times its weight's."""
+    entry = snapshot.entries[name]
+    op, inputs, _ = entry.feeds or ("", (), {})
+    require(op in _BIAS_INPUT and inputs[_BIAS_INPUT[op] :][:1] == (name,))
+    return floats(np.multiply, *(_spread(held(snapshot, inputs[at]), entry) for at in (1, 4)))
+
+
 def _spread(scales: LazyArray, entry: Entry) -> LazyArray:
-    codes, shape = entry.array, entry.array.shape
+    shape = entry.array.shape
     if len(scales.shape) == 2 and len(shape) == 3:  # An LSTM has a row for each direction.
         scales = reshape(scales, (scales.shape[0], 1, scales.shape[1]))
     if scales.size == 1 or len(scales.shape) == len(shape):
         return spread(scales, shape)
     axes = [axis for axis, length in enumerate(shape) if (length,) == scales.shape]
     require(axes)
-    options = {axis: spread(along(scales, axis, len(shape)), shape) for axis in axes}
-    consumer = "".join(entry.note.split(" ")[3:4])
-    if any(word in consumer for word in _BY_COLUMN):
-        return options[axes[-1]]
-    if len(axes) == 1 or consumer in ("ConvInteger", "QLinearConv"):
-        return options[axes[0]]
-    found: list[int] = []
-
-    def read(region: Region) -> Array:
-        if not found:
-            found.append(_channel_axis(codes, axes))
-        return options[found[0]].read(region)
-
-    return Computed(read, scales.dtype, shape, scales)
-
-
-def _channel_axis(codes: LazyArray, axes: list[int]) -> int:
-    """The axis whose channels all fill the range of the codes, as those with a scale each do."""
-
-    def unevenness(axis: int) -> float:
-        count = _SAMPLED_VALUES * codes.shape[axis] // codes.size
-        region = [range(length) for length in codes.shape]
-        region[axis] = region[axis][: min(max(count, 2), _SAMPLED_CHANNELS)]
-        sample = np.moveaxis(codes.values(tuple(region)).astype(np.float32), axis, 0)
-        rows = sample.reshape(len(sample), -1)
-        reach = np.abs(rows - (128 if codes.dtype == np.uint8 else 0)).max(1)
-        return float(min(reach.std(), np.ptp(rows, axis=1).std()))
-
-    return min(axes, key=unevenness)
+    op, _, attributes = entry.feeds or ("", (), {})
+    axis = axes[-1 if any(word in op for word in _BY_COLUMN) else 0]
+    if op == "DequantizeLinear":
+        axis = attributes.get("axis", 1) % len(shape)
+    elif op == "QGemm" and not attributes.get("transB"):
+        axis = axes[-1]
+    return spread(along(scales, axis, len(shape)), shape)

@@ -29,6 +29,7 @@ def _scaled(snapshot: Snapshot, scale_name: str) -> Decoded:
 _DECODERS: dict[str, Callable[[Snapshot, str], Decoded]] = {
     "_quantized": onnx.linear,
     **dict.fromkeys(("_Q2", "_Q4", "_Q8"), onnx.in_blocks),
+    "_Bnb4": onnx.four_bits,
     "qweight": gptq.decode,
     **dict.fromkeys((".bitsandbytes__nf4", ".bitsandbytes__fp4"), bitsandbytes.four_bits),
     "SCB": bitsandbytes.eight_bits,

@@ -9,7 +9,7 @@ from tensorloupe.formats.contents import joined, surviving
 from tensorloupe.formats.onnx import types
 from tensorloupe.formats.onnx.tensors import Tensors
 from tensorloupe.formats.onnx.wire import Field, Repeated, Wire
-from tensorloupe.tensor.snapshot import Entry
+from tensorloupe.tensor.snapshot import Entry, Operation
 
 NODES = 2_000_000
 
@@ -37,6 +37,7 @@ class _Node:
     inputs: list[str] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
     attributes: list[Field] = field(default_factory=list)
+    integers: dict[str, int] = field(default_factory=dict)
 
     @property
     def title(self) -> str:
@@ -49,12 +50,13 @@ class Graphs:
         self._tensors = tensors
         self._found: list[tuple[str, Entry]] = []
         self._notes: dict[int, str] = {}
+        self._feeds: dict[int, Operation] = {}
 
     def entries(self) -> Iterator[tuple[str, Entry]]:
         """In the order of their first use, and then those that nothing uses."""
         for place, note in self._notes.items():
             name, entry = self._found[place]
-            yield name, replace(entry, note=note)
+            yield name, replace(entry, note=note, feeds=self._feeds.get(place))
         yield from (found for place, found in enumerate(self._found) if place not in self._notes)
 
     def add_graph(self, graph: Field, outer: Scope | None = None, prefix: str = "") -> None:
@@ -90,10 +92,12 @@ class Graphs:
 
     def _add_nodes(self, nodes: list[_Node], scope: Scope, prefix: str) -> None:
         for node in nodes:
-            for number, name in enumerate(node.inputs):
-                place = scope.get(name) if name else None
+            places = [scope.get(name) if name else None for name in node.inputs]
+            inputs = tuple("" if place is None else self._found[place][0] for place in places)
+            for number, place in enumerate(places):
                 if place is not None and place not in self._notes:
                     self._notes[place] = f"input {number} of {node.title}"
+                    self._feeds[place] = Operation(node.op, inputs, node.integers)
             for name in node.outputs:
                 scope[name] = None
             # The one value of a ConstantOfShape is a setting, not data.
@@ -115,6 +119,8 @@ class Graphs:
                 entries.append(self._tensors.dense(item, name)[1])
             elif item.number == _SPARSE:
                 entries.append(self._tensors.sparse(item, name)[1])
+            elif item.number == _INT:
+                node.integers[key] = item.value
             limits.check(self._wire.storage.name, len(entries), limits.TENSORS, "tensors")
         if not self._wire.is_cut(attribute) and _REFERENCE not in numbers:
             if is_constant and key in _CONSTANTS:

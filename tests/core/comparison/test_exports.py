@@ -1,0 +1,190 @@
+"""What real exporters do to a healthy model is no fault, and what goes wrong is told with why."""
+
+import numpy as np
+import onnx
+import pytest
+import torch
+from onnx import helper, numpy_helper
+
+import tensorloupe
+
+
+def model(layers=6):
+    rng = np.random.default_rng(0)
+    shapes = {"embed.weight": (300, 32)} | {
+        f"h.{n}.{role}.weight": (32, 32) for n in range(layers) for role in ("q", "k", "v", "o")
+    }
+    return {name: rng.normal(0, 0.1, shape).astype(np.float32) for name, shape in shapes.items()}
+
+
+@pytest.fixture
+def export(tmp_path):
+    def export(tensors, *nodes):
+        held = [numpy_helper.from_array(np.asarray(v), name) for name, v in tensors.items()]
+        onnx.save(
+            helper.make_model(helper.make_graph(nodes, "g", [], [], held)), tmp_path / "m.onnx"
+        )
+        return tmp_path / "m.onnx"
+
+    return export
+
+
+def diff(a, b):
+    return tensorloupe.compare(a, b).to_dict()
+
+
+def found(document):
+    return [(f["severity"], f["kind"], *f["tensors"]) for f in document["findings"]]
+
+
+def int8(name, values):
+    scale = np.abs(values).max() / np.float32(127)
+    return {f"{name}_quantized": np.round(values / scale).astype(np.int8), f"{name}_scale": scale}
+
+
+def test_an_unused_pooler_is_no_difference_unless_a_classifier_needs_it(export):
+    pooler = {"pooler.dense.weight": np.eye(8, dtype="f4"), "mask_token": np.arange(9.0)}
+    assert diff(model() | pooler, export(model()))["verdict"] == "equivalent"
+    assert diff(export(model()), model() | pooler)["verdict"] == "equivalent"
+    assert diff(model() | pooler, model())["verdict"] == "different"
+    headed = model() | {"classifier.weight": np.eye(5, dtype="f4")}
+    assert diff(headed | pooler, export(headed))["verdict"] == "different"
+
+
+@pytest.mark.parametrize(("op", "verdict"), [("Add", "equivalent"), ("MatMul", "different")])
+def test_a_mask_that_the_exporter_computed_is_a_constant_of_the_graph(export, op, verdict):
+    mask = {"val_7": np.triu(np.full((8, 8), -1e38, np.float32), 1)}
+    path = export(model() | mask, helper.make_node(op, ["x", "val_7"], ["y"]))
+    assert diff(model(), path)["verdict"] == verdict
+
+
+def test_a_first_row_that_the_exporter_split_off_is_paired(export):
+    a = model() | {"positions": np.random.default_rng(1).normal(size=(1, 50, 32)).astype("f4")}
+    parts = {"onnx::Concat_1": a["positions"][:, :1], "onnx::Reshape_2": a["positions"][:, 1:]}
+    document = diff(a, export(model() | parts))
+    assert document["verdict"] == "equivalent"
+    assert {pair["b"] for pair in document["pairs"]} >= {*parts}
+
+
+@pytest.mark.parametrize(("least", "most"), [(5.96e-8, 65504), (1e-7, 1e4)])
+def test_onnx_casts_to_float16_spare_tiny_values_and_masks_but_not_large_weights(least, most):
+    def half(values):
+        return np.copysign(np.abs(values).clip(least, most) * (values != 0), values).astype("f2")
+
+    values = np.float32([0.3, 1e-9, -1e-12, 0, -3.4e38])
+    assert diff({"w": values}, {"w": half(values)})["verdict"] == "equivalent"
+    values[0] = -9e4
+    document = diff({"w": values[:4]}, {"w": half(values[:4])})
+    assert found(document) == [("critical", "clipped", "w")]
+
+
+def test_an_integer_operations_bias_is_decoded_by_its_inputs_scale_times_its_weights(export):
+    weight, bias = model()["h.0.q.weight"], model()["embed.weight"][0]
+    tensors = int8("fc.weight", weight) | {"x_scale": np.float32(0.02)}
+    step = tensors["fc.weight_scale"] * tensors["x_scale"]
+    inputs = ["x", "x_scale", "", "fc.weight_quantized", "fc.weight_scale", "", "fc.bias_quantized"]
+    for error, verdict in (0, "equivalent"), (1, "different"):
+        tensors["fc.bias_quantized"] = np.round(bias / step).astype(np.int32) + error
+        path = export(tensors, helper.make_node("QGemm", inputs, ["y"], transB=1))
+        assert diff({"fc.weight": weight, "fc.bias": bias}, path)["verdict"] == verdict
+
+
+def test_matmul_bnb4_is_decoded_by_its_nodes_attributes(export):
+    weight = model()["embed.weight"]
+    blocks = weight.T.reshape(-1, 64)
+    largest = np.abs(blocks).max(1, keepdims=True)
+    levels = np.array([0, 0.0625, 8, 12, 4, 6, 2, 3]) / 12
+    codes = np.abs(np.abs(blocks / largest)[..., None] - levels).argmin(2) + 8 * (blocks < 0)
+    codes = codes.astype(np.uint8).reshape(-1)
+    tensors = {"w_Bnb4": codes[::2] << 4 | codes[1::2], "w_absmax": largest.reshape(-1)}
+    sizes = {"K": 300, "N": 32, "block_size": 64}
+    for kind, verdict in (0, "equivalent"), (1, "different"):
+        node = helper.make_node("MatMulBnb4", ["x", *tensors], ["y"], quant_type=kind, **sizes)
+        assert diff({"w": weight}, export(tensors, node))["verdict"] == verdict
+
+
+def test_a_bias_that_folding_barely_moves_is_still_compared_as_folded(export):
+    torch.manual_seed(0)
+    conv, norm = torch.nn.Conv2d(8, 32, 3, bias=False), torch.nn.BatchNorm2d(32)
+    torch.nn.init.normal_(norm.bias)
+    torch.nn.init.normal_(norm.running_mean, std=0.002)
+    torch.nn.init.uniform_(norm.running_var, 0.1, 4)
+    net = torch.nn.Sequential(conv, norm).eval()
+    fused = torch.nn.utils.fuse_conv_bn_eval(conv, norm)
+    tensors = int8("onnx::Conv_1", fused.weight.detach().numpy())
+    path = export(tensors | {"onnx::Conv_2": fused.bias.detach().numpy()})
+    document = diff(net.state_dict(), path)
+    assert document["verdict"] == "equivalent"
+    assert "quantization error" in document["summary"]
+
+
+def test_a_tensor_that_quantization_ruined_is_named_though_the_model_is_the_same(export):
+    a = model()
+    a["h.2.o.weight"] = np.tile(a["embed.weight"], 8)
+    a["h.2.o.weight"][3, 4] = 15
+    document = diff(a, export({k: v for each in a.items() for k, v in int8(*each).items()}))
+    assert (document["verdict"], found(document)) == (
+        "equivalent",
+        [("warning", "coarse", "h.2.o.weight")],
+    )
+    assert "h.2.o.weight lost" in document["summary"]
+
+
+@pytest.mark.parametrize(
+    ("name", "kept", "noise", "expected"),
+    [
+        ("h.3.v.weight", 1, 0.003, ("warning", "stale")),
+        ("h.3.v.weight", 0, 0.1, ("critical", "unrelated")),
+        ("embed.weight", 0, 0.1, ("warning", "unrelated")),
+    ],
+)
+def test_the_one_tensor_that_differs_in_an_export_leads(export, name, kept, noise, expected):
+    a = model()
+    other = kept * a[name] + np.random.default_rng(1).normal(0, noise, a[name].shape).astype("f4")
+    b = a | {name: other, "h.0.q.weight": a["h.0.q.weight"].astype("float8_e5m2")}
+    document = diff(a, export(b))
+    assert found(document) == [(*expected, name)]
+    assert document["pairs"][0]["a"] == name
+    assert document["summary"].startswith(f"Different: {name} ")
+    assert not found(diff(a, b))  # Between two checkpoints, that is training.
+
+
+@pytest.mark.parametrize(
+    ("change", "told"),
+    [
+        (lambda w: np.roll(w, 1, 0), "shifted in B: its values stand 1 row later"),
+        (lambda w: np.roll(w, -40, 0), "shifted in B: its values stand 40 rows earlier"),
+        (lambda w: np.insert(w, 100, 1, 0)[:-1], "from row 100 on, its values stand 1 row later"),
+        (lambda w: np.insert(w, [70, 70], 1, 0), "from row 70 on, its values stand 2 rows later"),
+        (lambda w: np.random.default_rng(0).permutation(w), "its rows in another order"),
+        (lambda w: np.random.default_rng(0).permutation(w, 1), "its columns in another order"),
+    ],
+)
+def test_a_shifted_or_shuffled_vocabulary_is_told_as_that(export, change, told):
+    b = model()
+    b |= int8("embed.weight", change(b.pop("embed.weight")))
+    document = diff(model(), export(b))
+    assert ("critical", "reordered", "embed.weight") in found(document)
+    assert told in document["summary"]
+
+
+def test_one_mistake_in_every_layer_is_one_finding_for_each_role():
+    a = model()
+    b = {
+        name.replace(".q.", ".x.").replace(".k.", ".q.").replace(".x.", ".k."): a[name]
+        for name in a
+    }
+    assert sorted(found(diff(a, b))) == [
+        ("critical", "swapped", *(f"h.{n}.{role}.weight" for n in range(6))) for role in "kq"
+    ]
+
+
+def test_an_offset_in_all_norms_is_not_blamed_on_the_last_one():
+    gains = np.random.default_rng(1).normal(size=(7, 32)).astype(np.float32)
+    norms = dict(
+        zip([*(f"h.{n}.norm.weight" for n in range(6)), "norm.weight"], gains, strict=True)
+    )
+    document = diff(model() | norms, model() | {name: v + 1 for name, v in norms.items()})
+    ((severity, kind, *names),) = found(document)
+    assert (severity, kind, {*names}) == ("warning", "offset", {*norms})
+    assert document["summary"].startswith("Different: 7 tensors")
