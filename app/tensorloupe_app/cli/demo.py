@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from tensorloupe_app.cli import options, status, streams
+from tensorloupe_app.cli import options, signals, status, streams
 from tensorloupe_app.cli.window import show_or_print
 from tensorloupe_app.demo import run_folder
 from tensorloupe_app.display import NoWindow
@@ -20,10 +20,11 @@ def command(live: bool, select: str | None, screenshot: Path | None) -> int:
 
     One block is frozen, one weight explodes, and in the end the network turns NaN.
     """
-    if live:
-        return _watch(select, screenshot)
-    with run_folder() as folder:
-        return show_or_print([str(folder)], select, screenshot)
+    with signals.outside_imports(tidy=True):  # Both have a temporary folder.
+        if live:
+            return _watch(select, screenshot)
+        with run_folder() as folder:
+            return show_or_print([str(folder)], select, screenshot)
 
 
 def _watch(select: str | None, screenshot: Path | None) -> int:

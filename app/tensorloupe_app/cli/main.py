@@ -5,6 +5,7 @@ It imports next to nothing, because Ctrl-C gives a traceback until `main` has be
 
 import gc
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -16,11 +17,10 @@ _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def main() -> None:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
-        signals.spare_imports()
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-        code = run(sys.argv[1:])
-        signals.stop_at_once()
+        with signals.outside_imports():
+            code = run(sys.argv[1:])
     except KeyboardInterrupt:  # A second one, or one while the trouble was being told.
         code = status.INTERRUPTED
     # A normal exit would wait for a thread that is compiling, and flush into a closed pipe or a
@@ -29,6 +29,7 @@ def main() -> None:
         with suppress(OSError):
             sys.stdout.flush()
             sys.stderr.flush()
+            signal.signal(signal.SIGINT, signal.SIG_DFL)  # No traceback from an exit handler.
             gc.freeze()  # Taking numba's objects apart would be a quarter of a short run.
             sys.exit(code)
     os._exit(code)

@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 from _thread import interrupt_main
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from types import FrameType
 
@@ -14,44 +14,47 @@ _ENDINGS = [number for number in signal.Signals if number.name in ("SIGINT", "SI
 _RETRY_SECONDS = 0.02
 
 
-def spare_imports() -> None:
-    """Ctrl-C waits for the end of an import, where a library would report it as its own failure."""
+@contextmanager
+def outside_imports(*, tidy: bool = False) -> Iterator[None]:
+    """Ctrl-C is not raised in an import, where a library would report it as its own failure.
+
+    There it ends the process at once or, if something is left to `tidy`, waits for the import.
+    """
 
     def interrupt(_number: int, frame: FrameType | None) -> None:
-        while frame is not None:
-            if frame.f_code.co_filename.startswith("<frozen importlib"):
-                threading.Timer(_RETRY_SECONDS, interrupt_main).start()
-                return
+        while frame is not None and not frame.f_code.co_filename.startswith("<frozen importlib"):
             frame = frame.f_back
-        raise KeyboardInterrupt
+        if frame is None:
+            raise KeyboardInterrupt
+        if not tidy:
+            os._exit(status.INTERRUPTED)
+        threading.Timer(_RETRY_SECONDS, interrupt_main).start()
 
-    if _is_heard(signal.SIGINT):
-        signal.signal(signal.SIGINT, interrupt)
-
-
-def stop_at_once() -> None:
-    """For when nothing is left to tidy."""
-    if _is_heard(signal.SIGINT):
-        signal.signal(signal.SIGINT, lambda *_: os._exit(status.INTERRUPTED))
+    with _handled([signal.SIGINT], interrupt):
+        yield
 
 
 @contextmanager
 def held_back() -> Iterator[list[int]]:
     """Gives the growing list of signals to end. The first takes its course after the block."""
     heard: list[int] = []
-    before = {
-        number: signal.signal(number, lambda number, _: heard.append(number))
-        for number in filter(_is_heard, _ENDINGS)
-    }
     try:
-        yield heard
+        with _handled(_ENDINGS, lambda number, _: heard.append(number)):
+            yield heard
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
         if heard:
             signal.raise_signal(heard[0])
 
 
-def _is_heard(number: int) -> bool:
-    """Not so under `nohup`, or in a script's background job."""
-    return signal.getsignal(number) != signal.SIG_IGN
+@contextmanager
+def _handled(
+    numbers: Iterable[int], handler: Callable[[int, FrameType | None], None]
+) -> Iterator[None]:
+    """But for those that are ignored, as under `nohup` or in a script's background job."""
+    heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
+    before = {number: signal.signal(number, handler) for number in heeded}
+    try:
+        yield
+    finally:
+        for number, previous in before.items():
+            signal.signal(number, previous)

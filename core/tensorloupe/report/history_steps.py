@@ -23,12 +23,12 @@ _CHECKPOINT_COLUMNS = (
 )
 _STEP_COLUMNS = (
     Column("Step"),
-    Column("Weight norm"),
+    Column("Weight norm", spare=4),
     Column("Median update", spare=2),
     Column("Gradient norm"),
     Column("Largest activation", spare=1),
     Column("With NaN"),
-    Column("With Inf"),
+    Column("With Inf", spare=3),
 )
 _EVEN_STEPS = 12
 

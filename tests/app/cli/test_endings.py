@@ -30,9 +30,14 @@ def command(arguments, setting="", **streams):
     )
 
 
-@pytest.mark.parametrize("module", ["click", "numpy"])
-def test_ctrl_c_during_an_import_is_no_failure_of_that_library(tmp_path, module):
+@pytest.mark.parametrize(
+    ("module", "line"),
+    [("click", "history --follow ."), ("numpy", "history --follow ."), ("PySide6", "demo")],
+)
+def test_ctrl_c_during_an_import_is_no_failure_and_leaves_nothing(tmp_path, module, line):
     setting = f"""
+        os.chdir({str(tmp_path)!r})
+        os.environ["TMPDIR"] = {str(tmp_path)!r}
         class Finder:
             def find_spec(name, *_):
                 if name == {module!r}:
@@ -43,8 +48,9 @@ def test_ctrl_c_during_an_import_is_no_failure_of_that_library(tmp_path, module)
                         raise ImportError("as numpy's C code does")
         sys.meta_path.insert(0, Finder)
     """
-    done = command(["history", "--follow", tmp_path], setting)
-    assert done.returncode == 130 and "Traceback" not in done.stderr and not done.stdout
+    done = command(line.split(), setting)
+    assert (done.returncode, done.stdout, done.stderr) == (130, "", "")
+    assert not list(tmp_path.glob("tensorloupe*"))
 
 
 def signalled_while_writing(name):

@@ -93,3 +93,9 @@ def test_following_tells_of_a_deleted_step_once(cli, tmp_path, step, monkeypatch
     outcome = cli("history", tmp_path, "--follow")
     assert outcome.out.count("step_1.safetensors has been deleted") == 1
     assert outcome.out.splitlines()[-1].startswith("From step 1 to 3")
+
+
+def test_a_tensor_that_turned_nan_is_listed_with_its_last_good_norm(cli, tmp_path):
+    for step, values in enumerate([[3.0, 4], [6.0, 8], [1, np.nan]]):
+        np.savez(tmp_path / f"step_{step}.npz", w=np.array(values))
+    assert cli("history", tmp_path).row("w")[:2] == ["5.000", "10.00"]

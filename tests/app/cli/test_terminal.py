@@ -83,3 +83,11 @@ def test_a_dumb_terminal_gets_neither_colour_nor_a_bar(cli, model, terminal, mon
         monkeypatch.setattr(f"tensorloupe_app.cli.progress.{name}", 0)
     status, out, err = cli("stats", model)
     assert (status, err) == (0, "") and "\x1b" not in out
+
+
+def test_one_enormous_name_does_not_widen_every_row(cli, save):
+    usual = dict.fromkeys("abc", np.ones(2))
+    rows = [
+        cli("ls", save(t)).out.splitlines()[4] for t in (usual, usual | {"w" * 100: np.ones(2)})
+    ]
+    assert rows[0] == rows[1]

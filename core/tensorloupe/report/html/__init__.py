@@ -18,8 +18,9 @@ _AFTER_SEPARATOR = re.compile(r"(?<=[./_])")
 
 def write_html(comparison: Comparison, path: Path) -> None:
     """Whole or not at all, and never over one of the sources."""
+    page = _page(comparison)
     with written_whole(path, (comparison.pairing.a, comparison.pairing.b)) as temporary:
-        temporary.write_text(_page(comparison), encoding="utf-8", newline="\n")
+        temporary.write_text(page, encoding="utf-8", newline="\n")
 
 
 def _page(comparison: Comparison) -> str:
