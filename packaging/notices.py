@@ -4,6 +4,8 @@ Each file is traced to a wheel, to Python or to a Debian package. One that canno
 whose owner has no licence text, stops the build.
 """
 
+import csv
+import os
 import platform
 import re
 import shutil
@@ -63,15 +65,16 @@ def notices(sources: Iterable[str]) -> str:
 
 def _components(sources: Iterable[str]) -> Iterator[Component]:
     # A namespace package has "-" for a file, and base_library.zip is made of Python's own modules.
-    paths = {Path(s).resolve() for s in sources if s != "-" and not s.endswith("base_library.zip")}
+    paths = {os.path.realpath(s) for s in sources if s != "-" and "base_library.zip" not in s}
     for wheel in distributions():
-        files = {Path(file.locate()).resolve() for file in wheel.files or ()}
+        root, record = os.path.realpath(wheel.locate_file("")), wheel.read_text("RECORD") or ""
+        files = {f"{root}/{row[0]}" for row in csv.reader(record.splitlines())}
         if paths & files and wheel.name != "tensorloupe":
             yield _of_wheel(wheel, files)
         paths -= files
     licence = _STDLIB / "LICENSE.txt"
     yield Component("Python", platform.python_version(), "https://www.python.org", (licence,))
-    yield from {_of_system(path) for path in paths if not _is_ours_or_pythons(path)}
+    yield from {_of_system(path) for path in map(Path, paths) if not _is_ours_or_pythons(path)}
 
 
 def _is_ours_or_pythons(path: Path) -> bool:
@@ -79,8 +82,8 @@ def _is_ours_or_pythons(path: Path) -> bool:
     return is_pythons or path.name.startswith("libpython") or path.is_relative_to(_HERE)
 
 
-def _of_wheel(wheel: Distribution, files: set[Path]) -> Component:
-    texts = [path for path in sorted(files) if _LICENCE_FILE.search(str(path))]
+def _of_wheel(wheel: Distribution, files: set[str]) -> Component:
+    texts = [Path(file) for file in sorted(files) if _LICENCE_FILE.search(file)]
     origin = f"https://pypi.org/project/{wheel.name}/{wheel.version}/"
     return Component(wheel.name, wheel.version, origin, tuple(texts))
 

@@ -13,6 +13,8 @@ REQUIREMENTS = {
 
 def needs_extra(extra: str) -> str:
     """The end of a sentence. It names this Python, since the `pip` on the path may be another."""
+    if getattr(sys, "frozen", False):  # A bundle is built with every extra, and has no pip.
+        return f"needs the {extra} extra, which this bundle cannot load; unpack the bundle afresh."
     python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
     wanted = " ".join(f'"{requirement}"' for requirement in REQUIREMENTS[extra])
     return f"needs the {extra} extra; run `{python} -m pip install {wanted}`."
