@@ -3,6 +3,7 @@
 import json
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -22,7 +23,7 @@ _Place: TypeAlias = tuple[str | int, ...]
 _LARGEST = 16 << 20
 _STRING = r'"""(?:[^\\"]|\\.|"(?!""))*+"{3,5}' r"|'''.*?'{3,5}" r'|"(?:[^\\"]|\\.)*+"' r"|'[^']*+'"
 _TOKEN = re.compile(rf"{_STRING}|#[^\n]*|[\[\]{{}}\n]", re.DOTALL)
-_POSITION = re.compile(r" \(at (?:line (\d+), column \d+|end of document)\)$")
+_POSITION = re.compile(r" \(at (?:line (\d+), column (\d+)|end of document)\)$")
 
 
 def read_rules(path: Path) -> Rules:
@@ -34,6 +35,9 @@ def read_rules(path: Path) -> Rules:
         at = _POSITION.search(str(error))
         line = (at and at[1]) or source.rstrip().count("\n") + 1
         cause = _POSITION.sub("", str(error))
+        if at and at[2] and (odd := source.split("\n")[int(line) - 1][int(at[2]) - 1 :][:1]):
+            is_plain = odd.isascii() and odd.isprintable()
+            cause += "" if is_plain else f", at {unicodedata.name(odd, repr(odd)).lower()}"
         raise Error(f"{path}, line {line}: this is not TOML: {cause}.") from None
     return _Reader(path, dict(_lines(source))).rules(document)
 
@@ -52,7 +56,10 @@ def write_rules(rules: Rules, path: Path, sources: Iterable[Snapshot] = ()) -> N
 
 
 def _quoted(value: str) -> str:
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+    """Reading composes accents, so a name that has them apart is spelled with escapes."""
+    escaped = "\x7f" if unicodedata.is_normalized("NFC", value) else "[^ -~]"
+    quoted = json.dumps(value, ensure_ascii=False)
+    return re.sub(escaped, lambda char: f"\\U{ord(char[0]):08x}", quoted)
 
 
 def _text_of(path: Path) -> str:
@@ -61,7 +68,7 @@ def _text_of(path: Path) -> str:
             data = file.read(_LARGEST + 1)
         if len(data) > _LARGEST:
             raise Error(f"{path} is no rule file: it is larger than {_LARGEST >> 20} MiB.")
-        return data.decode("utf-8-sig")
+        return unicodedata.normalize("NFC", data.decode("utf-8-sig"))
     except OSError as error:
         raise unreadable(path, error) from None
     except UnicodeDecodeError as error:

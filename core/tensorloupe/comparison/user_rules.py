@@ -121,8 +121,8 @@ def _names(rule: PairRule, a: Inventory, b: Inventory) -> Iterator[tuple[str, st
 def _why_nothing(rule: PairRule, rules: Rules, a: Inventory, b: Inventory) -> str:
     if rule.b not in b.weights and len(_WILDCARD.findall(rule.b)) > len(_WILDCARD.findall(rule.a)):
         return f"{rule.b!r} has more wildcards than {rule.a!r}."
-    wanted = next(filter(None, map(rule.counterpart, a.weights)), None)
-    side, name, stock = ("B", wanted, b) if wanted else ("A", rule.a, a)
+    wanted = next((name for name in map(rule.counterpart, a.weights) if name is not None), None)
+    side, name, stock = ("B", wanted, b) if wanted is not None else ("A", rule.a, a)
     if rules.ignores(name):
         return f"{name!r} is ignored, so it cannot be paired."
     near = nearest_name(name, stock.weights)

@@ -180,3 +180,26 @@ def test_a_prefix_is_one_pattern():
     a = {name: normal(4, seed=at) for at, name in enumerate(("wte", "h.0.q", "h.1.k"))}
     matches = compared({f"module.{name}": w for name, w in a.items()}, a).pairing.matches
     assert list(map(str, patterns_of(matches))) == ["module.* → *, 3 tensors, by prefix"]
+
+
+def test_accents_match_however_an_editor_composed_them_and_survive_saving(tmp_path):
+    path, whole, apart = tmp_path / "r.toml", "gr\u00f6\u00dfe", "gro\u0308\u00dfe"
+    path.write_text(f'format = 1\nignore = ["{apart}"]', "utf-8")
+    assert read_rules(path).ignore == (whole,)
+    write_rules(Rules(ignore=(whole, apart)), path)
+    assert read_rules(path).ignore == (whole, apart)
+
+
+@pytest.mark.parametrize(
+    ("written", "cause"),
+    [
+        ("format =\u00a01".encode(), "at no-break space"),
+        ("format = 1\nignore = [\u201cx\u201d]".encode(), "at left double quotation mark"),
+        (b"format = 1\rignore = []", r"at '\\r'"),
+        ("format = 1".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_a_character_that_an_editor_put_in_is_named(tmp_path, written, cause):
+    (tmp_path / "r.toml").write_bytes(written)
+    with pytest.raises(tensorloupe.Error, match=cause):
+        read_rules(tmp_path / "r.toml")
