@@ -4,6 +4,7 @@ import itertools
 import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -172,6 +173,14 @@ def test_the_run_up_to_a_divergence_is_measured_out_of_turn(place, watch):
         training.model.head.weight.data *= 100
         training.step()
     assert [step for step in rows_by_name(inspector)["head.weight"] if step > 10] == [41, 42, 43]
+
+
+def test_an_optimizer_is_found_inside_the_wrappers_of_accelerate_and_lightning(watch):
+    training = Training()
+    wrapped = SimpleNamespace(optimizer=SimpleNamespace(optimizer=training.optimizer))
+    inspector = watch(training.model, wrapped, time_budget=1.0)
+    training.step()
+    assert rows_by_name(inspector)["head.weight"][0]["rel_change"] > 0
 
 
 def test_a_given_step_comes_before_the_optimizers_own_count(watch):
