@@ -6,6 +6,10 @@ import numpy as np
 import pytest
 
 from tensorloupe import Inspector
+from tensorloupe.api.feeds import feed_of
+from tensorloupe.engine.job import Job
+from tensorloupe.report.history_steps import step_lines
+from tensorloupe.report.page import Page
 from tensorloupe.tensor.findings import Finding
 from tensorloupe_app.cli import window
 from tensorloupe_app.display import NoWindow
@@ -86,3 +90,13 @@ def test_without_a_window_a_recording_is_printed(cli, recording, monkeypatch):
 
     monkeypatch.setattr(window, "show_window", refuse)
     assert cli(recording).out == cli("history", recording).out
+
+
+@pytest.mark.parametrize("width", [None, 40, 20])
+def test_a_followed_step_is_printed_as_in_the_table(recording, width):
+    with closing(feed_of([str(recording)])) as feed:
+        history = feed.measure(Job())
+    whole = list(step_lines(history, [5], Page(width)))
+    row = list(step_lines(history, [5], Page(width), continued=True))
+    assert set(row) < set(whole) and "Step" not in "".join(row)
+    assert len(" ".join(row).split()) >= 3
