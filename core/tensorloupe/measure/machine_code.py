@@ -28,8 +28,10 @@ from platformdirs import user_cache_path
 
 import tensorloupe
 from tensorloupe.tensor.output import written_whole
+from tensorloupe.tensor.release import source_digest
 
 _SEAL_BYTES = sha256().digest_size
+_SOURCES = source_digest(Path(__file__).parent)  # Kernels are made only of what is in measure/.
 
 
 class KeptCode(NullCache):  # type: ignore[misc]
@@ -79,12 +81,3 @@ def _folder() -> Path:
 
 def _seal(code: bytes) -> bytes:
     return sha256(_SOURCES + code).digest()
-
-
-def _digest_of_sources() -> bytes:
-    """Kernels are made only of what this package holds."""
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
-    return sha256(b"".join(path.read_bytes() for path in sources)).digest()
-
-
-_SOURCES = _digest_of_sources()

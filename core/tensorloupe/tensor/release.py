@@ -10,8 +10,13 @@ import tensorloupe
 @cache
 def release() -> str:
     """The version, and a digest of the library's source."""
-    root = Path(tensorloupe.__file__).parent
+    digest = source_digest(Path(tensorloupe.__file__).parent)
+    return f"{tensorloupe.__version__} ({digest.hex()[:8]})"
+
+
+def source_digest(package: Path) -> bytes:
+    """The same on every system. A bundle holds the library's source for this."""
     digest = sha256()
-    for name in sorted(path.relative_to(root).as_posix() for path in root.rglob("*.py")):
-        digest.update((root / name).read_bytes().replace(b"\r\n", b"\n"))
-    return f"{tensorloupe.__version__} ({digest.hexdigest()[:8]})"
+    for name in sorted(path.relative_to(package).as_posix() for path in package.rglob("*.py")):
+        digest.update((package / name).read_bytes().replace(b"\r\n", b"\n"))
+    return digest.digest()
