@@ -3,24 +3,17 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
-from itertools import compress
 
 import numpy as np
 
 from tensorloupe.history import series
-from tensorloupe.history.model import History, Step
-from tensorloupe.history.roles import GRADIENTS, LEARNING, Role
+from tensorloupe.history.course import FLOORS, FROM_NOTHING, Course
+from tensorloupe.history.model import History
 from tensorloupe.history.series import Shift
-from tensorloupe.history.telling import Event, message, story, subject
+from tensorloupe.history.telling import Event, story
 from tensorloupe.tensor import text
-from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.findings import Finding, FindingKind, Severity
 
-FLOORS: Mapping[Role, float] = {"weight": 0.003, "offset": 0.1, "state": 1e5}
-"""The root mean square from which growth counts."""
-FROM_NOTHING = 1e-3
-"""A weight that starts below this is judged as an offset."""
 STALL_STEPS = 2
 STILL_STEPS = 20
 """The same for single steps of an optimizer, of which a warm-up or a scaler skips some."""
@@ -28,14 +21,12 @@ JUMP_SHARE = 0.5
 """Of its norm, by which a weight must change."""
 _WAVES = 4
 """Of one kind of event, the steps that get a finding each. The last takes in the rest."""
-_LED = ("explosion", "surge", "drift")
-"""The kinds whose first tensor is the worst or the earliest, and so worth naming in the story."""
 
 
 @np.errstate(all="ignore")
 def reviewed(history: History, known: Sequence[Event] = ()) -> History:
     """The same figures, with their findings and story. `known` is what figures cannot show."""
-    run = _Run(history)
+    run = Course(history)
     told = {_identity(event.finding) for event in known}
     found = (event for rule in _RULES if history.names for event in rule(run))
     events = [*known, *(event for event in found if _identity(event.finding) not in told)]
@@ -55,7 +46,7 @@ def _identity(finding: Finding) -> tuple[object, ...]:
     return finding.kind, finding.step, frozenset(finding.tensors)
 
 
-def _way_back(run: "_Run", findings: Sequence[Finding]) -> str:
+def _way_back(run: Course, findings: Sequence[Finding]) -> str:
     """What someone whose run has gone wrong asks next."""
     faults = [f.step for f in findings if f.severity == "critical" and f.step is not None]
     if not faults:
@@ -66,96 +57,6 @@ def _way_back(run: "_Run", findings: Sequence[Finding]) -> str:
 
 def _is_weighty(finding: Finding) -> bool:
     return finding.severity == "critical" or finding.kind == "restart"
-
-
-class _Run:
-    def __init__(self, history: History) -> None:
-        roles = history.roles
-        self.history, self.figures, self.roles = history, history.figures, roles
-        self.judged = np.array([role in FLOORS for role in roles], bool)
-        self.learns = np.array([role in LEARNING for role in roles], bool)
-
-    @cached_property
-    def broken(self) -> Array:
-        broken: Array = (self.figures["nan_count"] > 0) | (self.figures["inf_count"] > 0)
-        broken[~self.judged] = False
-        return broken
-
-    @cached_property
-    def changed(self) -> Array:
-        """Above 0 where a tensor changed, and NaN where that is not known."""
-        counts = self.figures["changed_count"]
-        return np.where(np.isnan(counts), self.figures["rel_change"], counts)
-
-    @cached_property
-    def is_seen_well(self) -> Array:
-        """False where a sample may miss all that moves, as with an embedding's few used rows."""
-        history, seen = self.history, self.learns.copy()
-        rows = {name: row for row, name in enumerate(history.names)}
-        for row in np.flatnonzero(history.estimated).tolist():
-            if (gradient := rows.get(GRADIENTS + history.names[row])) is not None:
-                zeros, count = (self.figures[key][gradient] for key in ("zero_count", "count"))
-                seen[row] &= (zeros < count / 2).any()
-        return seen
-
-    @cached_property
-    def rms(self) -> Array:
-        return np.hypot(self.figures["mean"] / 2, self.figures["std"] / 2) * 2
-
-    @cached_property
-    def explosions(self) -> dict[int, Shift]:
-        found = {}
-        high, low = np.fmax.reduce(self.rms, 1), np.fmin.reduce(self.rms, 1)
-        suspects = high / series.EXPLOSION_FACTOR >= np.fmax(low, min(FLOORS.values()))
-        for row in np.flatnonzero(suspects & self.judged).tolist():
-            if shift := series.explosion(self.rms[row], FLOORS[self.role(row)]):
-                found[row] = shift
-        return found
-
-    @cached_property
-    def calm(self) -> int:
-        """How many steps came before any weight exploded or broke. What follows is an effect."""
-        broke = series.first_positive(self.broken[self.learns].sum(0))
-        starts = [shift.start for row, shift in self.explosions.items() if self.learns[row]]
-        return min([*starts, len(self.history.steps) if broke is None else broke])
-
-    @property
-    def ruined(self) -> frozenset[int]:
-        is_ruined = 2 * self.broken[self.learns].sum(0) > self.learns.sum()
-        return frozenset(step.number for step in compress(self.history.steps, is_ruined))
-
-    def last_whole(self, before: int) -> Step | None:
-        """That is still on disk."""
-        steps = reversed(self.history.steps[:before])
-        return next((s for s in steps if s.source and not (s.problem or s.pending)), None)
-
-    def name(self, row: int) -> str:
-        name = self.history.names[row]
-        return f"{name} ({note})" if (note := self.history.notes.get(name)) else name
-
-    def role(self, row: int) -> Role:
-        sizes = self.rms[row][np.isfinite(self.rms[row])]
-        is_small = self.roles[row] == "weight" and sizes.size and sizes[0] < FROM_NOTHING
-        return "offset" if is_small else self.roles[row]
-
-    def event(
-        self,
-        kind: FindingKind,
-        severity: Severity,
-        rows: Sequence[int],
-        at: int,
-        did: str,
-        *more: str,
-    ) -> Event:
-        """`did` says what the tensors did, with {} for the step."""
-        group = tuple(self.history.names[row] for row in rows)
-        number = self.history.steps[at].number
-        everyone, happened = self.history.names, did.format(f"step {number:,}")
-        leader = self.name(rows[0]) if kind in _LED else ""
-        plain = subject(group, everyone, leader if len(group) <= 2 else "")
-        told = message(f"{plain} {happened}", group, *more)
-        clause = f"{subject(group, everyone, leader)} {happened}"
-        return Event(Finding(kind, severity, group, told, number), clause)
 
 
 def _waves(starts: Mapping[int, int]) -> Iterator[tuple[int, list[int], bool]]:
@@ -169,7 +70,7 @@ def _waves(starts: Mapping[int, int]) -> Iterator[tuple[int, list[int], bool]]:
         yield at, [row for each in taken for row in rows[each]], len(taken) > 1
 
 
-def _non_finite(run: _Run) -> Iterator[Event]:
+def _non_finite(run: Course) -> Iterator[Event]:
     causes: dict[FindingKind, tuple[str, str]] = {
         "nan": ("NaN", "NaN usually comes from a step that diverged."),
         "inf": ("Inf", "Inf usually comes from an overflow, often in float16."),
@@ -190,7 +91,7 @@ def _non_finite(run: _Run) -> Iterator[Event]:
             yield event._replace(clause="") if n else event
 
 
-def _how_to_catch(run: _Run, at: int) -> str:
+def _how_to_catch(run: Course, at: int) -> str:
     """One step spreads a NaN through a whole model, so checkpoints seldom show its source."""
     if run.broken[:, :at].any() or (finite := run.last_whole(at)) is None:
         return ""
@@ -200,8 +101,9 @@ def _how_to_catch(run: _Run, at: int) -> str:
     )
 
 
-def _explosions(run: _Run) -> Iterator[Event]:
+def _explosions(run: Course) -> Iterator[Event]:
     shifts, norms = run.explosions, run.figures["l2_norm"]
+    was_grave = False
     for n, (at, rows, spread) in enumerate(_waves({r: s.start for r, s in shifts.items()})):
         growth = {row: shifts[row].after / max(shifts[row].before, FROM_NOTHING) for row in rows}
         rows.sort(key=lambda row: (not run.learns[row], -growth[row]))
@@ -219,10 +121,11 @@ def _explosions(run: _Run) -> Iterator[Event]:
         event = run.event(
             "explosion", "critical" if is_grave else "warning", rows, at, did, seen, cause * (not n)
         )
-        yield event._replace(clause="") if n else event
+        yield event if not n or (is_grave and not was_grave) else event._replace(clause="")
+        was_grave |= is_grave
 
 
-def _surges(run: _Run) -> Iterator[Event]:
+def _surges(run: Course) -> Iterator[Event]:
     """Gradients and activations far above their usual size. Those that follow the first are told
     with it."""
     for role, (sizes, figure) in {
@@ -246,7 +149,7 @@ def _surges(run: _Run) -> Iterator[Event]:
         yield event if is_cause else event._replace(clause="")
 
 
-def _frozen(run: _Run) -> Iterator[Event]:
+def _frozen(run: Course) -> Iterator[Event]:
     changed, least = run.changed, STILL_STEPS if run.history.stepwise else 1
     present = np.isfinite(run.figures["count"])
     # Where a change could not be measured, the statistics still tell that there was one.
@@ -270,7 +173,7 @@ def _frozen(run: _Run) -> Iterator[Event]:
     yield run.event("frozen", severity, rows, at, "never changed", cause)
 
 
-def _stalled(run: _Run) -> Iterator[Event]:
+def _stalled(run: Course) -> Iterator[Event]:
     """Tensors that learned and then stopped, while others went on."""
     changed = run.changed[:, : run.calm]
     moves = (changed > 0) & run.learns[:, None]
@@ -292,7 +195,7 @@ def _stalled(run: _Run) -> Iterator[Event]:
         yield event._replace(clause="") if n else event
 
 
-def _jumps(run: _Run) -> Iterator[Event]:
+def _jumps(run: Course) -> Iterator[Event]:
     """Weights that changed far more in one step than in those around it."""
     changes = run.figures["rel_change"][:, : run.calm]
     if run.calm < series.DRIFT_POINTS:
@@ -317,7 +220,7 @@ def _jumps(run: _Run) -> Iterator[Event]:
         yield event._replace(clause="") if n else event
 
 
-def _drift(run: _Run) -> Iterator[Event]:
+def _drift(run: Course) -> Iterator[Event]:
     if run.calm < series.DRIFT_POINTS:
         return
     rms, mean, std = (x[:, : run.calm] for x in (run.rms, run.figures["mean"], run.figures["std"]))
@@ -360,7 +263,7 @@ _DRIFTS = {
         "Weight decay does that where no gradient opposes it.",
     ),
 }
-_RULES: tuple[Callable[[_Run], Iterator[Event]], ...] = (
+_RULES: tuple[Callable[[Course], Iterator[Event]], ...] = (
     *(_frozen, _stalled, _jumps, _drift),
     *(_explosions, _surges, _non_finite),
 )

@@ -109,6 +109,15 @@ def test_the_story_names_the_worst_of_a_group(tmp_path, write_step, weights_at, 
     assert "layers.1.k.weight and 2 more began to explode at step 4" in history_of(tmp_path).story
 
 
+def test_a_mild_explosion_does_not_hide_a_grave_one(tmp_path, write_step, weights_at, history_of):
+    for step in range(8):
+        weights = weights_at(step)
+        for name, start, factor in (("0.q", 3, 20), ("1.k", 5, 5000), ("2.v", 7, 5000)):
+            weights[f"layers.{name}.weight"] *= factor if step >= start else 1
+        write_step(step, weights)
+    assert re.findall(r"explode at step (\d)", history_of(tmp_path).story) == ["3", "5"]
+
+
 def test_an_optimizers_state_is_told_by_its_parameter(tmp_path, history_of):
     torch.manual_seed(0)
     net = nn.Sequential(nn.Linear(4, 6), nn.Linear(6, 5, bias=False))

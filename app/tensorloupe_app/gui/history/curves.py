@@ -12,6 +12,7 @@ from PySide6.QtGui import QKeyEvent, QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QCheckBox, QComboBox, QFrame, QHBoxLayout, QWidget
 
 from tensorloupe.tensor.dtypes import Array
+from tensorloupe.tensor.names import split_name
 from tensorloupe_app.gui.history.measures import chosen_of
 from tensorloupe_app.gui.history.stepping import SteppedSession
 from tensorloupe_app.gui.history.timeline import NORM
@@ -157,7 +158,8 @@ class Curves(QFrame):
             if bad[at, column] and measure.figure != "bad":
                 told = timeline.describe(measure, rows[at], column)
                 cell = Cell("× not finite" if known is None else f"× {cell.text}", told, "critical")
-            title = Cell(name, aside=timeline.history.notes.get(name, ""))
+            note = timeline.history.notes.get(name)
+            title = Cell(f"{split_name(name)[-1]} ({note})" if note else name, name)
             kept = Cell("kept" if name in self.kept else "", tone="muted")
             lines.append((Cell(sign, tone=tone), title, kept, cell))
         step = f"step {timeline.steps[column].number:,}"

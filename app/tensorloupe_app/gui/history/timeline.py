@@ -7,6 +7,7 @@ import numpy as np
 from tensorloupe.history.model import History, Step
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array
+from tensorloupe_app.gui.models.browse_sheet import BrowseSheet
 from tensorloupe_app.gui.models.grids import Mark
 from tensorloupe_app.gui.models.sheet import Measure
 
@@ -18,13 +19,7 @@ MEASURES = (
     *CHANGES,
     NORM,
     Measure("L2 norm ÷ its first", "growth"),
-    Measure("max |x|", "max_abs"),
-    Measure("std", "std"),
-    Measure("mean", "mean", signed=True),
-    Measure("min", "min", signed=True),
-    Measure("max", "max", signed=True),
-    Measure("zeros", "sparsity", is_share=True),
-    Measure("NaN and Inf", "bad"),
+    *(each for each in BrowseSheet.MEASURES if each.figure not in (NORM.figure, "count")),
 )
 MARKS = (
     Mark("=", "base", "unchanged"),
