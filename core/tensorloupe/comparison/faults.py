@@ -24,7 +24,7 @@ def faults_of(evidence: Evidence, known: Sequence[Finding]) -> list[Finding]:
     """`known` are the findings about single pairs."""
     found = [finding for rule in _RULES for finding in rule(evidence)]
     explained = {name for f in (*known, *found) if f.severity != "info" for name in f.tensors}
-    return [*_across_layers(found), *strays.strays(evidence, explained)]
+    return [*_across_layers(found), *strays.strays(evidence, explained), *strays.coarse(evidence)]
 
 
 def _across_layers(findings: Sequence[Finding]) -> Iterator[Finding]:
@@ -135,6 +135,5 @@ _RULES = (
     _missing_piece,
     settings.contradicted,
     settings.misnumbered_tokens,
-    strays.coarse,
     _ambiguous,
 )

@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorloupe.comparison.evidence import Evidence, critical
 from tensorloupe.comparison.fingerprints import Item, likeness, take_fingerprints
+from tensorloupe.comparison.naming import EMBEDDING
 from tensorloupe.comparison.pairs import Pair
 from tensorloupe.engine.cache.origins import derived
 from tensorloupe.tensor import text
@@ -15,6 +16,7 @@ from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.findings import Finding
 
 _FEWEST_ROWS = 16
+_FAR = 0.25
 _NEAR_LAGS = 8
 _MOST_SUSPECTS = 256
 _LEFT_OVER = 0.1
@@ -41,7 +43,10 @@ def reordered(evidence: Evidence) -> Iterator[Finding]:
 def _is_suspect(pair: Pair) -> bool:
     a, b = pair.match.left.shape, pair.match.right.shape
     is_matrix = len(a) == len(b) == 2 and a[1] == b[1] and min(*a, *b) >= _FEWEST_ROWS
-    return is_matrix and pair.status in ("changed", "incomparable") and not pair.unreadable
+    # A shift late in a long vocabulary moves the whole but little.
+    is_far = pair.distance > _FAR or EMBEDDING.search(pair.match.a) or "head" in pair.match.a
+    differs = pair.status == "incomparable" or (pair.status == "changed" and is_far)
+    return bool(is_matrix and differs and not pair.unreadable)
 
 
 def _moved(a: tuple[Array, ...], b: tuple[Array, ...]) -> str:
@@ -80,7 +85,12 @@ def _shift(a: Array, b: Array) -> tuple[int, int] | None:
         before, after = (np.square(b[at] - a[rows])[::-1].cumsum() for at in (rows, rows + lag))
         count = int((before - after).argmax())
         gain = float(before[count] - after[count])
-        fits = count + 1 >= _FEWEST_ROWS and after[count] < _LEFT_OVER * before[count]
+        moved = rows[-1 - count :]
+        # Rows that are all alike, such as untrained ones, fit at any distance.
+        is_telling = np.unique(a[moved]).size >= _FEWEST_ROWS
+        fits = is_telling and after[count] < _LEFT_OVER * min(
+            before[count], a[moved].var() * moved.size
+        )
         if fits and (best is None or gain > best[0]):
-            best = gain, int(rows[-1 - count]), lag
+            best = gain, int(moved[0]), lag
     return best and best[1:]

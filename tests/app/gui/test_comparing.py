@@ -66,6 +66,15 @@ def test_it_opens_on_the_map_with_the_largest_change_first(user, a, b):
     assert column_of(page.rows.table, "status") == ["changed"] * 3 + ["identical"] * 10
 
 
+def test_a_small_change_comes_before_a_large_rounding_error(user, a):
+    changed, rounded, _ = MOVED
+    b = a | {
+        changed: a[changed] + 1e-4 * normal(*a[changed].shape, seed=99),
+        rounded: a[rounded].astype("float8_e5m2"),
+    }
+    assert column_of(user.open(a, b).rows.table, "name")[:2] == [changed, rounded]
+
+
 def test_a_layers_bar_is_its_relative_change(user, a, b):
     page = user.open(a, b)
     cells = [page.layers.model.cells(node(page, "h", layer))[2] for layer in "0123"]

@@ -188,3 +188,12 @@ def test_an_offset_in_all_norms_is_not_blamed_on_the_last_one():
     ((severity, kind, *names),) = found(document)
     assert (severity, kind, {*names}) == ("warning", "offset", {*norms})
     assert document["summary"].startswith("Different: 7 tensors")
+
+
+@pytest.mark.parametrize("start", [0, 1e-4])
+def test_a_table_in_which_some_rows_were_trained_from_nothing_is_not_shifted(start):
+    rows = model()["embed.weight"]
+    for trained in slice(100), slice(100, 200), slice(280, 300):
+        a, b = (model() | {"embed.weight": np.float32(start) * rows} for _ in "ab")
+        b["embed.weight"][trained] += rows[::-1][trained]
+        assert not found(diff(a, b))

@@ -35,7 +35,7 @@ _STATUSES = (
     *("identical", "rounding", "close", "changed"),
     *("bookkeeping", "only in A", "only in B", "incomparable"),
 )
-_IDENTICAL, _ROUNDING, _BOOKKEEPING, _ONLY_A, _ONLY_B, _INCOMPARABLE = 0, 1, 4, 5, 6, 7
+_IDENTICAL, _ROUNDING, _CHANGED, _BOOKKEEPING, _ONLY_A, _ONLY_B, _INCOMPARABLE = 0, 1, *range(3, 8)
 
 
 class CompareSheet(Sheet):
@@ -208,7 +208,7 @@ class CompareSheet(Sheet):
         return Cell(status, tone=facts.STATUS_TONES.get(status, "text"))
 
     def _gravity(self) -> Array:
-        """Critical, incomparable and undefined pairs ahead of the largest relative change."""
+        """Critical, incomparable and undefined pairs ahead of changed, then rounded ones."""
         status, change = self.figure("status"), self.figure("rel_l2")
         undefined = np.isnan(change) & (self.figure("changed") > 0)
         cases = [
@@ -218,8 +218,8 @@ class CompareSheet(Sheet):
             status == _IDENTICAL,
         ]
         return np.select(
-            [*cases, status >= _ONLY_A, status == _BOOKKEEPING],
-            [np.inf, 1.7e308, 1.6e308, -2, -1, -3],
+            [*cases, status >= _ONLY_A, status == _BOOKKEEPING, status < _CHANGED],
+            [np.inf, 1.7e308, 1.6e308, -2, -1, -3, -1 / (2 + change)],
             change,
         )
 
