@@ -113,7 +113,7 @@ def test_a_run_in_a_bucket_is_read_only_when_asked(user, bucket, tmp_path):
     page = user.open(bucket.url)
     assert isinstance(page, RunPage)
     assert all(step.pending for step in page.run.timeline.steps)
-    assert page.fetching.everything.text() == "Scan everything (5.00 KiB)"
+    assert page.fetching.everything.text() == "Scan everything (3.00 KiB)"
     user.click(page.fetching.everything)
     assert page.session.state == "complete"
     assert not any(step.pending or step.problem for step in page.run.timeline.steps)
@@ -125,7 +125,7 @@ def test_what_an_earlier_scan_measured_is_shown_unasked(user, web, url, cache, t
     sources = [url, f"{web.url}/tuned.safetensors"][:sides]
     first = user.open(*sources)
     assert first.session.state == "waiting"
-    user.click(first.fetching.everything)
+    user.press("Ctrl+Shift+F")
     before = web.moved
     page = user.open(*sources)
     assert page.session.state == "complete" and web.moved - before < sides * 17 * KIB
@@ -133,3 +133,5 @@ def test_what_an_earlier_scan_measured_is_shown_unasked(user, web, url, cache, t
     page.session.choose(page.session.sheet.row_of["large"])
     user.settle()
     assert page.fetching.tensor.isVisible() and not canvas_of(page).painting.exact
+    user.window.menus.actions["Fetch this tensor"].trigger()
+    user.until(lambda: canvas_of(page).painting and canvas_of(page).painting.exact)

@@ -33,6 +33,7 @@ from tensorloupe_app.gui.plots.viewport import ticks
 from tensorloupe_app.gui.plots.zoomable import ARROWS, Zoomable
 from tensorloupe_app.gui.theme import theme_of
 
+_AXIS = "step"
 _LONGEST_NAME = 250
 _TALLEST_ROW = 38
 _MEASURED_NAMES = 300
@@ -74,7 +75,8 @@ class StepMap(Zoomable):
             self._point_at(None)
             some = rows[:: rows.size // _MEASURED_NAMES + 1].tolist()
             advance = QFontMetrics(drawing.small_font(self)).horizontalAdvance
-            self._margin = max((advance(sheet.names[row]) for row in some if sheet), default=0)
+            widths = [advance(sheet.names[row]) for row in some if sheet]
+            self._margin = max([advance(_AXIS) + 8, *widths])
         self._sheet, self.timeline, self.rows = sheet, timeline, rows
         self.view.reshape((rows.size, len(timeline.steps) if timeline else 0))
         if self.cursor_cell and self.cursor_cell[1] >= self.view.shape[1]:
@@ -245,7 +247,7 @@ class StepMap(Zoomable):
                 painter.drawText(box, drawing.CENTRE, f"{timeline.steps[column].number:,}")
         painter.setPen(theme.colour("muted"))
         box = QRectF(0, area.bottom() + 3, area.left() - 24, metrics.height())
-        painter.drawText(box, drawing.RIGHT, "step")
+        painter.drawText(box, drawing.RIGHT, _AXIS)
 
     def _draw_flags(self, painter: QPainter, area: QRectF, timeline: Timeline) -> None:
         line = painter.fontMetrics().height()

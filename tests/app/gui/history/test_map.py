@@ -101,7 +101,7 @@ def test_the_map_and_the_curves_save_as_csv_and_as_pictures(user, run, tmp_path)
     before = step.read_bytes()
     with user.answering(step):
         user.press("Ctrl+Shift+S")
-    assert step.read_bytes() == before and "never" in user.window.status.message.text()
+    assert step.read_bytes() == before and "never" in user.window.page.exports.line.text()
 
 
 def test_one_cell_among_a_million_stays_visible_in_a_run_without_files(user, monkeypatch):
