@@ -1,6 +1,7 @@
 """Standard output and standard error: what they can show, and writing to them."""
 
 import codecs
+import errno
 import io
 import json
 import os
@@ -57,6 +58,8 @@ def write(pieces: Iterable[str]) -> None:
     except BrokenPipeError:
         raise
     except OSError as error:
+        if error.errno == errno.EINVAL:  # How Windows tells of a closed pipe.
+            raise BrokenPipeError from None
         raise Error(f"Standard output cannot be written: {cause_of(error)}.") from None
 
 

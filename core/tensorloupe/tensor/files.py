@@ -21,6 +21,8 @@ from tensorloupe.tensor.storage import SourceFile
 # takes a place in this queue, and the file at its far end gives up the handles it is not using.
 _MAX_HANDLES = 128
 _handle_owners: deque["weakref.ref[FileStorage]"] = deque()
+# Windows lets nobody replace or delete an open file, as a training does with its checkpoints.
+_KEEPS_HANDLES = os.name != "nt"
 
 
 def _identity(status: os.stat_result) -> str:
@@ -48,7 +50,8 @@ if hasattr(os, "register_at_fork"):
 def _read_at(handle: io.FileIO, offset: int, into: memoryview) -> int:
     # One system call where there is such a call: each of them gives up the interpreter's lock.
     if hasattr(os, "preadv"):
-        return os.preadv(handle.fileno(), (into,), offset)
+        count: int = os.preadv(handle.fileno(), (into,), offset)
+        return count
     handle.seek(offset)
     return handle.readinto(into)
 
@@ -115,7 +118,7 @@ class FileStorage(SourceFile):
             raise unreadable(Path(self.name), error) from None
         finally:
             self._idle.append(handle)
-            if self._closed:
+            if self._closed or not _KEEPS_HANDLES:
                 _close_all(self._idle)
 
     def check_unchanged(self) -> None:

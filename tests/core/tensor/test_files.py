@@ -133,3 +133,13 @@ def test_files_are_read_where_there_is_no_positional_read(path, monkeypatch):
     into = bytearray(6)
     FileStorage(path).fill([4000, 17], 3, memoryview(into))
     assert into == DATA[4000:4003] + DATA[17:20]
+
+
+def test_on_windows_no_handle_stays_to_keep_a_training_from_replacing_its_file(path, monkeypatch):
+    if os.name != "nt":
+        monkeypatch.setattr("tensorloupe.tensor.files._KEEPS_HANDLES", False)
+    storage = FileStorage(path)
+    assert storage.read(17, 3) == DATA[17:20]
+    assert storage._idle == []
+    assert storage.read(4000, 3) == DATA[4000:4003]
+    path.unlink()

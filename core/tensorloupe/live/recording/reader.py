@@ -98,9 +98,7 @@ def _stamp(path: Path) -> tuple[int, int]:
 
 def _attempt(path: Path, place: Place) -> Piece | None:
     try:
-        with closing(
-            sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)
-        ) as opened:
+        with closing(sqlite3.connect(schema.uri(path, "immutable=1"), uri=True)) as opened:
             opened.execute("PRAGMA writable_schema = ON")  # So that a file that is cut off opens.
             stored = "SELECT name FROM sqlite_master WHERE sql LIKE 'CREATE TABLE%'"
             # A view in a table's place could compute without end.

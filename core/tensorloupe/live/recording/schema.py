@@ -3,6 +3,7 @@
 import os
 import zlib
 from pathlib import Path
+from urllib.parse import quote
 
 import numpy as np
 
@@ -26,6 +27,11 @@ CREATION = (
     f"PRAGMA user_version = {VERSION}",
     *(f"CREATE TABLE {name} (id INTEGER PRIMARY KEY, {rest})" for name, rest in TABLES.items()),
 )
+
+
+def uri(path: Path, query: str) -> str:
+    """For SQLite, which refuses the host that `Path.as_uri` gives a network share on Windows."""
+    return f"file:{quote(os.fsencode(path), safe='')}?{query}"
 
 
 def version_of(path: Path) -> int | None:

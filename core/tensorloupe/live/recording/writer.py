@@ -152,7 +152,7 @@ def _begin_session(path: Path) -> int:
 @contextmanager
 def _transaction(path: Path, mode: str) -> Iterator[sqlite3.Connection]:
     """Closing rolls back whatever was not committed."""
-    address = f"{path.as_uri()}?mode={mode}"
+    address = schema.uri(path, f"mode={mode}")
     with closing(sqlite3.connect(address, _LOCK_SECONDS, isolation_level=None, uri=True)) as opened:
         opened.execute("PRAGMA synchronous = NORMAL")
         opened.execute("BEGIN IMMEDIATE")
