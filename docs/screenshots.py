@@ -55,8 +55,8 @@ def main() -> None:
     save(window, "kernels")
 
     smol = "HuggingFaceTB/SmolLM2-135M"
-    page = show(window, "dark", smol, f"{smol}-Instruct", select="model.embed_tokens.weight")
-    page.tensor.tabs.setCurrentWidget(page.tensor.views[-1])
+    page = show(window, "dark", smol, f"{smol}-Instruct")
+    page.show_tokens()
     save(window, "tokens")
 
     with run_folder() as run:

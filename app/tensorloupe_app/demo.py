@@ -23,6 +23,7 @@ FROZEN = "blocks.2."
 """It is left out of the optimizer."""
 FAULTY, FAULT_FROM = "blocks.5.mlp.down.weight", 200
 """From that step on, its weight decay has the wrong sign and grows, until the network overflows."""
+FOLDER_PREFIX = "tensorloupe-demo-"
 
 _BATCH = 48
 _LEARNING_RATE = 2e-3
@@ -43,7 +44,7 @@ class Step(NamedTuple):
 @contextmanager
 def run_folder() -> Iterator[Path]:
     """The run's checkpoints, in a temporary folder."""
-    with TemporaryDirectory(prefix="tensorloupe-demo-") as temporary:
+    with TemporaryDirectory(prefix=FOLDER_PREFIX) as temporary:
         folder = Path(temporary, "demo-run")
         folder.mkdir()
         with np.errstate(all="ignore"):

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorloupe import Error, Inspector
-from tensorloupe_app.demo import LAST_STEP, Step, training
+from tensorloupe_app.demo import FOLDER_PREFIX, LAST_STEP, Step, training
 
 _PAUSE = 0.06
 _ENDING_SECONDS = 5
@@ -31,7 +31,7 @@ class Trainer(NamedTuple):
 @contextmanager
 def trainer() -> Iterator[Trainer]:
     """It ends when its standard input closes, and so also if this process is killed."""
-    with TemporaryDirectory(prefix="tensorloupe-demo-") as temporary:
+    with TemporaryDirectory(prefix=FOLDER_PREFIX) as temporary:
         recording = Path(temporary, "demo.loupe")
         command = [sys.executable, "-P", "-m", __name__, str(recording)]
         with subprocess.Popen(

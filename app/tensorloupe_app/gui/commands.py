@@ -119,7 +119,7 @@ def save_plot(window: "Window", page: Page) -> None:
         try:
             exporting.save_picture(plot, path, window.snapshots)
         except Error as error:
-            window.status.tell(str(error))
+            window.warn(str(error))
         else:
             window.status.tell(f"Saved {path}.")
 
@@ -166,6 +166,7 @@ def _nearest(page: Page, wanted: Callable[[QWidget], bool], fallback: QWidget) -
 def ask_where(
     window: "Window", title: str, suffixes: dict[str, str], name: str = ""
 ) -> Path | None:
+    window.warn("")
     what = title.lower()
     dialog = QFileDialog(window, f"Save {what}", name or what.replace(" ", "-"))
     dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
@@ -177,6 +178,6 @@ def ask_where(
     dialog.deleteLater()
     runs = (page for page in window.pages if isinstance(page, RunPage))
     if chosen and any(run.holds(Path(chosen[0])) for run in runs):
-        window.status.tell(f"{chosen[0]} belongs to a run, and is never written over.")
+        window.warn(f"{chosen[0]} belongs to a run, and is never written over.")
         return None
     return Path(chosen[0]) if chosen else None

@@ -72,6 +72,7 @@ class TableExporter(QObject):
     """Turns tables into text, and writes files, on the worker."""
 
     told = Signal(str)
+    failed = Signal(str)
 
     def __init__(self, worker: Worker, parent: QObject) -> None:
         super().__init__(parent)
@@ -106,4 +107,4 @@ class TableExporter(QObject):
         self.told.emit(f"Saved {path}.")
 
     def _fail(self, error: Error) -> None:
-        self.told.emit(str(error))
+        self.failed.emit(str(error))

@@ -90,6 +90,8 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
         Item("Ope&n URL…", "Ctrl+Shift+U", "nothing", remote.open_url),
         Submenu("Open &recent", "nothing", _recent),
         Item("Re&load", "F5; Ctrl+R", "page", lambda w: w.page.session.reload()),
+        Item("Fetch th&is tensor", "", "withheld", lambda w: w.page.session.fetch_choice()),
+        Item("Fetch e&verything", "Ctrl+Shift+F", "waiting", lambda w: w.page.session.scan()),
         None,
         Item("&Copy", "Ctrl+C", "sheet", lambda w: commands.copy(w, w.page)),
         Item("Copy the &summary", "Ctrl+Shift+C", "sheet", commands.copy_summary),

@@ -8,6 +8,7 @@ from tensorloupe_app.gui.page import Page
 
 Need = Literal[
     "nothing", "page", "sheet", "values", "tensor", "zoom", "comparison", "tokens",
+    "waiting", "withheld",
     "run", "checkpoints", "series", "process", "following", "kept",
 ]  # fmt: skip
 
@@ -28,6 +29,8 @@ def needs_met(page: Page | None, *, has_kept: bool) -> set[Need]:
         "following": sheet and isinstance(page, LivePage | RefreshingPage),
         "kept": has_kept,
         "comparison": sheet and page and page.is_comparison,
+        "waiting": page and page.session.state == "waiting",
+        "withheld": page and page.session.withheld_of_choice,
         "tokens": sheet and sheet.embedding is not None,
     }
     return {need for need, met in needs.items() if met}

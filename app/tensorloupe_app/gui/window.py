@@ -25,6 +25,7 @@ from tensorloupe.history.locating import are_steps
 from tensorloupe.live.wire.naming import is_live, parse
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe.tensor.text import printable
+from tensorloupe_app import demo
 from tensorloupe_app.gui import exporting
 from tensorloupe_app.gui.history.page import RunPage
 from tensorloupe_app.gui.history.requests import Kind, Recognise
@@ -62,7 +63,7 @@ _COMPARING = (
     "With open or recent",
     "With a running process…",
 )
-_PASSING = ("tensorloupe-demo-", KEPT_FOLDER)  # These folders go when the window closes.
+_PASSING = (demo.FOLDER_PREFIX, KEPT_FOLDER)  # These folders go when the window closes.
 _LOAD_CHARTS_MS = 1500
 _SIZE = (1440, 900)
 _SMALLEST = (860, 480)
@@ -93,6 +94,7 @@ class Window(QMainWindow):
         self.setStatusBar(self.status)
         self.exporter = exporting.TableExporter(self.worker, self)
         self.exporter.told.connect(self.status.tell)
+        self.exporter.failed.connect(self.warn)
 
         self.welcome = Welcome(*(button(n, self.menus.actions[n].trigger) for n in _WELCOMING))
         self.welcome.chosen.connect(self._open_recent)
@@ -244,6 +246,10 @@ class Window(QMainWindow):
 
     def close_page(self, at: int) -> None:
         self.tabs.close_page(at)
+
+    def warn(self, message: str) -> None:
+        """That something was not saved must not pass unseen, as the status bar's messages may."""
+        (self.page.exports.say if self.pages else self.status.tell)(message)
 
     def set_scheme(self, scheme: Scheme) -> None:
         self.settings.scheme = scheme

@@ -1,6 +1,8 @@
 """A matrix reduced to pixels, each of which stands for a block of cells."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -9,6 +11,7 @@ from tensorloupe.engine.chunks import Chunk
 from tensorloupe.engine.folds import Fold, run_fold
 from tensorloupe.engine.job import Job
 from tensorloupe.measure.operands import as_reals
+from tensorloupe.measure.subtraction import subtract
 from tensorloupe.tensor.ahead import expecting
 from tensorloupe.tensor.dtypes import BFLOAT16, Array, convert
 from tensorloupe.tensor.lazy import LazyArray
@@ -36,6 +39,12 @@ class Frame(NamedTuple):
     def cells(self) -> int:
         return (self.rows.stop - self.rows.start) * (self.columns.stop - self.columns.start)
 
+    @property
+    def counts(self) -> Array:
+        """Of the cells in each pixel."""
+        rows, columns = (np.minimum(span.stop - np.asarray(span), span.step) for span in self)
+        return np.outer(rows, columns)
+
     def of(self, matrix: LazyArray) -> LazyArray:
         return select(matrix, tuple(slice(span.start, span.stop) for span in self))
 
@@ -61,9 +70,20 @@ def draw(matrix: LazyArray, frame: Frame, reduction: Reduction, job: Job) -> Pic
     planes = run_fold(_PictureFold(part, steps, reduction), job).planes
     if reduction == "extreme":
         return Picture(planes[0], planes[1], exact=True)
-    rows, columns = (np.minimum(s.stop - np.asarray(s), s.step) for s in frame)
-    pixels = _per_cell(planes[0], np.outer(rows, columns), reduction)
+    pixels = _per_cell(planes[0], frame.counts, reduction)
     return Picture(pixels, pixels, exact=True)
+
+
+def draw_change(
+    a: LazyArray, b: LazyArray, frames: Sequence[Frame], job: Job
+) -> list[tuple[Array, Array]]:
+    """The RMS of B − A and that of A, in several frames over all cells, from one read."""
+    patches = iter(run_fold(_ChangeFold(a, b, frames), job))
+
+    def rms(frame: Frame) -> Array:
+        return _per_cell(next(patches).planes[0], frame.counts, "rms")
+
+    return [(rms(frame), rms(frame)) for frame in frames]
 
 
 def sketch(matrix: LazyArray, frame: Frame, reduction: Reduction) -> Picture:
@@ -136,6 +156,23 @@ class _PictureFold(Fold[_Patch]):
     def _blank(self, top: int, left: int, height: int, width: int) -> _Patch:
         neutral = (np.inf, -np.inf) if self._reduction == "extreme" else (0.0,)
         return _Patch(top, left, [np.full((height, width), value) for value in neutral])
+
+
+class _ChangeFold(Fold[list[_Patch]]):
+    def __init__(self, a: LazyArray, b: LazyArray, frames: Sequence[Frame]) -> None:
+        self.arrays = (a, b)
+        steps = [(frame.rows.step, frame.columns.step) for frame in frames]
+        self._folds = [_PictureFold(a, each, "rms") for each in steps for _ in range(2)]
+
+    def empty(self) -> list[_Patch]:
+        return [fold.empty() for fold in self._folds]
+
+    def measure(self, chunk: Chunk, /, *values: Array) -> list[_Patch]:
+        sides = cycle((subtract(*values), values[0]))
+        return [fold.measure(chunk, side) for fold, side in zip(self._folds, sides, strict=False)]
+
+    def merge(self, first: list[_Patch], second: list[_Patch], /) -> list[_Patch]:
+        return [fold.merge(x, y) for fold, x, y in zip(self._folds, first, second, strict=True)]
 
 
 def _reduced(

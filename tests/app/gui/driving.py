@@ -4,6 +4,7 @@ import re
 import threading
 from contextlib import contextmanager
 from math import prod
+from pathlib import Path
 
 import numpy as np
 from PySide6.QtCore import QDeadlineTimer, QMimeData, QPoint, QPointF, Qt, QTimer, QUrl
@@ -232,6 +233,8 @@ class User:
                 dialog.reject()
             else:
                 dialog.setOption(QFileDialog.Option.DontConfirmOverwrite)
+                # In another folder, Qt would also choose a file of the same name there.
+                dialog.setDirectory(str(Path(path).parent))
                 dialog.findChild(QLineEdit, "fileNameEdit").setText(str(path))
                 dialog.accept()
 

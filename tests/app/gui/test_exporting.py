@@ -76,7 +76,15 @@ def test_an_open_source_is_never_written_over(user, model, weights, keys, page):
         user.open(weights)
     saved(user, keys, model)
     assert model.read_bytes() == before
-    assert "never written over" in user.window.status.message.text()
+    assert "never written over" in user.window.page.exports.line.text()
+
+
+def test_a_failed_save_stays_in_view_until_the_next(user, model, tmp_path):
+    page = user.open(model)
+    saved(user, "Ctrl+Shift+S", model)
+    assert page.exports.isVisible()
+    saved(user, "Ctrl+Shift+S", tmp_path / "table.csv")
+    assert not page.exports.isVisible()
 
 
 def test_a_formula_leaves_as_text(user, save, tmp_path):

@@ -117,7 +117,8 @@ def test_every_enabled_action_runs(user, tmp_path, state):
                 action.trigger()
             ran.append(name)
     assert not user.window.isVisible()
-    assert (set(ran) == set(ITEMS) - set(RUN_ITEMS)) == (state == "pair")
+    tested_apart = {"Tokens that moved most", "Fetch everything", "Fetch this tensor", *RUN_ITEMS}
+    assert (set(ran) == set(ITEMS) - tested_apart) == (state == "pair")
 
 
 def test_the_table_sorts_from_the_menu_by_every_column(user):

@@ -7,7 +7,13 @@ import numpy as np
 import pytest
 from PySide6.QtWidgets import QApplication
 
+from tensorloupe.engine.job import Job
+from tensorloupe.tensor.planes import Framing
+from tensorloupe_app.gui.models.sheet import Side
+from tensorloupe_app.gui.models.subject import groups_of
+from tensorloupe_app.gui.requests.changes import ProfileChange
 from tests.app.gui.driving import canvas_of, chosen, column_of, normal
+from tests.arrays import Watched
 
 TOKENS = ["<|end|>", " the", " other", "\n", *(f"t{n}" for n in range(4, 600))]
 A = normal(600, 8) * np.linspace(0.1, 3, 600, dtype=np.float32)[:, None]
@@ -98,3 +104,17 @@ def test_a_broken_tokenizer_is_named(user, folders):
     (folders[0] / "tokenizer.json").write_text("[]")
     user.open(folders[0], select="embed.weight")
     assert "tokenizer.json is not a tokenizer" in user.window.status.message.text()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "c8", "i8"])
+def test_a_large_pair_is_profiled_in_one_read(dtype):
+    a, b = ((normal(2500, 1100, seed=seed) * 99).astype(dtype) for seed in (0, 1))
+    watched = Watched(a), Watched(b)
+    sides = [Side(title, array) for title, array in zip("ABD", (*watched, watched[0]), strict=True)]
+    (profiles,) = ProfileChange(*groups_of(tuple(sides), Framing(), (), {})).run(Job())
+    a, b = a.astype(complex), b.astype(complex)
+    for profile, axis in zip(profiles, (1, 0), strict=True):
+        moved = np.linalg.norm(b - a, axis=axis)
+        np.testing.assert_allclose(profile.rms, moved / a.shape[axis] ** 0.5)
+        np.testing.assert_allclose(profile.relative, moved / np.linalg.norm(a, axis=axis))
+    assert [each.values_read for each in watched] == [a.size] * 2

@@ -147,14 +147,8 @@ def share_cell(share: float | None, *, sampled: bool = False) -> Cell:
 
 
 def cosine_cell(cosine: float | None) -> Cell:
-    """With six decimals, because nearly all that matter begin with 0.999."""
-    return (
-        figure(None)
-        if cosine is None
-        else Cell(
-            f"{cosine:.6f}" if abs(cosine) > 0.01 else text.number(cosine), text.exact(cosine)
-        )
-    )
+    cell = figure(cosine)
+    return cell._replace(text=text.cosine(cosine)) if cosine and abs(cosine) > 0.01 else cell
 
 
 def size_cell(nbytes: int) -> Cell:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorloupe.engine.job import Job
-from tensorloupe.measure.pictures import Frame, draw
+from tensorloupe.measure.pictures import Frame, draw_change
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.text import printable
 from tensorloupe_app.gui.models.subject import Group
@@ -38,14 +38,15 @@ class ProfileChange(Request):
     """Of A, B and B − A."""
 
     def run(self, job: Job) -> Iterator[tuple[Profile, Profile]]:
-        job.total = 4 * self.group.plane.matrix.size
-        yield self._profile(0, job), self._profile(1, job)
+        a, b, _ = (plane.matrix for plane in self.group.planes)
+        rows, columns = (range(0, n, -(-n // _LONGEST_PROFILE)) for n in a.shape)
+        all_rows, all_columns = (range(0, n, n) for n in a.shape)
+        frames = Frame(rows, all_columns), Frame(all_rows, columns)
+        down, across = draw_change(a, b, frames, job)
+        yield self._profile(0, rows, *down), self._profile(1, columns, *across)
 
-    def _profile(self, axis: int, job: Job) -> Profile:
-        a, _, difference = (plane.matrix for plane in self.group.planes)
-        spans = [range(0, length, length) for length in a.shape]
-        spans[axis] = places = range(0, a.shape[axis], -(-a.shape[axis] // _LONGEST_PROFILE))
-        rms, base = (draw(m, Frame(*spans), "rms", job).pixels.ravel() for m in (difference, a))
+    def _profile(self, axis: int, places: range, rms: Array, base: Array) -> Profile:
+        rms, base = rms.ravel(), base.ravel()
         with np.errstate(all="ignore"):
             relative = np.where(rms == 0, 0.0, rms / base)
         return Profile(places, rms, relative, self.group.tokens_along(axis)[:: places.step])
