@@ -69,7 +69,7 @@ def likeness(first: Array, second: Array) -> float:
     """The correlation of two vectors, which no scale or offset changes; 1 for equal ones."""
     if first[0] == second[0] and np.array_equal(first, second):
         return 1.0
-    return abs(float(_standardised(first) @ _standardised(second)))
+    return abs(_dot(_standardised(first), _standardised(second)))
 
 
 def key_of(sums: Array) -> Array:
@@ -157,5 +157,10 @@ def _standardised(values: Array) -> Array:
         return np.zeros(values.size)
     centred = values / largest
     centred -= centred.sum() / centred.size
-    norm = math.sqrt(centred @ centred)
+    norm = math.sqrt(_dot(centred, centred))
     return centred / norm if norm > 1e-9 else np.zeros(values.size)
+
+
+def _dot(first: Array, second: Array) -> float:
+    """Without BLAS, whose threads take longer to wake than a vocabulary's sums take to add."""
+    return float(np.einsum("i,i->", first, second))
