@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
-from PySide6.QtCore import QObject, QPoint, QRect, Signal
+from PySide6.QtCore import QBuffer, QObject, QPoint, QRect, Signal
 from PySide6.QtGui import QGuiApplication, QImage, QPainter
 from PySide6.QtSvg import QSvgGenerator
 from PySide6.QtWidgets import QWidget
@@ -44,28 +44,33 @@ def save_picture(
     widget: QWidget, path: Path, sources: tuple[Snapshot, ...], scale: float = _PICTURE_SCALE
 ) -> None:
     """As SVG if the path ends so, and otherwise as PNG. Raises `Error`."""
+    picture = _svg(widget) if path.suffix.lower() == ".svg" else _png(widget, scale)
+    # Qt cannot name every path, and does not say why a write failed.
     with written_whole(path, sources) as temporary:
-        if path.suffix.lower() == ".svg":
-            drawing = QSvgGenerator(QSvgGenerator.SvgVersion.Svg11)  # The default cannot clip.
-            drawing.setFileName(str(temporary))
-            drawing.setSize(widget.size())
-            drawing.setViewBox(QRect(QPoint(), widget.size()))
-            drawing.setResolution(widget.logicalDpiX())
-            drawing.setTitle(widget.accessibleName())
-            with QPainter(drawing) as painter:
-                widget.render(painter, QPoint())
-            del drawing  # Closes the file.
-            # Qt's names for fonts mean nothing to a browser, which would fall back on a serif.
-            svg = re.sub(rb'(<[^>]*font-family="[^"]*)', rb"\1, sans-serif", temporary.read_bytes())
-            temporary.write_bytes(svg)
-            saved = svg.rstrip().endswith(b"</svg>")
-        else:
-            image = QImage(widget.size() * scale, QImage.Format.Format_RGB32)
-            image.setDevicePixelRatio(scale)
-            widget.render(image)
-            saved = image.save(str(temporary), "PNG")  # type: ignore[call-overload]
-        if not saved:
-            raise Error(f"{path} could not be written whole.")
+        temporary.write_bytes(picture)
+
+
+def _svg(widget: QWidget) -> bytes:
+    buffer = QBuffer()
+    drawing = QSvgGenerator(QSvgGenerator.SvgVersion.Svg11)  # The default cannot clip.
+    drawing.setOutputDevice(buffer)
+    drawing.setSize(widget.size())
+    drawing.setViewBox(QRect(QPoint(), widget.size()))
+    drawing.setResolution(widget.logicalDpiX())
+    drawing.setTitle(widget.accessibleName())
+    with QPainter(drawing) as painter:
+        widget.render(painter, QPoint())
+    # Qt's names for fonts mean nothing to a browser, which would fall back on a serif.
+    return re.sub(rb'(<[^>]*font-family="[^"]*)', rb"\1, sans-serif", buffer.data().data())
+
+
+def _png(widget: QWidget, scale: float) -> bytes:
+    image, buffer = QImage(widget.size() * scale, QImage.Format.Format_RGB32), QBuffer()
+    image.setDevicePixelRatio(scale)
+    widget.render(image)
+    if not image.save(buffer, "PNG"):  # type: ignore[call-overload]
+        raise Error("The picture could not be drawn.")
+    return bytes(buffer.data().data())
 
 
 class TableExporter(QObject):

@@ -58,3 +58,10 @@ def test_a_run_that_the_system_refuses_is_named_as_any_source_is(cli):
 def test_a_stray_url_loses_its_secrets_and_nothing_else(cli):
     err = cli("ls", "a.pt", "https://me:word@example.invalid/b.pt?key=secret").err
     assert "(https://example.invalid/b.pt)." in err
+
+
+@pytest.mark.parametrize(("suffix", "end"), [("png", b"IEND\xaeB`\x82"), ("svg", b"</svg>\n")])
+def test_a_screenshot_goes_to_a_path_that_is_no_valid_text(spawn, tmp_path, suffix, end):
+    out = tmp_path / os.fsdecode(b"\xff." + suffix.encode())
+    assert spawn("--screenshot", out).wait(120) == 0
+    assert out.read_bytes().endswith(end)
