@@ -6,7 +6,7 @@ import sys
 # install from a wheel or a repository leaves no folder to point at.
 REQUIREMENTS = {
     "cluster": ["cloudpickle>=3", "distributed>=2025.1"],
-    "orbax": ["tensorstore>=0.1.71"],
+    "orbax": ["tensorstore>=0.1.76"],
     "remote": ["fsspec>=2025.3", "httpx2>=2.18", "huggingface_hub>=2", "s3fs>=2025.3"],
 }
 
