@@ -51,7 +51,7 @@ class ShadeSteps(Request):
         learned = np.logical_and.reduceat(learned, np.arange(0, learned.size, down.step))
         basis = (marks == 0) & (learned[:, None] | ~learned.any())
         scale = FigureScale.fitting(values[basis], self.measure, _REACH)
-        legend = scale.legend(self.theme)._replace(marks=MARKS)
+        legend = scale.legend(self.theme)._replace(marks=self.timeline.legend)
         rgba = colours.shade(scale.shares(values), legend.stops)
         rgba[np.isnan(values)] = colours.rgba(self.theme.window)
         for number, mark in enumerate(MARKS, 1):

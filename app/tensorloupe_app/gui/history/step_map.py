@@ -258,11 +258,11 @@ class StepMap(Zoomable):
             painter.drawText(box, drawing.CENTRE, mark.sign)
 
     def _draw_legend(self, painter: QPainter, shading: StepShading) -> None:
-        theme, (stops, ends, _) = theme_of(self), shading.legend
+        theme, (stops, ends, meanings) = theme_of(self), shading.legend
         strip = QRectF(8, 4, self.width() - 20, painter.fontMetrics().height() + 2)
         if any(ends):
             strip.setRight(drawing.draw_scale(painter, strip, stops, ends, theme) - 6)
-        for number, mark in reversed(list(enumerate(MARKS, 1))):
+        for number, mark in reversed(list(enumerate(meanings, 1))):
             if (shading.marks == number).any():
                 hatched = number in _HATCHES and not self._signs_fit
                 colour, sign = theme.colour(mark.colour), "" if hatched else mark.sign

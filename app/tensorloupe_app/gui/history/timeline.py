@@ -34,6 +34,10 @@ UNCHANGED, PENDING, MISSING, UNREADABLE, INF, NAN = range(1, len(MARKS) + 1)
 
 ALL = slice(None)
 _SHARES = {"sparsity": "zero_count", "changed": "changed_count"}
+_MARKS_OF_SERIES = tuple(
+    mark._replace(meaning="not measured") if number == MISSING else mark
+    for number, mark in enumerate(MARKS, 1)
+)
 _FEW = 4
 _DAMAGE = Mark("×", "text", "unreadable")
 _STEP_MARKS = {
@@ -67,6 +71,7 @@ class Timeline:
             [PENDING if s.pending else UNREADABLE if s.problem else MISSING for s in self.steps],
             np.uint8,
         )
+        self.legend = _MARKS_OF_SERIES if history.stepwise else MARKS
         self.flags: dict[int, Mark] = {}
         """What heads a column: its step's damage, or else its gravest finding."""
         for severity, mark in _STEP_MARKS.items():
@@ -133,7 +138,7 @@ class Timeline:
             self.names[row],
             self.history.notes.get(self.names[row], ""),
             f"step {step.number:,}",
-            MARKS[mark - 1].meaning if 0 < mark < INF else "",
+            self.legend[mark - 1].meaning if 0 < mark < INF else "",
             step.problem if mark == UNREADABLE else "",
             *(f"{about}{n:,.0f} {kind}" for n, kind in ((nan, "NaN"), (inf, "Inf")) if n > 0),
             "" if np.isnan(value) else f"{measure.title} {about}{text.exact(value)}{share}",
@@ -145,7 +150,7 @@ class Timeline:
         rows = np.array([row])
         values, marks = self.values(measure.figure, rows)[0], self.marks(measure, rows)[0]
         return [
-            text.exact(value) if value == value else MARKS[mark - 1].meaning if mark else ""
+            text.exact(value) if value == value else self.legend[mark - 1].meaning if mark else ""
             for value, mark in zip(values.tolist(), marks.tolist(), strict=True)
         ]
 

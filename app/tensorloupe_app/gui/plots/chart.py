@@ -63,9 +63,8 @@ class _Axis(pg.AxisItem):  # type: ignore[misc]
 
 
 def _plain(value: float, digits: int) -> str:
-    return (
-        f"{value:,.0f}" if 1000 <= abs(value) < 1e10 and value % 1 == 0 else f"{value:.{digits}g}"
-    )
+    is_whole = 1000 <= abs(value) < 1e10 and math.isclose(value, round(value), rel_tol=1e-15)
+    return f"{value:,.0f}" if is_whole else f"{value:.{digits}g}"
 
 
 def _power(exponent: float) -> str:

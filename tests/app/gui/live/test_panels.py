@@ -63,3 +63,14 @@ def test_a_logarithmic_axis_has_no_more_ticks_than_can_be_told_apart(qapp, decad
     ticks = [tick for _, level in chart._axes[1].tickValues(0, decades, 200) for tick in level]
     assert 2 <= len(ticks) <= most
     chart.deleteLater()
+
+
+def test_round_steps_on_an_axis_are_all_written_alike(qapp):
+    chart = new_chart("Chart")
+    axis = chart._axes[0]
+    for last in range(100_000, 140_000, 999):
+        chart.set_axis(0, "", (0, last))
+        spacing = 20_000 / axis.unit
+        texts = axis.tickStrings([spacing * n for n in range(1, 6)], 1, spacing)
+        assert texts == ["20,000", "40,000", "60,000", "80,000", "100,000"]
+    chart.deleteLater()

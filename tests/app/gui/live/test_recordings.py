@@ -8,6 +8,7 @@ import torch
 
 import tensorloupe
 from tensorloupe.live.recording.feed import RecordingFeed
+from tensorloupe_app.gui.history.timeline import MISSING
 from tensorloupe_app.gui.live.page import LivePage
 from tests.app.gui.driving import PATIENCE, column_of
 from tests.app.gui.live.program import (
@@ -65,7 +66,8 @@ def test_the_morning_after_a_recording_leads_to_its_evidence(user, tmp_path):
     sheet = user.window.page.session.sheet
     np.testing.assert_array_equal(sheet.arrays[sheet.row_of["batch.0"]].values(), batch.numpy())
 
-    # The tree knows the size of an activation that the last step lacks.
     user.window.tabs.setCurrentWidget(page)
     user.press("Alt+3")
-    assert page.session.sheet.sizes[page.session.sheet.row_of["0"]] == 3 * 6
+    row, timeline = page.session.sheet.row_of["0"], page.session.timeline
+    assert page.session.sheet.sizes[row] == 3 * 6
+    assert timeline.legend[MISSING - 1].meaning == "not measured"
