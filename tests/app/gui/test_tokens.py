@@ -58,6 +58,11 @@ def test_one_click_leads_from_the_verdict_to_every_token_that_moved(user, folder
     assert TOKENS[MOVED.argmax()] in page.tensor.view.readout.text()
 
 
+def test_every_column_fits_on_a_small_screen(view):
+    assert view.table.horizontalHeader().length() <= view.table.viewport().width()
+    assert view.table.columnWidth(2) > view.fontMetrics().horizontalAdvance("▁practically")
+
+
 def test_no_tokens_are_offered_where_no_embedding_changed(user, folders):
     assert not user.open(folders[0], folders[0]).overview.tokens.isVisible()
     assert not user.window.menus.actions["Tokens that moved most"].isEnabled()

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 from PySide6.QtCore import QModelIndex
-from PySide6.QtWidgets import QComboBox, QWidget
+from PySide6.QtWidgets import QComboBox, QHBoxLayout, QSizePolicy, QWidget
 
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array
@@ -51,7 +51,11 @@ class ChangesView(View):
         column(leaders, choices, self.cover).setStretch(1, 1)
         leaders.setMaximumWidth(self.fontMetrics().horizontalAdvance("0") * 50)
         self.search.hide()
-        column(self.content, row(charts, leaders, margins=(0, 0, 0, 0), grow=1))
+        charts.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+        both = QHBoxLayout(self.content)
+        both.setContentsMargins(0, 0, 0, 0)
+        both.addWidget(charts, 2)
+        both.addWidget(leaders, 3)
         self.setFocusProxy(self.table)
         self.profiles: tuple[Profile, ...] = ()
         self._listed: Array = np.empty(0, int)
