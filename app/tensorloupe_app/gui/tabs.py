@@ -24,7 +24,7 @@ class Tabs(QTabWidget):
 
     def add_page(self, page: Page) -> None:
         self.setCurrentIndex(self.addTab(page, ""))
-        closer = QToolButton()
+        closer = QToolButton(self)
         closer.setText("×")
         closer.setObjectName("closer")
         closer.setAccessibleName("Close tab")
