@@ -110,3 +110,8 @@ def test_a_screenshot_needs_no_display(source, tmp_path, dead_display, dead):
 def test_a_screenshot_of_a_missing_source_is_trouble(tmp_path):
     done = tensorloupe(tmp_path / "lost.pt", "--screenshot", tmp_path / "out.png")
     assert done.returncode == 2 and "lost.pt" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_what_numba_and_pyqtgraph_would_race_to_import_is_loaded_with_the_window():
+    script = "import sys, tensorloupe_app.gui.window; sys.exit('colorama' not in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -2,6 +2,10 @@
 
 from typing import TYPE_CHECKING
 
+# numba and pyqtgraph both import it, each on a thread of its own and starting from another module.
+# Those two imports can wait for each other, and Python then fails one of them.
+import colorama  # noqa: F401
+
 if TYPE_CHECKING:
     from tensorloupe_app.gui.plots.chart import Chart
 
