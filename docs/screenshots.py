@@ -72,6 +72,7 @@ def main() -> None:
         assert isinstance(page, LivePage)
         page.lists.setCurrentWidget(page.flow)
         while not (page.alert.finding and page.alert.finding.severity == "critical"):
+            page.session.check_files()
             wait(window, until_settled=True)
         save(window, "live")
     window.close()

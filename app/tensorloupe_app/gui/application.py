@@ -5,7 +5,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from itertools import count
 from pathlib import Path
 
@@ -146,12 +146,13 @@ def wait(window: Window, *, until_settled: bool) -> None:
     timer.start()
     previous = signal.signal(signal.SIGINT, interrupt)
     try:
-        loop.exec()
+        with window.worker.draining() if until_settled else nullcontext():
+            loop.exec()
+            # A chart learns how much room its labels need by painting them, and is laid out again.
+            for _ in range(3 if until_settled else 0):
+                QApplication.processEvents()
     finally:
         timer.stop()
         signal.signal(signal.SIGINT, previous)
     if interrupted:
         raise KeyboardInterrupt
-    # A chart learns how much room its labels need by painting them, and is then laid out again.
-    for _ in range(3 if until_settled else 0):
-        QApplication.processEvents()

@@ -77,7 +77,7 @@ class Session(Selection):
         self._scan_timer = QTimer(self, singleShot=True, interval=_SCAN_DELAY_MS)
         self._scan_timer.timeout.connect(self.scan)
         self._check_timer = QTimer(self, interval=_CHECK_FILES_MS)
-        self._check_timer.timeout.connect(self.check_files)
+        self._check_timer.timeout.connect(self._check_unless_draining)
 
     @property
     def obstacle(self) -> str:
@@ -198,6 +198,10 @@ class Session(Selection):
     def check_files(self) -> None:
         if self.sheet and not self._checker.busy:
             self._checker.send(sheets.CheckFiles(self.sheet))
+
+    def _check_unless_draining(self) -> None:
+        if not self.worker.is_draining:
+            self.check_files()
 
     def sample(self, rows: list[int]) -> None:
         """Ask for sampled figures of the rows that are in view."""

@@ -139,7 +139,8 @@ class Window(QMainWindow):
 
     @property
     def is_settled(self) -> bool:
-        """Whether no work runs, and none is about to be asked for."""
+        """Whether no work runs, and none is about to be asked for. With a live page, only a
+        worker that is `draining` is sure to get there."""
         timers = (timer for page in self.pages for timer in page.findChildren(QTimer))
         return self.worker.idle and not any(t.isSingleShot() and t.isActive() for t in timers)
 

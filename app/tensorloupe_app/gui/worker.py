@@ -5,7 +5,9 @@ Everything here is called on the GUI thread, but for `Worker._run`.
 
 import sys
 import time
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Literal, NamedTuple
@@ -59,6 +61,7 @@ class Worker(QObject):
         self._foreground = ThreadPoolExecutor(_THREADS, "request")
         self._background = ThreadPoolExecutor(_THREADS, "background")
         self._stopped = False
+        self.is_draining = False
         self._cluster: Cluster | None = None
         self.activity = Activity(self)
         self._reported.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
@@ -66,6 +69,16 @@ class Worker(QObject):
     @property
     def idle(self) -> bool:
         return not self._tickets
+
+    @contextmanager
+    def draining(self) -> Iterator[None]:
+        """Pages look for no news meanwhile. One whose refresh outlasts the time between two would
+        otherwise keep the worker from ever being idle."""
+        before, self.is_draining = self.is_draining, True
+        try:
+            yield
+        finally:
+            self.is_draining = before
 
     def use_cluster(self, address: str) -> None:
         """For background work from now on; with no address, none. What is in view stays here."""
@@ -157,6 +170,7 @@ class Worker(QObject):
                 channel.failed.emit(_as_error(message.error))
             elif message.outcome == "cancelled":
                 channel.cancelled.emit()
+            channel.freed.emit()
         self.ended.emit(ticket.request, message.outcome)
 
 
@@ -168,6 +182,8 @@ class Channel(QObject):
     """With a `tensorloupe.Error`."""
     cancelled = Signal()
     """By the user."""
+    freed = Signal()
+    """Its request has ended, in whatever way."""
 
     def __init__(self, worker: Worker, parent: QObject) -> None:
         super().__init__(parent)

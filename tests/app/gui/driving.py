@@ -109,9 +109,10 @@ class User:
             self._qtbot.wait(1)
 
     def settle(self):
-        QApplication.processEvents()
-        self.until(lambda: self.window.is_settled)
-        QApplication.processEvents()  # Paints.
+        with self.window.worker.draining():
+            QApplication.processEvents()
+            self.until(lambda: self.window.is_settled)
+            QApplication.processEvents()  # Paints.
 
     def open(self, *sources, select=None):
         self.window.open(sources, select)
@@ -207,7 +208,7 @@ class User:
         data = QMimeData()
         data.setUrls([QUrl.fromLocalFile(str(path)) for path in paths])
         actions = Qt.DropAction.CopyAction | Qt.DropAction.MoveAction
-        point = QPointF(self.window.rect().center())
+        point = self.window.rect().center()
         QApplication.sendEvent(self.window, QDragEnterEvent(point, actions, data, LEFT, PLAIN))
         event = QDropEvent(point, actions, data, LEFT, PLAIN)
         QApplication.sendEvent(self.window, event)

@@ -15,7 +15,7 @@ from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.names import split_name
 from tensorloupe_app.gui.history.measures import chosen_of
 from tensorloupe_app.gui.history.stepping import SteppedSession
-from tensorloupe_app.gui.history.timeline import NORM
+from tensorloupe_app.gui.history.timeline import NORM, Timeline
 from tensorloupe_app.gui.history.tracing import Trace, Traces
 from tensorloupe_app.gui.models.cells import Cell, Heading, figure
 from tensorloupe_app.gui.models.facts import share_cell
@@ -204,6 +204,7 @@ class CurvesPanel(QWidget):
         self._occasion: object = None
         """On which the notable tensors that are shown were picked."""
         self._asked_on: object = None
+        self._asked_of: Timeline | None = None
         self._tracer = session.channel(self)
         self._tracer.answered.connect(self._show)
         self.measure.currentIndexChanged.connect(self._take_measure)
@@ -211,12 +212,9 @@ class CurvesPanel(QWidget):
         self.curves.step_chosen.connect(session.go_to_step)
         self.curves.key.clicked.connect(self._choose)
         session.step_changed.connect(self._show_step)
-        for signal in (
-            session.timeline_changed,
-            session.selection_changed,
-            session.shown_changed,
-            session.pins_changed,
-        ):
+        self._tracer.freed.connect(self._catch_up)
+        session.timeline_changed.connect(self._catch_up)
+        for signal in (session.selection_changed, session.shown_changed, session.pins_changed):
             signal.connect(self.refresh)
 
     def showEvent(self, event: QShowEvent) -> None:
@@ -240,7 +238,13 @@ class CurvesPanel(QWidget):
         else:
             self._occasion = None
             self._asked_on = None if wanted else occasion
+        self._asked_of = session.timeline
         self._tracer.send(Trace(session.timeline, measure, wanted, in_view))
+
+    def _catch_up(self) -> None:
+        """Curves under way are awaited, or a run that grows fast would never get any."""
+        if not self._tracer.busy and self._session.timeline is not self._asked_of:
+            self.refresh()
 
     def _keep(self) -> None:
         self._session.toggle_pin(self._session.row)

@@ -51,6 +51,7 @@ class FlowPanel(Covered):
         self._asked: object = None
         self._tracer = session.channel(self)
         self._tracer.answered.connect(self._show)
+        self._tracer.freed.connect(self._ask)
         self.measure.currentIndexChanged.connect(self._ask)
         self.table.clicked.connect(self._choose_row)
         self.table.activated.connect(self._choose_row)
@@ -71,8 +72,9 @@ class FlowPanel(Covered):
             self._show(self.flow)
 
     def _ask(self) -> None:
+        """A flow under way is awaited, or a run that grows fast would never get one."""
         history = self._session.history
-        if history and self.isVisible():
+        if history and self.isVisible() and not self._tracer.busy:
             asked = history, self._session.column, self.measure.currentText()
             if asked != self._asked:
                 self._asked = asked

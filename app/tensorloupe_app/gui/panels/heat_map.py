@@ -51,7 +51,9 @@ class LinkedMaps(QWidget):
         self.canvas.hovered.connect(self._read)
         self.canvas.activated.connect(self._close_in)
 
-    def show_group(self, group: Group | None, reduction: Reduction, keep_view: bool) -> None:
+    def show_group(
+        self, group: Group | None, reduction: Reduction, keep_view: bool, *, renewed: bool = False
+    ) -> None:
         self._group, self._reduction, self._asked = group, reduction, None
         self._beside = Scale()
         self._painter.drop()
@@ -60,6 +62,8 @@ class LinkedMaps(QWidget):
         self.canvas.headings = _headings(group) if group else (None, None)
         titles = [side.title for side in group.sides] if group else []
         self.canvas.show_plane(group.plane if group else None, titles, keep_view=keep_view)
+        if renewed:  # At once, or still newer values could slip in ahead of these.
+            self._ask()
 
     def go_to(self, index: Index) -> None:
         if self._group and (cell := self._group.cell_of(index)):
@@ -196,8 +200,9 @@ class HeatMapView(View):
     def fill(self, same_tensor: bool) -> None:
         groups = [group for group in self.groups if group.plane.matrix.size]
         self.maps[1].setVisible(len(groups) > 1)
+        reduction = _REDUCTIONS[self.reduction.currentIndex()]
         for each, group in zip(self.maps, groups, strict=False):
-            each.show_group(group, _REDUCTIONS[self.reduction.currentIndex()], same_tensor)
+            each.show_group(group, reduction, same_tensor, renewed=self.renewing)
 
     def go_to(self, index: Index) -> None:
         for each in self.maps:

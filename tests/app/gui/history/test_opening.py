@@ -81,6 +81,8 @@ def test_every_enabled_action_runs_on_a_run(user, run):
             "process",
             "following",
             "tokens",
+            "waiting",
+            "withheld",
         )
         with user.answering():
             action.trigger()

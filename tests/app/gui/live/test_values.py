@@ -84,6 +84,14 @@ def test_a_slow_picture_is_finished_before_values_are_read_again(user, program, 
     assert "cancelled" not in [end for request, end in user.ended[-20:] if type(request) is Paint]
 
 
+def test_new_values_leave_no_moment_for_newer_ones_before_their_picture(user, program):
+    page, free = user.open(program.source, select=WEIGHT), []
+    page.session.values_changed.connect(lambda: free.append(page.session.is_free_to_renew))
+    step = program.step()
+    user.until(lambda: shows(page, weight(WEIGHT, step)))
+    assert set(free) == {False}
+
+
 def test_only_the_tensor_on_the_screen_is_read_and_only_once_a_step(user, launch):
     trainer = launch(Trainer)
     reads = []
