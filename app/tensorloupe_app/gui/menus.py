@@ -139,12 +139,12 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
         Submenu("With open or &recent", "values", _others),
         Item("With a r&unning process…", "", "values", live.compare_with_process),
         None,
-        Item("&Next change or finding", "F8; Alt+Down", "sheet", lambda w: w.page.session.step(1)),
+        Item("&Next change or finding", "F8; Alt+Down", "sheet", lambda w: w.page.step(1)),
         Item(
             "&Previous change or finding",
             "Shift+F8; Alt+Up",
             "sheet",
-            lambda w: w.page.session.step(-1),
+            lambda w: w.page.step(-1),
         ),
         Item(
             "&Hide or show identical pairs",

@@ -3,7 +3,14 @@
 from typing import ClassVar
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QHBoxLayout, QSplitter, QStackedWidget, QTabWidget, QWidget
+from PySide6.QtWidgets import (
+    QApplication,
+    QHBoxLayout,
+    QSplitter,
+    QStackedWidget,
+    QTabWidget,
+    QWidget,
+)
 
 from tensorloupe.api.sources import Source
 from tensorloupe.tensor import text
@@ -91,6 +98,11 @@ class Page(QWidget):
         self.strips.setStretch(len(notices), 1)
         self._restore_layout()
 
+        self._is_led_by_table = False
+        """Whether the table has had the keyboard since the tree last did."""
+        application = QApplication.instance()
+        assert isinstance(application, QApplication)
+        application.focusChanged.connect(self._note_focus)
         overview.tokens.clicked.connect(self.show_tokens)
         self.findings.counted.connect(self._count_findings)
         self.metadata.counted.connect(self._count_metadata)
@@ -158,6 +170,13 @@ class Page(QWidget):
 
     def show_whole_model(self) -> None:
         self.session.choose_layer(None)
+
+    def step(self, direction: int) -> None:
+        self.session.step(direction, self.rows.rows if self._is_led_by_table else None)
+
+    def _note_focus(self, _: QWidget | None, now: QWidget | None) -> None:
+        if now is self.rows.table or now is self.layers.tree:
+            self._is_led_by_table = now is self.rows.table
 
     def show_tokens(self) -> None:
         if self.session.sheet and (row := self.session.sheet.embedding) is not None:

@@ -76,12 +76,16 @@ class Selection(QObject):
             self.scope = node
             self.shown_changed.emit()
 
-    def step(self, direction: int) -> None:
-        """To the next (1) or previous (−1) change or finding, round and round."""
-        if self.sheet and (rows := np.flatnonzero(self.sheet.notable() & self.in_view())).size:
-            here = self.row if self.row is not None else -1 if direction > 0 else rows[-1] + 1
-            at = rows.searchsorted(here, "right") if direction > 0 else rows.searchsorted(here) - 1
-            self.choose(int(rows[at % rows.size]))
+    def step(self, direction: int, order: Array | None = None) -> None:
+        """To the next (1) or previous (−1) change or finding, round and round, in this order of
+        the rows or else in the tree's."""
+        if self.sheet is None:
+            return
+        rows = (np.arange(len(self.sheet.names)) if order is None else order)[::direction]
+        if (here := np.flatnonzero(rows == self.row)).size:
+            rows = np.roll(rows, -1 - here[0])
+        if (stops := rows[(self.sheet.notable() & self.in_view())[rows]]).size:
+            self.choose(int(stops[0]))
 
     def in_view(self) -> Array:
         """Which rows pass the filter and lie in the chosen layer."""

@@ -181,6 +181,28 @@ def test_keys_step_through_the_changes(user, a, b):
         assert chosen(page) == name
 
 
+def test_keys_follow_the_tables_order_once_it_has_been_used(user, a, b):
+    page, (most, middle, least) = user.open(a, b), sorted(MOVED, key=MOVED.get, reverse=True)
+    user.click_cell(page.rows.table, 0)
+    user.click(canvas_of(page))
+    for key, name in (("F8", middle), ("F8", least), ("F8", most), ("Shift+F8", least)):
+        user.press(key)
+        assert chosen(page) == name
+    user.click_cell(page.rows.table, 1)
+    user.press("Ctrl+L", "Shift+F8", "Shift+F8")
+    assert chosen(page) == min(MOVED)
+    user.press("Ctrl+T", "Shift+F8", "Shift+F8")
+    assert chosen(page) == most
+
+
+def test_a_faulty_pair_of_equal_values_is_called_by_its_fault(user):
+    a = {f"h.{n}.q.weight": normal(16, 16, seed=n) for n in range(8)}
+    b = {name: values if ".3." in name else values.T for name, values in a.items()}
+    page = user.open(a, b, select="h.3.q.weight")
+    assert column_of(page.rows.table, "status", "text") == ["✖ untransposed"] + ["identical"] * 7
+    assert page.caption.text().startswith("✖ untransposed")
+
+
 def test_identical_pairs_can_be_hidden(user, a, b):
     page = user.open(a, b)
     user.tick(page.layers.hide_identical)

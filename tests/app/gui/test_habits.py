@@ -3,10 +3,11 @@
 from collections import Counter
 
 import pytest
-from PySide6.QtCore import QPoint, QSize
+from PySide6.QtCore import QPoint, QSize, Qt
 from PySide6.QtWidgets import (
     QAbstractItemView,
     QComboBox,
+    QFileDialog,
     QLineEdit,
     QSlider,
     QTabWidget,
@@ -15,6 +16,7 @@ from PySide6.QtWidgets import (
 
 from tensorloupe_app.gui.exporting import is_plot, is_table
 from tensorloupe_app.gui.menus import MENUS, Item
+from tensorloupe_app.gui.plots.drawing import elided
 from tensorloupe_app.gui.theme import DARK, LIGHT, theme_of
 from tests.app.gui.driving import canvas_of, has_colour, layered, normal, pixels_of
 
@@ -178,3 +180,29 @@ def test_giving_a_table_or_the_tree_the_keyboard_chooses_nothing(user, weights):
     assert (page.session.row, page.session.scope) == (None, None)
     user.press("Down")
     assert page.session.row == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "beginning"),
+    [
+        ("decoder.block.11.layer.0.SelfAttention.k.weight", "decoder.block.11…"),
+        ("model.diffusion_model.input_blocks.4.1.transformer_blocks.0.attn1.k.weight", "…"),
+        ("first_stage_model.encoder.middle.attention.k.weight", "…"),
+    ],
+)
+def test_a_long_name_keeps_its_block_and_its_end(user, name, beginning):
+    metrics = user.window.fontMetrics()
+    width = metrics.horizontalAdvance("decoder.block.11.…SelfAttention.k.weight")
+    shown = elided(metrics, name, Qt.TextElideMode.ElideLeft, width)
+    assert shown.startswith(beginning)
+    assert shown.endswith("k.weight")
+    assert ("blocks.4" in shown) == ("blocks.4" in name)
+    assert metrics.horizontalAdvance(shown) <= width + 1
+
+
+def test_the_file_dialogs_arrows_show_in_the_dark(user):
+    user.window.set_scheme("dark")
+    dialog = QFileDialog(user.window)
+    dialog.show()
+    assert pixels_of(dialog.findChild(QWidget, "toParentButton"))[..., :3].max() > 140
+    dialog.reject()

@@ -33,6 +33,19 @@ def test_sampled_figures_are_marked_until_exact_ones_replace_them(user, gated):
     assert float(facts_of(page)["max"].full) == array.source.max()
 
 
+def test_the_table_is_in_order_before_the_scan_ends(user, monkeypatch):
+    gate, judge = threading.Event(), CompareSheet.judge
+    monkeypatch.setattr(CompareSheet, "judge", lambda *given: gate.wait(PATIENCE) and judge(*given))
+    a, scales = dict.fromkeys("xyz", normal(9)), {"x": 1.1, "y": 1.3, "z": 1.2}
+    user.hover(user.window.menuBar(), None)
+    page = user.window.open([a, {name: a[name] * scale for name, scale in scales.items()}])
+    try:
+        user.until(lambda: page.rows.rows.tolist() == [1, 2, 0])
+        assert page.session.state == "scanning"
+    finally:
+        gate.set()
+
+
 def test_a_sketch_comes_before_the_exact_picture(user, gated):
     array = gated(np.broadcast_to(normal(4000), (4000, 4000)))
     page = start_on(user, array, select="w")

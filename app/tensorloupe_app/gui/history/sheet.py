@@ -54,7 +54,7 @@ class RunSheet(BrowseSheet):
     def __init__(self, snapshot: Snapshot) -> None:
         super().__init__(snapshot)
         self.timeline = Timeline(History(snapshot.name), self.names)
-        self._told: tuple[Finding, ...] | None = None
+        self._told: object = None
         self.column = 0
         self._at_step = {name: np.full(len(self.names), np.nan) for name in _KEPT}
 
@@ -71,10 +71,12 @@ class RunSheet(BrowseSheet):
         at = np.arange(len(self.names)), slice(column, column + 1)
         self._at_step = {name: timeline.values(name, *at)[:, 0] for name in _KEPT}
         self.sizes = np.where(self.sizes > 0, self.sizes, timeline.sizes)
-        if timeline.history.findings != self._told:
-            self._told, self.findings = timeline.history.findings, []
+        if (told := (timeline.history.findings, timeline.twins)) != self._told:
+            self._told, self.findings, self._more_rows = told, [], {}
+            for name, twin in timeline.twins.items():
+                self._more_rows.setdefault(twin, []).append(self.row_of[name])
             self.finding_counts[:] = 0
-            self._add_findings(gravest_first(self._told))
+            self._add_findings(gravest_first(timeline.history.findings))
 
     def absence(self, row: int) -> str:
         """Why this step has no values of it, if it has none."""

@@ -6,6 +6,7 @@ from typing import Any
 from PySide6.QtCore import Signal
 
 from tensorloupe.history.model import History
+from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.errors import Error
 from tensorloupe_app.gui.history.requests import Histories
 from tensorloupe_app.gui.history.sheet import RunSheet
@@ -86,11 +87,12 @@ class SteppedSession(Session):
             self.step_changed.emit()
             self._catch_up()
 
-    def step(self, direction: int) -> None:
+    def step(self, direction: int, order: Array | None = None) -> None:
         """To the step of that tensor's gravest finding, too."""
-        super().step(direction)
+        super().step(direction, order)
         if self.sheet and self.timeline and self.row is not None:
             name = self.sheet.names[self.row]
+            name = self.timeline.twins.get(name, name)
             numbers = (f.step for f in self.sheet.findings if name in f.tensors)
             if (number := next(numbers, None)) is not None:
                 self.go_to_step(self.timeline.column_of(number))

@@ -56,7 +56,8 @@ class Timeline:
         self.history, self.names, self.steps = history, names, history.steps
         self.numbers: Array = np.array([step.number for step in self.steps], np.int64)
         places = {name: at for at, name in enumerate(history.names)}
-        places |= {name: places[twin] for name, twin in (twins or {}).items()}
+        self.twins = twins or {}
+        places |= {name: places[twin] for name, twin in self.twins.items()}
         self._places = np.array([places.get(name, -1) for name in names], np.int64)
         self.column_of = history.column_of
         self.roles = self._by_row(history.roles, "")

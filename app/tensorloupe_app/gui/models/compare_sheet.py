@@ -203,8 +203,9 @@ class CompareSheet(Sheet):
         status, badge = _STATUSES[int(code)], self.badge(row, row + 1)
         if code == _BOOKKEEPING and not badge.text:
             return Cell(self._rows[row].excused_as, tone="muted")
-        if badge.text:
-            return Cell(f"{badge.text[0]} {status}", status, badge.tone)
+        if badge.text:  # "✖ identical" would be a riddle.
+            told = self._faults.get(row, status) if code < _CHANGED else status
+            return Cell(f"{badge.text[0]} {told}", status, badge.tone)
         return Cell(status, tone=facts.STATUS_TONES.get(status, "text"))
 
     def _gravity(self) -> Array:
@@ -271,7 +272,7 @@ class CompareSheet(Sheet):
 
     def caption(self, row: int) -> str:
         own = self._rows[row]
-        told = self._status_cell(row).full, own.types, own.shapes, own.transforms
+        told = self._status_cell(row).text, own.types, own.shapes, own.transforms
         return " · ".join(filter(None, (*told, f"in B {own.b}" * own.is_renamed)))
 
     def facts(self, row: int) -> Sequence[facts.Fact]:

@@ -111,7 +111,7 @@ class Sheet(ABC):
         """The array that describes each row: A's, where there are two."""
         self.row_of = {name: row for row, name in enumerate(names)}
         self._more_rows: dict[str, list[int]] = {}
-        """For a tensor that is compared in pieces, the rows of those after the first."""
+        """The other rows that a tensor's findings concern: its pieces, or those tied to it."""
         self.root: Node = outline(names, _MOST_CHILDREN)
         self.grids: tuple[Grid, ...] = grids_of(names[:mapped])
         self.sizes = np.array([array.size for array in arrays], np.float64)
@@ -123,6 +123,8 @@ class Sheet(ABC):
         self.exact = np.zeros(len(names), bool)
         self.findings: list[Finding] = []
         self.finding_counts = np.zeros((len(names), len(SEVERITIES)), np.int64, order="F")
+        self._faults: dict[int, str] = {}
+        """The kind of a row's first critical finding."""
         self.conclusion: Conclusion | None = None
         self._add_findings([f for snapshot in snapshots for f in snapshot.findings])
 
@@ -183,6 +185,8 @@ class Sheet(ABC):
                 if name in self.row_of:
                     rows = [self.row_of[name], *self._more_rows.get(name, ())]
                     self.finding_counts[rows, SEVERITIES.index(finding.severity)] += 1
+                    for row in rows if finding.severity == "critical" else ():
+                        self._faults.setdefault(row, finding.kind.replace("_", " "))
 
     def badge(self, start: int, stop: int) -> Cell:
         """The gravest kind of finding among these rows, and how many there are of it."""

@@ -77,7 +77,9 @@ class _Delegate(QStyledItemDelegate):
             box.setRight(box.right() - width)
         painter.setPen(theme.colour(name.tone))
         label = fitted(name.text, metrics, box.width() - 1) if "=" in name.text else name.text
-        draw_text(painter, box.adjusted(2, 0, 2, 0), LEFT, label, Qt.TextElideMode.ElideMiddle)
+        is_weight = label.endswith(".weight")  # Which is the part of it that says least.
+        cut = Qt.TextElideMode.ElideRight if is_weight else Qt.TextElideMode.ElideMiddle
+        draw_text(painter, box.adjusted(2, 0, 2, 0), LEFT, label, cut)
 
 
 class _Tree(QTreeView):

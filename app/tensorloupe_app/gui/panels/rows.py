@@ -14,6 +14,7 @@ from tensorloupe_app.gui.session import Session
 from tensorloupe_app.gui.widgets import Covered
 
 _SAMPLE_DELAY_MS = 30
+_SORT_DELAY_MS = 400
 _FITTED_ROWS = 200
 _WIDEST_FITTED = 26
 _WIDEST_NAMES = 44
@@ -32,6 +33,8 @@ class RowsPanel(Covered):
         self._sorter.answered.connect(self._take_order)
         self._sample_timer = QTimer(self, singleShot=True, interval=_SAMPLE_DELAY_MS)
         self._sample_timer.timeout.connect(self._sample)
+        self._sort_timer = QTimer(self, singleShot=True, interval=_SORT_DELAY_MS)
+        self._sort_timer.timeout.connect(self._sort_unless_aimed_at)
 
         self.table.cells.sorted_by = 0, False
         self.table.horizontalHeader().sectionClicked.connect(self.sort_by)
@@ -42,6 +45,7 @@ class RowsPanel(Covered):
         session.shown_changed.connect(self._sort)
         session.state_changed.connect(self._sort_when_complete)
         session.figures_changed.connect(self.table.viewport().update)
+        session.figures_changed.connect(self._sort_soon)
         session.values_changed.connect(self.sort_in_place)
         session.values_changed.connect(self._sample_soon)
         session.selection_changed.connect(self._follow)
@@ -94,7 +98,24 @@ class RowsPanel(Covered):
 
     def _sort_when_complete(self) -> None:
         if self._session.state in ("complete", "stopped"):
+            self._sort_timer.stop()
             self._sort()
+
+    def _sort_soon(self) -> None:
+        by_figure = (self.table.cells.sorted_by or (0,))[0] > 0
+        if by_figure and self._session.state == "scanning" and not self._sort_timer.isActive():
+            self._sort_timer.start()
+
+    def _sort_unless_aimed_at(self) -> None:
+        """No row slips away from under a click, and a chosen row that is in view stays so."""
+        table, viewport = self.table, self.table.viewport()
+        if viewport.underMouse():
+            return
+        is_in_view = table.visualRect(table.currentIndex()).intersects(viewport.rect())
+        if is_in_view and self._session.row is not None:
+            self._sort()
+        else:
+            self.sort_in_place()
 
     def sort_in_place(self) -> None:
         """The figures have changed under the user's eyes, so the table is not scrolled."""

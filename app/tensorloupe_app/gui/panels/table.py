@@ -163,7 +163,7 @@ class Table(QTableView):
         widths = [h.width and h.width * digit + 2 * _PADDING for h in self.cells.headings]
         least, most = (limit * digit for limit in self.stretch_limits)
         left = (room - sum(widths)) // max(widths.count(0), 1)
-        # Names give up their beginnings, if that keeps every column in view.
+        # Names are shortened, if that keeps every column in view.
         stretched = min(left if left >= _SQUEEZED_STRETCH * digit else max(left, least), most)
         widths = [width or stretched for width in widths]
         spare = max(room - sum(widths), 0) // max(len(widths), 1)

@@ -1,7 +1,9 @@
 """Pieces that several of the painted widgets draw."""
 
+import re
+
 from PySide6.QtCore import QRectF, Qt
-from PySide6.QtGui import QColor, QFont, QImage, QLinearGradient, QPainter
+from PySide6.QtGui import QColor, QFont, QFontMetrics, QImage, QLinearGradient, QPainter
 from PySide6.QtWidgets import QWidget
 
 from tensorloupe.tensor.dtypes import Array
@@ -14,6 +16,8 @@ CENTRE = Qt.AlignmentFlag.AlignCenter
 
 _BAR_WIDTH = 110
 _NARROWEST_BAR = 28
+_BLOCK = re.compile(r".*?[._/]\d+(?=[./])")
+_END_DIGITS, _BLOCK_DIGITS = 15, 9
 
 
 def mark_as_plot(widget: QWidget, name: str) -> None:
@@ -47,8 +51,21 @@ def draw_text(
     text: str,
     cut: Qt.TextElideMode = Qt.TextElideMode.ElideRight,
 ) -> None:
-    shown = painter.fontMetrics().elidedText(printable(text), cut, int(area.width()))
-    painter.drawText(area, alignment, shown)
+    painter.drawText(area, alignment, elided(painter.fontMetrics(), text, cut, int(area.width())))
+
+
+def elided(metrics: QFontMetrics, text: str, cut: Qt.TextElideMode, width: int) -> str:
+    """A name that is cut on the left keeps its block if it can: `encoder.block.3…q.weight`."""
+    text = printable(text)
+    shown = metrics.elidedText(text, cut, width)
+    if shown == text or cut != Qt.TextElideMode.ElideLeft or not (found := _BLOCK.match(text)):
+        return shown
+    rest, advance = text[found.end() :], metrics.horizontalAdvance
+    room = width - min(advance(rest) + 1, _END_DIGITS * advance("0"))
+    if room < _BLOCK_DIGITS * advance("0"):
+        return shown
+    block = metrics.elidedText(found[0], cut, room)
+    return block + metrics.elidedText(rest, cut, width - advance(block))
 
 
 def draw_scale(

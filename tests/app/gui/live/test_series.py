@@ -112,3 +112,16 @@ def test_a_tied_weight_has_its_figures_under_both_names(user):
         assert page.session.sheet.names == ["0.weight", "1.weight"]
         norms = page.session.timeline.values("l2_norm", np.arange(2))
         assert norms[:, 0] == pytest.approx([first, first])
+
+
+def test_a_tied_weight_has_its_alert_under_both_names(user):
+    model = torch.nn.Sequential(torch.nn.Embedding(9, 4), torch.nn.Linear(4, 9, bias=False))
+    model[1].weight = model[0].weight
+    optimizer = torch.optim.SGD(model.parameters(), float("inf"))
+    with tensorloupe.watch(model, optimizer, name="tied"):
+        for _ in range(2):
+            model(torch.arange(9)).sum().backward()
+            optimizer.step()
+        page = user.open("live:tied")
+        user.until(lambda: page.session.sheet.badge(0, 1).tone == "critical")
+        assert page.session.sheet.badge(1, 2) == page.session.sheet.badge(0, 1)
