@@ -47,5 +47,14 @@ def run(arguments: Sequence[str]) -> int:
     except BrokenPipeError:
         return status.CLOSED_PIPE
     except Exception as error:
+        if _began_with_ctrl_c(error):
+            return status.INTERRUPTED
         streams.complain(commands.sentence(error))
         return status.TROUBLE
+
+
+def _began_with_ctrl_c(error: BaseException | None) -> bool:
+    """Qt makes a `SystemError` of one that comes while it calls back into Python."""
+    while error is not None and not isinstance(error, KeyboardInterrupt):
+        error = error.__context__
+    return error is not None

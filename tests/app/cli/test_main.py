@@ -153,3 +153,14 @@ def test_progress_is_drawn_on_a_terminal_only(cli, model, monkeypatch):
     monkeypatch.setattr(sys.stderr, "write", watch)
     outcome = cli("stats", model, "--json")
     assert drawn.is_set() and "Measuring" in outcome.err and outcome.document["tensors"]
+
+
+def test_an_error_that_ctrl_c_caused_is_ctrl_c(cli, model, monkeypatch):
+    def fail(*arguments):
+        try:
+            raise KeyboardInterrupt
+        except KeyboardInterrupt as interrupt:
+            raise SystemError("returned a result with an exception set") from interrupt
+
+    monkeypatch.setattr("tensorloupe_app.cli.diff.compare", fail)
+    assert cli("diff", model, model) == (130, "", "")
