@@ -13,7 +13,7 @@ from tensorloupe.comparison import telling
 from tensorloupe.comparison.arithmetic import is_offset, with_arithmetic
 from tensorloupe.comparison.duplicates import tied_duplicates
 from tensorloupe.comparison.evidence import SAME, Evidence
-from tensorloupe.comparison.exports import leftovers
+from tensorloupe.comparison.exports import computed_tables
 from tensorloupe.comparison.faults import faults_of
 from tensorloupe.comparison.first_pairing import with_matches
 from tensorloupe.comparison.inference import infer
@@ -22,6 +22,7 @@ from tensorloupe.comparison.pairing import Pairing
 from tensorloupe.comparison.pairs import Pair, measure_pairs
 from tensorloupe.comparison.remainders import SPOILING_KINDS, remainders
 from tensorloupe.comparison.rules import findings_about
+from tensorloupe.comparison.settings import ANOTHER_MODEL
 from tensorloupe.comparison.tolerance import Tolerance, resolve
 from tensorloupe.engine.cache.recalling import in_one_go
 from tensorloupe.engine.job import Job
@@ -134,7 +135,8 @@ def _with_excuses(pairing: Pairing, job: Job) -> Pairing:
 
     tied = ({n: f"tied to {to}" for n, to in tied_duplicates(pairing, s, job)} for s in (0, 1))
     pairing = excusing(pairing, tied)
-    return excusing(pairing, (dict(leftovers(pairing, side)) for side in (0, 1)))
+    tables = (dict.fromkeys(computed_tables(pairing, s), "a constant of the graph") for s in (0, 1))
+    return excusing(pairing, tables)
 
 
 def _findings_in_rest_of_b(pairing: Pairing, job: Job) -> list[Finding]:
@@ -164,4 +166,6 @@ def _verdict(pairing: Pairing, pairs: Sequence[Pair], findings: Sequence[Finding
     ):
         return "different"
     as_named = all(pair.match.a == pair.match.b and not pair.match.transforms for pair in pairs)
-    return "identical" if statuses <= {"identical"} and as_named and not one_sided else "equivalent"
+    if statuses <= {"identical"} and as_named and not one_sided:
+        return "identical"  # That speaks of the tensors alone.
+    return "different" if any(f.kind in ANOTHER_MODEL for f in findings) else "equivalent"

@@ -6,7 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from tensorloupe.comparison.fingerprints import probe
+from tensorloupe.comparison.naming import layer_of
 from tensorloupe.comparison.pairing import Pairing
+from tensorloupe.comparison.renumbering import extra_layers
 from tensorloupe.comparison.weights import Weight
 from tensorloupe.engine.cache.origins import derived
 from tensorloupe.engine.cache.recalling import Kind, recalled_one
@@ -25,7 +27,8 @@ _EQUALITY = Kind[bool | None]("equality", lambda is_equal: is_equal, bool)
 def tied_duplicates(pairing: Pairing, side: int, job: Job) -> Iterator[tuple[str, str]]:
     """Each such name, with the paired tensor of its own side that it equals in every value."""
     stock, other = pairing.stocks[side], (pairing.b, pairing.a)[side]
-    free = {name: stock.weights[name].array for name in pairing.unexcused(side)}
+    extra = extra_layers(pairing, side)
+    free = {n: stock.weights[n].array for n in pairing.unexcused(side) if layer_of(n) not in extra}
     sizes = {array.size for array in free.values()}
     by_start: dict[bytes | None, list[str]] = defaultdict(list)
     for name in (

@@ -1,36 +1,38 @@
-"""What an export for inference leaves out of a model, or adds to it, by design."""
+"""The tables that an exporter computes and stores in its graph."""
 
 import re
 from collections.abc import Iterator
 
-from tensorloupe.comparison.conventions import consumer_of, is_export
-from tensorloupe.comparison.pairing import Pairing
+import numpy as np
 
-_FOR_TRAINING = re.compile(r"(^|\.)(mask_token|masked_spec_embed|seq_relationship\.(weight|bias))$")
-_POOLER = re.compile(r"(^|\.)pooler\.dense\.(weight|bias)$")
-_CLASSIFIER = re.compile(r"(^|\.)classifier\.")
+from tensorloupe.comparison.conventions import consumer_of
+from tensorloupe.comparison.fingerprints import probe
+from tensorloupe.comparison.pairing import Pairing
+from tensorloupe.tensor.dtypes import is_numeric
+from tensorloupe.tensor.errors import Error, SourceChanged
+from tensorloupe.tensor.lazy import LazyArray
+
 _LEARNED = re.compile(r"(?i)weight|bias|kernel|embed|lora")
 _TAKES_WEIGHT = re.compile(r"MatMul|Gemm|Conv|LSTM|GRU|RNN|Attention")
 
 
-def leftovers(pairing: Pairing, side: int) -> Iterator[tuple[str, str]]:
-    """The unpaired names of a side that the export explains, each with what it is."""
-    stock, other = pairing.stocks[:: -1 if side else 1]
-    if is_export(stock.snapshot) == is_export(other.snapshot):
-        return
-    if is_export(other.snapshot):
-        yield from ((name, "not used by the export") for name in _unused(pairing, side))
-    elif len(list(_unused(pairing, 1 - side))) == len(pairing.unexcused(1 - side)):
-        # With every weight accounted for, such a table is a mask or the like that was folded in.
-        for name in pairing.unexcused(side):
-            op, is_table = consumer_of(stock, name), len(stock.weights[name].array.shape) > 1
-            if op and is_table and not (_TAKES_WEIGHT.search(op) or _LEARNED.search(name)):
-                yield name, "a constant of the graph"
-
-
-def _unused(pairing: Pairing, side: int) -> Iterator[str]:
-    """BERT's pooler feeds nothing but a classifier."""
-    pools = any(map(_CLASSIFIER.search, (pairing.a, pairing.b)[side].entries))
-    for name in pairing.unexcused(side):
-        if _FOR_TRAINING.search(name) or (_POOLER.search(name) and not pools):
+def computed_tables(pairing: Pairing, side: int) -> Iterator[str]:
+    """Among a side's unpaired names, once every tensor of the other side is accounted for."""
+    stock = pairing.stocks[side]
+    for name in () if pairing.unexcused(1 - side) else pairing.unexcused(side):
+        op, array = consumer_of(stock, name), stock.weights[name].array
+        is_table = len(array.shape) > 1 and array.size and is_numeric(array.dtype)
+        may_be = op and is_table and not (_TAKES_WEIGHT.search(op) or _LEARNED.search(name))
+        if may_be and _looks_computed(array):
             yield name
+
+
+def _looks_computed(array: LazyArray) -> bool:
+    """A mask has a zero and one other value, and a table of sines or cosines just reaches 1."""
+    try:
+        sizes = np.unique(np.abs(probe(array)))
+    except SourceChanged:
+        raise
+    except Error:
+        return False
+    return bool(np.count_nonzero(sizes) <= 1 or 0.99 < sizes[-1] <= 1)

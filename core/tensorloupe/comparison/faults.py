@@ -17,6 +17,8 @@ from tensorloupe.tensor.findings import Finding, FindingKind, Severity
 from tensorloupe.tensor.names import natural_key
 
 _MANY_LAYERS = 3
+_DECAY = 0.25
+"""How far weight decay may take a tensor whose shape training leaves nearly as it was."""
 _DIGITS = re.compile(r"[0-9]+")
 
 
@@ -45,6 +47,7 @@ def _across_layers(findings: Sequence[Finding]) -> Iterator[Finding]:
 
 def _scaled(evidence: Evidence) -> Iterator[Finding]:
     by_step: dict[Transform, list[str]] = defaultdict(list)
+    drifted = _among_trained(evidence)
     for pair in evidence.pairs:
         for step in pair.match.transforms:
             if not step.is_undone:
@@ -61,14 +64,24 @@ def _scaled(evidence: Evidence) -> Iterator[Finding]:
         if usual:  # What all norms of the layers have, the final one has by right.
             usual |= {role for role in counts if len(evidence.roles[role]) == 1}
         # Weight decay alone scales a tensor, so in a trained model this is no sign.
-        rest = [name for name in names if role_of(name) in usual or not evidence.is_conversion]
+        trained = drifted if evidence.is_conversion else {*names}
+        rest = [name for name in names if role_of(name) in usual or name in trained]
         for name in sorted({*names} - {*rest}, key=natural_key):
             yield critical(kind, name, f"{name} is {what} in B, unlike the tensors around it.")
         if rest:
             roles = text.listed(list(dict.fromkeys(map(role_of, rest))), 3)
             subject = f"{len(rest):,} tensors ({roles}) are" if rest[1:] else f"{rest[0]} is"
-            severity: Severity = "warning" if evidence.is_conversion else "info"
+            severity: Severity = "info" if trained.issuperset(rest) else "warning"
             yield Finding(kind, severity, tuple(rest), f"{subject} {what} in B.")
+
+
+def _among_trained(evidence: Evidence) -> set[str]:
+    """The tensors that changed a little, in a layer or a role where another just changed."""
+    changed = [pair for pair in evidence.pairs if pair.status == "changed"]
+    plain = (p.match for p in changed if all(step.is_undone for step in p.match.transforms))
+    places = {place for match in plain for place in (layer_of(match.a), role_of(match.a))}
+    near = (pair.match.a for pair in changed if pair.distance < _DECAY)
+    return {name for name in near if layer_of(name) in places or role_of(name) in places}
 
 
 def _missing(evidence: Evidence) -> Iterator[Finding]:

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 import ml_dtypes
 import numpy as np
 
-from tensorloupe.comparison.transforms import Transform, undo_all
+from tensorloupe.comparison.transforms import Transform, Which, undo_all
 from tensorloupe.comparison.weights import Inventory, Weight
 from tensorloupe.engine.cache.origins import Origin, derived
 from tensorloupe.measure.excess import Allowance
@@ -45,6 +45,7 @@ class Match:
     origin: Origin | None = None
     """Of the two arrays and the allowance."""
     is_quantized: bool = False
+    in_onnx: tuple[Which, ...] = ()
 
     @property
     def key(self) -> tuple[str, str, tuple[Transform, ...]]:
@@ -108,8 +109,10 @@ def unpaired(stock: Inventory, matches: Iterable[Match]) -> tuple[str, ...]:
 def matched(a: Weight, b: Weight, how: How, steps: Sequence[Transform] = ()) -> Match:
     """Raises `Error` if the transforms do not fit."""
     origin = derived(tuple(steps), a.origin, b.origin)
+    sides: dict[Which, Weight] = {"a": a, "b": b}
+    in_onnx = tuple(side for side, weight in sides.items() if weight.in_onnx)
     if not (steps or a.allowance or b.allowance or a.made_by or b.made_by):
-        return Match(a.name, b.name, a.array, b.array, how, origin=origin)
+        return Match(a.name, b.name, a.array, b.array, how, origin=origin, in_onnx=in_onnx)
 
     def laid_out(array: LazyArray, side: str, *, sizes: bool = False) -> LazyArray:
         own = (s for s in steps if s.side == side and not (sizes and s.kind == "offset"))
@@ -138,7 +141,8 @@ def matched(a: Weight, b: Weight, how: How, steps: Sequence[Transform] = ()) -> 
     transforms = (*a.made_by, *b.made_by, *steps)
     companions = a.companions, b.companions
     match = Match(a.name, b.name, left, right, how, transforms, allowance, companions)
-    return replace(match, origin=origin, is_quantized=bool(a.allowance or b.allowance))
+    is_quantized = bool(a.allowance or b.allowance)
+    return replace(match, origin=origin, is_quantized=is_quantized, in_onnx=in_onnx)
 
 
 def float_precision(*dtypes: DType) -> float:

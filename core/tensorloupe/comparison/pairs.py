@@ -91,7 +91,7 @@ def _outcomes(
     def fold(match: Match) -> DifferenceFold:
         limits = allowed(match)
         kind = RowwiseDifferenceFold if _is_embedding(match) else DifferenceFold
-        return kind(match.left, match.right, bounds_of(limits) if limits else None)
+        return kind(match.left, match.right, bounds_of(limits) if limits else None, match.in_onnx)
 
     def judged() -> Iterator[tuple[Match, _Outcome | Error, ExcessFold | None]]:
         results = run_folds((fold(match) for match in matches), job)

@@ -6,14 +6,14 @@ from heapq import nlargest
 
 import numpy as np
 
-from tensorloupe.comparison.evidence import Evidence, critical
+from tensorloupe.comparison.evidence import Evidence
 from tensorloupe.comparison.fingerprints import Item, likeness, take_fingerprints
 from tensorloupe.comparison.naming import EMBEDDING
 from tensorloupe.comparison.pairs import Pair
 from tensorloupe.engine.cache.origins import derived
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.findings import Finding, Severity
 
 _FEWEST_ROWS = 16
 _FAR = 0.25
@@ -21,7 +21,9 @@ _NEAR_LAGS = 8
 _MOST_SUSPECTS = 256
 _LEFT_OVER = 0.1
 """The share of the squared difference that may remain once the rows are put back."""
-_SAME_SUMS, _OTHER_SUMS = 0.98, 0.7
+_KEPT = 0.25
+"""How much of their distance may remain between sums that are only in another order."""
+_OTHER_SUMS = 0.7
 
 
 def reordered(evidence: Evidence) -> Iterator[Finding]:
@@ -37,7 +39,10 @@ def reordered(evidence: Evidence) -> Iterator[Finding]:
         )
         take_fingerprints((a, b), evidence.job)
         if a.marginals and b.marginals and (told := _moved(a.marginals, b.marginals)):
-            yield critical("reordered", match.a, f"{match.a} {told}")
+            # Pruning and added tokens move rows too, but they change the shape.
+            is_sure = a.weight.array.size == b.weight.array.size
+            severity: Severity = "critical" if is_sure else "warning"
+            yield Finding("reordered", severity, (match.a,), f"{match.a} {told}")
 
 
 def _is_suspect(pair: Pair) -> bool:
@@ -56,12 +61,14 @@ def _moved(a: tuple[Array, ...], b: tuple[Array, ...]) -> str:
         rows = "" if start == max(-lag, 0) else f"from row {start:,} on, "
         return (
             f"is shifted in B: {rows}its values stand {text.counted(abs(lag), 'row')} "
-            f"{'later' if lag > 0 else 'earlier'}. That usually comes from a token or a position "
-            "that was put in or left out."
+            f"{'later' if lag > 0 else 'earlier'}. That usually comes from a token, a position "
+            "or a head that was put in or left out."
         )
     for axis, noun in enumerate(("rows", "columns") if a[0].size == b[0].size else ()):
-        kept = likeness(a[1 - axis], b[1 - axis]), likeness(np.sort(a[axis]), np.sort(b[axis]))
-        if min(kept) >= _SAME_SUMS and likeness(a[axis], b[axis]) < _OTHER_SUMS:
+        # Any two bell curves look alike once sorted, so the sums must be equal, not just related.
+        kept = a[1 - axis] - b[1 - axis], np.sort(a[axis]) - np.sort(b[axis])
+        is_kept = max(map(np.linalg.norm, kept)) < _KEPT * np.linalg.norm(a[axis] - b[axis])
+        if is_kept and likeness(a[axis], b[axis]) < _OTHER_SUMS:
             return (
                 f"has its {noun} in another order in B. That usually comes from a vocabulary that "
                 "was sorted anew, or heads that were split the wrong way."

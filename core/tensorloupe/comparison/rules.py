@@ -59,17 +59,20 @@ def clipped(pair: Pair, difference: Difference) -> Iterator[Finding]:
     narrows = kind_of(a.dtype) is kind_of(b.dtype) is Kind.FLOAT and a.dtype != b.dtype
     if pair.status != "changed" or difference.max_at is None or not narrows:
         return
-    tops = top_of(b.dtype)[0], *(most for _, most in ONNX_HALF_LIMITS if b.dtype == "float16")
+    tops = [top_of(b.dtype)[0]]
+    if "b" in pair.match.in_onnx and b.dtype == "float16":
+        tops += (most for _, most in ONNX_HALF_LIMITS.values())
     if difference.norm_b < min(tops):
         return
     place = difference.max_at
     was, now = (float(abs(as_reals(side.run(place, place + 1))[0])) for side in (a, b))
-    if now in tops and 1.01 * now < was < MASK_MAGNITUDE:
+    if now in tops and was > 1.01 * now:
         message = (
             f"{name} was clipped to ±{now:,g} by the cast to {b.backing.type_name}: "
             f"in A it reaches {was:,g}. Keep this tensor in a wider type."
         )
-        yield Finding("clipped", "critical", (name,), message, index=unravel(place, a.shape))
+        severity: Severity = "critical" if was < MASK_MAGNITUDE else "warning"
+        yield Finding("clipped", severity, (name,), message, index=unravel(place, a.shape))
 
 
 _RULES = (_non_finite, _zeroed, clipped)

@@ -1,6 +1,7 @@
 """The settings that `config.json` and GGUF both keep, and the rules about them.
 
-Right weights give wrong answers under a wrong rotary base, epsilon or vocabulary.
+Right weights give wrong answers under a wrong rotary base, epsilon or vocabulary. A fine-tune may
+change these on purpose, so none of the findings is critical.
 """
 
 import math
@@ -15,6 +16,9 @@ from tensorloupe.formats.tokens import vocabulary_of
 from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import Finding, FindingKind
 from tensorloupe.tensor.snapshot import Snapshot
+
+ANOTHER_MODEL = ("setting", "vocabulary")
+"""With findings of these kinds, the same weights are not the same model."""
 
 _ROPE_BASE, _USUAL_ROPE_BASE = "rope.freq_base", 10_000
 _EPSILONS = "layer_norm_eps layer_norm_epsilon norm_epsilon"
@@ -78,13 +82,13 @@ def contradicted(evidence: Evidence) -> Iterator[Finding]:
         is_decisive = each.what in _DECISIVE and not (is_latent and each.what.endswith("_kv"))
         if is_decisive and not each.agrees:
             message = f"{each.b} in B, but {each.a} in A. That changes the model's answers."
-            yield _fault("setting", message)
+            yield _doubt("setting", message)
     for (name, gguf), (other_name, other) in ((("B", b), ("A", a)), (("A", a), ("B", b))):
         kind, base = conventions.architecture(gguf), _lookup(other, _ROPE_BASE)
         lacks_it = conventions.is_rotary(kind) and not _lookup(gguf, _ROPE_BASE)
         if lacks_it and base and base.value != _USUAL_ROPE_BASE:
             seen = f"{name} has no {kind}.{_ROPE_BASE}, so llama.cpp takes {_USUAL_ROPE_BASE:,}"
-            yield _fault("setting", f"{seen}, but {base} in {other_name}.")
+            yield _doubt("config", f"{seen}, but {base} in {other_name}.")
 
 
 def misnumbered_tokens(evidence: Evidence) -> Iterator[Finding]:
@@ -101,7 +105,7 @@ def misnumbered_tokens(evidence: Evidence) -> Iterator[Finding]:
     if wrong := [at for at, (x, y) in pairs if x != y and x in common and y in common]:
         at, count = wrong[0], text.counted(len(wrong), "token has", "tokens have")
         example = f"{at} is “{a[at]}” in A and “{b[at]}” in B"
-        yield _fault("vocabulary", f"{count} another number in B's vocabulary: {example}.")
+        yield _doubt("vocabulary", f"{count} another number in B's vocabulary: {example}.")
 
 
 def _lookup(snapshot: Snapshot, what: str) -> _Given | None:
@@ -114,5 +118,5 @@ def _lookup(snapshot: Snapshot, what: str) -> _Given | None:
     return next((_Given(key, number) for key, number in numbers if number), None)
 
 
-def _fault(kind: FindingKind, message: str) -> Finding:
-    return Finding(kind, "critical", (), message)
+def _doubt(kind: FindingKind, message: str) -> Finding:
+    return Finding(kind, "warning", (), message)

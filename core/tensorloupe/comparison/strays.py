@@ -11,12 +11,12 @@ from tensorloupe.comparison.conventions import is_export
 from tensorloupe.comparison.evidence import SAME, Evidence, critical
 from tensorloupe.comparison.fingerprints import probe
 from tensorloupe.comparison.moved_rows import is_unrelated
-from tensorloupe.comparison.naming import role_of
 from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import Finding
 
 _FEW = 0.05
 """A larger share of changed tensors is a fine-tune."""
+_OF_A_PORT = ("transpose", "reshape", "rotary", "batch_norm", "dequantize")
 _FEWEST_VALUES = 64
 _COARSE_ERROR, _COARSE_RATIO = 0.2, 3
 _MOST_TRIES = 4
@@ -25,9 +25,12 @@ _FAR = 0.01
 
 
 def strays(evidence: Evidence, explained: Collection[str]) -> Iterator[Finding]:
-    """Of the tensors that no other finding has `explained`."""
+    """Of the tensors that no other finding has `explained`.
+
+    Only the size and rarity of a change set them apart, so none is critical.
+    """
     pairs, sides = evidence.pairs, (evidence.pairing.a, evidence.pairing.b)
-    is_port = any(map(is_export, sides)) or any(pair.match.transforms for pair in pairs)
+    is_port = any(map(is_export, sides)) or any(p.match.step(*_OF_A_PORT) for p in pairs)
     changed = [p for p in pairs if p.status == "changed" and p.match.a not in explained]
     if not (is_port and evidence.is_conversion) or len(changed) > max(_FEW * len(pairs), 1):
         return
@@ -35,20 +38,18 @@ def strays(evidence: Evidence, explained: Collection[str]) -> Iterator[Finding]:
     others = f"while {text.counted(same, 'other tensor is', 'other tensors are')} the same"
     for pair in sorted(changed, key=lambda pair: -pair.distance):
         name = pair.match.a
-        if not (is_unrelated(pair) and pair.match.left.size >= _FEWEST_VALUES):
+        if is_unrelated(pair) and pair.match.left.size >= _FEWEST_VALUES:
+            message = (
+                f"{name} holds unrelated values in B, {others}. Unless it is meant to be new, that "
+                "is a weight that was never loaded, and kept its random start."
+            )
+            yield Finding("unrelated", "warning", (name,), message)
+        else:
             message = (
                 f"{name} differs by {text.percent(pair.distance)} in B, more than rounding "
-                f"explains, {others}. That usually comes from another checkpoint's tensor."
+                f"explains, {others}. Unless it was trained, it comes from another checkpoint."
             )
             yield Finding("stale", "warning", (name,), message)
-            continue
-        message = (
-            f"{name} holds unrelated values in B, {others}. That usually comes from a weight "
-            "that was never loaded, and kept its random start."
-        )
-        # A new head is meant; a new tensor in one layer of several is not.
-        is_lone = sum(like.status in SAME for like in evidence.roles[role_of(name)]) >= 2
-        yield Finding("unrelated", "critical" if is_lone else "warning", (name,), message)
 
 
 def coarse(evidence: Evidence) -> Iterator[Finding]:

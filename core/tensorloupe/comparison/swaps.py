@@ -21,6 +21,7 @@ from tensorloupe.comparison.naming import (
     role_of,
 )
 from tensorloupe.comparison.pairing import Match
+from tensorloupe.comparison.renumbering import made_way
 from tensorloupe.tensor.findings import Finding
 
 Misplaced = Iterator[tuple[Match, str]]
@@ -41,6 +42,8 @@ def swapped(evidence: Evidence) -> Iterator[Finding]:
     # Two exports number their nameless weights differently; the graph says what each one is.
     a, b = map(conventions.names_from_graph, evidence.pairing.stocks)
     moved = [match for match in moved if match.a not in a or a[match.a] != b.get(match.b)]
+    innocent = set(made_way(moved, evidence))
+    moved = [match for match in moved if match not in innocent]
     named = evidence.first.matches
     owners = {match.b: match.a for match in named}
     owners = _by_graph(moved, evidence) | owners

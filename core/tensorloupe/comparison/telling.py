@@ -23,8 +23,10 @@ _PHRASES = {
     "labels": "lined up by label",
     "lora": "adapted by LoRA",
 }
-_CAUSES = ("stale", "unrelated", "scale", "offset")
+_CAUSES = ("stale", "unrelated", "reordered", "scale", "offset", "setting", "vocabulary")
 """Warnings that say why a conversion differs."""
+_CAVEATS = ("coarse", "config")
+"""Those that say why the same model may give other answers."""
 _NAMED = 3
 
 
@@ -53,20 +55,22 @@ def sentence(
 ) -> str:
     conversion = ", ".join(_conversion(pairing, pairs, findings))
     conversion = conversion and f"{conversion[0].upper()}{conversion[1:]}."
+    warnings = [finding for finding in findings if finding.severity == "warning"]
     if verdict == "equivalent":
-        caveats = [finding.message for finding in findings if finding.kind == "coarse"][:1]
+        caveats = [finding.message for finding in warnings if finding.kind in _CAVEATS][:1]
         return " ".join(["The same model.", conversion or f"{tally(pairing, pairs)}.", *caveats])
     parts = [f"{verdict.capitalize()}: {tally(pairing, pairs)}."]
     critical = [finding for finding in findings if finding.severity == "critical"]
-    causes = critical or [f for f in findings if f.severity == "warning" and f.kind in _CAUSES]
+    causes = critical or [finding for finding in warnings if finding.kind in _CAUSES]
     changes = [(pair.distance, pair.match.a) for pair in pairs if pair.status == "changed"]
     largest, name = max(changes, key=lambda change: change[0], default=(0.0, ""))
     if causes:
         more = text.counted(
             len(causes) - 1, "more critical finding" if critical else "more warning"
         )
+        opening = "The tensors are identical." if verdict == "identical" else "Different:"
         counts = f"In all, {tally(pairing, pairs)}."
-        parts = [f"Different: {causes[0].message}", f"{more}." * (len(causes) > 1), counts]
+        parts = [f"{opening} {causes[0].message}", f"{more}." * (len(causes) > 1), counts]
     elif largest:
         parts += _whole(pairs)
         parts.append(f"The largest change is {text.percent(largest)}, in {name}.")
@@ -74,6 +78,9 @@ def sentence(
         parts += [_about_rows(moved)] if moved else []
     else:
         parts += [finding.message for finding in findings if finding.kind == "resized"][:1]
+        for side, which in enumerate("AB"):
+            if names := pairing.unexcused(side):
+                parts.append(f"Only {which} has {text.listed(names, _NAMED)}.")
     return " ".join(filter(None, [*parts, conversion]))
 
 

@@ -40,6 +40,8 @@ class Weight:
     magnitudes: LazyArray | None = None
     """The size of the terms of that computation, on which its float error depends."""
     origin: Origin | None = None
+    in_onnx: bool = False
+    """Whether it is stored as it is in that format, whose tools cast in ways of their own."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,9 +68,9 @@ class Inventory:
 
 
 def as_stored(which: Which, snapshot: Snapshot) -> Inventory:
-    origins = Origins(snapshot)
+    origins, in_onnx = Origins(snapshot), snapshot.format.startswith("ONNX")
     weights = {
-        name: Weight(name, name, entry.array, origin=origins.of(name))
+        name: Weight(name, name, entry.array, origin=origins.of(name), in_onnx=in_onnx)
         for name, entry in snapshot.entries.items()
     }
     return Inventory(which, snapshot, weights)

@@ -13,7 +13,7 @@ from tensorloupe.engine.job import Job
 from tensorloupe.measure.difference import NONE, Difference, Tally
 from tensorloupe.measure.fused import FusedFold, merged_later, ready
 from tensorloupe.measure.operands import as_reals, exact_operand
-from tensorloupe.measure.rounding import possible_casts
+from tensorloupe.measure.rounding import Side, possible_casts
 from tensorloupe.measure.scaling import has_safe_squares, normalised
 from tensorloupe.measure.stretches import read_operands
 from tensorloupe.measure.subtraction import largest_integer_gap, subtract
@@ -38,13 +38,19 @@ def can_compare(a: LazyArray, b: LazyArray) -> bool:
 class DifferenceFold(FusedFold[Difference]):
     """For arrays of which `can_compare` holds."""
 
-    def __init__(self, a: LazyArray, b: LazyArray, bounds: Bounds | None = None) -> None:
+    def __init__(
+        self,
+        a: LazyArray,
+        b: LazyArray,
+        bounds: Bounds | None = None,
+        in_onnx: tuple[Side, ...] = (),
+    ) -> None:
         super().__init__(a, b)
         self._bounds = bounds
         self._numeric = is_numeric(a.dtype)
         self._integral = is_integral(a.dtype) and is_integral(b.dtype)
         # Shrinks as chunks refute them. That saves work and cannot change the merged result.
-        self._casts = possible_casts(a.dtype, b.dtype)
+        self._casts = possible_casts(a.dtype, b.dtype, in_onnx)
 
     def empty(self) -> Difference:
         return Difference()

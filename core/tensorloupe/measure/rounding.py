@@ -2,7 +2,7 @@
 
 import math
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import ml_dtypes
 import numpy as np
@@ -11,8 +11,16 @@ from tensorloupe.measure.operands import as_reals
 from tensorloupe.measure.subtraction import subtract
 from tensorloupe.tensor.dtypes import Array, DType, Kind, convert, is_numeric, kind_of, widen
 
-ONNX_HALF_LIMITS = ((5.96e-8, 65504.0), (1e-7, 1e4))
-"""The magnitudes within which onnxruntime's and onnxconverter-common's casts keep a float16."""
+Side: TypeAlias = Literal["a", "b"]
+Mode: TypeAlias = Literal[
+    "nearest", "nearest through float32", "truncated", "onnxruntime", "onnxconverter-common"
+]
+
+ONNX_HALF_LIMITS: dict[Mode, tuple[float, float]] = {
+    "onnxruntime": (5.96e-8, 65504.0),
+    "onnxconverter-common": (1e-7, 1e4),
+}
+"""The magnitudes within which these tools keep a float16."""
 MASK_MAGNITUDE = 1e30
 """From here on, a finite value stands for an infinite one."""
 
@@ -20,21 +28,15 @@ MASK_MAGNITUDE = 1e30
 class Cast(NamedTuple):
     """One way in which the types could explain a difference."""
 
-    result: Literal["a", "b"]
+    result: Side
     """The side that was made from the other."""
-    mode: Literal["nearest", "nearest through float32", "truncated"]
+    mode: Mode
 
     def explains(self, a: Array, b: Array) -> bool:
         """Whether every one of these flat values was made in this way."""
         source, result = (a, b) if self.result == "b" else (b, a)
-        if self._rounds(source, result):
-            return True
-        is_half = (self.mode, source.dtype, result.dtype) == ("nearest", np.float32, np.float16)
-        return is_half and any(
-            self._rounds(_kept_in_range(source, *limits), result) for limits in ONNX_HALF_LIMITS
-        )
-
-    def _rounds(self, source: Array, result: Array) -> bool:
+        if limits := ONNX_HALF_LIMITS.get(self.mode):
+            source = _kept_in_range(source, *limits)
         if self.mode == "nearest through float32":  # As torch takes float64 to 16 bits.
             source = convert(source, np.dtype(np.float32))
         expected = convert(source, result.dtype)
@@ -64,10 +66,10 @@ class Cast(NamedTuple):
 
 
 @cache
-def possible_casts(a: DType, b: DType) -> frozenset[Cast]:
+def possible_casts(a: DType, b: DType, in_onnx: tuple[Side, ...] = ()) -> frozenset[Cast]:
     """Only a floating type counts as a cast's result: weights cast to integers are lost."""
     casts = set()
-    sides: tuple[tuple[Literal["a", "b"], DType, DType], ...] = (("b", a, b), ("a", b, a))
+    sides: tuple[tuple[Side, DType, DType], ...] = (("b", a, b), ("a", b, a))
     for side, source, result in sides:
         kind = kind_of(result)
         if source == result or not is_numeric(source) or kind not in (Kind.FLOAT, Kind.COMPLEX):
@@ -79,6 +81,8 @@ def possible_casts(a: DType, b: DType) -> frozenset[Cast]:
             casts.add(Cast(side, "truncated"))
             if source.itemsize > 4 > result.itemsize:
                 casts.add(Cast(side, "nearest through float32"))
+        if side in in_onnx and source == np.float32 and result == np.float16:
+            casts |= {Cast(side, mode) for mode in ONNX_HALF_LIMITS}
     return frozenset(casts)
 
 
@@ -93,8 +97,10 @@ def top_of(dtype: DType) -> tuple[float, float]:
 def _kept_in_range(values: Array, least: float, most: float) -> Array:
     """Nothing underflows to zero, and a mask stays finite. A large weight still overflows."""
     sizes = np.abs(values)
+    is_huge = (sizes >= MASK_MAGNITUDE) & (sizes < math.inf)
+    if (is_huge | (sizes == 0)).all():
+        sizes[is_huge] = most
     sizes[(sizes > 0) & (sizes < least)] = least
-    sizes[(sizes >= MASK_MAGNITUDE) & (sizes < math.inf)] = most
     return np.asarray(np.copysign(sizes, values))
 
 

@@ -6,6 +6,7 @@ from tensorloupe.engine.chunks import Chunk
 from tensorloupe.measure.difference import Difference
 from tensorloupe.measure.differencing import Bounds, DifferenceFold
 from tensorloupe.measure.operands import operand
+from tensorloupe.measure.rounding import Side
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.lazy import LazyArray
 
@@ -13,8 +14,14 @@ from tensorloupe.tensor.lazy import LazyArray
 class RowwiseDifferenceFold(DifferenceFold):
     """For two numeric matrices. `row_distances` reads its result."""
 
-    def __init__(self, a: LazyArray, b: LazyArray, bounds: Bounds | None = None) -> None:
-        super().__init__(a, b, bounds)
+    def __init__(
+        self,
+        a: LazyArray,
+        b: LazyArray,
+        bounds: Bounds | None = None,
+        in_onnx: tuple[Side, ...] = (),
+    ) -> None:
+        super().__init__(a, b, bounds, in_onnx)
         self.arrays, self.stretches = (a, b), ()
 
     def measure(self, chunk: Chunk, /, *values: Array) -> Difference:

@@ -42,20 +42,30 @@ def int8(name, values):
     return {f"{name}_quantized": np.round(values / scale).astype(np.int8), f"{name}_scale": scale}
 
 
-def test_an_unused_pooler_is_no_difference_unless_a_classifier_needs_it(export):
-    pooler = {"pooler.dense.weight": np.eye(8, dtype="f4"), "mask_token": np.arange(9.0)}
-    assert diff(model() | pooler, export(model()))["verdict"] == "equivalent"
-    assert diff(export(model()), model() | pooler)["verdict"] == "equivalent"
-    assert diff(model() | pooler, model())["verdict"] == "different"
-    headed = model() | {"classifier.weight": np.eye(5, dtype="f4")}
-    assert diff(headed | pooler, export(headed))["verdict"] == "different"
+@pytest.mark.parametrize("name", ["pooler.dense.weight", "pooler.dense.bias", "mask_token"])
+def test_a_learned_tensor_that_an_export_lacks_is_a_difference(export, name):
+    whole = model() | {name: np.random.default_rng(1).normal(size=(9, 9)).astype("f4")}
+    assert diff(whole, export(model()))["verdict"] == "different"
+    assert f"Only B has {name}." in diff(export(model()), whole)["summary"]
 
 
-@pytest.mark.parametrize(("op", "verdict"), [("Add", "equivalent"), ("MatMul", "different")])
-def test_a_mask_that_the_exporter_computed_is_a_constant_of_the_graph(export, op, verdict):
-    mask = {"val_7": np.triu(np.full((8, 8), -1e38, np.float32), 1)}
-    path = export(model() | mask, helper.make_node(op, ["x", "val_7"], ["y"]))
-    assert diff(model(), path)["verdict"] == verdict
+MASK = np.triu(np.full((8, 8), -1e38), 1)
+
+
+@pytest.mark.parametrize(
+    ("table", "op", "verdict"),
+    [
+        (MASK, "Add", "equivalent"),
+        (MASK, "MatMul", "different"),
+        (np.sin(np.outer(np.arange(8), 0.5 ** np.arange(16))), "Mul", "equivalent"),
+        (np.random.default_rng(1).normal(0, 0.02, (1, 9, 32)), "Add", "different"),
+        (np.random.default_rng(1).normal(0, 1, (1, 1, 32)), "Concat", "different"),
+    ],
+)
+def test_only_a_table_that_the_exporter_computed_is_a_constant(export, table, op, verdict):
+    node = helper.make_node(op, ["x", "val_7"], ["y"])
+    path = export(model() | {"val_7": table.astype("f4")}, node)
+    assert diff(model(), path)["verdict"] == diff(path, model())["verdict"] == verdict
 
 
 def test_a_first_row_that_the_exporter_split_off_is_paired(export):
@@ -67,15 +77,23 @@ def test_a_first_row_that_the_exporter_split_off_is_paired(export):
 
 
 @pytest.mark.parametrize(("least", "most"), [(5.96e-8, 65504), (1e-7, 1e4)])
-def test_onnx_casts_to_float16_spare_tiny_values_and_masks_but_not_large_weights(least, most):
+def test_onnx_casts_to_float16_spare_tiny_values_and_masks_and_no_more(export, least, most):
     def half(values):
         return np.copysign(np.abs(values).clip(least, most) * (values != 0), values).astype("f2")
 
-    values = np.float32([0.3, 1e-9, -1e-12, 0, -3.4e38])
-    assert diff({"w": values}, {"w": half(values)})["verdict"] == "equivalent"
-    values[0] = -9e4
-    document = diff({"w": values[:4]}, {"w": half(values[:4])})
-    assert found(document) == [("critical", "clipped", "w")]
+    def cast(*values):
+        values = np.float32(values)
+        return diff({"weight": values}, export({"weight": half(values)}))
+
+    assert cast(0.3, 1e-9, -1e-12, 0)["verdict"] == cast(0, -3.4e38)["verdict"] == "equivalent"
+    assert found(cast(-9e4, 1e-9, 0.3, 0)) == [("critical", "clipped", "weight")]
+    exploded = cast(0.3, 0.1, 1e35, 0)
+    assert (exploded["verdict"], found(exploded)) == (
+        "different",
+        [("warning", "clipped", "weight")],
+    )
+    tiny = np.float32([0.3, 1e-9])
+    assert diff({"w": tiny}, {"w": half(tiny)})["verdict"] == "different"  # No cast elsewhere.
 
 
 def test_an_integer_operations_bias_is_decoded_by_its_inputs_scale_times_its_weights(export):
@@ -134,7 +152,7 @@ def test_a_tensor_that_quantization_ruined_is_named_though_the_model_is_the_same
     ("name", "kept", "noise", "expected"),
     [
         ("h.3.v.weight", 1, 0.003, ("warning", "stale")),
-        ("h.3.v.weight", 0, 0.1, ("critical", "unrelated")),
+        ("h.3.v.weight", 0, 0.1, ("warning", "unrelated")),
         ("embed.weight", 0, 0.1, ("warning", "unrelated")),
     ],
 )
@@ -164,7 +182,8 @@ def test_a_shifted_or_shuffled_vocabulary_is_told_as_that(export, change, told):
     b = model()
     b |= int8("embed.weight", change(b.pop("embed.weight")))
     document = diff(model(), export(b))
-    assert ("critical", "reordered", "embed.weight") in found(document)
+    is_resized = len(b["embed.weight_quantized"]) != 300
+    assert ("warning" if is_resized else "critical", "reordered", "embed.weight") in found(document)
     assert told in document["summary"]
 
 

@@ -58,7 +58,6 @@ def test_a_faithful_conversion_agrees_however_its_settings_are_written(tmp_path,
     [
         ({"base": 1e4}, "llama.rope.freq_base is 10,000 in B, but config.rope_theta is 100,000"),
         ({"config": {"rope_parameters": {"rope_theta": 5e5}}}, "rope_theta is 500,000 in A"),
-        ({"base": None}, "B has no llama.rope.freq_base"),
         ({"epsilon": 1e-6}, "epsilon is 1e-06 in B, but config.rms_norm_eps is 1e-05 in A"),
         ({"heads": 2}, "head_count is 2 in B"),
         ({"tokens": ["</s>", "<s>", "▁play", "ing"]}, "0 is “<s>” in A and “</s>” in B"),
@@ -67,9 +66,23 @@ def test_a_faithful_conversion_agrees_however_its_settings_are_written(tmp_path,
 def test_right_weights_under_a_wrong_setting_are_not_the_same_model(tmp_path, options, told):
     a, b = pair(tmp_path, **options)
     document = tensorloupe.compare(a, b).to_dict()
-    assert (document["verdict"], len(document["findings"])) == ("different", 1)
+    assert document["verdict"] == "different"
+    assert [finding["severity"] for finding in document["findings"]] == ["warning"]
     assert told in document["summary"]
     assert tensorloupe.compare(b, a).verdict == "different"
+
+
+def test_a_setting_that_gguf_leaves_out_is_told_and_spoils_nothing(tmp_path):
+    document = tensorloupe.compare(*pair(tmp_path, base=None)).to_dict()
+    assert document["verdict"] == "equivalent"
+    assert "B has no llama.rope.freq_base" in document["summary"]
+
+
+def test_the_same_tensors_are_identical_under_any_setting(tmp_path_factory):
+    (_, a), (_, b) = (pair(tmp_path_factory.mktemp("m"), base=base) for base in (1e4, 1e6))
+    document = tensorloupe.compare(a, b).to_dict()
+    assert document["verdict"] == "identical"
+    assert "freq_base is 1,000,000 in B" in document["summary"]
 
 
 def test_a_fine_tune_may_change_its_settings(tmp_path):
