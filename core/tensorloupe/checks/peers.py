@@ -136,8 +136,10 @@ def towering(tensors: Sequence[Subject], thresholds: Thresholds) -> Iterator[Fin
     # The more alike all the others are, the less it takes, unless its very size sets it apart.
     if _ratio(top.stats.count, median(tensor.stats.count for tensor in rest)) < _UNLIKE_COUNT:
         factor = min(max(rest[0].rms / rest[-1].rms, _UNLIKE_LEEWAY / 2), factor)
-    may_start_so = top.rms <= _LARGEST_START and (len(top.shape) == 2 or factor == _UNLIKE_LEEWAY)
-    if ratio > thresholds.out_of_line * factor and not may_start_so:
+    start = _LARGEST_START
+    if len(top.shape) > 2 and factor < _UNLIKE_LEEWAY:  # Twice He's start, outputs first or last.
+        start = min(2 * (2 * max(top.shape[0], top.shape[-1]) / top.stats.count) ** 0.5, start)
+    if ratio > thresholds.out_of_line * factor and top.rms > start:
         sizes = [tensor.rms for tensor in rest]
         yield _stray(top, ratio, sizes, is_high=True, others="any of the other weights")
 

@@ -157,6 +157,13 @@ def test_a_size_counts_however_it_is_written(tmp_path, written):
     assert (found["severity"], "no shape is held" in found["message"]) == ("info", True)
 
 
+@pytest.mark.parametrize(("shape", "inputs"), [((128, 1, 3), 3), ((3, 3, 3, 64), 27)])
+def test_a_small_kernel_may_start_far_larger_than_the_matrices_around_it(shape, inputs):
+    rng = np.random.default_rng(0)
+    net = {f"h.{n}.weight": rng.normal(0, 0.02, (96, 96)) for n in range(10)}
+    assert findings(net | {"stem.weight": rng.normal(0, (2 / inputs) ** 0.5, shape)}) == []
+
+
 def test_a_kernel_stands_out_among_kernels_of_many_shapes_but_one_size():
     rng = np.random.default_rng(0)
     net = {
