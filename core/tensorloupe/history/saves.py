@@ -29,8 +29,9 @@ STEP_KEYS = (
 """In order of preference."""
 
 _STATE = re.compile(
-    r"(?i)(?<![a-z])(opt|optim|optimizers?|scheduler|scaler|rng|random_states|args|sampler|evidence)"
+    r"(?i)(?<![a-z])(opt|optim|optimizers?|scheduler|scaler|rng|random_states|args|sampler)"
     r"(?![a-z0-9]|-[0-9.]+[mb])"
+    r"|\.evidence-[0-9]+$"  # The probe's, beside a recording.
 )
 _WITH_MODEL = re.compile(r"(?i)model_optim_rng|[-_](and|with)[-_]")
 _RANK = re.compile(r"(?i)rank[-_]?[0-9]")

@@ -248,6 +248,12 @@ def test_a_folder_opens_as_the_one_run_below_it_unless_it_has_a_model(tmp_path):
     assert not opens_as_run(tmp_path / "logs")
 
 
+def test_a_model_may_have_evidence_in_its_name(tmp_path, write_step, history_of):
+    for step in (1, 2):
+        write_step(step).rename(tmp_path / f"evidence_retriever_step{step}.safetensors")
+    assert [step.number for step in history_of(tmp_path).steps] == [1, 2]
+
+
 def test_a_probes_evidence_is_no_step(tmp_path, write_step, history_of):
     for step in (1, 2, 3):
         write_step(step).rename(tmp_path / f"run.evidence-{step}.safetensors")

@@ -8,6 +8,7 @@ from pathlib import Path
 from tensorloupe.formats.writers.safetensors import TARGET
 from tensorloupe.formats.writers.target import Stream
 from tensorloupe.live.exhibit import Item
+from tensorloupe.live.recording.schema import SUFFIX
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.output import written_whole
@@ -21,7 +22,9 @@ def saved(alert: Finding, items: Mapping[str, Item], recording: Path) -> Finding
         return alert
     streams = [_stream(name, entry.array) for name, entry in entries.items()]
     notes = {name: entry.note for name, entry in entries.items() if entry.note}
-    path = recording.with_name(f"{recording.stem}.evidence-{alert.step}.safetensors")
+    # Any other suffix may be all that tells two recordings apart, such as a rank's.
+    stem = recording.name.removesuffix(SUFFIX) or recording.name
+    path = recording.with_name(f"{stem}.evidence-{alert.step}.safetensors")
     with written_whole(path) as temporary:
         TARGET.write(temporary, streams, {"fault": alert.message, **notes})
     return replace(alert, message=f"{alert.message} The evidence is in {path.name}.")

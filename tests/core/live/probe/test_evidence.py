@@ -77,6 +77,16 @@ def test_evidence_is_not_taken_for_a_checkpoint(watch, tmp_path):
     assert not any("evidence" in finding.message for finding in history.findings)
 
 
+def test_ranks_do_not_write_over_one_anothers_evidence(tmp_path, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for rank in range(2):
+        monkeypatch.setenv("RANK", str(rank))
+        with tensorloupe.watch(model := nn.Linear(2, 2), record=tmp_path / "run"):
+            model(torch.tensor([[math.nan, rank]]))
+    for rank, stem in enumerate(("run", "run.1")):
+        assert load_file(tmp_path / f"{stem}.evidence-0.safetensors")["batch.0"][0, 1] == rank
+
+
 def test_evidence_that_cannot_be_saved_costs_no_alert(tmp_path):
     (tmp_path / "run.evidence-0.safetensors").mkdir()
     model = nn.Linear(2, 2)
