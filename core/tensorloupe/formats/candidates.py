@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from tensorloupe.formats import limits
 from tensorloupe.formats.documents import read_json
 from tensorloupe.formats.folder import Folder
-from tensorloupe.formats.readers import (
-    is_known,
-)
+from tensorloupe.formats.readers import is_known
 from tensorloupe.formats.shards import shards_of
 from tensorloupe.formats.tags import untagged
 from tensorloupe.tensor.errors import Error

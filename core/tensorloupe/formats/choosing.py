@@ -11,12 +11,7 @@ from tensorloupe.formats.candidates import Candidate, find_candidates, suffix_ra
 from tensorloupe.formats.contents import Contents
 from tensorloupe.formats.diagnosis import why_unknown
 from tensorloupe.formats.folder import Folder
-from tensorloupe.formats.readers import (
-    folder_reader_for,
-    is_known,
-    read_file,
-    read_whole_folder,
-)
+from tensorloupe.formats.readers import folder_reader_for, is_known, read_file, read_whole_folder
 from tensorloupe.formats.shards import read_shards
 from tensorloupe.formats.tags import has_precision, step_of, untagged
 from tensorloupe.tensor.errors import Error

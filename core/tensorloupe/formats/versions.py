@@ -15,8 +15,6 @@ from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.names import natural_key
 from tensorloupe.tensor.text import listed
 
-"""The kind of the finding that says which version was taken."""
-
 _STEP = re.compile(rf"(?i){STEP_WORD}{{0,2}}([0-9]{{1,18}})")
 _CONVERSION = re.compile(rf"(?i)onnx|gguf|original|{PRECISION}")
 

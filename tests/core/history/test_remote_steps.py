@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -32,6 +34,18 @@ def test_each_step_is_fetched_once_and_nothing_stays_on_disk(measured, tmp_path_
 
 def test_without_a_place_on_disk_steps_are_fetched_again(measured, tmp_path):
     assert measured(tmp_path / "nowhere") > 1.5
+
+
+def test_the_shards_of_a_step_share_the_room_on_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(spill, "user_cache_path", lambda *_, **__: tmp_path)
+    monkeypatch.setattr(spill.shutil, "disk_usage", lambda _: SimpleNamespace(free=1000))
+    for _ in range(2):
+        shards = [spill.Spill(100) for _ in range(12)]
+        for shard in shards:
+            shard.put(0, bytes(100))
+        assert sum(shard.get(0, 100) is not None for shard in shards) == 2
+        for shard in shards:
+            shard.close()
 
 
 def test_a_range_is_given_back_only_if_all_of_it_was_kept(tmp_path, monkeypatch):

@@ -5,13 +5,17 @@ import tempfile
 import threading
 from bisect import bisect_left, bisect_right
 from contextlib import suppress
+from weakref import WeakKeyDictionary
 
 from platformdirs import user_cache_path
 
 from tensorloupe.formats.remote.pieces import Data
 
 _SPARE = 4
-"""Times the file's size must be free, so that the disk is never filled."""
+"""Times the size of all open spills must be free, so that the disk is never filled."""
+_sizes: "WeakKeyDictionary[Spill, int]" = WeakKeyDictionary()
+"""A step's shards all open theirs before any of them holds a byte."""
+_sizes_lock = threading.Lock()
 
 
 class Spill:
@@ -23,10 +27,11 @@ class Spill:
         self._lock = threading.Lock()
         self._file = None
         # In the cache folder, since the temporary one is often memory.
-        with suppress(OSError, RuntimeError):
+        with _sizes_lock, suppress(OSError, RuntimeError):
             folder = user_cache_path("tensorloupe", False, ensure_exists=True)
-            if shutil.disk_usage(folder).free > _SPARE * size:
+            if shutil.disk_usage(folder).free > _SPARE * (size + sum(_sizes.values())):
                 self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+                _sizes[self] = size
 
     def get(self, start: int, stop: int) -> bytes | None:
         with self._lock, suppress(OSError):
@@ -45,6 +50,8 @@ class Spill:
                 self._note(start, start + len(data))
 
     def close(self) -> None:
+        with _sizes_lock:
+            _sizes.pop(self, None)
         with self._lock, suppress(OSError):
             file, self._file = self._file, None
             if file:
