@@ -1,6 +1,5 @@
 """The widget of the map of tensor by step."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -23,7 +22,7 @@ from PySide6.QtWidgets import QApplication
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.planes import Cell
 from tensorloupe_app.gui.history import timeline as marks
-from tensorloupe_app.gui.history.bands import bands
+from tensorloupe_app.gui.history.bands import bands, labelled
 from tensorloupe_app.gui.history.shading import StepShading
 from tensorloupe_app.gui.history.timeline import CHANGE, CHANGES, MARKS, Timeline
 from tensorloupe_app.gui.models.sheet import Sheet
@@ -197,16 +196,14 @@ class StepMap(Zoomable):
 
     def _draw_names(self, painter: QPainter, area: QRectF, sheet: Sheet) -> None:
         view, theme, line = self.view, theme_of(self), painter.fontMetrics().height()
-        last, edge = -math.inf, area.left() - 5
+        edge, spans = area.left() - 5, []
         for node, *ends in bands(
             sheet.root, self.rows, view.visible(0), (line - 2) / view.scale(0)
         ):
             top, bottom = (area.top() + view.to_pixel(0, end) for end in ends)
-            top, bottom = max(top, area.top()), min(bottom, area.bottom())
+            spans.append((node, max(top, area.top()), min(bottom, area.bottom())))
+        for node, top, bottom in labelled(spans, line):
             middle = (top + bottom) / 2
-            if middle - last < (line - 4 if bottom - top >= line - 2.1 else line):
-                continue
-            last = middle
             if view.scale(0) < line - 2:
                 painter.setPen(theme.colour("muted", 150))
                 painter.drawLine(QPointF(edge, top + 1), QPointF(edge, max(bottom - 2, top + 2)))
