@@ -1,6 +1,7 @@
 """Settings for every test: the same examples on every run, and no display needed."""
 
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -9,6 +10,9 @@ os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 # No test sees the user's cache of results, or is answered by another's. The cache's own tests
 # turn it on, in a folder of their own.
 os.environ["TENSORLOUPE_CACHE"] = "off"
+
+# A shell starts a background job with Ctrl-C ignored, which the tests' children would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 # No deadline: the first example may compile a kernel, and tests never depend on the clock.
 settings.register_profile(
