@@ -70,6 +70,8 @@ def rings_for(pixels: Array, limit: float) -> tuple[Ring, ...]:
     rings, width = [], pixels.shape[1]
     for colour, mask in (*masks, ("text", lone)):
         places = np.flatnonzero(mask)
+        if places.size > max(_MOST_RINGS, pixels.size // 2):
+            continue  # They are the picture.
         if places.size > _MOST_RINGS:  # So many are seen without help; point at a few.
             largest = np.argsort(-np.abs(pixels.reshape(-1)[places]), kind="stable")
             places = places[largest[:3]]
