@@ -74,7 +74,12 @@ def _weights_read(job: str, folder: str, work: Callable[..., object], *paths: Pa
 
 
 def _counting(work: Callable[[], object]) -> tuple[object, int]:
-    """Its result, and the bytes that it read from files."""
+    """Its result, and the bytes that it read from files other than the tokenizer."""
     with patch.object(FileStorage, "fill", autospec=True, side_effect=FileStorage.fill) as fill:
         result = work()
-    return result, sum(len(call.args[1]) * call.args[2] for call in fill.call_args_list)
+    reads = (call.args for call in fill.call_args_list)
+    return result, sum(
+        len(offsets) * length
+        for file, offsets, length, _ in reads
+        if not file.name.endswith("tokenizer.json")
+    )

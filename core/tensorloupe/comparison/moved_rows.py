@@ -50,10 +50,10 @@ def moved_rows(pairing: Pairing, pairs: Iterable[Pair]) -> MovedRows | None:
     distances = row_distances(difference, match.left.shape[0])
     rows = np.argsort(-distances, kind="stable")[:_LEADERS].tolist()
     troubles: list[str] = []
-    tokens = vocabulary_of((pairing.a, pairing.b), troubles)
-    named = len(tokens) if fits(tokens, distances.size) else 0
+    tokens = vocabulary_of((pairing.a, pairing.b), troubles, enough=distances.size)
+    named = len(tokens.stored) if fits(tokens.stored, distances.size) else 0
     leaders = tuple(
-        MovedRow(row, tokens[row] if row < named else None, float(distances[row]))
+        MovedRow(row, tokens.spelled(row) if row < named else None, float(distances[row]))
         for row in rows
         if distances[row]
     )

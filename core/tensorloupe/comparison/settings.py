@@ -96,9 +96,10 @@ def misnumbered_tokens(evidence: Evidence) -> Iterator[Finding]:
     sides = evidence.pairing.a, evidence.pairing.b
     if not (evidence.is_conversion and any("tokenizer.ggml.tokens" in s.metadata for s in sides)):
         return
-    a, b = (vocabulary_of([side]) for side in sides)
-    if not (a and b) or a == b:
+    first, second = (vocabulary_of([side]) for side in sides)
+    if not (first.stored and second.stored) or first.stored == second.stored:
         return
+    a, b = first.all_spelled(), second.all_spelled()
     mine, theirs = ([_WORD_MARKS.sub("", token) for token in tokens] for tokens in (a, b))
     common = {*mine} & {*theirs} - {""}
     pairs = enumerate(zip(mine, theirs, strict=False))

@@ -1,8 +1,8 @@
 """The tokens that name an embedding's rows."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorloupe.formats import limits
 from tensorloupe.formats.documents import parse_json
@@ -18,34 +18,54 @@ _VISIBLE = (*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100))
 _BYTE_OF = dict(enumerate((byte for byte in range(0x100) if byte not in _VISIBLE), 0x100))
 
 
+class Tokens(NamedTuple):
+    """A vocabulary as it is stored. Spelling all of it takes longer than reading it."""
+
+    stored: Sequence[object] = ()
+    byte_level: bool = False
+    added: Container[int] = ()
+    """The ids of those that are text already."""
+
+    def spelled(self, number: int) -> str:
+        """Text to read: ▁ stands for a space, and a byte that is part of a character is escaped."""
+        token = str(self.stored[number])
+        if self.byte_level and number not in self.added:
+            with suppress(UnicodeEncodeError):  # GGUF does not tell the added ones.
+                raw = token.translate(_BYTE_OF).encode("latin-1")
+                token = raw.decode(errors="backslashreplace")
+        return token.replace(" ", "▁")
+
+    def all_spelled(self) -> tuple[str, ...]:
+        return tuple(map(self.spelled, range(len(self.stored))))
+
+
 def vocabulary_of(
-    snapshots: Sequence[Snapshot], troubles: list[str] | None = None
-) -> tuple[str, ...]:
+    snapshots: Sequence[Snapshot], troubles: list[str] | None = None, enough: int | None = None
+) -> Tokens:
     """The longest that can be read. Of equals the last, since tuning names reserved tokens.
 
-    A tokenizer that cannot be read adds its sentence to `troubles`.
+    A tokenizer that cannot be read adds its sentence to `troubles`. One of `enough` tokens spares
+    reading those before it.
     """
-    longest: tuple[str, ...] = ()
-    for snapshot in snapshots:
+    longest = Tokens()
+    for snapshot in reversed(snapshots):
         try:
-            longest = max(read_tokens(snapshot), longest, key=len)
+            longest = max(longest, read_tokens(snapshot), key=lambda tokens: len(tokens.stored))
         except Error as error:  # The rows keep their numbers; the weights are what was asked for.
             if troubles is not None:
-                troubles.append(str(error))
+                troubles.insert(0, str(error))
+        if len(longest.stored) == enough:
+            break
     return longest
 
 
-def read_tokens(snapshot: Snapshot) -> tuple[str, ...]:
-    """By id, from GGUF's metadata or `tokenizer.json`; none if there is neither.
-
-    They are text to read, in which ▁ stands for a space.
-    """
+def read_tokens(snapshot: Snapshot) -> Tokens:
+    """By id, from GGUF's metadata or `tokenizer.json`; none if there is neither."""
     listed = snapshot.metadata.get("tokenizer.ggml.tokens")
     if isinstance(listed, list):
-        byte_level = snapshot.metadata.get("tokenizer.ggml.model") == "gpt2"
-        return tuple(_readable(str(token), byte_level) for token in listed)
+        return Tokens(listed, snapshot.metadata.get("tokenizer.ggml.model") == "gpt2")
     if (file := snapshot.beside and snapshot.beside(_TOKENIZER)) is None:
-        return ()
+        return Tokens()
     try:
         limits.check(file.name, file.size, _MAX_TOKENIZER_BYTES, "bytes")
         # Hooks in Python let other threads run meanwhile; the window would stall without them.
@@ -59,14 +79,14 @@ def read_tokens(snapshot: Snapshot) -> tuple[str, ...]:
         file.close()
 
 
-def fits(tokens: Sequence[str], length: int) -> bool:
+def fits(tokens: Sequence[object], length: int) -> bool:
     """Whether an axis of this length is the vocabulary, maybe padded or without added tokens."""
     return bool(tokens) and 0.98 * len(tokens) <= length <= 1.02 * len(tokens) + min(
         len(tokens), 128
     )
 
 
-def _tokens_of(document: Any) -> tuple[str, ...]:
+def _tokens_of(document: Any) -> Tokens:
     vocabulary = document["model"]["vocab"]
     if isinstance(vocabulary, dict):
         by_id = {number: token for token, number in vocabulary.items()}
@@ -77,18 +97,7 @@ def _tokens_of(document: Any) -> tuple[str, ...]:
     count = min(max(by_id, default=-1) + 1, _MAX_TOKENS)
     decoder = document.get("decoder") or {}
     byte_level = any(step.get("type") == "ByteLevel" for step in decoder.get("decoders", [decoder]))
-    return tuple(
-        _readable(str(by_id.get(number, "")), byte_level and number not in added)
-        for number in range(count)
-    )
-
-
-def _readable(token: str, byte_level: bool) -> str:
-    """A byte that is only part of a character is spelled out."""
-    if byte_level:
-        with suppress(UnicodeEncodeError):  # GGUF lists added tokens, which are text already.
-            token = token.translate(_BYTE_OF).encode("latin-1").decode(errors="backslashreplace")
-    return token.replace(" ", "▁")
+    return Tokens([by_id.get(number, "") for number in range(count)], byte_level, added)
 
 
 def _integer(digits: str) -> int:

@@ -49,7 +49,7 @@ def is_clean(holds):
     def check(path):
         snapshot = holds(path, MODEL)
         assert (snapshot.metadata, snapshot.findings, snapshot.alternatives) == (METADATA, (), ())
-        assert read_tokens(snapshot) == ("é",)
+        assert read_tokens(snapshot).all_spelled() == ("é",)
 
     return check
 

@@ -12,7 +12,7 @@ from tensorloupe.tensor.snapshot import Snapshot
 
 def tokens_in(folder):
     np.save(folder / "embedding.npy", np.ones(2))
-    return read_tokens(open_path(folder / "embedding.npy"))
+    return read_tokens(open_path(folder / "embedding.npy")).all_spelled()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -24,8 +24,9 @@ def test_tokens_come_in_the_order_of_their_ids(tmp_path, vocabulary, encoding):
 
 
 def test_without_a_tokenizer_only_metadata_can_name_tokens(tmp_path):
-    assert tokens_in(tmp_path) == read_tokens(Snapshot("model", "", {})) == ()
-    assert read_tokens(Snapshot("m", "", {}, {"tokenizer.ggml.tokens": ["a", "b"]})) == ("a", "b")
+    assert tokens_in(tmp_path) == read_tokens(Snapshot("model", "", {})).all_spelled() == ()
+    named = Snapshot("m", "", {}, {"tokenizer.ggml.tokens": ["a", "b"]})
+    assert read_tokens(named).all_spelled() == ("a", "b")
 
 
 @pytest.mark.parametrize(
@@ -66,11 +67,23 @@ def test_byte_level_tokens_are_read_as_the_text_that_they_stand_for(tmp_path, de
     (tmp_path / "tokenizer.json").write_text(json.dumps(document))
     metadata = {"tokenizer.ggml.model": "gpt2", "tokenizer.ggml.tokens": [*stored, "<‖é‖>"]}
     expected = ("▁the", "权重", "▁é", "\n\t", r"\xe6\x9d", "\xad", "<‖é‖>")
-    assert tokens_in(tmp_path) == read_tokens(Snapshot("m", "", {}, metadata)) == expected
+    assert tokens_in(tmp_path) == expected
+    assert read_tokens(Snapshot("m", "", {}, metadata)).all_spelled() == expected
 
 
 def test_of_two_vocabularies_the_longer_counts_and_else_the_later():
     short, a, b = (
         Snapshot("m", "", {}, {"tokenizer.ggml.tokens": list(each)}) for each in ("x", "xa", "xb")
     )
-    assert (vocabulary_of([a, short]), vocabulary_of([a, b])) == (("x", "a"), ("x", "b"))
+    assert vocabulary_of([a, short], enough=2).all_spelled() == ("x", "a")
+    assert vocabulary_of([a, b]).all_spelled() == ("x", "b")
+
+
+def test_a_vocabulary_that_names_every_row_spares_reading_another():
+    asked = []
+    earlier = Snapshot("a", "", {}, beside=asked.append)
+    later = Snapshot("b", "", {}, {"tokenizer.ggml.tokens": ["x", "y"]})
+    vocabulary_of([earlier, later], enough=2)
+    assert not asked
+    vocabulary_of([earlier, later], enough=3)
+    assert asked == ["tokenizer.json"]

@@ -210,4 +210,4 @@ class ReadTokens(Request):
 
     def run(self, job: Job) -> Iterator[Vocabulary]:
         troubles: list[str] = []
-        yield Vocabulary(vocabulary_of(self.sheet.snapshots, troubles), troubles)
+        yield Vocabulary(vocabulary_of(self.sheet.snapshots, troubles).all_spelled(), troubles)

@@ -45,7 +45,7 @@ def test_a_repository_opens_as_its_download_does(web, home, holds):
     holds(remote, TENSORS)
     holds(open_source(remote.alternatives[0]), TENSORS)
     assert list(open_source("hf://ann/tiny/fp16/").entries) == ["w"]
-    assert read_tokens(remote) == ("a", "b")
+    assert read_tokens(remote).all_spelled() == ("a", "b")
 
 
 @pytest.mark.parametrize(
