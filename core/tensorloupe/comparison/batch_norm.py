@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorloupe.comparison.naming import NORM_PARTS, leaf_of, module_of
-from tensorloupe.comparison.transforms import Which, transform
+from tensorloupe.comparison.transforms import transform
 from tensorloupe.comparison.weights import Weight
 from tensorloupe.engine.cache.origins import derived
 from tensorloupe.measure.operands import as_reals
+from tensorloupe.measure.rounding import Which
 from tensorloupe.tensor.derived import Derived
 from tensorloupe.tensor.dtypes import Array, is_numeric
 from tensorloupe.tensor.lazy import LazyArray

@@ -13,8 +13,9 @@ from tensorloupe.comparison.neighbours import Neighbours, layout_of
 from tensorloupe.comparison.pairing import Match, Pairing, matched
 from tensorloupe.comparison.pairs import Pair
 from tensorloupe.comparison.search import Search
-from tensorloupe.comparison.transforms import Which, undo
+from tensorloupe.comparison.transforms import undo
 from tensorloupe.engine.job import Job
+from tensorloupe.measure.rounding import Which
 
 _SIDES: tuple[Which, Which] = ("a", "b")
 # Training seldom moves a tensor so far, and no quantization does.

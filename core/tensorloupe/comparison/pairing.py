@@ -8,11 +8,12 @@ from typing import Literal, TypeAlias
 import ml_dtypes
 import numpy as np
 
-from tensorloupe.comparison.transforms import Transform, Which, undo_all
+from tensorloupe.comparison.transforms import Transform, undo_all
 from tensorloupe.comparison.weights import Inventory, Weight
 from tensorloupe.engine.cache.origins import Origin, derived
 from tensorloupe.measure.excess import Allowance
 from tensorloupe.measure.operands import as_reals
+from tensorloupe.measure.rounding import Which
 from tensorloupe.tensor.derived import Derived
 from tensorloupe.tensor.dtypes import Array, DType, Kind, kind_of
 from tensorloupe.tensor.labels import AxisLabels

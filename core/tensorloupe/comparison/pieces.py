@@ -12,9 +12,10 @@ from tensorloupe.comparison.fingerprints import (
     take_fingerprints,
 )
 from tensorloupe.comparison.layouts import best_fit, divisors
-from tensorloupe.comparison.transforms import Transform, Which, transform, undo
+from tensorloupe.comparison.transforms import Transform, transform, undo
 from tensorloupe.engine.job import Job
 from tensorloupe.measure.marginals import LONGEST
+from tensorloupe.measure.rounding import Which
 from tensorloupe.tensor.dtypes import Array
 
 _MOST_STACKED = 4096

@@ -5,11 +5,12 @@ Transforms apply in order to B, and bring it into A's layout. A slice may be of 
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tensorloupe.measure.operands import as_reals
+from tensorloupe.measure.rounding import Which
 from tensorloupe.tensor import views
 from tensorloupe.tensor.derived import Derived
 from tensorloupe.tensor.dtypes import Array, is_numeric
@@ -17,7 +18,6 @@ from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.lazy import Backing, LazyArray
 from tensorloupe.tensor.regions import Region, Shape
 
-Which: TypeAlias = Literal["a", "b"]
 Option: TypeAlias = bool | int | float | str | tuple[int, ...]
 
 

@@ -4,9 +4,10 @@ import re
 from dataclasses import dataclass
 
 from tensorloupe.comparison.decoding.schemes import decoded_weights
-from tensorloupe.comparison.transforms import Transform, Which, transform
+from tensorloupe.comparison.transforms import Transform, transform
 from tensorloupe.engine.cache.origins import Origin, Origins, derived
 from tensorloupe.measure.excess import Allowance
+from tensorloupe.measure.rounding import Which
 from tensorloupe.tensor.dtypes import is_integral
 from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.snapshot import Snapshot

@@ -13,7 +13,7 @@ from tensorloupe.engine.job import Job
 from tensorloupe.measure.difference import NONE, Difference, Tally
 from tensorloupe.measure.fused import FusedFold, merged_later, ready
 from tensorloupe.measure.operands import as_reals, exact_operand
-from tensorloupe.measure.rounding import Side, possible_casts
+from tensorloupe.measure.rounding import Which, possible_casts
 from tensorloupe.measure.scaling import has_safe_squares, normalised
 from tensorloupe.measure.stretches import read_operands
 from tensorloupe.measure.subtraction import largest_integer_gap, subtract
@@ -43,7 +43,7 @@ class DifferenceFold(FusedFold[Difference]):
         a: LazyArray,
         b: LazyArray,
         bounds: Bounds | None = None,
-        in_onnx: tuple[Side, ...] = (),
+        in_onnx: tuple[Which, ...] = (),
     ) -> None:
         super().__init__(a, b)
         self._bounds = bounds

@@ -11,7 +11,7 @@ from tensorloupe.measure.operands import as_reals
 from tensorloupe.measure.subtraction import subtract
 from tensorloupe.tensor.dtypes import Array, DType, Kind, convert, is_numeric, kind_of, widen
 
-Side: TypeAlias = Literal["a", "b"]
+Which: TypeAlias = Literal["a", "b"]
 Mode: TypeAlias = Literal[
     "nearest", "nearest through float32", "truncated", "onnxruntime", "onnxconverter-common"
 ]
@@ -28,7 +28,7 @@ MASK_MAGNITUDE = 1e30
 class Cast(NamedTuple):
     """One way in which the types could explain a difference."""
 
-    result: Side
+    result: Which
     """The side that was made from the other."""
     mode: Mode
 
@@ -66,10 +66,10 @@ class Cast(NamedTuple):
 
 
 @cache
-def possible_casts(a: DType, b: DType, in_onnx: tuple[Side, ...] = ()) -> frozenset[Cast]:
+def possible_casts(a: DType, b: DType, in_onnx: tuple[Which, ...] = ()) -> frozenset[Cast]:
     """Only a floating type counts as a cast's result: weights cast to integers are lost."""
     casts = set()
-    sides: tuple[tuple[Side, DType, DType], ...] = (("b", a, b), ("a", b, a))
+    sides: tuple[tuple[Which, DType, DType], ...] = (("b", a, b), ("a", b, a))
     for side, source, result in sides:
         kind = kind_of(result)
         if source == result or not is_numeric(source) or kind not in (Kind.FLOAT, Kind.COMPLEX):

@@ -6,7 +6,7 @@ from tensorloupe.engine.chunks import Chunk
 from tensorloupe.measure.difference import Difference
 from tensorloupe.measure.differencing import Bounds, DifferenceFold
 from tensorloupe.measure.operands import operand
-from tensorloupe.measure.rounding import Side
+from tensorloupe.measure.rounding import Which
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.lazy import LazyArray
 
@@ -19,7 +19,7 @@ class RowwiseDifferenceFold(DifferenceFold):
         a: LazyArray,
         b: LazyArray,
         bounds: Bounds | None = None,
-        in_onnx: tuple[Side, ...] = (),
+        in_onnx: tuple[Which, ...] = (),
     ) -> None:
         super().__init__(a, b, bounds, in_onnx)
         self.arrays, self.stretches = (a, b), ()

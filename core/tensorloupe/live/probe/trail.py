@@ -13,14 +13,13 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from tensorloupe.live.probe import tensors
 from tensorloupe.live.probe.tensors import Flaw, Sweep, Tensor
+from tensorloupe.measure.rounding import MASK_MAGNITUDE
 
 _MOST_PASSED_OVER = 10
 _MOST_KEPT = 12
 _MOST_QUEUED = 4096
 _HUGE = 1e8
 _SURGE = 4
-_MASKING = 1e30
-"""Masks are written with the least finite number too."""
 
 
 @dataclass(slots=True)
@@ -139,7 +138,10 @@ class Trail:
         self.first = self._suspect = None
 
     def _judged(self, site: Site, low: float, high: float) -> Flaw | None:
-        if site.kind != "input" and _SURGE * self._peaks[site.kind] < max(-low, high) < _MASKING:
+        if (
+            site.kind != "input"
+            and _SURGE * self._peaks[site.kind] < max(-low, high) < MASK_MAGNITUDE
+        ):
             self._peaks[site.kind], self.has_surged = max(-low, high), True
         return tensors.flaw_between(low, high)
 
