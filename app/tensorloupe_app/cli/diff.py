@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from tensorloupe.api.moments import of_one_step
 from tensorloupe.comparison.comparing import compare
 from tensorloupe.comparison.first_pairing import first_pairing
 from tensorloupe.comparison.narrowing import narrowed
@@ -79,12 +80,13 @@ def command(
     rules = Rules() if rule_file is None else read_rules(rule_file)
     with selected([a, b], ()) as both:  # Filtered once paired, so that counterparts stay.
         check_filters(filters, both)
-        whole = first_pairing(both[0], both[1], replace(rules, infer=not by_name))
-        pairing = narrowed(whole, filters)
-        if (filters or whole.ignored) and not (pairing.a.entries or pairing.b.entries):
-            raise Error(f"{rule_file} ignores every tensor that there is to compare.")
-        with scheduled(scheduler) as run:
-            result = run("Comparing", partial(compare, pairing, tolerance))
+        with of_one_step(both) as (first, second):
+            whole = first_pairing(first, second, replace(rules, infer=not by_name))
+            pairing = narrowed(whole, filters)
+            if (filters or whole.ignored) and not (pairing.a.entries or pairing.b.entries):
+                raise Error(f"{rule_file} ignores every tensor that there is to compare.")
+            with scheduled(scheduler) as run:
+                result = run("Comparing", partial(compare, pairing, tolerance))
         if html is not None:
             write_html(result, html)
         if as_json:

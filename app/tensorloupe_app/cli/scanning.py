@@ -5,6 +5,7 @@ from functools import partial
 
 import click
 
+from tensorloupe.api.moments import of_one_step
 from tensorloupe.checks.scanning import Scan, scan
 from tensorloupe.checks.thresholds import KINDS, SETTABLE, Thresholds
 from tensorloupe_app.cli import options
@@ -44,5 +45,9 @@ def scanned(
     scheduler: str | None = None,
 ) -> Scan:
     given = Thresholds.of(dict(each.partition("=")[::2] for each in thresholds), ignored)
-    with selected([source], filters) as (snapshot,), scheduled(scheduler) as run:
+    with (
+        selected([source], filters) as chosen,
+        scheduled(scheduler) as run,
+        of_one_step(chosen) as (snapshot,),
+    ):
         return run(doing, partial(scan, snapshot, thresholds=given))

@@ -7,6 +7,7 @@ from functools import partial
 
 import click
 
+from tensorloupe.api.moments import of_one_step
 from tensorloupe.api.sources import opened
 from tensorloupe.checks.measured import Measured
 from tensorloupe.measure.analysis import analyze
@@ -38,17 +39,20 @@ from tensorloupe_app.cli.progress import with_progress
 @options.as_json
 def command(source: str, name: str, key: str | None, full: bool, deep: bool, as_json: bool) -> int:
     """Print one tensor's layout, figures and first values, reading only a sample of it."""
-    with opened(source) as snapshot:
-        entry, title = snapshot.entry(name), name
-        if key:
-            entry = replace(entry, array=select(entry.array, parse_key(key)))
-            title = f"{name}[{key.strip(' []()')}]"
-        figures: Summary | TensorInspection
-        if full or deep:  # Beside an analysis, a sample's extremes would contradict the outliers.
-            entry = replace(entry, array=stilled(entry.array))
-            figures = with_progress("Measuring", partial(summarize, entry.array))
-        else:
-            figures = inspect(entry.array)
+    with opened(source) as whole:
+        chosen = replace(whole, entries={name: whole.entry(name)})
+        with of_one_step([chosen]) as (snapshot,):
+            entry, title = snapshot.entry(name), name
+            if key:
+                entry = replace(entry, array=select(entry.array, parse_key(key)))
+                title = f"{name}[{key.strip(' []()')}]"
+            figures: Summary | TensorInspection
+            # Beside an analysis, a sample's extremes would contradict the outliers.
+            if full or deep:
+                entry = replace(entry, array=stilled(entry.array))
+                figures = with_progress("Measuring", partial(summarize, entry.array))
+            else:
+                figures = inspect(entry.array)
         analysis = with_progress("Analysing", partial(analyze, entry.array, None)) if deep else None
         choices = [finding for finding in snapshot.findings if finding.kind == "choice"]
         if as_json:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any
 
+from tensorloupe.api.moments import of_one_step
 from tensorloupe.api.sources import Source, opened
 from tensorloupe.checks import scanning
 from tensorloupe.checks.thresholds import Thresholds
@@ -58,7 +59,7 @@ def scan(
     `thresholds` are set by name, and `ignore` names the kinds of finding to leave out.
     """
     given = Thresholds.of(thresholds, ignore)
-    with opened(source) as snapshot:
+    with opened(source) as moving, of_one_step([moving]) as (snapshot,):
         _refuse(snapshot.damage)
         result = scanning.scan(snapshot, Job(), given)
     _refuse(result.trouble[:1])
@@ -78,7 +79,7 @@ def compare(
     `rules` is the path of a rule file. With `by_name`, no pair or transform is inferred.
     """
     given = replace(Rules() if rules is None else read_rules(path_of(rules)), infer=not by_name)
-    with opened(a) as first, opened(b) as second:
+    with opened(a) as one, opened(b) as other, of_one_step([one, other]) as (first, second):
         _refuse(first.damage + second.damage)
         result = comparing.compare(first_pairing(first, second, given), tolerance, Job())
     _refuse(result.trouble[:1])

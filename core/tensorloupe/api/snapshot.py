@@ -6,6 +6,7 @@ from types import MappingProxyType
 from typing import Any, Self
 
 from tensorloupe.api.block import Block
+from tensorloupe.api.moments import kept
 from tensorloupe.api.sources import SnapshotHolder, Source, open_source
 from tensorloupe.api.tensor import Tensor
 from tensorloupe.formats.metatensor.blocks import blocks_in
@@ -41,6 +42,12 @@ class Snapshot(SnapshotHolder, Mapping[str, Tensor]):
         """The labelled blocks, such as a metatensor file's. A map's are named by their keys."""
         found = blocks_in(self._snapshot.entries).items()
         return MappingProxyType({name: Block._of(b, (self._snapshot,)) for name, b in found})
+
+    def keep_step(self) -> "Snapshot":
+        """Of a live process, a copy in memory of its present step. Others stay as they are."""
+        copy = Snapshot(self)
+        copy._snapshot = kept(self._snapshot)
+        return copy
 
     def close(self) -> None:
         """Close its files. Its tensors can no longer be read."""

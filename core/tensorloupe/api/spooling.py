@@ -1,14 +1,14 @@
 """Keeping one step of a running process."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 from tensorloupe.api.sources import opened
 from tensorloupe.engine.job import Job
 from tensorloupe.formats.writers.safetensors import TARGET
-from tensorloupe.live.wire.naming import is_live, parse
+from tensorloupe.live.wire.naming import is_live
 from tensorloupe.report.export.exporting import Order, export
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.lazy import Unreadable
@@ -18,18 +18,16 @@ from tensorloupe.tensor.snapshot import Snapshot
 @contextmanager
 def at_one_step(source: str, job: Job) -> Iterator[Snapshot]:
     """As `opened`, but a live process waits between two steps until the block ends."""
-    if not is_live(source):
-        with opened(source) as snapshot:
+    with opened(source) as snapshot:
+        if not is_live(source):
             yield snapshot
-        return
-    from tensorloupe.live.wire.snapshots import held
-    from tensorloupe.live.wire.sources import connect
+            return
+        from tensorloupe.live.wire.moments import Moment
 
-    _, part, prefix = parse(source)
-    with connect(source) as client, held(client, part, job) as whole:
-        snapshot = whole.subtree(prefix) if prefix else whole
-        told = {key: str(value) for key, value in snapshot.metadata.items()}  # Files keep text.
-        yield replace(snapshot, metadata=told | {"source": snapshot.name})
+        with closing(Moment()) as moment:
+            (held,) = moment.take([snapshot], job, room=0, insist=True)
+            told = {key: str(value) for key, value in held.metadata.items()}  # Files keep text.
+            yield replace(held, metadata=told | {"source": held.name})
 
 
 def keep(source: str, path: Path, job: Job) -> int:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import builtins
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from tensorloupe.api.closeness import Closeness, closeness, mismatch
+from tensorloupe.api.moments import within_one_step
 from tensorloupe.comparison.tolerance import Tolerance
 from tensorloupe.engine.folds import run_fold
 from tensorloupe.measure.analysis import Analysis, analyze
@@ -24,11 +25,13 @@ from tensorloupe.tensor.dtypes import Array, DType, Value, as_dtype, is_numeric,
 from tensorloupe.tensor.errors import BadIndex, Error
 from tensorloupe.tensor.foreign import ArrayHolder, as_array, is_tensor
 from tensorloupe.tensor.lazy import LazyArray
-from tensorloupe.tensor.memory import InMemory, allocate, decode_bytes
+from tensorloupe.tensor.memory import InMemory, allocate, decode_bytes, stilled
 from tensorloupe.tensor.regions import Shape, whole
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
+
+_T = TypeVar("_T")
 
 _DUMPED_VALUES = 12
 _MAX_RANK = 64
@@ -71,7 +74,7 @@ class Tensor(ArrayHolder):
 
     def copy(self) -> Tensor:
         """The values in new, contiguous memory."""
-        return self._of(InMemory(self._array.values().copy()))
+        return self._of(InMemory(self._once(lambda array: array.values()).copy()))
 
     @property
     def dtype(self) -> DType:
@@ -141,12 +144,16 @@ class Tensor(ArrayHolder):
     def _along(self, axis: int, item: object) -> Tensor:
         return self[(*[builtins.slice(None)] * axis, item)]
 
+    def _once(self, work: Callable[[LazyArray], _T]) -> _T:
+        """Of a live process, the work sees the values of one step."""
+        return within_one_step(lambda: work(self._array), [self._array])
+
     def numpy(self) -> Array:
         """The values: a view of a tensor in memory, and otherwise a new array."""
         array = self._array
         if array.backing.resident and array.size:
             return array.read(whole(array.shape))
-        values = array.values()
+        values = self._once(lambda array: array.values())
         return values if values.flags.writeable else values.copy()
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
@@ -178,13 +185,14 @@ class Tensor(ArrayHolder):
     def dump(self, full: bool = False) -> str:
         """The dtype, the shape and the first 12 values, or all of them."""
         count = self.size if full else min(self.size, _DUMPED_VALUES)
-        shown = [text.exact(value, self.dtype) for value in to_python(self._array.run(0, count))]
+        first = self._once(lambda array: array.run(0, count))
+        shown = [text.exact(value, self.dtype) for value in to_python(first)]
         values = ", ".join(shown + ["..."] * (count < self.size))
         return f"{self._array.backing.type_name} {list(self.shape)} [{values}]"
 
     def is_uniform(self) -> bool:
         """Whether all values are equal. NaN equals NaN."""
-        return is_uniform(self._array)
+        return self._once(is_uniform)
 
     def __eq__(self, other: object) -> bool:
         """The same dtype, shape and values. NaN equals NaN, and +0 equals −0."""
@@ -193,29 +201,36 @@ class Tensor(ArrayHolder):
         a, b = self._array, as_array(other)
         if a.shape != b.shape or a.backing.type_name != b.backing.type_name:
             return False
-        return not run_fold(DifferenceFold(a, b)).changed.total
+        return within_one_step(
+            lambda: not run_fold(DifferenceFold(a, b)).changed.total, [a, b], bool
+        )
 
     def l1(self, other: object) -> float | None:
         """The mean absolute difference where both are finite; None if that is nowhere."""
         a, b = self._array, as_array(other)
         if not can_compare(a, b) or not is_numeric(a.dtype):
             raise Error(mismatch(a, b))
-        return run_fold(DifferenceFold(a, b)).mean_abs
+        difference = within_one_step(
+            lambda: run_fold(DifferenceFold(a, b)), [a, b], lambda d: not d.changed.total
+        )
+        return difference.mean_abs
 
     def close_enough(self, other: object, tolerance: Tolerance | str = "close") -> Closeness:
         """False on a mismatch, and then it has the first bad `index` and the values `a` and `b`."""
-        return closeness(self._array, as_array(other), tolerance)
+        a, b = self._array, as_array(other)
+        return within_one_step(lambda: closeness(a, b, tolerance), [a, b], bool)
 
     def stats(self) -> TensorStats:
-        return TensorStats.of(self)
+        return self._once(lambda _: TensorStats.of(self))
 
     def inspect(self, sample_limit: int = SAMPLE_LIMIT) -> TensorInspection:
         """Reads at most `sample_limit` values, whatever the tensor's size."""
-        return inspect(self._array, views.checked_integer(sample_limit))
+        return self._once(lambda array: inspect(array, views.checked_integer(sample_limit)))
 
     def analyze(self, gradients: object = None) -> Analysis:
         """Distribution, spectrum, information and stability. `gradients` has as many values."""
-        return analyze(self._array, None if gradients is None else as_array(gradients))
+        slopes = None if gradients is None else Tensor(gradients)._once(stilled)
+        return analyze(self._once(stilled), slopes)
 
     def __repr__(self) -> str:
         return f"<Tensor {self._array.backing.type_name} {list(self.shape)}>"

@@ -10,6 +10,7 @@ from tensorloupe.history.roles import ACTIVATIONS, GRADIENTS
 from tensorloupe.live.config import InspectorConfig
 from tensorloupe.live.exhibit import Exhibit, Item
 from tensorloupe.live.keeping import Kept
+from tensorloupe.live.pace import Pace
 from tensorloupe.live.records import TensorInfo
 from tensorloupe.tensor.dtypes import is_numeric
 from tensorloupe.tensor.lazy import Backing, LazyArray, Unreadable
@@ -23,8 +24,6 @@ class _Round:
 
     names: set[str] = field(default_factory=set)
     before: set[str] = field(default_factory=set)
-    wanted: bool = False
-    caught: dict[str, Item] | None = None
 
 
 class Shelf(Exhibit):
@@ -35,6 +34,7 @@ class Shelf(Exhibit):
         self._sorting = sorting
         self.step = 0
         self.stepped = time.monotonic()
+        self.pace = Pace()
         self._config = config
         self._lock = threading.RLock()
         self._parts: dict[str, dict[str, Item]] = {"": {}, "gradients": {}, "activations": {}}
@@ -62,6 +62,9 @@ class Shelf(Exhibit):
                 values.dtype, info.shape, f"Only numbers are kept, not {name}.", backing
             )
         with self._lock:
+            if info.step > self.step:
+                self.pace.tick()
+            self.pace.stir()
             self.step, self.stepped = max(self.step, info.step), time.monotonic()
             self._advance(part, name)
             self._parts[part][name] = Item(Entry(array, note=info.operation or ""), info.step)
@@ -84,22 +87,15 @@ class Shelf(Exhibit):
     def _advance(self, part: str, name: str) -> None:
         now = self._rounds[part]
         if name in now.names or len(now.names) >= self._config.max_tracked_tensors:
-            if now.wanted and now.caught is None:
-                now.caught = dict(self._parts[part])
+            self.offer(part)
             now.before, now.names = now.names, set()
         now.names.add(name)
 
-    def whole_round(self, part: str) -> Mapping[str, Item] | None:
-        """None while the program is half way through its names. The end is caught for next time."""
+    def offer_if_whole(self, part: str) -> None:
         with self._lock:
             now = self._rounds.get(part, _Round())
-            now.wanted = True
-            return self.items(part) if now.names >= now.before else now.caught
-
-    def forget_rounds(self) -> None:
-        with self._lock:
-            for each in self._rounds.values():
-                each.wanted, each.caught = False, None
+            if now.names >= now.before:
+                self.offer(part)
 
     def _trim(self) -> None:
         while len(self._names) > self._config.max_tracked_tensors:
@@ -109,7 +105,7 @@ class Shelf(Exhibit):
         while self._bytes > self._config.max_kept_bytes:
             (part, name), size = self._copies.popitem(last=False)
             self._bytes -= size
-            entry, step, _ = self._parts[part][name]
+            entry, step, *_ = self._parts[part][name]
             array = entry.array
             lost = Unreadable(array.dtype, array.shape, _only_a_sample(name), array.backing)
             self._parts[part][name] = Item(Entry(lost, note=entry.note), step)

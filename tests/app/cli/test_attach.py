@@ -1,5 +1,6 @@
 import os
 import socket
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -7,7 +8,9 @@ from safetensors import safe_open
 from safetensors.numpy import load_file
 
 from tensorloupe import Inspector
-from tensorloupe.live.wire import sources
+from tensorloupe.live import gate
+from tensorloupe.live.wire import moments, sources
+from tensorloupe.live.wire.reading import Reading
 from tensorloupe.live.wire.registry import processes
 from tensorloupe_app.cli import window
 from tests.watched import Trainer
@@ -52,14 +55,31 @@ def test_every_command_says_of_a_process_what_it_says_of_its_checkpoint(cli, mod
     np.testing.assert_array_equal(gradient, load_file(model)["layers.2.bias"] / 100)
 
 
-def test_show_says_when_its_values_span_steps(cli):
-    trainer = Trainer(size=600_000)
-    look = trainer.item
-    trainer.item = lambda *which: trainer.step() or look(*which)
-    (finding,) = cli("show", "live:run", "a", "--json").document["findings"]
-    told = cli("show", "live:run", "a").err
-    trainer.close()
-    assert "come from steps 1 to" in finding["message"] and "come from steps" in told
+@pytest.mark.parametrize("room", [moments.ROOM, 0])
+def test_every_command_reads_one_step_of_a_training_process(cli, monkeypatch, room):
+    monkeypatch.setattr(moments, "ROOM", room)
+    with closing(Trainer(size=1_500_000).train()):
+        stats = cli("stats", "live:run", "--json").document
+        sampled = cli("show", "live:run", "a", "--json").document
+        shown = cli("show", "live:run", "a", "--json", "--full", "--slice", "::999").document
+        checked = cli("check", "live:run", "--json").document
+        compared = cli("diff", "live:run", "live:run", "--json")
+    assert len({tensor[key] for tensor in stats["tensors"] for key in ("min", "max")}) == 1
+    assert len(set(shown["values"])) == 1
+    assert (compared.status, compared.document["verdict"]) == (0, "identical")
+    for document in stats, sampled, shown, checked, compared.document:
+        assert "several_steps" not in [finding["kind"] for finding in document["findings"]]
+
+
+def test_show_says_when_its_values_span_steps(cli, monkeypatch):
+    monkeypatch.setattr(gate, "LONGEST_HOLD", 0.3)
+    with closing(Trainer(size=1_500_000)) as trainer:
+        note = Reading.note
+        monkeypatch.setattr(Reading, "note", lambda *told: note(*told) or trainer.step())
+        (finding,) = cli("show", "live:run", "a", "--json").document["findings"]
+        told = cli("show", "live:run", "a").err
+    assert finding["severity"] == "warning"
+    assert "come from steps 0 to" in finding["message"] and "come from steps" in told
 
 
 def test_an_export_of_a_training_process_is_of_one_step(cli, tmp_path):

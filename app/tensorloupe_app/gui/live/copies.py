@@ -7,8 +7,10 @@ one read, and outlive it.
 import threading
 import time
 from collections import OrderedDict
+from contextlib import nullcontext
 from dataclasses import replace
 
+from tensorloupe.live.wire.moments import holding_still
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.lazy import Backing, LazyArray, Unreadable
 from tensorloupe.tensor.regions import Region, Shape, as_key
@@ -44,14 +46,14 @@ class _Room:
 class Copied(LazyArray):
     """One that is too large to copy is read from the process each time."""
 
-    __slots__ = ("_fetching", "_name", "_remote", "_room", "_snapshot", "seconds")
+    __slots__ = ("_fetching", "_holds", "_name", "_remote", "_room", "_snapshot", "seconds")
     portable = False
 
-    def __init__(self, snapshot: Snapshot, name: str, room: _Room) -> None:
+    def __init__(self, snapshot: Snapshot, name: str, room: _Room, holds: bool) -> None:
         self._remote = snapshot.entries[name].array
         super().__init__(self._remote.dtype, self._remote.shape)
         self._snapshot, self._name, self._room = snapshot, name, room
-        self._fetching = threading.Lock()
+        self._holds, self._fetching = holds, threading.Lock()
         self.seconds = 0.0
         """For which the process has been read."""
 
@@ -82,26 +84,24 @@ class Copied(LazyArray):
 
     def _fetch(self, region: Region | None) -> Array:
         start = time.monotonic()
-        values = self._remote.values(region)
+        is_held = self._holds and region is None
+        with holding_still(self._remote) if is_held else nullcontext():
+            values = self._remote.values(region)
         # Whatever takes longer than a slow copy was spent waiting for the step, at no cost to it.
         self.seconds += min(time.monotonic() - start, _SLOW_ASKING + values.nbytes / _SLOW_COPYING)
         return values
 
 
-def copying(snapshot: Snapshot) -> Snapshot:
+def copying(snapshot: Snapshot, *, holds: bool = False) -> Snapshot:
+    """With `holds`, the process waits for each copy that takes several requests."""
     room = _Room()
     entries = {
         name: entry
         if isinstance(entry.array, Unreadable)
-        else replace(entry, array=Copied(snapshot, name, room))
+        else replace(entry, array=Copied(snapshot, name, room, holds))
         for name, entry in snapshot.entries.items()
     }
     return replace(snapshot, entries=entries)
-
-
-def seconds_read(snapshot: Snapshot) -> float:
-    arrays = (entry.array for entry in snapshot.entries.values())
-    return sum(array.seconds for array in arrays if isinstance(array, Copied))
 
 
 def steps_text(span: tuple[int, int]) -> str:

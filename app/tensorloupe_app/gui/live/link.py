@@ -32,12 +32,12 @@ class Link:
 
     def part(self, part: str) -> Snapshot:
         """As it is now, which may be empty. It reads no values."""
-        return copying(snapshot_of(self.client, part, wait=False))
+        return copying(snapshot_of(self.client, part, wait=False), holds=True)
 
     def snapshot(self) -> Snapshot:
         """What its source names."""
         _, part, prefix = self.source
-        snapshot = copying(snapshot_of(self.client, part))
+        snapshot = snapshot_of(self.client, part)
         return snapshot.subtree(prefix) if prefix else snapshot
 
     def close(self) -> None:

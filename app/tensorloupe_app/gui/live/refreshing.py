@@ -2,17 +2,18 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
 from tensorloupe.api.sources import Source, open_source
+from tensorloupe.comparison.user_rules import Rules
 from tensorloupe.engine.job import Job
+from tensorloupe.live.wire.moments import Moment
 from tensorloupe.live.wire.naming import is_live
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.snapshot import Snapshot
-from tensorloupe_app.gui.live.copies import seconds_read
+from tensorloupe_app.gui.live.copies import copying
 from tensorloupe_app.gui.live.link import Link
 from tensorloupe_app.gui.live.pulse import BEAT_MS, Pulse
 from tensorloupe_app.gui.models.browse_sheet import BrowseSheet
@@ -30,6 +31,33 @@ _REST = 3
 class Measured(NamedTuple):
     sheet: Sheet
     seconds: float
+    seconds_held: float
+
+
+@dataclass(frozen=True, eq=False)
+class OpenOneStep(Request):
+    """As `Open`. A process that is too large to copy waits until the moment is let go."""
+
+    activity = "opening"
+    sources: tuple[Source, ...]
+    rules: Rules
+    links: tuple[Link, ...]
+    moment: Moment
+
+    def run(self, job: Job) -> Iterator[sheets.Opened]:
+        with ExitStack() as on_failure:
+            snapshots = []
+            for source in self.sources:
+                snapshots.append(_open(self.links, source))
+                on_failure.callback(snapshots[-1].close)
+                job.check()
+            on_failure.callback(self.moment.close)
+            taken = (
+                copying(s) if s.format == "live" else s for s in self.moment.take(snapshots, job)
+            )
+            opened = next(sheets.Open(self.sources, self.rules, lambda _: next(taken)).run(job))
+            on_failure.pop_all()
+        yield opened
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +65,7 @@ class MeasureAnew(Request):
     """Answers with a sheet that is `Measured` to the end, so that no figure is ever blank."""
 
     background = True
-    opening: sheets.Open
+    opening: OpenOneStep
     last: Sheet
     glanced: tuple[int, ...]
 
@@ -46,7 +74,7 @@ class MeasureAnew(Request):
         sheet = next(self.opening.run(job)).sheet
         if isinstance(sheet, BrowseSheet) and isinstance(self.last, BrowseSheet):
             sheet.thresholds = self.last.thresholds
-        with ExitStack() as on_failure:
+        with closing(self.opening.moment) as moment, ExitStack() as on_failure:
             for snapshot in sheet.snapshots:
                 on_failure.callback(snapshot.close)
             for answer in sheets.Scan(sheet).run(job):
@@ -58,7 +86,7 @@ class MeasureAnew(Request):
             for row in self.glanced if sheet.names == self.last.names else ():
                 sheet.absorb_glance(row, glance_at(sheet.arrays[row]))
             on_failure.pop_all()
-        yield Measured(sheet, time.monotonic() - start)
+        yield Measured(sheet, time.monotonic() - start, moment.seconds)
 
 
 class RefreshingSession(Session):
@@ -68,6 +96,8 @@ class RefreshingSession(Session):
         self._read_at: tuple[int | None, ...] = ()
         self._ready: Measured | None = None
         """It waits for the picture that is under way."""
+        self._moment = Moment()
+        self.state_changed.connect(self._let_go_once_measured)
         self._refresher = self.channel(self)
         self._refresher.answered.connect(self._take_measured)
         self._check_timer.setInterval(BEAT_MS)
@@ -82,10 +112,17 @@ class RefreshingSession(Session):
         self._read_at, self._ready = (), None
         self._opener.send(self._opening())
 
-    def _opening(self) -> sheets.Open:
-        return sheets.Open(self.sources, self.rules, partial(_open, tuple(self.pulse.links)))
+    def _opening(self) -> OpenOneStep:
+        self._moment.let_go()
+        self._moment = Moment()
+        return OpenOneStep(self.sources, self.rules, tuple(self.pulse.links), self._moment)
+
+    def _let_go_once_measured(self) -> None:
+        if self.state not in ("opening", "scanning"):
+            self._moment.let_go()
 
     def close(self) -> None:
+        self._moment.let_go()
         super().close()
         self.pulse.follow(())
 
@@ -99,16 +136,18 @@ class RefreshingSession(Session):
         if self.is_remote:  # Each refresh would fetch all of it again.
             return
         if not self._read_at:
-            self._note_reading(sheet, 0.0)
+            self._note_reading(sheet, 0.0, self._moment.seconds)
         elif pulse.may_read and self.is_on_screen and pulse.steps != self._read_at:
             self._read_at = pulse.steps
-            self._refresher.send(MeasureAnew(self._opening(), sheet, tuple(sheet.glances)))
+            # The chosen tensor is read last, so that its copy stays for the picture.
+            glanced = sorted(sheet.glances, key=lambda row: row == self.row)
+            self._refresher.send(MeasureAnew(self._opening(), sheet, tuple(glanced)))
 
-    def _note_reading(self, sheet: Sheet, seconds: float) -> None:
+    def _note_reading(self, sheet: Sheet, seconds: float, seconds_held: float) -> None:
         """By the steps at which the reading began, so that a process's last step is not missed."""
         live = [snapshot for snapshot in sheet.snapshots if snapshot.format == "live"]
         self._read_at = self._read_at or tuple((s.span() or (None,))[0] for s in live)
-        self.pulse.rest(max(map(seconds_read, live), default=0.0), _REST * seconds)
+        self.pulse.rest(seconds_held, _REST * seconds)
 
     def _take_measured(self, measured: Measured) -> None:
         self._note_reading(*measured)

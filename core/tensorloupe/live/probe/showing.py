@@ -39,7 +39,7 @@ class ModelExhibit(Exhibit):
         if (tensor := self._anatomy.tensor(name)) is None:
             return None
         entry = Entry(_array_of(tensor), note=_share_note(tensor))
-        return Item(entry, buffer=name in self._anatomy.buffers)
+        return Item(entry, buffer=name in self._anatomy.buffers, shard=_is_shard(tensor))
 
     def is_wanted(self, part: str) -> bool:
         """For the trainer. It lets go of a part at which nobody looks any more."""
@@ -51,8 +51,13 @@ class ModelExhibit(Exhibit):
     def is_awaited(self, part: str) -> bool:
         return self.is_wanted(part) and part not in self._copies
 
+    def is_due(self, part: str, step: int) -> bool:
+        """Whether a viewer waits for the copies of this very step."""
+        return any(c.part == part and c.items is None and c.step <= step for c in self.catches)
+
     def show(self, part: str, items: Mapping[str, Item]) -> None:
         self._copies[part] = dict(items)
+        self.offer(part)
 
 
 def copy_of(tensor: Tensor, step: int, most_bytes: int | None = None) -> Item | None:
@@ -67,7 +72,9 @@ def copy_of(tensor: Tensor, step: int, most_bytes: int | None = None) -> Item | 
             return None
         values, where = _cut(values, most_bytes // values.itemsize)
         note = f"only {where} of {list(tensor.shape)}"
-    return Item(Entry(as_array(values.to("cpu", copy=True)), note=note), step)
+    return Item(
+        Entry(as_array(values.to("cpu", copy=True)), note=note), step, shard=_is_shard(tensor)
+    )
 
 
 def copies_of(named: Mapping[str, Tensor], step: int, most_bytes: int) -> dict[str, Item]:
@@ -131,7 +138,10 @@ def _array_of(tensor: Tensor) -> LazyArray:
     return Unreadable(as_dtype("float32"), shape, reason)
 
 
-def _share_note(tensor: Tensor) -> str:
+def _is_shard(tensor: Tensor) -> bool:
     shard = getattr(tensor, "_local_tensor", None)
-    is_part = shard is not None and shard.shape != tensor.shape
-    return f"this rank's shard of {list(tensor.shape)}" if is_part else ""
+    return shard is not None and bool(shard.shape != tensor.shape)
+
+
+def _share_note(tensor: Tensor) -> str:
+    return f"this rank's shard of {list(tensor.shape)}" if _is_shard(tensor) else ""

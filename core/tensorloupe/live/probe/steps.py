@@ -188,7 +188,8 @@ class Probe:
                 self._measurement.weights(self._faults.flawed_weights)
         can_copy = self._copying.allows(is_followed)
         for part in _COPIED:
-            if self.exhibit.is_awaited(part) or (can_copy and self.exhibit.is_wanted(part)):
+            is_needed = self.exhibit.is_awaited(part) or self.exhibit.is_due(part, self._step)
+            if is_needed or (can_copy and self.exhibit.is_wanted(part)):
                 self._copies[part] = {}
 
     def _new_measurement(self) -> Measurement:

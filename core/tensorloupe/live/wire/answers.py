@@ -4,7 +4,7 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from math import prod
 from types import NoneType
 from typing import TypeAlias
@@ -12,12 +12,13 @@ from typing import TypeAlias
 import numpy as np
 
 from tensorloupe import __version__
-from tensorloupe.live.exhibit import PARTS, Exhibit, Item
+from tensorloupe.live.exhibit import PARTS, Exhibit
 from tensorloupe.live.gate import Busy, Gate
 from tensorloupe.live.shelf import Shelf
 from tensorloupe.live.store import Store
 from tensorloupe.live.trouble import Trouble
 from tensorloupe.live.wire import protocol
+from tensorloupe.live.wire.leases import Lapsed, Lease, Leases
 from tensorloupe.live.wire.protocol import Message, field
 from tensorloupe.tensor.dtypes import Array, is_numeric
 from tensorloupe.tensor.errors import Error
@@ -45,15 +46,14 @@ class Answers:
         self.rank: int | None = None
         self._store, self._gate, self._trouble = store, gate, trouble
         self._shelf, self._exhibit = shelf, exhibit
-        self._holder: str | None = None
-        self._hold_began = self._lease_ends = 0.0
-        self._pinned: dict[str, Mapping[str, Item]] = {}
+        self._leases = Leases(gate, shelf)
         self._caught_up = threading.Event()
         self._quick = {"status": self._status, "since": self._since, "relations": self._relations}
         self._slow = {
             "list": self._list,
             "read": self._read,
             "hold": self._hold,
+            "renew": self._renew,
             "release": self._release,
         }
 
@@ -80,6 +80,8 @@ class Answers:
             return header, data
         except Busy:
             return self.busy()
+        except Lapsed as error:
+            return protocol.encode({"error": str(error), "lapsed": True}), b""
         except Error as error:
             return refusal(str(error))
         except Exception as error:
@@ -152,20 +154,18 @@ class Answers:
             return self._shelf, ""
         return self._exhibit or self._shelf, part
 
-    def _items(self, request: Message) -> Mapping[str, Item]:
-        exhibit, part = self._shown(request)
-        if not self._renew(request):
-            return exhibit.items(part)
-        # The copies of this moment, which a program that knows no steps would go on replacing.
-        if request["part"] not in self._pinned:
-            self._pinned[request["part"]] = dict(exhibit.items(part))
-        return self._pinned[request["part"]]
+    def _lease(self, request: Message) -> Lease | None:
+        """Renewed, if the request is a holder's."""
+        self._leases.clear_lapsed()
+        holder = field(request, "holder", str, NoneType)
+        return None if holder is None else self._leases.renewed(holder)
 
     def _list(self, request: Message) -> _Answer:
+        (exhibit, part), lease = self._shown(request), self._lease(request)
         step = (self._gate if self._exhibit else self._shelf).step
         storages: dict[object, int] = {}
         tensors = []
-        for name, item in self._items(request).items():
+        for name, item in (lease.items if lease else exhibit.items(part)).items():
             array = item.entry.array
             backing = array.backing
             storage = name if backing.key is None else backing.key
@@ -180,6 +180,8 @@ class Answers:
                     "storage_bytes": backing.nbytes,
                     "note": item.entry.note,
                     "step": item.step,
+                    "buffer": item.buffer,
+                    "shard": item.shard,
                     "unreadable": _why_unreadable(name, array),
                 }
             )
@@ -187,11 +189,8 @@ class Answers:
 
     def _read(self, request: Message) -> _Answer:
         name = field(request, "name", str)
-        if request.get("holder") is None:
-            exhibit, part = self._shown(request)
-            item = exhibit.item(part, name)
-        else:
-            item = self._items(request).get(name)
+        (exhibit, part), lease = self._shown(request), self._lease(request)
+        item = lease.items.get(name) if lease else exhibit.item(part, name)
         if item is None:
             return {"changed": True}, b""
         array = item.entry.array
@@ -208,54 +207,30 @@ class Answers:
             values, step = self._gate.read(copy, buffer=item.buffer)
         else:
             values, step = copy(), item.step
-        self._renew(request)  # The hold may have run out during the read.
-        return {"step": step}, values.reshape(-1).view(np.uint8).data
+        self._lease(request)  # The hold may have run out during the read.
+        stirred = lease is not None and lease.has_changed(name)
+        return {"step": step, "stirred": stirred}, values.reshape(-1).view(np.uint8).data
 
-    # Holding the trainer
+    # Keeping a step
 
     def _hold(self, request: Message) -> _Answer:
-        holder, anywhere = field(request, "holder", str), field(request, "anywhere", bool)
-        (_, part), now = self._shown(request), time.monotonic()
-        if self._holder != holder and now < self._lease_ends:
-            raise Error("Another viewer is keeping a step of this process; try again after it.")
-        if self._holder != holder:
-            self._let_go()
-            self._holder, self._hold_began = holder, now
-        held = self._gate.hold(self._new_lease(), anywhere=anywhere)
-        if not (self._exhibit or anywhere):
-            if (items := self._shelf.whole_round(part)) is None:
-                return {"held": False}, b""
-            self._pinned[request["part"]] = items
-        return {"held": held}, b""
+        self._leases.clear_lapsed()
+        caller = field(request, "caller", list, NoneType)
+        return self._leases.ask(
+            field(request, "holder", str),
+            *self._shown(request),
+            step=field(request, "step", int, NoneType) or 0,
+            anywhere=field(request, "anywhere", bool),
+            thread=caller[1] if caller and caller[0] == os.getpid() else None,
+        ), b""
 
-    def _new_lease(self) -> float:
-        now = time.monotonic()
-        self._lease_ends = min(now + protocol.LEASE, self._hold_began + protocol.LONGEST_HOLD)
-        return self._lease_ends - now
-
-    def _renew(self, request: Message) -> bool:
-        """Whether the request is the holder's."""
-        holder, now = field(request, "holder", str, NoneType), time.monotonic()
-        if self._holder is not None and now >= self._lease_ends:
-            self._let_go()
-        if holder is None:
-            return False
-        if holder != self._holder or not self._gate.prolong(self._new_lease()):
-            raise Error(
-                f"The step could not be kept: the training went on, as it does after "
-                f"{protocol.LEASE:g} seconds without a read, or {protocol.LONGEST_HOLD:g} in all."
-            )
-        return True
-
-    def _release(self, request: Message) -> _Answer:
-        if field(request, "holder", str) == self._holder:
-            self._let_go()
+    def _renew(self, request: Message) -> _Answer:
+        self._lease(request)
         return {}, b""
 
-    def _let_go(self) -> None:
-        self._holder, self._lease_ends, self._pinned = None, 0.0, {}
-        self._gate.release()
-        self._shelf.forget_rounds()
+    def _release(self, request: Message) -> _Answer:
+        self._leases.release(field(request, "holder", str))
+        return {}, b""
 
 
 def _why_unreadable(name: str, array: LazyArray) -> str | None:

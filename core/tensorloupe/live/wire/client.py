@@ -36,6 +36,10 @@ class Ended(Unreachable):
     """The process is gone."""
 
 
+class Overtaken(Error):
+    """The process no longer waits for this viewer."""
+
+
 @dataclass(frozen=True, slots=True)
 class Status:
     name: str
@@ -95,6 +99,13 @@ class Client:
             self._closed = True
             while self._idle:
                 self._idle.pop().close()
+
+    def another(self) -> "Client":
+        """To the same process."""
+        return Client(self.name, self._port, self._token, self._entry)
+
+    def reaches_same(self, other: "Client") -> bool:
+        return self._token == other._token
 
     def __enter__(self) -> Self:
         return self
@@ -156,7 +167,7 @@ class Client:
             if reply.get("version") != protocol.VERSION:
                 raise Error(protocol.mismatch(self.name, reply))
             if "error" in reply:
-                raise Error(str(reply["error"]))
+                raise (Overtaken if reply.get("lapsed") else Error)(str(reply["error"]))
             if not reply.get("busy"):
                 return reply, data
             if time.monotonic() > began + patience:

@@ -22,8 +22,6 @@ READ_BYTES = 4 * 1024 * 1024
 
 LEASE = 5.0
 """Seconds after a viewer's last word at which a trainer that it holds goes on."""
-LONGEST_HOLD = 300.0
-"""Well inside the ten minutes after which NCCL gives up on a rank."""
 
 Message: TypeAlias = dict[str, Any]
 

@@ -1,26 +1,22 @@
 """A part of a running process as a snapshot. Its values are those of the moment they are read."""
 
-import secrets
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import prod
 from types import NoneType
 
 import numpy as np
 
-from tensorloupe.engine.job import Job
 from tensorloupe.live.wire import client as transport
 from tensorloupe.live.wire import protocol
-from tensorloupe.live.wire.client import Client, Unreachable
+from tensorloupe.live.wire.client import Client
 from tensorloupe.live.wire.protocol import Message
+from tensorloupe.live.wire.reading import Reading
 from tensorloupe.tensor.dtypes import Array, DType, as_dtype, is_numeric
 from tensorloupe.tensor.errors import Error, SourceChanged
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.lazy import Backing, LazyArray, Unreadable
-from tensorloupe.tensor.regions import Region, Shape, extent
+from tensorloupe.tensor.regions import Region, Shape, as_key, extent
 from tensorloupe.tensor.snapshot import Entry, Plain, Snapshot
 
 _ON_DEMAND = ("gradients", "activations")
@@ -32,28 +28,7 @@ _WHY_NONE = {
     "evidence": "It is kept from the step at which values first go non-finite.",
     "inspected": "It has given none to inspect_tensor.",
 }
-_POLL = 0.02
-
-
-@dataclass(eq=False)
-class _Reading:
-    """What the arrays of one snapshot share."""
-
-    client: Client
-    part: str
-    holder: str | None = None
-    spans: dict[str | None, tuple[int, int]] = field(default_factory=dict)
-    """By the process's name for the tensor, and under None for all of them."""
-    lock: threading.Lock = field(default_factory=threading.Lock)
-
-    def ask(self, request: Message) -> tuple[Message, bytes]:
-        return self.client.ask({**request, "part": self.part, "holder": self.holder})
-
-    def note(self, name: str, step: int) -> None:
-        with self.lock:
-            for key in name, None:
-                first, last = self.spans.get(key, (step, step))
-                self.spans[key] = min(first, step), max(last, step)
+_POLL = 0.1
 
 
 class _Remote(LazyArray):
@@ -61,7 +36,7 @@ class _Remote(LazyArray):
     portable = False
 
     def __init__(
-        self, reading: _Reading, name: str, dtype: DType, shape: Shape, backing: Backing
+        self, reading: Reading, name: str, dtype: DType, shape: Shape, backing: Backing
     ) -> None:
         super().__init__(dtype, shape)
         self._reading, self.name, self._backing = reading, name, backing
@@ -71,6 +46,8 @@ class _Remote(LazyArray):
         return self._backing
 
     def read(self, region: Region, buffer: Array | None = None) -> Array:
+        if (copy := self._reading.copies.get(self.name)) is not None:
+            return copy[as_key(region)]
         shape = extent(region)
         most = protocol.READ_BYTES // self.dtype.itemsize
         if prod(shape) <= most:
@@ -92,13 +69,13 @@ class _Remote(LazyArray):
         if reply.get("changed"):
             raise SourceChanged(f"{self.name} of {client.name} has changed its shape, or is gone.")
         with client.decoding():
-            self._reading.note(self.name, protocol.field(reply, "step", int))
+            self._reading.note(self.name, reply)
             return np.frombuffer(data, self.dtype).reshape(extent(region))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LiveSnapshot(Snapshot):
-    reading: _Reading
+    reading: Reading
 
     def span(self, name: str | None = None) -> tuple[int, int] | None:
         if name is None:
@@ -107,14 +84,7 @@ class LiveSnapshot(Snapshot):
         return self.reading.spans.get(array.name) if isinstance(array, _Remote) else None
 
     def late_findings(self) -> tuple[Finding, ...]:
-        first, last = self.span() or (0, 0)
-        if first == last:
-            return ()
-        message = (
-            f"The values of {self.name} come from steps {first:,} to {last:,}, since the process "
-            "went on while they were read. To work on one step, keep it or export it first."
-        )
-        return (Finding("several_steps", "info", (), message, first),)
+        return self.reading.findings()
 
     def close(self) -> None:
         if self.owns_files:
@@ -123,54 +93,33 @@ class LiveSnapshot(Snapshot):
 
 def snapshot_of(client: Client, part: str = "", *, wait: bool = True) -> LiveSnapshot:
     """The caller keeps the client. With `wait`, a part that stays empty is an `Error`."""
-    return _listed(_Reading(client, part), wait)
+    return listed(Reading(client, part), wait)
 
 
-@contextmanager
-def held(client: Client, part: str, job: Job) -> Iterator[LiveSnapshot]:
-    """A snapshot of one step: the trainer waits until the block ends, or its lease does."""
-    snapshot_of(client, part)
-    holder, began = secrets.token_hex(8), time.monotonic()
-    try:
-        while True:
-            # A process that rests inside a step, as after a last forward, never reaches its end.
-            waited = time.monotonic() - began
-            anywhere = waited > transport.PATIENCE / 4
-            request = {"ask": "hold", "part": part, "holder": holder, "anywhere": anywhere}
-            if client.ask(request)[0].get("held"):
-                break
-            if waited > transport.PATIENCE:
-                raise Unreachable(f"No step of {client.name} can be kept: it is stuck inside one.")
-            job.check()
-            time.sleep(_POLL)
-        yield _listed(_Reading(client, part, holder), wait=True)
-    finally:
-        with suppress(Error):
-            client.ask({"ask": "release", "holder": holder}, protocol.LEASE)
-
-
-def _listed(reading: _Reading, wait: bool) -> LiveSnapshot:
+def listed(reading: Reading, wait: bool) -> LiveSnapshot:
     client, part = reading.client, reading.part
-    name = f"{client.name}/{part}" if part else client.name
+    name = reading.name
     patience = transport.PATIENCE / 2 if part in _ON_DEMAND and not reading.holder else 0
     deadline = time.monotonic() + patience
     while not (reply := reading.ask({"ask": "list"})[0]).get("tensors") and wait:
         if time.monotonic() > deadline or part not in client.status().parts:
             raise Error(f"{name} has no tensors. {_WHY_NONE[part]}")
-        time.sleep(5 * _POLL)
+        time.sleep(_POLL)
     with client.decoding():
         tensors = protocol.field(reply, "tensors", list)
         entries = {protocol.field(each, "name", str): _entry(reading, each) for each in tensors}
         told = (protocol.field(each, "step", int, NoneType) for each in tensors)
         now = protocol.field(reply, "step", int)
         steps = {now if each is None else each for each in told} or {now}
+        reading.has_buffers = any(each.get("buffer") for each in tensors)
+    reading.names = set(entries)
     metadata: dict[str, Plain] = {"step": max(steps)}
     if len(steps) > 1:
         metadata["earliest_step"] = min(steps)
     return LiveSnapshot(name, "live", entries, metadata, owns_files=False, reading=reading)
 
 
-def _entry(reading: _Reading, told: Message) -> Entry:
+def _entry(reading: Reading, told: Message) -> Entry:
     name, kind, stored, device, note = (
         protocol.field(told, key, str) for key in ("name", "dtype", "type", "device", "note")
     )

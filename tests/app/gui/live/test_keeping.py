@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from tensorloupe.live import gate, pace
+from tensorloupe.live.wire import moments
 from tensorloupe_app.gui.live import copies, keeping, pulse
 from tests.app.gui.driving import chosen, column_of, facts_of
 from tests.app.gui.live.program import (
@@ -16,7 +18,7 @@ from tests.app.gui.live.program import (
     picture_of,
     weight,
 )
-from tests.watched import Trainer
+from tests.watched import Trainer, until
 
 
 def test_a_kept_step_is_compared_with_now_saved_and_cleared_away(user, program, tmp_path):
@@ -66,7 +68,8 @@ def test_cancelling_a_keep_lets_the_process_go_on(user, launch):
     assert "No step was kept" in user.window.status.message.text()
 
 
-def test_two_processes_are_compared_as_both_go_on(user, launch):
+def test_two_processes_are_compared_as_both_go_on(user, launch, monkeypatch):
+    monkeypatch.setattr(pace, "IDLE_SECONDS", 0)
     first, second = launch(), launch(Program, "other", first=10)
     with user.attaching("run", "other"):
         user.click(user.window.attach, wait=False)
@@ -75,6 +78,30 @@ def test_two_processes_are_compared_as_both_go_on(user, launch):
     sheet = page.session.sheet
     moved = norm(weight(WEIGHT, b).astype(np.float64) - weight(WEIGHT, a))
     assert sheet.figure("l2")[sheet.row_of[WEIGHT]] == pytest.approx(moved)
+    assert "several_steps" in column_of(page.findings.table, "kind")
+
+
+@pytest.mark.parametrize("room", [moments.ROOM, 0])
+def test_two_like_jobs_are_compared_at_one_step_and_train_on(user, launch, monkeypatch, room):
+    monkeypatch.setattr(moments, "ROOM", room)
+    monkeypatch.setattr(pulse, "_REST", 1)
+    first, second = launch(Trainer), launch(Trainer, "other")
+    for _ in range(20):
+        first.step()
+    first.train(), second.train()
+    page, seen = user.open("live:run", "live:other"), set()
+
+    def is_seen_twice():
+        sheet = page.session.sheet
+        if page.session.state == "complete":
+            assert not sheet.figure("changed").any() and not sheet.findings
+            seen.add(sheet.snapshots[0].metadata["step"])
+        return len(seen) > 1
+
+    user.until(is_seen_twice)
+    page.session.close()
+    steps = first.gate.step, second.gate.step
+    until(lambda: first.gate.step > steps[0] and second.gate.step > steps[1])
 
 
 def test_a_comparison_that_spans_steps_says_so(user, launch, save, monkeypatch):
@@ -86,6 +113,8 @@ def test_a_comparison_that_spans_steps_says_so(user, launch, save, monkeypatch):
             trainer.step()
         return values
 
+    monkeypatch.setattr(moments, "ROOM", 0)
+    monkeypatch.setattr(gate, "LONGEST_HOLD", 0.5)
     monkeypatch.setattr(copies.Copied, "_fetch", fetch_and_step)
     monkeypatch.setattr(pulse.Pulse, "may_read", False)
     page = user.open(save(trainer.arrays), "live:run")

@@ -1,4 +1,6 @@
+import math
 import threading
+import time
 from itertools import count, takewhile
 
 import numpy as np
@@ -9,7 +11,8 @@ from safetensors.numpy import load_file
 from tensorloupe import Error
 from tensorloupe.api.spooling import at_one_step, keep
 from tensorloupe.engine.job import Cancelled, Job
-from tensorloupe.live.gate import Busy, Gate
+from tensorloupe.live import gate as gates
+from tensorloupe.live.gate import Busy, Gate, Hold
 from tensorloupe.live.wire import client, protocol
 from tensorloupe.live.wire.snapshots import snapshot_of
 from tensorloupe.live.wire.sources import connect
@@ -64,16 +67,24 @@ def test_a_kept_step_is_one_step_and_training_goes_on(trainer, tmp_path):
 
 
 def test_a_hold_waits_for_the_end_of_the_step():
-    gate = Gate()
+    gate, hold = Gate(), Hold(time.monotonic() + 60)
     gate.begin("buffers")
     gate.end("buffers")
-    assert not gate.hold(60)
-    step = threading.Thread(target=gate.end_step, args=(1,))
+    assert not gate.hold(hold)
+    step = threading.Thread(target=lambda: (gate.end_step(1), gate.begin("buffers")))
     step.start()
-    until(lambda: gate.held)
-    assert step.is_alive()
-    gate.release()
+    until(lambda: gate.is_waiting)
+    assert gate.hold(hold) and (gate.step, gate.between_steps) == (1, True)
+    gate.release(hold)
     step.join()
+
+
+def test_viewers_that_take_turns_cannot_hold_for_ever(monkeypatch):
+    monkeypatch.setattr(gates, "LONGEST_HOLD", 0.05)
+    gate, hold = Gate(), Hold(math.inf, anywhere=True)
+    assert gate.hold(hold)
+    gate.begin("weights")
+    assert not gate.prolong(hold, math.inf)
 
 
 def test_a_process_that_rests_inside_a_step_can_be_kept(trainer, tmp_path, monkeypatch):
@@ -134,17 +145,18 @@ def test_a_killed_viewer_loses_its_hold(trainer, program, monkeypatch):
         array = holding.__enter__().entry("a").array
     """)
     assert watched.gate.held
-    with pytest.raises(Error, match="Another viewer"), at_one_step("live:run", Job()):
-        pass
+    with at_one_step("live:run", Job()) as meanwhile:
+        assert meanwhile.entry("a").array.values()[0] == watched.gate.step
+    assert watched.gate.held
     monkeypatch.setattr(protocol, "LEASE", 0.3)
-    viewer.run("array.values()")
     step = watched.gate.step
+    viewer.run("array.values()")
     viewer.kill()
     until(lambda: watched.gate.step > step + 1)
 
 
 def test_no_viewer_holds_for_ever(trainer, monkeypatch):
-    monkeypatch.setattr(protocol, "LONGEST_HOLD", 0.5)
+    monkeypatch.setattr(gates, "LONGEST_HOLD", 0.5)
     watched = trainer().train()
     with pytest.raises(Error, match="the training went on"), at_one_step("live:run", Job()) as held:
         while True:

@@ -60,21 +60,6 @@ def test_a_process_is_identical_to_its_checkpoint_until_it_moves(trainer, tmp_pa
     assert (pair["a"], pair["changed_count"], pair["first_changed_index"]) == ("wide", 1, [3, 4])
 
 
-def test_a_result_that_spans_steps_says_so(trainer):
-    watched = trainer()
-
-    def told(result):
-        return [f["message"] for f in result.to_dict()["findings"] if f["kind"] == "several_steps"]
-
-    with tensorloupe.open("live:run") as snapshot:
-        assert told(tensorloupe.scan(snapshot)) == []
-        watched.step(), watched.step()
-        (scanned,) = told(tensorloupe.scan(snapshot))
-        (compared,) = told(tensorloupe.compare(watched.arrays, snapshot))
-    assert "live:run come from steps 0 to 2" in scanned and compared == f"B: {scanned}"
-    assert told(tensorloupe.scan("live:run")) == []
-
-
 def test_an_analysis_is_of_values_read_once(trainer):
     matrix = np.random.default_rng(0).normal(size=(40, 30))
     largest, watched = np.linalg.norm(matrix, 2), trainer(w=matrix)

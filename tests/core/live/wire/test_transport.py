@@ -48,7 +48,9 @@ def test_only_its_owner_can_read_the_token(started, registry):
     assert [len(token) for token in tokens] == [64, 64]
 
 
-@pytest.mark.parametrize("ask", ["status", "since", "relations", "list", "read", "hold", "release"])
+@pytest.mark.parametrize(
+    "ask", ["status", "since", "relations", "list", "read", "hold", "renew", "release"]
+)
 def test_a_request_without_the_token_gets_nothing(trainer, raw, ask):
     gate = trainer().gate
     link = raw()
@@ -121,7 +123,7 @@ def test_nonsense_is_refused_and_changes_and_logs_nothing(trainer, raw, caplog):
         link.socket.send_multipart([link.token, frame])
         assert link.reply()["error"].endswith("."), frame
         assert link.data == b""
-    assert link.ask(ask="hold", part="", holder="y", anywhere=False)["held"]
+    assert link.ask(ask="hold", part="", holder="y", anywhere=True)["held"]
     link.ask(ask="release", holder="y")
     with socket.create_connection(("127.0.0.1", processes()[0].port)) as browser:
         browser.sendall(b"GET / HTTP/1.1\r\n\r\n" + bytes(range(256)))
