@@ -63,7 +63,7 @@ def _of_one_source(normal):
     Path("cut.safetensors").write_bytes(Path("cut.safetensors").read_bytes()[:-4])
     for source in ("odd.npz", "two", "cut.safetensors"):
         yield from (f"{command} {source}" for command in ("ls", "stats", "check"))
-        yield f"export {source} out.npz"
+        yield f"export {source} out.npz --force"
     for tensor in (*(f"odd.npz {name}" for name in odd), "two fc.qweight"):
         yield from (f"show {flag} {tensor}" for flag in ("", "--full", "--analyze"))
 

@@ -48,7 +48,7 @@ from tensorloupe_app.cli.selection import check_filters, selected
 )
 @click.option("--by-name", is_flag=True, help="Infer nothing: pair by equal names and by rules.")
 @click.option(
-    "--html", metavar="OUT", type=options.output, help="Also write the comparison as one web page."
+    "--html", metavar="OUT", type=options.report, help="Also write the comparison as one web page."
 )
 @options.filters
 @options.scheduler

@@ -12,10 +12,13 @@ from tensorloupe.report.export.casting import cast_type
 from tensorloupe.report.export.exporting import Order, export
 from tensorloupe.report.export.outcome import export_document
 from tensorloupe.report.listing_text import finding_lines
+from tensorloupe.tensor.output import ANY_FILE, NO_FILE
 from tensorloupe.tensor.slicing import parse_key
 from tensorloupe_app.cli import options, streams
 from tensorloupe_app.cli.progress import with_progress
 from tensorloupe_app.cli.selection import check_filters
+
+_UNFORCED = NO_FILE._replace(refusal="exists already; add --force to replace it")
 
 
 @click.command("export")
@@ -24,9 +27,16 @@ from tensorloupe_app.cli.selection import check_filters
 @options.filters
 @click.option("--slice", "key", metavar="INDEX", help="A part of each, as in numpy: '0:4, ::-1'.")
 @click.option("--cast", metavar="DTYPE", help="Convert the tensors of its kind, as in float16.")
+@click.option("--force", is_flag=True, help="Replace OUT if it exists.")
 @options.as_json
 def command(
-    source: str, out: Path, filters: Sequence[str], key: str | None, cast: str | None, as_json: bool
+    source: str,
+    out: Path,
+    filters: Sequence[str],
+    key: str | None,
+    cast: str | None,
+    force: bool,
+    as_json: bool,
 ) -> int:
     """Write tensors to OUT, which ends in .safetensors, .npy, .npz, .h5 or .csv.
 
@@ -36,7 +46,9 @@ def command(
     part, dtype = parse_key(key or ""), None if cast is None else cast_type(cast)
     with at_one_step(source, Job()) as snapshot:
         check_filters(filters, [snapshot])
-        order = Order(snapshot.matching(filters), out, part, dtype)
+        order = Order(
+            snapshot.matching(filters), out, part, dtype, over=ANY_FILE if force else _UNFORCED
+        )
         exported = with_progress("Exporting", partial(export, order), tidy=True)
     if as_json:
         streams.write_json(export_document(exported))

@@ -26,6 +26,22 @@ def output(given: str) -> Path:
     return path
 
 
+def report(given: str) -> Path:
+    """As `output`. With its name forgotten, the option would take a checkpoint's."""
+    from tensorloupe.tensor.output import REPORT, check_writable
+
+    check_writable(path := local(given), over=REPORT)
+    return path
+
+
+def picture(given: str) -> Path:
+    """As `report`."""
+    from tensorloupe.tensor.output import check_writable, pictures_like
+
+    check_writable(path := local(given), over=pictures_like(path))
+    return path
+
+
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
 filters = click.option(
     "--filter",
@@ -43,6 +59,6 @@ select = click.option("--select", metavar="NAME", help="Choose this tensor in th
 screenshot = click.option(
     "--screenshot",
     metavar="F.png",
-    type=output,
+    type=picture,
     help="Wait for all work, save the window's picture and quit.",
 )

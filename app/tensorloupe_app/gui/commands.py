@@ -4,11 +4,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from PySide6.QtCore import Qt
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QFileDialog, QLabel, QLineEdit, QMessageBox, QWidget
 
 from tensorloupe import __version__
 from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.output import ANY_FILE, REPORT, Replaceable, check_writable, pictures_like
 from tensorloupe.tensor.text import printable
 from tensorloupe.tensor.urls import is_url
 from tensorloupe_app.gui import exporting
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
     from tensorloupe_app.gui.window import Window
 
 _RULE_FILES = "Rules (*.toml)"
+_PICTURES = {"PNG (*.png)": ".png", "SVG (*.svg)": ".svg"}
 
 
 def ask_for_sources(window: "Window", title: str, *, folder: bool) -> list[str]:
@@ -113,9 +116,7 @@ def save_plot(window: "Window", page: Page) -> None:
     plot = _nearest(page, exporting.is_plot, page.stage)
     if plot is None:
         window.status.tell("There is no plot in view to save.")
-    elif path := ask_where(
-        window, plot.accessibleName(), {"PNG (*.png)": ".png", "SVG (*.svg)": ".svg"}
-    ):
+    elif path := ask_where(window, plot.accessibleName(), _PICTURES, over=pictures_like):
         try:
             exporting.save_picture(plot, path, window.snapshots)
         except Error as error:
@@ -137,7 +138,7 @@ def save_report(window: "Window") -> None:
     sheet = window.page.session.sheet
     if not (isinstance(sheet, CompareSheet) and sheet.comparison):
         window.status.tell("There is no report until every value has been read.")
-    elif path := ask_where(window, "report", {"Web page (*.html)": ".html"}):
+    elif path := ask_where(window, "report", {"Web page (*.html)": ".html"}, over=lambda _: REPORT):
         window.exporter.write(SaveReport(sheet.comparison, path))
 
 
@@ -164,20 +165,45 @@ def _nearest(page: Page, wanted: Callable[[QWidget], bool], fallback: QWidget) -
 
 
 def ask_where(
-    window: "Window", title: str, suffixes: dict[str, str], name: str = ""
+    window: "Window",
+    title: str,
+    suffixes: dict[str, str],
+    name: str = "",
+    over: Callable[[Path], Replaceable] = lambda _: ANY_FILE,
 ) -> Path | None:
+    """A path that is free, or whose file may be replaced and the user agrees to lose."""
     window.warn("")
     what = title.lower()
     dialog = QFileDialog(window, f"Save {what}", name or what.replace(" ", "-"))
     dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
     dialog.setNameFilters(list(suffixes))
-    # The dialog adds the suffix itself, so that it is the final name that it asks about replacing.
+    # A desktop's own dialog would ask about the name as typed, before Qt adds the suffix.
+    dialog.setOption(QFileDialog.Option.DontConfirmOverwrite)
     dialog.setDefaultSuffix(next(iter(suffixes.values())))
     dialog.filterSelected.connect(lambda chosen: dialog.setDefaultSuffix(suffixes[chosen]))
     chosen = dialog.selectedFiles() if dialog.exec() else []
     dialog.deleteLater()
-    runs = (page for page in window.pages if isinstance(page, RunPage))
-    if chosen and any(run.holds(Path(chosen[0])) for run in runs):
-        window.warn(f"{chosen[0]} belongs to a run, and is never written over.")
+    if not chosen:
         return None
-    return Path(chosen[0]) if chosen else None
+    path = Path(chosen[0])
+    try:
+        if any(page.holds(path) for page in window.pages if isinstance(page, RunPage)):
+            raise Error(f"{path} belongs to a run, and is never written over.")
+        check_writable(path, window.snapshots, over(path))
+    except Error as error:
+        window.warn(str(error))
+        return None
+    return path if not path.exists() or _agrees_to_replace(window, path) else None
+
+
+def _agrees_to_replace(window: "Window", path: Path) -> bool:
+    question = printable(f"{path} exists already. Replace it?")
+    answers = QMessageBox.StandardButton
+    box = QMessageBox(
+        QMessageBox.Icon.Warning, "Replace a file", question, answers.Yes | answers.No, window
+    )
+    box.setTextFormat(Qt.TextFormat.PlainText)
+    box.setDefaultButton(answers.No)
+    agreed = box.exec() == answers.Yes
+    box.deleteLater()
+    return agreed

@@ -11,6 +11,7 @@ from tensorloupe.report.export.casting import cast_type
 from tensorloupe.report.export.exporting import TARGETS, Order
 from tensorloupe.tensor import text
 from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.output import ANY_FILE, NO_FILE
 from tensorloupe.tensor.slicing import Key, parse_key
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.models.compare_sheet import CompareSheet
@@ -69,7 +70,8 @@ class ExportDialog(QDialog):
             wanted = {(row.a, row.b)[self.side.currentIndex()] for row in rows}
         entries = {name: entry for name, entry in snapshot.entries.items() if name in wanted}
         cast = cast_type(self.cast.currentText()) if self.cast.currentIndex() else None
-        return Order(replace(snapshot, entries=entries), path, choice.key, cast, spared)
+        over = ANY_FILE if path.exists() else NO_FILE  # Of one that exists, the user was asked.
+        return Order(replace(snapshot, entries=entries), path, choice.key, cast, spared, over)
 
 
 def _choices(page: Page) -> list[_Choice]:

@@ -12,7 +12,7 @@ from PySide6.QtWidgets import QWidget
 
 from tensorloupe.tensor import text
 from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.output import written_whole
+from tensorloupe.tensor.output import SVG, pictures_like, written_whole
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.requests.base import Request
 from tensorloupe_app.gui.requests.values import Copy, SaveCsv
@@ -44,9 +44,10 @@ def save_picture(
     widget: QWidget, path: Path, sources: tuple[Snapshot, ...], scale: float = _PICTURE_SCALE
 ) -> None:
     """As SVG if the path ends so, and otherwise as PNG. Raises `Error`."""
-    picture = _svg(widget) if path.suffix.lower() == ".svg" else _png(widget, scale)
+    kind = pictures_like(path)
+    picture = _svg(widget) if kind is SVG else _png(widget, scale)
     # Qt cannot name every path, and does not say why a write failed.
-    with written_whole(path, sources) as temporary:
+    with written_whole(path, sources, kind) as temporary:
         temporary.write_bytes(picture)
 
 

@@ -9,15 +9,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from tensorloupe.api.labels import Labels, checked_labels, labels_of
 from tensorloupe.api.tensor import Tensor
 from tensorloupe.formats.metatensor.blocks import LabelledBlock
-from tensorloupe.formats.metatensor.writing import write_block
+from tensorloupe.formats.metatensor.writing import is_metatensor_file, write_block
 from tensorloupe.tensor.dtypes import DType, is_numeric
 from tensorloupe.tensor.errors import Error, UnknownName
 from tensorloupe.tensor.foreign import as_array
 from tensorloupe.tensor.labels import AxisLabels
 from tensorloupe.tensor.memory import InMemory
-from tensorloupe.tensor.output import written_whole
+from tensorloupe.tensor.output import ANY_FILE, Replaceable, written_whole
 from tensorloupe.tensor.paths import path_of
 from tensorloupe.tensor.snapshot import Snapshot
+
+_UNFORCED = Replaceable(
+    is_metatensor_file, "exists and is not a metatensor file; pass force=True to replace it"
+)
 
 
 class Block:
@@ -124,9 +128,13 @@ class Block:
         """Its values, labels and gradients in new memory."""
         return self._of(_copied(self._block))
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """As a metatensor file, written whole or not at all, and never over its own source."""
-        with written_whole(path_of(path), self._sources) as temporary, temporary.open("wb") as file:
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """As a metatensor file, written whole or not at all, and never over its own source.
+
+        It replaces another metatensor file, and any other file only with `force`.
+        """
+        over = ANY_FILE if force else _UNFORCED
+        with written_whole(path_of(path), self._sources, over) as draft, draft.open("wb") as file:
             write_block(file, self._block)
 
     def save_buffer(self) -> bytes:

@@ -78,7 +78,7 @@ def _has(names: Collection[str], *files: str) -> bool:
     return any(f"/{name}".endswith(endings) for name in names)
 
 
-def _is_metatensor(names: Collection[str]) -> bool:
+def is_metatensor(names: Collection[str]) -> bool:
     parts = ("values.npy", "samples.npy", "properties.npy")
     is_block = all(part in names for part in parts)
     return is_block or ("keys.npy" in names and any(name.startswith("blocks/") for name in names))
@@ -110,7 +110,7 @@ ZIP_READERS = (
     ),
     ZipReader("pytorch.reading", lambda names: _has(names, "data.pkl")),
     ZipReader("keras", lambda names: _has(names, "metadata.json", "model.weights.h5")),
-    ZipReader("metatensor.reading", _is_metatensor),
+    ZipReader("metatensor.reading", is_metatensor),
     ZipReader("npz", lambda names: not names or any(name.endswith(".npy") for name in names)),
 )
 

@@ -74,6 +74,13 @@ def test_an_export_that_is_stopped_leaves_nothing(model, tmp_path, name, status)
     assert (done.returncode, done.stderr, list(tmp_path.iterdir())) == (status, "", [model])
 
 
+def test_what_a_killed_export_leaves_is_cleared_by_the_next(cli, model, tmp_path):
+    command(["export", model, tmp_path / "out.npz"], signalled_while_writing("SIGKILL"))
+    assert len(list(tmp_path.glob(".*.part"))) == 1
+    assert cli("export", model, tmp_path / "other.npz").status == 0
+    assert set(tmp_path.iterdir()) == {model, tmp_path / "other.npz"}
+
+
 def test_a_hangup_is_not_heard_under_nohup(model, tmp_path):
     setting = "\n        signal.signal(signal.SIGHUP, signal.SIG_IGN)"
     out = tmp_path / "out.npz"

@@ -151,7 +151,9 @@ def test_a_failed_checksum_is_found_by_check_and_left_out_by_export(cli, tmp_pat
     ("out", "flags", "cause"),
     [
         ("model.safetensors", [], "never written over"),
-        ("old.npy", [], "holds one tensor, not 4"),
+        ("model.safetensors", ["--force"], "never written over"),
+        ("old.npy", ["--filter", "embed"], "exists already; add --force"),
+        ("old.npy", ["--force"], "holds one tensor, not 4"),
         ("out.txt", [], ".safetensors, .npy"),
         ("gone/out.h5", [], "no such file"),
         ("out.npz", ["--slice", "0, 0"], "does not fit 'layers.2.bias'"),
@@ -164,6 +166,16 @@ def test_a_refused_export_changes_no_file(cli, model, tmp_path, out, flags, caus
     outcome = cli("export", model, tmp_path / out, *flags)
     assert outcome.status == 2 and cause in outcome.err
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_force_replaces_a_file_unless_it_is_read_only(cli, model, weights, tmp_path):
+    (out := tmp_path / "out.npz").write_text("old")
+    out.chmod(0o444)
+    outcome = cli("export", model, out, "--force")
+    assert (outcome.status, out.read_text()) == (2, "old") and "read-only" in outcome.err
+    out.chmod(0o644)
+    assert cli("export", model, out, "--force").status == 0
+    assert_same(load_npz(out), weights)
 
 
 def test_names_that_collide_in_hdf5_are_refused(cli, save, tmp_path):

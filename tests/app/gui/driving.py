@@ -10,7 +10,7 @@ import numpy as np
 from PySide6.QtCore import QDeadlineTimer, QMimeData, QPoint, QPointF, Qt, QTimer, QUrl
 from PySide6.QtGui import QDragEnterEvent, QDropEvent, QImage, QKeySequence
 from PySide6.QtTest import QTest
-from PySide6.QtWidgets import QApplication, QFileDialog, QLineEdit
+from PySide6.QtWidgets import QApplication, QLineEdit, QMessageBox
 
 from tensorloupe.tensor.regions import extent
 from tests.arrays import Watched
@@ -221,7 +221,7 @@ class User:
         return QApplication.clipboard().text()
 
     @contextmanager
-    def answering(self, path=None):
+    def answering(self, path=None, replace=True):
         """Type `path` into the dialog that opens and agree to replace it; with None, cancel."""
         seen = []
 
@@ -230,10 +230,12 @@ class User:
             if dialog is None:
                 return
             seen.append(dialog.windowTitle())
-            if path is None or len(seen) > 1:
+            if path and isinstance(dialog, QMessageBox):
+                answers = QMessageBox.StandardButton
+                dialog.button(answers.Yes if replace else answers.No).click()
+            elif path is None or len(seen) > 1:
                 dialog.reject()
             else:
-                dialog.setOption(QFileDialog.Option.DontConfirmOverwrite)
                 # In another folder, Qt would also choose a file of the same name there.
                 dialog.setDirectory(str(Path(path).parent))
                 dialog.findChild(QLineEdit, "fileNameEdit").setText(str(path))

@@ -79,6 +79,28 @@ def test_an_open_source_is_never_written_over(user, model, weights, keys, page):
     assert "never written over" in user.window.page.exports.line.text()
 
 
+def test_a_file_is_replaced_only_if_the_user_agrees_under_its_whole_name(user, model, tmp_path):
+    user.open(model)
+    (path := tmp_path / "table.csv").write_text("old")
+    with user.answering(path.with_suffix(""), replace=False) as dialogs:
+        user.press("Ctrl+Shift+S")
+    assert (path.read_text(), dialogs[-1]) == ("old", "Replace a file")
+    assert rows_in(saved(user, "Ctrl+Shift+S", path))[0][0] == "name"
+
+
+@pytest.mark.parametrize(
+    ("keys", "suffix"), [("Ctrl+S", "png"), ("Ctrl+S", "svg"), ("Ctrl+P", "html")]
+)
+def test_a_picture_or_report_replaces_only_its_like(user, model, weights, tmp_path, keys, suffix):
+    page, before = user.open(weights, weights), model.read_bytes()
+    path = model.rename(tmp_path / f"out.{suffix}")
+    assert saved(user, keys, path).read_bytes() == before
+    assert "not replaced" in page.exports.line.text()
+    path.unlink()
+    first = saved(user, keys, path).stat().st_ino
+    assert saved(user, keys, path).stat().st_ino != first
+
+
 def test_a_failed_save_stays_in_view_until_the_next(user, model, tmp_path):
     page = user.open(model)
     saved(user, "Ctrl+Shift+S", model)

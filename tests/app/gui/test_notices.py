@@ -1,6 +1,6 @@
 import numpy as np
 from PySide6.QtCore import QTimer
-from PySide6.QtWidgets import QApplication, QFileDialog, QLineEdit
+from PySide6.QtWidgets import QApplication, QLineEdit, QMessageBox
 from safetensors.numpy import load_file
 
 from tensorloupe_app.gui.export_dialog import ExportDialog
@@ -10,13 +10,14 @@ from tests.app.gui.driving import facts_of, normal
 def export(user, path, *, wait=True, **answers):
     def answer():
         dialog = QApplication.activeModalWidget()
-        if isinstance(dialog, ExportDialog):
+        if isinstance(dialog, QMessageBox):
+            dialog.button(QMessageBox.StandardButton.Yes).click()
+        elif isinstance(dialog, ExportDialog):
             for name, value in {"format": path.suffix, **answers}.items():
                 box = getattr(dialog, name)
                 box.setCurrentIndex(value if isinstance(value, int) else box.findText(value))
             dialog.accept()
         elif dialog:
-            dialog.setOption(QFileDialog.Option.DontConfirmOverwrite)
             dialog.findChild(QLineEdit, "fileNameEdit").setText(str(path))
             dialog.accept()
 
@@ -37,6 +38,12 @@ def test_the_slice_in_view_exports_with_a_cast(user, tmp_path):
     got = np.load(export(user, tmp_path / "part.npy", cast="float16"))
     np.testing.assert_array_equal(got, values[2:9, ::-1].astype(np.float16), strict=True)
     assert "Wrote 1 tensor" in user.window.status.message.text()
+
+
+def test_an_export_replaces_a_file_that_the_user_gives_up(user, tmp_path):
+    user.look_at(values := normal(3, 2))
+    np.save(tmp_path / "old.npy", np.ones(1))
+    np.testing.assert_array_equal(np.load(export(user, tmp_path / "old.npy")), values)
 
 
 def test_the_tensors_in_view_export_from_the_chosen_side(user, save, tmp_path):

@@ -57,6 +57,17 @@ def test_a_block_is_not_saved_over_its_file_and_a_copy_outlives_it(tmp_path):
     assert_same(copy, real_block())
 
 
+def test_a_block_replaces_a_file_of_another_kind_only_by_force(tmp_path):
+    block, path = ours(real_block()), tmp_path / "model.npz"
+    np.savez(path, w=VALUES)
+    with pytest.raises(Error, match="force=True"):
+        block.save(path)
+    np.testing.assert_array_equal(np.load(path)["w"], VALUES)
+    block.save(path, force=True)
+    Block(VALUES, ATOMS, [], N).save(path)
+    np.testing.assert_array_equal(metatensor.load_block(path).values, VALUES)
+
+
 def test_a_block_shares_its_values_and_a_copy_does_not():
     values = VALUES.copy()
     block = Block(values, ATOMS, [], N)

@@ -6,7 +6,8 @@ import pytest
 
 from tensorloupe import Error
 from tensorloupe.formats.opening import open_path
-from tensorloupe.tensor.output import written_whole
+from tensorloupe.tensor import drafts
+from tensorloupe.tensor.output import NO_FILE, written_whole
 
 
 def write(path, sources=()):
@@ -43,6 +44,35 @@ def test_only_an_ordinary_file_is_replaced(tmp_path, make):
     make(tmp_path / "out")
     with pytest.raises(Error, match="not an ordinary file"):
         write(tmp_path / "out")
+
+
+def test_a_private_file_is_private_while_it_is_written(tmp_path):
+    (tmp_path / "out").touch(0o600)
+    with written_whole(tmp_path / "out") as temporary:
+        assert temporary.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_file_that_appears_meanwhile_is_kept(tmp_path):
+    with pytest.raises(Error, match="exists"), written_whole(tmp_path / "out", over=NO_FILE):
+        (tmp_path / "out").write_text("theirs")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["theirs"]
+
+
+def test_only_abandoned_drafts_are_cleared(tmp_path, monkeypatch):
+    under_way = drafts.draft_for(tmp_path / "a")
+    with monkeypatch.context() as patch:
+        patch.setattr("platform.node", lambda: "another machine")
+        patch.setattr("os.getpid", lambda: 999_999_999)
+        far, far_and_old, read = (drafts.draft_for(tmp_path / name) for name in "bcd")
+    others, unsigned = tmp_path / ".film.0123abcd.part", tmp_path / ".out.0123abcd.part"
+    for path in (under_way, far, far_and_old, read, others, unsigned):
+        with path.open("wb") as file:
+            np.save(file, np.ones(3))
+    for path in (far_and_old, read, others):
+        os.utime(path, (0, 0))
+    with closing(open_path(read)) as source:
+        write(tmp_path / "out", [source])
+    assert set(tmp_path.iterdir()) == {under_way, far, read, others, tmp_path / "out"}
 
 
 def test_a_missing_folder_is_named_as_the_cause(tmp_path):

@@ -1,9 +1,11 @@
 """Writing a block as metatensor's own reader wants it."""
 
 import zipfile
+from pathlib import Path
 from typing import IO
 
 from tensorloupe.formats.metatensor.blocks import LabelledBlock
+from tensorloupe.formats.readers import is_metatensor
 from tensorloupe.tensor.dtypes import dtype_name
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.labels import AxisLabels
@@ -14,6 +16,14 @@ _TYPES = {"b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"
 _RUN_VALUES = 1024 * 1024
 _MAGIC = b"\x93NUMPY\x02\x00"
 _HEADER_ALIGNMENT = 64
+
+
+def is_metatensor_file(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return is_metatensor(archive.namelist())
+    except zipfile.BadZipFile:
+        return False
 
 
 def write_block(file: IO[bytes], block: LabelledBlock) -> None:

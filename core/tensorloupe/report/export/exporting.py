@@ -15,7 +15,7 @@ from tensorloupe.report.export.outcome import Exported, Written
 from tensorloupe.tensor.dtypes import Array, DType, Kind, convert, dtype_name, kind_of
 from tensorloupe.tensor.errors import Error, SourceChanged
 from tensorloupe.tensor.lazy import LazyArray, Unreadable
-from tensorloupe.tensor.output import written_whole
+from tensorloupe.tensor.output import NO_FILE, Replaceable, written_whole
 from tensorloupe.tensor.regions import Region, regions_of_run
 from tensorloupe.tensor.slicing import Key
 from tensorloupe.tensor.snapshot import Entry, Snapshot
@@ -44,6 +44,7 @@ class Order:
     cast: DType | None = None
     spared: Sequence[Snapshot] = ()
     """Other open sources, which must not be written over either."""
+    over: Replaceable = NO_FILE
 
 
 class _Lost(Exception):
@@ -111,7 +112,7 @@ def _write(
     job.done, job.total = 0, sum(entry.array.size for entry in entries.values())
     try:
         _check_fit(streams, target, order.path.suffix)
-        with written_whole(order.path, (snapshot, *order.spared)) as temporary:
+        with written_whole(order.path, (snapshot, *order.spared), order.over) as temporary:
             target.write(temporary, streams, metadata)
             job.check()
             size = temporary.stat().st_size

@@ -10,16 +10,16 @@ from tensorloupe.report.html.change_map import change_map
 from tensorloupe.report.html.rows import rows_of, tables_of
 from tensorloupe.report.listing_text import totals
 from tensorloupe.tensor import text
-from tensorloupe.tensor.output import written_whole
+from tensorloupe.tensor.output import REPORT, written_whole
 from tensorloupe_resources import resource
 
 _AFTER_SEPARATOR = re.compile(r"(?<=[./_])")
 
 
 def write_html(comparison: Comparison, path: Path) -> None:
-    """Whole or not at all, and never over one of the sources."""
+    """Whole or not at all, and over no file but an earlier report."""
     page = _page(comparison)
-    with written_whole(path, (comparison.pairing.a, comparison.pairing.b)) as temporary:
+    with written_whole(path, (comparison.pairing.a, comparison.pairing.b), REPORT) as temporary:
         temporary.write_text(page, encoding="utf-8", newline="\n")
 
 
