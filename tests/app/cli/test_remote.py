@@ -28,7 +28,7 @@ def test_no_command_shows_or_stores_a_secret(cli, web, steps, tmp_path, cache):
         (0, "show", a, "w"),
         (1, "diff", a, b, "--html", report),
         (0, "history", a, b),
-        (0, "export", a, exported),
+        (0, "export", a, exported, "--force"),
         (2, "show", a, "absent"),
         (2, "ls", f"{a}::absent"),
         (2, "ls", a, b),

@@ -15,7 +15,7 @@ from tensorloupe.report.export.outcome import Exported, Written
 from tensorloupe.tensor.dtypes import Array, DType, Kind, convert, dtype_name, kind_of
 from tensorloupe.tensor.errors import Error, SourceChanged
 from tensorloupe.tensor.lazy import LazyArray, Unreadable
-from tensorloupe.tensor.output import NO_FILE, Replaceable, written_whole
+from tensorloupe.tensor.output import ANY_FILE, Replaceable, written_whole
 from tensorloupe.tensor.regions import Region, regions_of_run
 from tensorloupe.tensor.slicing import Key
 from tensorloupe.tensor.snapshot import Entry, Snapshot
@@ -44,7 +44,7 @@ class Order:
     cast: DType | None = None
     spared: Sequence[Snapshot] = ()
     """Other open sources, which must not be written over either."""
-    over: Replaceable = NO_FILE
+    over: Replaceable = ANY_FILE
 
 
 class _Lost(Exception):
