@@ -1,8 +1,10 @@
 """A fault's evidence as a file beside the recording, so that it outlives the process."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import chain, count
 from pathlib import Path
 
 from tensorloupe.formats.writers.safetensors import TARGET
@@ -15,8 +17,8 @@ from tensorloupe.tensor.output import written_whole
 from tensorloupe.tensor.regions import whole
 
 
-def saved(alert: Finding, items: Mapping[str, Item], recording: Path) -> Finding:
-    """The alert, which now names the file."""
+def saved(alert: Finding, items: Mapping[str, Item], recording: Path, start: int) -> Finding:
+    """The alert, which now names the file. `start` counts the starts of the job."""
     entries = {name: i.entry for name, i in items.items() if TARGET.holds(i.entry.array.dtype)}
     if not entries:
         return alert
@@ -24,7 +26,9 @@ def saved(alert: Finding, items: Mapping[str, Item], recording: Path) -> Finding
     notes = {name: entry.note for name, entry in entries.items() if entry.note}
     # Any other suffix may be all that tells two recordings apart, such as a rank's.
     stem = recording.name.removesuffix(SUFFIX) or recording.name
-    path = recording.with_name(f"{stem}.evidence-{alert.step}.safetensors")
+    stems = chain([stem], (f"{stem}.start-{number}" for number in count(start)))
+    paths = (recording.with_name(f"{each}.evidence-{alert.step}.safetensors") for each in stems)
+    path = next(each for each in paths if not os.path.lexists(each))
     with written_whole(path) as temporary:
         TARGET.write(temporary, streams, {"fault": alert.message, **notes})
     return replace(alert, message=f"{alert.message} The evidence is in {path.name}.")

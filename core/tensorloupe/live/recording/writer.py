@@ -10,7 +10,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -20,6 +20,7 @@ import numpy as np
 from tensorloupe.live.batch import START, Batch, alert_fields
 from tensorloupe.live.exhibit import Item
 from tensorloupe.live.recording import evidence, schema
+from tensorloupe.live.recording.ownership import InUse, Ownership
 from tensorloupe.live.store import Store
 from tensorloupe.live.trouble import Trouble
 from tensorloupe.tensor.errors import Error
@@ -67,15 +68,29 @@ class Recorder:
 
     def _begin(self, wanted: Path) -> int:
         wanted.parent.mkdir(parents=True, exist_ok=True)
-        self.path, obstacle = wanted, None
+        self.path, obstacle, is_second_job = wanted, None, False
         for number in count(2):
             try:
-                session = _begin_session(self.path)
+                session = self._take_over(only_if_new=is_second_job)
                 break
+            except InUse:
+                obstacle = obstacle or _Taken(f"Another job is writing {self.path}.")
+                is_second_job = True
             except _Taken as error:
-                self.path, obstacle = _marked(wanted, f"-{number}"), obstacle or error
+                obstacle = obstacle or error
+            self.path = _marked(wanted, f"-{number}")
         if obstacle:
             self._trouble.report(f"The recording goes to {self.path}", obstacle)
+        return session
+
+    def _take_over(self, *, only_if_new: bool) -> int:
+        with ExitStack() as on_failure:
+            self._ownership = Ownership(self.path)
+            on_failure.callback(self._ownership.release)
+            if only_if_new and self.path.exists():
+                raise _Taken(f"{self.path} is another job's.")
+            session = _begin_session(self.path)
+            on_failure.pop_all()
         return session
 
     def _run(self) -> None:
@@ -88,6 +103,7 @@ class Recorder:
                 # Another program's reading only delays the rows.
                 if is_last or getattr(error, "sqlite_errorcode", 0) != sqlite3.SQLITE_BUSY:
                     self._trouble.report(f"{self.path} could not be written", error)
+        self._ownership.release()
 
     def _catch_up(self) -> None:
         while True:
@@ -107,7 +123,7 @@ class Recorder:
         """It is tried once, though the alert may have to wait for another write."""
         if items := self._evidence.pop(alert, None):
             with self._trouble.guard("The evidence of a fault was not saved"):
-                self._saved[alert] = evidence.saved(alert, items, self.path)
+                self._saved[alert] = evidence.saved(alert, items, self.path, self._session)
         return self._saved.get(alert, alert)
 
     def _write(self, database: sqlite3.Connection, batch: Batch) -> dict[str, int]:

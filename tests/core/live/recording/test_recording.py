@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import sqlite3
 import zlib
 from contextlib import closing
@@ -209,6 +210,41 @@ def test_a_file_that_cannot_be_continued_is_left_alone(path, obstacle):
     (sentence,) = session.trouble.sentences
     assert path.read_bytes() == before and str(session.recorder.path) in sentence
     assert numbers(read(path.with_stem(f"{path.stem}-2"))) == [0, 1, 2]
+
+
+def test_jobs_that_run_at_once_get_a_file_each(path):
+    first = Session(path).add(healthy(range(5)))
+    for number in 2, 3:
+        (sentence,) = record(path, range(10 * number)).trouble.sentences
+        assert f"-{number}.loupe: Another job is writing {path}" in sentence
+    first.add(healthy(range(5, 10))).close()
+    files = [path, *(path.with_stem(f"{path.stem}-{number}") for number in (2, 3))]
+    assert sorted(path.parent.iterdir()) == sorted(files)
+    for file, steps in zip(files, (10, 20, 30), strict=True):
+        assert (numbers(read(file)), told(read(file))) == ([*range(steps)], [])
+
+
+@pytest.mark.skipif(os.name != "posix", reason="It forks, and makes a link.")
+def test_a_job_owns_its_file_until_it_is_killed_whatever_its_workers_do(program, tmp_path):
+    path, link = tmp_path / "run.loupe", tmp_path / "link.loupe"
+    (worker,) = program.run(f"""
+        import os, pathlib, signal, tensorloupe
+        inspector = tensorloupe.Inspector().start(record={str(path)!r})
+        [file.read_bytes() for file in pathlib.Path({str(tmp_path)!r}).glob(".*.lock")]
+        ready, tell = os.pipe()
+        if not (worker := os.fork()):
+            os.write(tell, b".")
+            signal.pause()
+        os.read(ready, 1)
+        print(worker)
+    """)
+    try:
+        link.symlink_to(path)
+        assert record(link, range(3)).recorder.path.name == "link-2.loupe"
+        program.kill()
+        assert record(path, range(3)).recorder.path == path
+    finally:
+        os.kill(int(worker), signal.SIGKILL)
 
 
 def test_a_path_that_cannot_be_written_warns(path):
