@@ -21,6 +21,8 @@ class Item(NamedTuple):
     """Whether a training forward may change that live memory."""
     shard: bool = False
     """Whether other ranks hold the rest of the tensor."""
+    cut: bool = False
+    """Whether there was room for only some of its values."""
 
 
 @dataclass(eq=False)
@@ -48,6 +50,7 @@ class Exhibit(ABC):
     """A recorder's, if there is one."""
     catches: tuple[Catch, ...] = ()
     """The server replaces them, and the program fills them."""
+    has_dropped_names = False
 
     @abstractmethod
     def items(self, part: str) -> Mapping[str, Item]:

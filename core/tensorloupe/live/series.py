@@ -61,6 +61,9 @@ class Series:
         self._oldest = (at + _WIDTH) % len(ring)
         return True
 
+    def empty(self) -> None:
+        self._ring, self._oldest = bytearray(), 0
+
     def rows(self) -> Array:
         """A copy, oldest first."""
         return np.frombuffer(self._ring[self._oldest :] + self._ring[: self._oldest], ROW)

@@ -83,6 +83,7 @@ class Shelf(Exhibit):
             self._names.clear()
             self._copies.clear()
             self.step = self._bytes = 0
+            self.has_dropped_names = False
 
     def _advance(self, part: str, name: str) -> None:
         now = self._rounds[part]
@@ -99,6 +100,7 @@ class Shelf(Exhibit):
 
     def _trim(self) -> None:
         while len(self._names) > self._config.max_tracked_tensors:
+            self.has_dropped_names = True
             for part, name in self._names.popitem(last=False)[1]:
                 self._parts[part].pop(name, None)
                 self._bytes -= self._copies.pop((part, name), 0)

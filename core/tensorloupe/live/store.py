@@ -39,6 +39,7 @@ MOST_COMPARISONS = 1000
 MOST_DEPENDENCIES = 10_000
 MOST_EVENTS = 100
 """For each tensor."""
+_EMPTIED_PER_SERIES = 8
 
 DROPPED = (
     "tensors",
@@ -84,6 +85,8 @@ class Store:
         self._copied: deque[_Tracked] = deque()
         self._copied_bytes = 0
         self._series: OrderedDict[str, Series] = OrderedDict()
+        self._emptied: OrderedDict[str, Series] = OrderedDict()
+        """Series that were dropped go on counting, or each of their steps would be step 0."""
         self._journal = Journal(config, MOST_ALERTS)
         self._alerts: deque[Finding] = deque(maxlen=MOST_ALERTS)
         self._comparisons: deque[TensorComparison] = deque(maxlen=MOST_COMPARISONS)
@@ -98,6 +101,7 @@ class Store:
                 part.clear()
             for log in (self._alerts, self._comparisons, self._dependencies):
                 log.clear()
+            self._emptied.clear()
             self._journal.clear()
             self._copied_bytes = self._recorded = 0
 
@@ -243,17 +247,22 @@ class Store:
     def _series_of(self, name: str) -> Series:
         """To write to, and so the freshest."""
         if (series := self._series.get(name)) is None:
+            series = self._emptied.pop(name, Series())
             self._trim_series(self._config.max_tracked_tensors - 1)
-            series = self._series[name] = Series()
+            self._series[name] = series
         self._series.move_to_end(name)
         return series
 
     def _trim_series(self, limit: int) -> None:
         """The stalest go, but never one whose name a tracked tensor has."""
         while len(self._series) > max(limit, len(self._newest)):
-            gone = self._series.pop(next(n for n in self._series if n not in self._newest))
+            name = next(name for name in self._series if name not in self._newest)
+            gone = self._emptied[name] = self._series.pop(name)
             self._dropped["series"] += bool(gone)
             self._dropped["series_points"] += len(gone)
+            gone.empty()
+            if len(self._emptied) > _EMPTIED_PER_SERIES * self._config.max_tracked_tensors:
+                self._emptied.popitem(last=False)
 
     # Alerts, dependencies and comparisons
 

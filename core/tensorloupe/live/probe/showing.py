@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from tensorloupe.live.exhibit import Exhibit, Item
 from tensorloupe.live.probe.anatomy import Anatomy
 from tensorloupe.live.probe.blame import Fault
-from tensorloupe.live.probe.tensors import Tensor, floats, local, torch
+from tensorloupe.live.probe.tensors import Tensor, floats, has_other_ranks, local, torch
 from tensorloupe.tensor.dtypes import as_dtype
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.foreign import as_array
@@ -15,6 +15,7 @@ from tensorloupe.tensor.snapshot import Entry
 
 LINGER = 30.0
 """For how many seconds after a viewer's last look a part is still kept."""
+_FSDP_MARKS = ("_is_flat_param", "_fsdp_flattened")
 
 
 class ModelExhibit(Exhibit):
@@ -39,7 +40,7 @@ class ModelExhibit(Exhibit):
         if (tensor := self._anatomy.tensor(name)) is None:
             return None
         entry = Entry(_array_of(tensor), note=_share_note(tensor))
-        return Item(entry, buffer=name in self._anatomy.buffers, shard=_is_shard(tensor))
+        return Item(entry, buffer=name in self._anatomy.buffers, shard=bool(entry.note))
 
     def is_wanted(self, part: str) -> bool:
         """For the trainer. It lets go of a part at which nobody looks any more."""
@@ -66,15 +67,14 @@ def copy_of(tensor: Tensor, step: int, most_bytes: int | None = None) -> Item | 
         return None
     if values.layout is not torch().strided:
         values = values.cpu().to_dense()
-    note = _share_note(tensor)
+    note, is_cut = _share_note(tensor), False
     if most_bytes is not None and values.nbytes > most_bytes:
         if most_bytes < values.itemsize:
             return None
         values, where = _cut(values, most_bytes // values.itemsize)
-        note = f"only {where} of {list(tensor.shape)}"
-    return Item(
-        Entry(as_array(values.to("cpu", copy=True)), note=note), step, shard=_is_shard(tensor)
-    )
+        note, is_cut = f"only {where} of {list(tensor.shape)}", True
+    entry = Entry(as_array(values.to("cpu", copy=True)), note=note)
+    return Item(entry, step, shard=bool(_share_note(tensor)), cut=is_cut)
 
 
 def copies_of(named: Mapping[str, Tensor], step: int, most_bytes: int) -> dict[str, Item]:
@@ -138,10 +138,13 @@ def _array_of(tensor: Tensor) -> LazyArray:
     return Unreadable(as_dtype("float32"), shape, reason)
 
 
-def _is_shard(tensor: Tensor) -> bool:
-    shard = getattr(tensor, "_local_tensor", None)
-    return shard is not None and bool(shard.shape != tensor.shape)
-
-
 def _share_note(tensor: Tensor) -> str:
-    return f"this rank's shard of {list(tensor.shape)}" if _is_shard(tensor) else ""
+    """Empty unless other ranks hold the rest of it."""
+    if (shard := getattr(tensor, "_local_tensor", None)) is not None:
+        held, whole = shard.shape, tensor.shape
+    elif hasattr(tensor, "ds_shape"):  # DeepSpeed's ZeRO 3
+        held, whole = tensor.shape, tensor.ds_shape
+    else:
+        is_flat = any(getattr(tensor, mark, False) for mark in _FSDP_MARKS)
+        return "this rank's share of a flat parameter" if is_flat and has_other_ranks() else ""
+    return f"this rank's shard of {list(whole)}" if tuple(held) != tuple(whole) else ""

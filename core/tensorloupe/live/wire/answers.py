@@ -182,10 +182,11 @@ class Answers:
                     "step": item.step,
                     "buffer": item.buffer,
                     "shard": item.shard,
+                    "cut": item.cut,
                     "unreadable": _why_unreadable(name, array),
                 }
             )
-        return {"step": step, "tensors": tensors}, b""
+        return {"step": step, "tensors": tensors, "dropped": exhibit.has_dropped_names}, b""
 
     def _read(self, request: Message) -> _Answer:
         name = field(request, "name", str)

@@ -1,6 +1,7 @@
 """A part of a running process as a snapshot. Its values are those of the moment they are read."""
 
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
 from types import NoneType
@@ -18,6 +19,7 @@ from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.lazy import Backing, LazyArray, Unreadable
 from tensorloupe.tensor.regions import Region, Shape, as_key, extent
 from tensorloupe.tensor.snapshot import Entry, Plain, Snapshot
+from tensorloupe.tensor.text import counted
 
 _ON_DEMAND = ("gradients", "activations")
 """A watched process keeps these only while someone looks, so the first look waits for a step."""
@@ -112,11 +114,36 @@ def listed(reading: Reading, wait: bool) -> LiveSnapshot:
         now = protocol.field(reply, "step", int)
         steps = {now if each is None else each for each in told} or {now}
         reading.has_buffers = any(each.get("buffer") for each in tensors)
+        findings = tuple(_what_it_lacks(name, reply))
     reading.names = set(entries)
     metadata: dict[str, Plain] = {"step": max(steps)}
     if len(steps) > 1:
         metadata["earliest_step"] = min(steps)
-    return LiveSnapshot(name, "live", entries, metadata, owns_files=False, reading=reading)
+    return LiveSnapshot(
+        name, "live", entries, metadata, findings, owns_files=False, reading=reading
+    )
+
+
+def _what_it_lacks(name: str, listing: Message) -> Iterator[Finding]:
+    tensors = listing["tensors"]
+    if shards := sum(bool(each.get("shard")) for each in tensors):
+        message = (
+            f"{name} is one rank's piece of a model: other ranks hold the rest of "
+            f"{counted(shards, 'tensor')}."
+        )
+        yield Finding("piece", "warning", (), message)
+    if cut := tuple(each["name"] for each in tensors if each.get("cut")):
+        message = (
+            f"{name} has only some of the values of {counted(len(cut), 'tensor')}, and nothing is "
+            "known of the rest. A larger max_kept_bytes makes room."
+        )
+        yield Finding("left_out", "warning", cut, message)
+    if listing.get("dropped"):
+        message = (
+            f"{name} has only the names that were inspected last, and nothing is known of the "
+            "others. A larger max_tracked_tensors makes room."
+        )
+        yield Finding("left_out", "warning", (), message)
 
 
 def _entry(reading: Reading, told: Message) -> Entry:

@@ -47,3 +47,9 @@ def test_a_sharded_model_is_read_by_shard_and_with_no_collective(ranks):
         assert watched["counts"] == [16 * 16] * 2
         assert watched["collectives"] == plain["collectives"] > 0
         assert watched["alerts"] == [[3, ["activations/blocks.2.gate"]]]
+
+
+def test_a_shard_says_that_it_is_a_piece_and_a_replica_does_not(ranks):
+    for rank in ranks:
+        assert all("piece" in kinds for kinds in (rank["fsdp"]["kinds"], *rank["flat"]))
+        assert "piece" not in rank["ddp"]["kinds"]

@@ -8,6 +8,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 import tensorloupe
+from tensorloupe.live.recording.evidence import named_by
 from tests.core.live.probe.training import Training, rows_by_name, spoiled
 from tests.series import numbers, read
 
@@ -39,6 +40,9 @@ def test_evidence_that_is_too_large_is_cut_round_the_fault(watch):
         kept = [np.asarray(evidence[name]) for name in evidence]
     assert sum(values.nbytes for values in kept) <= 4000
     assert [np.isnan(values).sum() for values in kept] == [1, 1]
+    findings = tensorloupe.scan(f"live:{inspector.name}/evidence").to_dict()["findings"]
+    (cut,) = (finding for finding in findings if finding["kind"] == "left_out")
+    assert (cut["severity"], len(cut["tensors"])) == ("warning", 2)
 
 
 def with_two_faults(watch, record):
@@ -87,10 +91,19 @@ def test_ranks_do_not_write_over_one_anothers_evidence(tmp_path, monkeypatch):
         assert load_file(tmp_path / f"{stem}.evidence-0.safetensors")["batch.0"][0, 1] == rank
 
 
+def test_a_later_start_leaves_the_evidence_of_an_earlier_one(tmp_path):
+    path = tmp_path / "run.loupe"
+    for start in range(2):
+        with tensorloupe.watch(model := nn.Linear(2, 2), record=path):
+            model(torch.tensor([[math.nan, start]]))
+    files = filter(None, (named_by(finding, path) for finding in read(path).findings))
+    assert [load_file(file)["batch.0"][0, 1] for file in files] == [0, 1]
+
+
 def test_evidence_that_cannot_be_saved_costs_no_alert(tmp_path):
-    (tmp_path / "run.evidence-0.safetensors").mkdir()
+    path = tmp_path / ("n" * 240)  # The evidence's name is then too long.
     model = nn.Linear(2, 2)
-    with tensorloupe.watch(model, record=tmp_path / "run.loupe") as inspector:
+    with tensorloupe.watch(model, record=path) as inspector:
         model(torch.full((1, 2), math.nan))
-    assert read(tmp_path / "run.loupe").findings[0] == inspector.alerts()[0]
+    assert read(path).findings[0] == inspector.alerts()[0]
     assert inspector._trouble.sentences[0].startswith("The evidence of a fault was not saved")

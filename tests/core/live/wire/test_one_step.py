@@ -261,3 +261,15 @@ def test_buffers_from_inside_a_step_are_not_set_against_those_from_its_end(stack
     assert_identical("live:other", "live:other")
     ((_, message),) = warnings_of(tensorloupe.compare("live:run", "live:other"))
     assert "live:other is inside the next" in message
+
+
+def test_more_names_than_are_tracked_keep_their_steps_and_the_rest_is_told_of():
+    config = tensorloupe.InspectorConfig(max_tracked_tensors=3)
+    with tensorloupe.Inspector(config).start(name="run") as inspector:
+        for step in range(4):
+            for name in "abcde":
+                id = inspector.inspect_tensor([np.nan if name == "a" else 1.0], name)
+                assert inspector.tensor_info(id).step == step
+        assert [(alert.tensors, alert.step) for alert in inspector.alerts()] == [(("a",), 0)]
+        (finding,) = tensorloupe.scan("live:run").to_dict()["findings"]
+    assert (finding["kind"], finding["severity"]) == ("left_out", "warning")
