@@ -2,14 +2,21 @@
 
 import os
 import signal
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tensorloupe.tensor.stamps import has_true_stamps
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 # No test sees the user's cache of results, or is answered by another's. The cache's own tests
 # turn it on, in a folder of their own.
 os.environ["TENSORLOUPE_CACHE"] = "off"
+# Files in memory are never cached, and some systems keep /tmp there.
+if not has_true_stamps(Path(tempfile.gettempdir()).stat().st_dev) and Path("/var/tmp").is_dir():
+    tempfile.tempdir = "/var/tmp"
 
 # A shell starts a background job with Ctrl-C ignored, which the tests' children would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -66,6 +66,7 @@ class WebServer(ThreadingHTTPServer):
         headers = {
             "strong": {"ETag": f'"{tag}"'},
             "weak": {"ETag": f'W/"{tag}"'},
+            "nginx": {"ETag": f'"{int(status.st_mtime):x}-{status.st_size:x}"'},
             "none": {},
         }[self.tag]
         if not self.ranges:

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from tensorloupe.engine.cache.origins import of_today
 from tensorloupe.formats.zipped.checksums import verifying
 from tensorloupe.report.listing import document
 from tensorloupe.report.scan_text import check_lines
@@ -15,7 +16,7 @@ from tensorloupe_app.cli import options, scanning, streams
 @options.as_json
 def command(as_json: bool, **asked: Any) -> int:
     """Read every value and print the findings. Exits 1 if one is critical, such as a NaN."""
-    with verifying():
+    with verifying(), of_today():
         result = scanning.scanned("Checking", **asked)
     if as_json:
         streams.write_json(document({}, result.findings))

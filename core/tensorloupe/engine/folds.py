@@ -16,6 +16,8 @@ from tensorloupe.engine.chunks import CHUNK_VALUES, Chunk
 from tensorloupe.engine.job import Cancelled, Job
 from tensorloupe.engine.pool import pool, read_buffers, thread_count
 from tensorloupe.engine.tasks import Outcome, Task, run_task, tasks_of
+from tensorloupe.engine.vouching import Total, vouched
+from tensorloupe.tensor.checked import Checked
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.lazy import LazyArray
@@ -32,6 +34,8 @@ class Fold(ABC, Generic[P]):
 
     arrays: tuple[LazyArray, ...]
     chunk_values = CHUNK_VALUES
+    vouches = False
+    """Whether its result waits for checksums, which may cover more than its arrays."""
 
     def read(self, array: LazyArray, region: Region, buffer: Array) -> Array:
         return array.values(region, buffer)
@@ -81,7 +85,12 @@ def run_folds(folds: Iterable[Fold[P]], job: Job) -> Iterator[P | Error]:
     """
     if job.only_recalls and next(iter(folds), None):
         raise Cancelled
+    yield from vouched(_totals(folds, job), job)
+
+
+def _totals(folds: Iterable[Fold[P]], job: Job) -> Iterator[Total[P]]:
     total: P | Error | None = None
+    checked: set[Checked] = set()
     run = job.cluster.run if job.cluster else _run_here
     for piece, part in run(tasks_of(folds), job):
         fold = piece.fold
@@ -91,9 +100,11 @@ def run_folds(folds: Iterable[Fold[P]], job: Job) -> Iterator[P | Error]:
             total = part if isinstance(part, Error) else fold.merge(total, part)
         size, each = fold.arrays[0].size, piece.chunks.values_each
         job.done += min(piece.numbers.stop * each, size) - min(piece.numbers.start * each, size)
+        if fold.vouches:
+            checked |= piece.checked
         if piece.numbers.stop == piece.chunks.count:
-            yield total
-            total = None
+            yield Total(total, checked, max(a.nbytes for a in fold.arrays) if checked else 0)
+            total, checked = None, set()
 
 
 def _run_here(tasks: Iterator[Task], job: Job) -> Iterator[Outcome]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from tensorloupe.engine.chunks import Chunks
 from tensorloupe.engine.job import Job
 from tensorloupe.tensor.ahead import expecting, interruptible
+from tensorloupe.tensor.checked import Checked, noting
 from tensorloupe.tensor.errors import Error, SourceChanged
 
 if TYPE_CHECKING:
@@ -26,6 +27,8 @@ class Piece(NamedTuple):
     fold: "Fold[Any]"
     chunks: Chunks
     numbers: range
+    checked: set[Checked]
+    """Filled with those that it is read from."""
 
 
 Task: TypeAlias = list[Piece]
@@ -42,7 +45,7 @@ def tasks_of(folds: Iterable["Fold[Any]"]) -> Iterator[Task]:
         step = max(_TASK_VALUES // chunks.values_each, 1)
         for start in range(0, max(chunks.count, 1), step):
             numbers = range(start, min(start + step, chunks.count))
-            task.append(Piece(fold, chunks, numbers))
+            task.append(Piece(fold, chunks, numbers, set()))
             work += len(numbers) * chunks.values_each + _PIECE_OVERHEAD
             if work >= _TASK_VALUES:
                 yield task
@@ -72,7 +75,8 @@ def _swept(task: Task, job: Job) -> Iterator[tuple[Piece, Callable[[], object]]]
     with interruptible(job.check), expecting(reads):
         for piece in task:
             try:
-                finish = _run_piece(piece, job)
+                with noting(piece.checked):
+                    finish = _run_piece(piece, job)
             except SourceChanged:
                 raise
             except Error as error:

@@ -19,6 +19,8 @@ _TURNED_FROM = 64 * 1024
 
 
 class FusedFold(Fold[P]):
+    vouches = True
+
     def __init__(self, *arrays: LazyArray) -> None:
         self.arrays = flattened(*arrays)
         # A kernel needs no temporaries, so it can take all that a buffer holds. That matters:

@@ -39,6 +39,8 @@ class ZeroLines(NamedTuple):
 class LinesFold(Fold[_Part]):
     """A `SummaryFold` that also looks along the outermost and innermost axes."""
 
+    vouches = True
+
     def __init__(self, array: LazyArray) -> None:
         self._summary = SummaryFold(array)
         self.arrays, self.chunk_values = self._summary.arrays, self._summary.chunk_values

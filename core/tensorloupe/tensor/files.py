@@ -12,9 +12,11 @@ import weakref
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from tensorloupe.tensor.errors import Error, SourceChanged, cause_of
+from tensorloupe.tensor.stamps import will_show_writes
 from tensorloupe.tensor.storage import SourceFile
 
 # A model can have more shards than a process may have open files. Each handle that is opened
@@ -82,12 +84,13 @@ class FileStorage(SourceFile):
         self.changed_ns = max(status.st_mtime_ns, status.st_ctime_ns)
         self._modified_ns = status.st_mtime_ns
         self._inode: int | None = status.st_ino
+        self._status_ns: int | None = status.st_ctime_ns
         self._keep_handles()
 
     def __getstate__(self) -> dict[str, object]:
         # Another machine's mount of the same storage may number its files differently.
         kept = {key: value for key, value in vars(self).items() if key not in ("_idle", "_closed")}
-        return kept | {"_inode": None}
+        return kept | {"_inode": None, "_status_ns": None}
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
@@ -128,8 +131,13 @@ class FileStorage(SourceFile):
             raise SourceChanged(f"{self.name} was deleted or moved after it was opened.") from None
         self._check(status)
 
+    @cached_property
+    def shows_writes(self) -> bool:
+        """Whether a write from now on changes `identity`. May wait for another program's writes."""
+        return will_show_writes(self.path)
+
     def is_untouched(self) -> bool:
-        """Whether `identity` still holds. Unlike a read, this also minds a restored time stamp."""
+        """Whether `identity` still holds."""
         try:
             return not self._closed and _identity(self.path.stat()) == self.identity
         except OSError:
@@ -143,6 +151,12 @@ class FileStorage(SourceFile):
         same = status.st_mtime_ns == self._modified_ns and status.st_size == self.size
         if not same or self._inode not in (status.st_ino, None):
             raise SourceChanged(f"{self.name} has changed since it was opened.")
+        # `cp -p` restores all stamps but this one. Deleting a file moves it too, and does no harm.
+        self._status_ns = self._status_ns or status.st_ctime_ns
+        if status.st_ctime_ns != self._status_ns and status.st_nlink:
+            raise SourceChanged(
+                f"{self.name} has changed since it was opened, in its bytes or its attributes."
+            )
 
     def _take_handle(self) -> io.FileIO:
         if self._closed:

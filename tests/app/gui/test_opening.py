@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import numpy as np
 import pytest
@@ -108,7 +109,7 @@ def test_a_cut_off_download_is_named(user, model):
     assert model.name in page.trouble
 
 
-@pytest.mark.parametrize("change", ["cut", "replaced", "deleted"])
+@pytest.mark.parametrize("change", ["cut", "replaced", "copied over", "deleted"])
 def test_a_changed_file_offers_a_reload_that_leaves_no_old_figure(user, save, change):
     old, new = normal(30, 20), normal(31, 20, seed=1)
     path = save({"v": old, "w": old})
@@ -117,6 +118,9 @@ def test_a_changed_file_offers_a_reload_that_leaves_no_old_figure(user, save, ch
         os.truncate(path, 200)
     elif change == "replaced":
         save({"v": new, "w": new}, "new.safetensors").replace(path)
+    elif change == "copied over":
+        shutil.copystat(path, other := save({"v": old, "w": old * np.nan}, "new.safetensors"))
+        shutil.copy2(other, path)
     else:
         path.unlink()
     user.until(page.notice.isVisible)

@@ -7,7 +7,6 @@ import pytest
 import torch
 
 from tensorloupe.formats.opening import open_path
-from tensorloupe.formats.zipped.checksums import verifying
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.lazy import Unreadable
 
@@ -110,7 +109,7 @@ def test_a_flipped_bit_is_reported_where_a_stored_member_is_read_whole(tmp_path,
 
 
 @pytest.mark.parametrize("save", [save_torch, np.savez])
-def test_a_large_member_read_in_pieces_is_verified_on_request(tmp_path, save):
+def test_a_large_member_read_in_pieces_is_verified(tmp_path, save):
     path = saved(tmp_path, save, w=LARGE)
     starts = RANDOM.permutation(range(0, LARGE.size, 70_001)).tolist()
 
@@ -119,11 +118,9 @@ def test_a_large_member_read_in_pieces_is_verified_on_request(tmp_path, save):
         with ThreadPoolExecutor(4) as pool:  # The pieces overlap.
             return list(pool.map(lambda at: array.run(at, min(at + 90_000, LARGE.size)), starts))
 
-    with verifying():
-        assert np.array_equal(scan()[0], LARGE[starts[0] :][:90_000])
+    assert np.array_equal(scan()[0], LARGE[starts[0] :][:90_000])
     flip(path, LARGE.tobytes()[2_000_000:2_000_016])
-    scan()
-    with verifying(), pytest.raises(Error, match="checksum"):
+    with pytest.raises(Error, match="checksum"):
         scan()
 
 
@@ -141,5 +138,4 @@ def test_a_checkpoint_saved_without_checksums_reads(tmp_path, holds):
         torch.serialization.set_crc32_options(True)
     with zipfile.ZipFile(path) as archive:
         assert archive.testzip() is not None
-    with verifying():
-        holds(path, ARRAYS)
+    holds(path, ARRAYS)

@@ -3,7 +3,9 @@
 import os
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,7 +26,9 @@ from tensorloupe.tensor.storage import SourceFile
 # So a file is known by them only if it was older than a tick when it was opened.
 TICK_NS = 20_000_000
 _COARSE_TICK_NS = 2_000_000_000
-"""For stamps in whole seconds, as on FAT and Lustre."""
+"""For stamps in whole seconds, as on Lustre."""
+
+_days: list[str] = []
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,13 +91,26 @@ def derived(how: object, *origins: Origin | None) -> Origin | None:
     return Origin(sources, f"{how!r}({','.join(keys)})") if sources else None
 
 
+@contextmanager
+def of_today() -> Iterator[None]:
+    """Meanwhile, on all threads, only today's results count: decay on a disk leaves no stamp."""
+    _days.append(date.today().isoformat())
+    try:
+        yield
+    finally:
+        _days.pop()
+
+
 def _sources_of(snapshot: Snapshot) -> tuple[Source, ...]:
     files = snapshot.files
-    if not (files and database.is_on() and all(map(_is_known, files))):
+    # Asked of every file, cache or none: it is also how an open snapshot learns of a write.
+    shown = [file.shows_writes for file in files if isinstance(file, FileStorage)]
+    if not (files and database.is_on() and all(shown) and all(map(_is_known, files))):
         return ()
+    day = _days[-1] if _days and not snapshot.remote else None
     # A file's name can choose its reader. The metadata holds what configs say about decoding.
     named = [(file.identity, os.path.basename(file.name)) for file in files]  # noqa: PTH119
-    return (Source(digest(_PROGRAM, snapshot.format, named, dict(snapshot.metadata)), files),)
+    return (Source(digest(_PROGRAM, day, snapshot.format, named, dict(snapshot.metadata)), files),)
 
 
 def _is_known(file: SourceFile) -> bool:

@@ -158,7 +158,8 @@ def _part(piece: Piece, answer: "Answer", sent: _Sent, worker: str, job: Job) ->
         return part
     try:
         for number, receipts in answer.receipts.items():
-            sent.parcel.checked[number].take(receipts)
+            piece.checked.add(storage := sent.parcel.checked[number])
+            storage.take(receipts)
     except SourceChanged:
         raise
     except Error as error:

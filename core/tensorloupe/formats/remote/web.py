@@ -114,7 +114,9 @@ class WebLink(Link):
 
     def version(self, size: int, headers: httpx2.Headers) -> Version:
         tag = headers.get("ETag", "")
-        is_sure = bool(tag) and not tag.startswith("W/")
+        # nginx and Apache make theirs of the size and the time stamp, which `cp -p` keeps.
+        is_stamp = f"{size:x}" in tag.strip('"').split("-")
+        is_sure = bool(tag) and not tag.startswith("W/") and not is_stamp
         return Version(size, tag or headers.get("Last-Modified", ""), is_sure)
 
     def get(self, start: int, stop: int) -> Reply:

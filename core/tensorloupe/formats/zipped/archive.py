@@ -54,7 +54,7 @@ class Archive:
         if info.compress_type == zipfile.ZIP_STORED:
             if not info.CRC:  # torch can be told not to compute it.
                 return data
-            return CheckedStorage(data, info.CRC, always=name.endswith((".pkl", ".json")))
+            return CheckedStorage(data, info.CRC)
         if info.compress_type != zipfile.ZIP_DEFLATED:
             method = zipfile.compressor_names.get(info.compress_type)  # type: ignore[attr-defined]
             raise Error(

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from tensorloupe.engine.job import Job
 from tensorloupe.formats.writers.target import PIECE_VALUES, Stream, Target, Unfit, is_plain_text
-from tensorloupe.formats.zipped.checksums import verifying
 from tensorloupe.report.export.casting import count_overflows, names_to_cast
 from tensorloupe.report.export.outcome import Exported, Written
+from tensorloupe.tensor.checked import Checked, noting
 from tensorloupe.tensor.dtypes import Array, DType, Kind, convert, dtype_name, kind_of
 from tensorloupe.tensor.errors import Error, SourceChanged
 from tensorloupe.tensor.lazy import LazyArray, Unreadable
@@ -51,7 +51,6 @@ class _Lost(Exception):
     """A tensor's values turned out to be unreadable."""
 
 
-@verifying()
 def export(order: Order, job: Job) -> Exported:
     """Write every tensor that can be read. Raises `Error`, and then writes nothing."""
     target = _target(order.path)
@@ -141,11 +140,15 @@ def _check_fit(streams: Sequence[Stream], target: Target, suffix: str) -> None:
 
 def _read(array: LazyArray, most: int, job: Job) -> Iterator[tuple[Region, Array]]:
     step = max(min(most, _PIECE_BYTES // max(array.dtype.itemsize, 1)), 1)
+    checked: set[Checked] = set()
     for start in range(0, array.size, step):
         for region in regions_of_run(array.shape, start, min(start + step, array.size)):
             job.check()
             try:
-                values = array.values(region)
+                with noting(checked):
+                    values = array.values(region)
+                for storage in checked if start + step >= array.size else ():
+                    storage.finish(job.check)
             except SourceChanged:
                 raise
             except Error as error:

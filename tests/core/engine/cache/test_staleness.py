@@ -5,7 +5,10 @@ import os
 import shutil
 import subprocess
 import sys
+from datetime import date
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -21,6 +24,7 @@ from tensorloupe.engine.job import Job
 from tensorloupe.formats.zipped.checksums import verifying
 from tensorloupe.tensor.errors import Error, SourceChanged
 from tensorloupe.tensor.files import FileStorage
+from tensorloupe_app.cli.main import run
 from tests.caching import aged, compared, normal, overwrite, saved, scanned
 from tests.servers import isolate, serving
 
@@ -126,10 +130,45 @@ def test_a_snapshot_held_open_is_not_answered_for_after_a_rewrite(cache, tmp_pat
     with tensorloupe.open(path) as snapshot:
         scanned(snapshot)
         overwrite(path, START, SPIKE)
-        assert largest(snapshot) == 777
-        path.write_bytes(b"")
         with pytest.raises(SourceChanged):
             scanned(snapshot)
+    assert largest(path) == 777
+
+
+@pytest.fixture(params=["on a disk", "in memory"])
+def mapped_folder(request, tmp_path):
+    if request.param == "in memory" and not Path("/dev/shm").is_dir():
+        pytest.skip("There is no file system in memory.")
+    with TemporaryDirectory(dir="/dev/shm" if request.param == "in memory" else tmp_path) as name:
+        yield Path(name)
+
+
+def test_a_second_write_through_a_memory_map_is_noticed(cache, mapped_folder):
+    values = np.lib.format.open_memmap(path := mapped_folder / "m.npy", "w+", W.dtype, W.shape)
+    values[:] = W
+    assert largest(aged(path)) == W.max()
+    values[0, 0] = 777
+    values.flush()
+    del values
+    assert largest(aged(path)) == 777
+    values = np.load(path, "r+")
+    values[0, 0] += 1  # In memory, a page that was read first is written without a stamp.
+    del values
+    assert largest(path) == 778
+
+
+def test_a_check_of_another_day_does_not_hide_decay(cache, tmp_path, monkeypatch):
+    path, _ = single(tmp_path)
+    assert run(["check", str(path)]) == 0
+    fill = FileStorage.fill
+
+    def decayed(storage, offsets, length, into):
+        fill(storage, offsets, length, into)
+        into[:] = bytes(into).replace(START[:4], np.float32("nan").tobytes())
+
+    monkeypatch.setattr(FileStorage, "fill", decayed)
+    monkeypatch.setattr(origins, "date", SimpleNamespace(today=lambda: date.max), raising=False)
+    assert run(["check", str(path)]) == 1
 
 
 def test_nothing_is_kept_of_a_file_that_changes_during_the_scan(cache, tmp_path):
@@ -183,12 +222,13 @@ def checked(path, filters=()):
         return scan(snapshot.matching(filters), Job()).trouble
 
 
-def test_figures_taken_without_checksums_do_not_stand_in_for_a_check(cache, tmp_path):
+def test_a_failed_checksum_leaves_no_figures_to_stand_in_for_a_check(cache, tmp_path):
     values = normal(2_000_000)
     torch.save({"w": torch.from_numpy(values)}, path := tmp_path / "m.pt")
     assert not checked(aged(path))
     assert cache.beyond_headers(checked, path) == ((), 0)
-    scanned(overwrite(path, values[-4:].tobytes(), SPIKE))
+    with pytest.raises(Error, match="checksum"):
+        scanned(overwrite(path, values[-4:].tobytes(), SPIKE))
     for _ in range(2):
         assert "checksum" in checked(path)[0]
 
@@ -199,10 +239,9 @@ def test_a_checksum_over_several_tensors_fails_every_time(cache, tmp_path, size)
     a, b = torch.from_numpy(values).chunk(2)
     torch.save({"a": a, "b": b}, path := tmp_path / "m.pt")
     overwrite(path, values[:4].tobytes(), SPIKE)
-    assert not checked(path, ["a"]) and not checked(path, ["b"])
+    assert checked(path, ["a"]) and checked(path, ["b"])
     for _ in range(2):
         assert "checksum" in checked(path)[0]
-    for _ in range(2 if size == 20_000 else 0):
         with pytest.raises(Error, match="checksum"):
             scanned(path)
 
@@ -242,7 +281,9 @@ def test_an_edit_to_the_library_makes_it_other_code(tmp_path, frozen):
     assert program() != before
 
 
-@pytest.mark.parametrize(("tag", "is_kept"), [("strong", True), ("weak", False), ("none", False)])
+@pytest.mark.parametrize(
+    ("tag", "is_kept"), [("strong", True), ("weak", False), ("nginx", False), ("none", False)]
+)
 def test_a_remote_file_is_cached_only_under_a_sure_tag(cache, tmp_path, monkeypatch, tag, is_kept):
     isolate(monkeypatch, tmp_path)
     values = normal(1_000_000)
