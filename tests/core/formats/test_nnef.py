@@ -1,3 +1,4 @@
+import json
 import shutil
 import struct
 
@@ -7,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import tensorloupe
 from tensorloupe.formats.opening import open_path
 from tensorloupe.tensor.errors import Error
 from tests.mutating import assert_survives, spoiled
@@ -15,11 +17,21 @@ from tests.recorded import FIXTURES, assert_holds, recorded, unreadable
 HERE = FIXTURES / "nnef"
 EXPECTED = recorded("nnef")
 TRACT = 0x5452
+DEQUANTIZED = json.loads((HERE / "quantized.json").read_text())
 
 
 @pytest.fixture
 def folder(tmp_path):
     return shutil.copytree(HERE / "khronos.nnef", tmp_path / "model")
+
+
+@pytest.fixture
+def quantized(tmp_path):
+    return shutil.copytree(HERE / "quantized.nnef", tmp_path / "quantized")
+
+
+def packed(snapshot):
+    return {name for name, entry in snapshot.entries.items() if entry.packed}
 
 
 def one_tensor(tmp_path, shape, bits, kind, vendor, data):
@@ -78,6 +90,53 @@ def test_missing_and_cut_files_do_not_hide_the_others(folder):
     assert "10 of its 212 bytes are missing" in " ".join(snapshot.damage)
 
 
+@pytest.mark.parametrize("archive", [None, "gztar"])
+def test_quantized_values_are_those_that_khronos_computes_with(quantized, archive):
+    source = shutil.make_archive(quantized, archive, quantized) if archive else quantized
+    with tensorloupe.open(source) as snapshot:
+        assert snapshot.keys() == DEQUANTIZED.keys()
+        for name, expected in DEQUANTIZED.items():
+            for key in np.s_[:], np.s_[1::2, 2:5]:
+                part = np.array(expected)[key]
+                np.testing.assert_allclose(snapshot[name][key], part, atol=1e-6 * abs(part).max())
+
+
+def test_models_that_differ_only_in_a_scale_are_different(quantized):
+    schemes = quantized / "graph.quant"
+    schemes.write_text(schemes.read_text().replace("2e-05", "4e-05"))
+    result = tensorloupe.compare(HERE / "quantized.nnef", quantized).to_dict()
+    changed = [pair["a"] for pair in result["pairs"] if pair["status"] != "identical"]
+    assert (result["verdict"], changed) == ("different", ["layer/whole"])
+
+
+@pytest.mark.parametrize(
+    "scheme",
+    [
+        "logarithmic_quantize(max = 1.0, bits = 8)",
+        "zero_point_linear_quantize(zero_point = 0, scale = [1.0, 2.0])",
+        "zero_point_linear_quantize(zero_point = 0, scale = [[[1.0]]], x = y)",
+        "linear_quantize(min = 1.0, max = 1.0, bits = 8)",
+        "linear_quantize(min = 0.0, max = 1.0, bits = 100000)",
+        "linear_quantize()",
+    ],
+)
+def test_codes_whose_scheme_cannot_be_applied_are_marked(quantized, scheme):
+    with (quantized / "graph.quant").open("a") as file:
+        print(f'"wide": {scheme};', file=file)
+    snapshot = open_path(quantized)
+    assert (packed(snapshot), snapshot.damage) == ({"layer/wide"}, ())
+    assert [(f.kind, f.tensors) for f in snapshot.findings] == [("packed", ("layer/wide",))]
+
+
+def test_codes_without_their_scheme_are_marked(quantized):
+    assert packed(open_path(quantized / "layer/rows.dat")) == {"rows"}
+    schemes = quantized / "graph.quant"
+    schemes.write_text(schemes.read_text().partition('"rows"')[0] + '"ro')
+    snapshot = open_path(quantized)
+    assert packed(snapshot) == {"layer/rows", "layer/columns", "layer/unsigned"}
+    assert snapshot.damage == (f"{schemes} is cut off or damaged.",)
+
+
 def test_comments_name_no_variables(folder):
     graph = folder / "graph.nnef"
     comment = "# it's = variable(label = 'gone', shape = [1]);\r\n"
@@ -98,4 +157,12 @@ def test_a_label_may_not_leave_the_folder(folder):
 def test_a_spoiled_file_gives_a_snapshot_or_an_error(tmp_path_factory, name, data):
     folder = shutil.copytree(HERE / "khronos.nnef", tmp_path_factory.mktemp("spoiled") / "model")
     (folder / name).write_bytes(data.draw(spoiled((folder / name).read_bytes())))
+    assert_survives(folder)
+
+
+@settings(max_examples=120, derandomize=True, deadline=None)
+@given(spoiled((HERE / "quantized.nnef/graph.quant").read_bytes()))
+def test_spoiled_schemes_give_a_snapshot(tmp_path_factory, data):
+    folder = shutil.copytree(HERE / "quantized.nnef", tmp_path_factory.mktemp("spoiled") / "model")
+    (folder / "graph.quant").write_bytes(data)
     assert_survives(folder)

@@ -23,6 +23,7 @@ from tensorloupe.tensor.text import counted
 MAGIC = b"\x4e\xef"
 _HEADER = struct.Struct("<2sBxII8IIHHI72x")
 _FLOAT, _UNSIGNED, _QUANTIZED_UNSIGNED, _QUANTIZED_SIGNED, _SIGNED, _BOOL = range(6)
+_QUANTIZED = (_QUANTIZED_UNSIGNED, _QUANTIZED_SIGNED)
 _TRACT = 0x5452
 _STRING, _Q4_0_IN_PAIRS, _Q4_0 = 0x1000, 0x2040, 0x3040
 
@@ -30,6 +31,8 @@ _STRING, _Q4_0_IN_PAIRS, _Q4_0 = 0x1000, 0x2040, 0x3040
 class Tensor(NamedTuple):
     array: LazyArray
     damage: str = ""
+    is_quantized: bool = False
+    """Whether its header says that its integers are codes."""
 
 
 def read_tensor(storage: Storage) -> Tensor:
@@ -58,7 +61,8 @@ def read_tensor(storage: Storage) -> Tensor:
     elif _HEADER.size + needed > storage.size:
         fault = f"{cut_off(storage, _HEADER.size + needed)}."
     else:
-        return Tensor(array)
+        # tract marks all its integers so, lengths and indices too.
+        return Tensor(array, is_quantized=kind in _QUANTIZED and bits == 8)
     return Tensor(Unreadable(array.dtype, shape, fault, array.backing), fault)
 
 
