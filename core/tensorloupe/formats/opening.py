@@ -13,6 +13,7 @@ from tensorloupe.formats.contents import Contents
 from tensorloupe.formats.diagnosis import text_of
 from tensorloupe.formats.folder import Folder, LocalFolder
 from tensorloupe.formats.packing import mark_packed
+from tensorloupe.formats.ranks import mark_piece
 from tensorloupe.formats.readers import is_index, read_file
 from tensorloupe.formats.versions import holds_weights, read_model
 from tensorloupe.tensor.errors import Error
@@ -61,6 +62,7 @@ def open_path(path: Path) -> Snapshot:
 def snapshot_from(contents: Contents, name: str, **place: Any) -> Snapshot:
     """`place` has the fields that say where it lies."""
     mark_packed(contents)
+    mark_piece(contents, place.get("beside"))
     return Snapshot(
         name=name,
         format=contents.format,
