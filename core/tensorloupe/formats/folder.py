@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path, PurePath, PureWindowsPath
 
+from tensorloupe.formats.symlinks import Bounds
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.files import FileStorage, unreadable
 from tensorloupe.tensor.storage import Storage
@@ -44,6 +45,13 @@ class Folder(ABC):
     def peek(self, relative: str) -> AbstractContextManager[Storage]:
         """A file that is only looked at."""
 
+    def open_part(self, relative: str, owner: Storage) -> Storage:
+        """As `open`, for a file that `owner` takes values from, whatever its own format."""
+        return self.open(relative)
+
+    def check_without_tensors(self, storage: Storage) -> None:  # noqa: B027
+        """Raises `Error` if this file was let in as a checkpoint, which it turned out not to be."""
+
     def expect(self, relatives: Iterable[str]) -> None:  # noqa: B027
         """These files are about to be opened. A remote folder asks for them all at once."""
 
@@ -69,7 +77,7 @@ class Folder(ABC):
         return {}
 
     def _parts(self, relative: str) -> list[str]:
-        # By spelling alone: a Hub cache's files are links into ../../blobs.
+        # By spelling alone. Where its links lead is for a local folder's `Bounds`.
         spelled = PureWindowsPath(relative)
         if spelled.root or PurePath(relative).anchor or ".." in spelled.parts:
             raise Error(f"{self.name} names the file {relative!r}, which lies outside that folder.")
@@ -83,10 +91,11 @@ def _folded(name: str) -> str:
 
 
 class LocalFolder(Folder):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, outer: "LocalFolder | None" = None) -> None:
         self.path = path
         self.name = str(path)
-        self.opened: dict[Path, FileStorage] = {}
+        self.opened: dict[Path, FileStorage] = outer.opened if outer else {}
+        self._bounds: Bounds = outer._bounds if outer else Bounds(path)
 
     def files(self) -> list[str]:
         return self._listing(folders=False)
@@ -95,9 +104,7 @@ class LocalFolder(Folder):
         return self._listing(folders=True)
 
     def below(self, relative: str) -> "LocalFolder":
-        inner = LocalFolder(self._inside(relative))
-        inner.opened = self.opened
-        return inner
+        return LocalFolder(self._inside(relative), self)
 
     def has(self, relative: str) -> bool:
         return os.path.lexists(self._inside(relative))
@@ -107,7 +114,19 @@ class LocalFolder(Folder):
         return os.path.isfile(self._inside(relative))  # noqa: PTH113  Path's may raise.
 
     def open(self, relative: str) -> Storage:
-        return self.open_path(self._inside(relative))
+        return self.open_path(self._admitted(relative))
+
+    def open_part(self, relative: str, owner: Storage) -> Storage:
+        self._bounds.admit_part(path := self._inside(relative), Path(owner.name))
+        return self.open_path(path)
+
+    def open_companion(self, name: str) -> FileStorage | None:
+        """For the caller to close."""
+        return FileStorage(self._admitted(file)) if self.has(file := self.find(name)) else None
+
+    def check_without_tensors(self, storage: Storage) -> None:
+        if (path := Path(storage.name)) in self._bounds.borrowed:
+            raise self._bounds.refusal(path)
 
     def open_path(self, path: Path) -> Storage:
         """A file that the user chose, whose name needs no check."""
@@ -117,12 +136,17 @@ class LocalFolder(Folder):
 
     @contextmanager
     def peek(self, relative: str) -> Iterator[Storage]:
-        with closing(FileStorage(self._inside(relative))) as storage:
+        with closing(FileStorage(self._admitted(relative))) as storage:
             yield storage
 
     def close(self) -> None:
         for storage in self.opened.values():
             storage.close()
+
+    def _admitted(self, relative: str) -> Path:
+        if (path := self._inside(relative)) not in self.opened:
+            self._bounds.admit(path, self.opened)
+        return path
 
     def _inside(self, relative: str) -> Path:
         return self.path.joinpath(*self._parts(relative))

@@ -50,11 +50,12 @@ def open_path(path: Path) -> Snapshot:
             "What has not arrived reads as zeros."
         )
         contents.findings.append(Finding("unfinished", "warning", (), message))
+    files = tuple(folder.opened.values())
     return snapshot_from(
         contents,
         str(path),
-        files=tuple(folder.opened.values()),
-        beside=partial(_companion, (folder.path / home).absolute()),
+        files=files,
+        beside=partial(_companion, (folder.path / home).absolute(), files),
         alternatives=tuple(str(folder.path / other) for other in contents.others),
     )
 
@@ -88,9 +89,10 @@ def read_chosen_folder(folder: Folder) -> tuple[Contents, str]:
     raise Error(_why_no_weights(folder))
 
 
-def _companion(path: Path, name: str) -> FileStorage | None:
+def _companion(path: Path, weights: tuple[FileStorage, ...], name: str) -> FileStorage | None:
     folder = LocalFolder(path)
-    return FileStorage(path / file) if folder.has(file := folder.find(name)) else None
+    folder.opened = {file.path: file for file in weights}
+    return folder.open_companion(name)
 
 
 def _hub_revision(folder: LocalFolder) -> Path:

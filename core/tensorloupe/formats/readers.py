@@ -140,7 +140,10 @@ def read_file(storage: Storage, folder: Folder) -> Contents:
     reader = reader_for(storage)
     if reader is None:
         raise Error(why_unknown(storage))
-    return run(reader, storage, folder)
+    contents = run(reader, storage, folder)
+    if not contents.entries:  # Such as a pickle of passwords.
+        folder.check_without_tensors(storage)
+    return contents
 
 
 def run(reader: Reader | ZipReader, *arguments: object) -> Contents:

@@ -33,7 +33,7 @@ class Files:
         relative = self._folder.find(str(origin.directory / name)) if self._folder else ""
         if self._folder is None or not self._folder.has(relative):
             raise Error(f"{origin.handle.storage.name} needs the file {name!r}, which is missing.")
-        return self._folder.open(relative)
+        return self._folder.open_part(relative, self.first.handle.storage)
 
     def find(self, origin: File, name: str, path: str) -> tuple[File, Any]:
         """The object at `path` in the file that `origin` calls `name`."""

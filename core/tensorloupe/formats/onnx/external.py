@@ -19,8 +19,9 @@ class Lost(Error):
 
 
 class ExternalData:
-    def __init__(self, source: str, folder: Folder) -> None:
-        self._source = source
+    def __init__(self, model: Storage, folder: Folder) -> None:
+        self._model = model
+        self._source = model.name
         self._folder = folder
         self._files: dict[str, Storage | Error | None] = {}
         self._needed = Counter[str]()
@@ -73,7 +74,7 @@ class ExternalData:
         try:
             if not self._folder.has(file := self._folder.find(file)):
                 return None
-            storage = self._folder.open(file)
+            storage = self._folder.open_part(file, self._model)
             # The pointer is long enough to pass for the first small tensors.
             if storage.read(0, min(storage.size, len(_LFS_POINTER))) == _LFS_POINTER:
                 return Error(why_unknown(storage))

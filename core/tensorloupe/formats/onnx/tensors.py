@@ -53,7 +53,7 @@ class Tensors:
     def __init__(self, wire: Wire, folder: Folder) -> None:
         self._wire = wire
         self._source = wire.storage.name
-        self.external = ExternalData(self._source, folder)
+        self.external = ExternalData(wire.storage, folder)
         self.faults: list[str] = []
 
     def dense(self, message: Field, name: str = "") -> tuple[str, Entry]:

@@ -10,6 +10,7 @@ from tensorloupe.formats.diagnosis import cut_off
 from tensorloupe.formats.folder import LocalFolder
 from tensorloupe.formats.orbax.library import tensorstore_for, translated
 from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.storage import Storage
 from tensorloupe.tensor.text import counted
 
 MANIFEST = "manifest.ocdbt"
@@ -22,6 +23,8 @@ _CACHE_BYTES = 128 * 2**20
 class Keys:
     store: Any
     context: Any
+    marker: Storage
+    """The file by which the tree is known."""
     sizes: dict[str, int] = field(default_factory=dict)
     """The stored bytes of each key."""
     lost: dict[str, str] = field(default_factory=dict)
@@ -32,18 +35,18 @@ def new_context(source: str) -> Any:
     return tensorstore_for(source).Context({"cache_pool": {"total_bytes_limit": _CACHE_BYTES}})
 
 
-def open_keys(folder: LocalFolder, context: Any) -> Keys:
+def open_keys(folder: LocalFolder, marker: Storage, context: Any) -> Keys:
     """Files that tensorstore will read are opened too, so that the snapshot knows them all."""
     ts = tensorstore_for(folder.name)
     # As a field and not a URL, so that no character of the path has a meaning.
     files = {"driver": "file", "path": f"{folder.path.resolve().as_posix()}/"}
     with translated(folder.name):
         if not folder.has(MANIFEST):
-            keys = Keys(ts.KvStore.open(files, context=context).result(), context)
+            keys = Keys(ts.KvStore.open(files, context=context).result(), context, marker)
             _list_files(keys, folder, "", 0)
             return keys
         store = ts.KvStore.open({"driver": "ocdbt", "base": files}, context=context).result()
-        keys = Keys(store, context)
+        keys = Keys(store, context, marker)
         _list_database(keys, folder)
         return keys
 
@@ -57,7 +60,7 @@ def _list_files(keys: Keys, folder: LocalFolder, prefix: str, depth: int) -> Non
     limits.check(folder.name, depth, limits.NESTING, "levels of folders")
     for file in folder.files():
         if folder.has_file(file):
-            _add(keys, folder.name, prefix + file, folder.open(file).size)
+            _add(keys, folder.name, prefix + file, folder.open_part(file, keys.marker).size)
     for name in folder.folders():
         if not os.path.islink(folder.path / name):  # noqa: PTH114
             _list_files(keys, folder.below(name), f"{prefix}{name}/", depth + 1)
@@ -78,7 +81,7 @@ def _list_database(keys: Keys, folder: LocalFolder) -> None:
     for file, values in ends.items():
         needed = max(values)[0]
         try:
-            storage = folder.open(file)
+            storage = folder.open_part(file, keys.marker)
             size, fault = storage.size, cut_off(storage, needed, exactly=False)
         except Error as error:
             size, least = 0, counted(needed, "byte")
@@ -94,7 +97,7 @@ def _leaves(keys: Keys, folder: LocalFolder, root: str) -> Iterator[tuple[str, d
             raise Error(f"{source} is damaged: its database reaches one node twice.")
         seen.add(location)
         if folder.has_file(file := "".join(location.split(":")[-4:-2])):
-            folder.open(file)
+            folder.open_part(file, keys.marker)
         for entry in _dump(keys, source, location)["entries"]:
             if "location" in entry:
                 waiting.append((entry["location"], prefix + entry["subtree_common_prefix"]))

@@ -81,7 +81,7 @@ def _read_tree(contents: Contents, folder: LocalFolder, prefix: str, context: An
     dense = description.get("store_array_data_equal_to_fill_value") is True
     arrays: dict[str, LazyArray] = {}
     faults: dict[str, None] = {}
-    keys = open_keys(folder, context)
+    keys = open_keys(folder, markers[0], context)
     for name, array, fault in arrays_in(folder.name, keys, markers[0], dense=dense):
         arrays[name] = array
         faults[fault] = None
