@@ -7,6 +7,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from tensorloupe import Block
+from tests.chat_models import folder
 from tests.conversions import converted
 from tests.promises.pinning import STORED
 
@@ -86,6 +87,12 @@ def _of_comparisons(normal):
 
     adapter = {"fc.lora_A.weight": normal(4, 16), "fc.lora_B.weight": normal(32, 4)}
     yield _diff("lora", embedding, {f"base_model.model.{n}": v for n, v in adapter.items()})
+    Path("lora-b/adapter_config.json").write_text(json.dumps({"lora_alpha": 8}))
+
+    folder(Path("chat"), config={"novel": 1})
+    folder(Path("plain"), template=None, config={"novel": 2})
+    folder(Path("other"), template="{{ x }}")
+    yield from ("diff chat plain", "diff plain chat", "diff chat other")
 
     norm = {part: normal(16) + 1 for part in ("weight", "bias", "running_mean", "running_var")}
     kernel, factors = normal(16, 8, 3, 3), norm["weight"] / np.sqrt(norm["running_var"] + 1e-5)

@@ -11,7 +11,8 @@ from typing import get_args
 import pytest
 
 from tensorloupe import Inspector
-from tensorloupe.comparison import comparing, pairing, pairs
+from tensorloupe.comparison import pairing, pairs, verdicts
+from tensorloupe.comparison.behaviour import changes
 from tensorloupe.live.wire.registry import State
 from tensorloupe.measure import inspection
 from tensorloupe.tensor.findings import FindingKind, Severity
@@ -34,7 +35,8 @@ SHARED = {
 CHOICES = {
     "FINDING.kind": FindingKind,
     "FINDING.severity": Severity,
-    "diff.verdict": comparing.Verdict,
+    "diff.verdict": verdicts.Verdict,
+    "diff.behaviour[].kind": changes.Kind,
     "diff.pairs[].paired_by": pairing.How,
     "diff.pairs[].status": pairs.Status,
     "show.statistics.status": inspection.Status,

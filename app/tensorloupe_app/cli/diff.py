@@ -1,5 +1,6 @@
 """`tensorloupe diff`."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -8,6 +9,7 @@ from pathlib import Path
 import click
 
 from tensorloupe.api.moments import of_one_step
+from tensorloupe.comparison.budget import held_to
 from tensorloupe.comparison.comparing import compare
 from tensorloupe.comparison.first_pairing import first_pairing
 from tensorloupe.comparison.narrowing import narrowed
@@ -38,6 +40,12 @@ from tensorloupe_app.cli.selection import check_filters, selected
     type=click.Choice(list(NAMED)),
     help="exact, close or approximate, in place of figures.",
 )
+@click.option(
+    "--max-error",
+    type=float,
+    metavar="SHARE",
+    help="Exit 1 if a pair's relative change is larger, whatever explains it.",
+)
 @click.option("--strict", is_flag=True, help="Exit 1 for equivalent sources too.")
 @click.option(
     "--rules",
@@ -60,6 +68,7 @@ def command(
     rtol: float | None,
     outliers: float | None,
     named: str | None,
+    max_error: float | None,
     strict: bool,
     rule_file: Path | None,
     by_name: bool,
@@ -71,7 +80,10 @@ def command(
     """Compare A with B, value by value. Exits 1 if they differ.
 
     Sources that differ only by names, layout, rounding or the tolerance are equivalent and exit 0.
+    If nothing differs but a weight could not be compared, they are undecided and exit 2.
     """
+    if max_error is not None and not 0 <= max_error < math.inf:
+        raise Error(f"--max-error is {max_error}, but must be a share, such as 0.05 for 5 %.")
     tolerance: Tolerance | str | None = named
     if (atol, rtol, outliers) != (None, None, None):
         if named is not None:
@@ -87,11 +99,14 @@ def command(
                 raise Error(f"{rule_file} ignores every tensor that there is to compare.")
             with scheduled(scheduler) as run:
                 result = run("Comparing", partial(compare, pairing, tolerance))
+        if max_error is not None:
+            result = held_to(result, max_error)
         if html is not None:
             write_html(result, html)
         if as_json:
             streams.write_json(comparison_document(result))
         else:
             streams.write_lines(comparison_lines(result, streams.page()))
-    differs = result.verdict != "identical" if strict else result.verdict == "different"
-    return streams.conclude(result.trouble, differs)
+    differs = result.verdict == "different" or (strict and result.verdict == "equivalent")
+    differs |= any(finding.kind == "over_budget" for finding in result.findings)
+    return streams.conclude(result.trouble or ([] if differs else result.reasons[:1]), differs)

@@ -282,4 +282,5 @@ class Page(QWidget):
         self._entitle(self.findings, f"{self.FINDINGS} ({count:,})" if count else self.FINDINGS)
 
     def _count_metadata(self, count: int) -> None:
-        self._entitle(self.metadata, f"Metadata ({count:,} differ)" if count else "Metadata")
+        told = text.counted(count, "change matters", "changes matter")
+        self._entitle(self.metadata, f"Metadata ({told})" if count else "Metadata")

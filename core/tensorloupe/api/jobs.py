@@ -40,7 +40,7 @@ class ComparisonResult:
 
     @property
     def verdict(self) -> str:
-        """One of "identical", "equivalent" and "different"."""
+        """One of "identical", "equivalent", "different" and "undecided"."""
         return self._comparison.verdict
 
     def to_dict(self) -> dict[str, Any]:

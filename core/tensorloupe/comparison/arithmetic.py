@@ -29,23 +29,23 @@ _UNKNOWN_NOISE = 0.1
 def with_arithmetic(pairs: Sequence[Pair], job: Job) -> list[Pair]:
     errors = defaultdict(list)
     for pair in pairs:
-        if pair.status == "rounding" and pair.match.allowance:
+        if pair.status == "rounding" and pair.match.allowances:
             errors[pair.match.types].append(pair.distance)
     usual = {types: 1.5 * median(each) for types, each in errors.items()}
     results = []
     for pair in pairs:
         match = pair.match
         if pair.status == "changed" and pair.difference and not match.step("lora"):
-            noise = usual.get(match.types, _UNKNOWN_NOISE) if match.allowance else 0.0
+            noise = usual.get(match.types, _UNKNOWN_NOISE) if match.allowances else 0.0
             if step := _explanation(pair, pair.difference, noise, job):
                 pair = replace(pair, match=replace(match, transforms=(*match.transforms, step)))
         results.append(pair)
     return results
 
 
-def is_offset(d: Difference) -> bool:
-    """Whether every value lies about the same distance away."""
-    return d.l1_distance > 0.95 * d.l2_distance * math.sqrt(d.finite_count)
+def is_offset(d: Difference, evenness: float = 0.95) -> bool:
+    """Whether every value lies about the same distance away. Noise has an evenness of 0.8."""
+    return d.l1_distance > evenness * d.l2_distance * math.sqrt(d.finite_count)
 
 
 def _explanation(pair: Pair, d: Difference, noise: float, job: Job) -> Transform | None:
@@ -60,7 +60,7 @@ def _explanation(pair: Pair, d: Difference, noise: float, job: Job) -> Transform
     if not (scaled or shifted) or not kind_of(a.dtype) is kind_of(b.dtype) is Kind.FLOAT:
         return None
     noise = max(noise, float_precision(a.dtype, b.dtype) / 2)
-    if d.rel_l2 < 3 * noise and not pair.match.allowance:
+    if d.rel_l2 < 3 * noise and not pair.match.allowances:
         return None
     if any(clipped(pair, d)):  # One huge value that was cut looks like a scale.
         return None

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, TypeAlias
 
 import numpy as np
 
@@ -11,6 +10,9 @@ from tensorloupe.checks import rules as snapshot_rules
 from tensorloupe.checks.scanning import measure_tensors
 from tensorloupe.comparison import telling
 from tensorloupe.comparison.arithmetic import is_offset, with_arithmetic
+from tensorloupe.comparison.behaviour.comparing import Behaviour, compare_behaviour
+from tensorloupe.comparison.caveats import caveats
+from tensorloupe.comparison.doubts import with_doubts
 from tensorloupe.comparison.duplicates import tied_duplicates
 from tensorloupe.comparison.evidence import SAME, Evidence
 from tensorloupe.comparison.exports import computed_tables
@@ -19,20 +21,20 @@ from tensorloupe.comparison.first_pairing import with_matches
 from tensorloupe.comparison.inference import infer
 from tensorloupe.comparison.moved_rows import MovedRows, moved_rows
 from tensorloupe.comparison.pairing import Pairing
-from tensorloupe.comparison.pairs import Pair, measure_pairs
-from tensorloupe.comparison.remainders import SPOILING_KINDS, remainders
+from tensorloupe.comparison.pairs import Pair, held_to_tolerance, is_measurable, measure_pairs
+from tensorloupe.comparison.quantized import decoded_after_all
+from tensorloupe.comparison.remainders import remainders
 from tensorloupe.comparison.rules import findings_about
-from tensorloupe.comparison.settings import ANOTHER_MODEL
 from tensorloupe.comparison.tolerance import Tolerance, resolve
+from tensorloupe.comparison.verdicts import Verdict, uncompared, verdict_on
 from tensorloupe.engine.cache.recalling import in_one_go
 from tensorloupe.engine.job import Job
-from tensorloupe.measure.differencing import can_compare
 from tensorloupe.tensor.findings import Finding, blamed_by, gravest_first
-
-Verdict: TypeAlias = Literal["identical", "equivalent", "different"]
 
 # Fingerprints propose; below this cosine over all values, the two are unrelated after all.
 _CONFIRMED = 0.5
+_OTHER_CALIBRATION = 10
+"""No choice of samples changes a scale of activations by this factor."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,14 @@ class Comparison:
     """Critical, incomparable and changed ones first, each by falling relative change."""
     findings: tuple[Finding, ...]
     verdict: Verdict
+    reasons: tuple[str, ...]
+    """Why the verdict is `undecided`, if it is."""
+    behaviour: Behaviour
+
+    @cached_property
+    def unchecked(self) -> tuple[str, ...]:
+        """A sentence for each thing besides the weights that may matter, and was not compared."""
+        return (*self.behaviour.unchecked, *caveats(self.pairing, self.pairs))
 
     @property
     def trouble(self) -> tuple[str, ...]:
@@ -56,9 +66,7 @@ class Comparison:
     @cached_property
     def sentence(self) -> str:
         """The verdict, with what a reader would ask next."""
-        return telling.sentence(
-            self.verdict, self.pairing, self.pairs, self.findings, self.moved_rows
-        )
+        return telling.sentence(self)
 
     @cached_property
     def moved_rows(self) -> MovedRows | None:
@@ -70,7 +78,7 @@ def compare(first: Pairing, tolerance: Tolerance | str | None, job: Job) -> Comp
     """From the pairing that names and rules give."""
     if tolerance is not None:
         resolve(tolerance)  # A wrong name is an error even when nothing is paired.
-    job.total += sum(m.right.size for m in first.matches if can_compare(m.left, m.right))
+    job.total += sum(m.right.size for m in first.matches if is_measurable(m))
     return conclude(first, measure_pairs(first.matches, tolerance, job), tolerance, job)
 
 
@@ -79,14 +87,22 @@ def conclude(
     first: Pairing, measured: Iterable[Pair], tolerance: Tolerance | str | None, job: Job
 ) -> Comparison:
     """From the measured pairs of the first pairing, which the values may now overrule."""
-    pairing, pairs = first, list(measured)
+    first, pairs = _with_decoded(first, list(measured), tolerance, job)
+    first, pairs = _without_calibration(first, pairs)
+    pairing = first
     with np.errstate(all="ignore"):  # Sums that overflow are like nothing, and that is all.
         if first.inferring:
             pairs = with_arithmetic(_inferred(first, pairs, tolerance, job), job)
+            pairs = with_doubts(first, pairs)
             pairing = _with_excuses(with_matches(first, [pair.match for pair in pairs]), job)
         findings = [finding for pair in pairs for finding in findings_about(pair)]
         if first.inferring:
             findings[:0] = faults_of(Evidence(first, pairing, pairs, job), findings)
+    findings += uncompared(pairing, pairs)
+    behaviour = compare_behaviour(pairing.a, pairing.b) if pairing.is_whole else Behaviour()
+    if 2 * sum(pair.status == "changed" for pair in pairs) <= len(pairs):  # A fine-tune means it.
+        findings += (Finding(each.kind, "warning", (), each.message) for each in behaviour.changes)
+    pairs = [held_to_tolerance(pair, tolerance) for pair in pairs]
     findings += remainders(pairing, job)
     findings += _findings_in_rest_of_b(pairing, job)
     for side, snapshot in (("A", pairing.a), ("B", pairing.b)):
@@ -103,7 +119,43 @@ def conclude(
 
     pairs.sort(key=rank)
     ordered = gravest_first(dict.fromkeys(findings))
-    return Comparison(pairing, tuple(pairs), ordered, _verdict(pairing, pairs, ordered))
+    verdict, reasons = verdict_on(pairing, pairs, ordered, behaviour)
+    return Comparison(pairing, tuple(pairs), ordered, verdict, reasons, behaviour)
+
+
+def _with_decoded(
+    first: Pairing, pairs: list[Pair], tolerance: Tolerance | str | None, job: Job
+) -> tuple[Pairing, list[Pair]]:
+    """Stored codes tell that two weights are the same, but not how they differ."""
+    pairing, matches = decoded_after_all(
+        first, (p.match.a for p in pairs if p.status != "identical")
+    )
+    if not matches:
+        return first, pairs
+    replaced = {name for match in matches for name in (match.a, *match.companions[0])}
+    job.total += sum(match.right.size for match in matches if is_measurable(match))
+    pairs = [pair for pair in pairs if pair.match.a not in replaced]
+    pairs += measure_pairs(matches, tolerance, job)
+    return with_matches(pairing, [pair.match for pair in pairs]), pairs
+
+
+def _without_calibration(first: Pairing, pairs: list[Pair]) -> tuple[Pairing, list[Pair]]:
+    """Scales of activations that differ as those of two calibrations do become bookkeeping."""
+
+    def is_calibrated(pair: Pair) -> bool:
+        d = pair.difference
+        if pair.status != "changed" or d is None or d.new_nan.total or d.new_inf.total:
+            return False
+        is_near = max(d.norm_a, d.norm_b) < _OTHER_CALIBRATION * min(d.norm_a, d.norm_b)
+        is_near |= pair.match.a.endswith("zero_point")
+        return (
+            is_near and pair.match.how != "rule" and first.stock_a.is_activation_scale(pair.match.a)
+        )
+
+    kept = [pair for pair in pairs if not is_calibrated(pair)]
+    if len(kept) == len(pairs):
+        return first, pairs
+    return with_matches(first, [pair.match for pair in kept]), kept
 
 
 def _inferred(
@@ -141,8 +193,10 @@ def _with_excuses(pairing: Pairing, job: Job) -> Pairing:
 
 def _findings_in_rest_of_b(pairing: Pairing, job: Job) -> list[Finding]:
     """A NaN is found even in a tensor of B that has nothing to be compared with."""
-    names = [match.b for match in pairing.matches if not can_compare(match.left, match.right)]
+    names = [match.b for match in pairing.matches if not is_measurable(match)]
     names += pairing.unexcused(1)
+    stock = pairing.stock_b  # What codes hold says nothing of a weight.
+    names = [n for n in names if n in stock.weights and not stock.weights[n].obstacle]
     job.total += sum(pairing.b.entries[name].array.size for name in names)
     return [
         replace(finding, message=f"In B, {finding.message}")
@@ -150,22 +204,3 @@ def _findings_in_rest_of_b(pairing: Pairing, job: Job) -> list[Finding]:
         for finding in snapshot_rules.findings_about(tensor)
         if finding.severity == "critical"
     ]
-
-
-def _verdict(pairing: Pairing, pairs: Sequence[Pair], findings: Sequence[Finding]) -> Verdict:
-    statuses = {pair.status for pair in pairs}
-    one_sided = pairing.only_a or pairing.only_b
-    lacking = pairing.unexcused(0) or pairing.unexcused(1) or (one_sided and not pairs)
-    spoiled = any(f.severity == "critical" or f.kind in SPOILING_KINDS for f in findings)
-    if (
-        lacking
-        or spoiled
-        or pairing.a.damage
-        or pairing.b.damage
-        or statuses & {"changed", "incomparable"}
-    ):
-        return "different"
-    as_named = all(pair.match.a == pair.match.b and not pair.match.transforms for pair in pairs)
-    if statuses <= {"identical"} and as_named and not one_sided:
-        return "identical"  # That speaks of the tensors alone.
-    return "different" if any(f.kind in ANOTHER_MODEL for f in findings) else "equivalent"

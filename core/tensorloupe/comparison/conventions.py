@@ -13,7 +13,11 @@ from tensorloupe.tensor.snapshot import Snapshot
 # in the second list it does not. Of any other architecture, the values alone decide.
 _REORDERED = ("llama", "granite", "granitemoe", "minicpm", "olmo", "smollm3")
 _NOT_REORDERED = re.compile(r"(qwen|phi|gemma|olmo2|olmoe|stablelm|starcoder2).*")
+_AS_THEY_ARE = ("bert", "t5", "t5encoder")
 _NORMS_PLUS_ONE = ("gemma", "gemma2", "gemma3")
+_MOST_ADAPTED_BLOCKS = 256
+_FACTOR = re.compile(r"base_model\.model\.(.+)\.lora_([AB])\.weight")
+_SUFFIXES = (".weight", ".bias", ".weight.lora_a", ".weight.lora_b")
 _PROJECTION = re.compile(r"\.([qk])_proj\.(weight|bias)$")
 
 
@@ -33,6 +37,11 @@ def is_rotary(kind: str) -> bool:
     return kind in _REORDERED or bool(_NOT_REORDERED.fullmatch(kind))
 
 
+def is_known(kind: str) -> bool:
+    """Whether it is known how llama.cpp wants the weights of GGUF's architecture laid out."""
+    return is_rotary(kind) or kind in _AS_THEY_ARE
+
+
 def gguf_namesakes(
     plain: Sequence[Weight], gguf: Sequence[Weight], snapshot: Snapshot
 ) -> Iterator[tuple[Weight, Weight]]:
@@ -42,13 +51,20 @@ def gguf_namesakes(
     name = architecture(snapshot)
     known = next((key for key, each in MODEL_ARCH_NAMES.items() if each == name), None)
     blocks = snapshot.metadata.get(f"{name}.block_count")
+    if snapshot.metadata.get("general.type") == "adapter":
+        blocks = _MOST_ADAPTED_BLOCKS  # It does not say, and may adapt only the last.
+    elif isinstance(blocks, int):
+        blocks = min(blocks, len(snapshot.entries))
     if known is None or not isinstance(blocks, int):
         return
-    table = get_tensor_name_map(known, min(blocks, len(snapshot.entries)))
+    table = get_tensor_name_map(known, blocks)
     free = {weight.plain_name: weight for weight in gguf}
     for weight in plain:
-        spellings = (weight.plain_name, weight.plain_name.partition(".")[2])
-        names = (table.get_name(each, try_suffixes=(".weight", ".bias")) for each in spellings)
+        own = weight.plain_name
+        if factor := _FACTOR.fullmatch(own):
+            own = f"{factor[1]}.weight.lora_{factor[2].lower()}"
+        spellings = (own, own.partition(".")[2])
+        names = (table.get_name(each, try_suffixes=_SUFFIXES) for each in spellings)
         if target := next((free.pop(each) for each in names if each in free), None):
             yield weight, target
 

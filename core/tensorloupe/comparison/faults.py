@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
-from tensorloupe.comparison import layout_faults, reordering, settings, strays, swaps
+from tensorloupe.comparison import layout_faults, reordering, strays, swaps
 from tensorloupe.comparison.evidence import Evidence, critical
 from tensorloupe.comparison.naming import layer_of, role_of
 from tensorloupe.comparison.transforms import Transform
@@ -86,7 +86,7 @@ def _among_trained(evidence: Evidence) -> set[str]:
 
 def _missing(evidence: Evidence) -> Iterator[Finding]:
     absent = evidence.pairing.unexcused(0)
-    if not absent:
+    if not absent or evidence.pairing.may_hold_more(1):
         return
 
     def place(name: str) -> tuple[str, str]:
@@ -146,7 +146,5 @@ _RULES = (
     _scaled,
     _missing,
     _missing_piece,
-    settings.contradicted,
-    settings.misnumbered_tokens,
     _ambiguous,
 )

@@ -3,12 +3,15 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from tensorloupe.comparison import adapters, by_name, conventions
+from tensorloupe.comparison import by_name, conventions
+from tensorloupe.comparison.adapters.factors import is_adapter
+from tensorloupe.comparison.adapters.merging import applied
 from tensorloupe.comparison.labelled import align_by_label
 from tensorloupe.comparison.pairing import How, Match, Pairing, matched, unpaired
+from tensorloupe.comparison.quantized import take_stock
 from tensorloupe.comparison.transforms import transform
 from tensorloupe.comparison.user_rules import Rules, ruled_matches
-from tensorloupe.comparison.weights import Inventory, Weight, as_stored, take_stock
+from tensorloupe.comparison.weights import Inventory, Weight, as_stored
 from tensorloupe.engine.cache.origins import derived
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.snapshot import Snapshot
@@ -19,14 +22,14 @@ def first_pairing(a: Snapshot, b: Snapshot, rules: Rules | None = None) -> Pairi
     count = len(a.entries) + len(b.entries)
     a, b = (_without_ignored(side, rules) for side in (a, b))
     stocks = (
-        [take_stock("a", a, b), take_stock("b", b, a)]
+        take_stock(a, b, may_defer=not rules.pairs)
         if rules.infer
         else [as_stored("a", a), as_stored("b", b)]
     )
-    is_adapter = [rules.infer and adapters.is_adapter(stock) for stock in stocks]
-    base = is_adapter.index(False) if sum(is_adapter) == 1 else None
+    adapters = [rules.infer and is_adapter(side) for side in (a, b)]
+    base = adapters.index(False) if sum(adapters) == 1 else None
     if base is not None:
-        stocks[1 - base] = adapters.applied(stocks[1 - base], stocks[base])
+        stocks[1 - base] = applied(stocks[1 - base], stocks[base])
     stock_a, stock_b = stocks
 
     matches = list(ruled_matches(rules, stock_a, stock_b))

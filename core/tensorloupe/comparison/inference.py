@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tensorloupe.comparison import batch_norm, folded, pieces, settling
 from tensorloupe.comparison.by_value import Found, Twins, are_near_vectors, find_by_value
+from tensorloupe.comparison.conventions import consumer_of
 from tensorloupe.comparison.fingerprints import Item, take_fingerprints
 from tensorloupe.comparison.layouts import ALIKE, best_fit, overlap, overlap_fit
 from tensorloupe.comparison.naming import layer_of, role_of
@@ -16,6 +17,7 @@ from tensorloupe.comparison.search import Search
 from tensorloupe.comparison.transforms import undo
 from tensorloupe.engine.job import Job
 from tensorloupe.measure.rounding import Which
+from tensorloupe.tensor.dtypes import is_integral
 
 _SIDES: tuple[Which, Which] = ("a", "b")
 # Training seldom moves a tensor so far, and no quantization does.
@@ -30,8 +32,13 @@ _SURELY_ANOTHER_QUANTIZED = 0.9
 
 def infer(pairing: Pairing, pairs: Sequence[Pair], job: Job) -> list[Match]:
     """All matches, given the measured pairs of the first pairing."""
-    left = pairing.unexcused(0), pairing.unexcused(1)
     stocks = pairing.stocks
+    left = [
+        [name for name in pairing.unexcused(side) if not stock.weights[name].obstacle]
+        for side, stock in enumerate(stocks)
+    ]
+    for side in (0, 1):
+        left[side] += _small_biases(pairing, side, left[1 - side])
     has_norms = any(batch_norm.is_variance(name) for names in left for name in names)
     doubted = _doubted(pairs, every_change=has_norms)
     # A lone namesake that points the same way has no other to be, and no layout to be in.
@@ -72,10 +79,22 @@ def infer(pairing: Pairing, pairs: Sequence[Pair], job: Job) -> list[Match]:
     return [replace(m, how=named[m.a, m.b]) if (m.a, m.b) in named else m for m in matches]
 
 
+def _small_biases(pairing: Pairing, side: int, wanted: Sequence[str]) -> list[str]:
+    """A nameless bias of a few values looks like a constant of the graph, until one is sought."""
+    stock, others = pairing.stocks[side], pairing.stocks[1 - side].weights
+    shapes = {others[name].array.shape for name in wanted}
+    return [
+        name
+        for name in pairing.excused[side]
+        if name in stock.weights and consumer_of(stock, name) in ("Add", "Gemm", "Conv")
+        if (array := stock.weights[name].array).shape in shapes and not is_integral(array.dtype)
+    ]
+
+
 def _doubted(pairs: Sequence[Pair], *, every_change: bool) -> dict[Match, Pair]:
     """The namesakes that may not belong together, or not in this layout. A fine-tune has few."""
     open_to_doubt = [
-        p for p in pairs if p.match.how != "rule" and not p.unreadable and not p.match.labels
+        p for p in pairs if p.match.how != "rule" and not p.is_open and not p.match.labels
     ]
     changed = [(p, p.difference) for p in open_to_doubt if p.status == "changed" and p.difference]
     every_change |= len(changed) <= max(_FEW_CHANGED * len(pairs), 4)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from tensorloupe.comparison.settings import shared_settings
+from tensorloupe.comparison.behaviour.settings import shared_settings
 from tensorloupe.tensor.snapshot import Plain, Snapshot
 
 Change = Literal["changed", "only in A", "only in B", "same"]

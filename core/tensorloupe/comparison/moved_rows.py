@@ -7,11 +7,10 @@ import numpy as np
 
 from tensorloupe.comparison.pairing import Match, Pairing
 from tensorloupe.comparison.pairs import Pair
+from tensorloupe.comparison.rounding import UNRELATED_BELOW
 from tensorloupe.formats.tokens import fits, vocabulary_of
 from tensorloupe.measure.row_changes import row_distances
 
-UNRELATED_BELOW = 0.2
-"""With a cosine nearer to 0 than this, B's values did not come from A's."""
 _LEADERS = 100
 
 
@@ -42,7 +41,8 @@ def moved_rows(pairing: Pairing, pairs: Iterable[Pair]) -> MovedRows | None:
     changed = [
         (p.match, p.difference)
         for p in pairs
-        if p.status == "changed" and p.difference and p.difference.row_parts and not is_unrelated(p)
+        if p.status == "changed" and p.difference and p.difference.row_parts
+        if p.movement and not is_unrelated(p)  # Else the rows would be ranked by their rounding.
     ]
     if not changed:
         return None

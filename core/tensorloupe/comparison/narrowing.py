@@ -25,6 +25,7 @@ def narrowed(pairing: Pairing, globs: Sequence[str]) -> Pairing:
         stock_a=_with_only(pairing.stock_a, a),
         stock_b=_with_only(pairing.stock_b, b),
         matches=matches,
+        is_whole=False,
         only_a=only_a,
         only_b=only_b,
         excused=(
@@ -42,4 +43,5 @@ def _with_only(stock: Inventory, names: set[str]) -> Inventory:
         findings=tuple(f for f in whole.findings if not f.tensors or names & set(f.tensors)),
     )
     weights = {name: weight for name, weight in stock.weights.items() if name in names}
-    return replace(stock, snapshot=snapshot, weights=weights)
+    deferred = {name: weight for name, weight in stock.deferred.items() if weight.name in names}
+    return replace(stock, snapshot=snapshot, weights=weights, deferred=deferred)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
 from typing import Literal, TypeAlias
 
 import ml_dtypes
@@ -15,7 +14,7 @@ from tensorloupe.measure.excess import Allowance
 from tensorloupe.measure.operands import as_reals
 from tensorloupe.measure.rounding import Which
 from tensorloupe.tensor.derived import Derived
-from tensorloupe.tensor.dtypes import Array, DType, Kind, kind_of
+from tensorloupe.tensor.dtypes import DType, Kind, kind_of
 from tensorloupe.tensor.labels import AxisLabels
 from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.snapshot import Snapshot
@@ -39,14 +38,17 @@ class Match:
     """B, in A's layout."""
     how: How = "name"
     transforms: tuple[Transform, ...] = ()
-    allowance: Allowance | None = None
+    allowances: tuple[Allowance, ...] = ()
+    """One for each quantized side, and for each transform that computes."""
     companions: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
     """The other entries of A and of B that went into the arrays."""
     labels: tuple[AxisLabels, ...] = ()
     origin: Origin | None = None
-    """Of the two arrays and the allowance."""
-    is_quantized: bool = False
+    """Of the two arrays and the allowances."""
+    quantized: tuple[Which, ...] = ()
     in_onnx: tuple[Which, ...] = ()
+    obstacle: str = ""
+    """Why the arrays are not the weights, and must not be compared."""
 
     @property
     def key(self) -> tuple[str, str, tuple[Transform, ...]]:
@@ -85,6 +87,8 @@ class Pairing:
     ignored: int = 0
     inferring: bool = False
     """Whether the values may yet overrule the names."""
+    is_whole: bool = True
+    """Not if the user chose some tensors. Then they alone decide, and not the models' settings."""
 
     @property
     def stocks(self) -> tuple[Inventory, Inventory]:
@@ -101,6 +105,15 @@ class Pairing:
     def unexcused(self, side: int) -> list[str]:
         return [n for n in (self.only_a, self.only_b)[side] if n not in self.excused[side]]
 
+    def undecoded(self, side: int) -> list[Weight]:
+        """Unpaired, since their values cannot be had."""
+        weights = map(self.stocks[side].weights.__getitem__, self.unexcused(side))
+        return [weight for weight in weights if weight.obstacle]
+
+    def may_hold_more(self, side: int) -> bool:
+        """Whether what the other side has alone may be in a part of this one that was not read."""
+        return bool(self.stocks[side].snapshot.damage or self.undecoded(side))
+
 
 def unpaired(stock: Inventory, matches: Iterable[Match]) -> tuple[str, ...]:
     paired = {match.a if stock.which == "a" else match.b for match in matches}
@@ -112,6 +125,10 @@ def matched(a: Weight, b: Weight, how: How, steps: Sequence[Transform] = ()) -> 
     origin = derived(tuple(steps), a.origin, b.origin)
     sides: dict[Which, Weight] = {"a": a, "b": b}
     in_onnx = tuple(side for side, weight in sides.items() if weight.in_onnx)
+    if a.obstacle or b.obstacle:
+        obstacle = " ".join(f"In {s.upper()}, {w.obstacle}" for s, w in sides.items() if w.obstacle)
+        companions = a.companions, b.companions
+        return Match(a.name, b.name, a.array, b.array, how, (), (), companions, obstacle=obstacle)
     if not (steps or a.allowance or b.allowance or a.made_by or b.made_by):
         return Match(a.name, b.name, a.array, b.array, how, origin=origin, in_onnx=in_onnx)
 
@@ -138,12 +155,12 @@ def matched(a: Weight, b: Weight, how: How, steps: Sequence[Transform] = ()) -> 
         common = tuple(slice(min(pair)) for pair in zip(left.shape, right.shape, strict=True))
         left, right = select(left, common), select(right, common)
         allowances = [each._replace(steps=select(each.steps, common)) for each in allowances]
-    allowance = reduce(_together, allowances) if allowances and left.shape == right.shape else None
+    fitting = tuple(allowances) if left.shape == right.shape else ()
     transforms = (*a.made_by, *b.made_by, *steps)
     companions = a.companions, b.companions
-    match = Match(a.name, b.name, left, right, how, transforms, allowance, companions)
-    is_quantized = bool(a.allowance or b.allowance)
-    return replace(match, origin=origin, is_quantized=is_quantized, in_onnx=in_onnx)
+    match = Match(a.name, b.name, left, right, how, transforms, fitting, companions)
+    quantized = tuple(side for side, weight in sides.items() if weight.allowance)
+    return replace(match, origin=origin, quantized=quantized, in_onnx=in_onnx)
 
 
 def float_precision(*dtypes: DType) -> float:
@@ -158,12 +175,3 @@ def _float_error(magnitudes: LazyArray, offset: float, *dtypes: DType) -> Allowa
     return Allowance(
         Derived(lambda x: share * (np.abs(as_reals(x)) + offset) + floor, _FLOAT64, magnitudes)
     )
-
-
-def _together(first: Allowance, second: Allowance) -> Allowance:
-    steps = Derived(_sum_of_sizes, _FLOAT64, first.steps, second.steps)
-    return Allowance(steps, max(first.worst, second.worst), max(first.typical, second.typical))
-
-
-def _sum_of_sizes(first: Array, second: Array) -> Array:
-    return np.asarray(np.abs(as_reals(first)) + np.abs(as_reals(second)))

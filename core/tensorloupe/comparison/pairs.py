@@ -1,13 +1,15 @@
 """Measuring matched tensors, and giving each pair its status."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Literal, NamedTuple, TypeAlias
 
 from tensorloupe.comparison.naming import EMBEDDING
 from tensorloupe.comparison.pairing import Match
+from tensorloupe.comparison.rounding import Rounding, rounding_of, stored_allowances, with_casts
 from tensorloupe.comparison.tolerance import Tolerance, allows, bounds_of, resolve
 from tensorloupe.engine.cache.origins import derived
 from tensorloupe.engine.cache.recalling import Kind, recalled
@@ -16,7 +18,7 @@ from tensorloupe.engine.job import Job
 from tensorloupe.measure.cached import pack_difference, unpack_difference
 from tensorloupe.measure.difference import Difference
 from tensorloupe.measure.differencing import DifferenceFold, can_compare
-from tensorloupe.measure.excess import ExcessFold
+from tensorloupe.measure.excess import Allowance, ExcessFold
 from tensorloupe.measure.row_changes import RowwiseDifferenceFold
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import is_numeric
@@ -25,6 +27,9 @@ from tensorloupe.tensor.errors import Error
 Status: TypeAlias = Literal["identical", "rounding", "close", "changed", "incomparable"]
 
 _CLUSTER_BATCH = 256
+_NO_ROUNDING = Rounding()
+_CLEAR = 1.2
+"""Rounding alone can make a distance of this many times the usual."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +41,43 @@ class Pair:
     reason: str = ""
     """Why it is."""
     unreadable: bool = False
+    rounding: Rounding = _NO_ROUNDING
+    overruled: bool = False
+    """Whether it is `changed` only because the user's tolerance is tighter than its rounding."""
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it is incomparable for a reason that leaves open if the weights are the same."""
+        return self.unreadable or bool(self.match.obstacle)
+
+    @property
+    def movement(self) -> float | None:
+        """‖b − a‖ less what quantization adds to it as a rule; exact where there is none.
+
+        None if it changed, but by too little beside that to be measured.
+        """
+        if self.difference is None or self.status in ("identical", "rounding") or self.overruled:
+            return 0.0
+        distance, usual = self.difference.l2_distance, self.rounding.usual
+        if not usual:
+            return distance
+        return (
+            distance * math.sqrt(1 - (usual / distance) ** 2) if distance > _CLEAR * usual else None
+        )
+
+    @property
+    def beyond_rounding(self) -> float | None:
+        """The movement as a share of A's norm, where both are known."""
+        d, movement = self.difference, self.movement
+        if d is None or d.rel_l2 is None or movement is None:
+            return None
+        return d.rel_l2 * (movement / d.l2_distance if self.rounding.usual else bool(movement))
+
+    @property
+    def could_hide(self) -> float:
+        """The largest relative change that its rounding may have covered."""
+        hidden = self.rounding.hidden
+        return hidden / self.difference.norm_a if hidden and self.difference else 0.0
 
     @property
     def distance(self) -> float:
@@ -46,14 +88,15 @@ class Pair:
 class _Outcome(NamedTuple):
     status: Status
     difference: Difference
+    rounding: Rounding = _NO_ROUNDING
     is_sure: bool = True
     """Not if the stored scales, which might have excused the difference, could not be read."""
 
 
 _OUTCOME = Kind[_Outcome](
     "pair",
-    lambda it: (it.status, pack_difference(it.difference)) if it.is_sure else None,
-    lambda data: _Outcome(data[0], unpack_difference(data[1])),
+    lambda it: (it.status, pack_difference(it.difference), *it.rounding) if it.is_sure else None,
+    lambda data: _Outcome(data[0], unpack_difference(data[1]), Rounding(*data[2:])),
 )
 
 
@@ -61,7 +104,7 @@ def measure_pairs(
     matches: Sequence[Match], tolerance: Tolerance | str | None, job: Job
 ) -> Iterator[Pair]:
     """Each match, in order, as soon as it is measured or found in the cache."""
-    fitting = [match for match in matches if can_compare(match.left, match.right)]
+    fitting = [match for match in matches if is_measurable(match)]
     outcomes = recalled(
         _OUTCOME,
         fitting,
@@ -72,12 +115,26 @@ def measure_pairs(
     )
     with closing(outcomes):
         for match in matches:
-            if not can_compare(match.left, match.right):
-                yield Pair(match, "incomparable", None, _mismatch(match))
+            if not is_measurable(match):
+                yield Pair(match, "incomparable", None, match.obstacle or _mismatch(match))
             elif isinstance(outcome := next(outcomes), Error):
                 yield Pair(match, "incomparable", None, str(outcome), unreadable=True)
             else:
-                yield Pair(match, outcome.status, outcome.difference)
+                yield Pair(match, outcome.status, outcome.difference, rounding=outcome.rounding)
+
+
+def held_to_tolerance(pair: Pair, tolerance: Tolerance | str | None) -> Pair:
+    """A tolerance that the user gives is the whole allowance: rounding adds nothing to it."""
+    d, match = pair.difference, pair.match
+    if tolerance is None or d is None or pair.status != "rounding":
+        return pair
+    if allows(resolve(tolerance, match.left.dtype, match.right.dtype), d.outside.total, d.size):
+        return pair
+    return replace(pair, status="changed", overruled=True)
+
+
+def is_measurable(match: Match) -> bool:
+    return not match.obstacle and can_compare(match.left, match.right)
 
 
 def _outcomes(
@@ -93,28 +150,52 @@ def _outcomes(
         kind = RowwiseDifferenceFold if _is_embedding(match) else DifferenceFold
         return kind(match.left, match.right, bounds_of(limits) if limits else None, match.in_onnx)
 
-    def judged() -> Iterator[tuple[Match, _Outcome | Error, ExcessFold | None]]:
+    def measured() -> Iterator[tuple[Match, _Outcome | Error]]:
         results = run_folds((fold(match) for match in matches), job)
         for match, result in zip(matches, results, strict=True):
             if isinstance(result, Error):
-                yield match, result, None
+                yield match, result
             else:
-                outcome = _Outcome(_status(match, result, allowed(match)), result)
-                yield match, outcome, _excess_fold(match, outcome)
+                yield match, _Outcome(_status(match, result, allowed(match)), result)
 
-    for first in (rest := judged()):
-        # One tensor at a time would leave most of a cluster idle.
-        batch = [first, *islice(rest, _CLUSTER_BATCH - 1 if first[2] and job.cluster else 0)]
-        folds = [doubt for _, _, doubt in batch if doubt]
-        job.total += sum(doubt.arrays[0].size for doubt in folds)
-        excesses = run_folds(folds, job)
-        for match, outcome, doubt in batch:
-            if doubt and match.allowance and not isinstance(outcome, Error):
-                if isinstance(excess := next(excesses), Error):
-                    outcome = outcome._replace(is_sure=False)
-                elif excess.is_within(match.allowance):
-                    outcome = outcome._replace(status="rounding")
+    for first in (rest := measured()):
+        match, outcome = first
+        if not match.allowances and match.left.dtype == match.right.dtype:
             yield outcome
+            continue
+        # One tensor at a time would leave most of a cluster idle.
+        waits = job.cluster and match.allowances
+        batch = [first, *islice(rest, _CLUSTER_BATCH - 1 if waits else 0)]
+        for counts_casts in (False, True):
+            batch = list(_held_against_steps(batch, counts_casts, job))
+        yield from (outcome for _, outcome in batch)
+
+
+def _held_against_steps(
+    batch: Sequence[tuple[Match, _Outcome | Error]], counts_casts: bool, job: Job
+) -> Iterator[tuple[Match, _Outcome | Error]]:
+    """Each outcome anew, as `rounding` if the stored steps explain every difference."""
+
+    def allowances(match: Match, it: _Outcome | Error) -> tuple[Allowance, ...]:
+        if isinstance(it, Error) or it.status not in ("changed", "close"):
+            return ()
+        if counts_casts:
+            return with_casts(match, it.difference, it.rounding)
+        return stored_allowances(match, it.difference)
+
+    tries = [(match, outcome, allowances(match, outcome)) for match, outcome in batch]
+    folds = [ExcessFold(match.left, match.right, given) for match, _, given in tries if given]
+    job.total += sum(fold.arrays[0].size for fold in folds)
+    excesses = run_folds(folds, job)
+    for match, outcome, given in tries:
+        if given and not isinstance(outcome, Error):
+            if isinstance(excess := next(excesses), Error):
+                outcome = outcome._replace(is_sure=False)
+            else:
+                rounding = rounding_of(match, outcome.difference, given, excess)
+                status: Status = "rounding" if rounding.explains else outcome.status
+                outcome = outcome._replace(status=status, rounding=rounding)
+        yield match, outcome
 
 
 def _is_embedding(match: Match) -> bool:
@@ -122,18 +203,6 @@ def _is_embedding(match: Match) -> bool:
     return (
         is_matrix and match.left.shape[0] > match.left.shape[1] and bool(EMBEDDING.search(match.a))
     )
-
-
-def _excess_fold(match: Match, outcome: _Outcome) -> ExcessFold | None:
-    """If the stored scales, or a transform's arithmetic, might explain every difference."""
-    found = outcome.difference
-    if match.allowance is None or outcome.status not in ("changed", "close"):
-        return None
-    non_finite = found.new_nan.total + found.new_inf.total + found.mended.total
-    # Quantizers give a tensor of zeros a scale of 1, which would excuse anything.
-    if non_finite or not (found.norm_a and found.norm_b):
-        return None
-    return ExcessFold(match.left, match.right, match.allowance.steps)
 
 
 def _status(match: Match, difference: Difference, tolerance: Tolerance | None) -> Status:

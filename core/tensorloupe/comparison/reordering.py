@@ -51,7 +51,7 @@ def _is_suspect(pair: Pair) -> bool:
     # A shift late in a long vocabulary moves the whole but little.
     is_far = pair.distance > _FAR or EMBEDDING.search(pair.match.a) or "head" in pair.match.a
     differs = pair.status == "incomparable" or (pair.status == "changed" and is_far)
-    return bool(is_matrix and differs and not pair.unreadable)
+    return bool(is_matrix and differs and not pair.is_open)
 
 
 def _moved(a: tuple[Array, ...], b: tuple[Array, ...]) -> str:

@@ -16,6 +16,8 @@ from tensorloupe.tensor.regions import unravel
 
 
 def findings_about(pair: Pair) -> list[Finding]:
+    if pair.match.obstacle:
+        return []  # One finding tells of all that have the same.
     if pair.difference is None:
         name = pair.match.a
         message = f"{name} cannot be compared. {pair.reason}"

@@ -7,7 +7,7 @@ from itertools import chain
 
 from tensorloupe.comparison.by_value import Found, Twins, is_convincing, similar_vectors
 from tensorloupe.comparison.conventions import names_from_graph
-from tensorloupe.comparison.fingerprints import Item, take_fingerprints
+from tensorloupe.comparison.fingerprints import TELLING_LENGTH, Item, likeness, take_fingerprints
 from tensorloupe.comparison.layouts import arrangements, best_fit, overlap_fit
 from tensorloupe.comparison.naming import NORM_PARTS, leaf_of, module_of, part_of, place_of
 from tensorloupe.comparison.neighbours import Neighbours, Steps
@@ -17,6 +17,7 @@ from tensorloupe.comparison.transforms import transform, undo
 
 _KERNEL = re.compile(r"(weight|kernel)$")
 _RELATED = 0.5
+_KEPT = 0.99
 _MOST_SIBLINGS = 16
 _MOST_ROUNDS = 3
 
@@ -71,6 +72,8 @@ def settle_by_elimination(search: Search) -> None:
             usual = known.usual_layout(a[0].weight.name)
             if usual is not None or _is_zero(b[0]) or best_fit(a[0], b[0]).score >= _RELATED:
                 _take(search, a[0], b[0], usual or (), insist=True)
+            elif (steps := _layout_if_shuffled(a[0], b[0])) is not None:
+                search.take(a[0].weight, b[0].weight, "neighbours", steps)
 
 
 def settle_rests(search: Search) -> None:
@@ -171,6 +174,21 @@ def _take(search: Search, a: Item, b: Item, usual: Steps, *, insist: bool) -> No
     if fit.score < _RELATED and insist and a.array.size == b.array.size:
         layouts = chain([usual], arrangements(a.array.shape, b.array.shape))
     any(search.take(a.weight, b.weight, "neighbours", steps) for steps in layouts)
+
+
+def _layout_if_shuffled(a: Item, b: Item) -> Steps | None:
+    """A matrix whose rows are in another order keeps the sums of its columns."""
+    if not (len(a.array.shape) == len(a.marginals) == len(b.array.shape) == len(b.marginals) == 2):
+        return None
+    for steps, sums in (
+        ((), b.marginals),
+        ((transform("transpose", axes=(1, 0)),), b.marginals[::-1]),
+    ):
+        for mine, theirs in zip(a.marginals, sums, strict=True):
+            fits = [each.size for each in a.marginals] == [each.size for each in sums]
+            if fits and mine.size >= TELLING_LENGTH and likeness(mine, theirs) > _KEPT:
+                return steps
+    return None
 
 
 def _is_zero(item: Item) -> bool:

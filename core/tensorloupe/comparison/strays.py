@@ -56,7 +56,7 @@ def coarse(evidence: Evidence) -> Iterator[Finding]:
     """Correctly quantized, and yet little is left of them."""
     by_type = defaultdict(list)
     for pair in evidence.pairs:
-        if pair.status == "rounding" and pair.match.is_quantized:
+        if pair.status == "rounding" and pair.match.quantized:
             by_type[pair.match.types].append(pair)
     for pairs in by_type.values():
         usual = median(pair.distance for pair in pairs)

@@ -1,17 +1,18 @@
 """One side of a comparison: the weights that its entries stand for, and its bookkeeping."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
-from tensorloupe.comparison.decoding.schemes import decoded_weights
-from tensorloupe.comparison.transforms import Transform, transform
-from tensorloupe.engine.cache.origins import Origin, Origins, derived
+from tensorloupe.comparison.transforms import Transform
+from tensorloupe.engine.cache.origins import Origin, Origins
 from tensorloupe.measure.excess import Allowance
 from tensorloupe.measure.rounding import Which
 from tensorloupe.tensor.dtypes import is_integral
 from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.snapshot import Snapshot
 
+OF_ACTIVATIONS = "a scale of activations"
 _LARGEST_GRAPH_CONSTANT = 8
 
 _BY_NAME = {
@@ -24,6 +25,11 @@ _BY_NAME = {
     ),
 }
 _CAUSAL_MASK = re.compile(r"\.(attn|attention)\.bias$")
+_NAMED_FOR_ACTIVATIONS = re.compile(
+    r"(^|\.)((input|output|activation|act|prob|kv?|[qv])_(global_)?(scale|zero_point)"
+    r"|scale_input|qscale_act)$"
+)
+_SCALAR_OF_ACTIVATIONS = re.compile(r"(scale|zero_point)(_[0-9]+)?$")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -43,6 +49,10 @@ class Weight:
     origin: Origin | None = None
     in_onnx: bool = False
     """Whether it is stored as it is in that format, whose tools cast in ways of their own."""
+    obstacle: str = ""
+    """Why `array` is not the weight, and it cannot be had: a clause, to follow "In B,"."""
+    guess: str = ""
+    """What its decoding took for granted, as such a clause."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,15 +60,23 @@ class Inventory:
     which: Which
     snapshot: Snapshot
     weights: dict[str, Weight]
+    deferred: dict[str, Weight] = field(default_factory=dict)
+    """The quantized weights whose entries are still in `weights` as they are stored, by the name
+    of each entry."""
+    is_quantized: bool = False
 
     def bookkeeping(self, name: str) -> str:
         """Why a tensor is no part of the model proper, judged without reading it; or nothing."""
         entry = self.snapshot.entries[name]
+        if self.weights[name].obstacle:
+            return ""
         for reason, pattern in _BY_NAME.items():
             if pattern.search(name):
                 return reason
         if len(entry.array.shape) == 4 and _CAUSAL_MASK.search(name):
             return "a fixed buffer"
+        if self.is_activation_scale(name):
+            return OF_ACTIVATIONS
         if self.snapshot.format.startswith("ONNX") and not name.endswith(("weight", "bias")):
             array = self.weights[name].array
             if is_integral(array.dtype) or "Constant" in name:
@@ -66,6 +84,24 @@ class Inventory:
             if array.size <= _LARGEST_GRAPH_CONSTANT and len(array.shape) < 2:
                 return "a constant of the graph"
         return ""
+
+    def is_activation_scale(self, name: str) -> bool:
+        """Calibration sets these, so two quantizations of one model do not share them."""
+        if not self.is_quantized or name in self.deferred:
+            return False
+        is_scalar = self.weights[name].array.size == 1 and _SCALAR_OF_ACTIVATIONS.search(name)
+        return bool(is_scalar or _NAMED_FOR_ACTIVATIONS.search(name))
+
+    def with_weights(self, made: Iterable[Weight]) -> "Inventory":
+        """With each of these in place of the entries that it is made of."""
+        weights, deferred = dict(self.weights), dict(self.deferred)
+        for weight in made:
+            weights[weight.name] = weight
+            deferred.pop(weight.name, None)
+            for companion in weight.companions:
+                weights.pop(companion, None)
+                deferred.pop(companion, None)
+        return replace(self, weights=weights, deferred=deferred)
 
 
 def as_stored(which: Which, snapshot: Snapshot) -> Inventory:
@@ -75,26 +111,3 @@ def as_stored(which: Which, snapshot: Snapshot) -> Inventory:
         for name, entry in snapshot.entries.items()
     }
     return Inventory(which, snapshot, weights)
-
-
-def take_stock(which: Which, snapshot: Snapshot, other: Snapshot) -> Inventory:
-    """With quantized weights decoded, unless the other side stores the very same entries."""
-    stock = as_stored(which, snapshot)
-    stored = dict(stock.weights)
-    for name, plain_name, array, allowance, scheme, companions in decoded_weights(snapshot):
-        if all(_is_alike(snapshot, other, each) for each in (name, *companions)):
-            continue
-        made_by = (transform("dequantize", side=which, scheme=scheme),) if scheme else ()
-        parts = (stored[each].origin for each in (name, *companions))
-        origin = derived(("decoded", scheme, name), *parts)
-        stock.weights[name] = Weight(
-            name, plain_name, array, allowance, made_by, companions, origin=origin
-        )
-        for companion in companions:
-            stock.weights.pop(companion, None)
-    return stock
-
-
-def _is_alike(snapshot: Snapshot, other: Snapshot, name: str) -> bool:
-    mine, theirs = snapshot.entries[name].array, other.entries.get(name)
-    return theirs is not None and theirs.array.backing.type_name == mine.backing.type_name

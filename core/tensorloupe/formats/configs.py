@@ -1,6 +1,7 @@
 """The JSON files beside a model's weights, as metadata."""
 
-from math import inf
+from contextlib import suppress
+from math import isfinite
 from pathlib import PureWindowsPath
 
 from tensorloupe.formats.contents import Contents
@@ -41,7 +42,9 @@ def add_adapter_config(contents: Contents, folder: Folder) -> None:
 
 def _is_odd_scale(key: str, value: Plain) -> bool:
     if key == "adapter.lora_alpha" or key.startswith("adapter.alpha_pattern."):
-        return not (isinstance(value, int | float) and abs(value) < inf)
+        with suppress(ValueError, OverflowError):
+            return isinstance(value, bool | list | None) or not isfinite(float(value))
+        return True
     return key in ("adapter.use_rslora", "adapter.fan_in_fan_out") and isinstance(value, str)
 
 

@@ -1,16 +1,16 @@
 """The tokens that name an embedding's rows."""
 
-from collections.abc import Container, Sequence
-from contextlib import suppress
+from collections.abc import Container, Mapping, Sequence
+from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
 from tensorloupe.formats import limits
+from tensorloupe.formats.companions import MOST_BYTES
 from tensorloupe.formats.documents import parse_json
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.snapshot import Snapshot
 
 _TOKENIZER = "tokenizer.json"
-_MAX_TOKENIZER_BYTES = 256 * 1024 * 1024
 _MAX_TOKENS = 4 * 1024 * 1024
 
 # Byte-level BPE writes a visible Latin-1 byte as itself, and the others as U+0100 onwards.
@@ -64,19 +64,28 @@ def read_tokens(snapshot: Snapshot) -> Tokens:
     listed = snapshot.metadata.get("tokenizer.ggml.tokens")
     if isinstance(listed, list):
         return Tokens(listed, snapshot.metadata.get("tokenizer.ggml.model") == "gpt2")
-    if (file := snapshot.beside and snapshot.beside(_TOKENIZER)) is None:
+    if (document := read_tokenizer(snapshot)) is None:
         return Tokens()
     try:
-        limits.check(file.name, file.size, _MAX_TOKENIZER_BYTES, "bytes")
+        return tokens_of(document, {})
+    except (LookupError, TypeError, AttributeError):
+        where = f"Beside {snapshot.name}, {_TOKENIZER}"
+        raise Error(f"{where} is not a tokenizer whose tokens can be read.") from None
+
+
+def read_tokenizer(snapshot: Snapshot) -> dict[str, Any] | None:
+    """`tokenizer.json`, without its floats."""
+    if (file := snapshot.beside and snapshot.beside(_TOKENIZER)) is None:
+        return None
+    with closing(file):
+        limits.check(file.name, file.size, MOST_BYTES, "bytes")
         # Hooks in Python let other threads run meanwhile; the window would stall without them.
         document = parse_json(
             file, parse_int=_integer, parse_float=_ignored, parse_constant=_ignored
         )
-        return _tokens_of(document)
-    except (LookupError, TypeError, AttributeError):
-        raise Error(f"{file.name} is not a tokenizer whose tokens can be read.") from None
-    finally:
-        file.close()
+    if not isinstance(document, dict):
+        raise Error(f"{file.name} is not a tokenizer whose tokens can be read.")
+    return document
 
 
 def fits(tokens: Sequence[object], length: int) -> bool:
@@ -86,13 +95,15 @@ def fits(tokens: Sequence[object], length: int) -> bool:
     )
 
 
-def _tokens_of(document: Any) -> Tokens:
+def tokens_of(document: Any, more: Mapping[int, str]) -> Tokens:
+    """`more` are the added tokens that other files name."""
     vocabulary = document["model"]["vocab"]
     if isinstance(vocabulary, dict):
         by_id = {number: token for token, number in vocabulary.items()}
     else:  # Unigram lists pairs of a token and its score.
         by_id = {number: item[0] for number, item in enumerate(vocabulary)}
     added = {token["id"]: token["content"] for token in document.get("added_tokens") or ()}
+    added |= more
     by_id |= added
     count = min(max(by_id, default=-1) + 1, _MAX_TOKENS)
     decoder = document.get("decoder") or {}

@@ -4,12 +4,13 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
-from tensorloupe.comparison.comparing import Comparison, Verdict
+from tensorloupe.comparison.comparing import Comparison
 from tensorloupe.comparison.metadata import compare_metadata
 from tensorloupe.comparison.moved_rows import MovedRows
 from tensorloupe.comparison.pairing import Match, Pairing
 from tensorloupe.comparison.pairs import Pair
 from tensorloupe.comparison.patterns import patterns_of
+from tensorloupe.comparison.verdicts import Verdict
 from tensorloupe.measure.difference import Difference
 from tensorloupe.report.listing_text import finding_lines, in_tree_order, totals
 from tensorloupe.report.page import Column, Page, Row, Style, table
@@ -32,6 +33,7 @@ _VERDICT_STYLES: dict[Verdict, Style] = {
     "identical": "good",
     "equivalent": "good",
     "different": "strong",
+    "undecided": "warning",
 }
 # Up to this share of a tensor, changed values are exceptions, and worth locating.
 _FEW = 0.01
@@ -41,6 +43,8 @@ _MOST_PATTERNS = 16
 _MOST_KEYS = 16
 _LONGEST_VALUE = 30
 _MOST_TOKENS = 10
+_MOST_DIFF_LINES = 40
+_DIFF_STYLES: dict[str, Style] = {"-": "critical", "+": "good"}
 
 
 def comparison_lines(comparison: Comparison, page: Page) -> Iterator[str]:
@@ -67,6 +71,7 @@ def comparison_lines(comparison: Comparison, page: Page) -> Iterator[str]:
     yield from _one_side("Only in B", pairing.unexcused(1), pairing.b, page)
     yield from _bookkeeping(pairing, page)
     yield from _metadata(pairing, page)
+    yield from _behaviour(comparison, page)
     if comparison.findings:
         yield ""
         yield from finding_lines(comparison.findings, page)
@@ -157,8 +162,7 @@ def _metadata(pairing: Pairing, page: Page) -> Iterator[str]:
     """Only keys that both sides have: two formats share next to none."""
 
     def brief(value: object) -> str:
-        written = json.dumps(value, ensure_ascii=False, default=str)
-        return written if len(written) <= _LONGEST_VALUE else f"{written[: _LONGEST_VALUE - 3]}..."
+        return _brief(json.dumps(value, ensure_ascii=False, default=str))
 
     changes = [each for each in compare_metadata(pairing.a, pairing.b) if each.change == "changed"]
     if not changes:
@@ -169,6 +173,29 @@ def _metadata(pairing: Pairing, page: Page) -> Iterator[str]:
     yield from table(columns, rows, page)
     if more := len(changes[_MOST_KEYS:]):
         yield page.line(f"and {text.counted(more, 'more key')}", "faint")
+
+
+def _behaviour(comparison: Comparison, page: Page) -> Iterator[str]:
+    changes = comparison.behaviour.changes
+    if changes:
+        columns = Column("Changed behaviour"), Column("A", right=False), Column("B", right=False)
+        rows = [
+            Row((each.what, _brief(each.a or "none"), _brief(each.b or "none"))) for each in changes
+        ]
+        yield ""
+        yield from table(columns, rows, page)
+    for change in filter(lambda change: change.diff, changes):
+        lines = change.diff.split("\n")[2:]
+        yield ""
+        yield page.line(f"The {change.what}, from A to B", "strong")
+        for line in lines[:_MOST_DIFF_LINES]:
+            yield page.line(line, _DIFF_STYLES.get(line[:1], "faint"))
+        if more := len(lines[_MOST_DIFF_LINES:]):
+            yield page.line(f"and {text.counted(more, 'more line')}; --json has all", "faint")
+
+
+def _brief(written: str) -> str:
+    return written if len(written) <= _LONGEST_VALUE else f"{written[: _LONGEST_VALUE - 3]}..."
 
 
 def _one_side(title: str, names: Sequence[str], snapshot: Snapshot, page: Page) -> Iterator[str]:

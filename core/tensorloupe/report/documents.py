@@ -10,6 +10,7 @@ from tensorloupe.tensor.dtypes import Number, is_numeric
 from tensorloupe.tensor.regions import Shape, unravel
 
 if TYPE_CHECKING:  # `stats` and `check` do not wait for these.
+    from tensorloupe.comparison.behaviour.changes import Change
     from tensorloupe.comparison.comparing import Comparison
     from tensorloupe.comparison.moved_rows import MovedRows
     from tensorloupe.comparison.pairs import Pair
@@ -34,6 +35,8 @@ def comparison_document(comparison: "Comparison") -> Document:
     fields = {
         "verdict": comparison.verdict,
         "summary": comparison.sentence,
+        "behaviour": [_change_document(change) for change in comparison.behaviour.changes],
+        "unchecked": list(comparison.unchecked),
         "pairs": [_pair_document(pair) for pair in comparison.pairs],
         "moved_rows": comparison.moved_rows and _moved_rows_document(comparison.moved_rows),
         "only_a": list(comparison.pairing.only_a),
@@ -42,6 +45,10 @@ def comparison_document(comparison: "Comparison") -> Document:
         "bookkeeping_b": dict(comparison.pairing.excused[1]),
     }
     return document(fields, comparison.findings)
+
+
+def _change_document(change: "Change") -> Document:
+    return {field: value or None for field, value in change._asdict().items()}
 
 
 def _pair_document(pair: "Pair") -> Document:
@@ -54,6 +61,9 @@ def _pair_document(pair: "Pair") -> Document:
         "status": pair.status,
         "max_abs": difference and _figure(difference.max_abs),
         "rel_l2": difference and difference.rel_l2,
+        "beyond_rounding": _figure(pair.beyond_rounding),
+        "could_hide": difference and _figure(pair.could_hide),
+        "reason": pair.reason or None,
         "cosine": difference and difference.cosine,
         "changed_count": difference and difference.changed.total,
         "first_changed_index": difference and _index(difference.changed.first_at, shape),

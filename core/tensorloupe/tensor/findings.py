@@ -21,7 +21,8 @@ FindingKind: TypeAlias = Literal[
     # Of a comparison
     "incomparable", "zeroed", "swapped", "transposed", "untransposed", "rotary", "scale", "offset",
     "missing", "padding", "resized", "labels", "ambiguous", "non_finite_in_a", "clipped",
-    "reordered", "stale", "unrelated", "coarse", "setting", "vocabulary",
+    "reordered", "stale", "unrelated", "coarse", "setting", "vocabulary", "tokenizer", "template",
+    "over_budget",
     # Of a run
     "explosion", "surge", "drift", "jump", "frozen", "stalled", "vanished", "appeared", "reshaped",
     "steps", "restart",

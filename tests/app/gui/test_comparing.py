@@ -14,6 +14,7 @@ from tests.app.gui.driving import (
     node,
     normal,
 )
+from tests.chat_models import TEMPLATE, converted, folder
 
 MOVED = {"h.0.mlp.weight": 0.01, "h.1.attn.q.weight": 0.3, "h.3.attn.v.weight": 0.1}
 
@@ -214,16 +215,34 @@ def test_identical_pairs_can_be_hidden(user, a, b):
 
 def test_metadata_lists_its_differences_first(user, save, a):
     folders = [save(a, f"{name}/model.safetensors").parent for name in "ab"]
-    configs = {"act": "gelu", "heads": 4, "old": 1}, {"act": "gelu", "heads": 8, "new": 2}
-    for folder, config in zip(folders, configs, strict=True):
-        (folder / "config.json").write_text(json.dumps(config))
-    table = user.click_tab(user.open(*folders).lists, "Metadata (3 differ)").table
+    configs = {"act": "gelu", "dropout": 4, "old": 1}, {"act": "gelu", "dropout": 8, "new": 2}
+    for path, config in zip(folders, configs, strict=True):
+        (path / "config.json").write_text(json.dumps(config))
+    table = user.click_tab(user.open(*folders).lists, "Metadata").table
     rows = {key.rpartition(".")[2]: rest for key, *rest in list(table.all_texts())[1:4]}
     assert rows == {
-        "heads": ["changed", "4", "8"],
+        "dropout": ["changed", "4", "8"],
         "old": ["only in A", "1", ""],
         "new": ["only in B", "", "2"],
     }
+
+
+def test_what_changes_behaviour_is_counted_and_comes_before_other_metadata(user, tmp_path):
+    b = converted(tmp_path / "b", eos_token_id=0, chat_template=TEMPLATE.replace("<|end|>", ""))
+    page = user.open(folder(tmp_path / "a"), b)
+    rows = list(user.click_tab(page.lists, "Metadata (2 changes matter)").table.all_texts())
+    assert rows[2][1:] == ["changed", "<|end|>", "<|pad|>"] and "end token" in rows[2][0]
+    assert rows[4][2:] == ["{{ m['content'] + '<|end|>' }}", "{{ m['content'] + '' }}"]
+    assert rows[5][0] == "All metadata"
+
+
+def test_codes_that_are_not_decoded_get_a_reason_and_no_difference(user, a):
+    name = "h.1.attn.q.weight"
+    codes = (a[name] / np.abs(a[name]).max() * 127).astype(np.int8)
+    page = user.open(a, a | {name: codes}, select=name)
+    assert page.session.sheet.sentence.startswith("Undecided: ")
+    assert "int8 codes" in facts_of(page)["because"].full
+    assert len(canvas_of(page).painting.panes) == 2
 
 
 def test_swapping_turns_the_difference_round(user, save, a, b):

@@ -96,7 +96,7 @@ def test_an_unreadable_pair_is_trouble_and_the_rest_is_compared():
     lost = tensor_of(Unreadable(W.dtype, W.shape, "b.bin is missing."))
     result = comparison({"kept": W, "lost": W}, {"kept": W, "lost": lost})
     assert [pair.status for pair in result.pairs] == ["incomparable", "identical"]
-    assert (result.verdict, result.trouble) == ("different", ("b.bin is missing.",))
+    assert (result.verdict, result.trouble) == ("undecided", ("b.bin is missing.",))
 
 
 def test_the_sentence_gives_the_tally_and_the_largest_change_and_progress_adds_up():

@@ -136,7 +136,6 @@ def test_batch_norm_that_torch_folds_into_onnx_is_the_same_model(tmp_path, bias,
     [
         ({"lora_alpha": 12}, [3, 3, 3]),
         ({"lora_alpha": "12", "use_rslora": "false"}, [3, 3, 3]),
-        ({}, [1, 1, 1]),
         ({"lora_alpha": 12, "use_rslora": True}, [6, 6, 6]),
         ({"lora_alpha": 12, "alpha_pattern": {"layers.1.self_attn.q_proj": 2}}, [3, 0.5, 3]),
         ({"lora_alpha": 12, "fan_in_fan_out": True}, [3, 3, 3]),
@@ -159,4 +158,4 @@ def test_a_lora_pair_measures_the_base_against_base_plus_update(tmp_path, config
     assert {(p["a"], p["b"]): (p["max_abs"], p["cosine"]) for p in document["pairs"]} == expected
     assert not critical(document)
     is_doubted = "config" in {finding["kind"] for finding in document["findings"]}
-    assert is_doubted == (config.get("lora_alpha") != 12)
+    assert is_doubted == ("false" in config.values())

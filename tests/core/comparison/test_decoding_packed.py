@@ -10,6 +10,7 @@ from tensorloupe.formats.opening import open_path
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.lazy import Unreadable
 from tensorloupe.tensor.snapshot import Entry, Snapshot
+from tests.quantizers import nearest_level, packed
 
 WEIGHT = np.random.default_rng(0).normal(0, 0.1, (192, 256)).astype(np.float32)
 E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
@@ -48,13 +49,6 @@ def check(found, expected, type_name, weight=WEIGHT, plain_name="fc.weight"):
     np.testing.assert_array_equal(allowance.steps.values(region), steps[np.ix_(*region)])
 
 
-def packed(codes, bits, dtype="<i4"):
-    """Each row as one stream of bits, the lowest first."""
-    stream = np.asarray(codes, np.int64)[..., None] >> np.arange(bits) & 1
-    stream = stream.reshape(*codes.shape[:-1], -1).astype(np.uint8)
-    return np.ascontiguousarray(np.packbits(stream, axis=-1, bitorder="little")).view(dtype)
-
-
 def rounded(bits, groups=None):
     """Codes, then scales and zero points by group, then the values that they stand for."""
     groups = np.arange(256) // 64 if groups is None else groups
@@ -63,10 +57,6 @@ def rounded(bits, groups=None):
     zeros = np.round(-parts.min(2) / scales)
     codes = np.clip(np.round(WEIGHT / scales[:, groups]) + zeros[:, groups], 0, 2**bits - 1)
     return codes, scales, zeros, (codes - zeros[:, groups]) * scales[:, groups]
-
-
-def nearest_level(values, levels):
-    return np.abs(values[..., None] - levels).argmin(-1)
 
 
 def gptq(bits=4, groups=None, offset=1):
@@ -199,7 +189,7 @@ def test_scales_cover_a_tensor_a_row_or_a_block(decode, type_name, name, block, 
     each = torch.kron(scales, torch.ones(block))[:192]
     codes = (weight / each).round() if type_name == "int8" else weight / each
     codes = codes.to(getattr(torch, type_name))
-    tensors = {"fc.weight": codes, f"fc.{name}": scales.reshape(shape), "fc.input_scale": 1.0}
+    tensors = {"fc.weight": codes, f"fc.{name}": scales.reshape(shape)}
     check(decode(tensors), codes.float() * each, type_name)
 
 

@@ -216,3 +216,12 @@ def test_a_table_in_which_some_rows_were_trained_from_nothing_is_not_shifted(sta
         a, b = (model() | {"embed.weight": np.float32(start) * rows} for _ in "ab")
         b["embed.weight"][trained] += rows[::-1][trained]
         assert not found(diff(a, b))
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(1, "equivalent"), (-2, "different")])
+def test_a_nameless_bias_of_a_few_values_is_no_constant_of_the_graph(export, factor, verdict):
+    bias = np.float32([0.3, -0.1, 0.7])
+    constants = {"c1": bias * factor, "c2": np.float32([1, 2, 3])}
+    nodes = (helper.make_node("Add", ["x", name], [f"y_{name}"]) for name in constants)
+    document = diff(model() | {"head.bias": bias}, export(model() | constants, *nodes))
+    assert document["verdict"] == verdict

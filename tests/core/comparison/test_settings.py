@@ -72,16 +72,16 @@ def test_right_weights_under_a_wrong_setting_are_not_the_same_model(tmp_path, op
     assert tensorloupe.compare(b, a).verdict == "different"
 
 
-def test_a_setting_that_gguf_leaves_out_is_told_and_spoils_nothing(tmp_path):
+def test_a_setting_that_gguf_leaves_out_is_one_that_llama_cpp_gets_wrong(tmp_path):
     document = tensorloupe.compare(*pair(tmp_path, base=None)).to_dict()
-    assert document["verdict"] == "equivalent"
-    assert "B has no llama.rope.freq_base" in document["summary"]
+    assert document["verdict"] == "different"
+    assert "B has no rotary base, so llama.cpp takes 10,000" in document["summary"]
 
 
-def test_the_same_tensors_are_identical_under_any_setting(tmp_path_factory):
+def test_the_same_tensors_are_not_identical_under_another_setting(tmp_path_factory):
     (_, a), (_, b) = (pair(tmp_path_factory.mktemp("m"), base=base) for base in (1e4, 1e6))
     document = tensorloupe.compare(a, b).to_dict()
-    assert document["verdict"] == "identical"
+    assert document["verdict"] == "different"
     assert "freq_base is 1,000,000 in B" in document["summary"]
 
 

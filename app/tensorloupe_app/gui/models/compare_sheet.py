@@ -284,7 +284,7 @@ class CompareSheet(Sheet):
         ]
         if pair and pair.difference:
             told += facts.difference_facts(pair, pair.difference)
-        elif pair and pair.unreadable:
+        elif pair and pair.is_open:
             told.append(facts.Fact("because", Cell(pair.reason)))
         elif own.match is None:
             told += facts.statistics_facts(self.arrays[row], None, self.glances.get(row))

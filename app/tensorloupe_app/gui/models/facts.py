@@ -113,6 +113,10 @@ def difference_facts(pair: Pair, difference: Difference) -> Iterator[Fact]:
             yield Fact(name, count_cell(tally.total, False, "critical"), at(tally.first_at))
     changed = difference.changed
     yield Fact("rel. L2", share_cell(difference.rel_l2))
+    if pair.could_hide:
+        yield Fact("could hide", share_cell(pair.could_hide))
+    elif pair.rounding.usual and pair.movement:
+        yield Fact("not rounding", share_cell(pair.beyond_rounding, sampled=True))
     yield Fact("cosine", cosine_cell(difference.cosine))
     yield Fact(
         "max |Δ|", figure(difference.max_abs), at(difference.max_at if difference.max_abs else None)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tensorloupe.comparison.pairing import Match, Pairing
-from tensorloupe.measure.differencing import can_compare
+from tensorloupe.comparison.pairs import is_measurable
 from tensorloupe.measure.subtraction import subtracted
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import is_numeric
@@ -44,7 +44,7 @@ class PairRow(NamedTuple):
     def sides(self) -> tuple[Side, ...]:
         """With B − A, if there is such a thing."""
         match = self.match
-        if match and can_compare(match.left, match.right) and is_numeric(match.left.dtype):
+        if match and is_measurable(match) and is_numeric(match.left.dtype):
             difference = subtracted(match.left, match.right)
             return *self.stored_sides, Side("B − A", difference, True, match.labels)
         return self.stored_sides

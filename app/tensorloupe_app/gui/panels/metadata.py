@@ -12,7 +12,7 @@ _EMPTY = "No metadata is stored here. Open a model's folder to see its config.js
 
 class MetadataPanel(Covered):
     counted = Signal(int)
-    """With the number of keys that differ."""
+    """With the number of differences that change how the model behaves."""
 
     def __init__(self, session: Session) -> None:
         self.table = Table("Metadata")

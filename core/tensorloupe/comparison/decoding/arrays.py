@@ -125,6 +125,16 @@ def spread(scales: LazyArray, shape: Shape, block: Shape | None = None) -> LazyA
     return Computed(read, scales.dtype, shape, scales)
 
 
+def spread_in_any(scales: LazyArray, shape: Shape, blocks: Sequence[Shape]) -> LazyArray:
+    """In the first of `blocks` that fits. The last blocks may be cut short, so the shapes alone
+    do not settle their size."""
+    for last in blocks if len(shape) >= 2 else ():
+        block = (*[1] * (len(shape) - 2), *last)
+        if tuple(-(-length // n) for length, n in zip(shape, block, strict=True)) == scales.shape:
+            return spread(scales, shape, block)
+    return spread(scales, shape)
+
+
 def spread_by_index(scales: LazyArray, groups: LazyArray, axis: int, name: str) -> LazyArray:
     """Scales for each index along `axis`, whose group the tensor `groups`, called `name`, tells."""
     require(len(groups.shape) == 1 and groups.dtype.kind in "iu")

@@ -7,14 +7,14 @@ from tensorloupe.comparison.decoding.arrays import (
     held,
     present,
     require,
-    spread,
     spread_by_index,
+    spread_in_any,
     unpacked,
 )
 from tensorloupe.comparison.decoding.decoded import Decoded
 from tensorloupe.comparison.decoding.levels import four_bit_floats
 from tensorloupe.comparison.decoding.linear import compensated, scaled
-from tensorloupe.comparison.decoding.weight_scales import ACTIVATION_SCALES
+from tensorloupe.comparison.decoding.methods import block_sizes
 from tensorloupe.measure.excess import Allowance
 from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.snapshot import Snapshot
@@ -33,8 +33,7 @@ def decode(snapshot: Snapshot, name: str) -> Decoded:
         array, allowance = four_bit_floats(words, scales, overall)
     else:
         array, allowance = _integers(snapshot, weight, words, scales)
-    activations = present(snapshot, weight.removesuffix("weight"), *ACTIVATION_SCALES)
-    companions = (*present(snapshot, weight, *_PARTS), *activations)
+    companions = present(snapshot, weight, *_PARTS)
     return Decoded(name, weight, array, allowance, "compressed-tensors", companions)
 
 
@@ -52,7 +51,7 @@ def _integers(
 
     def spread_out(values: LazyArray) -> LazyArray:
         if (index := f"{weight}_g_idx") not in snapshot.entries:
-            return spread(values, shape)
+            return spread_in_any(values, shape, block_sizes(snapshot))
         groups = held(snapshot, index)
         require(values.shape[:-1] == shape[:-1] and groups.shape == shape[-1:])
         return spread_by_index(values, groups, last, f"{index!r} in {snapshot.name}")

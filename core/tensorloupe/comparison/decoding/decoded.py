@@ -19,3 +19,7 @@ class Decoded(NamedTuple):
     """Such as "GPTQ". Empty where the reader has decoded the values already."""
     companions: tuple[str, ...] = ()
     """The entries with its scales, zero points and the like."""
+    obstacle: str = ""
+    """Why `array` holds the codes, and not the values."""
+    guess: str = ""
+    """What may be wrong, if the values turn out not to be the weight's."""

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorloupe.comparison.decoding.arrays import along, floats, spread
 from tensorloupe.comparison.decoding.decoded import Decoded
 from tensorloupe.formats.gguf.blocks import encoding_of
 from tensorloupe.measure.excess import Allowance
-from tensorloupe.tensor.dtypes import Array
+from tensorloupe.tensor.dtypes import Array, is_numeric
 from tensorloupe.tensor.encodings import Encoding
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe.tensor.stores import ByteStore
@@ -101,6 +102,7 @@ class _Type(NamedTuple):
     typical: float = inf
     weighted: float | None = None
     """`typical` under an importance matrix, for the types that it affects."""
+    usual: float = 0.27
 
 
 # Where llama.cpp searches for the best scale, the limits are measured, with a margin.
@@ -110,7 +112,7 @@ _TYPES = {
     "Q5_0": _Type(partial(_one_scale, levels=16), 1.1, 0.35, 0.6),
     "Q4_1": _Type(partial(_scale_and_least, levels=15), 0.6, 0.32, 0.5),
     "Q5_1": _Type(partial(_scale_and_least, levels=31), 0.7, 0.35, 0.6),
-    "Q2_K": _Type(_q2_k, 4, 0.27, 0.4),
+    "Q2_K": _Type(_q2_k, 4, 0.27, 0.4, 0.23),
     "Q3_K": _Type(_q3_k, 4, 0.32, 0.5),
     "Q4_K": _Type(partial(_q4_or_q5_k, levels=15), 4, 0.3, 0.45),
     "Q5_K": _Type(partial(_q4_or_q5_k, levels=31), 4, 0.35, 0.6),
@@ -119,15 +121,15 @@ _TYPES = {
     "IQ4_XS": _Type(_iq4_xs, 4, 0.32, 0.4),
     "TQ1_0": _Type(partial(_one_scale, levels=1, at=52), 0.51),
     "TQ2_0": _Type(partial(_one_scale, levels=1, at=64), 0.51),
-    "MXFP4": _Type(_mxfp4, 1.01),
-    "NVFP4": _Type(partial(_root_mean_square, least=2**-9), 4, 0.5),
-    "IQ3_S": _Type(_root_mean_square, 16, 0.35),
-    "IQ3_XXS": _Type(_root_mean_square, 16, 0.4),
-    "IQ2_S": _Type(_root_mean_square, 32, 0.55),
-    "IQ2_XS": _Type(_root_mean_square, 32, 0.6),
-    "IQ2_XXS": _Type(_root_mean_square, 32, 0.7),
-    "IQ1_M": _Type(_root_mean_square, 64, 0.85),
-    "IQ1_S": _Type(_root_mean_square, 64, 0.9),
+    "MXFP4": _Type(_mxfp4, 1.01, usual=0.14),
+    "NVFP4": _Type(partial(_root_mean_square, least=2**-9), 4, 0.5, usual=0.1),
+    "IQ3_S": _Type(_root_mean_square, 16, 0.35, 0.35, 0.15),
+    "IQ3_XXS": _Type(_root_mean_square, 16, 0.4, 0.4, 0.2),
+    "IQ2_S": _Type(_root_mean_square, 32, 0.55, 0.55, 0.27),
+    "IQ2_XS": _Type(_root_mean_square, 32, 0.6, 0.6, 0.31),
+    "IQ2_XXS": _Type(_root_mean_square, 32, 0.7, 0.7, 0.36),
+    "IQ1_M": _Type(_root_mean_square, 64, 0.85, 0.85, 0.45),
+    "IQ1_S": _Type(_root_mean_square, 64, 0.9, 0.9, 0.5),
 }
 # An importance matrix gives up the columns that matter little: errors of 80 steps do occur.
 _WEIGHTED_WORST = 512
@@ -147,7 +149,16 @@ def blocks_of(snapshot: Snapshot, name: str) -> Decoded | None:
     if kind.weighted and "quantize.imatrix.file" in snapshot.metadata:
         worst, typical = _WEIGHTED_WORST, kind.weighted
     by_chance = 1 + 4 / sqrt(array.size)
-    return Decoded(name, name, array, Allowance(steps, worst, typical * by_chance))
+    allowance = Allowance(steps, worst, typical * by_chance, kind.usual)
+    if (factor := f"{name.removesuffix('.weight')}.scale") not in snapshot.entries:
+        return Decoded(name, name, array, allowance)
+    # NVFP4's own scales have too little range, so there is one more, or one for each expert.
+    factors = snapshot.entries[factor].array
+    if not is_numeric(factors.dtype) or factors.size not in (1, array.shape[0]):
+        return None
+    factors = spread(along(factors, 0, len(array.shape)), array.shape)
+    scaled, apart = (floats(np.multiply, each, factors) for each in (array, steps))
+    return Decoded(name, name, scaled, allowance._replace(steps=apart), "scaled", (factor,))
 
 
 def _steps(raw: Array, kind: _Type, encoding: Encoding) -> Array:

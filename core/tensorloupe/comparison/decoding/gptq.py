@@ -11,22 +11,27 @@ from tensorloupe.comparison.decoding.arrays import (
 )
 from tensorloupe.comparison.decoding.decoded import Decoded
 from tensorloupe.comparison.decoding.linear import compensated, nearest, scaled
+from tensorloupe.comparison.decoding.methods import setting
 from tensorloupe.measure.excess import Allowance
 from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe.tensor.views import transpose
 
 _AWQ_ORDER = (0, 4, 1, 5, 2, 6, 3, 7)
-_CONFIG = "config.quantization_config."
+# By what the config calls them, the formats that store zero points as they are, not less one.
+_WHOLE_ZEROS = {"gptq_v2", "auto_round", "auto_round:gptqmodel"}
+_FORMAT_KEYS = ("checkpoint_format", "format", "packing_format")
 
 
 def decode(snapshot: Snapshot, name: str) -> Decoded:
     stem = name.removesuffix("qweight")
     words, zeros, scales = (held(snapshot, stem + n, 2) for n in ("qweight", "qzeros", "scales"))
+    require("marlin" not in str(setting(snapshot, "checkpoint_format")))
     require(words.dtype.kind in "iu" and zeros.dtype == words.dtype)
     if words.shape[1] == scales.shape[1]:
         scheme, (array, allowance) = "GPTQ", _gptq(snapshot, stem, words, zeros, scales)
     else:
+        require(str(setting(snapshot, "version") or "gemm").lower() == "gemm")
         scheme, (array, allowance) = "AWQ", _awq(words, zeros, scales)
     allowance = allowance._replace(steps=transpose(allowance.steps, (1, 0)))
     companions = present(snapshot, stem, "qzeros", "scales", "g_idx")
@@ -40,8 +45,7 @@ def _gptq(
     bits = zeros.shape[1] * width // outputs
     zeros = unpacked(zeros, 1, bits, outputs)
     require(zeros.shape == scales.shape)
-    formats = (snapshot.metadata.get(_CONFIG + key) for key in ("checkpoint_format", "format"))
-    if "gptq_v2" not in formats:  # The first format stores each zero point less one.
+    if _WHOLE_ZEROS.isdisjoint(str(setting(snapshot, key)) for key in _FORMAT_KEYS):
         zeros = floats(lambda zero: (zero + 1) % 2**bits, zeros)
     if (index := f"{stem}g_idx") in snapshot.entries:
         groups, label = held(snapshot, index), f"{index!r} in {snapshot.name}"

@@ -18,8 +18,9 @@ from tensorloupe.comparison.decoding.linear import nearest, scaled
 from tensorloupe.measure.excess import Allowance
 from tensorloupe.tensor.dtypes import is_integral
 from tensorloupe.tensor.lazy import LazyArray
+from tensorloupe.tensor.regions import Shape
 from tensorloupe.tensor.snapshot import Entry, Snapshot
-from tensorloupe.tensor.views import reshape, transpose
+from tensorloupe.tensor.views import reshape, select, transpose
 
 _BY_COLUMN = ("MatMul", "Attention", "LSTM")
 _BIAS_INPUT = {"QLinearConv": 8, "QGemm": 6}
@@ -56,6 +57,8 @@ def in_blocks(snapshot: Snapshot, name: str) -> Decoded:
     codes, scales = held(snapshot, name), held(snapshot, f"{stem}_scales")
     zeros = held(snapshot, companions[1]) if len(companions) > 1 else None
     require(is_integral(codes.dtype))
+    node = snapshot.entries[name].feeds
+    given = node.attributes if node else {}
     if is_blob := codes.dtype == np.uint8 and len(codes.shape) == 3:
         columns, blocks, width = codes.shape
         codes = unpacked(reshape(codes, (columns, -1)), 1, bits, blocks * width * 8 // bits)
@@ -63,13 +66,17 @@ def in_blocks(snapshot: Snapshot, name: str) -> Decoded:
         if zeros is not None:
             zeros = reshape(zeros, (columns, -1))
             zeros = unpacked(zeros, 1, bits, blocks) if zeros.dtype == np.uint8 else zeros
-    scales, middle = spread(scales, codes.shape), 2 ** (bits - 1) if is_blob else 0
-    zero = middle if zeros is None else spread(zeros, codes.shape)
+    block = _block_of(snapshot.entries[name])
+    scales, middle = spread(scales, codes.shape, block), 2 ** (bits - 1) if is_blob else 0
+    zero = middle if zeros is None else spread(zeros, codes.shape, block)
     array = scaled(codes, scales, zero, f"int{bits}" if is_blob else "", bits)
     allowance = nearest(scales, bits, worst=1.01)  # The range is lopsided, so one end is clipped.
     if is_blob:
-        array = transpose(array, (1, 0))
-        allowance = allowance._replace(steps=transpose(allowance.steps, (1, 0)))
+        inputs = slice(given.get("K"))  # The last block is padded.
+        array, steps = (
+            select(transpose(each, (1, 0)), (inputs,)) for each in (array, allowance.steps)
+        )
+        allowance = allowance._replace(steps=steps)
     return Decoded(name, stem.removesuffix("_DQ"), array, allowance, "ONNX", companions)
 
 
@@ -97,12 +104,21 @@ def _scales_of_bias(snapshot: Snapshot, name: str) -> LazyArray:
     return floats(np.multiply, *(_spread(held(snapshot, inputs[at]), entry) for at in (1, 4)))
 
 
+def _block_of(entry: Entry) -> Shape | None:
+    """What one scale covers, where the node tells."""
+    op, _, given = entry.feeds or ("", (), {})
+    size, rank = given.get("block_size", 0), len(entry.array.shape)
+    if op != "DequantizeLinear" or size < 1 or not rank:
+        return None
+    return tuple(size if axis == given.get("axis", 1) % rank else 1 for axis in range(rank))
+
+
 def _spread(scales: LazyArray, entry: Entry) -> LazyArray:
     shape = entry.array.shape
     if len(scales.shape) == 2 and len(shape) == 3:  # An LSTM has a row for each direction.
         scales = reshape(scales, (scales.shape[0], 1, scales.shape[1]))
     if scales.size == 1 or len(scales.shape) == len(shape):
-        return spread(scales, shape)
+        return spread(scales, shape, _block_of(entry) if scales.size > 1 else None)
     axes = [axis for axis, length in enumerate(shape) if (length,) == scales.shape]
     require(axes)
     op, _, attributes = entry.feeds or ("", (), {})

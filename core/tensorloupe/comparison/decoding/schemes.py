@@ -15,6 +15,7 @@ from tensorloupe.comparison.decoding import (
 )
 from tensorloupe.comparison.decoding.arrays import Misfit
 from tensorloupe.comparison.decoding.decoded import Decoded
+from tensorloupe.comparison.decoding.methods import guess_about
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.snapshot import Snapshot
 
@@ -47,7 +48,7 @@ def decoded_weights(snapshot: Snapshot) -> Iterator[Decoded]:
 
     No weight or scale is read, only the few bytes in which some schemes keep a weight's shape.
     """
-    seen = set()
+    seen, guess = set(), guess_about(snapshot)
     for name in snapshot.entries:
         decoded = ggml.blocks_of(snapshot, name) or pytorch.quantized(snapshot, name)
         if decoded is None and name.endswith(_ENDINGS):
@@ -55,6 +56,7 @@ def decoded_weights(snapshot: Snapshot) -> Iterator[Decoded]:
                 decoded = _DECODERS[next(filter(name.endswith, _ENDINGS))](snapshot, name)
             except (Misfit, Error):
                 continue
+            decoded = decoded._replace(guess=guess)
         if decoded and decoded.name not in seen:
             seen.add(decoded.name)
             yield decoded

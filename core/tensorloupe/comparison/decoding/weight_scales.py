@@ -2,18 +2,16 @@
 
 import numpy as np
 
-from tensorloupe.comparison.decoding.arrays import held, present, require, spread
+from tensorloupe.comparison.decoding.arrays import held, present, require, spread_in_any
 from tensorloupe.comparison.decoding.decoded import Decoded
 from tensorloupe.comparison.decoding.levels import as_scales, four_bit_floats, small_floats
 from tensorloupe.comparison.decoding.linear import compensated, nearest, scaled
+from tensorloupe.comparison.decoding.methods import block_sizes, setting
 from tensorloupe.tensor.dtypes import dtype_name
 from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.regions import Shape
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe.tensor.views import reshape
-
-ACTIVATION_SCALES = ("input_scale", "input_zero_point", "input_global_scale", "scale_input")
-_CONFIG = "config.quantization_config."
 
 
 def decode(snapshot: Snapshot, scale_name: str) -> Decoded:
@@ -41,23 +39,13 @@ def decode(snapshot: Snapshot, scale_name: str) -> Decoded:
         zeros = _spread(snapshot, held(snapshot, extras[0]), codes.shape) if extras else 0
         array = scaled(codes, scales, zeros)
         # That library's configs do not tell whether GPTQ's method was used, as it often is.
-        may_be_gptq = snapshot.metadata.get(f"{_CONFIG}quant_method") == "compressed-tensors"
+        may_be_gptq = setting(snapshot, "quant_method") == "compressed-tensors"
         allowance = compensated(scales, 8) if may_be_gptq else nearest(scales, 8)
-    activations = present(snapshot, name.removesuffix("weight"), *ACTIVATION_SCALES)
-    return Decoded(name, name, array, allowance, "scaled", (scale_name, *extras, *activations))
+    return Decoded(name, name, array, allowance, "scaled", (scale_name, *extras))
 
 
 def _spread(snapshot: Snapshot, scales: LazyArray, shape: Shape) -> LazyArray:
     if len(scales.shape) < len(shape):
         require(scales.size == 1 or scales.shape == shape[: len(scales.shape)])
         scales = reshape(scales, (*scales.shape, *[1] * (len(shape) - len(scales.shape))))
-    # The last blocks may be cut short, so the shapes alone do not settle the size of a block.
-    for size in (snapshot.metadata.get(f"{_CONFIG}weight_block_size"), [128, 128]):
-        if not isinstance(size, list):
-            continue
-        block = (*[1] * (len(shape) - 2), *(n for n in size if isinstance(n, int) and n > 0))
-        if len(block) == len(shape):
-            counts = tuple(-(-length // n) for length, n in zip(shape, block, strict=True))
-            if counts == scales.shape:
-                return spread(scales, shape, block)
-    return spread(scales, shape)
+    return spread_in_any(scales, shape, block_sizes(snapshot))

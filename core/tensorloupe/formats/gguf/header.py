@@ -1,6 +1,7 @@
 """A GGUF header: typed metadata, then the name, shape, type and offset of each tensor."""
 
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -33,6 +34,29 @@ class Header:
     metadata: dict[str, Plain]
     listings: list[Listing]
     data_start: int
+
+
+class _Shortened(list[Plain]):
+    """The start of a long list, with the bytes of all of it. Few callers need those decoded."""
+
+    stored: bytes
+    code: str
+    """For `struct`: the byte order, and the type of an item if that is a number."""
+
+
+def whole_list(value: Plain) -> Sequence[object]:
+    """Every item of a list of metadata, also of one that is shown shortened."""
+    if not isinstance(value, _Shortened):
+        return value if isinstance(value, list) else []
+    data = value.stored
+    if value.code[1:]:
+        return [number for (number,) in struct.iter_unpack(value.code, data)]
+    length_at, end, strings = struct.Struct(f"{value.code}Q").unpack_from, 0, []
+    while end < len(data):
+        start = end + 8
+        end = start + length_at(data, end)[0]
+        strings.append(data[start:end].decode("utf-8", "backslashreplace"))
+    return strings
 
 
 def read_header(storage: Storage) -> Header:
@@ -87,6 +111,9 @@ class _Cursor:
         self.skip(length)
         return self._data[self.at - length : self.at]
 
+    def since(self, start: int) -> bytes:
+        return bytes(memoryview(self._data)[start : self.at])
+
     def numbers(self, code: str, count: int) -> list[Plain]:
         raw = self.take(count * struct.calcsize(f"<{code}"))
         return list(struct.unpack(f"{self.order}{count}{code}", raw))
@@ -134,6 +161,7 @@ def _array(cursor: _Cursor, key: str, depth: int) -> list[Plain]:
     limits.check(cursor.storage.name, depth, limits.NESTING, "levels of nesting")
     kind, count = cursor.integer("I"), cursor.integer("Q")
     keep = count if key == _TOKENS and kind == _STRING else min(count, limits.METADATA_LIST)
+    start = cursor.at
     items: list[Plain]
     if kind in _NUMBERS:
         items = cursor.numbers(_NUMBERS[kind], keep)
@@ -146,7 +174,14 @@ def _array(cursor: _Cursor, key: str, depth: int) -> list[Plain]:
             _array(cursor, key, depth + 1)
     else:
         raise _unknown_kind(cursor, key, kind)
-    return [*items, f"… {count - keep:,} more"] if count > keep else items
+    if count == keep:
+        return items
+    items.append(f"… {count - keep:,} more")
+    if kind == _ARRAY:
+        return items
+    shortened = _Shortened(items)
+    shortened.stored, shortened.code = cursor.since(start), cursor.order + _NUMBERS.get(kind, "")
+    return shortened
 
 
 def _unknown_kind(cursor: _Cursor, key: str, kind: int) -> Error:

@@ -1,0 +1,1 @@
+"""Adapters: which tensors they have, what their options mean, and the weights that they make."""

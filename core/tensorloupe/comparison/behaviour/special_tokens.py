@@ -1,0 +1,78 @@
+"""The tokens that start and end a text."""
+
+from collections.abc import Iterator
+
+from tensorloupe.comparison.behaviour.changes import Change, Outcome, Unchecked
+from tensorloupe.comparison.behaviour.tokenizer import (
+    InFolder,
+    InGguf,
+    Role,
+    Tokenizer,
+    share_a_file,
+)
+
+_NOUNS: dict[Role, str] = {"bos": "start token", "eos": "end token"}
+_WHY = {
+    "bos": "The model reads every text otherwise.",
+    "eos": "Answers may never stop, or stop too soon.",
+}
+
+
+def end_token(a: Tokenizer, b: Tokenizer) -> Iterator[Outcome]:
+    first, second = a.special("eos"), b.special("eos")
+    if isinstance(a, InFolder) and isinstance(b, InFolder):
+        if a.stops and b.stops and a.stops != b.stops:
+            mine, theirs = (", ".join(map(str, sorted(side.stops))) for side in (a, b))
+            message = f"Generation stops at the end token {theirs} in B, but {mine} in A."
+            yield Change("tokenizer", "ids that stop generation", mine, theirs, message)
+        if not (first and second):  # Its class may supply one.
+            return
+    for folder, gguf in ((a, b), (b, a)):
+        if isinstance(folder, InFolder) and isinstance(gguf, InGguf):
+            if _stops_alike(folder, gguf):
+                return
+            own = folder.special("eos") or f"token {min(folder.stops):,}"
+            first, second = (own, second) if folder is a else (first, own)
+    if first != second:
+        yield _other("eos", first, second)
+
+
+def _stops_alike(folder: InFolder, gguf: InGguf) -> bool:
+    """A folder can name several end tokens, and GGUF one with two for the end of a turn."""
+    own, theirs = folder.special("eos"), gguf.special("eos")
+    is_a_stop = gguf.number("eos") in folder.stops
+    if own is None:
+        return is_a_stop or not folder.stops
+    ends_turns = any(str(theirs) in template for template in folder.templates.values())
+    is_kept = own in (gguf.special("eot"), gguf.special("eom"))
+    return own == theirs or (is_a_stop and (is_kept or ends_turns))
+
+
+def start_token(a: Tokenizer, b: Tokenizer) -> Iterator[Outcome]:
+    first, second = a.special("bos"), b.special("bos")
+    if first and second and first != second:
+        yield _other("bos", first, second)
+
+
+def added_to_every_text(a: Tokenizer, b: Tokenizer) -> Iterator[Outcome]:
+    for role, noun in _NOUNS.items():
+        key = f"add_{role}_token"
+        flags = [side.config.get(key) for side in (a, b) if isinstance(side, InFolder)]
+        if share_a_file(a, b) and flags[0] == flags[1]:
+            continue
+        first, second = a.adds(role), b.adds(role)
+        if set(flags) == {False, True}:
+            first, second = (frozenset({bool(flag)}) for flag in flags)
+        if not first & second:
+            adder, other = "AB" if True in first else "BA"
+            message = f"{adder} adds the {noun} to every text, and {other} does not."
+            told = ("added" if True in side else "not added" for side in (first, second))
+            yield Change("tokenizer", f"adding of the {noun}", next(told), next(told), message)
+        elif first != second and len(flags) == 2:
+            yield Unchecked(f"Whether both add the {noun} depends on the library that loads them.")
+
+
+def _other(role: Role, first: str | None, second: str | None) -> Change:
+    mine, theirs = (f"“{token}”" if token else "not set" for token in (first, second))
+    message = f"The {_NOUNS[role]} is {theirs} in B, but {mine} in A. {_WHY[role]}"
+    return Change("tokenizer", _NOUNS[role], first or "", second or "", message)

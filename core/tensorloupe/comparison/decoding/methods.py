@@ -1,0 +1,50 @@
+"""What a checkpoint's config says about how it was quantized."""
+
+from functools import partial
+from itertools import count, takewhile
+
+from tensorloupe.tensor.regions import Shape
+from tensorloupe.tensor.snapshot import Plain, Snapshot
+
+_CONFIG = "config.quantization_config."
+_GROUP = "config_groups.group_{}.weights."
+# Those whose loaders are known to read the tensors as the schemes here do.
+_KNOWN = (
+    *("auto-round", "awq", "bitsandbytes", "compressed-tensors", "fbgemm_fp8", "fp8", "gptq"),
+    *("modelopt", "mxfp4"),
+)
+
+
+def setting(snapshot: Snapshot, key: str) -> Plain:
+    return snapshot.metadata.get(_CONFIG + key)
+
+
+def block_sizes(snapshot: Snapshot) -> list[Shape]:
+    """The sizes that a scale may cover, along the last two axes: the config's, then the usual."""
+    keys = ["weight_block_size"]
+    for group in takewhile(partial(_has_group, snapshot), count()):
+        keys += (_GROUP.format(group) + key for key in ("block_structure", "group_size"))
+    given = (setting(snapshot, key) for key in keys)
+    blocks = (size if isinstance(size, list) else [1, size] for size in given)
+    sizes = (tuple(n for n in block if isinstance(n, int) and n > 0) for block in blocks)
+    return [*(size for size in sizes if len(size) == 2), (128, 128)]
+
+
+def _has_group(snapshot: Snapshot, number: int) -> bool:
+    return setting(snapshot, f"{_GROUP.format(number)}num_bits") is not None
+
+
+def guess_about(snapshot: Snapshot) -> str:
+    """Why the tensors' names alone had to tell their scheme; nothing if the config confirms it.
+
+    Libraries share names, and differ in what they mean by them.
+    """
+    if snapshot.format == "ONNX" or "config.quantization.bits" in snapshot.metadata:
+        return ""
+    method = setting(snapshot, "quant_method")
+    if any(key.startswith(f"{_CONFIG}transform_config.") for key in snapshot.metadata):
+        return "the weights were rotated before they were quantized, which is not undone."
+    if str(method).lower() in _KNOWN:
+        return ""
+    told = f"the method “{method}” is not a known one" if method else "no config names the method"
+    return f"{told}, and the codes do not decode as their names suggest."
