@@ -172,7 +172,7 @@ def _frozen(pairs: Sequence[Pair]) -> Iterator[str]:
     if still := [pair for pair in same if not (pair.match.quantized and pair.distance)]:
         yield f"Unchanged: {_in_layers(still, pairs)}."
     if coarse:
-        yield f"Within the rounding: {_in_layers(coarse, pairs)}."
+        yield f"Within the rounding: {text.counted(len(coarse), 'tensor')}."
         yield from _hidden(coarse)
 
 

@@ -247,6 +247,8 @@ class CompareSheet(Sheet):
         if not math.isfinite(change) or not change:
             is_equal = high <= _ROUNDING and not self.figure("changed")[rows].any()
             word = "…" if math.isnan(low) else "equal values" if is_equal else "differs"
+            if high == _INCOMPARABLE and np.isin(status, (_IDENTICAL, _BOOKKEEPING, high)).all():
+                word = "partly compared"
             return name, Cell(word, tone="muted")
         bar = min(change / (self._longest_bar or change), 1.0)
         return name, facts.share_cell(change, sampled=math.isnan(low))._replace(bar=bar)
@@ -272,13 +274,16 @@ class CompareSheet(Sheet):
 
     def caption(self, row: int) -> str:
         own = self._rows[row]
+        if own.match and own.match.obstacle:
+            return f"{self._status_cell(row).text} · {own.match.obstacle}"
         told = self._status_cell(row).text, own.types, own.shapes, own.transforms
         return " · ".join(filter(None, (*told, f"in B {own.b}" * own.is_renamed)))
 
     def facts(self, row: int) -> Sequence[facts.Fact]:
         own, pair = self._rows[row], self.results[row]
+        title = "Not compared" if pair and pair.is_open else "Exact difference"
         told = [
-            facts.Fact("Exact difference" if own.match else "Not paired"),
+            facts.Fact(title if own.match else "Not paired"),
             facts.Fact("status", self._status_cell(row)),
             *own.pairing_facts(),
         ]

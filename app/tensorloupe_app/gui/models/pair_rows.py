@@ -35,7 +35,7 @@ class PairRow(NamedTuple):
         if match := self.match:
             return (
                 Side("A", match.left, labels=match.labels),
-                Side("B", match.right, labels=match.labels),
+                Side("B", match.right, labels=match.labels, stands_apart=bool(match.obstacle)),
             )
         assert self.alone
         return (Side("B" if self.a is None else "A", self.alone.array, labels=self.alone.labels),)

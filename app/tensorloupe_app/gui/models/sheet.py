@@ -39,6 +39,13 @@ class Side(NamedTuple):
     array: LazyArray
     is_difference: bool = False
     labels: tuple[AxisLabels, ...] = ()
+    stands_apart: bool = False
+    """Whether its values are of another kind than the other side's, as codes are."""
+
+    @property
+    def scale(self) -> object:
+        """Sides that have the same share their colours."""
+        return self.title if self.stands_apart else self.is_difference
 
 
 class Column(NamedTuple):

@@ -16,7 +16,7 @@ from tensorloupe_app.gui.models.facts import STATUS_TONES
 from tensorloupe_app.gui.requests.base import Request
 
 _LONGEST_TEXT = 300
-_CONTEXT = 12
+_CONTEXT = 20
 
 
 class MetadataRows(NamedTuple):

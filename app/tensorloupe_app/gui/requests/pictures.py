@@ -57,15 +57,13 @@ class Paint(Request):
     def _painting(self, pictures: Sequence[Picture]) -> Painting:
         pixels = [picture.pixels for picture in pictures]
         scales = {}
-        for is_difference in {side.is_difference for side in self.sides}:  # A and B share one.
-            group = [
-                at for at, side in enumerate(self.sides) if side.is_difference == is_difference
-            ]
+        for shared in {side.scale for side in self.sides}:  # A and B share one.
+            group = [at for at, side in enumerate(self.sides) if side.scale == shared]
             limit = colours.robust_limit(*(pixels[at] for at in group))
-            scales[is_difference] = Scale(limit, _ends([pictures[at] for at in group]))
+            scales[shared] = Scale(limit, _ends([pictures[at] for at in group]))
         panes = []
         for side, picture, values in zip(self.sides, pictures, pixels, strict=True):
-            limit, ends = scales[side.is_difference].covering(self.beside)
+            limit, ends = scales[side.scale].covering(self.beside)
             span = min(ends, default=0.0), max(ends, default=0.0)
             rgba, rings = (
                 colours.colourise(values, limit, self.theme),
