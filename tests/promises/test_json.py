@@ -11,6 +11,7 @@ from typing import get_args
 import pytest
 
 from tensorloupe import Inspector
+from tensorloupe.checks.unjudged import Reason
 from tensorloupe.comparison import pairing, pairs, verdicts
 from tensorloupe.comparison.behaviour import changes
 from tensorloupe.live.wire.registry import State
@@ -27,6 +28,7 @@ MAPPINGS = ("history.tensors", "diff.bookkeeping_a", "diff.bookkeeping_b")
 """Objects whose keys are names of tensors."""
 SHARED = {
     r".*\.findings\[\]": "FINDING",
+    r".*\.unjudged\[\]": "UNJUDGED",
     r".*\.transforms\[\]": "TRANSFORM",
     r"show.*\.(preview|values)\[\]": "VALUE",
     r".*\.analysis": "ANALYSIS",
@@ -37,6 +39,7 @@ CHOICES = {
     "FINDING.severity": Severity,
     "diff.verdict": verdicts.Verdict,
     "diff.behaviour[].kind": changes.Kind,
+    "UNJUDGED.reason": Reason,
     "diff.pairs[].paired_by": pairing.How,
     "diff.pairs[].status": pairs.Status,
     "show.statistics.status": inspection.Status,

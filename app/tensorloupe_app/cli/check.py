@@ -6,7 +6,7 @@ import click
 
 from tensorloupe.engine.cache.origins import of_today
 from tensorloupe.formats.zipped.checksums import verifying
-from tensorloupe.report.listing import document
+from tensorloupe.report.documents import check_document
 from tensorloupe.report.scan_text import check_lines
 from tensorloupe_app.cli import options, scanning, streams
 
@@ -19,7 +19,7 @@ def command(as_json: bool, **asked: Any) -> int:
     with verifying(), of_today():
         result = scanning.scanned("Checking", **asked)
     if as_json:
-        streams.write_json(document({}, result.findings))
+        streams.write_json(check_document(result))
     else:
         streams.write_lines(check_lines(result, streams.page()))
     critical = any(finding.severity == "critical" for finding in result.findings)

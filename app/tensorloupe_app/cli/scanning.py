@@ -1,6 +1,7 @@
 """What `stats` and `check` share: their arguments, and the scan that these ask for."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import click
@@ -8,6 +9,7 @@ import click
 from tensorloupe.api.moments import of_one_step
 from tensorloupe.checks.scanning import Scan, scan
 from tensorloupe.checks.thresholds import KINDS, SETTABLE, Thresholds
+from tensorloupe.checks.unjudged import FILTERED
 from tensorloupe_app.cli import options
 from tensorloupe_app.cli.scheduling import scheduled
 from tensorloupe_app.cli.selection import selected
@@ -50,4 +52,5 @@ def scanned(
         scheduled(scheduler) as run,
         of_one_step(chosen) as (snapshot,),
     ):
-        return run(doing, partial(scan, snapshot, thresholds=given))
+        result = run(doing, partial(scan, snapshot, thresholds=given))
+    return replace(result, unjudged=(*result.unjudged, FILTERED)) if filters else result

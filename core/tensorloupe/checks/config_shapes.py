@@ -1,13 +1,14 @@
 """Shapes that contradict `config.json`, for the architectures whose conventions are known."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from tensorloupe.checks.config_values import number_in
 from tensorloupe.checks.measured import Measured
+from tensorloupe.checks.purposes import MATRICES, Purpose, purpose_of
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Kind, kind_of
 from tensorloupe.tensor.findings import Finding
@@ -84,11 +85,7 @@ class _Size(NamedTuple):
 
 def config_shapes(tensors: Sequence[Measured], metadata: Mapping[str, Plain]) -> Iterator[Finding]:
     """One finding for each set of the config's values that shapes contradict."""
-    configs = {
-        prefix: _sizes(metadata, f"{prefix}config.")
-        for prefix in {key.rpartition("config.")[0] for key in metadata if key.endswith(_MARKERS)}
-        if _COMPONENT.fullmatch(prefix)
-    }
+    configs = _configs(metadata)
     for prefix in sorted(prefix for prefix, sizes in configs.items() if sizes):
         for key in (key for keys in _KEYS.values() for key in keys):
             value = metadata.get(f"{prefix}config.{key}")
@@ -97,15 +94,8 @@ def config_shapes(tensors: Sequence[Measured], metadata: Mapping[str, Plain]) ->
                 yield Finding("config_shape", "info", (), message)
     faults, surplus = defaultdict(list), defaultdict(list)
     for tensor in tensors if any(configs.values()) else ():
-        array = tensor.entry.array
-        is_plain = kind_of(array.dtype) is Kind.FLOAT and array.dtype.itemsize > 1
-        # An ONNX graph, whose tensors have notes, lays weights out as it pleases.
-        if not is_plain or tensor.entry.packed or tensor.entry.note:
-            continue
-        part = tensor.name[: tensor.name.find(".") + 1]
-        prefix = part if part in configs else ""
+        array, (prefix, axes) = tensor.entry.array, _place(tensor, configs)
         sizes = configs.get(prefix, {})
-        axes = _axes_of(_NUMBER.sub("#", tensor.name.removeprefix(prefix)))
         layer = _NUMBER.search(tensor.name, len(prefix)) if axes and "layers" in sizes else None
         if layer and int(layer[0]) >= sizes["layers"].length:
             surplus[prefix].append(tensor.name)
@@ -135,6 +125,44 @@ def config_shapes(tensors: Sequence[Measured], metadata: Mapping[str, Plain]) ->
             "from a config of a smaller model."
         )
         yield Finding("config_shape", "warning", tuple(names), message)
+
+
+def unchecked_configs(tensors: Sequence[Measured], metadata: Mapping[str, Plain]) -> Iterator[str]:
+    """A sentence for each config that some of its weight matrices were not held against."""
+    configs, left = _configs(metadata), Counter[str]()
+    for tensor in tensors if configs else ():
+        prefix, axes = _place(tensor, configs)
+        if not (axes and configs.get(prefix, {}).keys() >= set(axes)):
+            is_weight = purpose_of(tensor.name, tensor.entry) in (*MATRICES, Purpose.CODES)
+            left[prefix] += is_weight or bool(tensor.entry.packed)
+    for prefix, sizes in sorted(configs.items()):
+        if left[prefix]:
+            why = "the layout is not known"
+            if not sizes:
+                kind = metadata.get(f"{prefix}config.model_type", "this model")
+                why = f"the architecture of {kind} is not known"
+            shapes = text.counted(left[prefix], "tensor's shape was", "tensors' shapes were")
+            yield f"{shapes} not held against {_file(prefix)}, since {why}."
+
+
+def _configs(metadata: Mapping[str, Plain]) -> dict[str, dict[str, _Size]]:
+    """By the prefix of their tensors."""
+    return {
+        prefix: _sizes(metadata, f"{prefix}config.")
+        for prefix in {key.rpartition("config.")[0] for key in metadata if key.endswith(_MARKERS)}
+        if _COMPONENT.fullmatch(prefix)
+    }
+
+
+def _place(tensor: Measured, prefixes: Container[str]) -> tuple[str, tuple[str, ...]]:
+    """The prefix of its config, and the names of its axes if they are known."""
+    part, dtype = tensor.name[: tensor.name.find(".") + 1], tensor.entry.array.dtype
+    prefix = part if part in prefixes else ""
+    is_plain = kind_of(dtype) is Kind.FLOAT and dtype.itemsize > 1
+    # An ONNX graph, whose tensors have notes, lays weights out as it pleases.
+    if not is_plain or tensor.entry.packed or tensor.entry.note:
+        return prefix, ()
+    return prefix, _axes_of(_NUMBER.sub("#", tensor.name.removeprefix(prefix)))
 
 
 def _file(prefix: str) -> str:

@@ -52,12 +52,14 @@ _FIXED = _words(
     *("(?:weight|input|output)_(?:global_)?scale", "(?:min|max)_val", "amax", "rng", "sinusoidal"),
     *("i?stft", "dft", "(?:mel|forward|inverse)_basis", "mel_filters", "filterbank"),
 )
+# Sums over a data set, such as llama.cpp's importance matrix, grow with its length.
+_SUM_LEAF = re.compile(r"(?:\w+_)?(?:sums?|sum_?sq\w*|sum_of_squares|counts?|cluster_size|hessian)")
 # A module may be named for masks, as a mask decoder is, and still learn.
 _LEARNED_LEAF = re.compile(r"weight|kernel|bias")
 _MASK = _words("masks?")
 _WEIGHT_LEAF = re.compile(
     r"(?:\w+_)?(?:weights?|kernel|embeddings?)|w|w_?[a-z]|w_(?:in|out)|weight_(?:v|orig|[ih][hr]_\w+)"
-    r"|original|vars|\w+_proj|\w*lora_?\w+|onnx(?:matmul|conv|convtranspose|gemm|lstm|gru)_"
+    r"|embed|wte|wpe|lm_head|original|vars|\w+_proj|\w*lora_?\w+|onnx(?:matmul|conv|convtranspose|gemm|lstm|gru)_"
 )
 _TAKES_WEIGHT = ("MatMul", "Gemm", "Conv")
 _BIAS_LEAF = re.compile(r"(?:\w+_)?bias(?:_\w+)?|beta|b")
@@ -94,6 +96,16 @@ def purpose_of(name: str, entry: Entry) -> Purpose:
     return Purpose.FIXED if is_lone or (purpose is Purpose.BIAS and len(shape) > 3) else purpose
 
 
+def may_be_codes(name: str, entry: Entry) -> bool:
+    """Whether it is a matrix of integers or 8-bit floats that no name explains otherwise."""
+    array, plain = entry.array, name.lower().translate(_NO_DIGITS)
+    kind = kind_of(array.dtype)
+    is_narrow = kind is Kind.INTEGER or (kind is Kind.FLOAT and array.dtype.itemsize == 1)
+    if not is_narrow or array.dtype.itemsize > 4 or array.size == max(array.shape, default=1):
+        return False
+    return _by_name(plain, True) in (*MATRICES, Purpose.UPDATE, Purpose.DATA)
+
+
 def _is_graph_weight(name: str, node: Operation | None) -> bool:
     return node is not None and node.op.startswith(_TAKES_WEIGHT) and node.inputs[1:2] == (name,)
 
@@ -115,6 +127,8 @@ def _by_name(name: str, is_matrix: bool) -> Purpose:
         return Purpose.MOMENT
     if _GRADIENT.search(name):
         return Purpose.GRADIENT
+    if _SUM_LEAF.fullmatch(leaf):
+        return Purpose.FIXED
     if _FIXED.search(_MASK.sub("", name) if _LEARNED_LEAF.fullmatch(leaf) else name):
         return Purpose.FIXED
     if _UPDATE.search(name):

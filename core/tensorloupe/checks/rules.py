@@ -111,7 +111,10 @@ def _extreme(tensor: Subject, thresholds: Thresholds) -> Iterator[Finding]:
     value, at = (stats.max, summary.max_at) if stats.max == peak else (stats.min, summary.min_at)
     index = unravel(at or 0, tensor.shape)
     where = f" at {text.index(index)}" if index else ""
-    told = f"reaches {text.number(value)}{where}, {seen}. That usually comes from {cause}."
+    that = "That"
+    if purpose is Purpose.DATA:
+        that = "Its name does not tell whether that is meant. In a weight, it"
+    told = f"reaches {text.number(value)}{where}, {seen}. {that} usually comes from {cause}."
     yield tensor.finding("extreme", "warning", told, index)
 
 

@@ -12,6 +12,7 @@ from tensorloupe.checks.measured import Measured
 from tensorloupe.checks.purposes import MATRICES, purpose_of
 from tensorloupe.checks.subject import subject_of
 from tensorloupe.checks.thresholds import DEFAULTS, Thresholds
+from tensorloupe.checks.unjudged import Unjudged, unjudged_among
 from tensorloupe.engine.cache.origins import Origin, Origins, derived
 from tensorloupe.engine.cache.recalling import holds, note, recalled
 from tensorloupe.engine.folds import Fold, run_folds
@@ -30,6 +31,7 @@ class Scan:
     tensors: tuple[Measured, ...]
     findings: tuple[Finding, ...]
     thresholds: Thresholds = DEFAULTS
+    unjudged: tuple[Unjudged, ...] = ()
 
     @property
     def trouble(self) -> tuple[str, ...]:
@@ -130,4 +132,5 @@ def conclude(
     tensors = tuple(measured)
     findings = [*snapshot.findings, *findings_among(tensors, snapshot.metadata, thresholds)]
     findings += snapshot.late_findings()
-    return Scan(snapshot, tensors, gravest_first(findings), thresholds)
+    unjudged = tuple(unjudged_among(tensors, snapshot.metadata))
+    return Scan(snapshot, tensors, gravest_first(findings), thresholds, unjudged)

@@ -21,7 +21,12 @@ _FIGURES = ("min", "max", "mean", "std", "l2_norm")
 
 
 def scan_document(scan: Scan) -> Document:
-    return document({"tensors": list(map(tensor_document, scan.tensors))}, scan.findings)
+    return document({"tensors": list(map(tensor_document, scan.tensors))}) | check_document(scan)
+
+
+def check_document(scan: Scan) -> Document:
+    unjudged = [each._asdict() | {"tensors": list(each.tensors)} for each in scan.unjudged]
+    return document({"unjudged": unjudged}, scan.findings)
 
 
 def tensor_document(tensor: Measured) -> Document:

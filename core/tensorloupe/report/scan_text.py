@@ -43,9 +43,11 @@ def scan_lines(scan: Scan, page: Page) -> Iterator[str]:
 
 
 def check_lines(scan: Scan, page: Page) -> Iterator[str]:
-    """The findings, and a last line that counts them."""
-    if scan.findings:
+    """The findings, what was not judged, and a last line that counts the findings."""
+    if scan.findings or scan.unjudged:
         yield from finding_lines(scan.findings, page)
+        for each in scan.unjudged:
+            yield from page.labelled("unjudged  ", each.message, "info")
         yield ""
     read = [tensor.entry.array.size for tensor in scan.tensors if tensor.summary]
     tensors = text.counted(len(scan.tensors), "tensor")
@@ -53,7 +55,10 @@ def check_lines(scan: Scan, page: Page) -> Iterator[str]:
         tensors = f"{len(read):,} of {tensors}"
     sentence = f"Checked {text.counted(sum(read), 'value')} in {tensors}"
     style: Style = scan.findings[0].severity if scan.findings else "good"
-    told = f"{sentence}: {finding_tally(scan.findings)}. {scan.thresholds.caveat}"
+    tally = finding_tally(scan.findings)
+    if scan.unjudged and all(finding.severity == "info" for finding in scan.findings):
+        style, tally = "info", f"{tally}, but not everything could be judged"
+    told = f"{sentence}: {tally}. {scan.thresholds.caveat}"
     yield from page.paragraph(told.rstrip(), style)
 
 

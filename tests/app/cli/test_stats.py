@@ -33,6 +33,18 @@ def test_check_says_how_much_it_read(cli, model):
     assert cli("check", model) == (0, "Checked 536 values in 4 tensors: no findings.\n", "")
 
 
+def test_a_clean_check_says_what_it_could_not_judge(cli, save, model):
+    path = save({"arr_0": np.zeros((8, 8), np.float32)}, "nameless.safetensors")
+    status, out, _ = cli("check", path)
+    assert status == 0 and out.startswith("unjudged  Zeros, spread and duplicates are not judged")
+    assert out.endswith("no findings, but not everything could be judged.\n")
+    for command in "check", "stats":
+        (unjudged,) = cli(command, path, "--json").document["unjudged"]
+        assert (unjudged["reason"], unjudged["tensors"]) == ("purpose", ["arr_0"])
+    (unjudged,) = cli("check", model, "--filter", "layers.*", "--json").document["unjudged"]
+    assert unjudged["reason"] == "filter"
+
+
 def test_a_masks_negative_infinity_passes_check(cli, save):
     status, out, _ = cli("check", save({"mask": np.float32([0, -np.inf])}))
     assert status == 0 and out.startswith("info")

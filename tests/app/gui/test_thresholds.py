@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QApplication
@@ -92,3 +93,13 @@ def test_stored_items_that_make_no_sense_are_left_out(tmp_path):
         '[findings]\nignored=nan, later\nthresholds="extreme=5", "spike=x", "later=1"\n'
     )
     assert Settings(path).thresholds == Thresholds.of({"extreme": 5}, ["nan"])
+
+
+def test_a_clean_panel_says_what_was_not_judged(user, save, weights):
+    panel = user.click_tab(user.open(save(weights)).lists, "Findings")
+    assert "none is amiss" in panel.message and not panel.unjudged.isVisible()
+    page = user.open(save(weights | {"arr_0": np.zeros((8, 8), np.float32)}, "b.safetensors"))
+    panel = user.click_tab(page.lists, "Findings")
+    assert panel.message == "No findings in what could be judged."
+    assert panel.unjudged.isVisible() and panel.unjudged.text().endswith("a weight: arr_0.")
+    assert "not everything could be judged" in page.session.sheet.conclusion.sentence

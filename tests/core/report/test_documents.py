@@ -28,6 +28,8 @@ def test_the_stats_document_has_its_promised_fields():
     counts = {"count": 3, "nan_count": 1, "inf_count": 0, "zero_count": 1}
     figures = dict(zip(FIGURES, (0, 4, 2, 2, 4), strict=True))
     tensor = {"name": "w", "dtype": "bfloat16", "shape": [1, 3], "packed": None} | counts | figures
+    (unjudged,) = document.pop("unjudged")
+    assert unjudged.pop("message") and unjudged == {"reason": "purpose", "tensors": ["w"]}
     assert document == {"schema": 1, "tensors": [tensor]}
     assert set(finding) == {"kind", "severity", "tensors", "message", "step", "index"}
 

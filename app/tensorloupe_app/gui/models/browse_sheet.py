@@ -103,13 +103,17 @@ class BrowseSheet(Sheet):
 
     def judge(self, results: Sequence[Measured], job: Job) -> Conclusion:
         thresholds, results = self.thresholds, scanning.with_digests(self.snapshot, results, job)
-        findings = scanning.conclude(self.snapshot, results, thresholds).findings
-        grave = [finding for finding in findings if finding.severity != "info"]
-        if not grave:
+        scan = scanning.conclude(self.snapshot, results, thresholds)
+        unjudged = tuple(each.message for each in scan.unjudged)
+        if grave := [finding for finding in scan.findings if finding.severity != "info"]:
+            more = f" {text.counted(len(grave) - 1, 'more finding')}." if len(grave) > 1 else ""
+            sentence = grave[0].message + more
+        elif unjudged:
+            sentence = "Nothing amiss was found, but not everything could be judged."
+            sentence += f" {thresholds.caveat}"
+        else:
             sentence = f"Every value has been read, and nothing is amiss. {thresholds.caveat}"
-            return _Judged(findings, sentence.rstrip(), results=results)
-        more = f" {text.counted(len(grave) - 1, 'more finding')}." if len(grave) > 1 else ""
-        return _Judged(findings, grave[0].message + more, results=results)
+        return _Judged(scan.findings, sentence.rstrip(), unjudged=unjudged, results=results)
 
     def conclude(self, conclusion: Conclusion) -> None:
         # The whole model, or a new threshold, may excuse what a tensor showed by itself.

@@ -85,6 +85,8 @@ class Conclusion:
     brief: str = ""
     sheet: "Sheet | None" = None
     """One to take the place of that which was measured."""
+    unjudged: tuple[str, ...] = ()
+    """A sentence for each thing that the findings say nothing about."""
 
 
 class Sheet(ABC):

@@ -29,11 +29,13 @@ class FindingsPanel(QWidget):
         self._footer = row(self.caveat, self.adjust)
         self.detail = label(wrap=True)
         """The chosen finding in full, since its row cuts off the cause."""
-        self.detail.setContentsMargins(8, 4, 8, 0)
-        self.detail.setMinimumWidth(1)
-        column(self, self._cover, self.detail, self._footer).setStretch(0, 1)
-        self._footer.hide()
-        self.detail.hide()
+        self.unjudged = label(style="muted", wrap=True)
+        for each in self.detail, self.unjudged:
+            each.setContentsMargins(8, 4, 8, 0)
+            each.setMinimumWidth(1)
+        column(self, self._cover, self.detail, self.unjudged, self._footer).setStretch(0, 1)
+        for part in self.detail, self.unjudged, self._footer:
+            part.hide()
         self._settings = settings
         self._session = session
         self._findings: Sequence[Finding] = ()
@@ -56,6 +58,9 @@ class FindingsPanel(QWidget):
         self.caveat.set(self._session.thresholds.caveat)
         sheet = self._session.sheet
         self._footer.setVisible(sheet is not None and sheet.HAS_THRESHOLDS)
+        unjudged = " ".join(sheet.conclusion.unjudged if sheet and sheet.conclusion else ())
+        self.unjudged.setText(unjudged and _shortened(f"Not judged: {unjudged}"))
+        self.unjudged.setVisible(bool(unjudged))
         findings = list(sheet.findings) if sheet else []
         if findings != self._findings:
             top, self._findings = self.table.verticalScrollBar().value(), findings
@@ -70,14 +75,15 @@ class FindingsPanel(QWidget):
             self._cover.say("No findings so far. Not every value has been read yet.")
         elif sheet.HAS_THRESHOLDS and self._session.thresholds.ignored:
             self._cover.say("No findings of the kinds that are not ignored.")
+        elif unjudged:
+            self._cover.say("No findings in what could be judged.")
         else:
             self._cover.say(sheet.NO_FINDINGS)
 
     def _spell_out(self) -> None:
         at = self.table.currentIndex().row() if self.table.selectionModel().hasSelection() else -1
         message = self._findings[at].message if 0 <= at < len(self._findings) else ""
-        cut = "…" * (len(message) > _LONGEST_DETAIL)
-        self.detail.setText(printable(message[:_LONGEST_DETAIL]) + cut)
+        self.detail.setText(_shortened(message))
         self.detail.setVisible(bool(message))
         QTimer.singleShot(0, self, self._keep_in_view)  # Once the table has given up the room.
 
@@ -102,6 +108,10 @@ class FindingsPanel(QWidget):
             about = (at for at, f in enumerate(self._findings) if name in f.tensors)
             self.table.setCurrentIndex(self.table.cells.index(next(about, -1), 0))
         self._following = False
+
+
+def _shortened(message: str) -> str:
+    return printable(message[:_LONGEST_DETAIL]) + "…" * (len(message) > _LONGEST_DETAIL)
 
 
 def _cells(finding: Finding) -> tuple[Cell, ...]:

@@ -1,0 +1,64 @@
+"""What the rules had to pass over, since a clean result says nothing about it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+from tensorloupe.checks.config_shapes import unchecked_configs
+from tensorloupe.checks.measured import Measured
+from tensorloupe.checks.purposes import Purpose, may_be_codes, purpose_of
+from tensorloupe.tensor.dtypes import Kind, kind_of
+from tensorloupe.tensor.snapshot import Plain
+from tensorloupe.tensor.text import listed
+
+# Programs look for these by name, so each is a promise.
+Reason: TypeAlias = Literal["packed", "codes", "purpose", "empty", "config", "filter"]
+
+_SENTENCES: Mapping[Reason, str] = {
+    "packed": "Packed codes are not decoded, so nothing is known of the weights in {}.",
+    "codes": "No scale is applied to codes, so the size of the weights is not known in {}.",
+    "purpose": "Zeros, spread and duplicates are not judged where the name does not tell that "
+    "a tensor is a weight: {}.",
+    "empty": "There are no values in {}.",
+}
+_NAMED = 3
+
+
+class Unjudged(NamedTuple):
+    reason: Reason
+    tensors: tuple[str, ...]
+    message: str
+
+
+FILTERED = Unjudged(
+    "filter",
+    (),
+    "The tensors outside the filter were not read, nor held against these for scale or duplicates.",
+)
+
+
+def unjudged_among(
+    tensors: Sequence[Measured], metadata: Mapping[str, Plain]
+) -> Iterator[Unjudged]:
+    groups = defaultdict(list)
+    for tensor in tensors:
+        groups[_why_not(tensor)].append(tensor.name)
+    for reason, sentence in _SENTENCES.items():
+        if names := groups[reason]:
+            yield Unjudged(reason, tuple(names), sentence.format(listed(names, _NAMED)))
+    for message in unchecked_configs(tensors, metadata):
+        yield Unjudged("config", (), message)
+
+
+def _why_not(tensor: Measured) -> Reason | None:
+    name, entry = tensor.name, tensor.entry
+    if tensor.summary is None:  # A finding tells of it.
+        return None
+    if entry.packed:
+        return "packed"
+    if not entry.array.size:
+        return "empty"
+    if may_be_codes(name, entry):
+        return "codes"
+    is_odd = kind_of(entry.array.dtype) is Kind.COMPLEX or bool(entry.labels)
+    return "purpose" if is_odd or purpose_of(name, entry) is Purpose.DATA else None
