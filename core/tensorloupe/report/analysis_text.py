@@ -99,6 +99,8 @@ def change_sentence(change: ChangeRank) -> str:
             )
         case "rounding":
             return f"B − A is no larger than {rounding}."
+    if not exact:
+        return f"B − A has a rank above {count:,}. In a matrix so large, more cannot be told."
     return "B − A is not of low rank."
 
 

@@ -139,6 +139,11 @@ def test_a_large_matrixs_lora_rank_is_marked_as_an_estimate(scaled_down):
     assert "rank ≈ 8," in told(a.astype(BFLOAT16), (a + lora(8, SIDE, SIDE)).astype(BFLOAT16))
 
 
+def test_a_rank_beyond_those_that_are_looked_for_is_not_ruled_out(scaled_down):
+    a = weights(SIDE, SIDE)
+    assert told(a, a + lora(SIDE // 3, SIDE, SIDE)).endswith("more cannot be told.")
+
+
 def test_no_other_change_is_called_a_lora():
     a, noise = weights(), normal(200, 300, seed=3).astype(np.float32)
     assert told(a, a + 1e-3 * noise) == "B − A is not of low rank."

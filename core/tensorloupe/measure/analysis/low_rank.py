@@ -77,9 +77,9 @@ def _judge(values: Array, edge: float) -> ChangeRank:
     if (wide := stands_out & (before >= _WIDE_GAP * after)).any():
         return ChangeRank("dominant", int(np.flatnonzero(wide)[-1]) + 1)
     above = int(np.count_nonzero(values > _CHANCE * edge))
-    return (
-        ChangeRank("full") if above > most else ChangeRank("fading" if above else "rounding", above)
-    )
+    if above > most:
+        return ChangeRank("full", most)
+    return ChangeRank("fading" if above else "rounding", above)
 
 
 def _rounding_type(array: LazyArray) -> str:
