@@ -23,9 +23,11 @@ def assemble(
     owners: dict[str, str] = {}
     rows: dict[str, int] = {}
     places: dict[int, list[int]] = {}
+    packed, unnamed = frozenset[str](), frozenset[str]()
     for each in measured:
         if each and id(each.layout) not in places:
-            names, _, its_roles, its_notes = each.layout
+            names, _, its_roles, its_notes, *_ = each.layout
+            packed, unnamed = packed | each.layout.packed, unnamed | each.layout.unnamed
             for tensor, role, note in zip(names, its_roles, its_notes, strict=True):
                 roles.setdefault(tensor, "other" if tensor in each.masks else role)
                 if note and role == "state":
@@ -39,17 +41,20 @@ def assemble(
     whole = [(s, m.layout) for s, m in zip(steps, measured, strict=True) if m and not m.problem]
     known = [
         *(Event(Finding("steps", "info", (), note)) for note in notes),
+        *[Event(each.piece) for each in measured if each and each.piece][:1],
         *_problems(steps, measured),
         *(e for (_, a), (step, b) in pairwise(whole) if a is not b for e in _changes(a, b, step)),
     ]
     bare = History(name, tuple(steps), tuple(rows), dict(zip(FIGURES, table, strict=True)))
-    history = reviewed(replace(bare, roles=tuple(roles.values()), notes=owners), known)
+    bare = replace(bare, roles=tuple(roles.values()), notes=owners, packed=packed, unnamed=unnamed)
+    history = reviewed(bare, known)
     by_number = {step.number: each for step, each in zip(steps, measured, strict=True)}
     findings = list(history.findings)
     faults = [at for at, finding in enumerate(findings) if finding.kind in ("nan", "inf")]
+    grave = [at for at in faults if findings[at].severity == "critical"]
     for at in faults:
         if figures := by_number[findings[at].step or 0]:
-            findings[at] = _located(findings[at], figures, is_first=at == faults[0])
+            findings[at] = _located(findings[at], figures, is_first=at == next(iter(grave), None))
     return replace(history, findings=tuple(findings))
 
 

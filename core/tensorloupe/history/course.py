@@ -42,6 +42,16 @@ class Course:
         return np.where(np.isnan(counts), self.figures["rel_change"], counts)
 
     @cached_property
+    def never_moved(self) -> Array:
+        """The finite weights in which two steps or more have shown no change."""
+        # Where a change could not be measured, the statistics still tell that there was one.
+        is_level = np.fmax.reduce(self.rms, 1) <= np.fmin.reduce(self.rms, 1) * (1 + 1e-12)
+        is_seen_again = (np.isfinite(self.rms).sum(1) > 1) | (self.changed == 0).any(1)
+        has_moved = (self.changed > 0).any(1) | self.broken.any(1)
+        still: Array = self.learns & is_level & is_seen_again & ~has_moved
+        return still
+
+    @cached_property
     def is_seen_well(self) -> Array:
         """False where a sample may miss all that moves, as with an embedding's few used rows."""
         history, seen = self.history, self.learns.copy()

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorloupe.checks.measured import Measured
+from tensorloupe.checks.purposes import Purpose, purpose_of
 from tensorloupe.checks.rules import findings_about
 from tensorloupe.engine.cache.origins import Origins, derived
 from tensorloupe.engine.cache.recalling import Kind, recalled_one
@@ -19,6 +20,7 @@ from tensorloupe.measure.differencing import DifferenceFold, can_compare
 from tensorloupe.measure.summary import Summary, SummaryFold
 from tensorloupe.tensor.dtypes import Array, is_numeric
 from tensorloupe.tensor.errors import Error
+from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.regions import Shape
 from tensorloupe.tensor.snapshot import Entry, Snapshot
@@ -33,6 +35,9 @@ class Layout(NamedTuple):
     shapes: tuple[Shape, ...]
     roles: tuple[Role, ...]
     notes: tuple[str, ...]
+    packed: frozenset[str]
+    unnamed: frozenset[str]
+    """Those whose names do not tell what they are for."""
 
 
 class Figures(NamedTuple):
@@ -43,6 +48,8 @@ class Figures(NamedTuple):
     """The tensors whose infinities look like a mask's."""
     problem: str
     logged: LoggedFault | None
+    piece: Finding | None
+    """If the step is only one rank's."""
 
 
 class _Values(NamedTuple):
@@ -77,12 +84,16 @@ def measure_step(now: Snapshot, before: Snapshot | None, usual: Layout | None, j
         tuple(entry.array.shape for entry in entries.values()),
         tuple(role_of(name, entry) for name, entry in entries.items()),
         tuple(entry.note for entry in entries.values()),
+        frozenset(name for name, entry in entries.items() if entry.packed),
+        frozenset(name for name in entries if purpose_of(name, entries[name]) is Purpose.DATA),
     )
     shared = usual if usual is not None and usual == layout else layout
     problems = now.damage + values.problems
     has_nan = (values.table[:, COLUMNS.index("nan_count")] > 0).any()
     logged = logged_fault(now) if has_nan else None
-    return Figures(shared, values.table, values.masks, problems[0] if problems else "", logged)
+    piece = next((finding for finding in now.findings if finding.kind == "piece"), None)
+    problem = problems[0] if problems else ""
+    return Figures(shared, values.table, values.masks, problem, logged, piece)
 
 
 def _measure(entries: Mapping[str, Entry], earlier: Mapping[str, LazyArray], job: Job) -> _Values:

@@ -55,6 +55,10 @@ class History:
     """One for each name."""
     notes: Mapping[str, str] = field(default_factory=dict)
     """What some names do not say, such as whose state an optimizer's tensor is."""
+    packed: frozenset[str] = frozenset()
+    """The tensors that hold codes, which in a float type may even spell NaN."""
+    unnamed: frozenset[str] = frozenset()
+    """Those whose names do not tell a weight from a buffer."""
     ruined: frozenset[int] = frozenset()
     """The numbers of the steps at which most weights hold NaN or Inf."""
     estimated: tuple[bool, ...] = ()

@@ -38,9 +38,13 @@ def is_beside_model(name: str) -> bool:
 def role_of(name: str, entry: Entry) -> Role:
     array = entry.array
     is_float = is_numeric(array.dtype) and not is_integral(array.dtype) and not entry.packed
-    if not (is_float and array.size) or _BOOKKEEPING.search(name):
+    if not (is_float and array.size):
         return "other"
     purpose = purpose_of(name, entry)
+    # A layer may be named for steps or counts, and still learn.
+    is_learned = purpose in (*MATRICES, Purpose.SCALE, Purpose.BIAS) and not is_beside_model(name)
+    if _BOOKKEEPING.search(name) and not is_learned:
+        return "other"
     if purpose in (Purpose.MOMENT, Purpose.GRADIENT, Purpose.FIXED) or _BUFFER.search(name):
         return "state"
     is_matrix = purpose is Purpose.DATA and array.size > max(array.shape, default=1)

@@ -12,6 +12,7 @@ from tensorloupe.history.model import History
 from tensorloupe.history.series import Shift
 from tensorloupe.history.telling import Event, story
 from tensorloupe.tensor import text
+from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.findings import Finding, FindingKind, Severity
 
 STALL_STEPS = 2
@@ -35,7 +36,10 @@ def reviewed(history: History, known: Sequence[Event] = ()) -> History:
     if history.stepwise:  # After a grave fault, a process has much to warn of.
         grave = next((n for n, f in enumerate(findings) if f.severity == "critical"), len(events))
         events[grave:] = [event for event in events[grave:] if _is_weighty(event.finding)]
-    sentences = [story(history, events)]
+    is_unsure = bool(history.names and (run.never_moved & ~_shows_stillness(run)).any())
+    sentences = [story(history, events, may_have_frozen=is_unsure)]
+    if any(finding.kind == "piece" for finding in findings):
+        sentences.append("That is of one piece of the model: the others were not read.")
     if history.names:
         history = replace(history, ruined=run.ruined)
         sentences.append(_way_back(run, findings))
@@ -89,6 +93,19 @@ def _non_finite(run: Course) -> Iterator[Event]:
             is_advised |= any(advice[1:])
             event = run.event(kind, "critical", rows, at, did + " or later" * spread, *advice)
             yield event._replace(clause="") if n else event
+
+
+def _nan_beside_weights(run: Course) -> Iterator[Event]:
+    """Inf is normal in a mask or a best score, but NaN is not. A process raises its own alerts."""
+    history = run.history
+    is_plain = np.array([name not in history.packed for name in history.names])
+    bad = (run.figures["nan_count"] > 0) & (is_plain & ~run.judged)[:, None]
+    if not history.stepwise and (rows := np.flatnonzero(bad.any(1)).tolist()):
+        rows.sort(key=lambda row: int(bad[row].argmax()))
+        at, last = (int(bad[rows[end]].argmax()) for end in (0, -1))
+        did = "held NaN at {}" + " or later" * (last > at)
+        cause = "That is in a mask or a trainer's bookkeeping, and not in a weight."
+        yield run.event("nan", "warning", rows, at, did, cause)
 
 
 def _how_to_catch(run: Course, at: int) -> str:
@@ -149,13 +166,16 @@ def _surges(run: Course) -> Iterator[Event]:
         yield event if is_cause else event._replace(clause="")
 
 
+def _shows_stillness(run: Course) -> Array:
+    """Where enough changes were measured to call a weight frozen."""
+    least = STILL_STEPS if run.history.stepwise else 1
+    shown: Array = ((run.changed == 0).sum(1) >= least) & run.is_seen_well
+    return shown
+
+
 def _frozen(run: Course) -> Iterator[Event]:
-    changed, least = run.changed, STILL_STEPS if run.history.stepwise else 1
     present = np.isfinite(run.figures["count"])
-    # Where a change could not be measured, the statistics still tell that there was one.
-    is_level = np.fmax.reduce(run.rms, 1) <= np.fmin.reduce(run.rms, 1) * (1 + 1e-12)
-    still = ((changed == 0).sum(1) >= least) & ~(changed > 0).any(1) & is_level
-    if not (rows := np.flatnonzero(still & ~run.broken.any(1) & run.is_seen_well).tolist()):
+    if not (rows := np.flatnonzero(run.never_moved & _shows_stillness(run)).tolist()):
         return
     sizes = np.fmax.reduce(run.figures["count"], 1)
     cause = "Unless that is meant, look at requires_grad, and at what the optimizer was given."
@@ -167,6 +187,8 @@ def _frozen(run: Course) -> Iterator[Event]:
             "info",
             "That is most of the model, as when only a head or adapter trains.",
         )
+    elif run.history.unnamed.issuperset(run.history.names[row] for row in rows):
+        cause = f"The name does not tell a weight from a buffer, for which that is normal. {cause}"
     elif all(run.roles[row] == "offset" for row in rows):
         cause += " In 16 bits, small updates to a value near 1 also round away."
     at = int(present[rows].any(0).argmax())
@@ -265,5 +287,5 @@ _DRIFTS = {
 }
 _RULES: tuple[Callable[[Course], Iterator[Event]], ...] = (
     *(_frozen, _stalled, _jumps, _drift),
-    *(_explosions, _surges, _non_finite),
+    *(_explosions, _surges, _non_finite, _nan_beside_weights),
 )

@@ -43,7 +43,7 @@ def message(clause: str, group: Sequence[str], *more: str) -> str:
     return " ".join(filter(None, (f"{clause}.", *more)))
 
 
-def story(history: History, events: Sequence[Event]) -> str:
+def story(history: History, events: Sequence[Event], *, may_have_frozen: bool) -> str:
     done = [step for step in history.steps if not step.pending]
     if not (done and history.names):
         return "No tensor could be read." if done else "No step has been measured yet."
@@ -56,6 +56,8 @@ def story(history: History, events: Sequence[Event]) -> str:
         clauses[-1] = f"then {clauses[-1]}"
     if told and all(event.finding.severity == "info" for event in told):
         clauses[-1] += ", but nothing exploded or turned NaN"
+    if not clauses and may_have_frozen:
+        clauses = ["nothing exploded or turned NaN", "whether anything froze cannot be told"]
     if not clauses:
         clauses = ["nothing exploded, froze or turned NaN" if len(done) > 1 else "nothing is NaN"]
     unread = [step for step in done if step.problem and step.source is not None]

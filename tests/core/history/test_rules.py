@@ -7,7 +7,10 @@ import torch
 from safetensors.numpy import save_file
 from torch import nn
 
+from tensorloupe.api.sources import open_source
+from tensorloupe.engine.job import Job
 from tensorloupe.history.rules import reviewed
+from tensorloupe.history.run import Run
 from tensorloupe.history.telling import Event
 from tensorloupe.tensor.findings import Finding
 
@@ -214,3 +217,47 @@ def test_a_story_of_harmless_events_says_that_nothing_went_wrong(
         "From step 0 to 3, the 9 tensors of layers never changed, "
         "but nothing exploded or turned NaN."
     )
+
+
+def test_a_nan_is_told_whatever_its_tensor_is_called(tmp_path, write_step, weights_at, history_of):
+    for step in range(3):
+        layer, mask = weights_at(step)["layers.0.q.weight"], np.triu(np.full((4, 4), -np.inf), 1)
+        codes = {"fc.weight": np.full((8, 1), np.nan), "fc.weight.absmax": np.ones(1) + step}
+        codes["fc.weight.quant_map"] = np.ones(16) + step
+        if step == 2:
+            layer[0, 0] = mask[1, 0] = np.nan
+        write_step(step, weights_at(step) | codes | {"time_step.weight": layer, "mask": mask})
+    assert [(f.severity, f.tensors, f.step, f.index) for f in history_of(tmp_path).findings] == [
+        ("critical", ("time_step.weight",), 2, (0, 0)),
+        ("warning", ("mask",), 2, (1, 0)),
+    ]
+
+
+def test_a_still_tensor_of_unknown_purpose_may_be_a_buffer(
+    tmp_path, write_step, weights_at, history_of
+):
+    for step in range(3):
+        write_step(step, weights_at(step) | {"lookup": np.eye(4)})
+    (finding,) = history_of(tmp_path).findings
+    assert "does not tell a weight from a buffer" in finding.message
+
+
+def test_a_job_that_keeps_only_its_latest_step_is_not_cleared_of_freezing(
+    tmp_path, write_step, weights_at
+):
+    run = Run([str(tmp_path)], open_source)
+    for step in range(3):
+        path = write_step(step, weights_at(step) | {"head.weight": np.eye(4)})
+        history = run.measure(Job())
+        path.unlink()
+    assert history.story.endswith("whether anything froze cannot be told.")
+
+
+def test_the_story_of_one_ranks_files_says_that_it_is_a_pieces(tmp_path, history_of):
+    for step in 1, 2:
+        (folder := tmp_path / f"global_step{step}").mkdir()
+        state = {"module": nn.Linear(8, 8).state_dict(), "mp_world_size": 2}
+        torch.save(state, folder / "mp_rank_00_model_states.pt")
+    history = history_of(tmp_path)
+    assert [(f.kind, f.severity) for f in history.findings] == [("piece", "warning")]
+    assert history.story.endswith("the others were not read.")
