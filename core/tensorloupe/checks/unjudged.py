@@ -43,6 +43,9 @@ def unjudged_among(
     groups = defaultdict(list)
     for tensor in tensors:
         groups[_why_not(tensor)].append(tensor.name)
+    # The scales beside packed codes need no sentence of their own.
+    packed = {name.rpartition(".")[0] for name in groups["packed"]} - {""}
+    groups["purpose"] = [n for n in groups["purpose"] if n.rpartition(".")[0] not in packed]
     for reason, sentence in _SENTENCES.items():
         if names := groups[reason]:
             yield Unjudged(reason, tuple(names), sentence.format(listed(names, _NAMED)))

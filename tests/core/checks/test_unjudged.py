@@ -47,7 +47,7 @@ def test_what_no_rule_can_judge_is_named(reason, name, values):
 def test_packed_weights_are_judged_neither_by_value_nor_by_shape(tmp_path):
     tensors = {"fc.qweight": CODES.astype(np.int32), "fc.scales": np.ones((2, 64), np.float16)}
     told = {each["reason"]: each["tensors"] for each in unjudged(folder(tmp_path, tensors))}
-    assert (told["packed"], told["config"]) == (["fc.qweight"], [])
+    assert told == {"packed": ["fc.qweight"], "config": []}
 
 
 @pytest.mark.parametrize(
