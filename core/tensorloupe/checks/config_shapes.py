@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from tensorloupe.checks.config_values import number_in
 from tensorloupe.checks.measured import Measured
-from tensorloupe.checks.purposes import MATRICES, Purpose, purpose_of
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Kind, kind_of
 from tensorloupe.tensor.findings import Finding
@@ -127,14 +126,12 @@ def config_shapes(tensors: Sequence[Measured], metadata: Mapping[str, Plain]) ->
         yield Finding("config_shape", "warning", tuple(names), message)
 
 
-def unchecked_configs(tensors: Sequence[Measured], metadata: Mapping[str, Plain]) -> Iterator[str]:
-    """A sentence for each config that some of its weight matrices were not held against."""
+def unchecked_configs(weights: Sequence[Measured], metadata: Mapping[str, Plain]) -> Iterator[str]:
+    """A sentence for each config that some of these weight matrices were not held against."""
     configs, left = _configs(metadata), Counter[str]()
-    for tensor in tensors if configs else ():
+    for tensor in weights if configs else ():
         prefix, axes = _place(tensor, configs)
-        if not (axes and configs.get(prefix, {}).keys() >= set(axes)):
-            is_weight = purpose_of(tensor.name, tensor.entry) in (*MATRICES, Purpose.CODES)
-            left[prefix] += is_weight or bool(tensor.entry.packed)
+        left[prefix] += not (axes and configs.get(prefix, {}).keys() >= set(axes))
     for prefix, sizes in sorted(configs.items()):
         if left[prefix]:
             why = "the layout is not known"

@@ -98,12 +98,13 @@ def purpose_of(name: str, entry: Entry) -> Purpose:
 
 def may_be_codes(name: str, entry: Entry) -> bool:
     """Whether it is a matrix of integers or 8-bit floats that no name explains otherwise."""
-    array, plain = entry.array, name.lower().translate(_NO_DIGITS)
+    array = entry.array
     kind = kind_of(array.dtype)
     is_narrow = kind is Kind.INTEGER or (kind is Kind.FLOAT and array.dtype.itemsize == 1)
     if not is_narrow or array.dtype.itemsize > 4 or array.size == max(array.shape, default=1):
         return False
-    return _by_name(plain, True) in (*MATRICES, Purpose.UPDATE, Purpose.DATA)
+    purpose = _by_name(name.lower().translate(_NO_DIGITS), True)
+    return purpose in (*MATRICES, Purpose.UPDATE, Purpose.DATA)
 
 
 def _is_graph_weight(name: str, node: Operation | None) -> bool:

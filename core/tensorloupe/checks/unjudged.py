@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from tensorloupe.checks.config_shapes import unchecked_configs
 from tensorloupe.checks.measured import Measured
-from tensorloupe.checks.purposes import Purpose, may_be_codes, purpose_of
+from tensorloupe.checks.purposes import MATRICES, Purpose, may_be_codes, purpose_of
 from tensorloupe.tensor.dtypes import Kind, kind_of
 from tensorloupe.tensor.snapshot import Plain
 from tensorloupe.tensor.text import listed
@@ -40,22 +40,25 @@ FILTERED = Unjudged(
 def unjudged_among(
     tensors: Sequence[Measured], metadata: Mapping[str, Plain]
 ) -> Iterator[Unjudged]:
-    groups = defaultdict(list)
+    groups, weights = defaultdict(list), []
     for tensor in tensors:
-        groups[_why_not(tensor)].append(tensor.name)
+        purpose = purpose_of(tensor.name, tensor.entry)
+        groups[_why_not(tensor, purpose)].append(tensor.name)
+        if purpose in MATRICES or purpose is Purpose.CODES or tensor.entry.packed:
+            weights.append(tensor)
     # The scales beside packed codes need no sentence of their own.
     packed = {name.rpartition(".")[0] for name in groups["packed"]} - {""}
     groups["purpose"] = [n for n in groups["purpose"] if n.rpartition(".")[0] not in packed]
     for reason, sentence in _SENTENCES.items():
         if names := groups[reason]:
             yield Unjudged(reason, tuple(names), sentence.format(listed(names, _NAMED)))
-    for message in unchecked_configs(tensors, metadata):
+    for message in unchecked_configs(weights, metadata):
         yield Unjudged("config", (), message)
 
 
-def _why_not(tensor: Measured) -> Reason | None:
+def _why_not(tensor: Measured, purpose: Purpose) -> Reason | None:
     name, entry = tensor.name, tensor.entry
-    if tensor.summary is None:  # A finding tells of it.
+    if purpose in MATRICES or tensor.summary is None:  # A finding tells of the second.
         return None
     if entry.packed:
         return "packed"
@@ -64,4 +67,4 @@ def _why_not(tensor: Measured) -> Reason | None:
     if may_be_codes(name, entry):
         return "codes"
     is_odd = kind_of(entry.array.dtype) is Kind.COMPLEX or bool(entry.labels)
-    return "purpose" if is_odd or purpose_of(name, entry) is Purpose.DATA else None
+    return "purpose" if is_odd or purpose is Purpose.DATA else None
