@@ -121,3 +121,14 @@ def test_a_spoiled_archive_gives_a_snapshot_or_an_error(tmp_path_factory, name, 
     path = tmp_path_factory.getbasetemp() / "spoiled.tar"
     path.write_bytes(data.draw(spoiled((FIXTURES / "nnef" / name).read_bytes())))
     assert_survives(path)
+
+
+def test_many_small_gzip_streams_are_refused_after_one_reading(tmp_path, monkeypatch, cache):
+    monkeypatch.setattr("tensorloupe.formats.tarred.gzipped.STREAMS", 20_000)
+    (path := tmp_path / "model.gz").write_bytes(gzip.compress(b"x") * 20_001)
+
+    def refuse():
+        with pytest.raises(Error, match="more than 20,000 gzip streams"):
+            open_path(path)
+
+    assert cache.reading(refuse)[1] < 2 * path.stat().st_size

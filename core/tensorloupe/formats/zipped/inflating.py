@@ -15,6 +15,8 @@ from itertools import count
 from threading import Lock
 from typing import Generic, TypeVar
 
+from zlib_ng.zlib_ng import crc32
+
 from tensorloupe.formats.zipped.checksums import mismatch
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.storage import RemoteRange, Storage
@@ -58,7 +60,7 @@ class _Cursor:
                 raise Error(f"{source.name} is damaged: it cannot be decompressed.") from None
             if not part and (not data or self._inflater.eof):
                 raise Error(f"{source.name} is damaged: its compressed data ends early.")
-            self.crc = zlib.crc32(part, self.crc)
+            self.crc = crc32(part, self.crc)
             length -= len(part)
             parts.append(part)
         return b"".join(parts)
