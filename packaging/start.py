@@ -16,7 +16,9 @@ def restore_environment() -> None:
 
 restore_environment()
 match sys.argv[1:]:
-    case ["-P", "-m", module, *arguments] if module.startswith("tensorloupe_app."):
+    case ["-P", "-m", module, *arguments] if module.startswith(
+        ("tensorloupe.", "tensorloupe_app.")
+    ):
         sys.argv[1:] = arguments
     case _ if Path(sys.argv[0]).name == "tensorloupe-gui":
         module = "tensorloupe_app.cli.windowed"

@@ -9,6 +9,7 @@ from typing import Any
 from tensorloupe.formats import limits, npz
 from tensorloupe.formats.contents import Contents, surviving
 from tensorloupe.formats.documents import flattened, read_json
+from tensorloupe.formats.hdf5.reading import read as read_hdf5
 from tensorloupe.formats.zipped.archive import Archive
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.text import listed
@@ -36,8 +37,6 @@ def read(archive: Archive) -> Contents:
             raise Error(f"{weights.name} is damaged: it is not a whole zip archive.")
         contents = npz.read(inner)
     else:
-        from tensorloupe.formats.hdf5.reading import read as read_hdf5  # h5py is slow to import.
-
         contents = read_hdf5(weights, None)
 
     # Weights that seem whole in a member that is not may end in an unfinished download's zeros.

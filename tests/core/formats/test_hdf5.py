@@ -1,5 +1,8 @@
+import multiprocessing
+import os
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import h5py
 import ml_dtypes
@@ -8,8 +11,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tensorloupe.formats.hdf5 import isolation
 from tensorloupe.formats.opening import open_path
 from tensorloupe.tensor.errors import Error, SourceChanged
+from tensorloupe.tensor.files import FileStorage
 from tensorloupe.tensor.lazy import Unreadable
 from tensorloupe.tensor.strided import Strided
 from tests.mutating import assert_survives, spoiled
@@ -227,3 +232,43 @@ def test_a_spoiled_file_opens_or_is_refused(valid, data):
     path, content = valid
     path.write_bytes(data.draw(spoiled(content)))
     assert_survives(path)
+
+
+@pytest.fixture
+def chunked(path):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("w", data=GRID, compression="gzip")
+    return open_path(path).entries["w"].array
+
+
+def test_a_sound_file_is_not_blamed_for_a_child_that_has_died(chunked):
+    isolation._turns.child.process.kill()
+    np.testing.assert_array_equal(chunked.values(), GRID)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="Needs fork.")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_process_has_a_child_of_its_own(chunked):
+    def read():
+        same = np.array_equal(chunked.values(), GRID)
+        sys.exit(not same or isolation._turns.child.process.pid == ours)
+
+    ours = isolation._turns.child.process.pid
+    (forked := multiprocessing.get_context("fork").Process(target=read)).start()
+    forked.join()
+    assert forked.exitcode == 0 and np.array_equal(chunked.values(), GRID)
+    assert isolation._turns.child.process.pid == ours
+
+
+def test_an_interrupted_read_spoils_no_later_one(chunked, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(FileStorage, "fill", Mock(side_effect=KeyboardInterrupt))
+        chunked.values()
+    np.testing.assert_array_equal(chunked.values(), GRID)
+
+
+def test_a_python_that_cannot_be_started_is_not_taken_for_damage(path, chunked, monkeypatch):
+    isolation._turns.child.end()
+    monkeypatch.setattr(sys, "executable", str(path.with_name("gone")))
+    with pytest.raises(Error, match="gone cannot run h5py"):
+        open_path(path)

@@ -11,19 +11,14 @@ from tensorloupe.formats import limits
 from tensorloupe.formats.hdf5.elsewhere import in_raw_files, virtual
 from tensorloupe.formats.hdf5.files import File, Files
 from tensorloupe.formats.hdf5.handle import H5PY_ERRORS, Handle
+from tensorloupe.formats.hdf5.values import Dataset, Lost, Values
 from tensorloupe.formats.ndarrays import FieldPath, fields_of
 from tensorloupe.tensor.dtypes import BFLOAT16, UNKNOWN, Array, DType, is_numeric, native
 from tensorloupe.tensor.encodings import plain
 from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.lazy import Backing, LazyArray, Unreadable
-from tensorloupe.tensor.regions import Region, Shape, as_key
+from tensorloupe.tensor.lazy import LazyArray, Unreadable
+from tensorloupe.tensor.regions import Region, as_key
 from tensorloupe.tensor.strided import stored
-
-
-class Lost(Unreadable):
-    """Its values are missing, which is damage, and not merely of a kind that cannot be read."""
-
-    __slots__ = ()
 
 
 def arrays_of(
@@ -61,7 +56,10 @@ def arrays_of(
         elif part is dtype and not listed.hasobject and (at := _plain_offset(handle, dataset)):
             yield path, stored(handle.storage, at, plain(listed), shape)
         else:
-            yield path, _Values(handle, name, dataset, path, native(listed), full)
+            yield (
+                path,
+                Values(handle.storage, _described(name, dataset), path, native(listed), full),
+            )
 
 
 def _is_elsewhere(dataset: Any) -> bool:
@@ -143,44 +141,25 @@ def _plain_offset(handle: Handle, dataset: Any) -> int | None:
     return offset if offset and offset + size <= handle.storage.size else None
 
 
-class _Values(LazyArray):
-    """A dataset, or one field of it, that h5py decodes."""
+def _described(name: str, dataset: Any) -> Dataset:
+    path, number = h5py.h5i.get_name(dataset.id), h5py.h5g.get_objinfo(dataset.id).objno
+    rank = len(dataset.shape or ())
+    return Dataset(name, path, number, rank, dataset.chunks, dataset.dtype.itemsize)
 
-    __slots__ = ("_chunks", "_field", "_handle", "_key", "_name", "_path", "_rank")
 
-    def __init__(
-        self, handle: Handle, name: str, dataset: Any, field: FieldPath, dtype: DType, shape: Shape
-    ) -> None:
-        super().__init__(dtype, shape)
-        self._handle = handle
-        self._name = name
-        self._path: bytes = h5py.h5i.get_name(dataset.id)
-        self._field = field
-        self._rank = len(dataset.shape or ())
-        self._chunks: Shape | None = dataset.chunks
-        self._key = (id(handle.storage), h5py.h5g.get_objinfo(dataset.id).objno, field)
-
-    def read(self, region: Region, buffer: Array | None = None) -> Array:
-        with self._handle.reporting(self._name):
-            dataset = self._handle.dataset(self._path)
-            if self._field:
-                dataset = dataset.fields([self._field[0]])
-            values: Array = np.asarray(dataset[as_key(region[: self._rank])])
-            for name in self._field:
-                values = values[name]
-        values = values[(slice(None),) * self._rank + as_key(region[self._rank :])]
-        if self.dtype.hasobject:
-            texts = [decoded(item) for item in values.reshape(-1).tolist()]
-            return np.array(texts, object).reshape(values.shape)
-        return values.view(BFLOAT16) if self.dtype == BFLOAT16 else values
-
-    @property
-    def grain(self) -> Shape | None:
-        return self._chunks and self._chunks + self.shape[self._rank :]
-
-    @property
-    def backing(self) -> Backing:
-        return super().backing._replace(key=self._key if self.size else None)
+def read_region(handle: Handle, dataset: Dataset, field: FieldPath, region: Region) -> Array:
+    with handle.reporting(dataset.name):
+        item = handle.dataset(dataset.path)
+        if field:
+            item = item.fields([field[0]])
+        values: Array = np.asarray(item[as_key(region[: dataset.rank])])
+        for name in field:
+            values = values[name]
+    values = values[(slice(None),) * dataset.rank + as_key(region[dataset.rank :])]
+    if values.dtype.hasobject or h5py.check_string_dtype(values.dtype):
+        texts = [decoded(item) for item in values.reshape(-1).tolist()]
+        return np.array(texts, object).reshape(values.shape)
+    return values.view(values.dtype.str)  # Without h5py's notes, which the parent cannot load.
 
 
 def decoded(text: bytes | str) -> str:

@@ -3,6 +3,7 @@
 HDF5 itself would open any path that a file names, so it is never left to follow one.
 """
 
+from collections.abc import Callable
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
@@ -24,8 +25,12 @@ class File(NamedTuple):
 
 
 class Files:
-    def __init__(self, storage: Storage, folder: Folder | None) -> None:
+    def __init__(
+        self, storage: Storage, folder: Folder | None, step: Callable[[str | None], None]
+    ) -> None:
         self._folder = folder
+        self.step = step
+        """Renews the time allowed."""
         self.first = File(Handle(storage), PurePosixPath())
         self.opened = {storage: self.first}
 
@@ -37,6 +42,7 @@ class Files:
 
     def find(self, origin: File, name: str, path: str) -> tuple[File, Any]:
         """The object at `path` in the file that `origin` calls `name`."""
+        self.step(None)
         file = origin
         if name != ".":
             storage = self.storage(origin, name)

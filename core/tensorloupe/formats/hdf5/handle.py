@@ -22,11 +22,7 @@ _CHUNK_CACHE_BYTES = 8 * 1024 * 1024
 
 
 class Handle:
-    """The file stays open for as long as an array needs it.
-
-    h5py reads through `storage`, so it takes no lock that would block a writer, and a file that
-    changes is noticed.
-    """
+    """h5py reads through `storage`, so it takes no lock that would block a writer."""
 
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
@@ -35,12 +31,7 @@ class Handle:
         with self.reporting():
             self.file = self._open()
         self.dataset = lru_cache(_OPEN_DATASETS)(self.file.__getitem__)
-        # This runs at exit too. Left to itself, HDF5 would close the file after Python has gone,
-        # call into it, and crash.
         self.close = weakref.finalize(self, _close, self.file)
-
-    def __reduce__(self) -> tuple[type["Handle"], tuple[Storage]]:
-        return Handle, (self.storage,)
 
     @property
     def is_cut(self) -> bool:
@@ -63,9 +54,9 @@ class Handle:
         try:
             yield
         except H5PY_ERRORS as error:
-            raise Error(self._sentence(name, error)) from None
+            raise Error(self.sentence(name, error)) from None
 
-    def _sentence(self, name: str, error: Exception) -> str:
+    def sentence(self, name: str, error: Exception) -> str:
         source, text = self.storage.name, str(error.args[-1] if error.args else error)
         if self.is_cut:
             return f"{cut_off(self.storage, self.full_size)}."

@@ -1,68 +1,26 @@
-"""The walk over an HDF5 file's groups, links and attributes."""
+"""Listing an HDF5 file, without the few objects over which the library dies."""
 
-import os
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
-import h5py
-import numpy as np
-
-from tensorloupe.formats.contents import Contents, Visits, joined, surviving
-from tensorloupe.formats.diagnosis import cut_off
-from tensorloupe.formats.documents import shortened
+from tensorloupe.formats.contents import Contents
 from tensorloupe.formats.folder import Folder
-from tensorloupe.formats.hdf5.datasets import Lost, arrays_of, decoded
-from tensorloupe.formats.hdf5.files import File, Files, reached
-from tensorloupe.formats.hdf5.handle import H5PY_ERRORS, Handle
-from tensorloupe.formats.ndarrays import note_for
-from tensorloupe.tensor.dtypes import to_python
-from tensorloupe.tensor.errors import Error, SourceChanged
-from tensorloupe.tensor.findings import Finding
-from tensorloupe.tensor.lazy import Unreadable
-from tensorloupe.tensor.snapshot import Entry, Plain
+from tensorloupe.formats.hdf5.isolation import MOST_DEATHS, Died, deaths_over, in_child
 from tensorloupe.tensor.storage import Storage
-from tensorloupe.tensor.text import counted, listed
-
-_COST_OF_LINK = 25
 
 
 def read(storage: Storage, folder: Folder | None) -> Contents:
     """Without a folder, as inside an archive, no other file can be reached."""
-    files = Files(storage, folder)
-    walk = _Walk(files, Contents(storage.name, "HDF5"))
-    contents = walk.contents
-    try:
-        with files.first.handle.reporting():
-            walk.visit(files.first, "", files.first.handle.file["/"])
-        for file in files.opened.values():
-            if file.handle.is_cut:
-                _sum_up_cut(contents, file.handle)
-        contents.damage = list(dict.fromkeys(contents.damage))
-        contents.refuse_if_all_is_lost()
-    except BaseException:
-        files.close()
-        raise
-    if walk.dangling:
-        message = f"{storage.name} has links that lead nowhere: {listed(walk.dangling)}."
-        contents.inform("dangling_link", message)
-    if walk.external:
-        message = (
-            f"{storage.name} has links to other files, whose tensors are not listed: "
-            f"{listed(list(walk.external))}. {next(iter(walk.external.values()))}"
-        )
-        contents.findings.append(Finding("external_link", "warning", (), message))
+    for _ in range(MOST_DEATHS - 1):
+        with suppress(Died):
+            return _listed(storage, folder)
+    return _listed(storage, folder)
+
+
+def _listed(storage: Storage, folder: Folder | None) -> Contents:
+    contents: Contents = in_child("walk", storage, "it", 0, folder, deaths_over(storage))
     note_layers(contents)
     return contents
-
-
-def _sum_up_cut(contents: Contents, handle: Handle) -> None:
-    source, sentence = handle.storage.name, cut_off(handle.storage, handle.full_size)
-    if arrays := [entry.array for entry in contents.entries.values() if entry.file == source]:
-        whole = sum(not isinstance(array, Lost) for array in arrays)
-        listing = counted(len(arrays), "tensor")
-        sentence += f", which leaves whole {whole:,} of the {listing} that it still lists"
-    others = (other for other in contents.damage if not other.startswith(f"{source} is cut off"))
-    contents.damage = [f"{sentence}.", *others]
 
 
 def note_layers(contents: Contents) -> None:
@@ -73,78 +31,3 @@ def note_layers(contents: Contents) -> None:
         is_layer = group.endswith("/vars") and not group.startswith(("optimizer/", "metrics/"))
         if is_layer and isinstance(layer, str) and not entry.note:
             contents.entries[name] = replace(entry, note=f"layer {layer}")
-
-
-class _Walk:
-    def __init__(self, files: Files, contents: Contents) -> None:
-        self.files = files
-        self.contents = contents
-        self.visits = Visits(contents)
-        self.dangling: list[str] = []
-        self.external: dict[str, str] = {}
-        """Why each of these links was not followed."""
-
-    def visit(self, file: File, name: str, item: Any, note: str = "") -> None:
-        source = file.handle.storage.name
-        if isinstance(item, h5py.Dataset):
-            note = "null dataset" if item.shape is None else note
-            for path, array in arrays_of(self.files, file, name, item):
-                opaque = "" if isinstance(array, Unreadable) else note_for(array.dtype)
-                entry = Entry(array, source, note or opaque)
-                self.contents.add_entry(".".join((name, *path)), entry)
-                if isinstance(array, Lost):
-                    self.contents.damage.append(array.reason)
-            self._add_attributes(name, item)
-        elif isinstance(item, h5py.Group):
-            key = (source, h5py.h5g.get_objinfo(item.id).objno)
-            # Opening an object through h5py costs as much as a few dozen items of a pickle.
-            if self.visits.enter(key, _COST_OF_LINK * len(item)):
-                try:
-                    self._add_attributes(name, item)
-                    for link in item.id:
-                        inner = joined(name, decoded(link), "/")
-                        with surviving(self.contents.damage), file.handle.reporting(inner):
-                            self._follow(file, inner, item, link, note)
-                finally:
-                    self.visits.leave(key)
-
-    def _follow(self, file: File, name: str, group: Any, link: bytes, note: str) -> None:
-        kind = group.id.links.get_info(link).type
-        if kind == h5py.h5l.TYPE_HARD:
-            self.visit(file, name, group[link], note)
-        elif kind == h5py.h5l.TYPE_EXTERNAL:
-            other, path = map(os.fsdecode, group.id.links.get_val(link))
-            try:
-                home, item = self.files.find(file, other, path)
-            except SourceChanged:
-                raise
-            except Error as error:
-                self.external[name] = str(error)
-            else:
-                self.visit(home, name, item, "through an external link")
-        elif (item := reached(group, link)) is None:
-            self.dangling.append(name)
-        else:
-            self.visit(file, name, item, "through a soft link")
-
-    def _add_attributes(self, name: str, item: Any) -> None:
-        attributes = item.attrs
-        for key in attributes if len(attributes) else ():
-            try:
-                value = _plain(attributes[key])
-            except H5PY_ERRORS:
-                value = "(cannot be read)"
-            self.contents.describe(joined(name, decoded(key)), value)
-
-
-def _plain(value: Any) -> Plain:
-    if isinstance(value, h5py.Empty):
-        return None
-    array = np.asarray(value)
-    items: list[Plain] = []
-    for item in to_python(array):
-        if isinstance(item, bytes | str):
-            items.append(decoded(item))
-        else:
-            items.append(str(item) if isinstance(item, complex) else item)
-    return shortened(items) if array.ndim else items[0]
