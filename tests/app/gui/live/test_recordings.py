@@ -29,8 +29,8 @@ def test_a_recording_is_followed_while_it_is_written(user, launch, tmp_path, nam
     user.until(lambda: page.session.timeline and latest(page) == step)
     table = user.click_tab(page.lists, "Tensors").table
     norms = [norm(weight(name, step)) for name in NAMES]
-    user.until(lambda: "" not in column_of(table, "L2 norm"))
-    assert list(map(float, column_of(table, "L2 norm"))) == pytest.approx(norms)
+    # A write may fall in the middle of that step, whose other rows then come with the next.
+    user.until(lambda: [float(n or 0) for n in column_of(table, "L2 norm")] == pytest.approx(norms))
     assert not user.window.menus.actions["Keep this step"].isEnabled()
 
 

@@ -104,8 +104,9 @@ def test_jobs_that_cannot_meet_say_so(trainer, monkeypatch, hindrance):
     if hindrance != "idle":
         behind.train()
         until(lambda: behind.gate.step > 1)
-    ((severity, message),) = warnings_of(tensorloupe.compare("live:run", "live:other"))
-    assert severity == "warning"
+    result = tensorloupe.compare("live:run", "live:other")
+    ((severity, message),) = warnings_of(result)
+    assert (result.verdict, severity) == ("undecided", "warning")
     assert "live:run is at step 1,000,000,001 and live:other at step" in message
     assert not ahead.gate.held and not behind.gate.held
 
