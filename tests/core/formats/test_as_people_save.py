@@ -99,7 +99,7 @@ def test_a_dangling_link_in_place_of_json_is_named(folder, file):
 
 
 @pytest.mark.parametrize(
-    "text", ["{", '{"lora_alpha": "16"}', '{"alpha_pattern": {"q": NaN}}', '{"use_rslora": "no"}']
+    "text", ["{", '{"lora_alpha": "r"}', '{"alpha_pattern": {"q": NaN}}', '{"use_rslora": "no"}']
 )
 def test_an_adapter_without_its_scale_is_a_warning(folder, text):
     (folder / "adapter_config.json").write_text(text)

@@ -129,3 +129,14 @@ def test_one_shard_points_to_its_folder(tmp_path):
         ("info", f"{paths[0].name} is one of 2 shards. Its folder opens them all.")
     ]
     assert told(tmp_path) == []
+
+
+def test_a_piece_against_a_whole_model_is_undecided_and_two_pieces_can_differ(tmp_path):
+    whole = {"fc.weight": torch.randn(8, 8)}
+    pieces = [
+        save(tmp_path / f"model_world_size_2_rank_{rank}.pt", {"fc.weight": part.clone()})
+        for rank, part in enumerate(whole["fc.weight"].chunk(2))
+    ]
+    document = tensorloupe.compare(whole, pieces[1]).to_dict()
+    assert document["verdict"] == "undecided" and "rank" in document["summary"]
+    assert tensorloupe.compare(*pieces).verdict == "different"

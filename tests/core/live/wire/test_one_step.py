@@ -273,4 +273,5 @@ def test_more_names_than_are_tracked_keep_their_steps_and_the_rest_is_told_of():
                 assert inspector.tensor_info(id).step == step
         assert [(alert.tensors, alert.step) for alert in inspector.alerts()] == [(("a",), 0)]
         (finding,) = tensorloupe.scan("live:run").to_dict()["findings"]
+        assert tensorloupe.compare("live:run", "live:run").verdict == "undecided"
     assert (finding["kind"], finding["severity"]) == ("left_out", "warning")
