@@ -50,6 +50,7 @@ def open_path(path: Path) -> Snapshot:
             "What has not arrived reads as zeros."
         )
         contents.findings.append(Finding("unfinished", "warning", (), message))
+        contents.damage.append(f"{path} is still being downloaded, so any value may be wrong.")
     files = tuple(folder.opened.values())
     return snapshot_from(
         contents,

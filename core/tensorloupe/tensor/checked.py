@@ -20,7 +20,7 @@ class Receipt(NamedTuple):
 
 
 class Checked(Storage):
-    """It pickles as a `Delegate`, whose receipts must be brought back to it."""
+    """It may pickle as a `Delegate`, whose receipts must be brought back to it."""
 
     unread: int
     """The bytes that its checksum still waits for."""

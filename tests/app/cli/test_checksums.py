@@ -1,4 +1,4 @@
-"""A flipped bit in a zip member stops every command whose figures rest on that member."""
+"""Bytes that are known to be wrong stop every command whose figures rest on them."""
 
 import zipfile
 
@@ -51,6 +51,24 @@ def test_a_flipped_bit_is_never_taken_for_a_value(cli, tmp_path, write, line):
     paths["B"] = flipped(good, GRID[5, :4])
     outcome = cli(*(paths.get(word, word) for word in line.split()))
     assert outcome.status == 2 and "checksum does not match" in outcome.out + outcome.err
+
+
+def test_a_deflated_member_is_verified_beyond_the_part_that_is_used(cli, tmp_path):
+    torch.save({"w": torch.from_numpy(GRID)[:10]}, stored := tmp_path / "stored")
+    with zipfile.ZipFile(stored) as source, zipfile.ZipFile(good := tmp_path / "good", "w") as copy:
+        for name in source.namelist():  # At level 0, the values can still be found.
+            copy.writestr(name, source.read(name), zipfile.ZIP_DEFLATED, 0)
+    assert cli("stats", good).status == 0
+    outcome = cli("stats", flipped(good, GRID[5, :4]))
+    assert outcome.status == 2 and "checksum does not match" in outcome.out + outcome.err
+
+
+@pytest.mark.parametrize("line", ["check M", "diff M M", "export M OUT"])
+def test_an_unfinished_download_passes_no_gate(cli, model, tmp_path, line):
+    model.with_name(f"{model.name}.aria2").touch()
+    paths = {"M": model, "OUT": tmp_path / "out.npz"}
+    outcome = cli(*(paths.get(word, word) for word in line.split()))
+    assert outcome.status == 2 and "still being downloaded" in outcome.err
 
 
 def test_a_member_that_is_read_in_tiles_is_verified(cli, tmp_path):

@@ -40,6 +40,7 @@ class RemoteFile(SourceFile):
         if version.is_sure:
             facts = repr((link.address, version.size, version.tag)).encode()
             self.identity = f"remote:{hashlib.sha256(facts).hexdigest()}"
+        self.shows_replacement = version.is_sure or bool(version.tag)
         self._link, self._version = link, version
         self._pieces = Pieces()
         self._spill: Spill | None = None

@@ -18,6 +18,7 @@ from tensorloupe.tensor.extras import needs_extra
 from tensorloupe.tensor.regions import whole
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe.tensor.storage import SourceFile
+from tensorloupe.tensor.text import listed
 from tensorloupe.tensor.urls import shown
 
 _HUB_PAGE = (
@@ -43,6 +44,12 @@ def open_url(url: str) -> Snapshot:
         raise
     visit.close(but=visit.opened.values())
     _mark_ends(contents, visit)
+    if unsure := [file.name for file in visit.opened.values() if not file.shows_replacement]:
+        message = (
+            f"The server gives neither an ETag nor a time stamp for {listed(unsure, 3)}, "
+            "so it cannot be told whether all that is read comes from one version."
+        )
+        contents.inform("unversioned", message)
     return snapshot_from(
         contents,
         name,

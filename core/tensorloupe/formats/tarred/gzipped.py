@@ -66,11 +66,10 @@ def decompressed(storage: Storage, most: int) -> tuple[Storage, str]:
     if not size:
         raise Error(damage or f"{storage.name} is compressed with gzip, but holds nothing.")
     recent = Recent()
-    pieces = [
-        InflatedStorage(PartStorage(storage.name, storage, start, end - start), count, crc, recent)
-        for start, end, count, crc, _ in streams
-        if count
-    ]
+    pieces = []
+    for start, end, count, crc, _ in streams:
+        data = PartStorage(storage.name, storage, start, end - start)
+        pieces.append(InflatedStorage(data, count, crc, recent, is_verified=True))
     return JoinedStorage(storage.name, pieces), damage
 
 

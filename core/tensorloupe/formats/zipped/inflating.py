@@ -8,7 +8,7 @@ sparser copies that make a jump cheap.
 import os
 import zlib
 from collections import OrderedDict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from copy import copy
 from functools import cached_property, lru_cache
 from itertools import count
@@ -18,6 +18,7 @@ from typing import Generic, TypeVar
 from zlib_ng.zlib_ng import crc32
 
 from tensorloupe.formats.zipped.checksums import mismatch
+from tensorloupe.tensor.checked import Checked, Receipt
 from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.storage import RemoteRange, Storage
 
@@ -109,9 +110,14 @@ def _recent_for(token: bytes) -> Recent:
     return Recent()
 
 
-class InflatedStorage(Storage):
-    def __init__(self, source: Storage, size: int, crc: int, recent: Recent) -> None:
+class InflatedStorage(Checked):
+    """The read of its last block fails if the CRC is wrong."""
+
+    def __init__(
+        self, source: Storage, size: int, crc: int, recent: Recent, *, is_verified: bool = False
+    ) -> None:
         super().__init__(source.name, size)
+        self.unread = 0 if is_verified else size
         self._source = source
         self._crc = crc
         self._recent = recent
@@ -129,7 +135,19 @@ class InflatedStorage(Storage):
         is_whole = start <= _HEADER_BYTES and stop >= self.size
         return self._source.remote_range(0, self._source.size) if is_whole else None
 
+    def take(self, receipts: Sequence[Receipt]) -> None:
+        """A worker gives none: the one that reads the last block has read them all."""
+
+    def finish(self, check: Callable[[], None]) -> None:
+        if self.unread > _BLOCK_BYTES and self.remote_range(0, self.size):
+            return
+        while self.unread:
+            check()
+            self._block((self.size - self.unread) // _BLOCK_BYTES)
+
     def fill(self, offsets: Sequence[int], length: int, into: memoryview) -> None:
+        if self.unread:
+            self.note_read()
         if len(offsets) == 1 and offsets[0] + length <= _HEADER_BYTES < self.size:
             into[:length] = _Cursor().take(self._source, offsets[0] + length)[offsets[0] :]
             return
@@ -162,6 +180,7 @@ class InflatedStorage(Storage):
                     kept.put((key, at + 1), cursor.fork())
                 elif self._crc and cursor.crc != self._crc:
                     raise mismatch(self.name)
+                self.unread = min(self.unread, left - len(block))
                 recent.blocks.put((key, at), block)
             return block or b""
 

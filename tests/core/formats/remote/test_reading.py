@@ -195,6 +195,12 @@ def test_only_a_strong_etag_gives_an_identity(web, serve, tag, is_known):
     assert not is_known or serve({"w": normal(2)}).files[0].identity != first.files[0].identity
 
 
+@pytest.mark.parametrize(("tag", "kinds"), [("weak", []), ("none", ["unversioned"])])
+def test_a_server_that_could_hide_a_replacement_is_named(web, serve, tag, kinds):
+    web.tag = tag
+    assert [finding.kind for finding in serve(TENSORS).findings] == kinds
+
+
 def test_a_pickled_array_reads_the_same_version_or_none(serve):
     sent = pickle.dumps(serve(TENSORS).entry("layer5.weight").array)
     assert len(sent) < 2 * KIB
