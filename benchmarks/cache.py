@@ -17,7 +17,7 @@ from benchmarks.processes import TENSORLOUPE, run
 from benchmarks.table import Row, slower
 from benchmarks.timing import best_times
 from tensorloupe.engine.cache import database
-from tensorloupe.tensor.files import FileStorage
+from tensorloupe.storage.files import FileStorage
 
 _MANY = 100_000
 

@@ -11,11 +11,11 @@ import psutil
 
 from benchmarks.models import GPT2
 from benchmarks.table import Row, slower
-from tensorloupe.checks.scanning import measure_tensors
+from tensorloupe.checks.scan import measure_tensors
 from tensorloupe.engine.cluster.link import Link
-from tensorloupe.engine.cluster.running import Cluster
+from tensorloupe.engine.cluster.runner import Cluster
 from tensorloupe.engine.job import Job
-from tensorloupe.formats.opening import open_path
+from tensorloupe.formats.local import open_path
 from tests.clusters import Dask
 
 _ROUNDS = 40

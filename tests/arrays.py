@@ -5,11 +5,11 @@ from math import prod
 import numpy as np
 
 from tensorloupe import Tensor
+from tensorloupe.storage.files import FileStorage
+from tensorloupe.tensor.arrays.lazy import LazyArray
+from tensorloupe.tensor.arrays.strided import stored
 from tensorloupe.tensor.encodings import packed, plain
-from tensorloupe.tensor.files import FileStorage
-from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.regions import as_key, extent
-from tensorloupe.tensor.strided import stored
 
 _HEADER = b"odd"  # Leaves the values unaligned.
 

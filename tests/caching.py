@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 import tensorloupe
 from tensorloupe.api.sources import opened
 from tensorloupe.engine.cache import origins
-from tensorloupe.tensor.files import FileStorage
+from tensorloupe.storage.files import FileStorage
 
 
 class Cache:

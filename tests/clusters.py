@@ -12,7 +12,7 @@ from unittest.mock import patch
 from distributed import Client
 
 from tensorloupe.engine import tasks
-from tensorloupe.tensor.release import release
+from tensorloupe.system.release import release
 
 PATIENCE = 120
 # Even with no dashboard, each serves a few pages over HTTP, by default on every interface.

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tensorloupe.tensor.stamps import has_true_stamps
+from tensorloupe.storage.stamps import has_true_stamps
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 # No test sees the user's cache of results, or is answered by another's. The cache's own tests

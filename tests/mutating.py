@@ -7,8 +7,8 @@ from contextlib import suppress
 from hypothesis import strategies as st
 
 from tensorloupe import Error
-from tensorloupe.formats.opening import open_path
-from tensorloupe.measure.sampling import sample
+from tensorloupe.formats.local import open_path
+from tensorloupe.measure.samples import sample
 
 MEMORY_CAP = 64 * 2**20
 _TELLING = [b"\0", b"\1", b"\x7f", b"\x80", b"\xff", b"\xff" * 4, b"\xff" * 8, b"\0\0\0\x40"]

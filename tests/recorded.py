@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorloupe.tensor.lazy import Unreadable
-from tensorloupe.tensor.views import select
+from tensorloupe.tensor.arrays.lazy import Unreadable
+from tensorloupe.tensor.arrays.views import select
 
 FIXTURES = Path(__file__).parent / "fixtures"
 

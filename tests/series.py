@@ -5,11 +5,11 @@ import numpy as np
 from tensorloupe import InspectorConfig
 from tensorloupe.api.feeds import feed_of
 from tensorloupe.engine.job import Job
-from tensorloupe.live.batch import Batch
+from tensorloupe.live.inspector.store import Store
+from tensorloupe.live.process.trouble import Trouble
 from tensorloupe.live.recording.writer import Recorder
-from tensorloupe.live.series import blank_rows
-from tensorloupe.live.store import Store
-from tensorloupe.live.trouble import Trouble
+from tensorloupe.live.rows.batch import Batch
+from tensorloupe.live.rows.series import blank_rows
 
 NAMES = ("w", "gradients/w", "activations/m")
 ROLES = ("weight", "gradient", "activation")

@@ -132,7 +132,7 @@ def isolate(monkeypatch, folder):
     """No real credentials, proxy or host, and no pause between tries."""
     from huggingface_hub import constants
 
-    from tensorloupe.formats.remote import requesting
+    from tensorloupe.storage.remote import requests
 
     for name in list(os.environ):
         if re.match("(?i)AWS_|FSSPEC_|HF_TOKEN|HF_HUB_OFFLINE|HUGGING_FACE|.*_proxy$", name):
@@ -146,7 +146,7 @@ def isolate(monkeypatch, folder):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
-    monkeypatch.setattr(requesting, "PAUSES", (0,) * len(requesting.PAUSES))
+    monkeypatch.setattr(requests, "PAUSES", (0,) * len(requests.PAUSES))
 
 
 def become_hub(monkeypatch, url):

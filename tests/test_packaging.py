@@ -12,7 +12,7 @@ import pytest
 
 from tensorloupe import Error
 from tensorloupe import open as open_source
-from tensorloupe.tensor.extras import needs_extra
+from tensorloupe.system.extras import needs_extra
 from tensorloupe_app.display import why_not_imported
 
 PACKAGING = Path(__file__).parents[1] / "packaging"

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from tensorloupe import Inspector
-from tensorloupe.live.exhibit import Exhibit, Item
-from tensorloupe.tensor.memory import InMemory
+from tensorloupe.live.process.exhibit import Exhibit, Item
+from tensorloupe.tensor.arrays.memory import InMemory
 from tensorloupe.tensor.snapshot import Entry
 
 _OBEY = """

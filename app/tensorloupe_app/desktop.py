@@ -12,8 +12,8 @@ from xml.etree import ElementTree
 
 from platformdirs import user_data_path
 
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.output import written_whole
+from tensorloupe.storage.output import written_whole
+from tensorloupe.system.errors import Error
 from tensorloupe_resources import resource
 
 _SCRIPT = "tensorloupe-gui"

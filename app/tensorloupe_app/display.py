@@ -10,7 +10,7 @@ import sys
 from contextlib import suppress
 from typing import NamedTuple, Self
 
-from tensorloupe.tensor.errors import Error
+from tensorloupe.system.errors import Error
 
 _PATIENCE_SECONDS = 15
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tensorloupe.tensor.errors import Error
+from tensorloupe.system.errors import Error
 from tensorloupe_app.display import NoWindow, Probe, why_not_imported
 
 if TYPE_CHECKING:  # It imports numpy, which can load while the probe runs.

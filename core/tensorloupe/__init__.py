@@ -10,15 +10,15 @@ if TYPE_CHECKING:
     from tensorloupe.api.block import Block
     from tensorloupe.api.inspector import Inspector
     from tensorloupe.api.jobs import compare, scan
+    from tensorloupe.api.probe import watch
     from tensorloupe.api.snapshot import Snapshot, open
     from tensorloupe.api.tensor import Tensor
-    from tensorloupe.api.viewing import view
-    from tensorloupe.api.watching import watch
-    from tensorloupe.comparison.tolerance import Tolerance
-    from tensorloupe.live.config import InspectorConfig
-    from tensorloupe.measure.inspection import TensorInspection
-    from tensorloupe.measure.stats import TensorStats
-    from tensorloupe.tensor.errors import Error
+    from tensorloupe.api.window import view
+    from tensorloupe.comparison.pairs.tolerance import Tolerance
+    from tensorloupe.live.inspector.config import InspectorConfig
+    from tensorloupe.measure.statistics.inspection import TensorInspection
+    from tensorloupe.measure.statistics.stats import TensorStats
+    from tensorloupe.system.errors import Error
 
 __version__ = "0.1.0"
 
@@ -42,19 +42,19 @@ __all__ = [
 # Names load on first use, so that `--help` does not wait for numpy, nor `ls` for numba.
 _HOMES = {
     "Block": "api.block",
-    "Error": "tensor.errors",
+    "Error": "system.errors",
     "Inspector": "api.inspector",
-    "InspectorConfig": "live.config",
+    "InspectorConfig": "live.inspector.config",
     "Snapshot": "api.snapshot",
     "Tensor": "api.tensor",
-    "TensorInspection": "measure.inspection",
-    "TensorStats": "measure.stats",
-    "Tolerance": "comparison.tolerance",
+    "TensorInspection": "measure.statistics.inspection",
+    "TensorStats": "measure.statistics.stats",
+    "Tolerance": "comparison.pairs.tolerance",
     "compare": "api.jobs",
     "open": "api.snapshot",
     "scan": "api.jobs",
-    "view": "api.viewing",
-    "watch": "api.watching",
+    "view": "api.window",
+    "watch": "api.probe",
 }
 
 

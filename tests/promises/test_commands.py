@@ -12,8 +12,8 @@ from tensorloupe import Inspector
 from tensorloupe.checks.thresholds import KINDS, SETTABLE
 from tensorloupe.engine.cache import database
 from tensorloupe.engine.pool import thread_count
-from tensorloupe.report.export.casting import SHORT_NAMES
-from tensorloupe.report.export.exporting import TARGETS
+from tensorloupe.report.export.casts import SHORT_NAMES
+from tensorloupe.report.export.writer import TARGETS
 from tensorloupe_app.cli import commands, window, windowed
 from tensorloupe_app.cli.main import run
 from tests.promises.pinning import assert_promised

@@ -12,10 +12,11 @@ import pytest
 
 from tensorloupe import Inspector
 from tensorloupe.checks.unjudged import Reason
-from tensorloupe.comparison import pairing, pairs, verdicts
 from tensorloupe.comparison.behaviour import changes
+from tensorloupe.comparison.pairs import measured, pairing
+from tensorloupe.comparison.verdict import reasons
 from tensorloupe.live.wire.registry import State
-from tensorloupe.measure import inspection
+from tensorloupe.measure.statistics import inspection
 from tensorloupe.tensor.findings import FindingKind, Severity
 from tensorloupe_app.cli.main import run
 from tests.promises import json_runs
@@ -37,11 +38,11 @@ SHARED = {
 CHOICES = {
     "FINDING.kind": FindingKind,
     "FINDING.severity": Severity,
-    "diff.verdict": verdicts.Verdict,
+    "diff.verdict": reasons.Verdict,
     "diff.behaviour[].kind": changes.Kind,
     "UNJUDGED.reason": Reason,
     "diff.pairs[].paired_by": pairing.How,
-    "diff.pairs[].status": pairs.Status,
+    "diff.pairs[].status": measured.Status,
     "show.statistics.status": inspection.Status,
     "attach.processes[].state": State,
 }

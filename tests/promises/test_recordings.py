@@ -18,10 +18,10 @@ import numpy as np
 import pytest
 
 import tensorloupe
-from tensorloupe.live.batch import Batch
+from tensorloupe.live.process.trouble import Trouble
 from tensorloupe.live.recording import reader, schema, writer
-from tensorloupe.live.series import ROW
-from tensorloupe.live.trouble import Trouble
+from tensorloupe.live.rows.batch import Batch
+from tensorloupe.live.rows.series import ROW
 from tensorloupe.tensor.findings import Finding
 from tensorloupe_app.cli.main import run
 from tests.promises.pinning import STORED

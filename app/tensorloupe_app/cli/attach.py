@@ -6,10 +6,10 @@ from pathlib import Path
 
 import click
 
-from tensorloupe.live.wire.naming import SCHEME
+from tensorloupe.live.wire.names import SCHEME
 from tensorloupe.live.wire.registry import Process, processes
-from tensorloupe.report.listing import Document, document
-from tensorloupe.tensor.errors import Error
+from tensorloupe.report.json.listing import Document, document
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor.text import printable
 from tensorloupe_app.cli import options, status, streams
 

@@ -3,7 +3,7 @@
 import click
 
 from tensorloupe.engine.cache import database
-from tensorloupe.report.listing import document
+from tensorloupe.report.json.listing import document
 from tensorloupe.tensor import text
 from tensorloupe_app.cli import options, status, streams
 

@@ -6,18 +6,18 @@ import click
 
 from tensorloupe.engine.cache.origins import of_today
 from tensorloupe.formats.zipped.checksums import verifying
-from tensorloupe.report.documents import check_document
-from tensorloupe.report.scan_text import check_lines
-from tensorloupe_app.cli import options, scanning, streams
+from tensorloupe.report.json.results import check_document
+from tensorloupe.report.text.scan import check_lines
+from tensorloupe_app.cli import options, scan_options, streams
 
 
 @click.command("check")
-@scanning.arguments
+@scan_options.arguments
 @options.as_json
 def command(as_json: bool, **asked: Any) -> int:
     """Read every value and print the findings. Exits 1 if one is critical, such as a NaN."""
     with verifying(), of_today():
-        result = scanning.scanned("Checking", **asked)
+        result = scan_options.scanned("Checking", **asked)
     if as_json:
         streams.write_json(check_document(result))
     else:

@@ -8,8 +8,8 @@ from importlib import import_module
 import click
 
 from tensorloupe import __version__
-from tensorloupe.tensor.errors import Error, cause_of
-from tensorloupe.tensor.urls import scrubbed
+from tensorloupe.storage.urls import scrubbed
+from tensorloupe.system.errors import Error, cause_of
 
 # The summaries stand here so that `--help` imports no command.
 _COMMANDS = {

@@ -9,19 +9,19 @@ from pathlib import Path
 import click
 
 from tensorloupe.api.moments import of_one_step
-from tensorloupe.comparison.budget import held_to
-from tensorloupe.comparison.comparing import compare
-from tensorloupe.comparison.first_pairing import first_pairing
-from tensorloupe.comparison.narrowing import narrowed
-from tensorloupe.comparison.rule_file import read_rules
-from tensorloupe.comparison.tolerance import NAMED, Tolerance
-from tensorloupe.comparison.user_rules import Rules
-from tensorloupe.report.comparison_text import comparison_lines
-from tensorloupe.report.documents import comparison_document
+from tensorloupe.comparison.by_name.first_pairing import first_pairing
+from tensorloupe.comparison.pairs.subset import narrowed
+from tensorloupe.comparison.pairs.tolerance import NAMED, Tolerance
+from tensorloupe.comparison.pipeline import compare
+from tensorloupe.comparison.rule_files.rules import Rules
+from tensorloupe.comparison.rule_files.toml_file import read_rules
+from tensorloupe.comparison.verdict.budget import held_to
 from tensorloupe.report.html import write_html
-from tensorloupe.tensor.errors import Error
+from tensorloupe.report.json.results import comparison_document
+from tensorloupe.report.text.comparison import comparison_lines
+from tensorloupe.system.errors import Error
 from tensorloupe_app.cli import options, streams
-from tensorloupe_app.cli.scheduling import scheduled
+from tensorloupe_app.cli.scheduler import scheduled
 from tensorloupe_app.cli.selection import check_filters, selected
 
 

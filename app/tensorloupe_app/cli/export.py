@@ -6,13 +6,13 @@ from pathlib import Path
 
 import click
 
-from tensorloupe.api.spooling import at_one_step
+from tensorloupe.api.spool import at_one_step
 from tensorloupe.engine.job import Job
-from tensorloupe.report.export.casting import cast_type
-from tensorloupe.report.export.exporting import Order, export
+from tensorloupe.report.export.casts import cast_type
 from tensorloupe.report.export.outcome import export_document
-from tensorloupe.report.listing_text import finding_lines
-from tensorloupe.tensor.output import ANY_FILE, NO_FILE
+from tensorloupe.report.export.writer import Order, export
+from tensorloupe.report.text.listing import finding_lines
+from tensorloupe.storage.output import ANY_FILE, NO_FILE
 from tensorloupe.tensor.slicing import parse_key
 from tensorloupe_app.cli import options, streams
 from tensorloupe_app.cli.progress import with_progress

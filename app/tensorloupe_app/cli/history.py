@@ -8,15 +8,15 @@ import click
 
 from tensorloupe.api.feeds import feed_of
 from tensorloupe.history.feed import Feed
-from tensorloupe.history.locating import NoSteps
-from tensorloupe.history.model import History
-from tensorloupe.live.accumulator import series_matcher
-from tensorloupe.report.history_document import history_document
-from tensorloupe.report.history_steps import chosen_steps, step_lines
-from tensorloupe.report.history_text import history_lines, news_lines
+from tensorloupe.history.figures import History
+from tensorloupe.history.saves.search import NoSteps
+from tensorloupe.live.viewer.accumulator import series_matcher
+from tensorloupe.report.json.history import history_document
+from tensorloupe.report.text.history import history_lines, news_lines
+from tensorloupe.report.text.history_steps import chosen_steps, step_lines
 from tensorloupe.tensor.findings import Finding
 from tensorloupe_app.cli import options, status, streams
-from tensorloupe_app.cli.scheduling import Runner, scheduled
+from tensorloupe_app.cli.scheduler import Runner, scheduled
 from tensorloupe_app.cli.selection import refuse_unmatched
 
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import click
 
-from tensorloupe.report.listing import listing_document
-from tensorloupe.report.listing_text import listing_lines
+from tensorloupe.report.json.listing import listing_document
+from tensorloupe.report.text.listing import listing_lines
 from tensorloupe_app.cli import options, streams
 from tensorloupe_app.cli.selection import selected
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.paths import path_of
-from tensorloupe.tensor.urls import is_url, shown
+from tensorloupe.storage.urls import is_url, shown
+from tensorloupe.system.errors import Error
+from tensorloupe.system.paths import path_of
 
 
 def local(given: str) -> Path:
@@ -20,7 +20,7 @@ def local(given: str) -> Path:
 
 def output(given: str) -> Path:
     """The type of a file to write. A place that cannot be written is refused before the work."""
-    from tensorloupe.tensor.output import check_writable
+    from tensorloupe.storage.output import check_writable
 
     check_writable(path := local(given))
     return path
@@ -28,7 +28,7 @@ def output(given: str) -> Path:
 
 def report(given: str) -> Path:
     """As `output`. With its name forgotten, the option would take a checkpoint's."""
-    from tensorloupe.tensor.output import REPORT, check_writable
+    from tensorloupe.storage.output import REPORT, check_writable
 
     check_writable(path := local(given), over=REPORT)
     return path
@@ -36,7 +36,7 @@ def report(given: str) -> Path:
 
 def picture(given: str) -> Path:
     """As `report`."""
-    from tensorloupe.tensor.output import check_writable, pictures_like
+    from tensorloupe.storage.output import check_writable, pictures_like
 
     check_writable(path := local(given), over=pictures_like(path))
     return path

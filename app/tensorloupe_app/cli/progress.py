@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from typing import TypeVar
 
 from tensorloupe.engine.job import Job
-from tensorloupe.measure.first_run import COMPILING, compiling
+from tensorloupe.measure.kernels.first_run import COMPILING, compiling
 from tensorloupe_app.cli import signals
 
 _T = TypeVar("_T")

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from itertools import filterfalse
 
 from tensorloupe.api.sources import opened
-from tensorloupe.tensor.errors import Error
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor.names import glob_matcher
 from tensorloupe.tensor.snapshot import Snapshot
 

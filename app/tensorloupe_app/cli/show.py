@@ -12,18 +12,18 @@ from tensorloupe.api.sources import opened
 from tensorloupe.checks.measured import Measured
 from tensorloupe.measure.analysis import analyze
 from tensorloupe.measure.analysis.figures import Analysis
-from tensorloupe.measure.inspection import TensorInspection, inspect
-from tensorloupe.measure.summary import Summary, summarize
-from tensorloupe.report.analysis_text import analysis_lines
-from tensorloupe.report.documents import tensor_document
-from tensorloupe.report.listing import Document, describe, document
-from tensorloupe.report.listing_text import finding_lines
-from tensorloupe.report.tensor_text import full_lines, inspection_lines, value_batches
+from tensorloupe.measure.statistics.inspection import TensorInspection, inspect
+from tensorloupe.measure.statistics.summary import Summary, summarize
+from tensorloupe.report.json.listing import Document, describe, document
+from tensorloupe.report.json.results import tensor_document
+from tensorloupe.report.text.analysis import analysis_lines
+from tensorloupe.report.text.listing import finding_lines
+from tensorloupe.report.text.tensor import full_lines, inspection_lines, value_batches
+from tensorloupe.tensor.arrays.memory import stilled
+from tensorloupe.tensor.arrays.views import select
 from tensorloupe.tensor.json_values import encode_value
-from tensorloupe.tensor.memory import stilled
 from tensorloupe.tensor.slicing import parse_key
 from tensorloupe.tensor.snapshot import Entry
-from tensorloupe.tensor.views import select
 from tensorloupe_app.cli import options, streams
 from tensorloupe_app.cli.progress import with_progress
 

@@ -4,17 +4,17 @@ from typing import Any
 
 import click
 
-from tensorloupe.report.documents import scan_document
-from tensorloupe.report.scan_text import scan_lines
-from tensorloupe_app.cli import options, scanning, streams
+from tensorloupe.report.json.results import scan_document
+from tensorloupe.report.text.scan import scan_lines
+from tensorloupe_app.cli import options, scan_options, streams
 
 
 @click.command("stats")
-@scanning.arguments
+@scan_options.arguments
 @options.as_json
 def command(as_json: bool, **asked: Any) -> int:
     """Print exact statistics of every tensor, and the findings."""
-    result = scanning.scanned("Measuring", **asked)
+    result = scan_options.scanned("Measuring", **asked)
     if as_json:
         streams.write_json(scan_document(result))
     else:

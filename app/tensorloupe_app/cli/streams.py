@@ -12,11 +12,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tensorloupe.tensor.errors import Error, cause_of
+from tensorloupe.system.errors import Error, cause_of
 from tensorloupe_app.cli import status
 
 if TYPE_CHECKING:
-    from tensorloupe.report.page import Page
+    from tensorloupe.report.text.page import Page
 
 # Stand-ins of the same width, so that columns stay aligned in any encoding.
 _LOOKALIKES = str.maketrans("×–−≈→│├└─…‖", "x--~>|+`-~|")
@@ -41,7 +41,7 @@ def _stand_in(error: UnicodeError) -> tuple[bytes, int]:
 
 def page() -> "Page":
     """What standard output can show."""
-    from tensorloupe.report.page import Page
+    from tensorloupe.report.text.page import Page
 
     if not sys.stdout.isatty():
         return Page(encoding=sys.stdout.encoding)

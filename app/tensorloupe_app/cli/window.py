@@ -40,8 +40,8 @@ def show_or_print(sources: Sequence[str], select: str | None, screenshot: Path |
 
 def _print_instead(sources: Sequence[str], select: str | None) -> int:
     from tensorloupe.api.feeds import is_recording
-    from tensorloupe.history.locating import opens_as_run
-    from tensorloupe.tensor.urls import is_url
+    from tensorloupe.history.saves.search import opens_as_run
+    from tensorloupe.storage.urls import is_url
     from tensorloupe_app.cli import diff, history, ls, show, stats
 
     invoke = click.get_current_context().invoke

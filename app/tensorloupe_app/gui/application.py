@@ -13,7 +13,7 @@ from PySide6.QtCore import QEvent, QEventLoop, Qt, QThread, QTimer
 from PySide6.QtWidgets import QApplication
 
 from tensorloupe.api.sources import Source
-from tensorloupe.tensor.errors import Error
+from tensorloupe.system.errors import Error
 from tensorloupe_app.gui.exporting import save_picture
 from tensorloupe_app.gui.settings import Settings, settings_path
 from tensorloupe_app.gui.theme import APPLICATION_NAME

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QDialog, QDialogButtonBox, QGridLayout, QWidget
 
-from tensorloupe.engine.cluster.running import Cluster
+from tensorloupe.engine.cluster.runner import Cluster
 from tensorloupe.engine.job import Job
-from tensorloupe.tensor.errors import Error
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor.text import counted, printable
 from tensorloupe_app.gui.requests.base import Request
 from tensorloupe_app.gui.widgets import Field, button, label

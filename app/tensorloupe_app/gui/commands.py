@@ -9,10 +9,10 @@ from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QFileDialog, QLabel, QLineEdit, QMessageBox, QWidget
 
 from tensorloupe import __version__
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.output import ANY_FILE, REPORT, Replaceable, check_writable, pictures_like
+from tensorloupe.storage.output import ANY_FILE, REPORT, Replaceable, check_writable, pictures_like
+from tensorloupe.storage.urls import is_url
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor.text import printable
-from tensorloupe.tensor.urls import is_url
 from tensorloupe_app.gui import exporting
 from tensorloupe_app.gui.export_dialog import ExportDialog
 from tensorloupe_app.gui.history.page import RunPage

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from PySide6.QtWidgets import QComboBox, QDialog, QDialogButtonBox, QFormLayout
 
-from tensorloupe.report.export.casting import cast_type
-from tensorloupe.report.export.exporting import TARGETS, Order
+from tensorloupe.report.export.casts import cast_type
+from tensorloupe.report.export.writer import TARGETS, Order
+from tensorloupe.storage.output import ANY_FILE, NO_FILE
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor import text
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.output import ANY_FILE, NO_FILE
 from tensorloupe.tensor.slicing import Key, parse_key
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.models.compare_sheet import CompareSheet

@@ -10,9 +10,9 @@ from PySide6.QtGui import QGuiApplication, QImage, QPainter
 from PySide6.QtSvg import QSvgGenerator
 from PySide6.QtWidgets import QWidget
 
+from tensorloupe.storage.output import SVG, pictures_like, written_whole
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor import text
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.output import SVG, pictures_like, written_whole
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.requests.base import Request
 from tensorloupe_app.gui.requests.values import Copy, SaveCsv

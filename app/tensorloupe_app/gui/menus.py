@@ -10,7 +10,20 @@ from PySide6.QtWidgets import QMenu
 
 from tensorloupe_app.gui import commands, remote
 from tensorloupe_app.gui.cluster_dialog import edit_cluster
-from tensorloupe_app.gui.live import commands as live
+from tensorloupe_app.gui.live.commands import (
+    attach,
+    compare_kept,
+    compare_with_process,
+    keep,
+    list_kept,
+    open_kept,
+    page_of,
+    save_kept,
+    show_flow,
+    show_part,
+    show_relations,
+    toggle_pause,
+)
 from tensorloupe_app.gui.naming import lasting_name, short_names
 from tensorloupe_app.gui.needs import Need
 from tensorloupe_app.gui.panels.tensor import VIEWS
@@ -137,7 +150,7 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
         ),
         Item("&With URL…", "", "values", remote.compare_with_url),
         Submenu("With open or &recent", "values", _others),
-        Item("With a r&unning process…", "", "values", live.compare_with_process),
+        Item("With a r&unning process…", "", "values", compare_with_process),
         None,
         Item("&Next change or finding", "F8; Alt+Down", "sheet", lambda w: w.page.step(1)),
         Item(
@@ -203,21 +216,21 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
         Item("&Keep or drop this curve", "Ctrl+K", "run", lambda w: w.run_page.keep_curve()),
     ),
     "&Live": (
-        Item("&Attach…", "Ctrl+Shift+A", "nothing", live.attach),
-        Item("&Pause or resume", "Ctrl+Space; Pause", "following", live.toggle_pause),
+        Item("&Attach…", "Ctrl+Shift+A", "nothing", attach),
+        Item("&Pause or resume", "Ctrl+Space; Pause", "following", toggle_pause),
         None,
-        Item("&Weights", "Alt+1", "series", partial(live.show_part, part="")),
-        Item("&Gradients", "Alt+2", "series", partial(live.show_part, part="gradients")),
-        Item("Acti&vations", "Alt+3", "series", partial(live.show_part, part="activations")),
-        Item("&Evidence", "Alt+4", "process", lambda w: live.page_of(w).open_evidence()),
+        Item("&Weights", "Alt+1", "series", partial(show_part, part="")),
+        Item("&Gradients", "Alt+2", "series", partial(show_part, part="gradients")),
+        Item("Acti&vations", "Alt+3", "series", partial(show_part, part="activations")),
+        Item("&Evidence", "Alt+4", "process", lambda w: page_of(w).open_evidence()),
         None,
-        Item("Gradient &flow", "Ctrl+Shift+G", "series", live.show_flow),
-        Item("&Dependencies", "Ctrl+Shift+Y", "process", live.show_relations),
+        Item("Gradient &flow", "Ctrl+Shift+G", "series", show_flow),
+        Item("&Dependencies", "Ctrl+Shift+Y", "process", show_relations),
         None,
-        Item("&Keep this step", "Ctrl+Shift+K", "process", live.keep),
-        Submenu("&Compare with a kept step", "kept", partial(live.list_kept, live.compare_kept)),
-        Submenu("&Open a kept step", "kept", partial(live.list_kept, live.open_kept)),
-        Submenu("&Save a kept step", "kept", partial(live.list_kept, live.save_kept)),
+        Item("&Keep this step", "Ctrl+Shift+K", "process", keep),
+        Submenu("&Compare with a kept step", "kept", partial(list_kept, compare_kept)),
+        Submenu("&Open a kept step", "kept", partial(list_kept, open_kept)),
+        Submenu("&Save a kept step", "kept", partial(list_kept, save_kept)),
     ),
     "&Help": (Item("&About tensorloupe", "", "nothing", commands.about),),
 }

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 from tensorloupe.api.sources import SnapshotHolder, Source
-from tensorloupe.live.wire.naming import SCHEME, is_live
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.paths import split_source
-from tensorloupe.tensor.urls import is_url, shown, split_url
+from tensorloupe.live.wire.names import SCHEME, is_live
+from tensorloupe.storage.urls import is_url, shown, split_url
+from tensorloupe.system.errors import Error
+from tensorloupe.system.paths import split_source
 
 _HUB_PREFIX = "models--"
 _USUAL_STEMS = ("model", "pytorch_model", "adapter_model", "diffusion_pytorch_model")

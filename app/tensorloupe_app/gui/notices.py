@@ -5,9 +5,9 @@ from functools import partial
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QMenu, QPushButton, QWidget
 
-from tensorloupe.report.export.exporting import Order
 from tensorloupe.report.export.outcome import Exported
-from tensorloupe.tensor.errors import Error
+from tensorloupe.report.export.writer import Order
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor.text import printable
 from tensorloupe_app.gui.naming import short_names
 from tensorloupe_app.gui.requests.export import Export

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QDialog, QDialogButtonBox, QVBoxLayout, QWidget
 
+from tensorloupe.storage.urls import is_url
 from tensorloupe.tensor.text import byte_size
-from tensorloupe.tensor.urls import is_url
 from tensorloupe_app.gui.session import Session
 from tensorloupe_app.gui.widgets import Field, Line, button, column, label, row
 

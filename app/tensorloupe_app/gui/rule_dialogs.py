@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCompleter, QDialog, QDialogButtonBox, QFormLayout, QWidget
 
-from tensorloupe.comparison.pairing import Pairing
-from tensorloupe.comparison.transform_text import parse_transform
-from tensorloupe.comparison.transforms import Transform
-from tensorloupe.comparison.user_rules import FaultyRule, PairRule, Rules, ruled_matches
+from tensorloupe.comparison.pairs.pairing import Pairing
+from tensorloupe.comparison.pairs.transforms import Transform
+from tensorloupe.comparison.rule_files.rules import FaultyRule, PairRule, Rules, ruled_matches
+from tensorloupe.comparison.rule_files.transform_text import parse_transform
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor import text
-from tensorloupe.tensor.errors import Error
 from tensorloupe_app.gui.models.rule_lines import spelled
 from tensorloupe_app.gui.widgets import Field, label
 

@@ -9,8 +9,8 @@ from PySide6.QtWidgets import QWidget
 
 from tensorloupe.api.sources import Source
 from tensorloupe.checks.thresholds import DEFAULTS, Thresholds
-from tensorloupe.comparison.user_rules import FaultyRule, PairRule, Rules, swapped
-from tensorloupe.tensor.errors import Error, SourceChanged, Unavailable
+from tensorloupe.comparison.rule_files.rules import FaultyRule, PairRule, Rules, swapped
+from tensorloupe.system.errors import Error, SourceChanged, Unavailable
 from tensorloupe.tensor.names import no_such_name
 from tensorloupe.tensor.regions import Index
 from tensorloupe_app.gui.models import costs

@@ -7,7 +7,7 @@ from platformdirs import user_config_path
 from PySide6.QtCore import QByteArray, QSettings
 
 from tensorloupe.checks.thresholds import KINDS, Thresholds
-from tensorloupe.tensor.errors import Error
+from tensorloupe.system.errors import Error
 from tensorloupe_app.gui.theme import SCHEMES, Scheme
 
 FORMAT_VERSION = 1

@@ -3,7 +3,7 @@
 from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QProgressBar, QStatusBar
 
-from tensorloupe.measure.first_run import COMPILING, compiling
+from tensorloupe.measure.kernels.first_run import COMPILING, compiling
 from tensorloupe_app.gui.widgets import Line, button, label, row
 from tensorloupe_app.gui.worker import Worker
 

@@ -3,8 +3,8 @@
 from PySide6.QtWidgets import QCheckBox, QDialog, QDialogButtonBox, QGridLayout, QWidget
 
 from tensorloupe.checks.thresholds import DEFAULTS, KINDS, SETTABLE, Thresholds
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor import text
-from tensorloupe.tensor.errors import Error
 from tensorloupe_app.gui.session import Session
 from tensorloupe_app.gui.settings import Settings
 from tensorloupe_app.gui.widgets import Field, label

@@ -21,8 +21,8 @@ from PySide6.QtWidgets import (
 )
 
 from tensorloupe.api.sources import Source
-from tensorloupe.history.locating import are_steps
-from tensorloupe.live.wire.naming import is_live, parse
+from tensorloupe.history.saves.search import are_steps
+from tensorloupe.live.wire.names import is_live, parse
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe.tensor.text import printable
 from tensorloupe_app import demo
@@ -30,7 +30,7 @@ from tensorloupe_app.gui import exporting
 from tensorloupe_app.gui.history.page import RunPage
 from tensorloupe_app.gui.history.requests import Kind, Recognise
 from tensorloupe_app.gui.history.session import RunSession
-from tensorloupe_app.gui.live import commands as live_commands
+from tensorloupe_app.gui.live import commands
 from tensorloupe_app.gui.live.keeper import Keeper
 from tensorloupe_app.gui.live.keeping import FOLDER as KEPT_FOLDER
 from tensorloupe_app.gui.live.keeping import Kept
@@ -261,7 +261,7 @@ class Window(QMainWindow):
         self._show_page()
 
     def _save_kept(self, kept: Kept) -> None:
-        live_commands.save_kept(self, kept)
+        commands.save_kept(self, kept)
 
     def _load_charts(self) -> None:
         Channel(self.worker, self).send(LoadCharts())

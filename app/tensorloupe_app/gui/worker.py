@@ -14,10 +14,10 @@ from typing import Literal, NamedTuple
 
 from PySide6.QtCore import QObject, Qt, Signal, Slot
 
-from tensorloupe.engine.cluster.running import Cluster
+from tensorloupe.engine.cluster.runner import Cluster
 from tensorloupe.engine.job import Cancelled, Job
-from tensorloupe.tensor.ahead import interruptible
-from tensorloupe.tensor.errors import ClusterFailed, Error
+from tensorloupe.storage.interruption import interruptible
+from tensorloupe.system.errors import ClusterFailed, Error
 from tensorloupe_app.gui.courtesy import Activity, CourteousJob
 from tensorloupe_app.gui.requests.base import Request, Stage
 

@@ -9,14 +9,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from tensorloupe.api.labels import Labels, checked_labels, labels_of
 from tensorloupe.api.tensor import Tensor
 from tensorloupe.formats.metatensor.blocks import LabelledBlock
-from tensorloupe.formats.metatensor.writing import is_metatensor_file, write_block
+from tensorloupe.formats.metatensor.writer import is_metatensor_file, write_block
+from tensorloupe.storage.output import ANY_FILE, Replaceable, written_whole
+from tensorloupe.system.errors import Error, UnknownName
+from tensorloupe.system.paths import path_of
+from tensorloupe.tensor.arrays.foreign import as_array
+from tensorloupe.tensor.arrays.memory import InMemory
 from tensorloupe.tensor.dtypes import DType, is_numeric
-from tensorloupe.tensor.errors import Error, UnknownName
-from tensorloupe.tensor.foreign import as_array
 from tensorloupe.tensor.labels import AxisLabels
-from tensorloupe.tensor.memory import InMemory
-from tensorloupe.tensor.output import ANY_FILE, Replaceable, written_whole
-from tensorloupe.tensor.paths import path_of
 from tensorloupe.tensor.snapshot import Snapshot
 
 _UNFORCED = Replaceable(

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from tensorloupe.comparison.tolerance import Tolerance, allows, bounds_of, resolve
-from tensorloupe.engine.folds import run_fold
-from tensorloupe.measure.differencing import DifferenceFold, can_compare
+from tensorloupe.comparison.pairs.tolerance import Tolerance, allows, bounds_of, resolve
+from tensorloupe.engine.runner import run_fold
+from tensorloupe.measure.difference.fold import DifferenceFold, can_compare
 from tensorloupe.tensor import text
+from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import Value
-from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.regions import Index, unravel
 
 

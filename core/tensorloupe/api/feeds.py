@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from tensorloupe.api.sources import open_source
 from tensorloupe.history.feed import Feed
 from tensorloupe.history.run import Run
-from tensorloupe.live.recording.feed import RecordingFeed
 from tensorloupe.live.recording.schema import SUFFIX, version_of
-from tensorloupe.live.wire.naming import is_live
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.paths import path_of
+from tensorloupe.live.viewer.recording_feed import RecordingFeed
+from tensorloupe.live.wire.names import is_live
+from tensorloupe.system.errors import Error
+from tensorloupe.system.paths import path_of
 
 
 def feed_of(sources: Sequence[str], filters: Sequence[str] = ()) -> Feed:
@@ -19,7 +19,7 @@ def feed_of(sources: Sequence[str], filters: Sequence[str] = ()) -> Feed:
     if len(sources) > 1:
         raise Error(f"{source} is a whole run; give it alone.")
     if is_live(source):
-        from tensorloupe.live.following import ProcessFeed
+        from tensorloupe.live.viewer.process_feed import ProcessFeed
 
         return ProcessFeed(source, filters)
     return RecordingFeed(source, path_of(source), filters)

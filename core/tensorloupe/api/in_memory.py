@@ -6,9 +6,9 @@ import numpy as np
 
 from tensorloupe.api.block import Block
 from tensorloupe.formats.metatensor.blocks import LONE_NAME, entries_of
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.foreign import as_array, is_tensor
-from tensorloupe.tensor.lazy import LazyArray
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.foreign import as_array, is_tensor
+from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.snapshot import Entry, Plain, Snapshot
 
 _NAME = "tensors in memory"

@@ -10,12 +10,10 @@ from types import UnionType
 from typing import Self, TypeAlias
 from uuid import UUID
 
-from tensorloupe.live import likeness
-from tensorloupe.live.config import InspectorConfig
-from tensorloupe.live.exhibit import Exhibit
-from tensorloupe.live.gate import Gate
-from tensorloupe.live.intake import Intake
-from tensorloupe.live.records import (
+from tensorloupe.live.inspector import likeness
+from tensorloupe.live.inspector.config import InspectorConfig
+from tensorloupe.live.inspector.intake import Intake
+from tensorloupe.live.inspector.records import (
     EVENT_KINDS,
     Dependency,
     EventKind,
@@ -23,16 +21,18 @@ from tensorloupe.live.records import (
     TensorComparison,
     TensorInfo,
 )
-from tensorloupe.live.series import SeriesPoint, as_points
-from tensorloupe.live.trouble import Trouble
-from tensorloupe.live.wire.naming import checked_name
+from tensorloupe.live.process.exhibit import Exhibit
+from tensorloupe.live.process.gate import Gate
+from tensorloupe.live.process.trouble import Trouble
+from tensorloupe.live.rows.series import SeriesPoint, as_points
+from tensorloupe.live.wire.names import checked_name
 from tensorloupe.measure.analysis import Analysis, analyze
-from tensorloupe.measure.stats import TensorStats
+from tensorloupe.measure.statistics.stats import TensorStats
 from tensorloupe.report.inspector import InspectorReport
-from tensorloupe.tensor.errors import Error
+from tensorloupe.system.errors import Error
+from tensorloupe.system.paths import path_of
+from tensorloupe.tensor.arrays.foreign import as_array
 from tensorloupe.tensor.findings import Finding
-from tensorloupe.tensor.foreign import as_array
-from tensorloupe.tensor.paths import path_of
 
 Id: TypeAlias = UUID | str | None
 """What `inspect_tensor` returned, or its text."""
@@ -76,16 +76,16 @@ class Inspector:
             raise Error(f"This Inspector is {'closed' if self._closed else 'already started'}.")
         from multiprocessing.util import Finalize
 
-        from tensorloupe.live import serving
+        from tensorloupe.live import service
 
         self._started_in = os.getpid()
         # Unlike atexit, this runs at the end of a multiprocessing worker too, and in no fork.
         self._running.callback(Finalize(None, self.close, exitpriority=0).cancel)
         if path is not None:
-            serving.record(path, self._store, self._exhibit, self._trouble, self._running)
+            service.record(path, self._store, self._exhibit, self._trouble, self._running)
         shelf = self._intake.open_shelf(sorting=self._exhibit is None)
         shown = self._store, self._gate, shelf, self._exhibit
-        self._name = serving.serve(name, *shown, self._trouble, self._running)
+        self._name = service.serve(name, *shown, self._trouble, self._running)
         return self
 
     def _attach(self, exhibit: Exhibit, detach: Callable[[], None]) -> None:

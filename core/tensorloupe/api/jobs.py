@@ -7,22 +7,24 @@ from typing import Any
 
 from tensorloupe.api.moments import of_one_step
 from tensorloupe.api.sources import Source, opened
-from tensorloupe.checks import scanning
+from tensorloupe.checks.scan import Scan, scan_snapshot
 from tensorloupe.checks.thresholds import Thresholds
-from tensorloupe.comparison import comparing
-from tensorloupe.comparison.first_pairing import first_pairing
-from tensorloupe.comparison.rule_file import read_rules
-from tensorloupe.comparison.tolerance import Tolerance
-from tensorloupe.comparison.user_rules import Rules
+from tensorloupe.comparison import pipeline
+from tensorloupe.comparison.by_name.first_pairing import first_pairing
+from tensorloupe.comparison.pairs.tolerance import Tolerance
+from tensorloupe.comparison.rule_files.rules import Rules
+from tensorloupe.comparison.rule_files.toml_file import read_rules
+from tensorloupe.comparison.verdict.result import Comparison
+from tensorloupe.comparison.verdict.summary import sentence
 from tensorloupe.engine.job import Job
-from tensorloupe.report.documents import comparison_document, scan_document
+from tensorloupe.report.json.results import comparison_document, scan_document
+from tensorloupe.system.errors import Error
+from tensorloupe.system.paths import path_of
 from tensorloupe.tensor import text
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.paths import path_of
 
 
 class ScanResult:
-    def __init__(self, result: scanning.Scan) -> None:
+    def __init__(self, result: Scan) -> None:
         self._scan = result
 
     def to_dict(self) -> dict[str, Any]:
@@ -35,7 +37,7 @@ class ScanResult:
 
 
 class ComparisonResult:
-    def __init__(self, result: comparing.Comparison) -> None:
+    def __init__(self, result: Comparison) -> None:
         self._comparison = result
 
     @property
@@ -48,7 +50,7 @@ class ComparisonResult:
         return comparison_document(self._comparison)
 
     def __repr__(self) -> str:
-        return f"<{text.printable(self._comparison.sentence)}>"
+        return f"<{text.printable(sentence(self._comparison))}>"
 
 
 def scan(
@@ -61,7 +63,7 @@ def scan(
     given = Thresholds.of(thresholds, ignore)
     with opened(source) as moving, of_one_step([moving]) as (snapshot,):
         _refuse(snapshot.damage)
-        result = scanning.scan(snapshot, Job(), given)
+        result = scan_snapshot(snapshot, Job(), given)
     _refuse(result.trouble[:1])
     return ScanResult(result)
 
@@ -81,7 +83,7 @@ def compare(
     given = replace(Rules() if rules is None else read_rules(path_of(rules)), infer=not by_name)
     with opened(a) as one, opened(b) as other, of_one_step([one, other]) as (first, second):
         _refuse(first.damage + second.damage)
-        result = comparing.compare(first_pairing(first, second, given), tolerance, Job())
+        result = pipeline.compare(first_pairing(first, second, given), tolerance, Job())
     _refuse(result.trouble[:1])
     return ComparisonResult(result)
 

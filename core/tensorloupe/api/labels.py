@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from tensorloupe.formats.metatensor.members import LABEL_TYPE
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.foreign import as_array
+from tensorloupe.tensor.arrays.memory import InMemory
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.foreign import as_array
 from tensorloupe.tensor.labels import AxisLabels, spelled
-from tensorloupe.tensor.memory import InMemory
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 

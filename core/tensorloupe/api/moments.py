@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import TypeVar
 
 from tensorloupe.engine.job import Job
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.lazy import LazyArray, Unreadable
-from tensorloupe.tensor.memory import stilled
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.lazy import LazyArray, Unreadable
+from tensorloupe.tensor.arrays.memory import stilled
 from tensorloupe.tensor.snapshot import Snapshot
 
 _T = TypeVar("_T")

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeAlias
 
-from tensorloupe.formats.opening import open_path
-from tensorloupe.live.wire.naming import is_live
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.paths import split_source
+from tensorloupe.formats.local import open_path
+from tensorloupe.live.wire.names import is_live
+from tensorloupe.storage.urls import is_url, split_url
+from tensorloupe.system.errors import Error
+from tensorloupe.system.paths import split_source
 from tensorloupe.tensor.snapshot import Snapshot
-from tensorloupe.tensor.urls import is_url, split_url
 
 Source: TypeAlias = str | os.PathLike[str] | Mapping[str, object] | object
 
@@ -34,7 +34,7 @@ def open_source(source: Source) -> Snapshot:
 
         return snapshot_of(source)
     if is_url(source):
-        from tensorloupe.formats.remote.opening import open_url
+        from tensorloupe.formats.remote import open_url
 
         url, prefix = split_url(source)
         snapshot = open_url(url)

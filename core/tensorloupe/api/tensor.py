@@ -12,20 +12,21 @@ import numpy as np
 
 from tensorloupe.api.closeness import Closeness, closeness, mismatch
 from tensorloupe.api.moments import within_one_step
-from tensorloupe.comparison.tolerance import Tolerance
-from tensorloupe.engine.folds import run_fold
+from tensorloupe.comparison.pairs.tolerance import Tolerance
+from tensorloupe.engine.runner import run_fold
 from tensorloupe.measure.analysis import Analysis, analyze
-from tensorloupe.measure.differencing import DifferenceFold, can_compare
-from tensorloupe.measure.inspection import TensorInspection, inspect
-from tensorloupe.measure.sampling import SAMPLE_LIMIT
-from tensorloupe.measure.stats import TensorStats
+from tensorloupe.measure.difference.fold import DifferenceFold, can_compare
+from tensorloupe.measure.samples import SAMPLE_LIMIT
+from tensorloupe.measure.statistics.inspection import TensorInspection, inspect
+from tensorloupe.measure.statistics.stats import TensorStats
 from tensorloupe.measure.uniformity import is_uniform
-from tensorloupe.tensor import derived, dlpack, text, views
+from tensorloupe.system.errors import BadIndex, Error
+from tensorloupe.tensor import text
+from tensorloupe.tensor.arrays import derived, dlpack, views
+from tensorloupe.tensor.arrays.foreign import ArrayHolder, as_array, is_tensor
+from tensorloupe.tensor.arrays.lazy import LazyArray
+from tensorloupe.tensor.arrays.memory import InMemory, allocate, decode_bytes, stilled
 from tensorloupe.tensor.dtypes import Array, DType, Value, as_dtype, is_numeric, native, to_python
-from tensorloupe.tensor.errors import BadIndex, Error
-from tensorloupe.tensor.foreign import ArrayHolder, as_array, is_tensor
-from tensorloupe.tensor.lazy import LazyArray
-from tensorloupe.tensor.memory import InMemory, allocate, decode_bytes, stilled
 from tensorloupe.tensor.regions import Shape, whole
 
 if TYPE_CHECKING:

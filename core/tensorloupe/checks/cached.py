@@ -3,11 +3,11 @@
 from typing import Any, TypeAlias
 
 from tensorloupe.engine.cache.origins import Origin, Origins
-from tensorloupe.engine.cache.recalling import Kind
+from tensorloupe.engine.cache.recall import Kind
 from tensorloupe.formats.zipped.checksums import is_verifying
 from tensorloupe.measure.cached import pack_summary, unpack_summary
-from tensorloupe.measure.summary import Summary
-from tensorloupe.measure.zero_lines import ZeroLines
+from tensorloupe.measure.statistics.summary import Summary
+from tensorloupe.measure.statistics.zero_lines import ZeroLines
 from tensorloupe.tensor.snapshot import Snapshot
 
 Figures: TypeAlias = tuple[Summary, tuple[ZeroLines, ...]]

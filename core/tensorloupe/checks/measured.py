@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
-from tensorloupe.measure.summary import Summary
-from tensorloupe.measure.zero_lines import ZeroLines
+from tensorloupe.measure.statistics.summary import Summary
+from tensorloupe.measure.statistics.zero_lines import ZeroLines
 from tensorloupe.tensor.snapshot import Entry
 
 

@@ -3,10 +3,10 @@
 import math
 from typing import NamedTuple
 
+from tensorloupe.anatomy.names.purposes import Purpose, purpose_of
 from tensorloupe.checks.measured import Measured
-from tensorloupe.checks.purposes import Purpose, purpose_of
-from tensorloupe.measure.stats import TensorStats
-from tensorloupe.measure.summary import Summary
+from tensorloupe.measure.statistics.stats import TensorStats
+from tensorloupe.measure.statistics.summary import Summary
 from tensorloupe.tensor.findings import Finding, FindingKind, Severity
 from tensorloupe.tensor.regions import Index, Shape
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any
 
-from tensorloupe.measure.stats import EXTREME_MAGNITUDE, EXTREME_STD, VANISHING_STD
-from tensorloupe.tensor.errors import Error
+from tensorloupe.measure.statistics.stats import EXTREME_MAGNITUDE, EXTREME_STD, VANISHING_STD
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor.findings import Finding
 
 KINDS = {

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
-from tensorloupe.checks.config_shapes import unchecked_configs
+from tensorloupe.anatomy.names.purposes import MATRICES, Purpose, may_be_codes, purpose_of
 from tensorloupe.checks.measured import Measured
-from tensorloupe.checks.purposes import MATRICES, Purpose, may_be_codes, purpose_of
+from tensorloupe.checks.rules.config_shapes import unchecked_configs
 from tensorloupe.tensor.dtypes import Kind, kind_of
 from tensorloupe.tensor.snapshot import Plain
 from tensorloupe.tensor.text import listed

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
-from tensorloupe.tensor.lazy import LazyArray
+from tensorloupe.tensor.arrays.lazy import LazyArray
+from tensorloupe.tensor.arrays.strided import Strided
+from tensorloupe.tensor.arrays.views import is_row_major, reshape, storage_order
 from tensorloupe.tensor.regions import Region, Shape, extent, ravel, unravel, whole
-from tensorloupe.tensor.strided import Strided
-from tensorloupe.tensor.views import is_row_major, reshape, storage_order
 
 CHUNK_VALUES = 128 * 1024
 """Few enough for numpy's temporaries of a chunk to stay in cache."""

@@ -1,32 +1,18 @@
-"""Running folds: measurements over chunks, whose partial results merge.
-
-Partial results merge in an order that depends on the arrays alone, so every figure is the same to
-the last bit on any number of threads, and on a cluster.
-"""
+"""The fold: a measurement over chunks, whose partial results merge."""
 
 from abc import ABC, abstractmethod
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future
+from collections.abc import Callable, Sequence
 from functools import reduce
-from itertools import chain, islice
 from typing import Generic, TypeVar
 
 from tensorloupe.engine.chunks import CHUNK_VALUES, Chunk
-from tensorloupe.engine.job import Cancelled, Job
-from tensorloupe.engine.pool import pool, read_buffers, thread_count
-from tensorloupe.engine.tasks import Outcome, Task, run_task, tasks_of
-from tensorloupe.engine.vouching import Total, vouched
-from tensorloupe.tensor.checked import Checked
+from tensorloupe.engine.job import Job
+from tensorloupe.engine.pool import read_buffers
+from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.regions import Region
 
 P = TypeVar("P")
-
-_TINY_PIECES = 96
-_TASKS_AHEAD = 3
 
 
 class Fold(ABC, Generic[P]):
@@ -65,68 +51,3 @@ class Fold(ABC, Generic[P]):
 
         total = reduce(self.merge, map(measured, chunks))
         return lambda: total
-
-
-def run_fold(fold: Fold[P], job: Job | None = None) -> P:
-    """The result of one fold, which is all of the job's work unless it has a total already."""
-    job = job or Job()
-    job.total = job.total or fold.arrays[0].size
-    (result,) = run_folds([fold], job)
-    if isinstance(result, Error):
-        raise result
-    return result
-
-
-def run_folds(folds: Iterable[Fold[P]], job: Job) -> Iterator[P | Error]:
-    """Each fold's result in order, or the error that stopped that fold alone.
-
-    Adds the number of values measured to `job.done`. Raises `Cancelled`, `SourceChanged` and
-    `ClusterFailed`.
-    """
-    if job.only_recalls and next(iter(folds), None):
-        raise Cancelled
-    yield from vouched(_totals(folds, job), job)
-
-
-def _totals(folds: Iterable[Fold[P]], job: Job) -> Iterator[Total[P]]:
-    total: P | Error | None = None
-    checked: set[Checked] = set()
-    run = job.cluster.run if job.cluster else _run_here
-    for piece, part in run(tasks_of(folds), job):
-        fold = piece.fold
-        if total is None:
-            total = fold.empty()
-        if not isinstance(total, Error):
-            total = part if isinstance(part, Error) else fold.merge(total, part)
-        size, each = fold.arrays[0].size, piece.chunks.values_each
-        job.done += min(piece.numbers.stop * each, size) - min(piece.numbers.start * each, size)
-        if fold.vouches:
-            checked |= piece.checked
-        if piece.numbers.stop == piece.chunks.count:
-            yield Total(total, checked, max(a.nbytes for a in fold.arrays) if checked else 0)
-            total, checked = None, set()
-
-
-def _run_here(tasks: Iterator[Task], job: Job) -> Iterator[Outcome]:
-    first = list(islice(tasks, 2))
-    if len(first) < 2:  # Not worth a hand-over.
-        for task in first:
-            yield from run_task(task, job)
-        return
-    threads = thread_count()
-    pending: deque[Future[list[Outcome]]] = deque()
-    try:
-        for task in chain(first, tasks):
-            job.wait_turn()
-            if len(task) >= _TINY_PIECES:  # Nearly all Python: threads would only take turns.
-                pending.append(Future())
-                pending[-1].set_result(run_task(task, job))
-            else:
-                pending.append(pool(threads).submit(run_task, task, job))
-            if len(pending) >= _TASKS_AHEAD * threads:
-                yield from pending.popleft().result()
-        while pending:
-            yield from pending.popleft().result()
-    finally:
-        for future in pending:
-            future.cancel()

@@ -1,14 +1,19 @@
 """A handle on long work: its progress, and the means to pause or cancel it."""
 
 import threading
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from tensorloupe.engine.cluster.running import Cluster
+from collections.abc import Iterator
+from typing import Any, Protocol
 
 
 class Cancelled(Exception):
     """The job was cancelled."""
+
+
+class Runner(Protocol):
+    """What measures tasks somewhere else: a cluster."""
+
+    def run(self, tasks: Iterator[Any], job: "Job") -> Iterator[Any]:
+        """The outcomes of the tasks' pieces, in order."""
 
 
 class Job:
@@ -17,7 +22,7 @@ class Job:
     def __init__(self) -> None:
         self.done = 0
         self.total = 0
-        self.cluster: Cluster | None = None
+        self.cluster: Runner | None = None
         """Where its folds run, if not on this machine."""
         self.only_recalls = False
         """Whether it is cancelled at the first result that the cache does not have."""

@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 from tensorloupe.engine.chunks import BUFFER_BYTES
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.memory import aligned_bytes
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.memory import aligned_bytes
 
 # Beyond this, memory bandwidth and the interpreter's lock leave nothing to gain.
 _MOST_THREADS = 16

@@ -5,16 +5,15 @@ A piece is measured from start to end by one thread, here or on a cluster's work
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from tensorloupe.engine.chunks import Chunks
+from tensorloupe.engine.folds import Fold
 from tensorloupe.engine.job import Job
-from tensorloupe.tensor.ahead import expecting, interruptible
-from tensorloupe.tensor.checked import Checked, noting
-from tensorloupe.tensor.errors import Error, SourceChanged
-
-if TYPE_CHECKING:
-    from tensorloupe.engine.folds import Fold
+from tensorloupe.storage.checked import Checked, noting
+from tensorloupe.storage.interruption import interruptible
+from tensorloupe.system.errors import Error, SourceChanged
+from tensorloupe.tensor.arrays.ahead import expecting
 
 _TASK_VALUES = 6 * 1024 * 1024
 # What handling one more tensor costs, as a number of values. It bounds a batch of tiny ones.
@@ -24,7 +23,7 @@ _PIECE_OVERHEAD = 48 * 1024
 class Piece(NamedTuple):
     """Consecutive chunks of one fold."""
 
-    fold: "Fold[Any]"
+    fold: Fold[Any]
     chunks: Chunks
     numbers: range
     checked: set[Checked]
@@ -36,7 +35,7 @@ Outcome: TypeAlias = tuple[Piece, Any]
 """A piece with its partial result, or with the `Error` that stopped it."""
 
 
-def tasks_of(folds: Iterable["Fold[Any]"]) -> Iterator[Task]:
+def tasks_of(folds: Iterable[Fold[Any]]) -> Iterator[Task]:
     """Batches of about equal work: a large tensor fills several, and small ones share one."""
     task: Task = []
     work = 0

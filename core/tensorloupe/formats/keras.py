@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from tensorloupe.formats import limits, npz
-from tensorloupe.formats.contents import Contents, surviving
-from tensorloupe.formats.documents import flattened, read_json
-from tensorloupe.formats.hdf5.reading import read as read_hdf5
+from tensorloupe.formats import npz
+from tensorloupe.formats.common import limits
+from tensorloupe.formats.common.contents import Contents, surviving
+from tensorloupe.formats.common.documents import flattened, read_json
+from tensorloupe.formats.hdf5.reader import read as read_hdf5
 from tensorloupe.formats.zipped.archive import Archive
-from tensorloupe.tensor.errors import Error
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor.text import listed
 
 _WEIGHTS = ("model.weights.h5", "model.weights.npz")

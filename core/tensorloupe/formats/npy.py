@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.lib.format import descr_to_dtype
 
-from tensorloupe.formats import limits
-from tensorloupe.formats.contents import Contents, joined
-from tensorloupe.formats.diagnosis import cut_off
-from tensorloupe.formats.folder import Folder
-from tensorloupe.formats.ndarrays import arrays_at, note_for
-from tensorloupe.formats.pickled.reading import add_pickle
+from tensorloupe.formats.common import limits
+from tensorloupe.formats.common.contents import Contents, joined
+from tensorloupe.formats.common.diagnosis import cut_off
+from tensorloupe.formats.common.folder import Folder
+from tensorloupe.formats.common.ndarrays import arrays_at, note_for
+from tensorloupe.formats.pickles import add_pickle
+from tensorloupe.storage.base import Storage
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.lazy import Unreadable
 from tensorloupe.tensor.dtypes import DType
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.lazy import Unreadable
 from tensorloupe.tensor.regions import Shape
-from tensorloupe.tensor.storage import Storage
 
 _MAGIC = b"\x93NUMPY"
 _LONE_NAME = "array"

@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 
-from tensorloupe.formats.contents import Contents, surviving
+from tensorloupe.formats.common.contents import Contents, surviving
 from tensorloupe.formats.npy import add_array, add_lost_array
 from tensorloupe.formats.zipped.archive import Archive
-from tensorloupe.tensor.errors import Error
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor.text import listed
 
 

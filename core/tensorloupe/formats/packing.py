@@ -6,7 +6,7 @@ They are known by their companions and types, so a file without its config is re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from tensorloupe.formats.contents import Contents
+from tensorloupe.formats.common.contents import Contents
 from tensorloupe.tensor.dtypes import dtype_name
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.snapshot import Entry

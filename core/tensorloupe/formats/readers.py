@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 
-from tensorloupe.formats.contents import Contents
-from tensorloupe.formats.diagnosis import text_of, why_unknown
-from tensorloupe.formats.folder import Folder
-from tensorloupe.tensor.ahead import expecting_bytes
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.storage import Storage
+from tensorloupe.formats.common.contents import Contents
+from tensorloupe.formats.common.diagnosis import text_of, why_unknown
+from tensorloupe.formats.common.folder import Folder
+from tensorloupe.storage.base import Storage
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.ahead import expecting_bytes
 
 _HEAD_BYTES = 4096
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
@@ -86,39 +86,39 @@ def is_metatensor(names: Collection[str]) -> bool:
 
 READERS = (
     Reader("safetensors", _starts(rb"(?!\0{4}).{4}\0{4}\s*\{")),
-    Reader("zipped.reading", _starts(rb"PK(\x03\x04|\x05\x06)")),
+    Reader("zipped.reader", _starts(rb"PK(\x03\x04|\x05\x06)")),
     Reader("npy", _starts(rb"\x93NUMPY")),
-    Reader("gguf.reading", _starts(rb"GGUF")),
-    Reader("dcp.reading", _starts(rb"\x80.{0,16}torch\.distributed\.(_shard\.)?checkpoint")),
-    Reader("pickled.reading", _starts(_PICKLE)),
-    Reader("nnef.reading", _starts(rb"\x4e\xef")),
-    Reader("nnef.reading", _text_starts(r"(\s|#[^\n]*+\n)*+version\s+\d")),
+    Reader("gguf.reader", _starts(rb"GGUF")),
+    Reader("dcp.reader", _starts(rb"\x80.{0,16}torch\.distributed\.(_shard\.)?checkpoint")),
+    Reader("pickles", _starts(_PICKLE)),
+    Reader("nnef.reader", _starts(rb"\x4e\xef")),
+    Reader("nnef.reader", _text_starts(r"(\s|#[^\n]*+\n)*+version\s+\d")),
     Reader("pytorch.first_format", _starts(rb"(.{1024})?sys_info\0.{248}ustar")),
-    Reader("tarred.reading", _starts(rb"\x1f\x8b|.{257}ustar")),
-    Reader("hdf5.reading", lambda _, storage: _hdf5_start(storage) is not None),
+    Reader("tarred.reader", _starts(rb"\x1f\x8b|.{257}ustar")),
+    Reader("hdf5.reader", lambda _, storage: _hdf5_start(storage) is not None),
     Reader("hdf5.shards", _text_starts(r'\s*\{.{0,200}"weight_map".*?\.weights\.h5"')),
     Reader("shards", _has_weight_map),
     # These have no signature, only a usual first field, and so come last.
-    Reader("onnx.reading", _starts(rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42\x72]")),
-    Reader("flax.reading", _starts(rb"([\x81-\x8f]|\xde..|\xdf....)[\0\1\xa0-\xbf\xd9]")),
-    Reader("flax.reading", _starts(rb"(\xc7.|\xc8..|\xc9....|\xd8)[\x01\x03]\x93")),
+    Reader("onnx.reader", _starts(rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42\x72]")),
+    Reader("flax.reader", _starts(rb"([\x81-\x8f]|\xde..|\xdf....)[\0\1\xa0-\xbf\xd9]")),
+    Reader("flax.reader", _starts(rb"(\xc7.|\xc8..|\xc9....|\xd8)[\x01\x03]\x93")),
 )
 
 ZIP_READERS = (
     ZipReader(
         "pytorch.exported", lambda names: _has(names, "archive_format", "serialized_state_dict.pt")
     ),
-    ZipReader("pytorch.reading", lambda names: _has(names, "data.pkl")),
+    ZipReader("pytorch.reader", lambda names: _has(names, "data.pkl")),
     ZipReader("keras", lambda names: _has(names, "metadata.json", "model.weights.h5")),
-    ZipReader("metatensor.reading", is_metatensor),
+    ZipReader("metatensor.reader", is_metatensor),
     ZipReader("npz", lambda names: not names or any(name.endswith(".npy") for name in names)),
 )
 
 FOLDER_READERS = (
-    FolderReader("dcp.reading", (".metadata", "__0_0.distcp")),
-    FolderReader("orbax.reading", ("_CHECKPOINT_METADATA", "_METADATA", "manifest.ocdbt")),
-    FolderReader("orbax.reading", ("default/_METADATA", "default/checkpoint")),  # Before 0.5.
-    FolderReader("nnef.reading", ("graph.nnef",)),
+    FolderReader("dcp.reader", (".metadata", "__0_0.distcp")),
+    FolderReader("orbax.reader", ("_CHECKPOINT_METADATA", "_METADATA", "manifest.ocdbt")),
+    FolderReader("orbax.reader", ("default/_METADATA", "default/checkpoint")),  # Before 0.5.
+    FolderReader("nnef.reader", ("graph.nnef",)),
 )
 
 

@@ -6,19 +6,19 @@ from functools import cache
 from math import prod
 from typing import Any, NamedTuple
 
-from tensorloupe.formats import limits
-from tensorloupe.formats.contents import Contents
-from tensorloupe.formats.diagnosis import cut_off
-from tensorloupe.formats.documents import flattened
-from tensorloupe.formats.folder import Folder
+from tensorloupe.formats.common import limits
+from tensorloupe.formats.common.contents import Contents
+from tensorloupe.formats.common.diagnosis import cut_off
+from tensorloupe.formats.common.documents import flattened
+from tensorloupe.formats.common.folder import Folder
+from tensorloupe.storage.base import Storage
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.lazy import Backing, LazyArray, Unreadable
+from tensorloupe.tensor.arrays.strided import stored
 from tensorloupe.tensor.dtypes import UNKNOWN, as_dtype
 from tensorloupe.tensor.encodings import Encoding, packed, plain
-from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.findings import Finding
-from tensorloupe.tensor.lazy import Backing, LazyArray, Unreadable
 from tensorloupe.tensor.regions import Shape
-from tensorloupe.tensor.storage import Storage
-from tensorloupe.tensor.strided import stored
 from tensorloupe.tensor.text import counted, printable
 
 DTYPES = {

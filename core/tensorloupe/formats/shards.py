@@ -2,15 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 
-from tensorloupe.formats import limits
-from tensorloupe.formats.contents import Contents
-from tensorloupe.formats.documents import flattened, read_json
-from tensorloupe.formats.folder import Folder
+from tensorloupe.formats.common import limits
+from tensorloupe.formats.common.contents import Contents
+from tensorloupe.formats.common.documents import flattened, read_json
+from tensorloupe.formats.common.folder import Folder
 from tensorloupe.formats.readers import is_index, read_file
-from tensorloupe.tensor.errors import Error
+from tensorloupe.storage.base import Storage
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.names import natural_key
-from tensorloupe.tensor.storage import Storage
 from tensorloupe.tensor.text import counted, listed
 
 

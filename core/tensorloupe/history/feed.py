@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator, Iterator
 
 from tensorloupe.engine.job import Job
-from tensorloupe.history.model import History
+from tensorloupe.history.figures import History
 
 _LEAST_PAUSE = 0.25
 _WORK_PER_ASSEMBLY = 10

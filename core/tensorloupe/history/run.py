@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tensorloupe.engine.job import Job
-from tensorloupe.history.assembling import assemble
+from tensorloupe.history.assembly import assemble
 from tensorloupe.history.feed import Feed
-from tensorloupe.history.locating import NoSteps, locate
-from tensorloupe.history.measuring import Figures, Layout, measure_step
-from tensorloupe.history.model import History, Step
-from tensorloupe.history.placing import Steps
-from tensorloupe.history.saves import Opener, Save, is_one_rank
-from tensorloupe.tensor.errors import ClusterFailed, Error, SourceChanged, Unavailable
+from tensorloupe.history.figures import History, Step
+from tensorloupe.history.saves.local import Opener, Save, is_one_rank
+from tensorloupe.history.saves.order import Steps
+from tensorloupe.history.saves.search import NoSteps, locate
+from tensorloupe.history.step_figures import Figures, Layout, measure_step
+from tensorloupe.storage.urls import is_url, shown
+from tensorloupe.system.errors import ClusterFailed, Error, SourceChanged, Unavailable
 from tensorloupe.tensor.snapshot import Snapshot
-from tensorloupe.tensor.urls import is_url, shown
 
 REMOTE_POLL_SECONDS = 30.0
 

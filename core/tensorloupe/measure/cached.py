@@ -5,13 +5,13 @@ from operator import attrgetter
 from typing import Any
 
 from tensorloupe.engine.cache.origins import Origin
-from tensorloupe.engine.cache.recalling import Kind, recalled_one
+from tensorloupe.engine.cache.recall import Kind, recalled_one
 from tensorloupe.engine.job import Job
-from tensorloupe.measure.difference import Difference, Tally
-from tensorloupe.measure.rounding import Cast
-from tensorloupe.measure.stats import TensorStats
-from tensorloupe.measure.summary import Summary, summarize
-from tensorloupe.tensor.lazy import LazyArray
+from tensorloupe.measure.difference.casts import Cast
+from tensorloupe.measure.difference.figures import Difference, Tally
+from tensorloupe.measure.statistics.stats import TensorStats
+from tensorloupe.measure.statistics.summary import Summary, summarize
+from tensorloupe.tensor.arrays.lazy import LazyArray
 
 _figures = attrgetter(*(field.name for field in fields(TensorStats)))
 _CASTS = Difference._fields.index("casts")

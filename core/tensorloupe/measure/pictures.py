@@ -8,14 +8,15 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from tensorloupe.engine.chunks import Chunk
-from tensorloupe.engine.folds import Fold, run_fold
+from tensorloupe.engine.folds import Fold
 from tensorloupe.engine.job import Job
-from tensorloupe.measure.operands import as_reals
-from tensorloupe.measure.subtraction import subtract
-from tensorloupe.tensor.ahead import expecting
+from tensorloupe.engine.runner import run_fold
+from tensorloupe.measure.difference.subtraction import subtract
+from tensorloupe.measure.kernels.operands import as_reals
+from tensorloupe.tensor.arrays.ahead import expecting
+from tensorloupe.tensor.arrays.lazy import LazyArray
+from tensorloupe.tensor.arrays.views import select, storage_order, transpose
 from tensorloupe.tensor.dtypes import BFLOAT16, Array, convert
-from tensorloupe.tensor.lazy import LazyArray
-from tensorloupe.tensor.views import select, storage_order, transpose
 
 Reduction: TypeAlias = Literal["extreme", "mean", "rms"]
 

@@ -9,11 +9,11 @@ from functools import reduce
 
 from tensorloupe.engine.chunks import Chunk, Chunks
 from tensorloupe.engine.folds import Fold, P
-from tensorloupe.measure.differencing import DifferenceFold
-from tensorloupe.measure.summary import Summary, SummaryFold
-from tensorloupe.measure.zero_lines import LinesFold
+from tensorloupe.measure.difference.fold import DifferenceFold
+from tensorloupe.measure.statistics.summary import Summary, SummaryFold
+from tensorloupe.measure.statistics.zero_lines import LinesFold
+from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe.tensor.lazy import LazyArray
 
 
 class PlainSummaryFold(SummaryFold):

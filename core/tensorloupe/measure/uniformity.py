@@ -1,10 +1,10 @@
 """Whether all of a tensor's values are the same."""
 
 from tensorloupe.engine.chunks import flattened
+from tensorloupe.measure.difference.subtraction import subtract
 from tensorloupe.measure.plain import chunks_of
-from tensorloupe.measure.subtraction import subtract
+from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import is_numeric, to_python
-from tensorloupe.tensor.lazy import LazyArray
 
 
 def is_uniform(array: LazyArray) -> bool:

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tensorloupe.live.records import TensorComparison, TensorInfo
-from tensorloupe.live.store import Totals
-from tensorloupe.report.listing import SCHEMA, finding_document
-from tensorloupe.report.listing_text import finding_tally
+from tensorloupe.live.inspector.records import TensorComparison, TensorInfo
+from tensorloupe.live.inspector.store import Totals
+from tensorloupe.report.json.listing import SCHEMA, finding_document
+from tensorloupe.report.text.listing import finding_tally
 from tensorloupe.tensor import text
 
 _SHOWN = 20

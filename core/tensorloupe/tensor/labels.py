@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tensorloupe.tensor.lazy import LazyArray
+from tensorloupe.tensor.arrays.lazy import LazyArray
 
 
 @dataclass(frozen=True, eq=False)

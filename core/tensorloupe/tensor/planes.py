@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 from math import log, prod
 from typing import Literal, TypeAlias
 
-from tensorloupe.tensor.lazy import LazyArray
+from tensorloupe.tensor.arrays.lazy import LazyArray
+from tensorloupe.tensor.arrays.views import View, reshape, select, transpose
 from tensorloupe.tensor.regions import Index, Shape, ravel, unravel, whole
 from tensorloupe.tensor.slicing import Key
-from tensorloupe.tensor.views import View, reshape, select, transpose
 
 Layout: TypeAlias = Literal["slice", "stacked", "kernels"]
 Cell: TypeAlias = tuple[int, int]

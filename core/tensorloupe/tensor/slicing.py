@@ -3,7 +3,7 @@
 from types import EllipsisType
 from typing import TypeAlias
 
-from tensorloupe.tensor.errors import BadIndex
+from tensorloupe.system.errors import BadIndex
 from tensorloupe.tensor.regions import Index, Shape
 
 Key: TypeAlias = tuple[int | slice | EllipsisType | None, ...]

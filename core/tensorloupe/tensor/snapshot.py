@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeAlias, TypeVar
 
-from tensorloupe.tensor.errors import Error, UnknownName
+from tensorloupe.storage.base import SourceFile
+from tensorloupe.system.errors import Error, UnknownName
+from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.labels import AxisLabels
-from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.names import SEPARATORS, glob_matcher, no_such_name, split_name
-from tensorloupe.tensor.storage import SourceFile
 from tensorloupe.tensor.text import listed
 
 Plain: TypeAlias = "bool | int | float | str | list[Plain] | None"

@@ -8,9 +8,9 @@ from safetensors import safe_open
 from safetensors.numpy import load_file
 
 from tensorloupe import Inspector
-from tensorloupe.live import gate
+from tensorloupe.live.process import gate
 from tensorloupe.live.wire import moments, sources
-from tensorloupe.live.wire.reading import Reading
+from tensorloupe.live.wire.reads import Reading
 from tensorloupe.live.wire.registry import processes
 from tensorloupe_app.cli import window
 from tests.watched import Trainer

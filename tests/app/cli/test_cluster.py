@@ -20,18 +20,18 @@ from onnx import helper, numpy_helper
 from safetensors.numpy import save_file
 
 from tensorloupe.api.sources import open_source
-from tensorloupe.checks.scanning import scan
+from tensorloupe.checks.scan import scan_snapshot
 from tensorloupe.engine import tasks
-from tensorloupe.engine.cluster import running
+from tensorloupe.engine.cluster import runner
 from tensorloupe.engine.cluster.link import Link
-from tensorloupe.engine.folds import run_folds
 from tensorloupe.engine.job import Cancelled, Job
-from tensorloupe.formats.opening import open_path
-from tensorloupe.formats.remote.files import RemoteFile
-from tensorloupe.measure.summary import SummaryFold
-from tensorloupe.report.documents import scan_document
-from tensorloupe.tensor.derived import cast
-from tensorloupe.tensor.memory import InMemory
+from tensorloupe.engine.runner import run_folds
+from tensorloupe.formats.local import open_path
+from tensorloupe.measure.statistics.summary import SummaryFold
+from tensorloupe.report.json.results import scan_document
+from tensorloupe.storage.remote.files import RemoteFile
+from tensorloupe.tensor.arrays.derived import cast
+from tensorloupe.tensor.arrays.memory import InMemory
 from tests.clusters import Dask, measured_here, until
 from tests.conversions import converted
 from tests.core.comparison import test_conventions as conventions
@@ -62,7 +62,7 @@ def _small_tasks(monkeypatch):
 
 @pytest.fixture
 def cluster(dask):
-    made = running.Cluster(dask.address)
+    made = runner.Cluster(dask.address)
     yield made
     made.close()
 
@@ -305,7 +305,7 @@ def test_only_descriptions_and_partial_results_travel(same, tmp_path, monkeypatc
 
 @pytest.mark.parametrize(("count", "most"), [(1, 1), (500, 1), (5_000, 5), (80_000, 32)])
 def test_parcels_are_few_but_enough_for_every_thread(count, most):
-    batches = list(running._batches(iter(range(count)), lambda: 512))
+    batches = list(runner._batches(iter(range(count)), lambda: 512))
     assert [task for batch in batches for task in batch] == list(range(count))
     assert max(map(len, batches)) == most and min(count, 512) <= len(batches) < 3_100
 
@@ -356,7 +356,7 @@ def test_work_is_taken_only_so_far_ahead_and_withdrawn_when_cancelled(dask, job,
     for taken in range(1, 4_000):
         next(results)
         ahead.append(len(asked) - taken)
-    most = 2 * (running.PARCELS_AHEAD + 1) * running.MOST_TASKS * per_task
+    most = 2 * (runner.PARCELS_AHEAD + 1) * runner.MOST_TASKS * per_task
     assert most / 8 < max(ahead) < most
     job.cancel()
     with pytest.raises(Cancelled):
@@ -370,11 +370,11 @@ def test_the_results_stay_the_same_when_a_worker_is_killed_with_work_in_hand(das
     victim, process = next(iter(dask.workers.items()))
     process.send_signal(signal.SIGSTOP)
     with measured_here() as pieces, ThreadPoolExecutor(1) as thread:
-        result = thread.submit(scan, snapshot, job)
+        result = thread.submit(scan_snapshot, snapshot, job)
         try:
             until(lambda: dask.client.processing()[victim])
             assert not result.done()
         finally:
             dask.kill(victim)
     assert not pieces and job.fraction == 1
-    assert scan_document(result.result()) == scan_document(scan(snapshot, Job()))
+    assert scan_document(result.result()) == scan_document(scan_snapshot(snapshot, Job()))

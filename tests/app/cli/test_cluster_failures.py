@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 from tensorloupe.engine.cluster import link
-from tensorloupe.engine.cluster.running import Cluster
-from tensorloupe.engine.folds import run_fold
+from tensorloupe.engine.cluster.runner import Cluster
 from tensorloupe.engine.job import Job
-from tensorloupe.formats.opening import open_path
-from tensorloupe.measure.summary import SummaryFold
-from tensorloupe.tensor.errors import SourceChanged
+from tensorloupe.engine.runner import run_fold
+from tensorloupe.formats.local import open_path
+from tensorloupe.measure.statistics.summary import SummaryFold
+from tensorloupe.system.errors import SourceChanged
 from tests.clusters import Dask, dead_address, until
 
 
@@ -92,7 +92,7 @@ def test_a_worker_without_tensorloupe_is_named(refusal, dask):
     def hide(hidden):
         import sys
 
-        name = "tensorloupe.tensor.release"
+        name = "tensorloupe.system.release"
         sys.modules.update({name: None}) if hidden else sys.modules.pop(name)
 
     dask.client.run(hide, True)
@@ -104,7 +104,7 @@ def test_a_worker_without_tensorloupe_is_named(refusal, dask):
 
 
 def test_a_worker_with_another_version_is_named(refusal, dask):
-    with on_workers(dask, "tensorloupe.tensor.release", "release", lambda: "0.0.1"):
+    with on_workers(dask, "tensorloupe.system.release", "release", lambda: "0.0.1"):
         assert "has tensorloupe 0.0.1, but this is" in refusal(dask.address)
 
 

@@ -55,7 +55,7 @@ def test_ctrl_c_during_an_import_is_no_failure_and_leaves_nothing(tmp_path, modu
 
 def signalled_while_writing(name):
     return f"""
-        from tensorloupe.report.export import exporting
+        from tensorloupe.report.export import writer
         read = exporting._read
         def signalled(array, most, job):
             os.kill(os.getpid(), signal.{name})
@@ -90,7 +90,7 @@ def test_a_hangup_is_not_heard_under_nohup(model, tmp_path):
 
 def test_ctrl_c_as_the_bar_appears_gives_the_cursor_back(model):
     setting = """
-        from tensorloupe_app.cli import scanning
+        from tensorloupe_app.cli import scan_options
         scanning.scan = lambda *_, **__: time.sleep(100)
         def write(text, write=sys.stderr.write):
             write(text)

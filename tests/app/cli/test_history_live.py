@@ -8,8 +8,8 @@ import pytest
 from tensorloupe import Inspector
 from tensorloupe.api.feeds import feed_of
 from tensorloupe.engine.job import Job
-from tensorloupe.report.history_steps import step_lines
-from tensorloupe.report.page import Page
+from tensorloupe.report.text.history_steps import step_lines
+from tensorloupe.report.text.page import Page
 from tensorloupe.tensor.findings import Finding
 from tensorloupe_app.cli import window
 from tensorloupe_app.display import NoWindow

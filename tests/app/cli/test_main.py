@@ -87,7 +87,7 @@ def test_ctrl_c_cancels_the_job_without_waiting_for_it(cli, model, monkeypatch):
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         release.wait()
 
-    monkeypatch.setattr("tensorloupe_app.cli.scanning.scan", stuck)
+    monkeypatch.setattr("tensorloupe_app.cli.scan_options.scan_snapshot", stuck)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         assert cli("stats", model) == (130, "", "")
@@ -119,7 +119,7 @@ def test_an_ascii_locale_gets_stand_ins(spawn, save):
         ("ls M", {"numba", "h5py", "rich"}),
         ("show M embed", {"numba"}),
         ("diff M M", {"torch"}),
-        ("stats M", {"torch", "tensorloupe.comparison.comparing"}),
+        ("stats M", {"torch", "tensorloupe.comparison.pipeline"}),
     ],
 )
 def test_a_command_imports_only_what_it_needs(spawn, model, arguments, unwanted):
@@ -131,9 +131,9 @@ def test_a_command_imports_only_what_it_needs(spawn, model, arguments, unwanted)
 
 
 def test_progress_is_drawn_on_a_terminal_only(cli, model, monkeypatch):
-    from tensorloupe_app.cli import progress, scanning
+    from tensorloupe_app.cli import progress, scan_options
 
-    drawn, scan = threading.Event(), scanning.scan
+    drawn, scan = threading.Event(), scan_options.scan_snapshot
 
     def slow(snapshot, job, thresholds):
         job.done, job.total = 1, 4
@@ -148,7 +148,7 @@ def test_progress_is_drawn_on_a_terminal_only(cli, model, monkeypatch):
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     monkeypatch.setenv("TERM", "xterm")
     assert cli("stats", model).err == ""
-    monkeypatch.setattr(scanning, "scan", slow)
+    monkeypatch.setattr(scan_options, "scan_snapshot", slow)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setattr(sys.stderr, "write", watch)
     outcome = cli("stats", model, "--json")

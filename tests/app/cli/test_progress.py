@@ -1,7 +1,7 @@
 import sys
 import threading
 
-from tensorloupe.measure.first_run import COMPILING
+from tensorloupe.measure.kernels.first_run import COMPILING
 from tensorloupe_app.cli import progress
 
 

@@ -7,7 +7,7 @@ from types import ModuleType
 
 import numpy as np
 
-from tensorloupe.checks import rules
+from tensorloupe.checks.rules import single
 from tensorloupe.formats import readers
 from tensorloupe_app.gui.panels import tensor
 
@@ -27,8 +27,8 @@ def test_the_manuals_format_rule_and_panel_work_together(user, tmp_path, monkeyp
     monkeypatch.setitem(sys.modules, name, module(name, flat))
     reader = readers.Reader("flat", readers._starts(rb"FLAT"))
     monkeypatch.setattr(readers, "READERS", (reader, *readers.READERS))
-    added = module("rule", rule, **vars(rules))._negative_variance
-    monkeypatch.setattr(rules, "_RULES", (*rules._RULES, added))
+    added = module("rule", rule, **vars(single))._negative_variance
+    monkeypatch.setattr(single, "_RULES", (*single._RULES, added))
     view = module("panel", panel).ZerosView
     monkeypatch.setattr(tensor, "VIEWS", (view, *tensor.VIEWS))
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PySide6.QtWidgets import QApplication
 
-from tensorloupe.measure.first_run import COMPILING
+from tensorloupe.measure.kernels.first_run import COMPILING
 from tensorloupe_app.gui import selection
 from tensorloupe_app.gui.models.compare_sheet import CompareSheet
 from tensorloupe_app.gui.requests.pictures import Paint

@@ -9,11 +9,11 @@ from safetensors.numpy import save_file
 
 import tensorloupe
 from tensorloupe.api.sources import opened
-from tensorloupe.checks.gradients import gradient_findings
-from tensorloupe.checks.scanning import conclude, scan
+from tensorloupe.checks.rules.gradients import gradient_findings
+from tensorloupe.checks.scan import conclude, scan_snapshot
 from tensorloupe.checks.thresholds import Thresholds
 from tensorloupe.engine.job import Job
-from tensorloupe.tensor.lazy import Unreadable
+from tensorloupe.tensor.arrays.lazy import Unreadable
 from tests.core.checks.models import CONFIG, EMBEDDING, findings, layer, told, trained
 from tests.oracle import weights
 
@@ -109,13 +109,13 @@ def test_equal_statistics_are_not_enough_for_a_duplicate():
 def test_values_are_read_once_but_for_suspects_and_judging_reads_none():
     model = trained()
     with opened(model) as snapshot:
-        scan(snapshot, job := Job())
+        scan_snapshot(snapshot, job := Job())
     assert job.done == sum(w.size for w in model.values())
 
     model[UP] = model[layer(1)].copy()
     model[layer(2)][5] = 0
     with opened(model) as snapshot:
-        result = scan(snapshot, job := Job())
+        result = scan_snapshot(snapshot, job := Job())
     assert job.done == job.total == sum(w.size for w in model.values()) + 2 * model[UP].size
     gone = (Unreadable(t.entry.array.dtype, t.entry.array.shape, "Gone.") for t in result.tensors)
     facts = [t._replace(entry=replace(t.entry, array=next(gone))) for t in result.tensors]

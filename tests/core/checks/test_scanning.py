@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 import tensorloupe
-from tensorloupe.checks.scanning import scan
+from tensorloupe.checks.scan import scan_snapshot
 from tensorloupe.engine.job import Job
-from tensorloupe.tensor.lazy import Unreadable
-from tensorloupe.tensor.memory import InMemory
+from tensorloupe.tensor.arrays.lazy import Unreadable
+from tensorloupe.tensor.arrays.memory import InMemory
 from tensorloupe.tensor.snapshot import Entry, Snapshot
 from tests.oracle import weights
 
@@ -51,7 +51,7 @@ def test_an_unreadable_tensor_is_trouble_and_the_rest_is_measured():
     lost = Unreadable(np.dtype(np.float32), (4,), "b.bin is missing.")
     entries = {"lost": Entry(lost), "kept": Entry(InMemory(np.array([1.0, 3.0])))}
     job = Job()
-    result = scan(Snapshot("model", "memory", entries), job)
+    result = scan_snapshot(Snapshot("model", "memory", entries), job)
     assert result.trouble == ("b.bin is missing.",)
     assert [(f.kind, f.tensors) for f in result.findings] == [("unreadable", ("lost",))]
     assert (result.tensors[0].summary, result.tensors[1].summary.stats.mean) == (None, 2)

@@ -3,10 +3,11 @@ import pytest
 
 import tensorloupe
 from tensorloupe.api.in_memory import snapshot_of
-from tensorloupe.comparison.comparing import compare
-from tensorloupe.comparison.first_pairing import first_pairing
+from tensorloupe.comparison.by_name.first_pairing import first_pairing
+from tensorloupe.comparison.pipeline import compare
+from tensorloupe.comparison.verdict.summary import sentence
 from tensorloupe.engine.job import Job
-from tensorloupe.tensor.lazy import Unreadable
+from tensorloupe.tensor.arrays.lazy import Unreadable
 from tests.arrays import tensor_of
 from tests.oracle import weights
 
@@ -103,7 +104,7 @@ def test_the_sentence_gives_the_tally_and_the_largest_change_and_progress_adds_u
     job = Job()
     a = {"x": W, "y": W, "z": W, "old": W[1:]}
     b = {"x": W + np.where(W.mean() < W, W, -W) / 2, "y": W, "z": W[:1, :1], "new": W[0] + 1}
-    assert comparison(a, b, job).sentence == (
+    assert sentence(comparison(a, b, job)) == (
         "Different: 1 changed, 1 incomparable, 1 identical, 1 only in A, 1 only in B. "
         "The largest change is 50.0 %, in x."
     )

@@ -8,10 +8,10 @@ import pytest
 import torch
 from onnx import helper, numpy_helper
 
-from tensorloupe.comparison.decoding.arrays import unpacked
-from tensorloupe.comparison.decoding.schemes import decoded_weights
-from tensorloupe.formats.opening import open_path
-from tensorloupe.tensor.memory import InMemory
+from tensorloupe.anatomy.quantization.arrays import unpacked
+from tensorloupe.anatomy.quantization.schemes import decoded_weights
+from tensorloupe.formats.local import open_path
+from tensorloupe.tensor.arrays.memory import InMemory
 
 WEIGHT = np.random.default_rng(0).standard_t(5, (256, 256)).astype(np.float32) * 0.05
 

@@ -5,10 +5,10 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from tensorloupe.comparison.decoding.schemes import decoded_weights
-from tensorloupe.formats.opening import open_path
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.lazy import Unreadable
+from tensorloupe.anatomy.quantization.schemes import decoded_weights
+from tensorloupe.formats.local import open_path
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.lazy import Unreadable
 from tensorloupe.tensor.snapshot import Entry, Snapshot
 from tests.quantizers import nearest_level, packed
 

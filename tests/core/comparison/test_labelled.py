@@ -3,9 +3,9 @@ import pytest
 
 from tensorloupe import Block, Error
 from tensorloupe.api.in_memory import snapshot_of
-from tensorloupe.comparison.labelled import align_by_label
+from tensorloupe.comparison.pairs.labelled import align_by_label
+from tensorloupe.tensor.arrays.memory import InMemory
 from tensorloupe.tensor.labels import AxisLabels
-from tensorloupe.tensor.memory import InMemory
 from tensorloupe.tensor.snapshot import Entry
 from tests.arrays import Watched, tensor_of
 

@@ -10,7 +10,7 @@ from safetensors.numpy import save_file
 
 import tensorloupe
 from tensorloupe.comparison.metadata import compare_metadata
-from tensorloupe.formats.opening import open_path
+from tensorloupe.formats.local import open_path
 
 WEIGHT = np.random.default_rng(0).normal(size=(8, 16)).astype(np.float32)
 CONFIG = {"rope_theta": 100000, "rms_norm_eps": 1e-5, "num_attention_heads": 4}

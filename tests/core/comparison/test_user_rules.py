@@ -7,13 +7,13 @@ from hypothesis import strategies as st
 
 import tensorloupe
 from tensorloupe.api.sources import open_source
-from tensorloupe.comparison import comparing
-from tensorloupe.comparison.first_pairing import first_pairing
-from tensorloupe.comparison.patterns import patterns_of
-from tensorloupe.comparison.rule_file import read_rules, write_rules
-from tensorloupe.comparison.transform_text import parse_transform
-from tensorloupe.comparison.transforms import transform
-from tensorloupe.comparison.user_rules import PairRule, Rules, compiled, swapped
+from tensorloupe.comparison import pipeline
+from tensorloupe.comparison.by_name.first_pairing import first_pairing
+from tensorloupe.comparison.pairs.transforms import transform
+from tensorloupe.comparison.rule_files.patterns import patterns_of
+from tensorloupe.comparison.rule_files.rules import PairRule, Rules, compiled, swapped
+from tensorloupe.comparison.rule_files.toml_file import read_rules, write_rules
+from tensorloupe.comparison.rule_files.transform_text import parse_transform
 from tensorloupe.engine.job import Job
 
 # Users keep such files. This one must be read for ever.
@@ -50,7 +50,7 @@ def interleaved(w, heads):
 
 
 def compared(a, b, rules=None):
-    return comparing.compare(first_pairing(open_source(a), open_source(b), rules), None, Job())
+    return pipeline.compare(first_pairing(open_source(a), open_source(b), rules), None, Job())
 
 
 @pytest.fixture

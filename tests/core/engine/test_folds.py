@@ -6,13 +6,14 @@ import pytest
 
 from tensorloupe import Error, Tensor
 from tensorloupe.engine.chunks import CHUNK_VALUES, Chunks
-from tensorloupe.engine.folds import Fold, run_fold, run_folds
+from tensorloupe.engine.folds import Fold
 from tensorloupe.engine.job import Cancelled, Job
-from tensorloupe.measure.differencing import DifferenceFold
-from tensorloupe.measure.summary import summarize
-from tensorloupe.tensor.errors import SourceChanged
-from tensorloupe.tensor.lazy import Unreadable
-from tensorloupe.tensor.memory import InMemory
+from tensorloupe.engine.runner import run_fold, run_folds
+from tensorloupe.measure.difference.fold import DifferenceFold
+from tensorloupe.measure.statistics.summary import summarize
+from tensorloupe.system.errors import SourceChanged
+from tensorloupe.tensor.arrays.lazy import Unreadable
+from tensorloupe.tensor.arrays.memory import InMemory
 from tests.arrays import Watched, on_disk
 from tests.oracle import weights
 

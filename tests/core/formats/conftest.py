@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from tensorloupe.formats.opening import open_path
+from tensorloupe.formats.local import open_path
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor.dtypes import as_dtype
-from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.regions import as_key
 
 

@@ -13,10 +13,10 @@ import pytest
 from safetensors.numpy import save_file
 
 import tensorloupe
-from tensorloupe.formats.opening import open_path
-from tensorloupe.formats.tokens import read_tokens
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.files import unreadable
+from tensorloupe.anatomy.tokenizer.tokens import read_tokens
+from tensorloupe.formats.local import open_path
+from tensorloupe.storage.files import unreadable
+from tensorloupe.system.errors import Error
 
 MODEL = {"a.lora_A": np.arange(4.0), "b": np.arange(3.0)}
 INDEX = "model.safetensors.index.json"

@@ -12,9 +12,9 @@ from torch.distributed.checkpoint.filesystem import SerializationFormat
 from torch.distributed.checkpoint.metadata import MetadataIndex, TensorProperties
 from torch.distributed.checkpoint.planner import TensorWriteData, WriteItem, WriteItemType
 
-from tensorloupe.formats.opening import open_path
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.lazy import Unreadable
+from tensorloupe.formats.local import open_path
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.lazy import Unreadable
 from tests.mutating import assert_survives, spoiled
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")

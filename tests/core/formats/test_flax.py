@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tensorloupe.formats.flax.reading import read
-from tensorloupe.formats.opening import open_path
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.storage import BytesStorage
+from tensorloupe.formats.flax.reader import read
+from tensorloupe.formats.local import open_path
+from tensorloupe.storage.base import BytesStorage
+from tensorloupe.system.errors import Error
 from tests.mutating import assert_survives, spoiled
 from tests.recorded import FIXTURES, assert_holds, recorded, unreadable
 

@@ -5,9 +5,9 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from tensorloupe.formats.opening import open_path
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.files import FileStorage
+from tensorloupe.formats.local import open_path
+from tensorloupe.storage.files import FileStorage
+from tensorloupe.system.errors import Error
 
 MODEL = {name: torch.arange(6.0) + at for at, name in enumerate("abc")}
 OTHER = {"other": torch.ones(2)}

@@ -15,8 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tensorloupe import Error
-from tensorloupe.formats.opening import open_path
-from tensorloupe.tensor.lazy import Unreadable
+from tensorloupe.formats.local import open_path
+from tensorloupe.tensor.arrays.lazy import Unreadable
 from tests.mutating import assert_survives, spoiled
 
 MADE = Path(__file__).parents[2] / "fixtures" / "gguf"
@@ -222,7 +222,7 @@ def test_vast_claims_are_refused_unread(path, refused):
 
 def test_opening_does_not_import_gguf(parts):
     script = (
-        "import sys, pathlib; from tensorloupe.formats.opening import open_path;"
+        "import sys, pathlib; from tensorloupe.formats.local import open_path;"
         "open_path(pathlib.Path(sys.argv[1])); print('gguf' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", script, parts[0]], text=True) == "False\n"

@@ -12,11 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tensorloupe.formats.hdf5 import isolation
-from tensorloupe.formats.opening import open_path
-from tensorloupe.tensor.errors import Error, SourceChanged
-from tensorloupe.tensor.files import FileStorage
-from tensorloupe.tensor.lazy import Unreadable
-from tensorloupe.tensor.strided import Strided
+from tensorloupe.formats.local import open_path
+from tensorloupe.storage.files import FileStorage
+from tensorloupe.system.errors import Error, SourceChanged
+from tensorloupe.tensor.arrays.lazy import Unreadable
+from tensorloupe.tensor.arrays.strided import Strided
 from tests.mutating import assert_survives, spoiled
 
 GRID = np.arange(120).reshape(4, 5, 6)
@@ -137,7 +137,7 @@ def test_the_process_exits_cleanly_with_the_file_open(path):
     with h5py.File(path, "w") as file:
         file.create_dataset("w", data=GRID, compression="gzip")
     script = (
-        "import sys, pathlib; from tensorloupe.formats.opening import open_path;"
+        "import sys, pathlib; from tensorloupe.formats.local import open_path;"
         "sys.kept = [open_path(pathlib.Path(sys.argv[1])) for _ in range(2)];"
         "print(sum(s.entries['w'].array.values().sum() for s in sys.kept)); sys.kept[0].close()"
     )

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tensorloupe.formats.opening import open_path
+from tensorloupe.formats.local import open_path
 
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "keras"
 LAYERS = {

@@ -8,7 +8,7 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 import tensorloupe
-from tensorloupe.formats.opening import open_path
+from tensorloupe.formats.local import open_path
 from tensorloupe.tensor.outline import outline, tree_order
 from tests.metatensors import DTYPES, assert_same, real_block, real_map
 from tests.mutating import assert_survives, spoiled

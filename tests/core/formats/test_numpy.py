@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from numpy.lib.format import write_array
 
-from tensorloupe.formats.opening import open_path
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.files import FileStorage
+from tensorloupe.formats.local import open_path
+from tensorloupe.storage.files import FileStorage
+from tensorloupe.system.errors import Error
 
 GRID = np.arange(120).reshape(4, 5, 6)
 

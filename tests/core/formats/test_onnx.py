@@ -9,8 +9,8 @@ from onnx import TensorProto, helper
 from onnx.numpy_helper import from_array
 
 from tensorloupe import Error
-from tensorloupe.formats.opening import open_path
-from tensorloupe.tensor.lazy import Unreadable
+from tensorloupe.formats.local import open_path
+from tensorloupe.tensor.arrays.lazy import Unreadable
 from tests.mutating import assert_survives, spoiled
 
 RANDOM = np.random.default_rng(0)

@@ -9,8 +9,8 @@ import tensorstore as ts
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tensorloupe.formats.opening import open_path
-from tensorloupe.tensor.errors import Error, SourceChanged
+from tensorloupe.formats.local import open_path
+from tensorloupe.system.errors import Error, SourceChanged
 from tests.mutating import assert_survives, spoiled
 from tests.recorded import FIXTURES, assert_holds, recorded, unreadable
 

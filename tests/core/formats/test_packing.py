@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from tensorloupe.checks.scanning import scan
+from tensorloupe.checks.scan import scan_snapshot
 from tensorloupe.engine.job import Job
-from tensorloupe.formats.opening import open_path
+from tensorloupe.formats.local import open_path
 
 BNB_STATE = "weight.quant_state.bitsandbytes__nf4"
 # Each library's tensors for a layer of 128 inputs and 64 outputs. A star marks packed codes.
@@ -42,5 +42,5 @@ def test_codes_that_spell_nan_in_their_storage_type_are_no_finding(tmp_path):
     codes = np.full(8, 255, np.uint8)
     tensors = {"weight": codes.view("f2"), "weight.absmax": np.ones(1, "f4"), BNB_STATE: codes}
     save_file(tensors, tmp_path / "q.safetensors")
-    findings = scan(open_path(tmp_path / "q.safetensors"), Job()).findings
+    findings = scan_snapshot(open_path(tmp_path / "q.safetensors"), Job()).findings
     assert [(finding.kind, finding.severity) for finding in findings] == [("packed", "info")]

@@ -11,7 +11,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tensorloupe.formats.opening import open_path
+from tensorloupe.formats.local import open_path
 from tests.mutating import assert_survives, spoiled
 
 FIXTURES = Path(__file__).parents[2] / "fixtures" / "pickle"

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 import torch
 
-from tensorloupe.formats.opening import open_path
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.files import FileStorage
+from tensorloupe.formats.local import open_path
+from tensorloupe.storage.files import FileStorage
+from tensorloupe.system.errors import Error
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
 

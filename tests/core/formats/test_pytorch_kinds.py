@@ -14,9 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 
-from tensorloupe.formats.opening import open_path
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.lazy import Unreadable
+from tensorloupe.formats.local import open_path
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.lazy import Unreadable
 from tests.mutating import assert_survives, spoiled
 
 pytestmark = pytest.mark.filterwarnings(

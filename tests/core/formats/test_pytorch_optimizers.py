@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from tensorloupe.formats.opening import open_path
+from tensorloupe.formats.local import open_path
 
 
 def trained(model, parameters=None, kind=torch.optim.AdamW, **options):

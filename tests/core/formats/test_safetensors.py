@@ -8,10 +8,10 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from tensorloupe.formats import limits
-from tensorloupe.formats.opening import open_path
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.lazy import Unreadable
+from tensorloupe.formats.common import limits
+from tensorloupe.formats.local import open_path
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.lazy import Unreadable
 
 DTYPES = """uint8 int8 uint16 int16 uint32 int32 uint64 int64 float16 bfloat16 float32 float64
 complex64 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float8_e8m0fnu"""
@@ -123,7 +123,7 @@ def test_bytes_outside_any_tensor_are_a_warning(path):
 def test_opening_imports_no_other_reader(path):
     save_file({"a": torch.ones(2)}, path)
     script = (
-        "import sys, pathlib; from tensorloupe.formats.opening import open_path;"
+        "import sys, pathlib; from tensorloupe.formats.local import open_path;"
         "open_path(pathlib.Path(sys.argv[1]));"
         "print([m for m in sys.modules if m.endswith(('h5py', 'numba', 'torch', '.zipped'))])"
     )

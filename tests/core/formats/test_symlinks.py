@@ -11,9 +11,9 @@ import onnx
 import pytest
 from safetensors.numpy import save_file
 
-from tensorloupe.formats.opening import open_path
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.lazy import Unreadable
+from tensorloupe.formats.local import open_path
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.lazy import Unreadable
 
 SECRET = "hunter2-hunter2-"
 W = np.frombuffer(b"public--" * 256, np.uint8)

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.numpy import save
 
-from tensorloupe.formats.opening import open_path
-from tensorloupe.tensor.errors import Error
+from tensorloupe.formats.local import open_path
+from tensorloupe.system.errors import Error
 from tests.mutating import assert_survives, spoiled
 from tests.recorded import FIXTURES, assert_holds, unreadable
 

@@ -5,8 +5,8 @@ import pytest
 from gguf.vocab import bytes_to_unicode
 
 from tensorloupe import Error
-from tensorloupe.formats.opening import open_path
-from tensorloupe.formats.tokens import fits, read_tokens, vocabulary_of
+from tensorloupe.anatomy.tokenizer.tokens import fits, read_tokens, vocabulary_of
+from tensorloupe.formats.local import open_path
 from tensorloupe.tensor.snapshot import Snapshot
 
 

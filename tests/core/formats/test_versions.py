@@ -7,7 +7,7 @@ import onnx
 import pytest
 from safetensors.numpy import save_file
 
-from tensorloupe.formats.opening import open_path
+from tensorloupe.formats.local import open_path
 
 WEIGHTS = {"w": np.arange(64, dtype=np.float32).reshape(2, 32)}
 OTHER = {"w": np.ones((2, 32), np.float16)}

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
-from tensorloupe.formats.opening import open_path
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.lazy import Unreadable
+from tensorloupe.formats.local import open_path
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.lazy import Unreadable
 
 RANDOM = np.random.default_rng(0)
 ARRAYS = {name: RANDOM.integers(256, size=(90, 100), dtype="u1") for name in "abcd"}

@@ -10,7 +10,7 @@ import torch.distributed.checkpoint as dcp
 from safetensors.torch import save_file
 
 from tensorloupe import Error
-from tensorloupe.history.locating import are_steps, is_run, opens_as_run
+from tensorloupe.history.saves.search import are_steps, is_run, opens_as_run
 
 
 def write(path, value, **more):

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tensorloupe.formats.remote import pieces, spill
+from tensorloupe.storage.remote import pieces, spill
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ from torch import nn
 
 from tensorloupe.api.sources import open_source
 from tensorloupe.engine.job import Job
-from tensorloupe.history.rules import reviewed
+from tensorloupe.history.events.rules import reviewed
+from tensorloupe.history.events.story import Event
 from tensorloupe.history.run import Run
-from tensorloupe.history.telling import Event
 from tensorloupe.tensor.findings import Finding
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tensorloupe.history import series
+from tensorloupe.history.events import series
 
 NAN = np.nan
 

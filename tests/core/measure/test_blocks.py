@@ -4,15 +4,15 @@ import pytest
 from gguf import GGMLQuantizationType as Type
 
 from tensorloupe.engine.chunks import BUFFER_BYTES
-from tensorloupe.engine.folds import run_fold
+from tensorloupe.engine.runner import run_fold
 from tensorloupe.formats.gguf.blocks import encoding_of
-from tensorloupe.measure.blocks import read_by_kernel
-from tensorloupe.measure.differencing import DifferenceFold
-from tensorloupe.measure.ggml import DECODERS
-from tensorloupe.measure.summary import summarize
-from tensorloupe.tensor.memory import InMemory
-from tensorloupe.tensor.storage import BytesStorage
-from tensorloupe.tensor.strided import Strided, stored
+from tensorloupe.measure.difference.fold import DifferenceFold
+from tensorloupe.measure.kernels.blocks import read_by_kernel
+from tensorloupe.measure.kernels.ggml import DECODERS
+from tensorloupe.measure.statistics.summary import summarize
+from tensorloupe.storage.base import BytesStorage
+from tensorloupe.tensor.arrays.memory import InMemory
+from tensorloupe.tensor.arrays.strided import Strided, stored
 from tests.oracle import assert_stats, numpy_stats
 
 

@@ -6,10 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tensorloupe.engine.chunks import CHUNK_VALUES
-from tensorloupe.engine.folds import run_fold
-from tensorloupe.measure.differencing import DifferenceFold
-from tensorloupe.measure.subtraction import subtracted
-from tensorloupe.tensor.memory import InMemory
+from tensorloupe.engine.runner import run_fold
+from tensorloupe.measure.difference.fold import DifferenceFold
+from tensorloupe.measure.difference.subtraction import subtracted
+from tensorloupe.tensor.arrays.memory import InMemory
 from tests.arrays import on_disk
 from tests.oracle import (
     REALS,

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from tensorloupe.engine.chunks import BUFFER_BYTES, CHUNK_VALUES
-from tensorloupe.engine.folds import run_fold
-from tensorloupe.measure.differencing import DifferenceFold
-from tensorloupe.measure.summary import summarize
+from tensorloupe.engine.runner import run_fold
+from tensorloupe.measure.difference.fold import DifferenceFold
+from tensorloupe.measure.statistics.summary import summarize
 from tests.arrays import on_disk
 from tests.oracle import assert_stats, numpy_stats, weights
 

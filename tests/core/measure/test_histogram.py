@@ -4,7 +4,12 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tensorloupe.engine.job import Job
-from tensorloupe.measure.histogram import bins_over, histogram, histogram_of_sample, robust_range
+from tensorloupe.measure.statistics.histogram import (
+    bins_over,
+    histogram,
+    histogram_of_sample,
+    robust_range,
+)
 from tests.arrays import Watched
 from tests.oracle import weights
 

@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 from tensorloupe.engine.chunks import BUFFER_BYTES
-from tensorloupe.engine.folds import run_fold
-from tensorloupe.measure.differencing import Bounds, DifferenceFold
-from tensorloupe.measure.row_changes import RowwiseDifferenceFold, row_distances
-from tensorloupe.measure.summary import summarize
+from tensorloupe.engine.runner import run_fold
+from tensorloupe.measure.difference.fold import Bounds, DifferenceFold
+from tensorloupe.measure.difference.row_changes import RowwiseDifferenceFold, row_distances
+from tensorloupe.measure.statistics.summary import summarize
+from tensorloupe.storage.base import BytesStorage
+from tensorloupe.tensor.arrays.memory import InMemory
+from tensorloupe.tensor.arrays.strided import stored
 from tensorloupe.tensor.encodings import plain
-from tensorloupe.tensor.memory import InMemory
-from tensorloupe.tensor.storage import BytesStorage
-from tensorloupe.tensor.strided import stored
 from tests.oracle import assert_stats, near, numpy_stats, weights, wide
 
 NARROW = ["bfloat16", "float16", "float32"]
@@ -80,8 +80,8 @@ def test_stored_values_give_the_same_bits_as_those_in_memory(name, offset):
 
 _FIGURES = """
 import numpy as np
-from tensorloupe.measure.summary import summarize
-from tensorloupe.tensor.memory import InMemory
+from tensorloupe.measure.statistics.summary import summarize
+from tensorloupe.tensor.arrays.memory import InMemory
 patterns = np.random.default_rng(0).permutation(2**16).astype(np.uint16).view(np.float16)
 for values in patterns, patterns[np.isfinite(patterns)], patterns[np.abs(patterns) < 1e-4]:
     print(summarize(InMemory(values)))

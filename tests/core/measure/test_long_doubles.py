@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tensorloupe
-from tensorloupe.measure.subtraction import subtracted
+from tensorloupe.measure.difference.subtraction import subtracted
 from tests.arrays import Watched
 
 pytestmark = pytest.mark.skipif(np.finfo(np.longdouble).maxexp <= 1024, reason="they are float64")

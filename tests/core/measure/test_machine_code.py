@@ -11,20 +11,20 @@ import numpy as np
 import pytest
 
 import tensorloupe
-from tensorloupe.measure.compiling import kernel
-from tensorloupe.measure.first_run import compiling
+from tensorloupe.measure.kernels.compiler import kernel
+from tensorloupe.measure.kernels.first_run import compiling
 
 # Notes whether the program was told of compiling, and whether numba's compiler was imported.
 WATCHED = """
 import json, sys, numpy as np, tensorloupe
-from tensorloupe.measure.first_run import compiling
+from tensorloupe.measure.kernels.first_run import compiling
 told = []
 compiling.set = lambda: told.append(1)
 {}
 print(json.dumps([result, bool(told), "numba.np.arraymath" in sys.modules]))
 """
 TOY = """
-from tensorloupe.measure.compiling import kernel
+from tensorloupe.measure.kernels.compiler import kernel
 from tensorloupe.measure.toy_part import FACTOR
 
 @kernel

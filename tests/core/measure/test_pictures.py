@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from tensorloupe.engine.job import Job
 from tensorloupe.measure.pictures import Frame, draw, sketch
-from tensorloupe.tensor.foreign import as_array
+from tensorloupe.tensor.arrays.foreign import as_array
 from tests.arrays import Watched, on_disk
 from tests.oracle import weights
 

@@ -10,8 +10,8 @@ from tensorloupe import Tensor
 from tensorloupe.engine.job import Job
 from tensorloupe.measure.analysis import analyze, singular_values
 from tensorloupe.measure.analysis.low_rank import change_rank
-from tensorloupe.report.analysis_text import change_sentence
-from tensorloupe.tensor.foreign import as_array
+from tensorloupe.report.text.analysis import change_sentence
+from tensorloupe.tensor.arrays.foreign import as_array
 from tensorloupe.tensor.regions import extent
 from tests.arrays import Watched
 

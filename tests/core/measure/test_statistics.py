@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from tensorloupe import TensorStats
 from tensorloupe.engine.chunks import CHUNK_VALUES
-from tensorloupe.measure.summary import summarize
-from tensorloupe.tensor.memory import InMemory
+from tensorloupe.measure.statistics.summary import summarize
+from tensorloupe.tensor.arrays.memory import InMemory
 from tests.arrays import on_disk
 from tests.oracle import (
     NUMBERS,

@@ -2,10 +2,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tensorloupe.engine.folds import run_fold
-from tensorloupe.measure.summary import summarize
-from tensorloupe.measure.zero_lines import LinesFold, zero_lines
-from tensorloupe.tensor.memory import InMemory
+from tensorloupe.engine.runner import run_fold
+from tensorloupe.measure.statistics.summary import summarize
+from tensorloupe.measure.statistics.zero_lines import LinesFold, zero_lines
+from tensorloupe.tensor.arrays.memory import InMemory
 from tests.oracle import weights
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 import tensorloupe
 from tensorloupe.api.in_memory import snapshot_of
-from tensorloupe.report.listing import listing_document
+from tensorloupe.report.json.listing import listing_document
 from tests.oracle import near
 
 FIGURES = ("min", "max", "mean", "std", "l2_norm")

@@ -7,11 +7,11 @@ import pytest
 from safetensors.numpy import save_file
 
 from tensorloupe.api.jobs import opened
-from tensorloupe.comparison.comparing import compare
-from tensorloupe.comparison.first_pairing import first_pairing
+from tensorloupe.comparison.by_name.first_pairing import first_pairing
+from tensorloupe.comparison.pipeline import compare
 from tensorloupe.engine.job import Job
 from tensorloupe.report.html import write_html
-from tensorloupe.tensor.errors import Error
+from tensorloupe.system.errors import Error
 from tests import browser
 
 NAMES = "#pairs tbody td:first-child"

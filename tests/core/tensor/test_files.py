@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from tensorloupe import Error
-from tensorloupe.tensor.errors import SourceChanged
-from tensorloupe.tensor.files import FileStorage
-from tensorloupe.tensor.storage import PartStorage
+from tensorloupe.storage.base import PartStorage
+from tensorloupe.storage.files import FileStorage
+from tensorloupe.system.errors import SourceChanged
 
 DATA = np.random.default_rng(0).bytes(5000)
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and resource limits")
@@ -104,7 +104,7 @@ def test_there_may_be_more_shards_than_open_files(tmp_path):
         (tmp_path / f"{number}").write_text(f"{number:03}")
     script = """
 import pathlib, resource, sys
-from tensorloupe.tensor.files import FileStorage
+from tensorloupe.storage.files import FileStorage
 resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))
 shards = [FileStorage(path) for path in pathlib.Path(sys.argv[1]).iterdir()]
 print(sum(int(shard.read(0, 3)) for shard in shards * 2))
@@ -117,7 +117,7 @@ def test_a_forked_child_does_not_move_its_parents_file_position(path):
     # Two processes that seek and read on one handle would get each other's bytes.
     script = """
 import os, pathlib, sys
-from tensorloupe.tensor.files import FileStorage
+from tensorloupe.storage.files import FileStorage
 vars(os).pop("preadv", None)
 storage = FileStorage(pathlib.Path(sys.argv[1]))
 storage.read(0, 10)
@@ -137,7 +137,7 @@ def test_files_are_read_where_there_is_no_positional_read(path, monkeypatch):
 
 def test_on_windows_no_handle_stays_to_keep_a_training_from_replacing_its_file(path, monkeypatch):
     if os.name != "nt":
-        monkeypatch.setattr("tensorloupe.tensor.files._KEEPS_HANDLES", False)
+        monkeypatch.setattr("tensorloupe.storage.files._KEEPS_HANDLES", False)
     storage = FileStorage(path)
     assert storage.read(17, 3) == DATA[17:20]
     assert storage._idle == []

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from tensorloupe import Error
-from tensorloupe.formats.opening import open_path
-from tensorloupe.tensor import drafts
-from tensorloupe.tensor.output import NO_FILE, written_whole
+from tensorloupe.formats.local import open_path
+from tensorloupe.storage import drafts
+from tensorloupe.storage.output import NO_FILE, written_whole
 
 
 def write(path, sources=()):

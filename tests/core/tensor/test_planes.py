@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from tensorloupe.tensor.errors import BadIndex
+from tensorloupe.system.errors import BadIndex
 from tensorloupe.tensor.planes import Framing, Plane, layouts_for
 from tensorloupe.tensor.slicing import parse_index
 from tests.arrays import Watched

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tensorloupe.tensor.structure import find_structure
+from tensorloupe.anatomy.names.structure import find_structure
 from tests import architectures as models
 from tests.architectures import expand
 

@@ -5,13 +5,13 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from tensorloupe import Error, Tensor
-from tensorloupe.tensor import strided, views
+from tensorloupe.storage.base import BytesStorage
+from tensorloupe.tensor.arrays import strided, views
+from tensorloupe.tensor.arrays.memory import InMemory
+from tensorloupe.tensor.arrays.stores import ByteStore
 from tensorloupe.tensor.dtypes import as_dtype
 from tensorloupe.tensor.encodings import plain
-from tensorloupe.tensor.memory import InMemory
 from tensorloupe.tensor.slicing import parse_key
-from tensorloupe.tensor.storage import BytesStorage
-from tensorloupe.tensor.stores import ByteStore
 from tests.arrays import Watched, on_disk, tensor_of
 from tests.oracle import NUMBERS, assert_stats, exact_stats, random_bits
 

@@ -6,9 +6,9 @@ from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
 from tensorloupe.api.sources import Source
-from tensorloupe.history.model import Step
+from tensorloupe.history.figures import Step
+from tensorloupe.system.paths import split_source
 from tensorloupe.tensor import text
-from tensorloupe.tensor.paths import split_source
 from tensorloupe_app.gui.history.curves import CurvesPanel
 from tensorloupe_app.gui.history.map_panel import StepMapPanel
 from tensorloupe_app.gui.history.sheet import RunSheet

@@ -12,11 +12,11 @@ from tensorloupe.api import feeds
 from tensorloupe.api.sources import open_source
 from tensorloupe.engine.job import Job
 from tensorloupe.history.feed import Feed
-from tensorloupe.history.locating import is_remote_run, opens_as_run
-from tensorloupe.history.model import History, Step
-from tensorloupe.tensor.errors import Error
+from tensorloupe.history.figures import History, Step
+from tensorloupe.history.saves.search import is_remote_run, opens_as_run
+from tensorloupe.storage.urls import is_url
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor.snapshot import Snapshot
-from tensorloupe.tensor.urls import is_url
 from tensorloupe_app.gui.history.sheet import RunSheet, padded
 from tensorloupe_app.gui.history.timeline import Timeline
 from tensorloupe_app.gui.models.browse_sheet import Renewal

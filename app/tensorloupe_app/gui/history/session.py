@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from tensorloupe.history.model import History, Step
+from tensorloupe.history.figures import History, Step
 from tensorloupe.history.run import REMOTE_POLL_SECONDS
-from tensorloupe.tensor.errors import Error, SourceChanged
+from tensorloupe.storage.urls import is_url
+from tensorloupe.system.errors import Error, SourceChanged
 from tensorloupe.tensor.findings import Finding
-from tensorloupe.tensor.urls import is_url
 from tensorloupe_app.gui.history.requests import Arrange, Arranged, Follow, Look
 from tensorloupe_app.gui.history.sheet import RunSheet
 from tensorloupe_app.gui.history.stepping import SteppedSession

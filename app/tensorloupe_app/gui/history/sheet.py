@@ -6,13 +6,13 @@ from functools import partial
 
 import numpy as np
 
+from tensorloupe.anatomy.names.regimes import is_beside_model
 from tensorloupe.checks.measured import Measured
-from tensorloupe.history.model import History
-from tensorloupe.history.roles import is_beside_model
+from tensorloupe.history.figures import History
 from tensorloupe.tensor import text
+from tensorloupe.tensor.arrays.lazy import Unreadable
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.findings import Finding, gravest_first
-from tensorloupe.tensor.lazy import Unreadable
 from tensorloupe.tensor.outline import Node
 from tensorloupe.tensor.snapshot import Entry, Snapshot
 from tensorloupe_app.gui.history.timeline import CHANGE, Timeline

@@ -21,10 +21,19 @@ from PySide6.QtWidgets import QApplication
 
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.planes import Cell
-from tensorloupe_app.gui.history import timeline as marks
 from tensorloupe_app.gui.history.bands import bands, labelled
 from tensorloupe_app.gui.history.shading import StepShading
-from tensorloupe_app.gui.history.timeline import CHANGE, CHANGES, MARKS, Timeline
+from tensorloupe_app.gui.history.timeline import (
+    CHANGE,
+    CHANGES,
+    INF,
+    MARKS,
+    MISSING,
+    NAN,
+    UNCHANGED,
+    UNREADABLE,
+    Timeline,
+)
 from tensorloupe_app.gui.models.sheet import Sheet
 from tensorloupe_app.gui.plots import drawing
 from tensorloupe_app.gui.plots.panes import RINGS_UP_TO, PanePainter
@@ -39,11 +48,11 @@ _MEASURED_NAMES = 300
 _SMALLEST_SIGN = 10
 _MOST_SIGNS = 3000
 _HATCHES = {
-    marks.UNCHANGED: Qt.BrushStyle.Dense7Pattern,
-    marks.MISSING: Qt.BrushStyle.VerPattern,
-    marks.UNREADABLE: Qt.BrushStyle.DiagCrossPattern,
-    marks.INF: Qt.BrushStyle.FDiagPattern,
-    marks.NAN: Qt.BrushStyle.BDiagPattern,
+    UNCHANGED: Qt.BrushStyle.Dense7Pattern,
+    MISSING: Qt.BrushStyle.VerPattern,
+    UNREADABLE: Qt.BrushStyle.DiagCrossPattern,
+    INF: Qt.BrushStyle.FDiagPattern,
+    NAN: Qt.BrushStyle.BDiagPattern,
 }
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from PySide6.QtCore import Signal
 
-from tensorloupe.history.model import History
+from tensorloupe.history.figures import History
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe.tensor.errors import Error
 from tensorloupe_app.gui.history.requests import Histories
 from tensorloupe_app.gui.history.sheet import RunSheet
 from tensorloupe_app.gui.history.timeline import MEASURES, Timeline

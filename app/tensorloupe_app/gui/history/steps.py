@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from PySide6.QtCore import QSignalBlocker, Qt
 from PySide6.QtWidgets import QComboBox, QDialog, QDialogButtonBox, QFormLayout, QSlider, QWidget
 
-from tensorloupe.history.model import Step
+from tensorloupe.history.figures import Step
 from tensorloupe.tensor.text import printable
 from tensorloupe_app.gui.history.stepping import SteppedSession
 from tensorloupe_app.gui.history.timeline import step_title

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tensorloupe.history.model import History, Step
+from tensorloupe.history.figures import History, Step
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe_app.gui.models.browse_sheet import BrowseSheet

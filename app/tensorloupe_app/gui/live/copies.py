@@ -11,8 +11,8 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 from tensorloupe.live.wire.moments import holding_still
+from tensorloupe.tensor.arrays.lazy import Backing, LazyArray, Unreadable
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe.tensor.lazy import Backing, LazyArray, Unreadable
 from tensorloupe.tensor.regions import Region, Shape, as_key
 from tensorloupe.tensor.snapshot import Snapshot
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorloupe.anatomy.names.regimes import GRADIENTS
 from tensorloupe.engine.job import Job
-from tensorloupe.history.model import History
-from tensorloupe.history.roles import GRADIENTS
+from tensorloupe.history.figures import History
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe_app.gui.requests.base import Request
 from tensorloupe_app.gui.requests.charts import LoadCharts

@@ -3,7 +3,7 @@
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
-from tensorloupe.tensor.errors import Error
+from tensorloupe.system.errors import Error
 from tensorloupe_app.gui.live.keeping import Keep, Kept, Shelf
 from tensorloupe_app.gui.widgets import Line, button, column, row
 from tensorloupe_app.gui.worker import Channel, Worker

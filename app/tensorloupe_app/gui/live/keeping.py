@@ -13,11 +13,11 @@ from typing import NamedTuple
 from platformdirs import user_cache_path
 from PySide6.QtCore import QLockFile
 
-from tensorloupe.api.spooling import keep
+from tensorloupe.api.spool import keep
 from tensorloupe.engine.job import Job
-from tensorloupe.live.wire.naming import SCHEME
-from tensorloupe.tensor.errors import Error, cause_of
-from tensorloupe.tensor.output import written_whole
+from tensorloupe.live.wire.names import SCHEME
+from tensorloupe.storage.output import written_whole
+from tensorloupe.system.errors import Error, cause_of
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.requests.base import Request
 

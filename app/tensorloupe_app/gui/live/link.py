@@ -3,7 +3,7 @@
 import threading
 
 from tensorloupe.live.wire.client import Client
-from tensorloupe.live.wire.naming import parse
+from tensorloupe.live.wire.names import parse
 from tensorloupe.live.wire.snapshots import snapshot_of
 from tensorloupe.live.wire.sources import connect
 from tensorloupe.tensor.snapshot import Snapshot

@@ -6,7 +6,7 @@ from PySide6.QtCore import QSignalBlocker, Signal
 from PySide6.QtWidgets import QTabBar, QWidget
 
 from tensorloupe.api.sources import SnapshotHolder
-from tensorloupe.tensor.paths import path_of
+from tensorloupe.system.paths import path_of
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.history.page import RunPage
 from tensorloupe_app.gui.live.bar import AlertNotice, LiveBar

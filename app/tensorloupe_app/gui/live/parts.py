@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from tensorloupe.history.model import History, Step
-from tensorloupe.history.roles import ACTIVATIONS, GRADIENTS
+from tensorloupe.anatomy.names.regimes import ACTIVATIONS, GRADIENTS
+from tensorloupe.history.figures import History, Step
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.names import SEPARATORS
 

@@ -10,7 +10,7 @@ from PySide6.QtCore import QObject, Signal
 
 from tensorloupe.engine.job import Job
 from tensorloupe.live.wire.client import Ended, Status
-from tensorloupe.tensor.errors import Error
+from tensorloupe.system.errors import Error
 from tensorloupe_app.gui.live.link import Link
 from tensorloupe_app.gui.requests.base import Request
 from tensorloupe_app.gui.worker import Channel, Worker

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tensorloupe.api.sources import Source, open_source
-from tensorloupe.comparison.user_rules import Rules
+from tensorloupe.comparison.rule_files.rules import Rules
 from tensorloupe.engine.job import Job
 from tensorloupe.live.wire.moments import Moment
-from tensorloupe.live.wire.naming import is_live
-from tensorloupe.tensor.errors import Error
+from tensorloupe.live.wire.names import is_live
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.live.copies import copying
 from tensorloupe_app.gui.live.link import Link

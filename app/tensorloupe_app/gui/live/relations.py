@@ -5,10 +5,10 @@ from datetime import datetime
 from PySide6.QtCore import QModelIndex
 from PySide6.QtGui import QShowEvent
 
-from tensorloupe.history.roles import ACTIVATIONS
+from tensorloupe.anatomy.names.regimes import ACTIVATIONS
 from tensorloupe.live.wire.client import Relations
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor import text
-from tensorloupe.tensor.errors import Error
 from tensorloupe_app.gui.live.requests import Relate
 from tensorloupe_app.gui.live.session import LiveSession
 from tensorloupe_app.gui.live.sheet import LiveSheet

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tensorloupe.api.sources import open_source
-from tensorloupe.checks.scanning import measure_tensors
+from tensorloupe.checks.scan import measure_tensors
 from tensorloupe.engine.job import Job
-from tensorloupe.history.model import History
+from tensorloupe.history.figures import History
 from tensorloupe.live.wire.client import Relations
-from tensorloupe.tensor.errors import Error, SourceChanged
+from tensorloupe.system.errors import Error, SourceChanged
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.history.sheet import padded
 from tensorloupe_app.gui.history.timeline import Timeline

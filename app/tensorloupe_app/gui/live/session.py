@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from PySide6.QtCore import Signal
 
-from tensorloupe.history.model import History
+from tensorloupe.history.figures import History
 from tensorloupe.live.recording.evidence import named_by
-from tensorloupe.live.wire.naming import LiveSource, is_live, parse
-from tensorloupe.tensor.errors import Error
+from tensorloupe.live.wire.names import LiveSource, is_live, parse
+from tensorloupe.system.errors import Error
+from tensorloupe.system.paths import path_of
 from tensorloupe.tensor.findings import Finding
-from tensorloupe.tensor.paths import path_of
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.history.requests import Follow, Look
 from tensorloupe_app.gui.history.stepping import SteppedSession

@@ -8,16 +8,17 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from tensorloupe.checks import rules, scanning
 from tensorloupe.checks.measured import Measured
+from tensorloupe.checks.rules.single import findings_about
+from tensorloupe.checks.scan import conclude, measure_tensors, with_digests
 from tensorloupe.checks.thresholds import DEFAULTS
 from tensorloupe.engine.job import Job
-from tensorloupe.measure.stats import TensorStats
-from tensorloupe.report.listing_text import stored_type
+from tensorloupe.measure.statistics.stats import TensorStats
+from tensorloupe.report.text.listing import stored_type
 from tensorloupe.tensor import text
+from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import Array, is_numeric
 from tensorloupe.tensor.findings import Finding
-from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.outline import Node, tree_order
 from tensorloupe.tensor.snapshot import Entry, Snapshot
 from tensorloupe_app.gui.models import facts
@@ -99,11 +100,11 @@ class BrowseSheet(Sheet):
         return [row for row in self._stored_rows if self.results[row] is None]
 
     def measure(self, rows: Sequence[int], job: Job) -> Iterator[Measured]:
-        return scanning.measure_tensors(self.snapshot, [self.names[row] for row in rows], job)
+        return measure_tensors(self.snapshot, [self.names[row] for row in rows], job)
 
     def judge(self, results: Sequence[Measured], job: Job) -> Conclusion:
-        thresholds, results = self.thresholds, scanning.with_digests(self.snapshot, results, job)
-        scan = scanning.conclude(self.snapshot, results, thresholds)
+        thresholds, results = self.thresholds, with_digests(self.snapshot, results, job)
+        scan = conclude(self.snapshot, results, thresholds)
         unjudged = tuple(each.message for each in scan.unjudged)
         if grave := [finding for finding in scan.findings if finding.severity != "info"]:
             more = f" {text.counted(len(grave) - 1, 'more finding')}." if len(grave) > 1 else ""
@@ -135,7 +136,7 @@ class BrowseSheet(Sheet):
         return _figures(stats, result.entry)
 
     def _findings_of(self, result: Measured) -> Sequence[Finding]:
-        return rules.findings_about(result, self.thresholds)
+        return findings_about(result, self.thresholds)
 
     def columns(self) -> Sequence[Column]:
         def statistic(title: str, name: str, width: int = 10) -> Column:

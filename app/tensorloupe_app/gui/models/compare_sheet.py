@@ -6,13 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from tensorloupe.comparison import comparing, rules
-from tensorloupe.comparison.pairing import Pairing
-from tensorloupe.comparison.pairs import Pair, measure_pairs
-from tensorloupe.comparison.patterns import patterns_of
+from tensorloupe.comparison import pipeline
+from tensorloupe.comparison.faults.single import findings_about
+from tensorloupe.comparison.pairs.measured import Pair, measure_pairs
+from tensorloupe.comparison.pairs.pairing import Pairing
+from tensorloupe.comparison.rule_files.patterns import patterns_of
+from tensorloupe.comparison.verdict.result import Comparison
+from tensorloupe.comparison.verdict.summary import sentence, tally
 from tensorloupe.engine.job import Job
-from tensorloupe.measure.difference import Difference
-from tensorloupe.measure.scaling import normalised
+from tensorloupe.measure.difference.figures import Difference
+from tensorloupe.measure.magnitudes import normalised
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array, is_integral
 from tensorloupe.tensor.findings import Finding
@@ -71,7 +74,7 @@ class CompareSheet(Sheet):
         super().__init__([pairing.a, pairing.b], names, arrays, len(names) - len(aside))
         self.pairing = pairing
         self.patterns = patterns_of(m for m in pairing.matches if m.how != "rule")
-        self.comparison: comparing.Comparison | None = None
+        self.comparison: Comparison | None = None
         """Once there is a conclusion."""
         self._paired_rows = np.argsort(order)[: len(pairing.matches)].tolist()
         # Counters would swamp the weights beside them in a layer's change.
@@ -127,11 +130,11 @@ class CompareSheet(Sheet):
 
     def judge(self, results: Sequence[Pair], job: Job) -> Conclusion:
         pairs = (results[row] for row in self._paired_rows)
-        self.comparison = comparison = comparing.conclude(self.pairing, pairs, None, job)
-        brief = f"{comparison.verdict} · {comparison.tally}"
-        return Conclusion(comparison.findings, comparison.sentence, brief, self._anew(comparison))
+        self.comparison = comparison = pipeline.conclude(self.pairing, pairs, None, job)
+        brief = f"{comparison.verdict} · {tally(comparison.pairing, comparison.pairs)}"
+        return Conclusion(comparison.findings, sentence(comparison), brief, self._anew(comparison))
 
-    def _anew(self, comparison: comparing.Comparison) -> "CompareSheet | None":
+    def _anew(self, comparison: Comparison) -> "CompareSheet | None":
         """The sheet of the final pairing, unless that is the one that the names gave."""
         final = comparison.pairing
         if (
@@ -162,7 +165,7 @@ class CompareSheet(Sheet):
         return status, d.rel_l2, d.max_abs, d.cosine, changed, share, turn, d.l2_distance, d.norm_a
 
     def _findings_of(self, result: Pair) -> Sequence[Finding]:
-        return rules.findings_about(result)
+        return findings_about(result)
 
     def columns(self) -> Sequence[Column]:
         def measured(heading: Heading, name: str, cell: Callable[[Difference], Cell]) -> Column:

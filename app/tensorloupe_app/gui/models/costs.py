@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 
-from tensorloupe.tensor.lazy import LazyArray
+from tensorloupe.storage.base import REQUEST_GAP_BYTES
+from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.snapshot import Snapshot
-from tensorloupe.tensor.storage import REQUEST_GAP_BYTES
 from tensorloupe_app.gui.models.sheet import Sheet, Side
 
 UNASKED_BYTES = 32 * 1024 * 1024

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tensorloupe.comparison.pairs import Pair
-from tensorloupe.measure.difference import Difference
-from tensorloupe.measure.stats import TensorStats
-from tensorloupe.measure.summary import Summary
+from tensorloupe.comparison.pairs.measured import Pair
+from tensorloupe.measure.difference.figures import Difference
+from tensorloupe.measure.statistics.stats import TensorStats
+from tensorloupe.measure.statistics.summary import Summary
 from tensorloupe.tensor import text
+from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import is_numeric
-from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.regions import Index, unravel
 from tensorloupe.tensor.snapshot import Entry
 from tensorloupe_app.gui.models.cells import Cell, figure

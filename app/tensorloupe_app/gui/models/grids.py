@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorloupe.anatomy.names.structure import Stack, find_structure
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe.tensor.structure import Stack, find_structure
 
 # Past these, neighbours share a cell, which then shows the most notable of them.
 _MOST_STACKS = 12

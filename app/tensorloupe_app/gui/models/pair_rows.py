@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tensorloupe.comparison.pairing import Match, Pairing
-from tensorloupe.comparison.pairs import is_measurable
-from tensorloupe.measure.subtraction import subtracted
+from tensorloupe.comparison.pairs.measured import is_measurable
+from tensorloupe.comparison.pairs.pairing import Match, Pairing
+from tensorloupe.measure.difference.subtraction import subtracted
 from tensorloupe.tensor import text
+from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import is_numeric
-from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.names import split_name
 from tensorloupe.tensor.snapshot import Entry
 from tensorloupe_app.gui.models.cells import Cell

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from tensorloupe.comparison.pairing import Match
-from tensorloupe.comparison.patterns import Pattern
-from tensorloupe.comparison.transform_text import askable
-from tensorloupe.comparison.transforms import Transform
-from tensorloupe.comparison.user_rules import FaultyRule, PairRule, Rules
+from tensorloupe.comparison.pairs.pairing import Match
+from tensorloupe.comparison.pairs.transforms import Transform
+from tensorloupe.comparison.rule_files.patterns import Pattern
+from tensorloupe.comparison.rule_files.rules import FaultyRule, PairRule, Rules
+from tensorloupe.comparison.rule_files.transform_text import askable
 from tensorloupe_app.gui.models.cells import Cell, Heading, figure
 from tensorloupe_app.gui.models.compare_sheet import CompareSheet
 

@@ -13,10 +13,10 @@ import numpy as np
 
 from tensorloupe.engine.job import Job
 from tensorloupe.tensor import text
+from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.findings import SEVERITIES, Finding
 from tensorloupe.tensor.labels import AxisLabels
-from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.names import split_name
 from tensorloupe.tensor.outline import Node, outline
 from tensorloupe.tensor.snapshot import Snapshot

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tensorloupe.formats import tokens as vocabulary
+from tensorloupe.anatomy.tokenizer.tokens import fits
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array, Value
 from tensorloupe.tensor.labels import AxisLabels, spelled
@@ -59,9 +59,7 @@ class Group:
     def token_axis(self) -> int | None:
         """The tensor's axis that runs over the vocabulary."""
         shape = self.plane.source.shape
-        fitting = (
-            axis for axis, length in enumerate(shape) if vocabulary.fits(self.tokens, length)
-        )
+        fitting = (axis for axis, length in enumerate(shape) if fits(self.tokens, length))
         return next(fitting, None) if len(shape) <= 2 and not self.sides[0].labels else None
 
     def names_tokens(self, direction: int) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QCheckBox, QWidget
 
-from tensorloupe.measure.histogram import Histogram
+from tensorloupe.measure.statistics.histogram import Histogram
 from tensorloupe.tensor import text
 from tensorloupe_app.gui.models.sheet import Side
 from tensorloupe_app.gui.panels.view import View

@@ -7,11 +7,11 @@ from PySide6.QtCore import QModelIndex, Qt, Signal
 from PySide6.QtGui import QKeyEvent, QShowEvent
 from PySide6.QtWidgets import QCheckBox, QWidget
 
-from tensorloupe.comparison.patterns import Pattern
-from tensorloupe.comparison.transform_text import askable
-from tensorloupe.comparison.transforms import Transform
-from tensorloupe.comparison.user_rules import PairRule, Rules
-from tensorloupe.tensor.errors import Error
+from tensorloupe.comparison.pairs.transforms import Transform
+from tensorloupe.comparison.rule_files.patterns import Pattern
+from tensorloupe.comparison.rule_files.rules import PairRule, Rules
+from tensorloupe.comparison.rule_files.transform_text import askable
+from tensorloupe.system.errors import Error
 from tensorloupe_app.gui.models.compare_sheet import CompareSheet
 from tensorloupe_app.gui.models.rule_lines import HEADINGS, RuleLine, rule_lines
 from tensorloupe_app.gui.panels.table import Table

@@ -4,7 +4,7 @@ import numpy as np
 from PySide6.QtWidgets import QCheckBox, QComboBox, QWidget
 
 from tensorloupe.measure.analysis.figures import Spectrum
-from tensorloupe.report.analysis_text import Figure, change_sentence, sections, why_no_spectrum
+from tensorloupe.report.text.analysis import Figure, change_sentence, sections, why_no_spectrum
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe_app.gui.models.cells import Cell

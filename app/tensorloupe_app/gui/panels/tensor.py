@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from PySide6.QtWidgets import QSplitter, QTabWidget, QWidget
 
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor.dtypes import is_numeric
-from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.labels import AxisLabels
 from tensorloupe.tensor.planes import Framing
 from tensorloupe.tensor.slicing import parse_key

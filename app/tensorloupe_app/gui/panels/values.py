@@ -5,15 +5,15 @@ from functools import partial
 
 from PySide6.QtWidgets import QComboBox
 
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor import text
+from tensorloupe.tensor.arrays.lazy import LazyArray
+from tensorloupe.tensor.arrays.views import transpose
 from tensorloupe.tensor.dtypes import Kind, Value, kind_of
-from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.labels import spelled
-from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.planes import Cell
 from tensorloupe.tensor.regions import Index
 from tensorloupe.tensor.slicing import parse_index
-from tensorloupe.tensor.views import transpose
 from tensorloupe_app.gui.models.subject import Group
 from tensorloupe_app.gui.panels.view import View
 from tensorloupe_app.gui.plots.value_grid import Key, Shown, ValueGrid

@@ -5,8 +5,8 @@ from typing import ClassVar
 from PySide6.QtGui import QMouseEvent, QShowEvent
 from PySide6.QtWidgets import QWidget
 
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor.dtypes import is_numeric
-from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.regions import Index
 from tensorloupe.tensor.text import byte_size
 from tensorloupe_app.gui.models.sheet import Side

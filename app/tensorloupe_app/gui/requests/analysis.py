@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tensorloupe.engine.job import Job
-from tensorloupe.measure.analysis.analyzing import analyze, work_of
 from tensorloupe.measure.analysis.figures import Analysis
 from tensorloupe.measure.analysis.lines import as_matrix
 from tensorloupe.measure.analysis.low_rank import ChangeRank, change_rank, change_rank_work
+from tensorloupe.measure.analysis.passes import analyze, work_of
 from tensorloupe_app.gui.models.sheet import Side
 from tensorloupe_app.gui.requests.base import Request
 

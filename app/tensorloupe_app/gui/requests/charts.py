@@ -8,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorloupe.engine.job import Job
-from tensorloupe.measure import histogram
-from tensorloupe.measure.histogram import Histogram
-from tensorloupe.measure.operands import as_reals
-from tensorloupe.measure.sampling import sample, spread_runs
-from tensorloupe.measure.summary import summarize
-from tensorloupe.tensor.ahead import expecting
+from tensorloupe.measure.kernels.operands import as_reals
+from tensorloupe.measure.samples import sample, spread_runs
+from tensorloupe.measure.statistics import histogram
+from tensorloupe.measure.statistics.histogram import Histogram
+from tensorloupe.measure.statistics.summary import summarize
+from tensorloupe.tensor.arrays.ahead import expecting
+from tensorloupe.tensor.arrays.lazy import LazyArray
+from tensorloupe.tensor.arrays.views import reshape
 from tensorloupe.tensor.dtypes import Array, is_integral
-from tensorloupe.tensor.lazy import LazyArray
-from tensorloupe.tensor.views import reshape
 from tensorloupe_app.gui.requests.base import Request
 
 _POINTS = 6000

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tensorloupe.engine.job import Job
-from tensorloupe.report.export.exporting import Order, export
 from tensorloupe.report.export.outcome import Exported
+from tensorloupe.report.export.writer import Order, export
 from tensorloupe_app.gui.requests.base import Request
 
 

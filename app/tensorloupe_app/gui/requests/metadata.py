@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby, zip_longest
 from typing import NamedTuple, get_args
 
-from tensorloupe.comparison.behaviour.comparing import Behaviour, compare_behaviour
+from tensorloupe.comparison.behaviour.rules import Behaviour, compare_behaviour
 from tensorloupe.comparison.metadata import Change, compare_metadata
 from tensorloupe.engine.job import Job
 from tensorloupe.tensor.snapshot import Plain, Snapshot

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorloupe.engine.job import Job
 from tensorloupe.measure.pictures import Frame, Picture, Reduction, draw
-from tensorloupe.tensor.lazy import LazyArray
+from tensorloupe.tensor.arrays.lazy import LazyArray
 
 
 def overlap(frame: Frame, last: Frame) -> Frame | None:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tensorloupe.comparison.comparing import Comparison
-from tensorloupe.comparison.rule_file import read_rules, write_rules
-from tensorloupe.comparison.user_rules import Rules
+from tensorloupe.comparison.rule_files.rules import Rules
+from tensorloupe.comparison.rule_files.toml_file import read_rules, write_rules
+from tensorloupe.comparison.verdict.result import Comparison
 from tensorloupe.engine.job import Job
 from tensorloupe.report.html import write_html
 from tensorloupe.tensor.snapshot import Snapshot

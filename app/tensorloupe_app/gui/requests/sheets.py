@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorloupe.anatomy.tokenizer.tokens import vocabulary_of
 from tensorloupe.api.sources import Source, open_source
-from tensorloupe.comparison.first_pairing import first_pairing
-from tensorloupe.comparison.user_rules import FaultyRule, Rules
+from tensorloupe.comparison.by_name.first_pairing import first_pairing
+from tensorloupe.comparison.rule_files.rules import FaultyRule, Rules
 from tensorloupe.engine.job import Job
-from tensorloupe.formats.tokens import vocabulary_of
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.models.browse_sheet import BrowseSheet

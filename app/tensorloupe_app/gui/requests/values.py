@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from tensorloupe.engine.job import Job
 from tensorloupe.report.spreadsheet import tab_separated, write_csv
+from tensorloupe.storage.output import written_whole
 from tensorloupe.tensor import text
+from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import Value, to_python
-from tensorloupe.tensor.lazy import LazyArray
-from tensorloupe.tensor.output import written_whole
 from tensorloupe.tensor.planes import Cell
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.requests.base import Request

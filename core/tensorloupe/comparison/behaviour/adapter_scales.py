@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from tensorloupe.comparison.adapters.factors import factors_of
-from tensorloupe.comparison.adapters.options import method_of, scale_of
+from tensorloupe.anatomy.adapters.factors import factors_of
+from tensorloupe.anatomy.adapters.options import method_of, scale_of
 from tensorloupe.comparison.behaviour.changes import Change, Outcome, Unchecked
 from tensorloupe.tensor.snapshot import Snapshot
 

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from tensorloupe.checks.config_values import number_in
-from tensorloupe.comparison.behaviour import setting_names as names
+from tensorloupe.anatomy.settings import names
+from tensorloupe.anatomy.settings.values import number_in
+from tensorloupe.anatomy.tokenizer.companions import json_beside
 from tensorloupe.comparison.behaviour.changes import Change, Outcome, Unchecked
-from tensorloupe.comparison.conventions import architecture, is_rotary
-from tensorloupe.formats.companions import json_beside
-from tensorloupe.formats.documents import flattened
+from tensorloupe.comparison.pairs.conventions import architecture, is_rotary
+from tensorloupe.formats.common.documents import flattened
 from tensorloupe.tensor import text
 from tensorloupe.tensor.snapshot import Plain, Snapshot
 

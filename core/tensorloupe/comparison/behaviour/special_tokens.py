@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from tensorloupe.comparison.behaviour.changes import Change, Outcome, Unchecked
-from tensorloupe.comparison.behaviour.tokenizer import (
+from tensorloupe.anatomy.tokenizer.description import (
     InFolder,
     InGguf,
     Role,
     Tokenizer,
     share_a_file,
 )
+from tensorloupe.comparison.behaviour.changes import Change, Outcome, Unchecked
 
 _NOUNS: dict[Role, str] = {"bos": "start token", "eos": "end token"}
 _WHY = {

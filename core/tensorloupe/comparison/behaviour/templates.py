@@ -4,8 +4,8 @@ import difflib
 import re
 from collections.abc import Iterator, Mapping
 
+from tensorloupe.anatomy.tokenizer.description import DEFAULT_TEMPLATE, InFolder, InGguf, Tokenizer
 from tensorloupe.comparison.behaviour.changes import Change, Outcome, Unchecked
-from tensorloupe.comparison.behaviour.tokenizer import DEFAULT_TEMPLATE, InFolder, InGguf, Tokenizer
 from tensorloupe.tensor import text
 
 _LONGEST = 200_000

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
-from tensorloupe.checks.config_values import number_in
+from tensorloupe.anatomy.settings.values import number_in
+from tensorloupe.anatomy.tokenizer.description import InFolder, InGguf, Tokenizer, share_a_file
+from tensorloupe.anatomy.tokenizer.tokens import Tokens
 from tensorloupe.comparison.behaviour.changes import Change, Outcome
-from tensorloupe.comparison.behaviour.tokenizer import InFolder, InGguf, Tokenizer, share_a_file
 from tensorloupe.formats.gguf.header import whole_list
-from tensorloupe.formats.tokens import Tokens
 from tensorloupe.tensor import text
 
 _WORD_MARKS = re.compile(r"^##(?=.)|[▁\s]")

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from tensorloupe.tensor.errors import Error, cause_of
+from tensorloupe.system.errors import Error, cause_of
 
 LIMIT_BYTES = 512 * 2**20
 

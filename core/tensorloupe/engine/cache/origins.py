@@ -14,13 +14,13 @@ import numpy as np
 
 import tensorloupe
 from tensorloupe.engine.cache import database
-from tensorloupe.engine.cache.packing import digest
-from tensorloupe.tensor.files import FileStorage
-from tensorloupe.tensor.lazy import Unreadable
-from tensorloupe.tensor.memory import InMemory
-from tensorloupe.tensor.release import release
+from tensorloupe.engine.cache.records import digest
+from tensorloupe.storage.base import SourceFile
+from tensorloupe.storage.files import FileStorage
+from tensorloupe.system.release import release
+from tensorloupe.tensor.arrays.lazy import Unreadable
+from tensorloupe.tensor.arrays.memory import InMemory
 from tensorloupe.tensor.snapshot import Snapshot
-from tensorloupe.tensor.storage import SourceFile
 
 # A second write within one tick of the file system's clock leaves the time stamps as they were.
 # So a file is known by them only if it was older than a tick when it was opened.

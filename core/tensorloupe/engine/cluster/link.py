@@ -16,9 +16,9 @@ from functools import cache
 from typing import Any, NamedTuple, TypeVar
 from uuid import uuid4
 
-from tensorloupe.tensor.errors import ClusterFailed
-from tensorloupe.tensor.extras import needs_extra
-from tensorloupe.tensor.release import release
+from tensorloupe.system.errors import ClusterFailed
+from tensorloupe.system.extras import needs_extra
+from tensorloupe.system.release import release
 from tensorloupe.tensor.text import printable
 
 _T = TypeVar("_T")
@@ -182,7 +182,7 @@ def _entrance() -> Callable[[str, bytes | None], tuple[str, str, bytes]]:
 
         worker = get_worker().address if payload else ""
         try:
-            from tensorloupe.tensor.release import release
+            from tensorloupe.system.release import release
         except ImportError:
             return worker, "does not have tensorloupe; install the same wheel or commit there.", b""
         if release() != wanted:
@@ -190,7 +190,7 @@ def _entrance() -> Callable[[str, bytes | None], tuple[str, str, bytes]]:
         if payload is None:
             return worker, "", b""
         from tensorloupe.engine.cluster.parcels import measure
-        from tensorloupe.tensor.errors import ClusterFailed, Error
+        from tensorloupe.system.errors import ClusterFailed, Error
 
         try:
             return worker, "", measure(payload)

@@ -17,11 +17,11 @@ import numpy as np
 
 from tensorloupe.engine.job import Job
 from tensorloupe.engine.tasks import Piece, outcomes_of
-from tensorloupe.tensor.checked import Checked, Receipt
-from tensorloupe.tensor.errors import ClusterFailed, SourceChanged
-from tensorloupe.tensor.files import FileStorage
-from tensorloupe.tensor.lazy import LazyArray
-from tensorloupe.tensor.storage import BytesStorage, SourceFile
+from tensorloupe.storage.base import BytesStorage, SourceFile
+from tensorloupe.storage.checked import Checked, Receipt
+from tensorloupe.storage.files import FileStorage
+from tensorloupe.system.errors import ClusterFailed, SourceChanged
+from tensorloupe.tensor.arrays.lazy import LazyArray
 
 _SAMPLES = 4
 _SAMPLE_BYTES = 1024

@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 
 from tensorloupe.formats import safetensors
-from tensorloupe.formats.contents import Contents
+from tensorloupe.formats.common.contents import Contents
+from tensorloupe.formats.common.diagnosis import cut_off
+from tensorloupe.formats.common.folder import Folder
 from tensorloupe.formats.dcp.plan import Place
-from tensorloupe.formats.diagnosis import cut_off
-from tensorloupe.formats.folder import Folder
-from tensorloupe.formats.pytorch import reading as pytorch
+from tensorloupe.formats.pytorch.reader import read
 from tensorloupe.formats.zipped.archive import Archive
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.storage import PartStorage, Storage
+from tensorloupe.storage.base import PartStorage, Storage
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor.text import counted, listed
 
 _SMALL_BYTES = 4096
@@ -40,7 +40,7 @@ class Parts:
         archive = Archive(self._part(place))
         if archive.cut or not any(name.endswith("/data.pkl") for name in archive.names):
             raise Error(f"{archive.name} is damaged: it has no torch zip at byte {place.offset:,}.")
-        return pytorch.read(archive)
+        return read(archive)
 
     def value(self, place: Place) -> Contents:
         """An optimizer repeats its few settings for every parameter, so each is parsed once."""

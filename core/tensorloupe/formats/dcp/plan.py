@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tensorloupe.formats import limits
+from tensorloupe.formats.common import limits
 from tensorloupe.formats.pickled.machine import load
 from tensorloupe.formats.pickled.records import DICT, is_record
-from tensorloupe.tensor.errors import Error
+from tensorloupe.storage.base import Storage
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor.regions import Shape
-from tensorloupe.tensor.storage import Storage
 
 
 class Place(NamedTuple):

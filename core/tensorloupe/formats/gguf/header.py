@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tensorloupe.formats import limits
-from tensorloupe.formats.diagnosis import cut_off
-from tensorloupe.tensor.errors import Error
+from tensorloupe.formats.common import limits
+from tensorloupe.formats.common.diagnosis import cut_off
+from tensorloupe.storage.base import Storage
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor.regions import Shape
 from tensorloupe.tensor.snapshot import Plain
-from tensorloupe.tensor.storage import Storage
 
 _NUMBERS = {**dict(enumerate("BbHhIif?")), 10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9

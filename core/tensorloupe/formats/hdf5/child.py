@@ -10,13 +10,13 @@ from importlib import import_module
 from typing import Any
 from weakref import WeakValueDictionary
 
-from tensorloupe.formats.folder import Folder
+from tensorloupe.formats.common.folder import Folder
 from tensorloupe.formats.hdf5.budget import Budget, is_bloated, memory_held
 from tensorloupe.formats.hdf5.datasets import read_region
 from tensorloupe.formats.hdf5.handle import Handle
-from tensorloupe.formats.hdf5.walking import walk
+from tensorloupe.formats.hdf5.walk import walk
 from tensorloupe.formats.hdf5.wire import OUT_OF_MEMORY, Answer, Call, Reference, Step, Wire
-from tensorloupe.tensor.storage import Storage
+from tensorloupe.storage.base import Storage
 
 _OPEN_FILES = 8
 

@@ -7,18 +7,18 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tensorloupe.formats import limits
+from tensorloupe.formats.common import limits
+from tensorloupe.formats.common.ndarrays import FieldPath, fields_of
 from tensorloupe.formats.hdf5.elsewhere import in_raw_files, virtual
 from tensorloupe.formats.hdf5.files import File, Files
 from tensorloupe.formats.hdf5.handle import H5PY_ERRORS, Handle
 from tensorloupe.formats.hdf5.values import Dataset, Lost, Values
-from tensorloupe.formats.ndarrays import FieldPath, fields_of
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.lazy import LazyArray, Unreadable
+from tensorloupe.tensor.arrays.strided import stored
 from tensorloupe.tensor.dtypes import BFLOAT16, UNKNOWN, Array, DType, is_numeric, native
 from tensorloupe.tensor.encodings import plain
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.lazy import LazyArray, Unreadable
 from tensorloupe.tensor.regions import Region, as_key
-from tensorloupe.tensor.strided import stored
 
 
 def arrays_of(

@@ -7,18 +7,18 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tensorloupe.formats import limits
+from tensorloupe.formats.common import limits
+from tensorloupe.formats.common.mosaic import Mosaic, tile_of
 from tensorloupe.formats.hdf5.files import File, Files
-from tensorloupe.formats.mosaic import Mosaic, tile_of
-from tensorloupe.tensor.derived import cast
+from tensorloupe.storage.base import JoinedStorage, PartStorage, Storage
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.derived import cast
+from tensorloupe.tensor.arrays.lazy import LazyArray, Unreadable
+from tensorloupe.tensor.arrays.strided import stored
+from tensorloupe.tensor.arrays.views import reshape, select
 from tensorloupe.tensor.dtypes import DType, is_numeric, native
 from tensorloupe.tensor.encodings import plain
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.lazy import LazyArray, Unreadable
 from tensorloupe.tensor.regions import Region, Shape, as_key, extent, whole
-from tensorloupe.tensor.storage import JoinedStorage, PartStorage, Storage
-from tensorloupe.tensor.strided import stored
-from tensorloupe.tensor.views import reshape, select
 
 
 def in_raw_files(files: Files, file: File, name: str, dataset: Any, dtype: DType) -> LazyArray:

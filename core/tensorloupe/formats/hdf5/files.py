@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import h5py
 
-from tensorloupe.formats.folder import Folder
+from tensorloupe.formats.common.folder import Folder
 from tensorloupe.formats.hdf5.handle import Handle
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.storage import Storage
+from tensorloupe.storage.base import Storage
+from tensorloupe.system.errors import Error
 
 _SOFT_LINKS = 16
 """In one path, as in HDF5."""

@@ -9,9 +9,9 @@ from typing import Any
 
 import h5py
 
-from tensorloupe.formats.diagnosis import cut_off
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.storage import Storage
+from tensorloupe.formats.common.diagnosis import cut_off
+from tensorloupe.storage.base import Storage
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor.text import printable
 
 H5PY_ERRORS = (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError)

@@ -17,10 +17,10 @@ from pathlib import Path
 from typing import Any
 
 import tensorloupe
-from tensorloupe.formats.folder import Folder
+from tensorloupe.formats.common.folder import Folder
 from tensorloupe.formats.hdf5.wire import OUT_OF_MEMORY, Answer, Call, Reference, Step, Wire
-from tensorloupe.tensor.errors import Error, cause_of
-from tensorloupe.tensor.storage import Storage
+from tensorloupe.storage.base import Storage
+from tensorloupe.system.errors import Error, cause_of
 
 MOST_DEATHS = 3
 """Over one file. Each may take seconds."""

@@ -1,13 +1,13 @@
 """Keras's `.weights.json`, which names the `.weights.h5` files of a model saved in shards."""
 
-from tensorloupe.formats.contents import Contents
-from tensorloupe.formats.documents import flattened, read_json
-from tensorloupe.formats.folder import Folder
-from tensorloupe.formats.hdf5.reading import note_layers
+from tensorloupe.formats.common.contents import Contents
+from tensorloupe.formats.common.documents import flattened, read_json
+from tensorloupe.formats.common.folder import Folder
+from tensorloupe.formats.hdf5.reader import note_layers
 from tensorloupe.formats.shards import read_shards
-from tensorloupe.tensor.errors import Error
+from tensorloupe.storage.base import Storage
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor.names import natural_key
-from tensorloupe.tensor.storage import Storage
 
 
 def read(storage: Storage, folder: Folder) -> Contents:

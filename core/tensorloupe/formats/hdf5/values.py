@@ -3,12 +3,12 @@
 from math import prod
 from typing import NamedTuple
 
+from tensorloupe.formats.common.ndarrays import FieldPath
 from tensorloupe.formats.hdf5.isolation import in_child
-from tensorloupe.formats.ndarrays import FieldPath
+from tensorloupe.storage.base import Storage
+from tensorloupe.tensor.arrays.lazy import Backing, LazyArray, Unreadable
 from tensorloupe.tensor.dtypes import BFLOAT16, Array, DType
-from tensorloupe.tensor.lazy import Backing, LazyArray, Unreadable
 from tensorloupe.tensor.regions import Region, Shape, extent
-from tensorloupe.tensor.storage import Storage
 
 _BYTES_PER_CHUNK = 4096
 """What HDF5 holds for each chunk of one read."""

@@ -9,8 +9,8 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from tensorloupe.formats.folder import Folder
-from tensorloupe.tensor.storage import Storage
+from tensorloupe.formats.common.folder import Folder
+from tensorloupe.storage.base import Storage
 
 OUT_OF_MEMORY = 3
 """The child's exit status."""

@@ -6,8 +6,8 @@ Those are `NAME/values`, `NAME/gradients/PARAMETER/values` and so on.
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
+from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.labels import AxisLabels
-from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.snapshot import Entry
 
 LONE_NAME = "block"

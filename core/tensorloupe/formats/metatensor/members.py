@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorloupe.formats.contents import Contents
+from tensorloupe.formats.common.contents import Contents
 from tensorloupe.formats.npy import add_array
 from tensorloupe.formats.zipped.archive import Archive
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe.tensor.errors import Error
 from tensorloupe.tensor.labels import AxisLabels
-from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.regions import Region
 
 LABEL_TYPE = np.dtype(np.int32)

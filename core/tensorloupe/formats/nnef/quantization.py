@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorloupe.formats.pytorch.quantized import dequantized
+from tensorloupe.tensor.arrays.lazy import LazyArray
+from tensorloupe.tensor.arrays.memory import Factors
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe.tensor.lazy import LazyArray
-from tensorloupe.tensor.memory import Factors
 from tensorloupe.tensor.snapshot import Entry
 
 FILE = "graph.quant"

@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorloupe.formats import limits
-from tensorloupe.formats.diagnosis import cut_off
+from tensorloupe.formats.common import limits
+from tensorloupe.formats.common.diagnosis import cut_off
+from tensorloupe.storage.base import Storage
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.lazy import Backing, LazyArray, Unreadable
+from tensorloupe.tensor.arrays.memory import InMemory
+from tensorloupe.tensor.arrays.strided import stored
 from tensorloupe.tensor.dtypes import UNKNOWN, Array
 from tensorloupe.tensor.encodings import Encoding, plain
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.lazy import Backing, LazyArray, Unreadable
-from tensorloupe.tensor.memory import InMemory
 from tensorloupe.tensor.regions import Shape
-from tensorloupe.tensor.storage import Storage
-from tensorloupe.tensor.strided import stored
 from tensorloupe.tensor.text import counted
 
 MAGIC = b"\x4e\xef"

@@ -4,10 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
-from tensorloupe.formats.diagnosis import cut_off, why_unknown
-from tensorloupe.formats.folder import Folder
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.storage import Storage
+from tensorloupe.formats.common.diagnosis import cut_off, why_unknown
+from tensorloupe.formats.common.folder import Folder
+from tensorloupe.storage.base import Storage
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor.text import counted, listed, printable
 
 _LFS_POINTER = b"version https://git-lfs"

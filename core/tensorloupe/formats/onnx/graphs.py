@@ -4,8 +4,8 @@ from collections import ChainMap
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from tensorloupe.formats import limits
-from tensorloupe.formats.contents import joined, surviving
+from tensorloupe.formats.common import limits
+from tensorloupe.formats.common.contents import joined, surviving
 from tensorloupe.formats.onnx import types
 from tensorloupe.formats.onnx.tensors import Tensors
 from tensorloupe.formats.onnx.wire import Field, Repeated, Wire

@@ -5,13 +5,13 @@ from math import prod
 
 import numpy as np
 
-from tensorloupe.formats import limits
-from tensorloupe.formats.sparse import Sparse
+from tensorloupe.formats.common import limits
+from tensorloupe.formats.common.sparse import Sparse
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.lazy import LazyArray
+from tensorloupe.tensor.arrays.views import reshape
 from tensorloupe.tensor.dtypes import Array, is_integral
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.regions import Shape, row_major_strides
-from tensorloupe.tensor.views import reshape
 
 
 def dense(source: str, name: str, values: LazyArray, indices: LazyArray, shape: Shape) -> LazyArray:

@@ -7,20 +7,20 @@ from math import prod
 
 import numpy as np
 
-from tensorloupe.formats import limits
-from tensorloupe.formats.folder import Folder
+from tensorloupe.formats.common import limits
+from tensorloupe.formats.common.folder import Folder
 from tensorloupe.formats.onnx import types
 from tensorloupe.formats.onnx.external import ExternalData, Lost
 from tensorloupe.formats.onnx.sparse import dense
 from tensorloupe.formats.onnx.varints import LONGEST, Varints, count_varints
 from tensorloupe.formats.onnx.wire import Field, Repeated, Wire
+from tensorloupe.storage.base import BytesStorage, Storage
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.lazy import Backing, LazyArray, Unreadable
+from tensorloupe.tensor.arrays.memory import InMemory
 from tensorloupe.tensor.dtypes import UNKNOWN
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.lazy import Backing, LazyArray, Unreadable
-from tensorloupe.tensor.memory import InMemory
 from tensorloupe.tensor.regions import Shape
 from tensorloupe.tensor.snapshot import Entry
-from tensorloupe.tensor.storage import BytesStorage, Storage
 
 _DIMS, _DATA_TYPE, _STRINGS, _NAME, _RAW, _EXTERNAL, _LOCATION = 1, 2, 6, 8, 9, 13, 14
 _FLOATS, _INT32S, _INT64S, _DOUBLES, _UINT64S = 4, 5, 7, 10, 11

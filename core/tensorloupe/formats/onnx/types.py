@@ -6,11 +6,11 @@ from math import prod
 
 import numpy as np
 
+from tensorloupe.storage.base import BytesStorage, JoinedStorage, Storage
+from tensorloupe.tensor.arrays.strided import Strided, stored
 from tensorloupe.tensor.dtypes import Array, DType, as_dtype
 from tensorloupe.tensor.encodings import Encoding, packed, plain
 from tensorloupe.tensor.regions import Shape
-from tensorloupe.tensor.storage import BytesStorage, JoinedStorage, Storage
-from tensorloupe.tensor.strided import Strided, stored
 
 FLOAT, INT64, STRING = 1, 7, 8
 # By their codes, from 1.

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
+from tensorloupe.storage.base import Storage
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.storage import Storage
 
 _PAGE_BYTES = 2**14
 _SCAN_BYTES = 64 * _PAGE_BYTES

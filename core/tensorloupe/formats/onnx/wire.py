@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tensorloupe.formats import limits
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.storage import BytesStorage, PartStorage, Storage
+from tensorloupe.formats.common import limits
+from tensorloupe.storage.base import BytesStorage, PartStorage, Storage
+from tensorloupe.system.errors import Error
 
 FIELDS = 20_000_000
 """The limit of fields in a file. A packed list is one field."""

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from tensorloupe.formats import limits
+from tensorloupe.formats.common import limits
 from tensorloupe.formats.orbax.keys import Keys
 from tensorloupe.formats.orbax.library import tensorstore_for, translated
+from tensorloupe.storage.files import FileStorage
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.lazy import LazyArray, Unreadable
 from tensorloupe.tensor.dtypes import UNKNOWN, Array, DType, is_numeric
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.files import FileStorage
-from tensorloupe.tensor.lazy import LazyArray, Unreadable
 from tensorloupe.tensor.regions import Region, Shape, as_key
 from tensorloupe.tensor.text import counted
 

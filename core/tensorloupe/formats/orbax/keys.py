@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from tensorloupe.formats import limits
-from tensorloupe.formats.diagnosis import cut_off
-from tensorloupe.formats.folder import LocalFolder
+from tensorloupe.formats.common import limits
+from tensorloupe.formats.common.diagnosis import cut_off
+from tensorloupe.formats.discovery.local_folder import LocalFolder
 from tensorloupe.formats.orbax.library import tensorstore_for, translated
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.storage import Storage
+from tensorloupe.storage.base import Storage
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor.text import counted
 
 MANIFEST = "manifest.ocdbt"

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.extras import needs_extra
+from tensorloupe.system.errors import Error
+from tensorloupe.system.extras import needs_extra
 from tensorloupe.tensor.text import printable
 
 

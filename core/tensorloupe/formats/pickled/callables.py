@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Container
 
-from tensorloupe.formats.contents import Contents
+from tensorloupe.formats.common.contents import Contents
 from tensorloupe.formats.pickled.joblib import WRAPPERS
 from tensorloupe.formats.pickled.meanings import PYTHON
 from tensorloupe.formats.pickled.numpy_values import NUMPY

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorloupe.formats import limits
+from tensorloupe.formats.common import limits
 from tensorloupe.formats.pickled.meanings import PYTHON, Resolver
 from tensorloupe.formats.pickled.numpy_values import NUMPY
 from tensorloupe.formats.pickled.records import Record

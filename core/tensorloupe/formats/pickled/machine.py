@@ -11,11 +11,11 @@ import struct
 from collections.abc import Callable
 from typing import Any
 
-from tensorloupe.formats import limits
+from tensorloupe.formats.common import limits
 from tensorloupe.formats.pickled import joblib
 from tensorloupe.formats.pickled.records import DICT, PERSISTENT, Global, Mentions, Record
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.storage import PartStorage, Storage
+from tensorloupe.storage.base import PartStorage, Storage
+from tensorloupe.system.errors import Error
 
 _LAZY_BYTES = 4096
 _LINE_BYTES = 2**26

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
-from tensorloupe.formats import limits
+from tensorloupe.formats.common import limits
 from tensorloupe.formats.pickled.records import DICT, ITSELF, Global, Record
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.lazy import LazyArray
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.lazy import LazyArray
 
 Meaning: TypeAlias = "Callable[[Record, Resolver], object]"
 """Our stand-in for a function that a pickle names. It gives a lazy array, or a simpler value.

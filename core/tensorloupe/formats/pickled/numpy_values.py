@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from tensorloupe.formats import limits
-from tensorloupe.formats.ndarrays import arrays_at
+from tensorloupe.formats.common import limits
+from tensorloupe.formats.common.ndarrays import arrays_at
 from tensorloupe.formats.pickled.meanings import ITEM_COST, Meaning, Resolver
 from tensorloupe.formats.pickled.records import DICT, Global, Record
+from tensorloupe.storage.base import BytesStorage, Storage
+from tensorloupe.tensor.arrays.lazy import LazyArray
+from tensorloupe.tensor.arrays.memory import InMemory
+from tensorloupe.tensor.arrays.views import transpose
 from tensorloupe.tensor.dtypes import DType, as_dtype, to_python
-from tensorloupe.tensor.lazy import LazyArray
-from tensorloupe.tensor.memory import InMemory
 from tensorloupe.tensor.regions import Shape, unravel
-from tensorloupe.tensor.storage import BytesStorage, Storage
-from tensorloupe.tensor.views import transpose
 
 
 def _dtype(record: Record, resolve: Resolver) -> DType:

@@ -6,10 +6,10 @@ from math import prod
 
 import numpy as np
 
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.lazy import Backing, Unreadable
 from tensorloupe.tensor.dtypes import UNKNOWN, as_dtype
 from tensorloupe.tensor.encodings import Encoding, packed, plain
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.lazy import Backing, Unreadable
 from tensorloupe.tensor.regions import Shape
 
 FLOAT4_PAIR = "float4_e2m1fn_x2"

@@ -4,18 +4,18 @@ import re
 import sys
 from typing import Any
 
-from tensorloupe.formats import limits
-from tensorloupe.formats.contents import Contents, joined, surviving
-from tensorloupe.formats.documents import read_json
+from tensorloupe.formats.common import limits
+from tensorloupe.formats.common.contents import Contents, joined, surviving
+from tensorloupe.formats.common.documents import read_json
 from tensorloupe.formats.pickled.machine import load
 from tensorloupe.formats.pytorch.dtypes import unreadable
 from tensorloupe.formats.pytorch.listing import Listing
-from tensorloupe.formats.pytorch.reading import add_saved, byte_order
+from tensorloupe.formats.pytorch.reader import add_saved, byte_order
 from tensorloupe.formats.pytorch.storages import Storages
 from tensorloupe.formats.zipped.archive import Archive
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.lazy import LazyArray
-from tensorloupe.tensor.storage import Storage
+from tensorloupe.storage.base import Storage
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.lazy import LazyArray
 
 # Since torch 2.9 a table of raw members; in 2.8 a torch.save for each program; before, for one.
 _PART = re.compile(

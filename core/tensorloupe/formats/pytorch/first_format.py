@@ -7,17 +7,17 @@ import struct
 import tarfile
 from typing import Any
 
-from tensorloupe.formats import limits
-from tensorloupe.formats.contents import Contents
-from tensorloupe.formats.folder import Folder
+from tensorloupe.formats.common import limits
+from tensorloupe.formats.common.contents import Contents
+from tensorloupe.formats.common.folder import Folder
 from tensorloupe.formats.pickled.machine import load
 from tensorloupe.formats.pickled.meanings import Resolver
 from tensorloupe.formats.pickled.records import PERSISTENT, Mentions, Record
 from tensorloupe.formats.pytorch.listing import Listing
 from tensorloupe.formats.pytorch.storages import Storages, as_reference
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.lazy import LazyArray
-from tensorloupe.tensor.storage import PartStorage, Storage
+from tensorloupe.storage.base import PartStorage, Storage
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.lazy import LazyArray
 
 _MEMBERS = 4
 _BROKEN = (

@@ -6,12 +6,12 @@ It is also how `pickle` stores a storage. It is little-endian, whatever machine 
 from dataclasses import dataclass
 from typing import Any
 
-from tensorloupe.formats.diagnosis import cut_off
+from tensorloupe.formats.common.diagnosis import cut_off
 from tensorloupe.formats.pickled.machine import load
 from tensorloupe.formats.pickled.records import Mentions
 from tensorloupe.formats.pytorch.storages import Reference, as_reference, is_reference
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.storage import PartStorage, Storage
+from tensorloupe.storage.base import PartStorage, Storage
+from tensorloupe.system.errors import Error
 
 _MAGIC = 0x1950A86A20F9469CFC6C
 _LENGTH_BYTES = 8

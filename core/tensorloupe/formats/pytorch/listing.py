@@ -4,17 +4,17 @@ import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from tensorloupe.formats.contents import Contents
+from tensorloupe.formats.common.contents import Contents
 from tensorloupe.formats.pickled import callables
-from tensorloupe.formats.pickled.browsing import browse
 from tensorloupe.formats.pickled.meanings import Meaning
 from tensorloupe.formats.pickled.records import Mentions
+from tensorloupe.formats.pickled.tree import browse
 from tensorloupe.formats.pytorch import optimizers
 from tensorloupe.formats.pytorch.storages import Storages
 from tensorloupe.formats.pytorch.tensors import torch_meanings
 from tensorloupe.formats.pytorch.wrappers import module_meanings
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.storage import Storage
+from tensorloupe.storage.base import Storage
+from tensorloupe.system.errors import Error
 
 _LONE_NAME = "tensor"
 """The same for every file, so that two of them pair."""

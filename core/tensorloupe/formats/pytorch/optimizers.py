@@ -9,12 +9,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
-from tensorloupe.formats.contents import Contents, joined
-from tensorloupe.formats.pickled.browsing import Browsed, Container, is_module
+from tensorloupe.formats.common.contents import Contents, joined
 from tensorloupe.formats.pickled.records import DICT, Record, is_record
-from tensorloupe.tensor.lazy import LazyArray
+from tensorloupe.formats.pickled.tree import Browsed, Container, is_module
+from tensorloupe.tensor.arrays.lazy import LazyArray
+from tensorloupe.tensor.arrays.strided import Strided
 from tensorloupe.tensor.regions import Shape
-from tensorloupe.tensor.strided import Strided
 
 _Model: TypeAlias = list[tuple[str, Shape]]
 _Resolve: TypeAlias = Callable[[object], Any]

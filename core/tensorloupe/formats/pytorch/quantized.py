@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from tensorloupe.tensor.arrays.lazy import Backing, LazyArray, Unreadable
+from tensorloupe.tensor.arrays.memory import Factors
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe.tensor.lazy import Backing, LazyArray, Unreadable
-from tensorloupe.tensor.memory import Factors
 from tensorloupe.tensor.regions import Region, Shape
 
 _FLOAT = np.dtype(np.float32)

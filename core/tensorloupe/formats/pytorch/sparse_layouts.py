@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from tensorloupe.formats import limits
+from tensorloupe.formats.common import limits
+from tensorloupe.formats.common.sparse import Sparse
 from tensorloupe.formats.pickled.meanings import Resolver
 from tensorloupe.formats.pickled.records import DICT, ITSELF, Record
-from tensorloupe.formats.sparse import Sparse
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.lazy import LazyArray, Unreadable
+from tensorloupe.tensor.arrays.views import reshape, transpose
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.lazy import LazyArray, Unreadable
 from tensorloupe.tensor.regions import Shape
-from tensorloupe.tensor.views import reshape, transpose
 
 ENTRIES = 2**28
 """Of one sparse tensor. Their positions are kept in memory from the first read on."""

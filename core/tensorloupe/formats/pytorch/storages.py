@@ -4,17 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tensorloupe.formats import limits
-from tensorloupe.formats.contents import Contents
+from tensorloupe.formats.common import limits
+from tensorloupe.formats.common.contents import Contents
 from tensorloupe.formats.pytorch.dtypes import FLOAT4_PAIR, encoding_of, storage_type, unreadable
+from tensorloupe.storage.base import Storage
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.lazy import LazyArray, Unreadable
+from tensorloupe.tensor.arrays.stores import ByteStore
+from tensorloupe.tensor.arrays.strided import Strided
+from tensorloupe.tensor.arrays.views import reshape
 from tensorloupe.tensor.encodings import Encoding
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.lazy import LazyArray, Unreadable
 from tensorloupe.tensor.regions import Shape, row_major_strides
-from tensorloupe.tensor.storage import Storage
-from tensorloupe.tensor.stores import ByteStore
-from tensorloupe.tensor.strided import Strided
-from tensorloupe.tensor.views import reshape
 
 
 class Reference(NamedTuple):

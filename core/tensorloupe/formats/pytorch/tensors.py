@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorloupe.formats import limits
+from tensorloupe.formats.common import limits
 from tensorloupe.formats.pickled.machine import load
 from tensorloupe.formats.pickled.meanings import Meaning, Resolver, first_argument
 from tensorloupe.formats.pickled.records import PERSISTENT, Mentions, Record
@@ -15,9 +15,9 @@ from tensorloupe.formats.pytorch.quantized import dequantized
 from tensorloupe.formats.pytorch.sparse_layouts import sparse
 from tensorloupe.formats.pytorch.storages import Reference, Storages, as_reference, is_reference
 from tensorloupe.formats.pytorch.wrappers import WRAPPERS
-from tensorloupe.tensor.derived import Derived, cast
-from tensorloupe.tensor.lazy import LazyArray, Unreadable
-from tensorloupe.tensor.storage import BytesStorage, Storage
+from tensorloupe.storage.base import BytesStorage, Storage
+from tensorloupe.tensor.arrays.derived import Derived, cast
+from tensorloupe.tensor.arrays.lazy import LazyArray, Unreadable
 
 _FROM_BYTES = "torch.storage._load_from_bytes"
 

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable, Mapping
 
-from tensorloupe.formats import limits
+from tensorloupe.formats.common import limits
 from tensorloupe.formats.pickled.meanings import ITEM_COST, Meaning, Resolver, first_argument
 from tensorloupe.formats.pickled.records import DICT, ITSELF, Record, is_record
-from tensorloupe.tensor.lazy import LazyArray, Unreadable
-from tensorloupe.tensor.strided import Strided
+from tensorloupe.tensor.arrays.lazy import LazyArray, Unreadable
+from tensorloupe.tensor.arrays.strided import Strided
 
 _QUANTIZED_CONVOLUTION = re.compile(r"(__torch__\.)?torch\..*\bquantized\..*\.Conv\w*[123]d")
 _CONVOLUTION_STATE = (

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 from zlib_ng.zlib_ng import crc32
 
-from tensorloupe.formats import limits
-from tensorloupe.formats.zipped.inflating import InflatedStorage, Recent
-from tensorloupe.tensor.ahead import check_interruption
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.storage import JoinedStorage, PartStorage, Storage
+from tensorloupe.formats.common import limits
+from tensorloupe.formats.zipped.deflate import InflatedStorage, Recent
+from tensorloupe.storage.base import JoinedStorage, PartStorage, Storage
+from tensorloupe.storage.interruption import check_interruption
+from tensorloupe.system.errors import Error
 
 STREAMS = 1_000_000
 """gzip files end to end, as bgzip writes them."""

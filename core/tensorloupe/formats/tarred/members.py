@@ -5,11 +5,11 @@ import tarfile
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 
-from tensorloupe.formats import limits
-from tensorloupe.formats.diagnosis import cut_off
-from tensorloupe.formats.folder import Folder
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.storage import PartStorage, Storage
+from tensorloupe.formats.common import limits
+from tensorloupe.formats.common.diagnosis import cut_off
+from tensorloupe.formats.common.folder import Folder
+from tensorloupe.storage.base import PartStorage, Storage
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor.text import printable
 
 MEMBERS = 1_000_000

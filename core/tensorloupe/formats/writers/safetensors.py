@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorloupe.formats import limits
+from tensorloupe.formats.common import limits
 from tensorloupe.formats.safetensors import DTYPES
 from tensorloupe.formats.writers.target import Stream, Target, Unfit, bytes_of
 

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 
-from tensorloupe.formats import limits
+from tensorloupe.formats.common import limits
 from tensorloupe.formats.zipped.checksums import CheckedStorage
-from tensorloupe.formats.zipped.inflating import InflatedStorage, Recent
-from tensorloupe.formats.zipped.salvaging import Cut, salvage
-from tensorloupe.tensor.ahead import expecting_bytes
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.storage import BytesStorage, PartStorage, RemoteRange, Storage
+from tensorloupe.formats.zipped.deflate import InflatedStorage, Recent
+from tensorloupe.formats.zipped.salvage import Cut, salvage
+from tensorloupe.storage.base import BytesStorage, PartStorage, RemoteRange, Storage
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.ahead import expecting_bytes
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _USUAL_HEADER_BYTES = 512

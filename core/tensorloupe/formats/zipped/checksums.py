@@ -10,9 +10,9 @@ from threading import Lock
 
 from zlib_ng.zlib_ng import crc32, crc32_combine
 
-from tensorloupe.tensor.checked import Checked, Delegate, Receipt
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.storage import RemoteRange, Storage
+from tensorloupe.storage.base import RemoteRange, Storage
+from tensorloupe.storage.checked import Checked, Delegate, Receipt
+from tensorloupe.system.errors import Error
 
 _STEP_BYTES = 2 * 1024 * 1024
 _HEADER_BYTES = 4096

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tensorloupe.history.roles import ACTIVATIONS, GRADIENTS
-from tensorloupe.live.probe.anatomy import ROOT, Anatomy, owner_of
+from tensorloupe.anatomy.names.regimes import ACTIVATIONS, GRADIENTS
+from tensorloupe.live.probe.modules import ROOT, Anatomy, owner_of
 from tensorloupe.live.probe.tensors import Flaw, Sweep, has_other_ranks
 from tensorloupe.live.probe.trail import Origin, Sighting
 from tensorloupe.tensor import text

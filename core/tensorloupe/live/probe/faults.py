@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tensorloupe.live.probe import blame
-from tensorloupe.live.probe.anatomy import Anatomy
 from tensorloupe.live.probe.blame import Fault
-from tensorloupe.live.probe.scaling import Scaling
+from tensorloupe.live.probe.loss_scale import Scaling
+from tensorloupe.live.probe.modules import Anatomy
 from tensorloupe.live.probe.tensors import Flaw, Sweep, has_other_ranks
 from tensorloupe.live.probe.trail import Trail
 

@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any, TypeAlias
 from weakref import WeakSet
 
-from tensorloupe.live.gate import Call
 from tensorloupe.live.probe.tensors import torch
+from tensorloupe.live.process.gate import Call
 
 Module: TypeAlias = Any
 Hook: TypeAlias = Callable[..., None]

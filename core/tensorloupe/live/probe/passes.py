@@ -5,8 +5,8 @@ import weakref
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
-from tensorloupe.live.probe.anatomy import ROOT, Anatomy, Node, owner_of
 from tensorloupe.live.probe.hooks import Module, ModuleHooks, Shield
+from tensorloupe.live.probe.modules import ROOT, Anatomy, Node, owner_of
 from tensorloupe.live.probe.tensors import Tensor, floats, tensors_in, torch
 from tensorloupe.live.probe.trail import Origin, Site, Trail
 

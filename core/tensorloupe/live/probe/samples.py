@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorloupe.live.probe.tensors import Tensor, extremes, floats, local, torch
-from tensorloupe.live.series import blank_rows
-from tensorloupe.measure.sampling import spread_runs
+from tensorloupe.live.rows.series import blank_rows
+from tensorloupe.measure.samples import spread_runs
 from tensorloupe.tensor.dtypes import Array
 
 _BLOCK = 1 << 16

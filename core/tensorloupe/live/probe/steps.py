@@ -5,21 +5,21 @@ from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
-from tensorloupe.live.config import InspectorConfig
-from tensorloupe.live.exhibit import Item
-from tensorloupe.live.gate import Call, Gate
-from tensorloupe.live.probe.anatomy import Anatomy
+from tensorloupe.live.inspector.config import InspectorConfig
+from tensorloupe.live.inspector.store import Store
 from tensorloupe.live.probe.blame import Fault
 from tensorloupe.live.probe.budget import Budget
+from tensorloupe.live.probe.exhibits import LINGER, ModelExhibit, copies_of, copy_of, evidence_of
 from tensorloupe.live.probe.faults import Faults
 from tensorloupe.live.probe.hooks import Module, Shield, hooked_call
-from tensorloupe.live.probe.measuring import Measurement
+from tensorloupe.live.probe.modules import Anatomy
 from tensorloupe.live.probe.passes import Passes, is_special
-from tensorloupe.live.probe.showing import LINGER, ModelExhibit, copies_of, copy_of, evidence_of
+from tensorloupe.live.probe.statistics import Measurement
 from tensorloupe.live.probe.tensors import Tensor, local, torch
 from tensorloupe.live.probe.trail import Trail
-from tensorloupe.live.store import Store
-from tensorloupe.live.trouble import LOG, Trouble
+from tensorloupe.live.process.exhibit import Item
+from tensorloupe.live.process.gate import Call, Gate
+from tensorloupe.live.process.trouble import LOG, Trouble
 from tensorloupe.tensor.text import printable
 
 _MOST_FAULTS_KEPT = 10

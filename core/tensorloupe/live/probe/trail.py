@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from tensorloupe.live.probe import tensors
 from tensorloupe.live.probe.tensors import Flaw, Sweep, Tensor
-from tensorloupe.measure.rounding import MASK_MAGNITUDE
+from tensorloupe.measure.difference.casts import MASK_MAGNITUDE
 
 _MOST_PASSED_OVER = 10
 _MOST_KEPT = 12

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from tensorloupe.formats.writers.safetensors import TARGET
 from tensorloupe.formats.writers.target import Stream
-from tensorloupe.live.exhibit import Item
+from tensorloupe.live.process.exhibit import Item
 from tensorloupe.live.recording.schema import SUFFIX
+from tensorloupe.storage.output import written_whole
+from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.findings import Finding
-from tensorloupe.tensor.lazy import LazyArray
-from tensorloupe.tensor.output import written_whole
 from tensorloupe.tensor.regions import whole
 
 

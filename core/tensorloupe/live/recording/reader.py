@@ -18,14 +18,14 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from tensorloupe import __version__
-from tensorloupe.history.roles import Role
-from tensorloupe.live.batch import Batch, as_alert, as_role
-from tensorloupe.live.journal import BATCH_ROWS
+from tensorloupe.anatomy.names.regimes import Role
+from tensorloupe.live.inspector.journal import BATCH_ROWS
 from tensorloupe.live.recording import schema
-from tensorloupe.live.series import ROW, joined
+from tensorloupe.live.rows.batch import Batch, as_alert, as_role
+from tensorloupe.live.rows.series import ROW, joined
+from tensorloupe.storage.files import unreadable
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.files import unreadable
 from tensorloupe.tensor.findings import Finding
 
 T = TypeVar("T")

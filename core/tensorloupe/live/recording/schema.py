@@ -7,9 +7,9 @@ from urllib.parse import quote
 
 import numpy as np
 
-from tensorloupe.formats.diagnosis import RECORDING_ID, recording_version
-from tensorloupe.live.journal import BATCH_ROWS
-from tensorloupe.live.series import ROW
+from tensorloupe.formats.common.diagnosis import RECORDING_ID, recording_version
+from tensorloupe.live.inspector.journal import BATCH_ROWS
+from tensorloupe.live.rows.series import ROW
 from tensorloupe.tensor.dtypes import Array
 
 VERSION = 1

@@ -17,13 +17,13 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorloupe.live.batch import START, Batch, alert_fields
-from tensorloupe.live.exhibit import Item
+from tensorloupe.live.inspector.store import Store
+from tensorloupe.live.process.exhibit import Item
+from tensorloupe.live.process.trouble import Trouble
 from tensorloupe.live.recording import evidence, schema
 from tensorloupe.live.recording.ownership import InUse, Ownership
-from tensorloupe.live.store import Store
-from tensorloupe.live.trouble import Trouble
-from tensorloupe.tensor.errors import Error
+from tensorloupe.live.rows.batch import START, Batch, alert_fields
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor.findings import Finding
 
 PERIOD = 0.25

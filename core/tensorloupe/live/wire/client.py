@@ -13,12 +13,12 @@ from typing import NamedTuple, Self
 
 import zmq
 
-from tensorloupe.live.batch import START, Batch, Cursor
-from tensorloupe.live.records import EVENT_KINDS, Event
+from tensorloupe.live.inspector.records import EVENT_KINDS, Event
+from tensorloupe.live.rows.batch import START, Batch, Cursor
 from tensorloupe.live.wire import protocol
 from tensorloupe.live.wire.protocol import Message, field
 from tensorloupe.live.wire.registry import Process, knock
-from tensorloupe.tensor.errors import Error, SourceChanged, cause_of
+from tensorloupe.system.errors import Error, SourceChanged, cause_of
 
 PATIENCE = 20.0
 """Seconds to wait for an answer, or for a step to let go of the values."""

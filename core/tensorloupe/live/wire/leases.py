@@ -10,13 +10,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from tensorloupe.live import gate as gates
-from tensorloupe.live.exhibit import Catch, Exhibit, Item, step_of
-from tensorloupe.live.gate import Busy, Gate, Hold
-from tensorloupe.live.shelf import Shelf
+from tensorloupe.live.inspector.shelf import Shelf
+from tensorloupe.live.process.exhibit import Catch, Exhibit, Item, step_of
+from tensorloupe.live.process.gate import LONGEST_HOLD, Busy, Gate, Hold
 from tensorloupe.live.wire import protocol
 from tensorloupe.live.wire.protocol import Message
-from tensorloupe.tensor.errors import Error
+from tensorloupe.system.errors import Error
 
 _MOST = 16
 _NOTICE = 0.2
@@ -108,13 +107,13 @@ class Leases:
 
     def renewed(self, holder: str) -> Lease:
         if lease := self._leases.get(holder):
-            until = min(time.monotonic() + protocol.LEASE, lease.began + gates.LONGEST_HOLD)
+            until = min(time.monotonic() + protocol.LEASE, lease.began + LONGEST_HOLD)
             if self._gate.prolong(lease.hold, until):
                 return lease
         raise Lapsed(
             f"The step could not be kept: the training went on, as it does after "
             f"{protocol.LEASE:g} seconds without a word from the viewer, or "
-            f"{gates.LONGEST_HOLD:g} in all."
+            f"{LONGEST_HOLD:g} in all."
         )
 
     def clear_lapsed(self) -> None:

@@ -8,11 +8,11 @@ from typing import TypeVar
 from tensorloupe.engine.job import Job
 from tensorloupe.live.wire import protocol
 from tensorloupe.live.wire.client import Unreachable
-from tensorloupe.live.wire.holding import Claim, Holding, are_alike
-from tensorloupe.live.wire.reading import Reading
+from tensorloupe.live.wire.holds import Claim, Holding, are_alike
+from tensorloupe.live.wire.reads import Reading
 from tensorloupe.live.wire.snapshots import LiveSnapshot, listed
-from tensorloupe.tensor.errors import Error
-from tensorloupe.tensor.lazy import LazyArray, Unreadable
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.lazy import LazyArray, Unreadable
 from tensorloupe.tensor.snapshot import Snapshot
 
 _T = TypeVar("_T")

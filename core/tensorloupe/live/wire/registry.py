@@ -19,7 +19,7 @@ from typing import Literal, TypeAlias
 
 import platformdirs
 
-from tensorloupe.live.wire.naming import LiveSource
+from tensorloupe.live.wire.names import LiveSource
 from tensorloupe.live.wire.protocol import HOST, decode, field
 
 State: TypeAlias = Literal["running", "silent", "elsewhere"]

@@ -14,7 +14,7 @@ from contextlib import suppress
 
 import zmq
 
-from tensorloupe.live.trouble import Trouble
+from tensorloupe.live.process.trouble import Trouble
 from tensorloupe.live.wire import protocol
 from tensorloupe.live.wire.answers import Answers, Reply, refusal
 from tensorloupe.live.wire.protocol import Message

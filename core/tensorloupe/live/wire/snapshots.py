@@ -8,15 +8,14 @@ from types import NoneType
 
 import numpy as np
 
-from tensorloupe.live.wire import client as transport
 from tensorloupe.live.wire import protocol
-from tensorloupe.live.wire.client import Client
+from tensorloupe.live.wire.client import PATIENCE, Client
 from tensorloupe.live.wire.protocol import Message
-from tensorloupe.live.wire.reading import Reading
+from tensorloupe.live.wire.reads import Reading
+from tensorloupe.system.errors import Error, SourceChanged
+from tensorloupe.tensor.arrays.lazy import Backing, LazyArray, Unreadable
 from tensorloupe.tensor.dtypes import Array, DType, as_dtype, is_numeric
-from tensorloupe.tensor.errors import Error, SourceChanged
 from tensorloupe.tensor.findings import Finding
-from tensorloupe.tensor.lazy import Backing, LazyArray, Unreadable
 from tensorloupe.tensor.regions import Region, Shape, as_key, extent
 from tensorloupe.tensor.snapshot import Entry, Plain, Snapshot
 from tensorloupe.tensor.text import counted
@@ -101,7 +100,7 @@ def snapshot_of(client: Client, part: str = "", *, wait: bool = True) -> LiveSna
 def listed(reading: Reading, wait: bool) -> LiveSnapshot:
     client, part = reading.client, reading.part
     name = reading.name
-    patience = transport.PATIENCE / 2 if part in _ON_DEMAND and not reading.holder else 0
+    patience = PATIENCE / 2 if part in _ON_DEMAND and not reading.holder else 0
     deadline = time.monotonic() + patience
     while not (reply := reading.ask({"ask": "list"})[0]).get("tensors") and wait:
         if time.monotonic() > deadline or part not in client.status().parts:

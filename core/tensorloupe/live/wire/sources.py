@@ -5,10 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from tensorloupe.live.wire.client import Client, read_token
-from tensorloupe.live.wire.naming import LiveSource, parse
+from tensorloupe.live.wire.names import LiveSource, parse
 from tensorloupe.live.wire.registry import Process, knock, processes
 from tensorloupe.live.wire.snapshots import snapshot_of
-from tensorloupe.tensor.errors import Error
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor.snapshot import Snapshot
 
 _FIRST_WORD = 5.0

@@ -6,19 +6,20 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorloupe.engine.chunks import Chunk, flattened
-from tensorloupe.engine.folds import Fold, run_fold
+from tensorloupe.engine.folds import Fold
 from tensorloupe.engine.job import Job
+from tensorloupe.engine.runner import run_fold
 from tensorloupe.measure.analysis.narrow_types import (
     CAST_TYPES,
     TYPE_BITS,
     cast_losses,
     holding_types,
 )
-from tensorloupe.measure.operands import as_reals
-from tensorloupe.measure.stats import TensorStats
-from tensorloupe.measure.summary import summarize_carefully
+from tensorloupe.measure.kernels.operands import as_reals
+from tensorloupe.measure.statistics.stats import TensorStats
+from tensorloupe.measure.statistics.summary import summarize_carefully
+from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import Array, is_integral, widen
-from tensorloupe.tensor.lazy import LazyArray
 
 KEPT_VALUES = 2**22
 TALLIED_VALUES = 2**16

@@ -6,7 +6,7 @@ A part's `estimated` names its figures that are not exact. An undefined figure i
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from tensorloupe.measure.scaling import defined
+from tensorloupe.measure.magnitudes import defined
 from tensorloupe.tensor.dtypes import Number
 from tensorloupe.tensor.regions import Index, Shape
 

@@ -6,12 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorloupe.engine.chunks import Chunk
-from tensorloupe.engine.folds import Fold, run_fold
+from tensorloupe.engine.folds import Fold
 from tensorloupe.engine.job import Job
+from tensorloupe.engine.runner import run_fold
+from tensorloupe.tensor.arrays.lazy import LazyArray
+from tensorloupe.tensor.arrays.views import reshape
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.regions import Region
-from tensorloupe.tensor.views import reshape
 
 LONGEST = 2**22
 """The most rows, or columns, whose sums are kept."""

@@ -6,7 +6,7 @@ from functools import cache
 import ml_dtypes
 import numpy as np
 
-from tensorloupe.measure.rounding import top_of
+from tensorloupe.measure.difference.casts import top_of
 from tensorloupe.tensor.dtypes import Array, as_dtype, convert
 
 CAST_TYPES = ("float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")

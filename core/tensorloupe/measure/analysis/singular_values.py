@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorloupe.engine.job import Job
+from tensorloupe.tensor.arrays.lazy import LazyArray
+from tensorloupe.tensor.arrays.views import transpose
 from tensorloupe.tensor.dtypes import Array, Kind, convert, kind_of
-from tensorloupe.tensor.lazy import LazyArray
 from tensorloupe.tensor.regions import Shape
-from tensorloupe.tensor.views import transpose
 
 RESOLUTION = 1e-6
 """The randomized method tells nothing below this share of the largest singular value."""

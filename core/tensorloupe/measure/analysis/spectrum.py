@@ -7,10 +7,10 @@ import numpy as np
 from tensorloupe.engine.job import Job
 from tensorloupe.measure.analysis.figures import Spectrum
 from tensorloupe.measure.analysis.singular_values import Quadrature, singular_values
-from tensorloupe.measure.scaling import unit_scale
-from tensorloupe.measure.stats import TensorStats
+from tensorloupe.measure.magnitudes import unit_scale
+from tensorloupe.measure.statistics.stats import TensorStats
+from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import DType, Kind, kind_of
-from tensorloupe.tensor.lazy import LazyArray
 
 _ESTIMATES = ("singular_values", "spectral_norm", "rank", "effective_rank", "stable_rank")
 # The share of the sum of squares that may be missing when all singular values have been found.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from tensorloupe.report.listing import Document, describe, document
+from tensorloupe.report.json.listing import Document, describe, document
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import DType, dtype_name
 from tensorloupe.tensor.findings import Finding, gravest_first

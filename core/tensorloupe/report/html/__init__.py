@@ -5,12 +5,12 @@ from base64 import b64encode
 from hashlib import sha256
 from pathlib import Path
 
-from tensorloupe.comparison.comparing import Comparison
+from tensorloupe.comparison.verdict.result import Comparison
 from tensorloupe.report.html.change_map import change_map
 from tensorloupe.report.html.rows import rows_of, tables_of
-from tensorloupe.report.listing_text import totals
+from tensorloupe.report.text.listing import totals
+from tensorloupe.storage.output import REPORT, written_whole
 from tensorloupe.tensor import text
-from tensorloupe.tensor.output import REPORT, written_whole
 from tensorloupe_resources import resource
 
 _AFTER_SEPARATOR = re.compile(r"(?<=[./_])")

@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from tensorloupe.anatomy.names.structure import Stack, find_structure
 from tensorloupe.report.html.rows import Row
 from tensorloupe.tensor import text
-from tensorloupe.tensor.structure import Stack, find_structure
 
 _SHADES = 12  # The style sheet has a class for each.
 _MOST_STACKS = 8

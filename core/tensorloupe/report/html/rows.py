@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import Any, NamedTuple, TypeAlias
 
-from tensorloupe.comparison.comparing import Comparison
-from tensorloupe.comparison.pairing import Pairing
-from tensorloupe.comparison.pairs import Pair
-from tensorloupe.report.listing_text import in_tree_order, stored_type
+from tensorloupe.comparison.pairs.measured import Pair
+from tensorloupe.comparison.pairs.pairing import Pairing
+from tensorloupe.comparison.verdict.result import Comparison
+from tensorloupe.report.text.listing import in_tree_order, stored_type
 from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import blamed_by
 from tensorloupe.tensor.regions import unravel

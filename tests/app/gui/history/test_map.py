@@ -7,7 +7,7 @@ import pytest
 from PySide6.QtCore import QPoint
 from PySide6.QtGui import QImage
 
-from tensorloupe.history.model import FIGURES, History, Step
+from tensorloupe.history.figures import FIGURES, History, Step
 from tensorloupe_app.gui.history import timeline
 from tensorloupe_app.gui.history.page import RunPage
 from tests.app.gui.driving import (

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from tensorloupe.live import gate, pace
+from tensorloupe.live.process import gate, pace
 from tensorloupe.live.wire import moments
 from tensorloupe_app.gui.live import copies, keeping, pulse
 from tests.app.gui.driving import chosen, column_of, facts_of

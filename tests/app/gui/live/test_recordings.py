@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import tensorloupe
-from tensorloupe.live.recording.feed import RecordingFeed
+from tensorloupe.live.viewer.recording_feed import RecordingFeed
 from tensorloupe_app.gui.history.timeline import MISSING
 from tensorloupe_app.gui.live.page import LivePage
 from tests.app.gui.driving import PATIENCE, column_of

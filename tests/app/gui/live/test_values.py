@@ -5,7 +5,7 @@ import threading
 import pytest
 from PySide6.QtCore import QPoint
 
-from tensorloupe.live.exhibit import Item
+from tensorloupe.live.process.exhibit import Item
 from tensorloupe.tensor.snapshot import Entry
 from tensorloupe_app.gui.live import copies, pulse, session
 from tensorloupe_app.gui.live.requests import Arrange

@@ -11,14 +11,14 @@ import torch
 
 import tensorloupe
 from tensorloupe.api.sources import open_source, opened
-from tensorloupe.checks.scanning import measure_tensors, scan
-from tensorloupe.comparison.first_pairing import first_pairing
-from tensorloupe.comparison.pairs import measure_pairs
+from tensorloupe.checks.scan import measure_tensors, scan_snapshot
+from tensorloupe.comparison.by_name.first_pairing import first_pairing
+from tensorloupe.comparison.pairs.measured import measure_pairs
 from tensorloupe.engine import tasks
 from tensorloupe.engine.cache import database
 from tensorloupe.engine.job import Cancelled, Job
 from tensorloupe.history.run import Run
-from tensorloupe.report.history_document import history_document
+from tensorloupe.report.json.history import history_document
 from tests.caching import aged, compared, normal, saved, scanned
 from tests.conversions import FAULTS, converted
 
@@ -56,7 +56,7 @@ def test_a_file_seen_before_gives_every_figure_with_no_weights_read(cache, tmp_p
     def everything(source):
         with opened(source) as snapshot:
             job = Job()
-            result = scan(snapshot, job)
+            result = scan_snapshot(snapshot, job)
         assert job.done == job.total
         return repr([t._replace(entry=None) for t in result.tensors]), result.findings
 
@@ -95,7 +95,7 @@ def test_a_filter_a_prefix_and_the_whole_share_their_results(cache, tmp_path):
     other = {"ema.layers.0.weight": normal(64, 32, seed=9)}
     path = saved(tmp_path / "m.safetensors", LAYERS | other)
     with opened(path) as snapshot:
-        scan(snapshot.matching(["*.[12].weight"]), Job())
+        scan_snapshot(snapshot.matching(["*.[12].weight"]), Job())
     for source, layers in ((f"{path}::model", 4), (f"{path}::ema", 1), (path, 0)):
         expected = cache.without(scanned, source), layers * LAYER_BYTES
         assert cache.beyond_headers(scanned, source) == expected

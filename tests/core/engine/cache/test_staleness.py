@@ -18,12 +18,12 @@ import torch
 
 import tensorloupe
 from tensorloupe.api.sources import opened
-from tensorloupe.checks.scanning import measure_tensors, scan
+from tensorloupe.checks.scan import measure_tensors, scan_snapshot
 from tensorloupe.engine.cache import database, origins
 from tensorloupe.engine.job import Job
 from tensorloupe.formats.zipped.checksums import verifying
-from tensorloupe.tensor.errors import Error, SourceChanged
-from tensorloupe.tensor.files import FileStorage
+from tensorloupe.storage.files import FileStorage
+from tensorloupe.system.errors import Error, SourceChanged
 from tensorloupe_app.cli.main import run
 from tests.caching import aged, compared, normal, overwrite, saved, scanned
 from tests.servers import isolate, serving
@@ -219,7 +219,7 @@ def test_a_config_that_changes_the_decoding_is_minded(cache, tmp_path):
 
 def checked(path, filters=()):
     with opened(path) as snapshot, verifying():
-        return scan(snapshot.matching(filters), Job()).trouble
+        return scan_snapshot(snapshot.matching(filters), Job()).trouble
 
 
 def test_a_failed_checksum_leaves_no_figures_to_stand_in_for_a_check(cache, tmp_path):
@@ -251,7 +251,10 @@ def test_a_tensor_that_is_cut_off_is_told_of_every_time(cache, tmp_path):
     os.truncate(path, path.stat().st_size - 8)
     for _ in range(2):
         with opened(aged(path)) as snapshot:
-            assert [bool(t.problem) for t in scan(snapshot, Job()).tensors] == [False, True]
+            assert [bool(t.problem) for t in scan_snapshot(snapshot, Job()).tensors] == [
+                False,
+                True,
+            ]
     assert database.result_count() == 1
 
 

@@ -11,7 +11,7 @@ from safetensors.numpy import save, save_file
 from tensorloupe.api.feeds import feed_of
 from tensorloupe.api.sources import open_source
 from tensorloupe.engine.job import Job
-from tensorloupe.tensor.errors import Error, SourceChanged
+from tensorloupe.system.errors import Error, SourceChanged
 from tests.servers import Answer
 
 TENSORS = {f"h.{n}.weight": np.full((200, 300), n, np.float32) for n in range(4)}

@@ -9,11 +9,11 @@ import torch
 from huggingface_hub import constants, save_torch_state_dict
 from safetensors.numpy import save_file
 
+from tensorloupe.anatomy.tokenizer.tokens import read_tokens
 from tensorloupe.api.feeds import feed_of
 from tensorloupe.api.sources import open_source
 from tensorloupe.engine.job import Job
-from tensorloupe.formats.tokens import read_tokens
-from tensorloupe.tensor.errors import Error
+from tensorloupe.system.errors import Error
 from tests.servers import COMMIT, Answer, serving
 
 FIXTURES = Path(__file__).parents[3] / "fixtures"

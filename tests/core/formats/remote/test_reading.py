@@ -13,12 +13,12 @@ from safetensors.numpy import save_file
 
 import tensorloupe
 from tensorloupe.api.sources import open_source
-from tensorloupe.checks.scanning import measure_tensors
+from tensorloupe.checks.scan import measure_tensors
 from tensorloupe.engine.job import Cancelled, Job
-from tensorloupe.formats.remote import files, pieces, requesting
-from tensorloupe.measure.sampling import sample
-from tensorloupe.tensor.ahead import interruptible
-from tensorloupe.tensor.errors import SourceChanged
+from tensorloupe.measure.samples import sample
+from tensorloupe.storage.interruption import interruptible
+from tensorloupe.storage.remote import files, pieces, requests
+from tensorloupe.system.errors import SourceChanged
 
 KIB, MIB = 2**10, 2**20
 
@@ -110,7 +110,7 @@ def test_a_header_of_megabytes_takes_few_requests(web, tmp_path):
 def test_the_runs_of_a_sample_are_fetched_at_once(web, serve):
     values = np.arange(4_000_000, dtype=np.float32)
     array = serve({"w": values}).entry("w").array
-    together = threading.Barrier(requesting.CONNECTIONS, timeout=20)
+    together = threading.Barrier(requests.CONNECTIONS, timeout=20)
     passed = threading.Event()
 
     def hold_until_all_connections_wait(asked):

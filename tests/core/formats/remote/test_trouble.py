@@ -10,9 +10,9 @@ from safetensors.numpy import save_file
 
 import tensorloupe
 from tensorloupe.api.sources import open_source
-from tensorloupe.formats.remote import requesting
-from tensorloupe.tensor.errors import Error, SourceChanged, Unavailable
-from tensorloupe.tensor.urls import shown, split_url
+from tensorloupe.storage.remote import requests
+from tensorloupe.storage.urls import shown, split_url
+from tensorloupe.system.errors import Error, SourceChanged, Unavailable
 from tests.servers import Answer, serving
 
 VALUES = np.arange(100_000, dtype=np.float32)
@@ -45,8 +45,8 @@ def test_a_request_that_fails_twice_is_tried_again(web, url, fault):
 
 def test_pauses_grow_and_heed_the_server(web, url, monkeypatch):
     pauses = []
-    monkeypatch.setattr(requesting, "PAUSES", (1, 4, 16))
-    monkeypatch.setattr(requesting, "sleep", pauses.append)
+    monkeypatch.setattr(requests, "PAUSES", (1, 4, 16))
+    monkeypatch.setattr(requests, "sleep", pauses.append)
     web.hook = lambda asked: Answer(503, {"Retry-After": "7"} if len(web.asked) == 2 else {})
     with pytest.raises(Unavailable, match="answers 503 Service Unavailable"):
         open_source(url)
@@ -54,7 +54,7 @@ def test_pauses_grow_and_heed_the_server(web, url, monkeypatch):
 
 
 def test_a_server_that_goes_silent_times_out(web, url, monkeypatch):
-    monkeypatch.setattr(requesting, "SILENCE_SECONDS", 0.02)
+    monkeypatch.setattr(requests, "SILENCE_SECONDS", 0.02)
     over = threading.Event()
     web.hook = lambda asked: over.wait(20) and None
     with pytest.raises(Unavailable, match="stopped answering"):

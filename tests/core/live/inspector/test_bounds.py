@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from tensorloupe import Error, Inspector, InspectorConfig, TensorStats
-from tensorloupe.live import store
-from tensorloupe.live.series import ROW
+from tensorloupe.live.inspector import store
+from tensorloupe.live.rows.series import ROW
 from tensorloupe.tensor.findings import Finding
 from tests.oracle import weights
 

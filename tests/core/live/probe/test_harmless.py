@@ -17,7 +17,7 @@ from torch.utils import checkpoint
 from torch.utils.data import DataLoader
 
 import tensorloupe
-from tensorloupe.live.probe import measuring, trail
+from tensorloupe.live.probe import statistics, trail
 from tests.core.live.probe.training import Training, only_alert, rows_by_name
 
 
@@ -125,7 +125,7 @@ def test_closing_removes_every_hook_and_lets_the_model_go():
 
 @pytest.mark.parametrize(
     ("owner", "member"),
-    [(trail.Trail, "check"), (trail.Trail, "end_pass"), (measuring.Measurement, "store")],
+    [(trail.Trail, "check"), (trail.Trail, "end_pass"), (statistics.Measurement, "store")],
 )
 def test_an_error_in_the_probe_is_one_warning_and_training_goes_on(
     monkeypatch, caplog, owner, member

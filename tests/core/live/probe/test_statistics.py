@@ -12,8 +12,8 @@ import torch
 from torch import nn
 
 import tensorloupe
-from tensorloupe.live.gate import Busy
 from tensorloupe.live.probe import budget, steps
+from tensorloupe.live.process.gate import Busy
 from tensorloupe.live.wire.sources import connect
 from tests.core.live.probe.training import Training, rows_by_name, spoiled
 

@@ -4,10 +4,10 @@ import torch
 
 import tensorloupe
 from tensorloupe import Error, InspectorConfig
-from tensorloupe.live import accumulator
-from tensorloupe.live.accumulator import Accumulator
-from tensorloupe.live.batch import Batch
-from tensorloupe.live.store import Store
+from tensorloupe.live.inspector.store import Store
+from tensorloupe.live.rows.batch import Batch
+from tensorloupe.live.viewer import accumulator
+from tensorloupe.live.viewer.accumulator import Accumulator
 from tensorloupe.live.wire.client import Client
 from tensorloupe.tensor.findings import Finding
 from tests.series import NAMES, ROLES, batch_of, healthy, numbers, read, sized, told

@@ -2,7 +2,7 @@
 
 import tensorloupe
 from tensorloupe.api.feeds import feed_of
-from tensorloupe.api.spooling import keep
+from tensorloupe.api.spool import keep
 from tensorloupe.engine.job import Job
 
 # A refusal alone could be swallowed by a guard, so each is noted too.

@@ -9,10 +9,10 @@ from safetensors import safe_open
 from safetensors.numpy import load_file
 
 from tensorloupe import Error
-from tensorloupe.api.spooling import at_one_step, keep
+from tensorloupe.api.spool import at_one_step, keep
 from tensorloupe.engine.job import Cancelled, Job
-from tensorloupe.live import gate as gates
-from tensorloupe.live.gate import Busy, Gate, Hold
+from tensorloupe.live.process import gate as gates
+from tensorloupe.live.process.gate import Busy, Gate, Hold
 from tensorloupe.live.wire import client, protocol
 from tensorloupe.live.wire.snapshots import snapshot_of
 from tensorloupe.live.wire.sources import connect
@@ -139,7 +139,7 @@ def test_what_cannot_be_kept_is_named(trainer, tmp_path):
 def test_a_killed_viewer_loses_its_hold(trainer, program, monkeypatch):
     watched, viewer = trainer().train(), program()
     viewer.run("""
-        from tensorloupe.api.spooling import at_one_step
+        from tensorloupe.api.spool import at_one_step
         from tensorloupe.engine.job import Job
         holding = at_one_step("live:run", Job())
         array = holding.__enter__().entry("a").array

@@ -12,8 +12,8 @@ import tensorloupe
 from tensorloupe import Error
 from tensorloupe.api.moments import of_one_step
 from tensorloupe.api.sources import opened
-from tensorloupe.live import gate, pace
-from tensorloupe.live.wire import client, holding, moments, protocol
+from tensorloupe.live.process import gate, pace
+from tensorloupe.live.wire import client, holds, moments, protocol
 from tests.watched import until
 
 
@@ -99,8 +99,8 @@ def test_jobs_that_cannot_meet_say_so(trainer, monkeypatch, hindrance):
     ahead.gate.end_step(10**9)
     ahead.step()
     if hindrance == "late":
-        monkeypatch.setattr(holding, "MEETING", 0.2)
-        monkeypatch.setattr(holding, "_LEEWAY", np.inf)
+        monkeypatch.setattr(holds, "MEETING", 0.2)
+        monkeypatch.setattr(holds, "_LEEWAY", np.inf)
     if hindrance != "idle":
         behind.train()
         until(lambda: behind.gate.step > 1)

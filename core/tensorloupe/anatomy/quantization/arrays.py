@@ -1,0 +1,192 @@
+"""The lazy arrays that decoding is made of: spread scales, unpacked codes and their products."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+
+import numpy as np
+
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.derived import Derived
+from tensorloupe.tensor.arrays.lazy import Backing, LazyArray
+from tensorloupe.tensor.arrays.views import reshape
+from tensorloupe.tensor.dtypes import Array, DType, convert, is_numeric
+from tensorloupe.tensor.regions import Region, Shape, extent
+from tensorloupe.tensor.snapshot import Snapshot
+
+FLOAT32 = np.dtype(np.float32)
+# A read that is mostly gaps is split once it passes this many values.
+_SPAN_VALUES = 2**20
+
+
+class Misfit(Exception):
+    """The tensors of a group are not of the shapes or types that their scheme has."""
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise Misfit
+
+
+class Computed(LazyArray):
+    """What `function` gives for a region. It has the backing of `source`."""
+
+    __slots__ = ("_function", "_source")
+
+    def __init__(
+        self, function: Callable[[Region], Array], dtype: DType, shape: Shape, source: LazyArray
+    ) -> None:
+        super().__init__(dtype, shape)
+        self._function = function
+        self._source = source
+
+    def read(self, region: Region, buffer: Array | None = None) -> Array:
+        return self._function(region)
+
+    @property
+    def backing(self) -> Backing:
+        return self._source.backing._replace(resident=False)
+
+
+class _Floats(Derived):
+    __slots__ = ("bits",)
+    bits: float
+
+    @property
+    def backing(self) -> Backing:
+        return super().backing._replace(bits=self.bits)
+
+
+def floats(
+    function: Callable[..., Array], *inputs: LazyArray, type_name: str = "", bits: float = 0
+) -> LazyArray:
+    """`function` of the inputs as float32. The stored type is the first one's unless given."""
+
+    require(all(is_numeric(each.dtype) and each.dtype.kind != "c" for each in inputs))
+
+    def quietly(*parts: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return function(*(convert(part, FLOAT32) for part in parts))
+
+    array = _Floats(quietly, FLOAT32, *inputs, type_name=type_name or None)
+    array.bits = bits or inputs[0].backing.bits
+    return array
+
+
+def held(snapshot: Snapshot, name: str, rank: int | None = None) -> LazyArray:
+    """A tensor that the scheme cannot do without."""
+    require(name in snapshot.entries)
+    array = snapshot.entries[name].array
+    require(array.size and rank in (None, len(array.shape)))
+    return array
+
+
+def present(snapshot: Snapshot, stem: str, *endings: str) -> tuple[str, ...]:
+    return tuple(stem + ending for ending in endings if stem + ending in snapshot.entries)
+
+
+def positions(span: range) -> Array:
+    return np.arange(span.start, span.stop, span.step)
+
+
+def gather(array: LazyArray, picks: Sequence[range | Array]) -> Array:
+    """The values at every combination of the indices picked from each axis."""
+    box = tuple(p if isinstance(p, range) else range(p.min(), p.max() + 1) for p in picks)
+    if prod(extent(box)) > max(_SPAN_VALUES, 4 * prod(map(len, picks))):
+        axis = max(range(len(box)), key=lambda axis: len(box[axis]) / len(picks[axis]))
+        halves = np.array_split(np.asarray(picks[axis]), 2)
+        parts = [gather(array, [*picks[:axis], half, *picks[axis + 1 :]]) for half in halves]
+        return np.concatenate(parts, axis)
+    values = array.values(box)
+    for axis, pick in reversed(list(enumerate(picks))):
+        if not isinstance(pick, range):
+            values = values.take(pick - box[axis].start, axis)
+    return values
+
+
+def spread(scales: LazyArray, shape: Shape, block: Shape | None = None) -> LazyArray:
+    """Each of `scales` repeated over its block of `shape`. The last blocks may be cut short.
+
+    Without `block`, there is one scale, or an axis of scales for each axis of `shape`.
+    """
+    require(scales.size and prod(shape))
+    if scales.size == 1:
+        scales = reshape(scales, (1,) * len(shape))
+    require(len(scales.shape) == len(shape))
+    sizes = block or tuple(map(block_length, shape, scales.shape))
+    require(tuple(-(-n // size) for n, size in zip(shape, sizes, strict=True)) == scales.shape)
+
+    def read(region: Region) -> Array:
+        picks = [
+            range(1) if count == 1 else span if size == 1 else positions(span) // size
+            for span, size, count in zip(region, sizes, scales.shape, strict=True)
+        ]
+        return np.broadcast_to(gather(scales, picks), extent(region))
+
+    return Computed(read, scales.dtype, shape, scales)
+
+
+def spread_in_any(scales: LazyArray, shape: Shape, blocks: Sequence[Shape]) -> LazyArray:
+    """In the first of `blocks` that fits. The last blocks may be cut short, so the shapes alone
+    do not settle their size."""
+    for last in blocks if len(shape) >= 2 else ():
+        block = (*[1] * (len(shape) - 2), *last)
+        if tuple(-(-length // n) for length, n in zip(shape, block, strict=True)) == scales.shape:
+            return spread(scales, shape, block)
+    return spread(scales, shape)
+
+
+def spread_by_index(scales: LazyArray, groups: LazyArray, axis: int, name: str) -> LazyArray:
+    """Scales for each index along `axis`, whose group the tensor `groups`, called `name`, tells."""
+    require(len(groups.shape) == 1 and groups.dtype.kind in "iu")
+
+    def read(region: Region) -> Array:
+        picks = groups.values((region[axis],)).astype(np.int64)
+        if picks.min() < 0 or picks.max() >= scales.shape[axis]:
+            raise Error(f"{name} names a group that has no scale.")
+        return gather(scales, [*region[:axis], picks, *region[axis + 1 :]])
+
+    shape = (*scales.shape[:axis], groups.size, *scales.shape[axis + 1 :])
+    return Computed(read, scales.dtype, shape, scales)
+
+
+def block_length(length: int, count: int) -> int:
+    """Of `count` blocks that cover `length`. Where the last is cut short, it is a power of two."""
+    require(length and count)
+    return length // count if length % count == 0 else 1 << (length // count).bit_length()
+
+
+def along(vector: LazyArray, axis: int, rank: int) -> LazyArray:
+    return reshape(vector, [vector.size if each == axis else 1 for each in range(rank)])
+
+
+def unpacked(
+    words: LazyArray, axis: int, bits: int, length: int, order: Sequence[int] = ()
+) -> LazyArray:
+    """`length` unsigned fields along `axis`, which lie end to end from the lowest bit on.
+
+    If they are shuffled, `order` gives the place of each within a run of that many.
+    """
+    width = 8 * words.dtype.itemsize
+    require(is_numeric(words.dtype) and width <= 64 and 1 <= bits <= 8 and length)
+    require(words.shape[axis] == -(-length * bits // width))
+    unsigned = np.dtype(f"u{words.dtype.itemsize}")
+    lengthwise = [-1 if each == axis else 1 for each in range(len(words.shape))]
+
+    def read(region: Region) -> Array:
+        def words_at(at: Array) -> Array:
+            return gather(words, [*region[:axis], at, *region[axis + 1 :]]).view(unsigned)
+
+        places = positions(region[axis])
+        if order:
+            places += np.take(order, places % len(order)) - places % len(order)
+        at, shifts = np.divmod(places * bits, width)
+        shifts = shifts.astype(unsigned).reshape(lengthwise)
+        fields = words_at(at) >> shifts
+        if width % bits:
+            following = words_at(np.minimum(at + 1, words.shape[axis] - 1))
+            fields |= following << 1 << (width - 1 - shifts)
+        codes: Array = fields.astype(np.uint8) & ((1 << bits) - 1)
+        return codes
+
+    shape = (*words.shape[:axis], length, *words.shape[axis + 1 :])
+    return Computed(read, np.dtype(np.uint8), shape, words)

@@ -1,0 +1,69 @@
+"""The packed weights of compressed-tensors: integers in int32, and float4 in bytes."""
+
+import numpy as np
+
+from tensorloupe.anatomy.quantization.arrays import (
+    floats,
+    held,
+    present,
+    require,
+    spread_by_index,
+    spread_in_any,
+    unpacked,
+)
+from tensorloupe.anatomy.quantization.decoded import Decoded
+from tensorloupe.anatomy.quantization.levels import four_bit_floats
+from tensorloupe.anatomy.quantization.linear import compensated, scaled
+from tensorloupe.anatomy.quantization.methods import block_sizes
+from tensorloupe.measure.difference.excess import Allowance
+from tensorloupe.tensor.arrays.lazy import LazyArray
+from tensorloupe.tensor.snapshot import Snapshot
+
+_PARTS = ("_scale", "_zero_point", "_shape", "_g_idx", "_global_scale")
+
+
+def decode(snapshot: Snapshot, name: str) -> Decoded:
+    weight = name.removesuffix("_packed")
+    words, scales = held(snapshot, name), held(snapshot, f"{weight}_scale")
+    require(len(words.shape) >= 2)
+    if words.dtype == np.uint8:
+        require(2 * words.size in (16 * scales.size, 32 * scales.size))
+        divisors = present(snapshot, weight, "_global_scale")
+        overall = floats(np.reciprocal, held(snapshot, divisors[0])) if divisors else None
+        array, allowance = four_bit_floats(words, scales, overall)
+    else:
+        array, allowance = _integers(snapshot, weight, words, scales)
+    companions = present(snapshot, weight, *_PARTS)
+    return Decoded(name, weight, array, allowance, "compressed-tensors", companions)
+
+
+def _integers(
+    snapshot: Snapshot, weight: str, words: LazyArray, scales: LazyArray
+) -> tuple[LazyArray, Allowance]:
+    """Reads the stored shape. The config does not tell whether GPTQ's method was used."""
+    lengths, last = held(snapshot, f"{weight}_shape"), len(words.shape) - 1
+    require(words.dtype == np.int32 and lengths.shape == (last + 1,) and lengths.dtype.kind in "iu")
+    shape = tuple(lengths.values().tolist())
+    require(shape[:-1] == words.shape[:-1] and shape[-1] > 0)
+    fitting = [n for n in (4, 8, 2, 3, 5, 6, 7, 1) if -(-shape[-1] * n // 32) == words.shape[-1]]
+    require(fitting)
+    bits = fitting[0]
+
+    def spread_out(values: LazyArray) -> LazyArray:
+        if (index := f"{weight}_g_idx") not in snapshot.entries:
+            return spread_in_any(values, shape, block_sizes(snapshot))
+        groups = held(snapshot, index)
+        require(values.shape[:-1] == shape[:-1] and groups.shape == shape[-1:])
+        return spread_by_index(values, groups, last, f"{index!r} in {snapshot.name}")
+
+    # Signed codes are packed with half of their range added, and so are packed zero points.
+    middle = 2 ** (bits - 1)
+    zeros: LazyArray | int = middle
+    if f"{weight}_zero_point" in snapshot.entries:
+        stored = held(snapshot, f"{weight}_zero_point")
+        if stored.dtype == np.int32 and len(stored.shape) == len(shape):
+            zeros = spread_out(unpacked(stored, last - 1, bits, shape[-2]))
+        else:
+            zeros = spread_out(floats(lambda zero: zero + middle, stored))
+    codes, scales = unpacked(words, last, bits, shape[-1]), spread_out(scales)
+    return scaled(codes, scales, zeros, f"int{bits}", bits), compensated(scales, bits)

@@ -1,0 +1,70 @@
+"""Unevenly spaced codes: a value is levels[code] * scale."""
+
+from functools import cache
+from math import log2
+
+import ml_dtypes
+import numpy as np
+
+from tensorloupe.anatomy.quantization.arrays import FLOAT32, floats, spread, unpacked
+from tensorloupe.measure.difference.excess import Allowance
+from tensorloupe.tensor.arrays.derived import Derived
+from tensorloupe.tensor.arrays.lazy import LazyArray
+from tensorloupe.tensor.dtypes import Array, DType, as_dtype, convert
+
+
+def looked_up(codes: LazyArray, table: Array) -> LazyArray:
+    """`codes` are a byte wide, and `table` has a float32 for each that can occur."""
+    return Derived(lambda part: table.take(part.view(np.uint8)), FLOAT32, codes)
+
+
+@cache
+def levels_of(dtype: DType) -> Array:
+    """The value of each bit pattern of a float type of up to 8 bits."""
+    bits = ml_dtypes.finfo(dtype).bits
+    return convert(np.arange(2**bits, dtype=np.uint8).view(dtype), FLOAT32)
+
+
+def gaps_around(levels: Array) -> Array:
+    """For each level, the distance to the farther of its two neighbours."""
+    distinct = np.unique(levels[np.isfinite(levels)])
+    gaps = np.pad(np.diff(distinct), 1)
+    places = np.searchsorted(distinct, levels).clip(max=len(gaps) - 2)
+    wider: Array = np.maximum(gaps[places], gaps[places + 1])
+    return wider
+
+
+def as_scales(stored: LazyArray, byte_type: str = "float8_e8m0fnu") -> LazyArray:
+    """Files keep scales of 8 bits as uint8 where they have no such float type."""
+    return looked_up(stored, levels_of(as_dtype(byte_type))) if stored.dtype == np.uint8 else stored
+
+
+def small_floats(
+    codes: LazyArray, dtype: DType, scales: LazyArray, worst: float, type_name: str = ""
+) -> tuple[LazyArray, Allowance]:
+    """`codes` are bit patterns of `dtype`, and `scales` are spread to their shape."""
+    levels = levels_of(dtype)
+    bits = log2(len(levels))
+    values = floats(np.multiply, looked_up(codes, levels), scales, type_name=type_name, bits=bits)
+    steps = floats(lambda gap, s: gap * np.abs(s), looked_up(codes, gaps_around(levels)), scales)
+    return values, Allowance(steps, worst)
+
+
+def four_bit_floats(
+    words: LazyArray, scales: LazyArray, overall: LazyArray | None = None
+) -> tuple[LazyArray, Allowance]:
+    """MXFP4, or NVFP4 where a scale covers 16 values. Both are packed along the last axis."""
+    codes = unpacked(words, len(words.shape) - 1, 4, words.shape[-1] * words.dtype.itemsize * 2)
+    is_nv = codes.size == 16 * scales.size
+    scales = as_scales(scales, "float8_e4m3fn" if is_nv else "float8_e8m0fnu")
+    # A float8 scale may have been rounded down by 2**-10, even to zero.
+    padded = floats(lambda s: np.maximum(np.abs(s), 2**-6), scales) if is_nv else scales
+
+    def decode(by: LazyArray) -> tuple[LazyArray, Allowance]:
+        if overall is not None:
+            by = floats(np.multiply, by, spread(overall, by.shape))
+        # A power of two as the scale clips what lies between 6 and 8, which is a whole step.
+        worst, name = (0.6, "NVFP4") if is_nv else (1.01, "MXFP4")
+        return small_floats(codes, as_dtype("float4_e2m1fn"), spread(by, codes.shape), worst, name)
+
+    return decode(scales)[0], decode(padded)[1]

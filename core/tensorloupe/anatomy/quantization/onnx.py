@@ -1,0 +1,130 @@
+"""ONNX Runtime's quantized weights."""
+
+import numpy as np
+
+from tensorloupe.anatomy.quantization.arrays import (
+    FLOAT32,
+    along,
+    floats,
+    held,
+    present,
+    require,
+    spread,
+    unpacked,
+)
+from tensorloupe.anatomy.quantization.decoded import Decoded
+from tensorloupe.anatomy.quantization.levels import gaps_around, looked_up
+from tensorloupe.anatomy.quantization.linear import nearest, scaled
+from tensorloupe.measure.difference.excess import Allowance
+from tensorloupe.tensor.arrays.lazy import LazyArray
+from tensorloupe.tensor.arrays.views import reshape, select, transpose
+from tensorloupe.tensor.dtypes import is_integral
+from tensorloupe.tensor.regions import Shape
+from tensorloupe.tensor.snapshot import Entry, Snapshot
+
+_BY_COLUMN = ("MatMul", "Attention", "LSTM")
+_BIAS_INPUT = {"QLinearConv": 8, "QGemm": 6}
+_FP4 = (0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4)
+_NF4 = (
+    *(-1, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0),
+    *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1),
+)
+_BNB_LEVELS = {0: ("fp4", (*_FP4, *(-level for level in _FP4))), 1: ("nf4", _NF4)}
+"""By MatMulBnb4's `quant_type`."""
+
+
+def linear(snapshot: Snapshot, name: str) -> Decoded:
+    plain_name = name.removesuffix("_quantized")
+    stem = name if f"{name}_scale" in snapshot.entries else plain_name  # A bias has longer names.
+    companions = present(snapshot, stem, "_scale", "_zero_point")
+    codes, entry = held(snapshot, name), snapshot.entries[name]
+    require(is_integral(codes.dtype))
+    if f"{stem}_scale" in companions:
+        scales, *zeros = (_spread(held(snapshot, each), entry) for each in companions)
+    else:
+        scales, zeros = _scales_of_bias(snapshot, name), []
+    array = scaled(codes, scales, zeros[0] if zeros else 0)
+    allowance = nearest(scales, min(codes.backing.bits, 16))
+    if codes.backing.bits > 16:  # Such codes are finer than float32.
+        allowance = Allowance(floats(lambda s, x: np.abs(s) + np.abs(x) * 2**-20, scales, array))
+    return Decoded(name, plain_name, array, allowance, "ONNX", companions)
+
+
+def in_blocks(snapshot: Snapshot, name: str) -> Decoded:
+    """The weight of a MatMulNBits, or one of int4 for DequantizeLinear or GatherBlockQuantized."""
+    stem, bits = name[:-3], int(name[-1])
+    companions = present(snapshot, stem, "_scales", "_zero_points")
+    codes, scales = held(snapshot, name), held(snapshot, f"{stem}_scales")
+    zeros = held(snapshot, companions[1]) if len(companions) > 1 else None
+    require(is_integral(codes.dtype))
+    node = snapshot.entries[name].feeds
+    given = node.attributes if node else {}
+    if is_blob := codes.dtype == np.uint8 and len(codes.shape) == 3:
+        columns, blocks, width = codes.shape
+        codes = unpacked(reshape(codes, (columns, -1)), 1, bits, blocks * width * 8 // bits)
+        scales = reshape(scales, (columns, blocks))
+        if zeros is not None:
+            zeros = reshape(zeros, (columns, -1))
+            zeros = unpacked(zeros, 1, bits, blocks) if zeros.dtype == np.uint8 else zeros
+    block = _block_of(snapshot.entries[name])
+    scales, middle = spread(scales, codes.shape, block), 2 ** (bits - 1) if is_blob else 0
+    zero = middle if zeros is None else spread(zeros, codes.shape, block)
+    array = scaled(codes, scales, zero, f"int{bits}" if is_blob else "", bits)
+    allowance = nearest(scales, bits, worst=1.01)  # The range is lopsided, so one end is clipped.
+    if is_blob:
+        inputs = slice(given.get("K"))  # The last block is padded.
+        array, steps = (
+            select(transpose(each, (1, 0)), (inputs,)) for each in (array, allowance.steps)
+        )
+        allowance = allowance._replace(steps=steps)
+    return Decoded(name, stem.removesuffix("_DQ"), array, allowance, "ONNX", companions)
+
+
+def four_bits(snapshot: Snapshot, name: str) -> Decoded:
+    """The weight of a MatMulBnb4, whose shape and levels only its node tells."""
+    stem, node = name.removesuffix("_Bnb4"), snapshot.entries[name].feeds
+    given = node.attributes if node else {}
+    outputs, inputs, block = (given.get(key, 0) for key in ("N", "K", "block_size"))
+    require(min(outputs, inputs, block) > 0 and given.get("quant_type") in _BNB_LEVELS)
+    kind, table = _BNB_LEVELS[given["quant_type"]]
+    levels = np.array(table, FLOAT32)
+    codes = unpacked(held(snapshot, name, 1), 0, 4, outputs * inputs, order=(1, 0))
+    scales = spread(held(snapshot, f"{stem}_absmax", 1), codes.shape, (block,))
+    values = floats(np.multiply, looked_up(codes, levels), scales, type_name=kind, bits=4)
+    gaps = floats(np.multiply, looked_up(codes, gaps_around(levels)), scales)
+    array, steps = (transpose(reshape(each, (outputs, inputs)), (1, 0)) for each in (values, gaps))
+    return Decoded(name, stem, array, Allowance(steps, 0.6), "ONNX", (f"{stem}_absmax",))
+
+
+def _scales_of_bias(snapshot: Snapshot, name: str) -> LazyArray:
+    """An integer operation's bias has no scale of its own, but its input's times its weight's."""
+    entry = snapshot.entries[name]
+    op, inputs, _ = entry.feeds or ("", (), {})
+    require(op in _BIAS_INPUT and inputs[_BIAS_INPUT[op] :][:1] == (name,))
+    return floats(np.multiply, *(_spread(held(snapshot, inputs[at]), entry) for at in (1, 4)))
+
+
+def _block_of(entry: Entry) -> Shape | None:
+    """What one scale covers, where the node tells."""
+    op, _, given = entry.feeds or ("", (), {})
+    size, rank = given.get("block_size", 0), len(entry.array.shape)
+    if op != "DequantizeLinear" or size < 1 or not rank:
+        return None
+    return tuple(size if axis == given.get("axis", 1) % rank else 1 for axis in range(rank))
+
+
+def _spread(scales: LazyArray, entry: Entry) -> LazyArray:
+    shape = entry.array.shape
+    if len(scales.shape) == 2 and len(shape) == 3:  # An LSTM has a row for each direction.
+        scales = reshape(scales, (scales.shape[0], 1, scales.shape[1]))
+    if scales.size == 1 or len(scales.shape) == len(shape):
+        return spread(scales, shape, _block_of(entry) if scales.size > 1 else None)
+    axes = [axis for axis, length in enumerate(shape) if (length,) == scales.shape]
+    require(axes)
+    op, _, attributes = entry.feeds or ("", (), {})
+    axis = axes[-1 if any(word in op for word in _BY_COLUMN) else 0]
+    if op == "DequantizeLinear":
+        axis = attributes.get("axis", 1) % len(shape)
+    elif op == "QGemm" and not attributes.get("transB"):
+        axis = axes[-1]
+    return spread(along(scales, axis, len(shape)), shape)

@@ -1,0 +1,1 @@
+"""A model's settings in one vocabulary, whichever file or format holds them."""

@@ -1,0 +1,119 @@
+"""The tokens that name an embedding's rows."""
+
+from collections.abc import Container, Mapping, Sequence
+from contextlib import closing, suppress
+from typing import Any, NamedTuple
+
+from tensorloupe.anatomy.tokenizer.companions import MOST_BYTES
+from tensorloupe.formats.common import limits
+from tensorloupe.formats.common.documents import parse_json
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.snapshot import Snapshot
+
+_TOKENIZER = "tokenizer.json"
+_MAX_TOKENS = 4 * 1024 * 1024
+
+# Byte-level BPE writes a visible Latin-1 byte as itself, and the others as U+0100 onwards.
+_VISIBLE = (*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100))
+_BYTE_OF = dict(enumerate((byte for byte in range(0x100) if byte not in _VISIBLE), 0x100))
+
+
+class Tokens(NamedTuple):
+    """A vocabulary as it is stored. Spelling all of it takes longer than reading it."""
+
+    stored: Sequence[object] = ()
+    byte_level: bool = False
+    added: Container[int] = ()
+    """The ids of those that are text already."""
+
+    def spelled(self, number: int) -> str:
+        """Text to read: ▁ stands for a space, and a byte that is part of a character is escaped."""
+        token = str(self.stored[number])
+        if self.byte_level and number not in self.added:
+            with suppress(UnicodeEncodeError):  # GGUF does not tell the added ones.
+                raw = token.translate(_BYTE_OF).encode("latin-1")
+                token = raw.decode(errors="backslashreplace")
+        return token.replace(" ", "▁")
+
+    def all_spelled(self) -> tuple[str, ...]:
+        return tuple(map(self.spelled, range(len(self.stored))))
+
+
+def vocabulary_of(
+    snapshots: Sequence[Snapshot], troubles: list[str] | None = None, enough: int | None = None
+) -> Tokens:
+    """The longest that can be read. Of equals the last, since tuning names reserved tokens.
+
+    A tokenizer that cannot be read adds its sentence to `troubles`. One of `enough` tokens spares
+    reading those before it.
+    """
+    longest = Tokens()
+    for snapshot in reversed(snapshots):
+        try:
+            longest = max(longest, read_tokens(snapshot), key=lambda tokens: len(tokens.stored))
+        except Error as error:  # The rows keep their numbers; the weights are what was asked for.
+            if troubles is not None:
+                troubles.insert(0, str(error))
+        if len(longest.stored) == enough:
+            break
+    return longest
+
+
+def read_tokens(snapshot: Snapshot) -> Tokens:
+    """By id, from GGUF's metadata or `tokenizer.json`; none if there is neither."""
+    listed = snapshot.metadata.get("tokenizer.ggml.tokens")
+    if isinstance(listed, list):
+        return Tokens(listed, snapshot.metadata.get("tokenizer.ggml.model") == "gpt2")
+    if (document := read_tokenizer(snapshot)) is None:
+        return Tokens()
+    try:
+        return tokens_of(document, {})
+    except (LookupError, TypeError, AttributeError):
+        where = f"Beside {snapshot.name}, {_TOKENIZER}"
+        raise Error(f"{where} is not a tokenizer whose tokens can be read.") from None
+
+
+def read_tokenizer(snapshot: Snapshot) -> dict[str, Any] | None:
+    """`tokenizer.json`, without its floats."""
+    if (file := snapshot.beside and snapshot.beside(_TOKENIZER)) is None:
+        return None
+    with closing(file):
+        limits.check(file.name, file.size, MOST_BYTES, "bytes")
+        # Hooks in Python let other threads run meanwhile; the window would stall without them.
+        document = parse_json(
+            file, parse_int=_integer, parse_float=_ignored, parse_constant=_ignored
+        )
+    if not isinstance(document, dict):
+        raise Error(f"{file.name} is not a tokenizer whose tokens can be read.")
+    return document
+
+
+def fits(tokens: Sequence[object], length: int) -> bool:
+    """Whether an axis of this length is the vocabulary, maybe padded or without added tokens."""
+    return bool(tokens) and 0.98 * len(tokens) <= length <= 1.02 * len(tokens) + min(
+        len(tokens), 128
+    )
+
+
+def tokens_of(document: Any, more: Mapping[int, str]) -> Tokens:
+    """`more` are the added tokens that other files name."""
+    vocabulary = document["model"]["vocab"]
+    if isinstance(vocabulary, dict):
+        by_id = {number: token for token, number in vocabulary.items()}
+    else:  # Unigram lists pairs of a token and its score.
+        by_id = {number: item[0] for number, item in enumerate(vocabulary)}
+    added = {token["id"]: token["content"] for token in document.get("added_tokens") or ()}
+    added |= more
+    by_id |= added
+    count = min(max(by_id, default=-1) + 1, _MAX_TOKENS)
+    decoder = document.get("decoder") or {}
+    byte_level = any(step.get("type") == "ByteLevel" for step in decoder.get("decoders", [decoder]))
+    return Tokens([by_id.get(number, "") for number in range(count)], byte_level, added)
+
+
+def _integer(digits: str) -> int:
+    return int(digits)
+
+
+def _ignored(digits: str) -> None:
+    return None

@@ -1,0 +1,64 @@
+"""The rules about a gradient."""
+
+from tensorloupe.checks.thresholds import DEFAULTS, Thresholds
+from tensorloupe.measure.statistics.stats import TensorStats
+from tensorloupe.tensor import text
+from tensorloupe.tensor.findings import Finding, FindingKind, Severity
+
+
+def gradient_findings(
+    name: str, stats: TensorStats, thresholds: Thresholds = DEFAULTS
+) -> list[Finding]:
+    """About the gradient of the tensor `name`: NaN and Inf in it, or else the size of its norm."""
+    subject = f"The gradient of {name}"
+    findings = []
+    cases: tuple[tuple[FindingKind, int, str, str], ...] = (
+        ("nan", stats.nan_count, "NaN", "a loss that is NaN, or from 0/0, log or sqrt at zero"),
+        (
+            "inf",
+            stats.inf_count,
+            "infinite",
+            "an overflow; under loss scaling, the step is skipped",
+        ),
+    )
+    for kind, count, noun, cause in cases:
+        if count:
+            seen = text.counted(count, f"{noun} value")
+            message = f"{subject} holds {seen}. That usually comes from {cause}."
+            findings.append(Finding(kind, "critical", (name,), message))
+    return thresholds.kept(findings or norm_findings(name, subject, stats, thresholds))
+
+
+def norm_findings(
+    name: str, subject: str, stats: TensorStats, thresholds: Thresholds
+) -> list[Finding]:
+    if (norm := stats.l2_norm) is None or stats.finite_count < stats.count:
+        return []
+    seen = f"{subject} has an L2 norm of {text.number(norm)}"
+    if norm > thresholds.exploding_gradient:
+        message = (
+            f"{seen}, above {thresholds.exploding_gradient:g}. That usually comes from too high a "
+            "learning rate, a bad batch, or a loss scale that has not been divided out."
+        )
+        return [Finding("exploding_gradient", "warning", (name,), message)]
+    if norm >= thresholds.vanishing_gradient:
+        return []
+    severity: Severity = "warning"
+    cause = "That usually comes from saturated or dead activations, or an underflow in float16."
+    if not norm:
+        cause = (
+            "That usually comes from dead activations, an unused branch or a zero weight after it."
+        )
+    if excuse := _why_none_is_due(name, norm):
+        severity, cause = "info", excuse
+    message = f"{seen}, below {thresholds.vanishing_gradient:g}. {cause}"
+    return [Finding("vanishing_gradient", severity, (name,), message)]
+
+
+def _why_none_is_due(name: str, norm: float) -> str:
+    lowered = name.lower()
+    if not norm and ("lora_a" in lowered or "lora_down" in lowered):
+        return "That is normal for LoRA's first matrix while the second is still zero."
+    if "bias" in lowered:
+        return "That is normal for a bias that a softmax or a normalization cancels."
+    return ""

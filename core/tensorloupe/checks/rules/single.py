@@ -1,0 +1,174 @@
+"""The rules about one tensor by itself. A new rule is one function, named in `_RULES`."""
+
+import math
+import re
+from collections.abc import Callable, Iterator
+
+from tensorloupe.anatomy.names.purposes import MATRICES, Purpose
+from tensorloupe.checks.measured import Measured
+from tensorloupe.checks.rules.dead_rows import dead_rows
+from tensorloupe.checks.rules.gradients import norm_findings
+from tensorloupe.checks.subject import Subject, subject_of
+from tensorloupe.checks.thresholds import DEFAULTS, Thresholds
+from tensorloupe.tensor import text
+from tensorloupe.tensor.findings import Finding, Severity
+from tensorloupe.tensor.regions import Shape, unravel
+
+TensorRule = Callable[[Subject, Thresholds], Iterator[Finding]]
+
+_FEWEST_FOR_SPIKE = 64
+_NAME_END = 64
+# Heads, and the tables of positions and segments, which many models start at zero.
+_MAY_START_AT_ZERO = re.compile(
+    r"pos|type_emb|relative|final_layer|(?:^|[./])(?:head|heads|head_dist|conv_out)[./]"
+)
+_BEST_SO_FAR = re.compile(
+    r"(?<![a-z])(?:best|kth|lowest|highest|(?:min|max)_\w*(?:loss|score|metric))[^./]*$"
+)
+
+
+def findings_about(tensor: Measured, thresholds: Thresholds = DEFAULTS) -> list[Finding]:
+    if tensor.summary is None:
+        message = f"{tensor.name} cannot be read. {tensor.problem}"
+        return [Finding("unreadable", "critical", (tensor.name,), message)]
+    subject = subject_of(tensor)
+    return judged(subject, thresholds) if subject else []
+
+
+def judged(tensor: Subject, thresholds: Thresholds) -> list[Finding]:
+    return thresholds.kept([finding for rule in _RULES for finding in rule(tensor, thresholds)])
+
+
+def located(count: int, noun: str, position: int, shape: Shape) -> str:
+    """3 NaN values, the first at [2, 5]."""
+    where = f"{'the first ' if count > 1 else ''}at {text.index(unravel(position, shape))}"
+    return text.counted(count, noun) + (f", {where}" if shape else "")
+
+
+def _nan(tensor: Subject, thresholds: Thresholds) -> Iterator[Finding]:
+    if (at := tensor.summary.nan_at) is not None:
+        seen = located(tensor.stats.nan_count, "NaN value", at, tensor.shape)
+        told = f"holds {seen}. NaN usually comes from a step that diverged."
+        yield tensor.finding("nan", "critical", told, unravel(at, tensor.shape))
+
+
+def _inf(tensor: Subject, thresholds: Thresholds) -> Iterator[Finding]:
+    if (at := tensor.summary.inf_at) is None:
+        return
+    severity: Severity = "critical"
+    noun, cause = "infinite value", "Inf usually comes from an overflow, often in float16."
+    if _is_mask(tensor):
+        severity, noun, cause = "info", "−Inf value", "That is normal for a mask."
+    elif tensor.name.endswith(("min_val", "max_val")) and not tensor.stats.finite_count:
+        severity, cause = "info", "That is normal for an observer that has seen no data yet."
+    elif tensor.name.endswith("num_batches_tracked"):
+        severity, cause = "info", "This counter overflows when cast to float16, and does no harm."
+    elif tensor.stats.count == 1 and _BEST_SO_FAR.search(tensor.name[-_NAME_END:].lower()):
+        severity, cause = "info", "That is normal for a best score before the first evaluation."
+    elif _is_graph_constant(tensor):
+        severity, cause = "info", "That is normal for a constant with which a graph masks or clips."
+    told = f"holds {located(tensor.stats.inf_count, noun, at, tensor.shape)}. {cause}"
+    yield tensor.finding("inf", severity, told, unravel(at, tensor.shape))
+
+
+def _is_mask(tensor: Subject) -> bool:
+    """Its infinities are all negative, and it is called a mask or holds nothing else but zeros."""
+    stats = tensor.stats
+    if stats.nan_count or tensor.summary.negative_inf_count != stats.inf_count:
+        return False
+    return "mask" in tensor.name.lower() or 0 < stats.finite_count == stats.zero_count
+
+
+def _is_graph_constant(tensor: Subject) -> bool:
+    """An ONNX node's operand that is not learned, and is one infinity or nothing but −Inf."""
+    is_operand = tensor.measured.entry.note.startswith(("input ", "attribute of "))
+    is_filled = tensor.stats.count in (1, tensor.summary.negative_inf_count)
+    return is_operand and is_filled and tensor.purpose in (Purpose.FIXED, Purpose.DATA)
+
+
+def _extreme(tensor: Subject, thresholds: Thresholds) -> Iterator[Finding]:
+    stats, purpose = tensor.stats, tensor.purpose
+    if purpose in (Purpose.FIXED, Purpose.CODES, Purpose.GRADIENT) or not stats.max_abs:
+        return
+    peak, std = stats.max_abs, stats.std or 0.0
+    is_moment = purpose is Purpose.MOMENT  # Variances and second moments are squares.
+    limit = thresholds.extreme * thresholds.extreme if is_moment else thresholds.extreme
+    cause = "training that is diverging, or from bytes read as the wrong type"
+    if peak > limit:
+        seen = f"beyond ±{limit:g}"
+    elif std > thresholds.extreme_std and not is_moment:
+        seen = (
+            f"and its standard deviation of {text.number(std)} is above {thresholds.extreme_std:g}"
+        )
+    elif (spike := _spike(tensor, peak)) > thresholds.spike:
+        seen = f"{spike:,.0f} times the size of its other values"
+        cause = "a flipped bit or a bad write"
+    else:
+        return
+    if _is_finite_mask(tensor):
+        return
+    summary = tensor.summary
+    value, at = (stats.max, summary.max_at) if stats.max == peak else (stats.min, summary.min_at)
+    index = unravel(at or 0, tensor.shape)
+    where = f" at {text.index(index)}" if index else ""
+    that = "That"
+    if purpose is Purpose.DATA:
+        that = "Its name does not tell whether that is meant. In a weight, it"
+    told = f"reaches {text.number(value)}{where}, {seen}. {that} usually comes from {cause}."
+    yield tensor.finding("extreme", "warning", told, index)
+
+
+def _spike(tensor: Subject, peak: float) -> float:
+    """The largest magnitude over the root mean square of the rest, where that means something."""
+    stats = tensor.stats
+    if tensor.purpose not in (*MATRICES, Purpose.SCALE):
+        return 0.0
+    if stats.finite_count - stats.zero_count < _FEWEST_FOR_SPIKE:
+        return 0.0
+    # Past this the rest is lost in rounding, and the ratio is only known to be at least so much.
+    rest = max(((stats.l2_norm or 0.0) / peak) ** 2 - 1, 1e-15)
+    return math.sqrt((stats.finite_count - stats.zero_count - 1) / rest)
+
+
+def _is_finite_mask(tensor: Subject) -> bool:
+    """Zeros, and one huge negative value that stands for −Inf."""
+    stats = tensor.stats
+    if tensor.purpose not in (Purpose.DATA, Purpose.BIAS) or stats.max != 0 or not stats.min:
+        return False
+    return math.isclose((stats.mean or 0.0) / stats.min, 1 - stats.zero_count / stats.finite_count)
+
+
+def _flat(tensor: Subject, thresholds: Thresholds) -> Iterator[Finding]:
+    """All zero, constant, or nearly so."""
+    stats, purpose = tensor.stats, tensor.purpose
+    if purpose not in (*MATRICES, Purpose.CODES) or not tensor.is_finite:
+        return
+    if purpose is Purpose.TABLE and tensor.shape[0] == 1:
+        return
+    if tensor.is_zero:
+        severity: Severity = "warning"
+        cause = "That usually comes from a weight that was never loaded, or a file left unfinished."
+        if _MAY_START_AT_ZERO.search(tensor.name.lower()):
+            severity, cause = "info", "Some models start it so; after training, it is a fault."
+        yield tensor.finding("zero", severity, f"is all zeros. {cause}")
+    elif tensor.is_constant:
+        told = (
+            f"holds {text.number(stats.min)} everywhere, so all its units compute the same. "
+            "That usually comes from a placeholder that was never overwritten."
+        )
+        yield tensor.finding("constant", "warning", told)
+    elif purpose is not Purpose.CODES and (stats.std or 0.0) < thresholds.vanishing:
+        told = (
+            f"has a standard deviation of {text.number(stats.std)}, below "
+            f"{thresholds.vanishing:g}. That usually comes from weight decay on a layer that gets "
+            "no gradient, or from a scale applied twice."
+        )
+        yield tensor.finding("vanishing", "warning", told)
+
+
+def _gradient(tensor: Subject, thresholds: Thresholds) -> Iterator[Finding]:
+    if tensor.purpose is Purpose.GRADIENT:
+        yield from norm_findings(tensor.name, tensor.name, tensor.stats, thresholds)
+
+
+_RULES: tuple[TensorRule, ...] = (_nan, _inf, _extreme, _flat, dead_rows, _gradient)

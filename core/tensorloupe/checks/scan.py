@@ -1,0 +1,137 @@
+"""The scan: exact statistics of a snapshot's tensors, and the findings about them."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tensorloupe.anatomy.names.purposes import MATRICES, purpose_of
+from tensorloupe.checks import cached
+from tensorloupe.checks.measured import Measured
+from tensorloupe.checks.rules.all_rules import findings_among
+from tensorloupe.checks.rules.duplicates import suspects
+from tensorloupe.checks.subject import subject_of
+from tensorloupe.checks.thresholds import DEFAULTS, Thresholds
+from tensorloupe.checks.unjudged import Unjudged, unjudged_among
+from tensorloupe.engine.cache.origins import Origin, Origins, derived
+from tensorloupe.engine.cache.recall import holds, note, recalled
+from tensorloupe.engine.folds import Fold
+from tensorloupe.engine.job import Job
+from tensorloupe.engine.runner import run_folds
+from tensorloupe.measure.statistics.digest import DigestFold
+from tensorloupe.measure.statistics.summary import Summary, SummaryFold
+from tensorloupe.measure.statistics.zero_lines import LinesFold, zero_lines
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.findings import Finding, gravest_first
+from tensorloupe.tensor.snapshot import Entry, Snapshot
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    snapshot: Snapshot
+    tensors: tuple[Measured, ...]
+    findings: tuple[Finding, ...]
+    thresholds: Thresholds = DEFAULTS
+    unjudged: tuple[Unjudged, ...] = ()
+
+    @property
+    def trouble(self) -> tuple[str, ...]:
+        """A sentence for each reason why the scan is not of everything."""
+        return self.snapshot.damage or tuple(
+            dict.fromkeys(t.problem for t in self.tensors if t.problem)
+        )
+
+
+def scan_snapshot(snapshot: Snapshot, job: Job, thresholds: Thresholds = DEFAULTS) -> Scan:
+    job.total += sum(entry.array.size for entry in snapshot.entries.values())
+    proof = cached.proof_of_checksums(snapshot)
+    afresh = proof is not None and not holds(cached.VERIFIED, proof)
+    measured = list(measure_tensors(snapshot, list(snapshot.entries), job, afresh=afresh))
+    if proof and afresh and not any(tensor.problem for tensor in measured):
+        note(cached.VERIFIED, proof)
+    return conclude(snapshot, with_digests(snapshot, measured, job), thresholds)
+
+
+def measure_tensors(
+    snapshot: Snapshot, names: Sequence[str], job: Job, *, afresh: bool = False
+) -> Iterator[Measured]:
+    """Each named tensor, in order, as soon as it is measured or found in the cache."""
+    entries = snapshot.entries
+
+    def measure(wanted: Sequence[str]) -> Iterator[cached.Figures | Error]:
+        folds = (_fold(name, entries[name]) for name in wanted)
+        for name, result in zip(wanted, run_folds(folds, job), strict=True):
+            if isinstance(result, Error):
+                yield result
+            elif isinstance(result, Summary):
+                yield result, ()
+            else:
+                yield result[0], zero_lines(entries[name].array.shape, result)
+
+    def size(name: str) -> int:
+        return entries[name].array.size
+
+    origins = _origins(snapshot, names)
+    results = recalled(cached.FIGURES, names, origins, measure, job, size, afresh=afresh)
+    for name, result in zip(names, results, strict=True):
+        if isinstance(result, Error):
+            yield Measured(name, entries[name], None, str(result))
+        else:
+            yield Measured(name, entries[name], result[0], zero_lines=result[1])
+
+
+def _origins(snapshot: Snapshot, names: Sequence[str]) -> list[Origin | None]:
+    """Without its prefix, a name may say otherwise about whether to look for zero lines."""
+    origins, entries, stored = Origins(snapshot), snapshot.entries, snapshot.stored_names
+    found = [origins.of(name) for name in names]
+    for at, name in enumerate(names if origins and stored else ()):
+        lines = _has_lines(name, entries[name])
+        if lines != _has_lines(stored.get(name, name), entries[name]):
+            found[at] = derived(lines, found[at])
+    return found
+
+
+def _has_lines(name: str, entry: Entry) -> bool:
+    return len(entry.array.shape) > 1 and purpose_of(name, entry) in MATRICES
+
+
+def _fold(name: str, entry: Entry) -> Fold[Any]:
+    return LinesFold(entry.array) if _has_lines(name, entry) else SummaryFold(entry.array)
+
+
+def with_digests(snapshot: Snapshot, measured: Sequence[Measured], job: Job) -> Sequence[Measured]:
+    """Reads again the few weights that may be duplicates, unless they have their digests."""
+    norms = Counter(t.summary.stats.l2_norm for t in measured if t.summary)
+    alike = (t for t in measured if t.summary and norms[t.summary.stats.l2_norm] > 1)
+    groups = suspects(filter(None, map(subject_of, alike)))
+    wanted = [t.measured for group in groups for t in group if not t.measured.digest]
+    if not wanted:
+        return measured
+    job.total += sum(tensor.entry.array.size for tensor in wanted)
+    origins = Origins(snapshot)
+    results = recalled(
+        cached.DIGEST,
+        [tensor.entry.array for tensor in wanted],
+        [origins.of(tensor.name) for tensor in wanted],
+        lambda arrays: run_folds(map(DigestFold, arrays), job),
+        job,
+        lambda array: array.size,
+    )
+    known = {
+        tensor.name: tensor._replace(summary=None, problem=str(result))
+        if isinstance(result, Error)
+        else tensor._replace(digest=result)
+        for tensor, result in zip(wanted, results, strict=True)
+    }
+    return [known.get(tensor.name, tensor) for tensor in measured]
+
+
+def conclude(
+    snapshot: Snapshot, measured: Iterable[Measured], thresholds: Thresholds = DEFAULTS
+) -> Scan:
+    """Reads nothing."""
+    tensors = tuple(measured)
+    findings = [*snapshot.findings, *findings_among(tensors, snapshot.metadata, thresholds)]
+    findings += snapshot.late_findings()
+    unjudged = tuple(unjudged_among(tensors, snapshot.metadata))
+    return Scan(snapshot, tensors, gravest_first(findings), thresholds, unjudged)

@@ -1,0 +1,72 @@
+"""Everything but the weights, held against the other side. A new rule is named in `_rules`."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tensorloupe.anatomy.tokenizer.description import InGguf, Tokenizer, tokenizer_of
+from tensorloupe.comparison.behaviour import settings, special_tokens, vocabularies
+from tensorloupe.comparison.behaviour.adapter_scales import adapter_scales
+from tensorloupe.comparison.behaviour.changes import Change, Outcome, Unchecked
+from tensorloupe.comparison.behaviour.pre_tokenizers import splitting
+from tensorloupe.comparison.behaviour.templates import templates
+from tensorloupe.comparison.pairs.conventions import architecture
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.snapshot import Snapshot
+
+_ABOUT_TOKENIZERS = (
+    special_tokens.end_token,
+    special_tokens.start_token,
+    special_tokens.added_to_every_text,
+    templates,
+    vocabularies.tokens,
+    vocabularies.kept_whole,
+    vocabularies.merges,
+    splitting,
+)
+
+
+class Behaviour(NamedTuple):
+    changes: tuple[Change, ...] = ()
+    unchecked: tuple[str, ...] = ()
+
+
+def compare_behaviour(a: Snapshot, b: Snapshot) -> Behaviour:
+    """It reads the files beside the weights. A part of a model has no behaviour."""
+    if a.stored_names or b.stored_names:
+        return Behaviour()
+    outcomes: list[Outcome] = []
+    for rule in _rules(a, b):
+        try:
+            outcomes.extend(rule)
+        except Error as error:
+            outcomes.append(Unchecked(f"{error} It was not compared."))
+    return Behaviour(
+        tuple(each for each in outcomes if isinstance(each, Change)),
+        tuple(dict.fromkeys(each.message for each in outcomes if isinstance(each, Unchecked))),
+    )
+
+
+def _rules(a: Snapshot, b: Snapshot) -> Iterator[Iterator[Outcome]]:
+    """Each one unstarted, so that a file which cannot be read stops only those that need it."""
+    yield settings.contradicted(a, b)
+    yield adapter_scales(a, b)
+    first, second = tokenizer_of(a), tokenizer_of(b)
+    if first and second:
+        yield from (_of_both(rule(first, second), first, second) for rule in _ABOUT_TOKENIZERS)
+    if first:
+        yield _lost(first, second, b)
+
+
+def _of_both(rule: Iterator[Outcome], a: Tokenizer, b: Tokenizer) -> Iterator[Outcome]:
+    if a.exists and b.exists:
+        yield from rule
+
+
+def _lost(first: Tokenizer, second: Tokenizer | None, b: Snapshot) -> Iterator[Outcome]:
+    """GGUF is meant to carry it, but not for an adapter, a projector or a diffusion model."""
+    kind = architecture(b)
+    is_meant = b.metadata.get("general.type", "model") == "model"
+    is_meant &= isinstance(second, InGguf) and f"{kind}.block_count" in b.metadata
+    if is_meant and second and not second.exists and first.exists:
+        message = "B has no tokenizer, although A has one and GGUF is meant to carry it."
+        yield Change("tokenizer", "tokenizer", "present", "", message)

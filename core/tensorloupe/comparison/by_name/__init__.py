@@ -1,0 +1,1 @@
+"""The first pairing, by rules and names. It reads next to no values."""

@@ -1,0 +1,111 @@
+"""The pairing that names and rules give, before any value is read."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from tensorloupe.anatomy.adapters.factors import is_adapter
+from tensorloupe.anatomy.adapters.merged import applied
+from tensorloupe.comparison.by_name import names
+from tensorloupe.comparison.by_name.quantized import take_stock
+from tensorloupe.comparison.pairs import conventions
+from tensorloupe.comparison.pairs.labelled import align_by_label
+from tensorloupe.comparison.pairs.pairing import How, Match, Pairing, matched, unpaired
+from tensorloupe.comparison.pairs.sides import Inventory, Weight, as_stored
+from tensorloupe.comparison.pairs.transforms import transform
+from tensorloupe.comparison.rule_files.rules import Rules, ruled_matches
+from tensorloupe.engine.cache.origins import derived
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.snapshot import Snapshot
+
+
+def first_pairing(a: Snapshot, b: Snapshot, rules: Rules | None = None) -> Pairing:
+    rules = rules or Rules()
+    count = len(a.entries) + len(b.entries)
+    a, b = (_without_ignored(side, rules) for side in (a, b))
+    stocks = (
+        take_stock(a, b, may_defer=not rules.pairs)
+        if rules.infer
+        else [as_stored("a", a), as_stored("b", b)]
+    )
+    adapters = [rules.infer and is_adapter(side) for side in (a, b)]
+    base = adapters.index(False) if sum(adapters) == 1 else None
+    if base is not None:
+        stocks[1 - base] = applied(stocks[1 - base], stocks[base])
+    stock_a, stock_b = stocks
+
+    matches = list(ruled_matches(rules, stock_a, stock_b))
+    free_a, free_b = dict(stock_a.weights), dict(stock_b.weights)
+
+    def take(
+        namesakes: Iterable[tuple[Weight, Weight]], how: How
+    ) -> tuple[list[Weight], list[Weight]]:
+        """Pair these, and return what is left."""
+        matches.extend(_namesake(stock_a, stock_b, x, y, how) for x, y in namesakes)
+        for match in matches:
+            free_a.pop(match.a, None)
+            free_b.pop(match.b, None)
+        return list(free_a.values()), list(free_b.values())
+
+    rest = take(names.with_equal_names(*take((), "rule")), "name")
+    if rules.infer and all(rest):
+        sizes = (sum(not stock.bookkeeping(name) for name in stock.weights) for stock in stocks)
+        rest = take(names.under_prefixes(*rest, min(sizes)), "prefix")
+        if conventions.architecture(b) and not conventions.architecture(a):
+            take(conventions.gguf_namesakes(*rest, b), "convention")
+        elif conventions.architecture(a) and not conventions.architecture(b):
+            take(((x, y) for y, x in conventions.gguf_namesakes(rest[1], rest[0], a)), "convention")
+
+    pairing = Pairing(
+        stock_a,
+        stock_b,
+        (),
+        (),
+        (),
+        ignored=count - len(a.entries) - len(b.entries),
+        inferring=rules.infer and base is None,
+    )
+    pairing = with_matches(pairing, matches, excuse=rules.infer)
+    if base is None:
+        return pairing
+    excused = list(pairing.excused)
+    excused[base] = dict.fromkeys((pairing.only_a, pairing.only_b)[base], "not adapted")
+    return replace(pairing, excused=(excused[0], excused[1]))
+
+
+def with_matches(pairing: Pairing, matches: Sequence[Match], *, excuse: bool = True) -> Pairing:
+    """With these matches instead of its own, and the rest of each side sorted out anew."""
+    stocks = pairing.stocks
+    only = [unpaired(stock, matches) for stock in stocks]
+    excused: tuple[dict[str, str], dict[str, str]] = {}, {}
+    for side, stock in enumerate(stocks if excuse else ()):
+        helpers = {name for match in matches for name in match.companions[side]}
+        for name in only[side]:
+            is_part = name in helpers or name not in stock.weights
+            if reason := "part of another tensor" if is_part else stock.bookkeeping(name):
+                excused[side][name] = reason
+    return replace(pairing, matches=tuple(matches), only_a=only[0], only_b=only[1], excused=excused)
+
+
+def _without_ignored(snapshot: Snapshot, rules: Rules) -> Snapshot:
+    if not rules.ignore:
+        return snapshot
+    return replace(
+        snapshot, entries={n: e for n, e in snapshot.entries.items() if not rules.ignores(n)}
+    )
+
+
+def _namesake(a: Inventory, b: Inventory, x: Weight, y: Weight, how: How) -> Match:
+    if how == "convention":
+        expected = conventions.expected_steps(a, b, x.plain_name, y.plain_name)
+        try:
+            return matched(x, y, how, [step for step in expected.values() if step])
+        except Error:  # The file's own head count does not fit; the values will tell.
+            return matched(x, y, how)
+    entries = a.snapshot.entries[x.name], b.snapshot.entries[y.name]
+    if not entries[0].labels:
+        return matched(x, y, how)
+    if (aligned := align_by_label(*entries)) is None:
+        return replace(matched(x, y, how), labels=entries[0].labels)
+    step = transform("labels", only_a=aligned.only_a, only_b=aligned.only_b)
+    match = Match(x.name, y.name, aligned.left, aligned.right, how, (step,), labels=aligned.labels)
+    return replace(match, origin=derived(step, x.origin, y.origin))

@@ -1,0 +1,1 @@
+"""Pairing by evidence: what the names have left over, or have paired wrongly."""

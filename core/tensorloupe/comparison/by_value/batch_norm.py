@@ -1,0 +1,110 @@
+"""A BatchNorm that an export has folded into the convolution before it."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from difflib import SequenceMatcher
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorloupe.anatomy.names.patterns import NORM_PARTS, leaf_of, module_of
+from tensorloupe.comparison.pairs.sides import Weight
+from tensorloupe.comparison.pairs.transforms import transform
+from tensorloupe.engine.cache.origins import derived
+from tensorloupe.measure.difference.casts import Which
+from tensorloupe.measure.kernels.operands import as_reals
+from tensorloupe.tensor.arrays.derived import Derived
+from tensorloupe.tensor.arrays.lazy import LazyArray
+from tensorloupe.tensor.arrays.memory import Factors, InMemory
+from tensorloupe.tensor.dtypes import Array, is_numeric
+from tensorloupe.tensor.names import natural_key
+
+EPSILONS = (1e-5, 1e-3, 1e-4, 2e-5, 1.001e-5, 1e-6)
+"""It is not stored with the weights. These are the frameworks' and the model zoos' usual ones."""
+
+_NEAR_MODULES = 12
+_CANDIDATES = 3
+
+
+class Folding(NamedTuple):
+    """A BatchNorm, and a convolution or linear layer that it may follow."""
+
+    side: Which
+    kernel: Weight
+    bias: Weight | None
+    norm: tuple[Weight, ...]
+    """Its scale, offset, mean and variance."""
+
+    def folded_kernel(self, epsilon: float) -> Weight:
+        kernel = self.kernel.array
+        axis = 0 if leaf_of(self.kernel.name) == "weight" else len(kernel.shape) - 1
+        along = [-1 if at == axis else 1 for at in range(len(kernel.shape))]
+        factors = Factors(self._factors(epsilon).reshape(along), kernel.shape)
+        array = Derived(lambda w, s: as_reals(w) * s, np.dtype(np.float64), kernel, factors)
+        return self._weight(self.kernel, array, array, epsilon)
+
+    def folded_bias(self, epsilon: float) -> Weight:
+        _, offset, mean, _ = (_values(part) for part in self.norm)
+        own, factors = _values(self.bias) if self.bias else 0.0, self._factors(epsilon)
+        with np.errstate(all="ignore"):
+            values = (own - mean) * factors + offset
+            terms = (np.abs(own) + np.abs(mean)) * np.abs(factors) + np.abs(offset)
+        return self._weight(self.bias or self.norm[1], InMemory(values), InMemory(terms), epsilon)
+
+    def _factors(self, epsilon: float) -> Array:
+        with np.errstate(all="ignore"):
+            return np.asarray(_values(self.norm[0]) / np.sqrt(_values(self.norm[3]) + epsilon))
+
+    def _weight(self, named: Weight, array: LazyArray, terms: LazyArray, epsilon: float) -> Weight:
+        made_by = (transform("batch_norm", side=self.side, epsilon=epsilon),)
+        companions = tuple(part.name for part in self.norm if part is not named)
+        parts = filter(None, (named, self.kernel, self.bias, *self.norm))
+        origin = derived((made_by, named.name), *(part.origin for part in parts))
+        return Weight(named.name, named.plain_name, array, None, made_by, companions, terms, origin)
+
+
+def is_variance(name: str) -> bool:
+    return name.endswith(NORM_PARTS[3])
+
+
+def foldings(free: Sequence[Weight], every: Mapping[str, Weight], side: Which) -> Iterator[Folding]:
+    """For each BatchNorm among the `free` weights, the few layers that it most likely follows."""
+    if not any(is_variance(weight.name) for weight in free):
+        return
+    modules: dict[str, dict[str, Weight]] = defaultdict(dict)
+    for weight in every.values():
+        if is_numeric(weight.array.dtype):
+            modules[module_of(weight.name)][leaf_of(weight.name)] = weight
+    unpaired = {weight.name for weight in free}
+    layers: dict[int, list[tuple[str, Weight]]] = defaultdict(list)
+    for module in sorted(modules, key=natural_key):
+        for leaf, axis in (("weight", 0), ("kernel", -1)):
+            kernel = modules[module].get(leaf)
+            if kernel and len(kernel.array.shape) >= 2 and kernel.name in unpaired:
+                layers[kernel.array.shape[axis]].append((module, kernel))
+    for module, members in modules.items():
+        norm = tuple(members[leaf] for names in NORM_PARTS for leaf in names if leaf in members)
+        shapes = {part.array.shape for part in norm}
+        if (
+            len(norm) != 4
+            or len(shapes) > 1
+            or len(shape := shapes.pop()) != 1
+            or norm[3].name not in unpaired
+        ):
+            continue
+        for name, kernel in _nearest(module, layers[shape[0]]):
+            bias = modules[name].get("bias")
+            yield Folding(side, kernel, bias if bias and bias.array.shape == shape else None, norm)
+
+
+def _nearest(module: str, layers: list[tuple[str, Weight]]) -> list[tuple[str, Weight]]:
+    at = bisect_left(layers, natural_key(module), key=lambda layer: natural_key(layer[0]))
+    near = layers[max(at - _NEAR_MODULES, 0) : at + _NEAR_MODULES]
+    return sorted(near, key=lambda layer: -SequenceMatcher(None, module, layer[0]).ratio())[
+        :_CANDIDATES
+    ]
+
+
+def _values(weight: Weight) -> Array:
+    return as_reals(weight.array.values())

@@ -1,0 +1,53 @@
+"""What the pairs found so far suggest about a tensor whose values do not settle its counterpart."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+from tensorloupe.anatomy.names.patterns import leaf_of, module_of, numbers_of, role_of, with_numbers
+from tensorloupe.comparison.pairs.pairing import Match
+from tensorloupe.comparison.pairs.transforms import Transform
+
+Steps = tuple[Transform, ...]
+
+_LAYOUT_KINDS = ("transpose", "reshape", "rotary", "slice", "index")
+
+
+def layout_of(match: Match) -> Steps:
+    return tuple(step for step in match.transforms if step.kind in _LAYOUT_KINDS)
+
+
+class Neighbours:
+    """Seen from one side: 0 for A, 1 for B."""
+
+    def __init__(self, matches: Iterable[Match], side: int) -> None:
+        self._usual: dict[str, Counter[Steps]] = defaultdict(Counter)
+        self._renames: dict[str, dict[tuple[str, Steps], tuple[str, int]]] = defaultdict(dict)
+        self._modules: dict[str, dict[str, Steps]] = defaultdict(dict)
+        self._leaves: dict[str, set[str]] = defaultdict(set)
+        for match in matches:
+            mine, theirs = (match.b, match.a) if side else (match.a, match.b)
+            role, steps = role_of(mine), layout_of(match)
+            self._usual[role][steps] += 1
+            numbers = numbers_of(theirs)
+            if numbers and numbers_of(mine)[: len(numbers)] == numbers:
+                self._renames[role].setdefault((role_of(theirs), steps), (theirs, len(numbers)))
+            if module_of(mine) and module_of(theirs):
+                self._modules[module_of(mine)].setdefault(module_of(theirs), steps)
+                self._leaves[leaf_of(mine)].add(leaf_of(theirs))
+
+    def by_role(self, name: str) -> Iterator[tuple[str, Steps]]:
+        """The name and layout that its role has on the other side, in the other layers."""
+        for (_, steps), (example, count) in self._renames.get(role_of(name), {}).items():
+            yield with_numbers(example, numbers_of(name)[:count]), steps
+
+    def modules(self, name: str) -> dict[str, Steps]:
+        """The other side's modules that hold its siblings, each with a sibling's layout."""
+        return self._modules.get(module_of(name), {})
+
+    def leaves(self, name: str) -> set[str]:
+        """What the last part of its name has become elsewhere."""
+        return self._leaves.get(leaf_of(name), set())
+
+    def usual_layout(self, name: str) -> Steps | None:
+        usual = self._usual.get(role_of(name))
+        return usual.most_common(1)[0][0] if usual else None

@@ -1,0 +1,1 @@
+"""The rules that find mistakes, in one pair or across all of them."""

@@ -1,0 +1,39 @@
+"""What the rules about a whole comparison have to go by."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from tensorloupe.anatomy.names.patterns import role_of
+from tensorloupe.comparison.pairs.measured import Pair
+from tensorloupe.comparison.pairs.pairing import Pairing
+from tensorloupe.engine.job import Job
+from tensorloupe.tensor.findings import Finding, FindingKind
+
+SAME = ("identical", "rounding", "close")
+
+
+@dataclass(frozen=True)
+class Evidence:
+    first: Pairing
+    """What the names said."""
+    pairing: Pairing
+    pairs: Sequence[Pair]
+    job: Job
+
+    @cached_property
+    def roles(self) -> dict[str, list[Pair]]:
+        roles = defaultdict(list)
+        for pair in self.pairs:
+            roles[role_of(pair.match.a)].append(pair)
+        return roles
+
+    @cached_property
+    def is_conversion(self) -> bool:
+        """Whether most tensors are the same on both sides. If not, B may have been trained."""
+        return 2 * sum(pair.status in SAME for pair in self.pairs) > len(self.pairs)
+
+
+def critical(kind: FindingKind, name: str, message: str) -> Finding:
+    return Finding(kind, "critical", (name,), message)

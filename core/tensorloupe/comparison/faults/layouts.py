@@ -1,0 +1,150 @@
+"""A layout that sets a tensor apart from its like, or from its target's convention."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+
+from tensorloupe.anatomy.names.patterns import EMBEDDING, leaf_of, role_of
+from tensorloupe.comparison.by_value.layouts import ALIKE, are_oblong
+from tensorloupe.comparison.faults.evidence import SAME, Evidence, critical
+from tensorloupe.comparison.pairs import conventions
+from tensorloupe.comparison.pairs.measured import Pair
+from tensorloupe.comparison.pairs.pairing import Match
+from tensorloupe.comparison.pairs.sides import Inventory
+from tensorloupe.comparison.pairs.transforms import Transform
+from tensorloupe.tensor import text
+from tensorloupe.tensor.findings import Finding
+
+_NAMED = ("name", "prefix", "convention")
+
+
+def transposition(evidence: Evidence) -> Iterator[Finding]:
+    if not any(_turned(pair.match) for pair in evidence.pairs):
+        return
+    stock = evidence.pairing.stock_b
+
+    def kind(match: Match) -> Hashable:
+        """What B's own naming says the tensor is, such as a `kernel`, where it says anything."""
+        leaf, rank = leaf_of(match.b), len(match.left.shape)
+        if leaf == leaf_of(match.a):
+            return None
+        what = role_of(match.b if leaf.isdecimal() else leaf)
+        return what.replace("_#", ""), rank, conventions.consumer_of(stock, match.b)
+
+    def is_linear(match: Match) -> bool:
+        """An embedding stays as it is under any name, but it is seldom square."""
+        shape = match.left.shape
+        said = f"{match.b} {conventions.consumer_of(stock, match.b)}".lower()
+        is_square = shape[0] == shape[1] and not EMBEDDING.search(f"{match.a} {match.b}")
+        return len(shape) == 2 and (is_square or "dense" in said or "matmul" in said)
+
+    told = [
+        pair.match for pair in evidence.pairs if _shows_layout(pair) and not _scrambled(pair, stock)
+    ]
+    by_role, by_kind = _tally(told, _turned, _role), _tally(told, _turned, kind)
+    in_all = Counter(map(_turned, told))
+    for match in told:
+        role, own = _role(match), _turned(match)
+        like, unlike = by_role[role, own], by_role[role, not own]
+        everywhere = in_all[not own] >= 3 * in_all[own]
+        odd = unlike > like or (unlike == like and everywhere)
+        if not own and not unlike and kind(match) is not None and is_linear(match):
+            odd = by_kind[kind(match), True] >= 2 * by_kind[kind(match), False]
+        elif own and not unlike and match.how in _NAMED:
+            odd = in_all[own] == 1 and everywhere
+        elif unlike == like and not odd:
+            # Of two layers that disagree, the other tensors of that kind say which is right.
+            odd = by_kind[kind(match), not own] >= 2 * by_kind[kind(match), own]
+        if odd and own:
+            message = f"{match.a} is transposed in B, but the tensors like it are not."
+            yield critical("transposed", match.a, message)
+        elif odd:
+            message = f"{match.a} was left untransposed in {match.b}, unlike the tensors like it."
+            yield critical("untransposed", match.a, message)
+
+
+def reshaped_for_transposed(evidence: Evidence) -> Iterator[Finding]:
+    for pair in evidence.pairs:
+        if _scrambled(pair, evidence.pairing.stock_b) and _shows_layout(pair):
+            a, b = pair.match.a, pair.match.b
+            message = f"{a} is scrambled in {b}: it was reshaped where it had to be transposed."
+            yield critical("untransposed", a, message)
+
+
+def against_convention(evidence: Evidence) -> Iterator[Finding]:
+    stocks = evidence.pairing.stocks
+    target = "".join(conventions.architecture(stock.snapshot) for stock in stocks)
+    if not (target or any(pair.match.step("rotary") for pair in evidence.pairs)):
+        return
+    told = [pair for pair in evidence.pairs if pair.match.how != "rule" and _cosine(pair) >= ALIKE]
+    by_role: dict[Hashable, Counter[tuple[bool, ...]]] = defaultdict(Counter)
+    for pair in told:
+        by_role[_role(pair.match)][_directions(pair.match)] += 1
+    in_all = Counter(_directions(pair.match) for pair in told)
+
+    def merit(role: Hashable, way: tuple[bool, ...]) -> tuple[int, int]:
+        """Where two layers disagree, a reordering is right if another tensor has it too."""
+        return by_role[role][way], 2 * in_all[way] if way else 3
+
+    for pair in told:
+        match, rotaries = pair.match, _rotaries(pair.match)
+        expected = conventions.expected_steps(*stocks, match.a, match.b)
+        rows = f"The rows of {match.a} are {_told(rotaries)} in {match.b}"
+        if "rotary" in expected:
+            wanted = [expected["rotary"]] if expected["rotary"] else []
+            if wanted != rotaries:
+                message = f"{rows}, but llama.cpp's {target} needs them {_told(wanted)}."
+                yield critical("rotary", match.a, message)
+        elif "offset" in expected:
+            if not match.step("offset") and pair.status in SAME:
+                message = f"{match.b} lacks the 1 that llama.cpp's {target} adds to {match.a}."
+                yield critical("offset", match.a, message)
+        else:
+            role = _role(match)
+            if merit(role, _directions(match)) < max(merit(role, way) for way in by_role[role]):
+                yield critical("rotary", match.a, f"{rows}, unlike those of the other layers.")
+
+
+def _told(rotaries: Sequence[Transform]) -> str:
+    if len(rotaries) != 1:
+        return "reordered twice" if rotaries else "in their original order"
+    order = "from" if rotaries[0].get("inverse") else "into"
+    return f"put {order} rotary order for {text.counted(rotaries[0].get('heads'), 'head')}"
+
+
+def _tally(
+    matches: Sequence[Match], value: Callable[[Match], int], key: Callable[[Match], Hashable]
+) -> Counter[tuple[Hashable, int]]:
+    return Counter((key(match), value(match)) for match in matches)
+
+
+def _role(match: Match) -> Hashable:
+    return role_of(match.a), len(match.left.shape)
+
+
+def _turned(match: Match) -> bool:
+    return bool(match.step("transpose"))
+
+
+def _scrambled(pair: Pair, stock: Inventory) -> bool:
+    match = pair.match
+    return bool(match.step("reshape")) and are_oblong(
+        match.left.shape, stock.weights[match.b].array.shape
+    )
+
+
+def _rotaries(match: Match) -> list[Transform]:
+    return [step for step in match.transforms if step.kind == "rotary"]
+
+
+def _directions(match: Match) -> tuple[bool, ...]:
+    return tuple(step.get("inverse") for step in _rotaries(match))
+
+
+def _cosine(pair: Pair) -> float:
+    return abs(pair.difference.cosine or 0.0) if pair.difference else 0.0
+
+
+def _shows_layout(pair: Pair) -> bool:
+    """A vector, a constant or an unrelated tensor fits any layout as well as another."""
+    is_matrix = sum(length > 1 for length in pair.match.left.shape) > 1
+    return is_matrix and pair.match.how not in ("rule", "order") and _cosine(pair) > 0.5

@@ -1,0 +1,150 @@
+"""The rules about a whole comparison: what sets a tensor apart from its like, or from its target.
+
+A new rule is one function, named in `_RULES`. Each yields findings that name A's tensor.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+
+from tensorloupe.anatomy.names.patterns import layer_of, role_of
+from tensorloupe.comparison.faults import layouts, moved_lines, strays, swaps
+from tensorloupe.comparison.faults.evidence import Evidence, critical
+from tensorloupe.comparison.pairs.transforms import Transform
+from tensorloupe.tensor import text
+from tensorloupe.tensor.findings import Finding, FindingKind, Severity
+from tensorloupe.tensor.names import natural_key
+
+_MANY_LAYERS = 3
+_DECAY = 0.25
+"""How far weight decay may take a tensor whose shape training leaves nearly as it was."""
+_DIGITS = re.compile(r"[0-9]+")
+
+
+def faults_of(evidence: Evidence, known: Sequence[Finding]) -> list[Finding]:
+    """`known` are the findings about single pairs."""
+    found = [finding for rule in _RULES for finding in rule(evidence)]
+    explained = {name for f in (*known, *found) if f.severity != "info" for name in f.tensors}
+    return [*_across_layers(found), *strays.strays(evidence, explained), *strays.coarse(evidence)]
+
+
+def _across_layers(findings: Sequence[Finding]) -> Iterator[Finding]:
+    """One mistake that was made in many layers is one finding."""
+    groups: dict[Hashable, list[Finding]] = defaultdict(list)
+    for each in findings:
+        is_single = len(each.tensors) == 1
+        groups[_DIGITS.sub("#", each.message) if is_single else each].append(each)
+    for group in groups.values():
+        if len(group) < _MANY_LAYERS:
+            yield from group
+            continue
+        names = sorted({finding.tensors[0] for finding in group}, key=natural_key)
+        first = next(finding for finding in group if finding.tensors[0] == names[0])
+        more = f" The same kind of fault is in {len(group) - 1:,} more of {role_of(names[0])}."
+        yield replace(first, tensors=tuple(names), message=first.message + more)
+
+
+def _scaled(evidence: Evidence) -> Iterator[Finding]:
+    by_step: dict[Transform, list[str]] = defaultdict(list)
+    drifted = _among_trained(evidence)
+    for pair in evidence.pairs:
+        for step in pair.match.transforms:
+            if not step.is_undone:
+                by_step[step].append(pair.match.a)
+    for step, names in by_step.items():
+        what = (
+            f"scaled by {step.get('factor'):g}"
+            if step.kind == "scale"
+            else f"offset by {step.get('value'):g}"
+        )
+        kind: FindingKind = "scale" if step.kind == "scale" else "offset"
+        counts = Counter(map(role_of, names))
+        usual = {role for role, n in counts.items() if n > max(len(evidence.roles[role]) / 2, 1)}
+        if usual:  # What all norms of the layers have, the final one has by right.
+            usual |= {role for role in counts if len(evidence.roles[role]) == 1}
+        # Weight decay alone scales a tensor, so in a trained model this is no sign.
+        trained = drifted if evidence.is_conversion else {*names}
+        rest = [name for name in names if role_of(name) in usual or name in trained]
+        for name in sorted({*names} - {*rest}, key=natural_key):
+            yield critical(kind, name, f"{name} is {what} in B, unlike the tensors around it.")
+        if rest:
+            roles = text.listed(list(dict.fromkeys(map(role_of, rest))), 3)
+            subject = f"{len(rest):,} tensors ({roles}) are" if rest[1:] else f"{rest[0]} is"
+            severity: Severity = "info" if trained.issuperset(rest) else "warning"
+            yield Finding(kind, severity, tuple(rest), f"{subject} {what} in B.")
+
+
+def _among_trained(evidence: Evidence) -> set[str]:
+    """The tensors that changed a little, in a layer or a role where another just changed."""
+    changed = [pair for pair in evidence.pairs if pair.status == "changed"]
+    plain = (p.match for p in changed if all(step.is_undone for step in p.match.transforms))
+    places = {place for match in plain for place in (layer_of(match.a), role_of(match.a))}
+    near = (pair.match.a for pair in changed if pair.distance < _DECAY)
+    return {name for name in near if layer_of(name) in places or role_of(name) in places}
+
+
+def _missing(evidence: Evidence) -> Iterator[Finding]:
+    absent = evidence.pairing.unexcused(0)
+    if not absent or evidence.pairing.may_hold_more(1):
+        return
+
+    def place(name: str) -> tuple[str, str]:
+        layer = layer_of(name)
+        return role_of(layer), name[len(layer) :]
+
+    pairing = evidence.pairing
+    unexplained = [pairing.stock_b.weights[name].array for name in pairing.unexcused(1)]
+    sizes = set() if evidence.is_conversion else {array.size for array in unexplained}
+    longest = max((array.size for array in unexplained if len(array.shape) == 1), default=0)
+    paired = dict.fromkeys(pair.match.a for pair in evidence.pairs)
+    kept, lost = (Counter(map(layer_of, names)) for names in (paired, absent))
+    present, lacking = (Counter(map(place, names)) for names in (paired, absent))
+    for name in absent:
+        # A whole layer that is gone was pruned; one tensor gone from a layer was lost.
+        layer, count = layer_of(name), present[place(name)]
+        array = pairing.stock_a.weights[name].array
+        if array.size in sizes or (len(array.shape) == 1 and array.size <= longest):
+            continue  # It may be there, under a name and with values that did not give it away.
+        if layer and kept[layer] >= lost[layer] and count >= lacking[place(name)]:
+            others = text.counted(count, "other layer has it", "other layers have it")
+            yield critical("missing", name, f"{name} is missing from B, although {others}.")
+
+
+def _missing_piece(evidence: Evidence) -> Iterator[Finding]:
+    covered: Counter[str] = Counter()
+    for pair in evidence.pairs:
+        step = pair.match.step("index", "slice")
+        if step and step.side == "a" and pair.match.how != "rule":
+            covered[pair.match.a] += pair.match.left.size
+    weights = evidence.pairing.stock_a.weights
+    lacking = {name: weights[name].array.size - size for name, size in covered.items()}
+    whole = Counter(role_of(name) for name, size in lacking.items() if not size)
+    partial = Counter(role_of(name) for name, size in lacking.items() if size)
+    for name, size in lacking.items() if evidence.is_conversion else ():
+        if size > 0 and whole[role_of(name)] >= partial[role_of(name)]:
+            message = f"A part of {name} is missing from B, although other layers have it."
+            yield critical("missing", name, message)
+
+
+def _ambiguous(evidence: Evidence) -> Iterator[Finding]:
+    if names := tuple(pair.match.a for pair in evidence.pairs if pair.match.how == "order"):
+        message = (
+            f"Neither values nor neighbours tell {text.counted(len(names), 'tensor')} from equal "
+            f"ones, such as {names[0]}. They are paired in the order of their names."
+        )
+        yield Finding("ambiguous", "info", names, message)
+
+
+_RULES = (
+    swaps.swapped,
+    strays.copied_over,
+    layouts.transposition,
+    layouts.reshaped_for_transposed,
+    layouts.against_convention,
+    moved_lines.reordered,
+    _scaled,
+    _missing,
+    _missing_piece,
+    _ambiguous,
+)

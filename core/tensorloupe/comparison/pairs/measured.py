@@ -1,0 +1,229 @@
+"""Measuring matched tensors, and giving each pair its status."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Literal, NamedTuple, TypeAlias
+
+from tensorloupe.anatomy.names.patterns import EMBEDDING
+from tensorloupe.comparison.pairs.pairing import Match
+from tensorloupe.comparison.pairs.rounding import (
+    Rounding,
+    rounding_of,
+    stored_allowances,
+    with_casts,
+)
+from tensorloupe.comparison.pairs.tolerance import Tolerance, allows, bounds_of, resolve
+from tensorloupe.engine.cache.origins import derived
+from tensorloupe.engine.cache.recall import Kind, recalled
+from tensorloupe.engine.job import Job
+from tensorloupe.engine.runner import run_folds
+from tensorloupe.measure.cached import pack_difference, unpack_difference
+from tensorloupe.measure.difference.excess import Allowance, ExcessFold
+from tensorloupe.measure.difference.figures import Difference
+from tensorloupe.measure.difference.fold import DifferenceFold, can_compare
+from tensorloupe.measure.difference.row_changes import RowwiseDifferenceFold
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor import text
+from tensorloupe.tensor.dtypes import is_numeric
+
+Status: TypeAlias = Literal["identical", "rounding", "close", "changed", "incomparable"]
+
+_CLUSTER_BATCH = 256
+_NO_ROUNDING = Rounding()
+_CLEAR = 1.2
+"""Rounding alone can make a distance of this many times the usual."""
+
+
+@dataclass(frozen=True, slots=True)
+class Pair:
+    match: Match
+    status: Status
+    difference: Difference | None
+    """None if the pair is incomparable."""
+    reason: str = ""
+    """Why it is."""
+    unreadable: bool = False
+    rounding: Rounding = _NO_ROUNDING
+    overruled: bool = False
+    """Whether it is `changed` only because the user's tolerance is tighter than its rounding."""
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it is incomparable for a reason that leaves open if the weights are the same."""
+        return self.unreadable or bool(self.match.obstacle)
+
+    @property
+    def movement(self) -> float | None:
+        """‖b − a‖ less what quantization adds to it as a rule; exact where there is none.
+
+        None if it changed, but by too little beside that to be measured.
+        """
+        if self.difference is None or self.status in ("identical", "rounding") or self.overruled:
+            return 0.0
+        distance, usual = self.difference.l2_distance, self.rounding.usual
+        if not usual:
+            return distance
+        return (
+            distance * math.sqrt(1 - (usual / distance) ** 2) if distance > _CLEAR * usual else None
+        )
+
+    @property
+    def beyond_rounding(self) -> float | None:
+        """The movement as a share of A's norm, where both are known."""
+        d, movement = self.difference, self.movement
+        if d is None or d.rel_l2 is None or movement is None:
+            return None
+        return d.rel_l2 * (movement / d.l2_distance if self.rounding.usual else bool(movement))
+
+    @property
+    def could_hide(self) -> float:
+        """The largest relative change that its rounding may have covered."""
+        hidden = self.rounding.hidden
+        return hidden / self.difference.norm_a if hidden and self.difference else 0.0
+
+    @property
+    def distance(self) -> float:
+        """The relative change, or 0 where it is undefined."""
+        return (self.difference.rel_l2 if self.difference else None) or 0.0
+
+
+class _Outcome(NamedTuple):
+    status: Status
+    difference: Difference
+    rounding: Rounding = _NO_ROUNDING
+    is_sure: bool = True
+    """Not if the stored scales, which might have excused the difference, could not be read."""
+
+
+_OUTCOME = Kind[_Outcome](
+    "pair",
+    lambda it: (it.status, pack_difference(it.difference), *it.rounding) if it.is_sure else None,
+    lambda data: _Outcome(data[0], unpack_difference(data[1]), Rounding(*data[2:])),
+)
+
+
+def measure_pairs(
+    matches: Sequence[Match], tolerance: Tolerance | str | None, job: Job
+) -> Iterator[Pair]:
+    """Each match, in order, as soon as it is measured or found in the cache."""
+    fitting = [match for match in matches if is_measurable(match)]
+    outcomes = recalled(
+        _OUTCOME,
+        fitting,
+        [m.origin and derived((tolerance, _is_embedding(m)), m.origin) for m in fitting],
+        lambda wanted: _outcomes(wanted, tolerance, job),
+        job,
+        lambda match: match.right.size,
+    )
+    with closing(outcomes):
+        for match in matches:
+            if not is_measurable(match):
+                yield Pair(match, "incomparable", None, match.obstacle or _mismatch(match))
+            elif isinstance(outcome := next(outcomes), Error):
+                yield Pair(match, "incomparable", None, str(outcome), unreadable=True)
+            else:
+                yield Pair(match, outcome.status, outcome.difference, rounding=outcome.rounding)
+
+
+def held_to_tolerance(pair: Pair, tolerance: Tolerance | str | None) -> Pair:
+    """A tolerance that the user gives is the whole allowance: rounding adds nothing to it."""
+    d, match = pair.difference, pair.match
+    if tolerance is None or d is None or pair.status != "rounding":
+        return pair
+    if allows(resolve(tolerance, match.left.dtype, match.right.dtype), d.outside.total, d.size):
+        return pair
+    return replace(pair, status="changed", overruled=True)
+
+
+def is_measurable(match: Match) -> bool:
+    return not match.obstacle and can_compare(match.left, match.right)
+
+
+def _outcomes(
+    matches: Sequence[Match], tolerance: Tolerance | str | None, job: Job
+) -> Iterator[_Outcome | Error]:
+    def allowed(match: Match) -> Tolerance | None:
+        return (
+            None if tolerance is None else resolve(tolerance, match.left.dtype, match.right.dtype)
+        )
+
+    def fold(match: Match) -> DifferenceFold:
+        limits = allowed(match)
+        kind = RowwiseDifferenceFold if _is_embedding(match) else DifferenceFold
+        return kind(match.left, match.right, bounds_of(limits) if limits else None, match.in_onnx)
+
+    def measured() -> Iterator[tuple[Match, _Outcome | Error]]:
+        results = run_folds((fold(match) for match in matches), job)
+        for match, result in zip(matches, results, strict=True):
+            if isinstance(result, Error):
+                yield match, result
+            else:
+                yield match, _Outcome(_status(match, result, allowed(match)), result)
+
+    for first in (rest := measured()):
+        match, outcome = first
+        if not match.allowances and match.left.dtype == match.right.dtype:
+            yield outcome
+            continue
+        # One tensor at a time would leave most of a cluster idle.
+        waits = job.cluster and match.allowances
+        batch = [first, *islice(rest, _CLUSTER_BATCH - 1 if waits else 0)]
+        for counts_casts in (False, True):
+            batch = list(_held_against_steps(batch, counts_casts, job))
+        yield from (outcome for _, outcome in batch)
+
+
+def _held_against_steps(
+    batch: Sequence[tuple[Match, _Outcome | Error]], counts_casts: bool, job: Job
+) -> Iterator[tuple[Match, _Outcome | Error]]:
+    """Each outcome anew, as `rounding` if the stored steps explain every difference."""
+
+    def allowances(match: Match, it: _Outcome | Error) -> tuple[Allowance, ...]:
+        if isinstance(it, Error) or it.status not in ("changed", "close"):
+            return ()
+        if counts_casts:
+            return with_casts(match, it.difference, it.rounding)
+        return stored_allowances(match, it.difference)
+
+    tries = [(match, outcome, allowances(match, outcome)) for match, outcome in batch]
+    folds = [ExcessFold(match.left, match.right, given) for match, _, given in tries if given]
+    job.total += sum(fold.arrays[0].size for fold in folds)
+    excesses = run_folds(folds, job)
+    for match, outcome, given in tries:
+        if given and not isinstance(outcome, Error):
+            if isinstance(excess := next(excesses), Error):
+                outcome = outcome._replace(is_sure=False)
+            else:
+                rounding = rounding_of(match, outcome.difference, given, excess)
+                status: Status = "rounding" if rounding.explains else outcome.status
+                outcome = outcome._replace(status=status, rounding=rounding)
+        yield match, outcome
+
+
+def _is_embedding(match: Match) -> bool:
+    is_matrix = len(match.left.shape) == 2 and is_numeric(match.left.dtype)
+    return (
+        is_matrix and match.left.shape[0] > match.left.shape[1] and bool(EMBEDDING.search(match.a))
+    )
+
+
+def _status(match: Match, difference: Difference, tolerance: Tolerance | None) -> Status:
+    if not difference.changed.total:
+        return "identical" if len(set(match.types)) == 1 else "rounding"
+    if difference.new_nan.total or difference.new_inf.total:
+        return "changed"  # Neither an overflowing cast nor a share of outliers excuses these.
+    if difference.casts and not difference.mended.total:
+        return "rounding"
+    if tolerance and allows(tolerance, difference.outside.total, difference.size):
+        return "close"
+    return "changed"
+
+
+def _mismatch(match: Match) -> str:
+    a, b = match.left, match.right
+    if a.shape != b.shape:
+        return f"Its shape is {text.shape(a.shape)} in A and {text.shape(b.shape)} in B."
+    return "Its type is {} in A and {} in B.".format(*match.types)

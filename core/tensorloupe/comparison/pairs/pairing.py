@@ -1,0 +1,177 @@
+"""Which tensor of B belongs to which of A, and the two arrays that each such match compares."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from tensorloupe.comparison.pairs.sides import Inventory, Weight
+from tensorloupe.comparison.pairs.transforms import Transform, undo_all
+from tensorloupe.engine.cache.origins import Origin, derived
+from tensorloupe.measure.difference.casts import Which
+from tensorloupe.measure.difference.excess import Allowance
+from tensorloupe.measure.kernels.operands import as_reals
+from tensorloupe.tensor.arrays.derived import Derived
+from tensorloupe.tensor.arrays.lazy import LazyArray
+from tensorloupe.tensor.arrays.views import select
+from tensorloupe.tensor.dtypes import DType, Kind, kind_of
+from tensorloupe.tensor.labels import AxisLabels
+from tensorloupe.tensor.snapshot import Snapshot
+
+How: TypeAlias = Literal["name", "prefix", "convention", "value", "neighbours", "order", "rule"]
+
+_FLOAT64: DType = np.dtype(np.float64)
+# A few operations in float32, or one rounding to a narrower type.
+_FLOAT32_ERROR = 8 * 2.0**-23
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Match:
+    """Two tensors that belong together, by name and as the arrays to compare."""
+
+    a: str
+    b: str
+    left: LazyArray
+    right: LazyArray
+    """B, in A's layout."""
+    how: How = "name"
+    transforms: tuple[Transform, ...] = ()
+    allowances: tuple[Allowance, ...] = ()
+    """One for each quantized side, and for each transform that computes."""
+    companions: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
+    """The other entries of A and of B that went into the arrays."""
+    labels: tuple[AxisLabels, ...] = ()
+    origin: Origin | None = None
+    """Of the two arrays and the allowances."""
+    quantized: tuple[Which, ...] = ()
+    in_onnx: tuple[Which, ...] = ()
+    obstacle: str = ""
+    """Why the arrays are not the weights, and must not be compared."""
+
+    @property
+    def key(self) -> tuple[str, str, tuple[Transform, ...]]:
+        return self.a, self.b, self.transforms
+
+    @property
+    def types(self) -> tuple[str, str]:
+        """As they are stored."""
+        return self.left.backing.type_name, self.right.backing.type_name
+
+    def step(self, *kinds: str) -> Transform | None:
+        return next((step for step in self.transforms if step.kind in kinds), None)
+
+    @property
+    def label(self) -> str:
+        """A's name, and which part of it is meant."""
+        parts = (
+            f"[{step.get('at')}]"
+            if step.kind == "index"
+            else f"[{step.get('start')}:{step.get('stop')}]"
+            for step in self.transforms
+            if step.side == "a" and step.is_cut
+        )
+        return self.a + "".join(parts)
+
+
+@dataclass(frozen=True, eq=False)
+class Pairing:
+    stock_a: Inventory
+    stock_b: Inventory
+    matches: tuple[Match, ...]
+    only_a: tuple[str, ...]
+    only_b: tuple[str, ...]
+    excused: tuple[Mapping[str, str], Mapping[str, str]] = field(default=({}, {}))
+    """For each side, the unpaired names that are mere bookkeeping, with what they are."""
+    ignored: int = 0
+    inferring: bool = False
+    """Whether the values may yet overrule the names."""
+    is_whole: bool = True
+    """Not if the user chose some tensors. Then they alone decide, and not the models' settings."""
+
+    @property
+    def stocks(self) -> tuple[Inventory, Inventory]:
+        return self.stock_a, self.stock_b
+
+    @property
+    def a(self) -> Snapshot:
+        return self.stock_a.snapshot
+
+    @property
+    def b(self) -> Snapshot:
+        return self.stock_b.snapshot
+
+    def unexcused(self, side: int) -> list[str]:
+        return [n for n in (self.only_a, self.only_b)[side] if n not in self.excused[side]]
+
+    def undecoded(self, side: int) -> list[Weight]:
+        """Unpaired, since their values cannot be had."""
+        weights = map(self.stocks[side].weights.__getitem__, self.unexcused(side))
+        return [weight for weight in weights if weight.obstacle]
+
+    def may_hold_more(self, side: int) -> bool:
+        """Whether what the other side has alone may be in a part of this one that was not read."""
+        return bool(self.stocks[side].snapshot.damage or self.undecoded(side))
+
+
+def unpaired(stock: Inventory, matches: Iterable[Match]) -> tuple[str, ...]:
+    paired = {match.a if stock.which == "a" else match.b for match in matches}
+    return tuple(name for name in stock.snapshot.entries if name not in paired)
+
+
+def matched(a: Weight, b: Weight, how: How, steps: Sequence[Transform] = ()) -> Match:
+    """Raises `Error` if the transforms do not fit."""
+    origin = derived(tuple(steps), a.origin, b.origin)
+    sides: dict[Which, Weight] = {"a": a, "b": b}
+    in_onnx = tuple(side for side, weight in sides.items() if weight.in_onnx)
+    if a.obstacle or b.obstacle:
+        obstacle = " ".join(f"In {s.upper()}, {w.obstacle}" for s, w in sides.items() if w.obstacle)
+        companions = a.companions, b.companions
+        return Match(a.name, b.name, a.array, b.array, how, (), (), companions, obstacle=obstacle)
+    if not (steps or a.allowance or b.allowance or a.made_by or b.made_by):
+        return Match(a.name, b.name, a.array, b.array, how, origin=origin, in_onnx=in_onnx)
+
+    def laid_out(array: LazyArray, side: str, *, sizes: bool = False) -> LazyArray:
+        own = (s for s in steps if s.side == side and not (sizes and s.kind == "offset"))
+        return undo_all(own, array)
+
+    left, right = laid_out(a.array, "a"), laid_out(b.array, "b")
+    allowances = []
+    for weight, side, array in ((a, "a", left), (b, "b", right)):
+        if weight.allowance:
+            allowances.append(
+                weight.allowance._replace(steps=laid_out(weight.allowance.steps, side, sizes=True))
+            )
+        if weight.magnitudes:
+            other = (b if weight is a else a).array.dtype
+            allowances.append(_float_error(laid_out(weight.magnitudes, side), 0.0, other))
+        for step in steps if side == "b" else ():
+            if step.is_arithmetic and step.is_undone:
+                allowances.append(
+                    _float_error(array, abs(step.get("value", 0.0)), a.array.dtype, b.array.dtype)
+                )
+    if any(step.kind == "overlap" for step in steps) and len(left.shape) == len(right.shape):
+        common = tuple(slice(min(pair)) for pair in zip(left.shape, right.shape, strict=True))
+        left, right = select(left, common), select(right, common)
+        allowances = [each._replace(steps=select(each.steps, common)) for each in allowances]
+    fitting = tuple(allowances) if left.shape == right.shape else ()
+    transforms = (*a.made_by, *b.made_by, *steps)
+    companions = a.companions, b.companions
+    match = Match(a.name, b.name, left, right, how, transforms, fitting, companions)
+    quantized = tuple(side for side, weight in sides.items() if weight.allowance)
+    return replace(match, origin=origin, quantized=quantized, in_onnx=in_onnx)
+
+
+def float_precision(*dtypes: DType) -> float:
+    """The relative error of a little arithmetic whose result is stored in the narrowest type."""
+    floats = (dtype for dtype in dtypes if kind_of(dtype) is Kind.FLOAT)
+    return max([_FLOAT32_ERROR, *(float(ml_dtypes.finfo(dtype).eps) for dtype in floats)])
+
+
+def _float_error(magnitudes: LazyArray, offset: float, *dtypes: DType) -> Allowance:
+    share = 2 * float_precision(*dtypes)
+    floor = 2.0**-24 if np.float16 in dtypes else 0.0  # Its subnormals have a fixed step.
+    return Allowance(
+        Derived(lambda x: share * (np.abs(as_reals(x)) + offset) + floor, _FLOAT64, magnitudes)
+    )

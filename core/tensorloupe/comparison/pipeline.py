@@ -1,0 +1,171 @@
+"""The steps of a comparison, from the first pairing to the verdict."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tensorloupe.checks.rules import single
+from tensorloupe.checks.scan import measure_tensors
+from tensorloupe.comparison.behaviour.rules import Behaviour, compare_behaviour
+from tensorloupe.comparison.by_name.first_pairing import with_matches
+from tensorloupe.comparison.by_name.quantized import decoded_after_all
+from tensorloupe.comparison.by_value.inference import infer
+from tensorloupe.comparison.faults.arithmetic import is_offset, with_arithmetic
+from tensorloupe.comparison.faults.evidence import SAME, Evidence
+from tensorloupe.comparison.faults.rules import faults_of
+from tensorloupe.comparison.faults.single import findings_about
+from tensorloupe.comparison.pairs.measured import (
+    Pair,
+    held_to_tolerance,
+    is_measurable,
+    measure_pairs,
+)
+from tensorloupe.comparison.pairs.pairing import Pairing
+from tensorloupe.comparison.pairs.remainders import remainders
+from tensorloupe.comparison.pairs.tolerance import Tolerance, resolve
+from tensorloupe.comparison.verdict.doubts import with_doubts
+from tensorloupe.comparison.verdict.graph_tables import computed_tables
+from tensorloupe.comparison.verdict.reasons import uncompared, verdict_on
+from tensorloupe.comparison.verdict.repeats import tied_duplicates
+from tensorloupe.comparison.verdict.result import Comparison
+from tensorloupe.engine.cache.recall import in_one_go
+from tensorloupe.engine.job import Job
+from tensorloupe.tensor.findings import Finding, blamed_by, gravest_first
+
+# Fingerprints propose; below this cosine over all values, the two are unrelated after all.
+_CONFIRMED = 0.5
+_OTHER_CALIBRATION = 10
+"""No choice of samples changes a scale of activations by this factor."""
+
+
+def compare(first: Pairing, tolerance: Tolerance | str | None, job: Job) -> Comparison:
+    """From the pairing that names and rules give."""
+    if tolerance is not None:
+        resolve(tolerance)  # A wrong name is an error even when nothing is paired.
+    job.total += sum(m.right.size for m in first.matches if is_measurable(m))
+    return conclude(first, measure_pairs(first.matches, tolerance, job), tolerance, job)
+
+
+@in_one_go()
+def conclude(
+    first: Pairing, measured: Iterable[Pair], tolerance: Tolerance | str | None, job: Job
+) -> Comparison:
+    """From the measured pairs of the first pairing, which the values may now overrule."""
+    first, pairs = _with_decoded(first, list(measured), tolerance, job)
+    first, pairs = _without_calibration(first, pairs)
+    pairing = first
+    with np.errstate(all="ignore"):  # Sums that overflow are like nothing, and that is all.
+        if first.inferring:
+            pairs = with_arithmetic(_inferred(first, pairs, tolerance, job), job)
+            pairs = with_doubts(first, pairs)
+            pairing = _with_excuses(with_matches(first, [pair.match for pair in pairs]), job)
+        findings = [finding for pair in pairs for finding in findings_about(pair)]
+        if first.inferring:
+            findings[:0] = faults_of(Evidence(first, pairing, pairs, job), findings)
+    findings += uncompared(pairing, pairs)
+    behaviour = compare_behaviour(pairing.a, pairing.b) if pairing.is_whole else Behaviour()
+    if 2 * sum(pair.status == "changed" for pair in pairs) <= len(pairs):  # A fine-tune means it.
+        findings += (Finding(each.kind, "warning", (), each.message) for each in behaviour.changes)
+    pairs = [held_to_tolerance(pair, tolerance) for pair in pairs]
+    findings += remainders(pairing, job)
+    findings += _findings_in_rest_of_b(pairing, job)
+    for side, snapshot in (("A", pairing.a), ("B", pairing.b)):
+        own = snapshot.findings + snapshot.late_findings()
+        findings += (replace(f, message=f"{side}: {f.message}") for f in own)
+    blamed = blamed_by(findings)
+
+    def rank(pair: Pair) -> tuple[bool, bool, bool, bool, float, int]:
+        d = pair.difference
+        changed = d.changed.total if d else 0
+        defined = d is not None and (d.rel_l2 is not None or not changed)
+        is_fine = pair.match.a not in blamed
+        return is_fine, d is not None, pair.status in SAME, defined, -pair.distance, -changed
+
+    pairs.sort(key=rank)
+    ordered = gravest_first(dict.fromkeys(findings))
+    verdict, reasons = verdict_on(pairing, pairs, ordered, behaviour)
+    return Comparison(pairing, tuple(pairs), ordered, verdict, reasons, behaviour)
+
+
+def _with_decoded(
+    first: Pairing, pairs: list[Pair], tolerance: Tolerance | str | None, job: Job
+) -> tuple[Pairing, list[Pair]]:
+    """Stored codes tell that two weights are the same, but not how they differ."""
+    pairing, matches = decoded_after_all(
+        first, (p.match.a for p in pairs if p.status != "identical")
+    )
+    if not matches:
+        return first, pairs
+    replaced = {name for match in matches for name in (match.a, *match.companions[0])}
+    job.total += sum(match.right.size for match in matches if is_measurable(match))
+    pairs = [pair for pair in pairs if pair.match.a not in replaced]
+    pairs += measure_pairs(matches, tolerance, job)
+    return with_matches(pairing, [pair.match for pair in pairs]), pairs
+
+
+def _without_calibration(first: Pairing, pairs: list[Pair]) -> tuple[Pairing, list[Pair]]:
+    """Scales of activations that differ as those of two calibrations do become bookkeeping."""
+
+    def is_calibrated(pair: Pair) -> bool:
+        d = pair.difference
+        if pair.status != "changed" or d is None or d.new_nan.total or d.new_inf.total:
+            return False
+        is_near = max(d.norm_a, d.norm_b) < _OTHER_CALIBRATION * min(d.norm_a, d.norm_b)
+        is_near |= pair.match.a.endswith("zero_point")
+        return (
+            is_near and pair.match.how != "rule" and first.stock_a.is_activation_scale(pair.match.a)
+        )
+
+    kept = [pair for pair in pairs if not is_calibrated(pair)]
+    if len(kept) == len(pairs):
+        return first, pairs
+    return with_matches(first, [pair.match for pair in kept]), kept
+
+
+def _inferred(
+    first: Pairing, pairs: Sequence[Pair], tolerance: Tolerance | str | None, job: Job
+) -> list[Pair]:
+    matches = infer(first, pairs, job)
+    known = {pair.match.key: pair for pair in pairs}
+    new = [match for match in matches if match.key not in known]
+    job.total += sum(match.right.size for match in new)
+    known |= {
+        pair.match.key: pair for pair in measure_pairs(new, tolerance, job) if _is_confirmed(pair)
+    }
+    return [known[match.key] for match in matches if match.key in known]
+
+
+def _is_confirmed(pair: Pair) -> bool:
+    if pair.match.how not in ("value", "order") or pair.status != "changed" or not pair.difference:
+        return True
+    # An offset lowers the cosine too.
+    return is_offset(pair.difference) or abs(pair.difference.cosine or 0.0) >= _CONFIRMED
+
+
+def _with_excuses(pairing: Pairing, job: Job) -> Pairing:
+    """For the unpaired tensors that take the values, or the final pairs, to be explained."""
+
+    def excusing(pairing: Pairing, reasons: Iterable[dict[str, str]]) -> Pairing:
+        a, b = ({**known, **more} for known, more in zip(pairing.excused, reasons, strict=True))
+        return replace(pairing, excused=(a, b))
+
+    tied = ({n: f"tied to {to}" for n, to in tied_duplicates(pairing, s, job)} for s in (0, 1))
+    pairing = excusing(pairing, tied)
+    tables = (dict.fromkeys(computed_tables(pairing, s), "a constant of the graph") for s in (0, 1))
+    return excusing(pairing, tables)
+
+
+def _findings_in_rest_of_b(pairing: Pairing, job: Job) -> list[Finding]:
+    """A NaN is found even in a tensor of B that has nothing to be compared with."""
+    names = [match.b for match in pairing.matches if not is_measurable(match)]
+    names += pairing.unexcused(1)
+    stock = pairing.stock_b  # What codes hold says nothing of a weight.
+    names = [n for n in names if n in stock.weights and not stock.weights[n].obstacle]
+    job.total += sum(pairing.b.entries[name].array.size for name in names)
+    return [
+        replace(finding, message=f"In B, {finding.message}")
+        for tensor in measure_tensors(pairing.b, names, job)
+        for finding in single.findings_about(tensor)
+        if finding.severity == "critical"
+    ]

@@ -1,0 +1,1 @@
+"""The user's own rules about pairing, and the file that keeps them."""

@@ -1,0 +1,77 @@
+"""The verdict, and the reasons that can leave it open. What is not known is never a difference."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Literal, TypeAlias
+
+from tensorloupe.comparison.behaviour.rules import Behaviour
+from tensorloupe.comparison.pairs.measured import Pair
+from tensorloupe.comparison.pairs.pairing import Pairing
+from tensorloupe.comparison.pairs.remainders import SPOILING_KINDS
+from tensorloupe.tensor import text
+from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.names import natural_key
+
+Verdict: TypeAlias = Literal["identical", "equivalent", "different", "undecided"]
+
+
+def uncompared(pairing: Pairing, pairs: Sequence[Pair]) -> list[Finding]:
+    """One finding for all the weights that have one obstacle."""
+    groups = defaultdict(list)
+    for pair in pairs:
+        if pair.match.obstacle:
+            groups[pair.match.obstacle].append(pair.match.a)
+    for side, which in enumerate("AB"):
+        for weight in pairing.undecoded(side):
+            groups[f"In {which}, {weight.obstacle}"].append(weight.name)
+    findings = []
+    for why, names in groups.items():
+        names.sort(key=natural_key)
+        more = f" and {text.counted(len(names) - 1, 'more tensor')}" if names[1:] else ""
+        message = f"{names[0]}{more} cannot be compared. {why}"
+        findings.append(Finding("incomparable", "warning", tuple(names), message))
+    return findings
+
+
+def verdict_on(
+    pairing: Pairing, pairs: Sequence[Pair], findings: Sequence[Finding], behaviour: Behaviour
+) -> tuple[Verdict, tuple[str, ...]]:
+    """With a sentence for each reason, if it is `undecided`."""
+    if behaviour.changes:
+        return "different", ()
+    if _differ(pairing, pairs, findings):
+        excuses = tuple(_other_causes(pairing, findings))
+        return "undecided" if excuses else "different", excuses
+    unread = (pair.reason for pair in pairs if pair.unreadable)
+    reasons = [*(pairing.a.damage + pairing.b.damage or unread)]
+    reasons += (finding.message for finding in uncompared(pairing, pairs))
+    reasons += (f.message for f in findings if (f.kind, f.severity) == ("left_out", "warning"))
+    if reasons:
+        return "undecided", tuple(dict.fromkeys(reasons))
+    as_named = all(pair.match.a == pair.match.b and not pair.match.transforms for pair in pairs)
+    is_all = as_named and not (pairing.only_a or pairing.only_b)
+    is_exact = is_all and all(pair.status == "identical" for pair in pairs)
+    return "identical" if is_exact else "equivalent", ()
+
+
+def _differ(pairing: Pairing, pairs: Sequence[Pair], findings: Sequence[Finding]) -> bool:
+    for side, stock in enumerate(pairing.stocks):
+        alone = pairing.unexcused(side)
+        is_known = not (pairing.may_hold_more(1 - side) or pairing.undecoded(side))
+        if alone and is_known and any(name in stock.weights for name in alone):
+            return True
+    if (pairing.only_a or pairing.only_b) and not pairs:
+        return not any(map(pairing.may_hold_more, (0, 1)))
+    faults = (f for f in findings if f.severity == "critical" or f.kind in SPOILING_KINDS)
+    return any(fault.kind != "unreadable" for fault in faults) or any(
+        pair.status in ("changed", "incomparable") and not pair.is_open for pair in pairs
+    )
+
+
+def _other_causes(pairing: Pairing, findings: Sequence[Finding]) -> Iterator[str]:
+    """Why two copies of one model would differ too."""
+    pieces = [any(f.kind == "piece" for f in side.findings) for side in (pairing.a, pairing.b)]
+    for finding in findings:
+        is_lone_piece = finding.kind == "piece" and pieces[0] != pieces[1]
+        if is_lone_piece or (finding.kind, finding.severity) == ("several_steps", "warning"):
+            yield finding.message

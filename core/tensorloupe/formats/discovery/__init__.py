@@ -1,0 +1,1 @@
+"""Finding the model in a folder: its shards, versions, components and ranks."""

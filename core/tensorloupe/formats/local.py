@@ -1,0 +1,143 @@
+"""From a local path to a snapshot."""
+
+import os
+import posixpath
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tensorloupe.formats.common.contents import Contents
+from tensorloupe.formats.common.diagnosis import text_of
+from tensorloupe.formats.common.folder import Folder
+from tensorloupe.formats.discovery.candidates import has_usual_name
+from tensorloupe.formats.discovery.configs import add_adapter_config, add_configs
+from tensorloupe.formats.discovery.local_folder import LocalFolder
+from tensorloupe.formats.discovery.ranks import mark_piece
+from tensorloupe.formats.discovery.versions import holds_weights, read_model
+from tensorloupe.formats.packing import mark_packed
+from tensorloupe.formats.readers import is_index, read_file
+from tensorloupe.storage.base import Storage
+from tensorloupe.storage.files import FileStorage
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.names import natural_key
+from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe.tensor.text import listed
+
+_FOLDERS_TO_SEARCH = 200
+
+
+def open_path(path: Path) -> Snapshot:
+    """Open a file, an index or a folder, reading headers only. Raises `Error` and nothing else."""
+    if "\0" in str(path):
+        raise Error(f"{str(path)!r} is not a valid path.")
+    is_folder = os.path.isdir(path)  # noqa: PTH112  Path.is_dir raises some of the system's errors.
+    folder = LocalFolder(_hub_revision(LocalFolder(path)) if is_folder else path.parent)
+    try:
+        if is_folder:
+            contents, home = read_chosen_folder(folder)
+        else:
+            contents, home = read_chosen_file(folder.open_path(path), path.name, folder), ""
+    except BaseException as error:
+        folder.close()
+        if isinstance(error, MemoryError):
+            raise Error(f"{path} cannot be opened: there is not enough memory.") from None
+        raise
+    # aria2 writes all over a file of the full size, and deletes its own once nothing is missing.
+    if unfinished := [f.name for f in folder.opened.values() if os.path.lexists(f"{f.path}.aria2")]:
+        message = (
+            f"The download of {listed(unfinished, 3)} is unfinished, by the .aria2 file beside it. "
+            "What has not arrived reads as zeros."
+        )
+        contents.findings.append(Finding("unfinished", "warning", (), message))
+        contents.damage.append(f"{path} is still being downloaded, so any value may be wrong.")
+    files = tuple(folder.opened.values())
+    return snapshot_from(
+        contents,
+        str(path),
+        files=files,
+        beside=partial(_companion, (folder.path / home).absolute(), files),
+        alternatives=tuple(str(folder.path / other) for other in contents.others),
+    )
+
+
+def snapshot_from(contents: Contents, name: str, **place: Any) -> Snapshot:
+    """`place` has the fields that say where it lies."""
+    mark_packed(contents)
+    mark_piece(contents, place.get("beside"))
+    return Snapshot(
+        name=name,
+        format=contents.format,
+        entries=contents.entries,
+        metadata=contents.metadata,
+        findings=contents.all_findings(),
+        damage=tuple(contents.damage),
+        **place,
+    )
+
+
+def read_chosen_file(storage: Storage, file: str, folder: Folder) -> Contents:
+    contents = read_file(storage, folder)
+    if has_usual_name(file) or is_index(storage):
+        add_configs(contents, folder)
+    add_adapter_config(contents, folder)
+    return contents
+
+
+def read_chosen_folder(folder: Folder) -> tuple[Contents, str]:
+    if found := read_model(folder):
+        return found
+    raise Error(_why_no_weights(folder))
+
+
+def _companion(path: Path, weights: tuple[FileStorage, ...], name: str) -> FileStorage | None:
+    folder = LocalFolder(path)
+    folder.opened = {file.path: file for file in weights}
+    return folder.open_companion(name)
+
+
+def _hub_revision(folder: LocalFolder) -> Path:
+    """For a Hub cache's `models--org--name`, the snapshot to open; else the folder itself."""
+    if not (folder.has("snapshots") and (folder.has("refs") or folder.has("blobs"))):
+        return folder.path
+    snapshots = LocalFolder(folder.path / "snapshots")
+    revisions = snapshots.folders()
+    with suppress(Error), folder.peek("refs/main") as ref:
+        main = text_of(ref.read(0, min(ref.size, 256))).strip()
+        if main in revisions:
+            return snapshots.path / main
+    if len(revisions) > 1:
+        raise Error(
+            f"{folder.name} holds {len(revisions):,} revisions and none is main; "
+            f"choose one of them: {listed([f'snapshots/{name}' for name in revisions])}."
+        )
+    return snapshots.path / revisions[0] if revisions else folder.path
+
+
+def _why_no_weights(folder: Folder) -> str:
+    if inner := _models_below(folder):
+        return f"{folder.name} holds no weights itself; choose a folder in it: {listed(inner)}."
+    if held := [*folder.files(), *(f"{name}/" for name in folder.folders())]:
+        return f"{folder.name} holds no weights, only {listed(held)}."
+    return f"{folder.name} holds no weights: there are no files in it."
+
+
+def _models_below(folder: Folder) -> list[str]:
+    """The nearest folders with weights, such as Lightning's `version_0/checkpoints`."""
+    level, allowance = [""], _FOLDERS_TO_SEARCH
+    while level:
+        inner: list[str] = []
+        for parent in level:
+            with suppress(Error):
+                names = folder.below(parent).folders()
+                inner += (posixpath.join(parent, n) for n in names if not n.startswith("."))
+        level = sorted(inner, key=natural_key)[:allowance]
+        allowance -= len(level)
+        if found := [
+            name
+            for name in level
+            if posixpath.basename(name).startswith("models--") or holds_weights(folder.below(name))
+        ]:
+            return found
+    return []

@@ -1,0 +1,1 @@
+"""The rules about a run, and the story that their events make."""

@@ -1,0 +1,1 @@
+"""Finding a run's checkpoints, and the step of each."""

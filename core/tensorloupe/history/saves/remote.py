@@ -1,0 +1,66 @@
+"""A checkpoint behind a URL, as a step of a run."""
+
+import posixpath
+from collections.abc import Hashable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tensorloupe.formats.common.folder import Folder
+from tensorloupe.formats.discovery.remote_folder import RemoteFolder
+from tensorloupe.formats.discovery.versions import holds_weights
+from tensorloupe.formats.remote import folder_at
+from tensorloupe.history.saves.local import Save
+from tensorloupe.history.saves.step_names import Name, read_name, without_suffix
+from tensorloupe.storage.urls import shown, split_url
+from tensorloupe.system.errors import Unavailable
+
+
+@dataclass(frozen=True, slots=True)
+class RemoteSave(Save):
+    """Its `path` serves only for naming."""
+
+    url: str = field(default="", repr=False)
+    known: RemoteFolder | None = field(default=None, compare=False)
+    """The folder that it is, if a listing has said so."""
+
+    @staticmethod
+    def of(source: str) -> "RemoteSave":
+        url, prefix = split_url(source)
+        path = Path(shown(url))
+        name = read_name(without_suffix(path.name))
+        return RemoteSave(shown(source), path, name, f"::{prefix}" if prefix else "", url=url)
+
+    @property
+    def place(self) -> str:
+        return shown(self.url)
+
+    def folder(self) -> Folder:
+        if (folder := self.known or folder_at(self.url)) is None:
+            raise self._lone_file()
+        return folder
+
+    def inner(
+        self,
+        folder: Folder,
+        file: str,
+        name: Name,
+        shards: tuple[str, ...] = (),
+        is_root: bool = False,
+    ) -> "RemoteSave":
+        assert isinstance(folder, RemoteFolder)
+        known = folder.below(file) if file in folder.folders() else None
+        paths, url = tuple(self.path / shard for shard in shards), posixpath.join(self.url, file)
+        return RemoteSave(file, self.path / file, name, self.prefix, paths, is_root, url, known)
+
+    def holds_model(self) -> bool:
+        return self.known is None or holds_weights(self.known)
+
+    def stamp(self) -> Hashable:
+        """An object appears whole, so a folder's names tell when its upload has gone on."""
+        with suppress(Unavailable):
+            return self.place, *(self.known.files() if self.known else ())
+        return self.place
+
+    def source(self) -> str:
+        return self.url + self.prefix

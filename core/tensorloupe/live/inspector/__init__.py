@@ -1,0 +1,1 @@
+"""The Inspector's store of series and alerts, and what fills it."""

@@ -1,0 +1,83 @@
+"""The statistics of one step: its weights, activations and gradients, and the update it makes."""
+
+from collections.abc import Collection, Mapping
+
+from tensorloupe.anatomy.names.regimes import ACTIVATIONS, GRADIENTS, Role
+from tensorloupe.live.inspector.store import Store
+from tensorloupe.live.probe import samples
+from tensorloupe.live.probe.modules import Anatomy
+from tensorloupe.live.probe.samples import Sample
+from tensorloupe.live.probe.tensors import Tensor, floats
+
+
+class Measurement:
+    """Samples stay on their device until `store`."""
+
+    def __init__(self, anatomy: Anatomy, limit: int, step: int) -> None:
+        self._anatomy, self._limit, self._step = anatomy, limit, step
+        self._samples: dict[str, Sample] = {}
+        self._updated: dict[str, Sample] = {}
+        self._outlines: dict[str, Sample] = {}
+        self._flawed: dict[str, Tensor] = {}
+        self._has_weights = False
+
+    def weights(self, flawed: Collection[str] = ()) -> None:
+        """Before the update. Only the first call counts."""
+        if not self._has_weights:
+            self._has_weights = True
+            self._take("", self._anatomy.state(), flawed)
+
+    def activation(self, module: str, values: Tensor, *, is_flawed: bool = False) -> None:
+        """Of a module's first call, or of the one at fault."""
+        if is_flawed or ACTIVATIONS + module not in self._samples:
+            self._take(ACTIVATIONS, {module: values}, [module] if is_flawed else [])
+
+    def gradients(self, flawed: Collection[str] = ()) -> None:
+        self._take(GRADIENTS, self._anatomy.gradients(), flawed)
+
+    def update(self) -> None:
+        """After it."""
+        for name, tensor in self._anatomy.parameters.items():
+            is_trained = tensor.requires_grad and name in self._samples
+            if is_trained and (sample := samples.sample_of(tensor, self._limit)):
+                self._updated[name] = sample
+
+    def store(self, store: Store) -> None:
+        if not self._samples:
+            return
+        arrays = samples.on_host(self._samples)
+        rows = samples.rows_of(self._samples, arrays, self._step)
+        places = {name: at for at, name in enumerate(self._samples)}
+        for name, after in samples.on_host(self._updated).items():
+            change = samples.relative_change(arrays[name], after)
+            if change or not rows["sampled"][places[name]]:  # A sample cannot prove a zero.
+                rows["rel_change"][places[name]] = change
+        for name, outline in samples.on_host(self._outlines).items():
+            samples.set_outline(rows[places[name]], outline)
+        for name, counts in self._flawed.items():
+            samples.set_counts(rows[places[name] : places[name] + 1], counts)
+        store.append(list(places), rows, [self._role(name) for name in places])
+
+    def _take(self, prefix: str, named: Mapping[str, Tensor], flawed: Collection[str]) -> None:
+        for name, tensor in named.items():
+            by_rows = prefix == GRADIENTS and name in self._anatomy.embeddings
+            take = samples.sample_of_rows if by_rows else samples.sample_of
+            if sample := take(tensor, self._limit):
+                self._samples[prefix + name] = sample
+                if prefix and sample.size > self._limit:
+                    self._outline(prefix + name, tensor, with_extremes=prefix == ACTIVATIONS)
+                if name in flawed and (values := floats(tensor)) is not None:
+                    self._flawed[prefix + name] = samples.count_flaws(values)
+
+    def _outline(self, series: str, tensor: Tensor, *, with_extremes: bool) -> None:
+        if outline := samples.outline_of(tensor, with_extremes=with_extremes):
+            self._outlines[series] = outline
+
+    def _role(self, name: str) -> Role:
+        if (tensor := self._anatomy.parameters.get(name)) is not None:
+            if not tensor.requires_grad:
+                return "state"
+            return "weight" if sum(length > 1 for length in tensor.shape) > 1 else "offset"
+        buffer = self._anatomy.tensor(name)
+        is_state = buffer is not None and buffer.is_floating_point() and "mask" not in name
+        return "state" if is_state else "other"

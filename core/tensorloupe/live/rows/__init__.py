@@ -1,0 +1,1 @@
+"""Statistics over steps, as a process keeps and sends them."""

@@ -1,0 +1,73 @@
+"""A stretch of a run's rows and alerts, as it goes to a viewer or into a recording."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+
+from tensorloupe.anatomy.names.regimes import ROLES, Role
+from tensorloupe.live.rows.series import ROW
+from tensorloupe.tensor.dtypes import Array
+from tensorloupe.tensor.findings import SEVERITIES, Finding, FindingKind
+
+Cursor: TypeAlias = tuple[int, int]
+"""How many rows and alerts have been passed."""
+START: Cursor = (0, 0)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Batch:
+    names: tuple[str, ...]
+    roles: tuple[Role, ...]
+    rows: Array
+    """Of `ROW`, whose `series` is a place in `names`."""
+    alerts: tuple[Finding, ...] = ()
+    cursor: Cursor = START
+    """To ask with next."""
+    more: bool = False
+
+    def encoded(self) -> tuple[dict[str, Any], bytes]:
+        """As JSON and a raw buffer."""
+        fields = {
+            "names": list(self.names),
+            "roles": list(self.roles),
+            "alerts": [alert_fields(alert) for alert in self.alerts],
+            "cursor": list(self.cursor),
+            "more": self.more,
+        }
+        return fields, self.rows.tobytes()
+
+    @staticmethod
+    def decoded(fields: Mapping[str, Any], data: bytes) -> "Batch":
+        """Raises `LookupError`, `TypeError`, `ValueError` or `OverflowError`."""
+        names, roles = tuple(map(str, fields["names"])), tuple(map(as_role, fields["roles"]))
+        rows = np.frombuffer(data, ROW)
+        alerts = tuple(as_alert(*each) for each in fields["alerts"])
+        passed_rows, passed_alerts = map(int, fields["cursor"])
+        is_named = (rows["series"] >= 0) & (rows["series"] < len(names))
+        if len(names) != len(roles) or not is_named.all():
+            raise ValueError("it has rows without a name")
+        return Batch(names, roles, rows, alerts, (passed_rows, passed_alerts), fields["more"])
+
+
+def as_role(role: object) -> Role:
+    return next((known for known in ROLES if known == role), "other")
+
+
+def alert_fields(alert: Finding) -> list[Any]:
+    index = None if alert.index is None else list(map(int, alert.index))
+    step = None if alert.step is None else int(alert.step)
+    return [alert.kind, alert.severity, list(alert.tensors), alert.message, step, index]
+
+
+def as_alert(kind: Any, severity: Any, tensors: Any, message: Any, step: Any, at: Any) -> Finding:
+    """From `alert_fields`. Raises `TypeError`, `ValueError` or `OverflowError`."""
+    return Finding(
+        cast(FindingKind, str(kind)),  # A later release may have recorded others.
+        SEVERITIES[SEVERITIES.index(severity)],
+        tuple(map(str, tensors)),
+        str(message),
+        None if step is None else int(np.int64(step)),
+        None if at is None else tuple(map(int, at)),
+    )

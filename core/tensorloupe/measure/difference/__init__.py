@@ -1,0 +1,1 @@
+"""Figures about two tensors of one shape."""

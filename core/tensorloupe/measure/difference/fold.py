@@ -1,0 +1,193 @@
+"""The pass over two tensors of one shape that gives their `Difference`."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from tensorloupe.engine.chunks import CHUNK_VALUES, Chunk
+from tensorloupe.engine.job import Job
+from tensorloupe.measure.difference.casts import Which, possible_casts
+from tensorloupe.measure.difference.figures import NONE, Difference, Tally
+from tensorloupe.measure.difference.subtraction import largest_integer_gap, subtract
+from tensorloupe.measure.kernels.fused import FusedFold, merged_later, ready
+from tensorloupe.measure.kernels.operands import as_reals, exact_operand
+from tensorloupe.measure.kernels.stretches import read_operands
+from tensorloupe.measure.magnitudes import has_safe_squares, normalised
+from tensorloupe.tensor.arrays.lazy import LazyArray
+from tensorloupe.tensor.dtypes import Array, Number, is_integral, is_numeric, to_python, widen
+
+if TYPE_CHECKING:
+    from tensorloupe.measure.kernels.loops import Gaps
+
+
+class Bounds(NamedTuple):
+    """A value passes when |a − b| ≤ atol + rtol·|b|."""
+
+    atol: float
+    rtol: float
+
+
+def can_compare(a: LazyArray, b: LazyArray) -> bool:
+    return a.shape == b.shape and is_numeric(a.dtype) == is_numeric(b.dtype)
+
+
+class DifferenceFold(FusedFold[Difference]):
+    """For arrays of which `can_compare` holds."""
+
+    def __init__(
+        self,
+        a: LazyArray,
+        b: LazyArray,
+        bounds: Bounds | None = None,
+        in_onnx: tuple[Which, ...] = (),
+    ) -> None:
+        super().__init__(a, b)
+        self._bounds = bounds
+        self._numeric = is_numeric(a.dtype)
+        self._integral = is_integral(a.dtype) and is_integral(b.dtype)
+        # Shrinks as chunks refute them. That saves work and cannot change the merged result.
+        self._casts = possible_casts(a.dtype, b.dtype, in_onnx)
+
+    def empty(self) -> Difference:
+        return Difference()
+
+    def sweep(self, chunks: Sequence[Chunk], job: Job) -> Callable[[], Difference]:
+        if self._casts or not self.stretches:  # Telling a cast takes the values.
+            return super().sweep(chunks, job)
+        from tensorloupe.measure.kernels.loops import difference
+
+        (a, b), rows = self.arrays, np.empty(1)
+        parts: list[Callable[[], Difference]] = []
+        for chunk, (x, y) in read_operands(self.stretches, chunks, job):
+            finite, count, *_ = figures = difference(x, y, rows)
+            if finite:
+                outside = self._outside(chunk, x, y) if count else NONE
+                parts.append(partial(self._difference_of, chunk, x.size, figures, outside))
+            else:
+                parts.append(ready(self.measure(chunk, x.view(a.dtype), y.view(b.dtype))))
+        return merged_later(self, parts)
+
+    def measure(self, chunk: Chunk, /, *values: Array) -> Difference:
+        return self.with_casts(super().measure(chunk, *values), *values)
+
+    def with_casts(self, result: Difference, *values: Array) -> Difference:
+        if not (casts := self._casts):
+            return result
+        a, b = values[0].reshape(-1), values[1].reshape(-1)
+        for at in range(0, a.size if result.changed.total else 0, CHUNK_VALUES):
+            part = slice(at, at + CHUNK_VALUES)
+            self._casts = casts = frozenset(c for c in casts if c.explains(a[part], b[part]))
+        return result._replace(casts=casts)
+
+    def merge(self, first: Difference, second: Difference, /) -> Difference:
+        return first.merge(second)
+
+    def measure_fast(self, chunk: Chunk, /, *values: Array) -> Difference | None:
+        return self.measure_rows(chunk, values[0], values[1], np.empty(1))
+
+    def measure_rows(self, chunk: Chunk, a: Array, b: Array, rows: Array) -> Difference | None:
+        """Also sets each row's Σ(b − a)². None for values that are not all finite, or that
+        float64 sums would get wrong."""
+        from tensorloupe.measure.kernels.loops import difference
+
+        x, y = exact_operand(a), exact_operand(b)
+        if x is None or y is None:
+            return None
+        finite, count, _, top, _, _, _, aa, bb, _ = figures = difference(x, y, rows)
+        if not finite:
+            return None
+        if max(x.itemsize, y.itemsize) == 8 and not (
+            aa and bb and all(map(has_safe_squares, (math.sqrt(aa), math.sqrt(bb), top)))
+        ):
+            return None
+        outside = self._outside(chunk, x, y) if count else NONE
+        return self._difference_of(chunk, x.size, figures, outside)
+
+    def _outside(self, chunk: Chunk, x: Array, y: Array) -> Tally:
+        if not self._bounds:
+            return NONE
+        from tensorloupe.measure.kernels.loops import count_outside
+
+        count, first_at = count_outside(x, y, *self._bounds)
+        return Tally(count, chunk.position(first_at)) if count else NONE
+
+    def _difference_of(self, chunk: Chunk, n: int, figures: "Gaps", outside: Tally) -> Difference:
+        _, count, first_at, top, top_at, l1, dd, aa, bb, ab = figures
+        norm_a, norm_b = math.sqrt(aa), math.sqrt(bb)
+        return Difference(
+            n,
+            n,
+            Tally(count, chunk.position(first_at)) if count else NONE,
+            int(top) if self._integral else top,
+            chunk.position(top_at),
+            l1,
+            math.sqrt(dd),
+            norm_a,
+            norm_b,
+            ab / (norm_a * norm_b) if ab else 0.0,
+            outside=outside,
+        )
+
+    @np.errstate(all="ignore")  # A distance, or a long double, may lie beyond float64.
+    def measure_carefully(self, chunk: Chunk, /, *values: Array) -> Difference:
+        a, b = values
+        if not self._numeric:
+            unequal = _tally(chunk, np.fromiter(map(operator.ne, to_python(a), to_python(b)), bool))
+            return Difference(a.size, changed=unequal, outside=unequal)
+        gap, wide_a, wide_b = subtract(a, b), widen(a), widen(b)
+        changed = gap != 0
+        finite_a, finite_b = np.isfinite(wide_a), np.isfinite(wide_b)
+        finite, nan_b = finite_a & finite_b, np.isnan(wide_b)
+        outside = NONE
+        if self._bounds:
+            allowed = self._bounds.atol + self._bounds.rtol * np.abs(as_reals(wide_b))
+            outside = _tally(chunk, changed & ~(finite & (np.abs(gap) <= allowed)))
+        result = Difference(
+            a.size,
+            changed=_tally(chunk, changed),
+            outside=outside,
+            new_nan=_tally(chunk, changed & nan_b),
+            new_inf=_tally(chunk, changed & ~finite_b & ~nan_b),
+            mended=_tally(chunk, finite_b & ~finite_a),
+            shared_nan=_tally(chunk, nan_b & ~changed),
+            shared_inf=_tally(chunk, (wide_b == np.inf) & ~changed),
+        )
+        kept = np.flatnonzero(finite)
+        if not kept.size:
+            return result
+
+        gap = gap[kept]
+        size = np.abs(as_reals(gap))
+        top: Number
+        if self._integral:
+            top, top_at = largest_integer_gap(a, b, gap)
+        else:
+            top, top_at = float(size.max()), int(size.argmax())
+        is_complex = gap.dtype.kind == "c"
+        unit_a, norm_a = normalised(_components(wide_a[kept], is_complex))
+        unit_b, norm_b = normalised(_components(wide_b[kept], is_complex))
+        l1, l2 = float(size.sum()), normalised(size)[1]
+        return result._replace(
+            finite_count=kept.size,
+            max_abs=top,
+            max_at=chunk.position(int(kept[top_at])),
+            l1_distance=l1,
+            l2_distance=l2,
+            norm_a=norm_a,
+            norm_b=norm_b,
+            alignment=float((unit_a * unit_b).sum()),
+        )
+
+
+def _components(values: Array, is_complex: bool) -> Array:
+    """Float64 coordinates: two for each value if the pair is complex."""
+    return values.astype(np.complex128).view(np.float64) if is_complex else as_reals(values)
+
+
+def _tally(chunk: Chunk, mask: Array) -> Tally:
+    count = int(np.count_nonzero(mask))
+    return Tally(count, chunk.position(int(mask.argmax()))) if count else NONE

@@ -1,0 +1,1 @@
+"""The compiled loops, and what feeds them. Most modules here import numba."""

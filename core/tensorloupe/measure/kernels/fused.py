@@ -1,0 +1,70 @@
+"""Folds that a compiled kernel does fast, and numpy carefully wherever the kernel declines."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+import numpy as np
+
+from tensorloupe.engine.chunks import BUFFER_BYTES, CHUNK_VALUES, Chunk, flattened
+from tensorloupe.engine.folds import Fold, P
+from tensorloupe.measure.kernels.blocks import read_by_kernel
+from tensorloupe.measure.kernels.operands import is_own_operand
+from tensorloupe.measure.kernels.stretches import stretches_of
+from tensorloupe.tensor.arrays.lazy import LazyArray
+from tensorloupe.tensor.dtypes import Array
+from tensorloupe.tensor.regions import Region
+
+_TURNED_FROM = 64 * 1024
+
+
+class FusedFold(Fold[P]):
+    vouches = True
+
+    def __init__(self, *arrays: LazyArray) -> None:
+        self.arrays = flattened(*arrays)
+        # A kernel needs no temporaries, so it can take all that a buffer holds. That matters:
+        # threads queue for the interpreter's lock between one chunk and the next.
+        if all(is_own_operand(array.dtype) for array in arrays):
+            self.chunk_values = BUFFER_BYTES // max(array.dtype.itemsize for array in arrays)
+        self.stretches = stretches_of(self.arrays)
+
+    def read(self, array: LazyArray, region: Region, buffer: Array) -> Array:
+        values = read_by_kernel(array, region, buffer)
+        crossed = values.ndim == 2 and values.flags.f_contiguous and values.flags.aligned
+        if not (crossed and values.size >= _TURNED_FROM and is_own_operand(values.dtype)):
+            return array.row_major(values)
+        from tensorloupe.measure.kernels.transposition import transpose_into
+
+        turned, bits = np.empty(values.shape, values.dtype), f"u{values.itemsize}"
+        source = values.T.view(bits)
+        source.setflags(write=False)
+        transpose_into(turned.view(bits), source)
+        return turned
+
+    @abstractmethod
+    def measure_fast(self, chunk: Chunk, /, *values: Array) -> P | None:
+        """Of flat values; None if the kernel cannot be trusted with them."""
+
+    @abstractmethod
+    def measure_carefully(self, chunk: Chunk, /, *values: Array) -> P:
+        """Of at most `CHUNK_VALUES` flat values."""
+
+    def measure(self, chunk: Chunk, /, *values: Array) -> P:
+        flat = [each.reshape(-1) for each in values]
+        if (result := self.measure_fast(chunk, *flat)) is not None:
+            return result
+        parts = []
+        for at in range(0, flat[0].size, CHUNK_VALUES):
+            place, part = chunk._replace(skip=at), [each[at : at + CHUNK_VALUES] for each in flat]
+            result = self.measure_fast(place, *part) if flat[0].size > CHUNK_VALUES else None
+            parts.append(self.measure_carefully(place, *part) if result is None else result)
+        return reduce(self.merge, parts)
+
+
+def ready(result: P) -> Callable[[], P]:
+    return lambda: result
+
+
+def merged_later(fold: Fold[P], parts: Sequence[Callable[[], P]]) -> Callable[[], P]:
+    return lambda: reduce(fold.merge, [part() for part in parts])

@@ -1,0 +1,1 @@
+"""Bytes by range, from files, memory and remote places; and writing a file whole."""

@@ -1,0 +1,1 @@
+"""What any part may ask of the system: errors, paths, optional extras, and this release."""
