@@ -66,7 +66,7 @@ def test_the_run_tells_of_a_frozen_block_then_an_explosion_then_nan():
 def test_the_live_trainer_shows_itself_and_ends_with_its_window():
     with demo_live.trainer() as trainer, connect(trainer.source) as client:
         history = feed_of([trainer.source]).measure(Job())
-        assert {"weight", "gradient", "activation"} <= set(history.roles)
+        assert {"weight", "gradient", "activation"} <= set(history.regimes)
         made_from = {link.name for link in client.relations("activations/blocks.5").made_from}
         assert made_from >= {"activations/blocks.4", demo.FAULTY}
         assert is_recording(str(trainer.recording))

@@ -81,7 +81,7 @@ def test_every_field_of_every_point_and_alert_is_read():
     assert not (piece.more or piece.is_damaged)
     points = [(n, point) for n, batch in piece.batches for point in plain(batch.rows, batch.names)]
     alerts = [[n, asdict(alert)] for n, batch in piece.batches for alert in batch.alerts]
-    roles = {each for _, b in piece.batches for each in zip(b.names, b.roles, strict=True)}
+    roles = {each for _, b in piece.batches for each in zip(b.names, b.regimes, strict=True)}
     assert points == given("points")
     assert json.dumps(alerts) == json.dumps(given("alerts"))
     assert roles == ROLES.items()

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QCompleter, QDialog, QDialogButtonBox, QFormLayout, QWidget
 
+from tensorloupe.anatomy.transforms import Transform
 from tensorloupe.comparison.pairs.pairing import Pairing
-from tensorloupe.comparison.pairs.transforms import Transform
 from tensorloupe.comparison.rule_files.rules import FaultyRule, PairRule, Rules, ruled_matches
 from tensorloupe.comparison.rule_files.transform_text import parse_transform
 from tensorloupe.system.errors import Error

@@ -9,7 +9,7 @@ from tensorloupe.formats.metatensor.blocks import LONE_NAME, entries_of
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.arrays.foreign import as_array, is_tensor
 from tensorloupe.tensor.arrays.lazy import LazyArray
-from tensorloupe.tensor.snapshot import Entry, Plain, Snapshot
+from tensorloupe.tensor.snapshot import Entry, Plain, Snapshot, Trait
 
 _NAME = "tensors in memory"
 _MAX_DEPTH = 64
@@ -38,7 +38,7 @@ def snapshot_of(source: object) -> Snapshot:
             entries[name] = Entry(_array_of(name, value))
         else:
             metadata[name] = value if isinstance(value, int | float | str | None) else repr(value)
-    return Snapshot(_NAME, "memory", entries, metadata)
+    return Snapshot(_NAME, "memory", entries, metadata, traits=Trait.IN_MEMORY)
 
 
 def _array_of(name: str, value: object) -> LazyArray:

@@ -10,7 +10,7 @@ from tensorloupe.engine.job import Job
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.arrays.lazy import LazyArray, Unreadable
 from tensorloupe.tensor.arrays.memory import stilled
-from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe.tensor.snapshot import Snapshot, Trait
 
 _T = TypeVar("_T")
 
@@ -20,7 +20,7 @@ def of_one_step(snapshots: Sequence[Snapshot]) -> Iterator[Sequence[Snapshot]]:
     """A small process is copied, and a large one waits until the block ends. Two are brought to
     the same step. Where that fails, the snapshots' late findings say so."""
     snapshots = _with_tensors_copied(snapshots)
-    if not any(snapshot.format == "live" for snapshot in snapshots):
+    if not any(Trait.LIVE in snapshot.traits for snapshot in snapshots):
         yield snapshots
         return
     from tensorloupe.live.wire.moments import Moment
@@ -31,7 +31,7 @@ def of_one_step(snapshots: Sequence[Snapshot]) -> Iterator[Sequence[Snapshot]]:
 
 def kept(snapshot: Snapshot) -> Snapshot:
     """A live one's present step, in memory."""
-    if snapshot.format != "live":
+    if Trait.LIVE not in snapshot.traits:
         return snapshot.borrowed()
     from tensorloupe.live.wire.moments import Moment
 
@@ -40,7 +40,14 @@ def kept(snapshot: Snapshot) -> Snapshot:
     if findings := taken.late_findings():
         raise Error(findings[0].message)
     name = f"step {taken.metadata['step']:,} of {taken.name}"
-    return Snapshot(name, "memory", _stilled(taken).entries, taken.metadata, taken.findings)
+    return Snapshot(
+        name,
+        "memory",
+        _stilled(taken).entries,
+        taken.metadata,
+        taken.findings,
+        traits=Trait.IN_MEMORY,
+    )
 
 
 def within_one_step(
@@ -56,7 +63,7 @@ def within_one_step(
 
 def _with_tensors_copied(snapshots: Sequence[Snapshot]) -> Sequence[Snapshot]:
     """Of a mapping that a program has filled with live tensors."""
-    mappings = [snapshot for snapshot in snapshots if snapshot.format == "memory"]
+    mappings = [snapshot for snapshot in snapshots if Trait.IN_MEMORY in snapshot.traits]
     arrays = [e.array for s in mappings for e in s.entries.values() if e.array.backing.moving]
     if not arrays:
         return snapshots

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TypeAlias
 
+from tensorloupe.anatomy.quantization.schemes import with_packed_marked
 from tensorloupe.formats.local import open_path
 from tensorloupe.live.wire.names import is_live
 from tensorloupe.storage.urls import is_url, split_url
@@ -32,7 +33,7 @@ def open_source(source: Source) -> Snapshot:
     if not isinstance(source, str | os.PathLike):
         from tensorloupe.api.in_memory import snapshot_of
 
-        return snapshot_of(source)
+        return with_packed_marked(snapshot_of(source))
     if is_url(source):
         from tensorloupe.formats.remote import open_url
 
@@ -41,6 +42,7 @@ def open_source(source: Source) -> Snapshot:
     else:
         path, prefix = split_source(os.fsdecode(source))
         snapshot = open_path(path)
+    snapshot = with_packed_marked(snapshot)
     try:
         return snapshot.subtree(prefix) if prefix else snapshot
     except Error:

@@ -8,12 +8,11 @@ from tensorloupe.formats.zipped.checksums import is_verifying
 from tensorloupe.measure.cached import pack_summary, unpack_summary
 from tensorloupe.measure.statistics.summary import Summary
 from tensorloupe.measure.statistics.zero_lines import ZeroLines
-from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe.tensor.snapshot import Snapshot, Trait
 
 Figures: TypeAlias = tuple[Summary, tuple[ZeroLines, ...]]
 
 VERIFIED = "verified"
-_WITHOUT_CHECKSUMS = ("safetensors", "GGUF")
 
 
 def _unpack(data: Any) -> Figures:
@@ -27,8 +26,8 @@ DIGEST = Kind[str]("digest", str, str)
 def proof_of_checksums(snapshot: Snapshot) -> Origin | None:
     """What must be `VERIFIED` before cached figures may stand in for a scan that verifies.
 
-    Other scans skip large checksums, and scans of parts may never complete a shared one.
+    Scans of parts may never complete a checksum that several tensors share.
     """
-    if not is_verifying() or snapshot.format.partition(",")[0] in _WITHOUT_CHECKSUMS:
+    if not is_verifying() or Trait.ZIPPED not in snapshot.traits:
         return None
     return Origins(snapshot).of_all(snapshot.entries)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from tensorloupe.anatomy.names.parts import Part, part_of
 from tensorloupe.measure.statistics.summary import Summary
 from tensorloupe.measure.statistics.zero_lines import ZeroLines
 from tensorloupe.tensor.snapshot import Entry
@@ -18,3 +19,7 @@ class Measured(NamedTuple):
     """Looked for in weight matrices only."""
     digest: str = ""
     """Taken only of a weight that has the same summary as another."""
+
+    @property
+    def part(self) -> Part:
+        return part_of(self.name, self.entry)

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tensorloupe.anatomy.names.purposes import MATRICES, purpose_of
+from tensorloupe.anatomy.model import Model
+from tensorloupe.anatomy.names.parts import part_of
+from tensorloupe.anatomy.names.vocabulary import MATRICES
 from tensorloupe.checks import cached
 from tensorloupe.checks.measured import Measured
 from tensorloupe.checks.rules.all_rules import findings_among
@@ -92,7 +94,7 @@ def _origins(snapshot: Snapshot, names: Sequence[str]) -> list[Origin | None]:
 
 
 def _has_lines(name: str, entry: Entry) -> bool:
-    return len(entry.array.shape) > 1 and purpose_of(name, entry) in MATRICES
+    return len(entry.array.shape) > 1 and part_of(name, entry).purpose in MATRICES
 
 
 def _fold(name: str, entry: Entry) -> Fold[Any]:
@@ -130,8 +132,8 @@ def conclude(
     snapshot: Snapshot, measured: Iterable[Measured], thresholds: Thresholds = DEFAULTS
 ) -> Scan:
     """Reads nothing."""
-    tensors = tuple(measured)
-    findings = [*snapshot.findings, *findings_among(tensors, snapshot.metadata, thresholds)]
+    tensors, model = tuple(measured), Model(snapshot)
+    findings = [*snapshot.findings, *findings_among(tensors, model, thresholds)]
     findings += snapshot.late_findings()
-    unjudged = tuple(unjudged_among(tensors, snapshot.metadata))
+    unjudged = tuple(unjudged_among(tensors, model))
     return Scan(snapshot, tensors, gravest_first(findings), thresholds, unjudged)

@@ -3,7 +3,8 @@
 import math
 from typing import NamedTuple
 
-from tensorloupe.anatomy.names.purposes import Purpose, purpose_of
+from tensorloupe.anatomy.names.parts import Part
+from tensorloupe.anatomy.names.vocabulary import Purpose
 from tensorloupe.checks.measured import Measured
 from tensorloupe.measure.statistics.stats import TensorStats
 from tensorloupe.measure.statistics.summary import Summary
@@ -17,6 +18,7 @@ class Subject(NamedTuple):
     summary: Summary
     stats: TensorStats
     purpose: Purpose
+    part: Part
     measured: Measured
 
     @property
@@ -46,4 +48,5 @@ def subject_of(tensor: Measured) -> Subject | None:
     name, entry, summary = tensor.name, tensor.entry, tensor.summary
     if summary is None or entry.packed:
         return None
-    return Subject(name, entry.array.shape, summary, summary.stats, purpose_of(name, entry), tensor)
+    part = tensor.part
+    return Subject(name, entry.array.shape, summary, summary.stats, part.purpose, part, tensor)

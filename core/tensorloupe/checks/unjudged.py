@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
-from tensorloupe.anatomy.names.purposes import MATRICES, Purpose, may_be_codes, purpose_of
+from tensorloupe.anatomy.model import Model
+from tensorloupe.anatomy.names.parts import Part, may_be_codes
+from tensorloupe.anatomy.names.vocabulary import MATRICES, Purpose
 from tensorloupe.checks.measured import Measured
 from tensorloupe.checks.rules.config_shapes import unchecked_configs
 from tensorloupe.tensor.dtypes import Kind, kind_of
-from tensorloupe.tensor.snapshot import Plain
 from tensorloupe.tensor.text import listed
 
 # Programs look for these by name, so each is a promise.
@@ -37,14 +38,12 @@ FILTERED = Unjudged(
 )
 
 
-def unjudged_among(
-    tensors: Sequence[Measured], metadata: Mapping[str, Plain]
-) -> Iterator[Unjudged]:
+def unjudged_among(tensors: Sequence[Measured], model: Model) -> Iterator[Unjudged]:
     groups, weights = defaultdict(list), []
     for tensor in tensors:
-        purpose = purpose_of(tensor.name, tensor.entry)
-        groups[_why_not(tensor, purpose)].append(tensor.name)
-        if purpose in MATRICES or purpose is Purpose.CODES or tensor.entry.packed:
+        part = tensor.part
+        groups[_why_not(tensor, part)].append(tensor.name)
+        if part.purpose in (*MATRICES, Purpose.CODES) or tensor.entry.packed:
             weights.append(tensor)
     # The scales beside packed codes need no sentence of their own.
     packed = {name.rpartition(".")[0] for name in groups["packed"]} - {""}
@@ -52,19 +51,19 @@ def unjudged_among(
     for reason, sentence in _SENTENCES.items():
         if names := groups[reason]:
             yield Unjudged(reason, tuple(names), sentence.format(listed(names, _NAMED)))
-    for message in unchecked_configs(weights, metadata):
+    for message in unchecked_configs(weights, model):
         yield Unjudged("config", (), message)
 
 
-def _why_not(tensor: Measured, purpose: Purpose) -> Reason | None:
-    name, entry = tensor.name, tensor.entry
+def _why_not(tensor: Measured, part: Part) -> Reason | None:
+    entry, purpose = tensor.entry, part.purpose
     if purpose in MATRICES or tensor.summary is None:  # A finding tells of the second.
         return None
     if entry.packed:
         return "packed"
     if not entry.array.size:
         return "empty"
-    if may_be_codes(name, entry):
+    if may_be_codes(part, entry):
         return "codes"
     is_odd = kind_of(entry.array.dtype) is Kind.COMPLEX or bool(entry.labels)
     return "purpose" if is_odd or purpose is Purpose.DATA else None

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from tensorloupe.anatomy.settings.settings import Settings
 from tensorloupe.comparison.behaviour.settings import shared_settings
 from tensorloupe.tensor.snapshot import Plain, Snapshot
 
@@ -19,8 +20,8 @@ class KeyChange(NamedTuple):
 def compare_metadata(a: Snapshot, b: Snapshot) -> Iterator[KeyChange]:
     """Every key of either side. A setting that GGUF has renamed comes once, as `old → new`."""
     rest_a, rest_b = dict(a.metadata), dict(b.metadata)
-    for each in shared_settings(a, b):
-        if each.a.key != each.b.key:
+    for each in shared_settings(Settings(a), Settings(b)).values():
+        if each.a.key != each.b.key and each.a.key in rest_a and each.b.key in rest_b:
             change: Change = "same" if each.agrees else "changed"
             first, second = a.metadata[each.a.key], b.metadata[each.b.key]
             yield KeyChange(f"{each.a.key} → {each.b.key}", change, first, second)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tensorloupe.anatomy.names.vocabulary import Bookkeeping
 from tensorloupe.checks.rules import single
 from tensorloupe.checks.scan import measure_tensors
 from tensorloupe.comparison.behaviour.rules import Behaviour, compare_behaviour
@@ -64,7 +65,7 @@ def conclude(
         if first.inferring:
             findings[:0] = faults_of(Evidence(first, pairing, pairs, job), findings)
     findings += uncompared(pairing, pairs)
-    behaviour = compare_behaviour(pairing.a, pairing.b) if pairing.is_whole else Behaviour()
+    behaviour = compare_behaviour(*pairing.models) if pairing.is_whole else Behaviour()
     if 2 * sum(pair.status == "changed" for pair in pairs) <= len(pairs):  # A fine-tune means it.
         findings += (Finding(each.kind, "warning", (), each.message) for each in behaviour.changes)
     pairs = [held_to_tolerance(pair, tolerance) for pair in pairs]
@@ -113,9 +114,8 @@ def _without_calibration(first: Pairing, pairs: list[Pair]) -> tuple[Pairing, li
             return False
         is_near = max(d.norm_a, d.norm_b) < _OTHER_CALIBRATION * min(d.norm_a, d.norm_b)
         is_near |= pair.match.a.endswith("zero_point")
-        return (
-            is_near and pair.match.how != "rule" and first.stock_a.is_activation_scale(pair.match.a)
-        )
+        is_scale = first.stock_a.bookkeeping(pair.match.a) is Bookkeeping.ACTIVATION_SCALE
+        return is_near and is_scale and pair.match.how != "rule" and first.inferring
 
     kept = [pair for pair in pairs if not is_calibrated(pair)]
     if len(kept) == len(pairs):
@@ -150,10 +150,10 @@ def _with_excuses(pairing: Pairing, job: Job) -> Pairing:
         a, b = ({**known, **more} for known, more in zip(pairing.excused, reasons, strict=True))
         return replace(pairing, excused=(a, b))
 
-    tied = ({n: f"tied to {to}" for n, to in tied_duplicates(pairing, s, job)} for s in (0, 1))
-    pairing = excusing(pairing, tied)
-    tables = (dict.fromkeys(computed_tables(pairing, s), "a constant of the graph") for s in (0, 1))
-    return excusing(pairing, tables)
+    tied = [{n: f"tied to {to}" for n, to in tied_duplicates(pairing, s, job)} for s in (0, 1)]
+    pairing = replace(excusing(pairing, tied), tied=sum(map(len, tied)))
+    why: str = Bookkeeping.GRAPH_CONSTANT
+    return excusing(pairing, (dict.fromkeys(computed_tables(pairing, s), why) for s in (0, 1)))
 
 
 def _findings_in_rest_of_b(pairing: Pairing, job: Job) -> list[Finding]:

@@ -15,7 +15,6 @@ from tensorloupe.formats.discovery.configs import add_adapter_config, add_config
 from tensorloupe.formats.discovery.local_folder import LocalFolder
 from tensorloupe.formats.discovery.ranks import mark_piece
 from tensorloupe.formats.discovery.versions import holds_weights, read_model
-from tensorloupe.formats.packing import mark_packed
 from tensorloupe.formats.readers import is_index, read_file
 from tensorloupe.storage.base import Storage
 from tensorloupe.storage.files import FileStorage
@@ -64,11 +63,11 @@ def open_path(path: Path) -> Snapshot:
 
 def snapshot_from(contents: Contents, name: str, **place: Any) -> Snapshot:
     """`place` has the fields that say where it lies."""
-    mark_packed(contents)
     mark_piece(contents, place.get("beside"))
     return Snapshot(
         name=name,
         format=contents.format,
+        traits=contents.traits,
         entries=contents.entries,
         metadata=contents.metadata,
         findings=contents.all_findings(),

@@ -87,6 +87,7 @@ def read_shards(
         contents.metadata = part.metadata | contents.metadata
         contents.findings += (f for f in part.all_findings() if f not in contents.findings)
         contents.damage += part.damage
+        contents.traits |= part.traits
     for name, entry in strays:
         contents.add_entry(name, entry)
     for file, part in parts.items():

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from tensorloupe.anatomy.names.regimes import LEARNING, Role
+from tensorloupe.anatomy.names.regimes import LEARNING, Regime
 from tensorloupe.history.events.rules import reviewed
 from tensorloupe.history.events.story import Event, message, subject
 from tensorloupe.history.figures import FIGURES, History, Step
@@ -19,18 +19,18 @@ from tensorloupe.tensor.regions import unravel
 def assemble(
     name: str, steps: Sequence[Step], measured: Sequence[Figures | None], notes: Sequence[str]
 ) -> History:
-    roles: dict[str, Role] = {}
+    regimes: dict[str, Regime] = {}
     owners: dict[str, str] = {}
     rows: dict[str, int] = {}
     places: dict[int, list[int]] = {}
     packed, unnamed = frozenset[str](), frozenset[str]()
     for each in measured:
         if each and id(each.layout) not in places:
-            names, _, its_roles, its_notes, *_ = each.layout
+            names, _, its_regimes, its_notes, *_ = each.layout
             packed, unnamed = packed | each.layout.packed, unnamed | each.layout.unnamed
-            for tensor, role, note in zip(names, its_roles, its_notes, strict=True):
-                roles.setdefault(tensor, "other" if tensor in each.masks else role)
-                if note and role == "state":
+            for tensor, regime, note in zip(names, its_regimes, its_notes, strict=True):
+                regimes.setdefault(tensor, "other" if tensor in each.masks else regime)
+                if note and regime == "state":
                     owners[tensor] = note
             places[id(each.layout)] = [rows.setdefault(n, len(rows)) for n in names]
     table = np.full((len(FIGURES), len(rows), len(steps)), np.nan)
@@ -46,7 +46,9 @@ def assemble(
         *(e for (_, a), (step, b) in pairwise(whole) if a is not b for e in _changes(a, b, step)),
     ]
     bare = History(name, tuple(steps), tuple(rows), dict(zip(FIGURES, table, strict=True)))
-    bare = replace(bare, roles=tuple(roles.values()), notes=owners, packed=packed, unnamed=unnamed)
+    bare = replace(
+        bare, regimes=tuple(regimes.values()), notes=owners, packed=packed, unnamed=unnamed
+    )
     history = reviewed(bare, known)
     by_number = {step.number: each for step, each in zip(steps, measured, strict=True)}
     findings = list(history.findings)
@@ -67,14 +69,14 @@ def _problems(steps: Sequence[Step], measured: Sequence[Figures | None]) -> Iter
 
 def _changes(before: Layout, now: Layout, step: Step) -> Iterator[Event]:
     old, new = (dict(zip(side.names, side.shapes, strict=True)) for side in (before, now))
-    roles = dict(zip(before.names + now.names, before.roles + now.roles, strict=True))
+    regimes = dict(zip(before.names + now.names, before.regimes + now.regimes, strict=True))
 
     def event(
         kind: FindingKind, did: str, group: list[str], severity: Severity, *more: str
     ) -> Event:
         everyone = before.names if kind == "vanished" else now.names
         clause = f"{subject(group, everyone)} {did} at step {step.number:,}"
-        matters = any(roles[name] in LEARNING for name in group)
+        matters = any(regimes[name] in LEARNING for name in group)
         sentences = message(clause, group, *more)
         finding = Finding(kind, severity if matters else "info", (*group,), sentences, step.number)
         return Event(finding, clause if matters else "")

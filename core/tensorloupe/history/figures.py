@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from tensorloupe.anatomy.names.regimes import Role
+from tensorloupe.anatomy.names.regimes import Regime
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.findings import Finding
 
@@ -51,7 +51,7 @@ class History:
     """In the order of their steps. `Finding.step` is a step's number."""
     story: str = ""
     """One sentence that tells what happened, in order."""
-    roles: tuple[Role, ...] = ()
+    regimes: tuple[Regime, ...] = ()
     """One for each name."""
     notes: Mapping[str, str] = field(default_factory=dict)
     """What some names do not say, such as whose state an optimizer's tensor is."""

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tensorloupe.anatomy.names.purposes import Purpose, purpose_of
-from tensorloupe.anatomy.names.regimes import Role, role_of
+from tensorloupe.anatomy.names.parts import part_of
+from tensorloupe.anatomy.names.regimes import Regime, regime_of
+from tensorloupe.anatomy.names.vocabulary import Purpose
 from tensorloupe.checks.measured import Measured
 from tensorloupe.checks.rules.single import findings_about
 from tensorloupe.engine.cache.origins import Origins, derived
@@ -34,7 +35,7 @@ class Layout(NamedTuple):
 
     names: tuple[str, ...]
     shapes: tuple[Shape, ...]
-    roles: tuple[Role, ...]
+    regimes: tuple[Regime, ...]
     notes: tuple[str, ...]
     packed: frozenset[str]
     unnamed: frozenset[str]
@@ -80,13 +81,14 @@ def measure_step(now: Snapshot, before: Snapshot | None, usual: Layout | None, j
         origin = derived("after", origin, Origins(before).of_all(earlier))
     size = sum(e.array.size for e in entries.values()) + sum(a.size for a in earlier.values())
     values = recalled_one(_STEP, origin, lambda: _measure(entries, earlier, job), job, size)
+    parts = {name: part_of(name, entry) for name, entry in entries.items()}
     layout = Layout(
         tuple(entries),
         tuple(entry.array.shape for entry in entries.values()),
-        tuple(role_of(name, entry) for name, entry in entries.items()),
+        tuple(regime_of(parts[name], entry) for name, entry in entries.items()),
         tuple(entry.note for entry in entries.values()),
         frozenset(name for name, entry in entries.items() if entry.packed),
-        frozenset(name for name in entries if purpose_of(name, entries[name]) is Purpose.DATA),
+        frozenset(name for name, part in parts.items() if part.purpose is Purpose.DATA),
     )
     shared = usual if usual is not None and usual == layout else layout
     problems = now.damage + values.problems

@@ -12,11 +12,10 @@ from tensorloupe.engine.folds import Fold
 from tensorloupe.engine.job import Job
 from tensorloupe.engine.runner import run_fold
 from tensorloupe.measure.difference.subtraction import subtract
-from tensorloupe.measure.kernels.operands import as_reals
 from tensorloupe.tensor.arrays.ahead import expecting
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.arrays.views import select, storage_order, transpose
-from tensorloupe.tensor.dtypes import BFLOAT16, Array, convert
+from tensorloupe.tensor.dtypes import BFLOAT16, Array, as_reals, convert
 
 Reduction: TypeAlias = Literal["extreme", "mean", "rms"]
 

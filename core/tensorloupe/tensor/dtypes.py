@@ -89,6 +89,20 @@ def widen(values: Array) -> Array:
     return convert(values, np.dtype(np.float64 if kind is Kind.FLOAT else np.int64))
 
 
+def as_reals(values: Array) -> Array:
+    """Numeric values as float64; complex ones by magnitude."""
+    if kind_of(values.dtype) is Kind.COMPLEX:
+        values = magnitudes(values)
+    return convert(values, np.dtype(np.float64))
+
+
+def magnitudes(values: Array) -> Array:
+    """Of complex values; NaN wherever either part is."""
+    wide = widen(values)
+    with np.errstate(all="ignore"):
+        return np.where(np.isnan(wide), np.nan, np.abs(wide))
+
+
 def to_python(values: Array) -> list[Value]:
     """The values in row-major order as Python objects, exactly (but for long doubles)."""
     flat = values.reshape(-1)

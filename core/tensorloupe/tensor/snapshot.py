@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Flag, auto
 from typing import NamedTuple, TypeAlias, TypeVar
 
 from tensorloupe.storage.base import SourceFile
@@ -14,6 +15,22 @@ from tensorloupe.tensor.text import listed
 
 Plain: TypeAlias = "bool | int | float | str | list[Plain] | None"
 _T = TypeVar("_T")
+
+
+class Trait(Flag):
+    """What code may need to know of a snapshot's format, whose name is only for people."""
+
+    NONE = 0
+    GGUF = auto()
+    ONNX = auto()
+    PICKLED = auto()
+    """As PyTorch's files are, which may hold its quantized tensors."""
+    ZIPPED = auto()
+    """Its values lie in members that have checksums."""
+    JOINED = auto()
+    """Its reader has put the pieces of all ranks together."""
+    LIVE = auto()
+    IN_MEMORY = auto()
 
 
 class Operation(NamedTuple):
@@ -41,6 +58,10 @@ class Entry:
     """One for each axis, if it is a labelled block or a gradient of one."""
     feeds: Operation | None = None
     """The first operation of its graph that takes it."""
+    is_operand: bool = False
+    """Whether a node of its graph takes it, as an input or as an attribute."""
+    is_share: bool = False
+    """Whether it is one rank's share of a larger tensor."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +69,7 @@ class Snapshot:
     name: str
     """The source as the user gave it."""
     format: str
+    """For people. Code goes by `traits`."""
     entries: Mapping[str, Entry]
     """In stored order."""
     metadata: Mapping[str, Plain] = field(default_factory=dict)
@@ -64,6 +86,7 @@ class Snapshot:
     owns_files: bool = True
     stored_names: Mapping[str, str] = field(default_factory=dict)
     """In a subtree, what each tensor is called in the whole source."""
+    traits: Trait = Trait.NONE
 
     @property
     def remote(self) -> bool:

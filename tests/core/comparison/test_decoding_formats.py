@@ -112,7 +112,7 @@ def test_matmul_nbits_comes_back_in_the_layout_of_its_matmul(decode, tmp_path):
 @pytest.mark.parametrize("name", ["Q8_0", "Q5_0", "Q5_1", "Q4_0", "Q4_1"])
 def test_a_block_type_allows_its_rounding_and_no_mistake(decode, tmp_path, name):
     decoded = decode(write_gguf(tmp_path, quantized(WEIGHT, name), name))
-    assert (decoded.scheme, decoded.array.backing.type_name) == ("", name)
+    assert (decoded.made_by, decoded.array.backing.type_name) == ((), name)
     assert allows(decoded, WEIGHT)
     assert not allows(decoded, WEIGHT / 0.9)
     zeroed = WEIGHT * (np.arange(256) != 7)[:, None]

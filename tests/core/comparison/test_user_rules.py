@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tensorloupe
+from tensorloupe.anatomy.transforms import transform
 from tensorloupe.api.sources import open_source
 from tensorloupe.comparison import pipeline
 from tensorloupe.comparison.by_name.first_pairing import first_pairing
-from tensorloupe.comparison.pairs.transforms import transform
 from tensorloupe.comparison.rule_files.patterns import patterns_of
 from tensorloupe.comparison.rule_files.rules import PairRule, Rules, compiled, swapped
 from tensorloupe.comparison.rule_files.toml_file import read_rules, write_rules

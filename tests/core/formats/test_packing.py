@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from tensorloupe.api.sources import open_source
 from tensorloupe.checks.scan import scan_snapshot
 from tensorloupe.engine.job import Job
-from tensorloupe.formats.local import open_path
 
 BNB_STATE = "weight.quant_state.bitsandbytes__nf4"
 # Each library's tensors for a layer of 128 inputs and 64 outputs. A star marks packed codes.
@@ -32,7 +32,7 @@ def test_packed_codes_are_marked_and_their_companions_are_not(tmp_path, scheme, 
         tensors[full] = np.ones([int(length) for length in shape.split(",")], dtype)
         expected[full] = scheme if name.startswith("*") else ""
     save_file(tensors, tmp_path / "q.safetensors")
-    snapshot = open_path(tmp_path / "q.safetensors")
+    snapshot = open_source(tmp_path / "q.safetensors")
     assert {name: entry.packed for name, entry in snapshot.entries.items()} == expected
     marked = {name for name in expected if expected[name]}
     assert [set(f.tensors) for f in snapshot.findings] == ([marked] if marked else [])
@@ -42,5 +42,5 @@ def test_codes_that_spell_nan_in_their_storage_type_are_no_finding(tmp_path):
     codes = np.full(8, 255, np.uint8)
     tensors = {"weight": codes.view("f2"), "weight.absmax": np.ones(1, "f4"), BNB_STATE: codes}
     save_file(tensors, tmp_path / "q.safetensors")
-    findings = scan_snapshot(open_path(tmp_path / "q.safetensors"), Job()).findings
+    findings = scan_snapshot(open_source(tmp_path / "q.safetensors"), Job()).findings
     assert [(finding.kind, finding.severity) for finding in findings] == [("packed", "info")]

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from tensorloupe.anatomy.names.regimes import is_beside_model
+from tensorloupe.anatomy.names.reading import is_training_state
 from tensorloupe.checks.measured import Measured
 from tensorloupe.history.figures import History
 from tensorloupe.tensor import text
@@ -60,7 +60,7 @@ class RunSheet(BrowseSheet):
 
     def _in_order(self, names: Sequence[str]) -> list[str]:
         """The model comes first, since an optimizer has several rows for each of its weights."""
-        return sorted(super()._in_order(names), key=is_beside_model)
+        return sorted(super()._in_order(names), key=is_training_state)
 
     @property
     def sentence(self) -> str:

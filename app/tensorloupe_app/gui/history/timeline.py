@@ -60,10 +60,10 @@ class Timeline:
         places |= {name: places[twin] for name, twin in self.twins.items()}
         self._places = np.array([places.get(name, -1) for name in names], np.int64)
         self.column_of = history.column_of
-        self.roles = self._by_row(history.roles, "")
-        self.is_learned: Array = ~np.isin(self.roles, ("state", "other"))
+        self.regimes = self._by_row(history.regimes, "")
+        self.is_learned: Array = ~np.isin(self.regimes, ("state", "other"))
         """False for counters, running statistics and the like, which must not set a scale."""
-        self._is_judged: Array = self.roles != "other"
+        self._is_judged: Array = self.regimes != "other"
         self.is_estimated = self._by_row(history.estimated, False)
         counts = history.figures["count"] if history.names else np.empty((0, 0))
         self.sizes = self._by_row(np.fmax.reduce(counts, 1, initial=0).tolist(), 0.0)

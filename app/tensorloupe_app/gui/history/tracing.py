@@ -51,7 +51,7 @@ class Trace(Request):
         norms = timeline.values("l2_norm", rows, slice(None, None, len(timeline.steps) // 64 + 1))
         norms[norms == 0] = np.nan
         spread = np.log(np.fmax.reduce(norms, axis=1)) - np.log(np.fmin.reduce(norms, axis=1))
-        is_offset = timeline.roles[rows] == "offset"  # Every bias grows out of nothing.
+        is_offset = timeline.regimes[rows] == "offset"  # Every bias grows out of nothing.
         order = np.lexsort((-spread, is_offset, ~timeline.is_learned[rows]))
         moved = rows[order[:_OFFERED]].tolist()
         return list(dict.fromkeys([*named, *moved]))[:_OFFERED]

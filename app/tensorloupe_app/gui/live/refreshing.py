@@ -12,7 +12,7 @@ from tensorloupe.engine.job import Job
 from tensorloupe.live.wire.moments import Moment
 from tensorloupe.live.wire.names import is_live
 from tensorloupe.system.errors import Error
-from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe.tensor.snapshot import Snapshot, Trait
 from tensorloupe_app.gui.live.copies import copying
 from tensorloupe_app.gui.live.link import Link
 from tensorloupe_app.gui.live.pulse import BEAT_MS, Pulse
@@ -53,7 +53,8 @@ class OpenOneStep(Request):
                 job.check()
             on_failure.callback(self.moment.close)
             taken = (
-                copying(s) if s.format == "live" else s for s in self.moment.take(snapshots, job)
+                copying(s) if Trait.LIVE in s.traits else s
+                for s in self.moment.take(snapshots, job)
             )
             opened = next(sheets.Open(self.sources, self.rules, lambda _: next(taken)).run(job))
             on_failure.pop_all()
@@ -145,7 +146,7 @@ class RefreshingSession(Session):
 
     def _note_reading(self, sheet: Sheet, seconds: float, seconds_held: float) -> None:
         """By the steps at which the reading began, so that a process's last step is not missed."""
-        live = [snapshot for snapshot in sheet.snapshots if snapshot.format == "live"]
+        live = [snapshot for snapshot in sheet.snapshots if Trait.LIVE in snapshot.traits]
         self._read_at = self._read_at or tuple((s.span() or (None,))[0] for s in live)
         self.pulse.rest(seconds_held, _REST * seconds)
 

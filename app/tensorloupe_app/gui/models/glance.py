@@ -4,14 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorloupe.measure.kernels.operands import as_reals
 from tensorloupe.measure.samples import sample
 from tensorloupe.measure.statistics.histogram import robust_range
 from tensorloupe.measure.statistics.stats import TensorStats
 from tensorloupe.measure.statistics.summary import summarize_carefully
 from tensorloupe.system.errors import Error, SourceChanged
 from tensorloupe.tensor.arrays.lazy import LazyArray
-from tensorloupe.tensor.dtypes import Value, is_numeric, to_python
+from tensorloupe.tensor.dtypes import Value, as_reals, is_numeric, to_python
 
 _SAMPLE = 16_384
 _SPARK_BINS = 19

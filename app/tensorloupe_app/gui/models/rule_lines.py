@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from tensorloupe.anatomy.transforms import Transform
 from tensorloupe.comparison.pairs.pairing import Match
-from tensorloupe.comparison.pairs.transforms import Transform
 from tensorloupe.comparison.rule_files.patterns import Pattern
 from tensorloupe.comparison.rule_files.rules import FaultyRule, PairRule, Rules
 from tensorloupe.comparison.rule_files.transform_text import askable

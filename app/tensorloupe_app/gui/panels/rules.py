@@ -7,7 +7,7 @@ from PySide6.QtCore import QModelIndex, Qt, Signal
 from PySide6.QtGui import QKeyEvent, QShowEvent
 from PySide6.QtWidgets import QCheckBox, QWidget
 
-from tensorloupe.comparison.pairs.transforms import Transform
+from tensorloupe.anatomy.transforms import Transform
 from tensorloupe.comparison.rule_files.patterns import Pattern
 from tensorloupe.comparison.rule_files.rules import PairRule, Rules
 from tensorloupe.comparison.rule_files.transform_text import askable

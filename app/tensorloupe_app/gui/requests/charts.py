@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorloupe.engine.job import Job
-from tensorloupe.measure.kernels.operands import as_reals
 from tensorloupe.measure.samples import sample, spread_runs
 from tensorloupe.measure.statistics import histogram
 from tensorloupe.measure.statistics.histogram import Histogram
@@ -16,7 +15,7 @@ from tensorloupe.measure.statistics.summary import summarize
 from tensorloupe.tensor.arrays.ahead import expecting
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.arrays.views import reshape
-from tensorloupe.tensor.dtypes import Array, is_integral
+from tensorloupe.tensor.dtypes import Array, as_reals, is_integral
 from tensorloupe_app.gui.requests.base import Request
 
 _POINTS = 6000

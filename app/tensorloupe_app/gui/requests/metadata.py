@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby, zip_longest
 from typing import NamedTuple, get_args
 
+from tensorloupe.anatomy.model import Model
 from tensorloupe.comparison.behaviour.rules import Behaviour, compare_behaviour
 from tensorloupe.comparison.metadata import Change, compare_metadata
 from tensorloupe.engine.job import Job
@@ -41,7 +42,7 @@ class ListMetadata(Request):
         changes = sorted(
             compare_metadata(first, others[0]), key=lambda c: get_args(Change).index(c.change)
         )
-        behaviour = compare_behaviour(first, others[0])
+        behaviour = compare_behaviour(Model(first), Model(others[0]))
         rows: list[Sequence[Cell]] = list(_behaviour_rows(behaviour))
         if rows and changes:
             rows.append(_heading("All metadata"))

@@ -10,7 +10,7 @@ from functools import lru_cache
 from tensorloupe.anatomy.adapters.factors import Factors
 from tensorloupe.anatomy.settings.values import is_set, number_in
 from tensorloupe.formats.common.documents import flattened
-from tensorloupe.measure.kernels.operands import as_reals
+from tensorloupe.tensor.dtypes import as_reals
 from tensorloupe.tensor.snapshot import Plain, Snapshot
 
 _PLAIN_STARTS = ("true", "false", "gaussian", "eva", "orthogonal")

@@ -1,4 +1,4 @@
-"""The parts of a name by which tensors are related: its role, its layer and its module."""
+"""The numbers in a name, and the parts by which tensors are related: pattern, layer and module."""
 
 import re
 from functools import lru_cache
@@ -12,31 +12,36 @@ NORM_PARTS = (
     ("running_var", "moving_variance"),
 )
 
-EMBEDDING = re.compile(r"(?i)emb|wte|shared")
-
 _KERAS_NORM = re.compile(r"normalization(?:_[0-9]+)?/vars/([0-3])$")
-_NUMBER = re.compile(r"[0-9]+(?=[./_]|$)")
+NUMBER = re.compile(r"(?<![0-9:])([0-9]+)(?=[./_]|$)")
+"""One that ends a word, and may count something. TensorFlow's `:0` does not."""
+_COUNTER = re.compile(r"(?<![^./])([0-9]{1,9})(?![^./])")
+
+
+def split_at_counters(name: str) -> list[str]:
+    """Text and numbers by turns, cut at each number that is a whole part: `h.3.`, and not `fc3`."""
+    return _COUNTER.split(name)
 
 
 @lru_cache(maxsize=1 << 16)
-def role_of(name: str) -> str:
+def pattern_of(name: str) -> str:
     """With `#` for each number: what a tensor shares with its like in the other layers."""
-    return _NUMBER.sub("#", name)
+    return NUMBER.sub("#", name)
 
 
 def numbers_of(name: str) -> list[str]:
-    return _NUMBER.findall(name)
+    return NUMBER.findall(name)
 
 
 def with_numbers(name: str, numbers: list[str]) -> str:
     """`name` with its numbers replaced, in order, by as many others."""
     remaining = iter(numbers)
-    return _NUMBER.sub(lambda _: next(remaining), name)
+    return NUMBER.sub(lambda _: next(remaining), name)
 
 
 def layer_of(name: str) -> str:
     """Up to its first number; nothing if it has none."""
-    number = _NUMBER.search(name)
+    number = NUMBER.search(name)
     return name[: number.end()] if number else ""
 
 
@@ -49,7 +54,7 @@ def module_of(name: str) -> str:
     return name[: max(len(name) - len(leaf_of(name)) - 1, 0)]
 
 
-def part_of(name: str) -> int:
+def norm_slot_of(name: str) -> int:
     """Which of `NORM_PARTS` it would be in a norm, or -1."""
     if keras := _KERAS_NORM.search(name):
         return int(keras[1])
@@ -59,4 +64,4 @@ def part_of(name: str) -> int:
 def place_of(name: str) -> tuple[object, ...]:
     """A key to sort by, in which a norm's parts come in one order however they are called."""
     *module, leaf = split_name(name)
-    return [natural_key(part) for part in module], part_of(name), natural_key(leaf)
+    return [natural_key(part) for part in module], norm_slot_of(name), natural_key(leaf)

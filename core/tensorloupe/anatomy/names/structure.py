@@ -13,11 +13,11 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
+from tensorloupe.anatomy.names.patterns import NUMBER
 from tensorloupe.tensor.names import SEPARATORS, natural_key, split_name
 
 _K = TypeVar("_K", bound=Hashable)
 
-_NUMBER = re.compile(r"(?<![0-9:])([0-9]+)(?=[./_]|$)")  # TensorFlow ends every name in `:0`.
 _SEPARATOR = re.compile(r"[./]")
 _WORD = re.compile(r"[^./#]+")
 _MOST_NUMBERS = 12
@@ -76,7 +76,7 @@ class _Name(NamedTuple):
 def find_structure(names: Sequence[str]) -> Structure:
     stacks: list[Stack] = []
     loose: list[int] = []
-    pending = [_Name(at, _NUMBER.split(name, _MOST_NUMBERS)) for at, name in enumerate(names)]
+    pending = [_Name(at, NUMBER.split(name, _MOST_NUMBERS)) for at, name in enumerate(names)]
     while pending:
         pending = _with_first_siblings(pending)
         loose += [name.tensor for name in pending if len(name.pieces) == 1]

@@ -16,11 +16,11 @@ from tensorloupe.anatomy.quantization.arrays import (
     spread,
     unpacked,
 )
-from tensorloupe.anatomy.quantization.decoded import Decoded
 from tensorloupe.anatomy.quantization.levels import gaps_around, looked_up
 from tensorloupe.anatomy.quantization.linear import scaled
+from tensorloupe.anatomy.quantization.scheme import Packing, decoded, type_of
+from tensorloupe.anatomy.weight import Allowance, Weight
 from tensorloupe.formats.common import limits
-from tensorloupe.measure.difference.excess import Allowance
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.arrays.views import reshape
 from tensorloupe.tensor.dtypes import Array, Kind, convert, kind_of
@@ -28,11 +28,32 @@ from tensorloupe.tensor.regions import Shape
 from tensorloupe.tensor.snapshot import Snapshot
 
 _STATE = ".quant_state.bitsandbytes__"
+_STATES = (f"{_STATE}nf4", f"{_STATE}fp4")
 _PARTS = (".absmax", ".quant_map", ".nested_absmax", ".nested_quant_map")
 _STATE_BYTES = 4096
 
 
-def four_bits(snapshot: Snapshot, state: str) -> Decoded:
+def packing(snapshot: Snapshot, name: str) -> Packing | None:
+    if name.endswith("SCB"):
+        weight = f"{name.removesuffix('SCB')}weight"
+        return Packing("bitsandbytes", weight) if type_of(snapshot, weight) == "int8" else None
+    # The codes may be stored in any type, even a float, so that they can be sharded with others.
+    weight = name.removesuffix(".absmax")
+    states = present(snapshot, weight, *_STATES)
+    if weight in snapshot.entries and (states or f"{weight}.quant_map" in snapshot.entries):
+        return Packing("bitsandbytes", weight, [name, *states])
+    return None
+
+
+def decode(snapshot: Snapshot, name: str) -> Weight:
+    if name.endswith("SCB"):
+        return _eight_bits(snapshot, name)
+    states = present(snapshot, name.removesuffix(".absmax"), *_STATES)
+    require(states)
+    return _four_bits(snapshot, states[0])
+
+
+def _four_bits(snapshot: Snapshot, state: str) -> Weight:
     """Reads the state and the tables of levels, which are a few hundred bytes."""
     name, _, kind = state.rpartition(_STATE)
     shape, block, nested_block, offset = _parsed(held(snapshot, state))
@@ -55,10 +76,10 @@ def four_bits(snapshot: Snapshot, state: str) -> Decoded:
     )
     companions = (*present(snapshot, name, *_PARTS), state)
     allowance = Allowance(reshape(steps, shape), 0.6)  # The weight may have been cast first.
-    return Decoded(name, name, reshape(array, shape), allowance, "bitsandbytes", companions)
+    return decoded(name, name, reshape(array, shape), allowance, "bitsandbytes", companions)
 
 
-def eight_bits(snapshot: Snapshot, maxima: str) -> Decoded:
+def _eight_bits(snapshot: Snapshot, maxima: str) -> Weight:
     stem = maxima.removesuffix("SCB")
     name = f"{stem}weight"
     codes, largest = held(snapshot, name, 2), held(snapshot, maxima, 1)
@@ -69,7 +90,7 @@ def eight_bits(snapshot: Snapshot, maxima: str) -> Decoded:
     scales = spread(along(floats(lambda s: s / 127, largest), 0, 2), codes.shape)
     allowance = Allowance(scales, 0.7)  # The weight is cast to float16 first.
     companions = present(snapshot, stem, "SCB", "weight_format")
-    return Decoded(name, name, scaled(codes, scales), allowance, "bitsandbytes", companions)
+    return decoded(name, name, scaled(codes, scales), allowance, "bitsandbytes", companions)
 
 
 def _parsed(state: LazyArray) -> tuple[Shape, int, int, float]:

@@ -11,18 +11,25 @@ from tensorloupe.anatomy.quantization.arrays import (
     spread_in_any,
     unpacked,
 )
-from tensorloupe.anatomy.quantization.decoded import Decoded
 from tensorloupe.anatomy.quantization.levels import four_bit_floats
 from tensorloupe.anatomy.quantization.linear import compensated, scaled
 from tensorloupe.anatomy.quantization.methods import block_sizes
-from tensorloupe.measure.difference.excess import Allowance
+from tensorloupe.anatomy.quantization.scheme import Packing, decoded, type_of
+from tensorloupe.anatomy.weight import Allowance, Weight
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.snapshot import Snapshot
 
 _PARTS = ("_scale", "_zero_point", "_shape", "_g_idx", "_global_scale")
 
 
-def decode(snapshot: Snapshot, name: str) -> Decoded:
+def packing(snapshot: Snapshot, name: str) -> Packing | None:
+    weight = name.removesuffix("_packed")
+    if "int" in type_of(snapshot, name) and f"{weight}_scale" in snapshot.entries:
+        return Packing("compressed-tensors", name, [f"{weight}_scale", f"{weight}_zero_point"])
+    return None
+
+
+def decode(snapshot: Snapshot, name: str) -> Weight:
     weight = name.removesuffix("_packed")
     words, scales = held(snapshot, name), held(snapshot, f"{weight}_scale")
     require(len(words.shape) >= 2)
@@ -34,7 +41,7 @@ def decode(snapshot: Snapshot, name: str) -> Decoded:
     else:
         array, allowance = _integers(snapshot, weight, words, scales)
     companions = present(snapshot, weight, *_PARTS)
-    return Decoded(name, weight, array, allowance, "compressed-tensors", companions)
+    return decoded(name, weight, array, allowance, "compressed-tensors", companions)
 
 
 def _integers(

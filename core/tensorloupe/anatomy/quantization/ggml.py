@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorloupe.anatomy.quantization.arrays import along, floats, spread
-from tensorloupe.anatomy.quantization.decoded import Decoded
+from tensorloupe.anatomy.quantization.arrays import Misfit, along, floats, spread
+from tensorloupe.anatomy.quantization.scheme import decoded
+from tensorloupe.anatomy.weight import Allowance, Weight
 from tensorloupe.formats.gguf.blocks import encoding_of
-from tensorloupe.measure.difference.excess import Allowance
 from tensorloupe.tensor.arrays.stores import ByteStore
 from tensorloupe.tensor.arrays.strided import Strided, stored
 from tensorloupe.tensor.dtypes import Array, is_numeric
@@ -136,13 +136,13 @@ _WEIGHTED_WORST = 512
 _BIG_ENDIAN_CODES = {"Q4_0": 2, "Q8_0": 8, "Q4_K": 12, "Q6_K": 14}
 
 
-def blocks_of(snapshot: Snapshot, name: str) -> Decoded | None:
+def decode(snapshot: Snapshot, name: str) -> Weight:
     array = snapshot.entries[name].array
     if not (isinstance(array, Strided) and isinstance(array.store, ByteStore) and array.size):
-        return None
+        raise Misfit
     store = array.store
     if (kind := _TYPES.get(store.encoding.name)) is None:
-        return None
+        raise Misfit
     encoding = replace(store.encoding, decode=partial(_steps, kind=kind, encoding=store.encoding))
     steps = stored(store.storage, store.offset, encoding, array.shape)
     worst, typical = kind.worst, kind.typical
@@ -151,14 +151,14 @@ def blocks_of(snapshot: Snapshot, name: str) -> Decoded | None:
     by_chance = 1 + 4 / sqrt(array.size)
     allowance = Allowance(steps, worst, typical * by_chance, kind.usual)
     if (factor := f"{name.removesuffix('.weight')}.scale") not in snapshot.entries:
-        return Decoded(name, name, array, allowance)
+        return decoded(name, name, array, allowance)
     # NVFP4's own scales have too little range, so there is one more, or one for each expert.
     factors = snapshot.entries[factor].array
     if not is_numeric(factors.dtype) or factors.size not in (1, array.shape[0]):
-        return None
+        raise Misfit
     factors = spread(along(factors, 0, len(array.shape)), array.shape)
     scaled, apart = (floats(np.multiply, each, factors) for each in (array, steps))
-    return Decoded(name, name, scaled, allowance._replace(steps=apart), "scaled", (factor,))
+    return decoded(name, name, scaled, allowance._replace(steps=apart), "scaled", (factor,))
 
 
 def _steps(raw: Array, kind: _Type, encoding: Encoding) -> Array:

@@ -9,10 +9,10 @@ from tensorloupe.anatomy.quantization.arrays import (
     spread_by_index,
     unpacked,
 )
-from tensorloupe.anatomy.quantization.decoded import Decoded
 from tensorloupe.anatomy.quantization.linear import compensated, nearest, scaled
 from tensorloupe.anatomy.quantization.methods import setting
-from tensorloupe.measure.difference.excess import Allowance
+from tensorloupe.anatomy.quantization.scheme import Packing, decoded, type_of
+from tensorloupe.anatomy.weight import Allowance, Weight
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.arrays.views import transpose
 from tensorloupe.tensor.snapshot import Snapshot
@@ -23,7 +23,18 @@ _WHOLE_ZEROS = {"gptq_v2", "auto_round", "auto_round:gptqmodel"}
 _FORMAT_KEYS = ("checkpoint_format", "format", "packing_format")
 
 
-def decode(snapshot: Snapshot, name: str) -> Decoded:
+def packing(snapshot: Snapshot, name: str) -> Packing | None:
+    entries, stem = snapshot.entries, name.removesuffix("qweight")
+    if "int" not in type_of(snapshot, name) or f"{stem}scales" not in entries:
+        return None
+    # GPTQ packs along the inputs, which leaves a column for each column of scales.
+    by_inputs = entries[name].array.shape[-1:] == entries[f"{stem}scales"].array.shape[-1:]
+    is_gptq = by_inputs or f"{stem}g_idx" in entries
+    is_gptq &= str(setting(snapshot, "quant_method")).lower() != "awq"
+    return Packing("GPTQ" if is_gptq else "AWQ", name, [f"{stem}qzeros"])
+
+
+def decode(snapshot: Snapshot, name: str) -> Weight:
     stem = name.removesuffix("qweight")
     words, zeros, scales = (held(snapshot, stem + n, 2) for n in ("qweight", "qzeros", "scales"))
     require("marlin" not in str(setting(snapshot, "checkpoint_format")))
@@ -35,7 +46,7 @@ def decode(snapshot: Snapshot, name: str) -> Decoded:
         scheme, (array, allowance) = "AWQ", _awq(words, zeros, scales)
     allowance = allowance._replace(steps=transpose(allowance.steps, (1, 0)))
     companions = present(snapshot, stem, "qzeros", "scales", "g_idx")
-    return Decoded(name, f"{stem}weight", transpose(array, (1, 0)), allowance, scheme, companions)
+    return decoded(name, f"{stem}weight", transpose(array, (1, 0)), allowance, scheme, companions)
 
 
 def _gptq(

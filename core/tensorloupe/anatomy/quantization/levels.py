@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from tensorloupe.anatomy.quantization.arrays import FLOAT32, floats, spread, unpacked
-from tensorloupe.measure.difference.excess import Allowance
+from tensorloupe.anatomy.weight import Allowance
 from tensorloupe.tensor.arrays.derived import Derived
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import Array, DType, as_dtype, convert

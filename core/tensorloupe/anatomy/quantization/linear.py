@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 
 from tensorloupe.anatomy.quantization.arrays import floats, require
-from tensorloupe.measure.difference.excess import Allowance
+from tensorloupe.anatomy.weight import Allowance
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import Kind, kind_of
 

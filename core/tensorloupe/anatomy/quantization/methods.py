@@ -4,7 +4,7 @@ from functools import partial
 from itertools import count, takewhile
 
 from tensorloupe.tensor.regions import Shape
-from tensorloupe.tensor.snapshot import Plain, Snapshot
+from tensorloupe.tensor.snapshot import Plain, Snapshot, Trait
 
 _CONFIG = "config.quantization_config."
 _GROUP = "config_groups.group_{}.weights."
@@ -39,7 +39,7 @@ def guess_about(snapshot: Snapshot) -> str:
 
     Libraries share names, and differ in what they mean by them.
     """
-    if snapshot.format == "ONNX" or "config.quantization.bits" in snapshot.metadata:
+    if Trait.ONNX in snapshot.traits or "config.quantization.bits" in snapshot.metadata:
         return ""
     method = setting(snapshot, "quant_method")
     if any(key.startswith(f"{_CONFIG}transform_config.") for key in snapshot.metadata):

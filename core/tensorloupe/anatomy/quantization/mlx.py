@@ -2,10 +2,18 @@
 
 import numpy as np
 
-from tensorloupe.anatomy.quantization.arrays import floats, held, present, require, spread, unpacked
-from tensorloupe.anatomy.quantization.decoded import Decoded
+from tensorloupe.anatomy.quantization.arrays import (
+    floats,
+    held,
+    present,
+    require,
+    spread,
+    unpacked,
+)
 from tensorloupe.anatomy.quantization.levels import as_scales, four_bit_floats, small_floats
 from tensorloupe.anatomy.quantization.linear import nearest
+from tensorloupe.anatomy.quantization.scheme import Packing, decoded, type_of
+from tensorloupe.anatomy.weight import Weight
 from tensorloupe.tensor.dtypes import as_dtype
 from tensorloupe.tensor.snapshot import Snapshot
 
@@ -13,7 +21,12 @@ _CONFIG = "config.quantization."
 _USUAL_GROUP = 64
 
 
-def decode(snapshot: Snapshot, scale_name: str) -> Decoded:
+def packing(snapshot: Snapshot, scale_name: str) -> Packing | None:
+    name = f"{scale_name.removesuffix('scales')}weight"
+    return Packing("MLX", name, [scale_name]) if type_of(snapshot, name) == "uint32" else None
+
+
+def decode(snapshot: Snapshot, scale_name: str) -> Weight:
     stem = scale_name.removesuffix("scales")
     name = f"{stem}weight"
     words, scales = held(snapshot, name), held(snapshot, scale_name)
@@ -41,4 +54,4 @@ def decode(snapshot: Snapshot, scale_name: str) -> Decoded:
         )
         # The scale is adjusted so that zero is a level, which clips one end by up to a step.
         allowance = nearest(scales, bits, worst=1.01)
-    return Decoded(name, name, array, allowance, "MLX", present(snapshot, stem, "scales", "biases"))
+    return decoded(name, name, array, allowance, "MLX", present(snapshot, stem, "scales", "biases"))

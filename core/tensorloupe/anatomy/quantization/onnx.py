@@ -12,15 +12,15 @@ from tensorloupe.anatomy.quantization.arrays import (
     spread,
     unpacked,
 )
-from tensorloupe.anatomy.quantization.decoded import Decoded
 from tensorloupe.anatomy.quantization.levels import gaps_around, looked_up
 from tensorloupe.anatomy.quantization.linear import nearest, scaled
-from tensorloupe.measure.difference.excess import Allowance
+from tensorloupe.anatomy.quantization.scheme import decoded
+from tensorloupe.anatomy.weight import Allowance, Weight
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.arrays.views import reshape, select, transpose
 from tensorloupe.tensor.dtypes import is_integral
 from tensorloupe.tensor.regions import Shape
-from tensorloupe.tensor.snapshot import Entry, Snapshot
+from tensorloupe.tensor.snapshot import Entry, Snapshot, Trait
 
 _BY_COLUMN = ("MatMul", "Attention", "LSTM")
 _BIAS_INPUT = {"QLinearConv": 8, "QGemm": 6}
@@ -33,7 +33,16 @@ _BNB_LEVELS = {0: ("fp4", (*_FP4, *(-level for level in _FP4))), 1: ("nf4", _NF4
 """By MatMulBnb4's `quant_type`."""
 
 
-def linear(snapshot: Snapshot, name: str) -> Decoded:
+def decode(snapshot: Snapshot, name: str) -> Weight:
+    if name.endswith("_Bnb4"):
+        return _four_bits(snapshot, name)
+    if name.endswith("_scale"):
+        require(Trait.ONNX in snapshot.traits)
+        return _linear(snapshot, name.removesuffix("_scale"))
+    return (_linear if name.endswith("_quantized") else _in_blocks)(snapshot, name)
+
+
+def _linear(snapshot: Snapshot, name: str) -> Weight:
     plain_name = name.removesuffix("_quantized")
     stem = name if f"{name}_scale" in snapshot.entries else plain_name  # A bias has longer names.
     companions = present(snapshot, stem, "_scale", "_zero_point")
@@ -47,10 +56,10 @@ def linear(snapshot: Snapshot, name: str) -> Decoded:
     allowance = nearest(scales, min(codes.backing.bits, 16))
     if codes.backing.bits > 16:  # Such codes are finer than float32.
         allowance = Allowance(floats(lambda s, x: np.abs(s) + np.abs(x) * 2**-20, scales, array))
-    return Decoded(name, plain_name, array, allowance, "ONNX", companions)
+    return decoded(name, plain_name, array, allowance, "ONNX", companions)
 
 
-def in_blocks(snapshot: Snapshot, name: str) -> Decoded:
+def _in_blocks(snapshot: Snapshot, name: str) -> Weight:
     """The weight of a MatMulNBits, or one of int4 for DequantizeLinear or GatherBlockQuantized."""
     stem, bits = name[:-3], int(name[-1])
     companions = present(snapshot, stem, "_scales", "_zero_points")
@@ -77,10 +86,10 @@ def in_blocks(snapshot: Snapshot, name: str) -> Decoded:
             select(transpose(each, (1, 0)), (inputs,)) for each in (array, allowance.steps)
         )
         allowance = allowance._replace(steps=steps)
-    return Decoded(name, stem.removesuffix("_DQ"), array, allowance, "ONNX", companions)
+    return decoded(name, stem.removesuffix("_DQ"), array, allowance, "ONNX", companions)
 
 
-def four_bits(snapshot: Snapshot, name: str) -> Decoded:
+def _four_bits(snapshot: Snapshot, name: str) -> Weight:
     """The weight of a MatMulBnb4, whose shape and levels only its node tells."""
     stem, node = name.removesuffix("_Bnb4"), snapshot.entries[name].feeds
     given = node.attributes if node else {}
@@ -93,7 +102,7 @@ def four_bits(snapshot: Snapshot, name: str) -> Decoded:
     values = floats(np.multiply, looked_up(codes, levels), scales, type_name=kind, bits=4)
     gaps = floats(np.multiply, looked_up(codes, gaps_around(levels)), scales)
     array, steps = (transpose(reshape(each, (outputs, inputs)), (1, 0)) for each in (values, gaps))
-    return Decoded(name, stem, array, Allowance(steps, 0.6), "ONNX", (f"{stem}_absmax",))
+    return decoded(name, stem, array, Allowance(steps, 0.6), "ONNX", (f"{stem}_absmax",))
 
 
 def _scales_of_bias(snapshot: Snapshot, name: str) -> LazyArray:

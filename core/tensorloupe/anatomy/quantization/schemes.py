@@ -1,62 +1,94 @@
-"""Finding the quantized weights of a snapshot, by their names and types."""
+"""The list of quantization schemes. Each is known by names and types, so it needs no config."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING, NamedTuple
 
-from tensorloupe.anatomy.quantization import (
-    bitsandbytes,
-    compressed_tensors,
-    ggml,
-    gptq,
-    mlx,
-    mxfp4,
-    onnx,
-    pytorch,
-    weight_scales,
-)
-from tensorloupe.anatomy.quantization.arrays import Misfit
-from tensorloupe.anatomy.quantization.decoded import Decoded
-from tensorloupe.anatomy.quantization.methods import guess_about
 from tensorloupe.system.errors import Error
-from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.snapshot import Snapshot, Trait
+from tensorloupe.tensor.text import counted
+
+if TYPE_CHECKING:
+    from tensorloupe.anatomy.weight import Weight
 
 
-def _scaled(snapshot: Snapshot, scale_name: str) -> Decoded:
-    if snapshot.format == "ONNX":
-        return onnx.linear(snapshot, scale_name.removesuffix("_scale"))
-    return weight_scales.decode(snapshot, scale_name)
+class Scheme(NamedTuple):
+    module: str
+    """Imported only for a snapshot that has such a name. It has
 
-
-# By the ending of one name that the scheme always has. Each is given that name.
-_DECODERS: dict[str, Callable[[Snapshot, str], Decoded]] = {
-    "_quantized": onnx.linear,
-    **dict.fromkeys(("_Q2", "_Q4", "_Q8"), onnx.in_blocks),
-    "_Bnb4": onnx.four_bits,
-    "qweight": gptq.decode,
-    **dict.fromkeys((".bitsandbytes__nf4", ".bitsandbytes__fp4"), bitsandbytes.four_bits),
-    "SCB": bitsandbytes.eight_bits,
-    "_scale": _scaled,
-    **dict.fromkeys(("_scale_inv", "scale_weight"), weight_scales.decode),
-    "weight_packed": compressed_tensors.decode,
-    "blocks": mxfp4.decode,
-    "scales": mlx.decode,
-}
-_ENDINGS = tuple(_DECODERS)
-
-
-def decoded_weights(snapshot: Snapshot) -> Iterator[Decoded]:
-    """Each once. A group of tensors that does not fit its scheme is left out.
-
-    No weight or scale is read, only the few bytes in which some schemes keep a weight's shape.
+    - `decode(snapshot, name) -> Weight`, which raises `Misfit` if the tensors are not the scheme's.
+      It reads no codes or scales, and at most the few bytes that hold a weight's shape;
+    - if the codes are packed, `packing(snapshot, name) -> Packing | None`, which reads nothing.
     """
+    endings: tuple[str, ...]
+    """Of one name that each of its weights has. The functions are given that name."""
+    built_into: Trait | None = None
+    """The format whose reader decodes it. The scheme then only adds how coarse it is."""
+
+
+SCHEMES = (
+    Scheme("ggml", ("",), Trait.GGUF),
+    Scheme("pytorch", ("",), Trait.PICKLED),
+    Scheme("onnx", ("_quantized", "_Q2", "_Q4", "_Q8", "_Bnb4", "_scale")),
+    Scheme("gptq", ("qweight",)),
+    Scheme("bitsandbytes", (".absmax", "SCB")),
+    Scheme("compressed_tensors", ("weight_packed",)),
+    Scheme("weight_scales", ("_scale", "_scale_inv", "scale_weight")),
+    Scheme("mxfp4", ("blocks",)),
+    Scheme("mlx", ("scales",)),
+)
+"""Where two fit the same tensors, the first counts."""
+
+
+def decoded_weights(snapshot: Snapshot) -> Iterator["Weight"]:
+    from tensorloupe.anatomy.quantization.arrays import Misfit
+    from tensorloupe.anatomy.quantization.methods import guess_about
+
     seen, guess = set(), guess_about(snapshot)
-    for name in snapshot.entries:
-        decoded = ggml.blocks_of(snapshot, name) or pytorch.quantized(snapshot, name)
-        if decoded is None and name.endswith(_ENDINGS):
-            try:
-                decoded = _DECODERS[next(filter(name.endswith, _ENDINGS))](snapshot, name)
-            except (Misfit, Error):
-                continue
-            decoded = decoded._replace(guess=guess)
-        if decoded and decoded.name not in seen:
-            seen.add(decoded.name)
-            yield decoded
+    for scheme, name in _candidates(snapshot, snapshot.traits):
+        with suppress(Misfit, Error):
+            weight: Weight = _module(scheme).decode(snapshot, name)
+            if weight.name not in seen:
+                seen.add(weight.name)
+                yield weight if scheme.built_into else replace(weight, guess=guess)
+
+
+def with_packed_marked(snapshot: Snapshot) -> Snapshot:
+    """So that nothing which shows or measures stored tensors takes their codes for weights."""
+    entries, schemes = snapshot.entries, dict[str, str]()
+    for scheme, name in _candidates(snapshot, Trait.NONE):
+        find = getattr(_module(scheme), "packing", None)
+        if packing := find and find(snapshot, name):
+            there = (other for other in packing.others if other in entries)
+            codes = (other for other in there if entries[other].array.dtype.kind in "iu")
+            schemes |= dict.fromkeys([packing.codes, *codes], packing.scheme)
+    if not schemes:
+        return snapshot
+    marked = dict(entries)
+    for name, label in schemes.items():
+        note = ", ".join(filter(None, [f"packed ({label})", entries[name].note]))
+        marked[name] = replace(entries[name], packed=label, note=note)
+    message = (
+        f"{counted(len(schemes), 'tensor is', 'tensors are')} packed by "
+        f"{' and '.join(dict.fromkeys(schemes.values()))} and listed as stored. "
+        "Statistics of packed tensors describe their codes, not the weights."
+    )
+    finding = Finding("packed", "info", tuple(schemes), message)
+    return replace(snapshot, entries=marked, findings=(*snapshot.findings, finding))
+
+
+def _candidates(snapshot: Snapshot, traits: Trait) -> Iterator[tuple[Scheme, str]]:
+    schemes = [each for each in SCHEMES if not each.built_into or each.built_into in traits]
+    endings = tuple(ending for scheme in schemes for ending in scheme.endings)
+    for name in [name for name in snapshot.entries if name.endswith(endings)]:
+        yield from ((scheme, name) for scheme in schemes if name.endswith(scheme.endings))
+
+
+@cache
+def _module(scheme: Scheme) -> ModuleType:
+    return import_module(f"{__package__}.{scheme.module}")

@@ -4,10 +4,12 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
+from tensorloupe.anatomy.names.operations import takes_codes
+from tensorloupe.anatomy.names.parts import is_code_type
 from tensorloupe.anatomy.names.patterns import leaf_of, module_of
-from tensorloupe.anatomy.quantization.decoded import Decoded
+from tensorloupe.anatomy.weight import Weight
 from tensorloupe.tensor import text
-from tensorloupe.tensor.dtypes import Kind, is_numeric, kind_of
+from tensorloupe.tensor.dtypes import Kind, kind_of
 from tensorloupe.tensor.snapshot import Entry, Snapshot
 
 # What lies beside codes in the quantizers that are in use, by the last part of its name.
@@ -15,11 +17,10 @@ _HELPER = re.compile(
     r"(?i)scale|absmax|zero|(^|_)zp$|codebook|centroid|(^|_)lut$|g_idx|^SCB$|quant_|qmeta|^s_"
 )
 _CODES = re.compile(r"(?i)qweight|qdata|packed|quantized|^codes$|^w_q$|^q_weight$|trellis|qidxs")
-_TAKES_CODES = re.compile(r"Dequantize|NBits|Bnb4|Integer|^Q[A-Z]|Quantize[A-Z]|Quantized")
 _KERAS_VARIABLE = re.compile(r"(^|/)vars/[0-9]+$")
 
 
-def unknown_codes(snapshot: Snapshot, claimed: Collection[str]) -> Iterator[Decoded]:
+def unknown_codes(snapshot: Snapshot, claimed: Collection[str]) -> Iterator[Weight]:
     """One for each weight, with its codes as the array. `claimed` are the names to pass over."""
     entries = snapshot.entries
     suspects = [n for n, entry in entries.items() if _may_be_codes(entry) and n not in claimed]
@@ -40,14 +41,13 @@ def unknown_codes(snapshot: Snapshot, claimed: Collection[str]) -> Iterator[Deco
                 f"it is stored as {array.backing.type_name} codes{beside and f' beside {beside}'}, "
                 "in a packing that is not decoded."
             )
-            yield Decoded(name, _plain_name(name), array, None, "", companions, obstacle=obstacle)
+            yield Weight(name, _plain_name(name), array, companions=companions, obstacle=obstacle)
 
 
 def _may_be_codes(entry: Entry) -> bool:
-    dtype, rank = entry.array.dtype, len(entry.array.shape)
-    if entry.packed or dtype.itemsize > 4 or rank < 2 or not is_numeric(dtype):
-        return bool(entry.packed)
-    return kind_of(dtype) is Kind.INTEGER or (kind_of(dtype) is Kind.FLOAT and dtype.itemsize == 1)
+    array = entry.array
+    is_narrow = array.dtype.itemsize <= 4 and len(array.shape) > 1 and is_code_type(array.dtype)
+    return is_narrow or bool(entry.packed)
 
 
 def _companions(snapshot: Snapshot, name: str, siblings: list[str]) -> list[str] | None:
@@ -55,7 +55,7 @@ def _companions(snapshot: Snapshot, name: str, siblings: list[str]) -> list[str]
     entry = snapshot.entries[name]
     if entry.feeds:
         op, inputs, _ = entry.feeds
-        if not _TAKES_CODES.search(op) or _HELPER.search(leaf_of(name)):
+        if not takes_codes(op) or _HELPER.search(leaf_of(name)):
             return None
         return [each for each in inputs if each and _HELPER.search(leaf_of(each))]
     if _KERAS_VARIABLE.search(name):  # Variables go by number, and the scale comes last.

@@ -3,19 +3,21 @@
 import numpy as np
 
 from tensorloupe.anatomy.quantization.arrays import held, present, require, spread_in_any
-from tensorloupe.anatomy.quantization.decoded import Decoded
 from tensorloupe.anatomy.quantization.levels import as_scales, four_bit_floats, small_floats
 from tensorloupe.anatomy.quantization.linear import compensated, nearest, scaled
 from tensorloupe.anatomy.quantization.methods import block_sizes, setting
+from tensorloupe.anatomy.quantization.scheme import decoded
+from tensorloupe.anatomy.weight import Weight
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.arrays.views import reshape
 from tensorloupe.tensor.dtypes import dtype_name
 from tensorloupe.tensor.regions import Shape
-from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe.tensor.snapshot import Snapshot, Trait
 
 
-def decode(snapshot: Snapshot, scale_name: str) -> Decoded:
+def decode(snapshot: Snapshot, scale_name: str) -> Weight:
     """Despite its name, `weight_scale_inv` is a factor too."""
+    require(Trait.ONNX not in snapshot.traits or not scale_name.endswith("_scale"))
     if scale_name.endswith("scale_weight"):
         name = scale_name.removesuffix("scale_weight") + "weight"
     else:
@@ -41,7 +43,7 @@ def decode(snapshot: Snapshot, scale_name: str) -> Decoded:
         # That library's configs do not tell whether GPTQ's method was used, as it often is.
         may_be_gptq = setting(snapshot, "quant_method") == "compressed-tensors"
         allowance = compensated(scales, 8) if may_be_gptq else nearest(scales, 8)
-    return Decoded(name, name, array, allowance, "scaled", (scale_name, *extras))
+    return decoded(name, name, array, allowance, "scaled", (scale_name, *extras))
 
 
 def _spread(snapshot: Snapshot, scales: LazyArray, shape: Shape) -> LazyArray:

@@ -7,9 +7,9 @@ from functools import cached_property
 from pathlib import PureWindowsPath
 from typing import Any, Literal, TypeAlias
 
+from tensorloupe.anatomy.settings.settings import architecture_of
 from tensorloupe.anatomy.tokenizer import companions
 from tensorloupe.anatomy.tokenizer.tokens import Tokens, read_tokenizer, read_tokens, tokens_of
-from tensorloupe.comparison.pairs.conventions import architecture
 from tensorloupe.formats.discovery.candidates import has_usual_name
 from tensorloupe.formats.gguf.header import whole_list
 from tensorloupe.system.errors import Error
@@ -69,7 +69,7 @@ class Tokenizer(ABC):
 
 def tokenizer_of(snapshot: Snapshot) -> Tokenizer | None:
     """None for a loose file: a tokenizer beside it may be any model's."""
-    if architecture(snapshot):
+    if architecture_of(snapshot):
         return InGguf(snapshot)
     files = {entry.file for entry in snapshot.entries.values()}
     is_at_home = any(key.startswith(("config.", "adapter.")) for key in snapshot.metadata)

@@ -1,11 +1,10 @@
 """Rows and columns of a weight that hold nothing but zeros."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tensorloupe.anatomy.names.purposes import MATRICES, Purpose
+from tensorloupe.anatomy.names.vocabulary import MATRICES, Hint, Purpose
 from tensorloupe.checks.subject import Subject
 from tensorloupe.checks.thresholds import Thresholds
 from tensorloupe.measure.statistics.zero_lines import ZeroLines
@@ -18,7 +17,6 @@ _MOST_PADDING = 128
 _SPARSE = 0.25
 _FEWEST_PRUNED = 3
 _PRUNED_SHARE = 0.1
-_LINEAR = re.compile(r"proj|linear|dense|fc|attn|attention|mlp|ffn|classifier")
 
 
 def dead_rows(tensor: Subject, thresholds: Thresholds) -> Iterator[Finding]:
@@ -54,7 +52,7 @@ def _excuse(tensor: Subject, lines: ZeroLines) -> str:
         start = next((at for at in lines.first if at >= _SPECIAL_TOKENS), 0)
         if length - start <= max(_PADDING_SHARE * length, min(_MOST_PADDING, length / 2)):
             return "That is normal at the end of a vocabulary that was padded."
-    if lines == (0, 1, (0,)) and len(shape) == 2 and not _LINEAR.search(tensor.name.lower()):
+    if lines == (0, 1, (0,)) and len(shape) == 2 and not tensor.part.suggests(Hint.LINEAR):
         return "That is normal if it is an embedding with a padding token."
     if len(shape) > 2 and tensor.measured.entry.array.dtype == np.float16:
         return "Filters that weight decay has emptied usually round to zero in float16."

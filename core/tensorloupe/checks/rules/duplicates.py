@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import takewhile
 
-from tensorloupe.anatomy.names.purposes import Purpose
+from tensorloupe.anatomy.names.reading import suggests
+from tensorloupe.anatomy.names.vocabulary import Hint, Purpose
 from tensorloupe.checks.subject import Subject
 from tensorloupe.tensor import text
 from tensorloupe.tensor.arrays.strided import Strided
@@ -15,10 +16,6 @@ from tensorloupe.tensor.names import natural_key, split_name
 _FEWEST_VALUES = 32
 _MOST_PARTS = 32
 _DIGITS = re.compile(r"[0-9]+")
-_SECOND_MODEL = re.compile(
-    r"(?<![a-z])(?:ema|swa|teacher|target|ref|reference|momentum|shadow|averaged|best|master|"
-    r"original_module)(?![a-z])"
-)
 
 
 def suspects(tensors: Iterable[Subject]) -> list[list[Subject]]:
@@ -99,7 +96,9 @@ def _finding(owners: tuple[str, ...], groups: list[list[str]], is_every_layer: b
     are_layers = len({_DIGITS.sub("#", owner) for owner in owners}) == 1
     if is_every_layer and len(names) > 2:
         excuse = "That is normal for layers that share their weights, or start as copies."
-    elif not are_layers and (len(groups) > 1 or _SECOND_MODEL.search(" ".join(owners).lower())):
+    elif not are_layers and (
+        len(groups) > 1 or any(suggests(o, Hint.SECOND_MODEL) for o in owners)
+    ):
         excuse = "That is normal for a part that is shared, or a copy such as a moving average."
     else:
         cause = "That usually comes from a conversion that took one weight twice."

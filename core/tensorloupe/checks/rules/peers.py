@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 from typing import NamedTuple
 
-from tensorloupe.anatomy.names.purposes import Purpose
+from tensorloupe.anatomy.names.reading import suggests
 from tensorloupe.anatomy.names.structure import find_structure
+from tensorloupe.anatomy.names.vocabulary import Hint, Purpose
 from tensorloupe.checks.subject import Subject
 from tensorloupe.checks.thresholds import Thresholds
 from tensorloupe.tensor import text
@@ -36,31 +37,29 @@ _LARGEST_START = 2.0
 _FEWEST_VALUES = 16
 _EXCEPTIONS = 5
 """At most one in so many is an exception. More are a second kind of layer."""
-_ENDS_A_BRANCH = re.compile(
-    r"(?<![a-z])(?:o|o_proj|c_proj|proj|out|output|down_proj|fc2|linear2|w2|wo|conv[23]|post"
-    r"|out_layers|modulation|mod|linear)(?![a-z])"
-)
 
 
-class Role(NamedTuple):
+class Peers(NamedTuple):
+    """The tensors that have one role, each in its layer."""
+
     name: str
     tensors: list[Subject]
     """In the order of their layers."""
 
 
-def roles_of(tensors: Sequence[Subject]) -> list[Role]:
+def groups_of(tensors: Sequence[Subject]) -> list[Peers]:
     learned = [t for t in tensors if t.purpose in _LEEWAY and t.stats.count >= _FEWEST_VALUES]
-    roles: list[Role] = []
+    roles: list[Peers] = []
     for stack in find_structure([tensor.name for tensor in learned]).stacks:
         members = defaultdict(list)
         for place in sorted(stack.places, key=lambda place: place.layer):
             tensor = learned[place.tensor]
             members[place.role, tensor.purpose].append(tensor)
-        roles += (Role(stack.roles[role], group) for (role, _), group in members.items())
+        roles += (Peers(stack.roles[role], group) for (role, _), group in members.items())
     return roles
 
 
-def out_of_line(role: Role, thresholds: Thresholds) -> Iterator[Finding]:
+def out_of_line(role: Peers, thresholds: Thresholds) -> Iterator[Finding]:
     tensors = [t for t in role.tensors if t.is_finite and 0 < t.rms < float("inf")]
     by_shape = defaultdict(list)
     for tensor in tensors:
@@ -144,7 +143,7 @@ def towering(tensors: Sequence[Subject], thresholds: Thresholds) -> Iterator[Fin
         yield _stray(top, ratio, sizes, is_high=True, others="any of the other weights")
 
 
-def flat_gains(tensors: Sequence[Subject], roles: Sequence[Role]) -> Iterator[Finding]:
+def flat_gains(tensors: Sequence[Subject], roles: Sequence[Peers]) -> Iterator[Finding]:
     """A constant gain is how a model starts, so it counts only where the others have moved on."""
     gains = [t for t in tensors if t.purpose is Purpose.SCALE and t.stats.count >= _FEWEST_VALUES]
     flat = [gain for gain in gains if gain.is_constant]
@@ -170,13 +169,14 @@ def flat_gains(tensors: Sequence[Subject], roles: Sequence[Role]) -> Iterator[Fi
         yield gain.finding("zero" if gain.is_zero else "constant", severity, told)
 
 
-def with_zero_starts_told(roles: Sequence[Role], findings: list[Finding]) -> list[Finding]:
+def with_zero_starts_told(roles: Sequence[Peers], findings: list[Finding]) -> list[Finding]:
     """The last weight of a residual branch, if zero in every layer, is so by design."""
     zero = {finding.tensors[0] for finding in findings if finding.kind == "zero"}
     told = []
     for role in roles if zero else ():
         names = tuple(tensor.name for tensor in role.tensors)
-        if len(names) > 1 and zero.issuperset(names) and _ENDS_A_BRANCH.search(role.name.lower()):
+        ends_branch = suggests(role.name, Hint.ENDS_BRANCH)
+        if len(names) > 1 and zero.issuperset(names) and ends_branch:
             message = (
                 f"{names[0]} is all zeros, as in all {len(names):,} layers. "
                 "Some models start it so; after training, it is a fault."

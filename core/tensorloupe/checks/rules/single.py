@@ -1,10 +1,9 @@
 """The rules about one tensor by itself. A new rule is one function, named in `_RULES`."""
 
 import math
-import re
 from collections.abc import Callable, Iterator
 
-from tensorloupe.anatomy.names.purposes import MATRICES, Purpose
+from tensorloupe.anatomy.names.vocabulary import MATRICES, Hint, Purpose
 from tensorloupe.checks.measured import Measured
 from tensorloupe.checks.rules.dead_rows import dead_rows
 from tensorloupe.checks.rules.gradients import norm_findings
@@ -17,14 +16,6 @@ from tensorloupe.tensor.regions import Shape, unravel
 TensorRule = Callable[[Subject, Thresholds], Iterator[Finding]]
 
 _FEWEST_FOR_SPIKE = 64
-_NAME_END = 64
-# Heads, and the tables of positions and segments, which many models start at zero.
-_MAY_START_AT_ZERO = re.compile(
-    r"pos|type_emb|relative|final_layer|(?:^|[./])(?:head|heads|head_dist|conv_out)[./]"
-)
-_BEST_SO_FAR = re.compile(
-    r"(?<![a-z])(?:best|kth|lowest|highest|(?:min|max)_\w*(?:loss|score|metric))[^./]*$"
-)
 
 
 def findings_about(tensor: Measured, thresholds: Thresholds = DEFAULTS) -> list[Finding]:
@@ -59,11 +50,11 @@ def _inf(tensor: Subject, thresholds: Thresholds) -> Iterator[Finding]:
     noun, cause = "infinite value", "Inf usually comes from an overflow, often in float16."
     if _is_mask(tensor):
         severity, noun, cause = "info", "−Inf value", "That is normal for a mask."
-    elif tensor.name.endswith(("min_val", "max_val")) and not tensor.stats.finite_count:
+    elif tensor.part.suggests(Hint.OBSERVER) and not tensor.stats.finite_count:
         severity, cause = "info", "That is normal for an observer that has seen no data yet."
-    elif tensor.name.endswith("num_batches_tracked"):
+    elif tensor.part.is_batch_counter:
         severity, cause = "info", "This counter overflows when cast to float16, and does no harm."
-    elif tensor.stats.count == 1 and _BEST_SO_FAR.search(tensor.name[-_NAME_END:].lower()):
+    elif tensor.stats.count == 1 and tensor.part.suggests(Hint.BEST_SCORE):
         severity, cause = "info", "That is normal for a best score before the first evaluation."
     elif _is_graph_constant(tensor):
         severity, cause = "info", "That is normal for a constant with which a graph masks or clips."
@@ -76,12 +67,12 @@ def _is_mask(tensor: Subject) -> bool:
     stats = tensor.stats
     if stats.nan_count or tensor.summary.negative_inf_count != stats.inf_count:
         return False
-    return "mask" in tensor.name.lower() or 0 < stats.finite_count == stats.zero_count
+    return tensor.part.suggests(Hint.MASK) or 0 < stats.finite_count == stats.zero_count
 
 
 def _is_graph_constant(tensor: Subject) -> bool:
     """An ONNX node's operand that is not learned, and is one infinity or nothing but −Inf."""
-    is_operand = tensor.measured.entry.note.startswith(("input ", "attribute of "))
+    is_operand = tensor.measured.entry.is_operand
     is_filled = tensor.stats.count in (1, tensor.summary.negative_inf_count)
     return is_operand and is_filled and tensor.purpose in (Purpose.FIXED, Purpose.DATA)
 
@@ -148,7 +139,7 @@ def _flat(tensor: Subject, thresholds: Thresholds) -> Iterator[Finding]:
     if tensor.is_zero:
         severity: Severity = "warning"
         cause = "That usually comes from a weight that was never loaded, or a file left unfinished."
-        if _MAY_START_AT_ZERO.search(tensor.name.lower()):
+        if tensor.part.suggests(Hint.STARTS_AT_ZERO):
             severity, cause = "info", "Some models start it so; after training, it is a fault."
         yield tensor.finding("zero", severity, f"is all zeros. {cause}")
     elif tensor.is_constant:

@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tensorloupe.anatomy.model import Model
+from tensorloupe.anatomy.settings.terms import Term
 from tensorloupe.anatomy.tokenizer.description import InGguf, Tokenizer, tokenizer_of
 from tensorloupe.comparison.behaviour import settings, special_tokens, vocabularies
 from tensorloupe.comparison.behaviour.adapter_scales import adapter_scales
 from tensorloupe.comparison.behaviour.changes import Change, Outcome, Unchecked
 from tensorloupe.comparison.behaviour.pre_tokenizers import splitting
 from tensorloupe.comparison.behaviour.templates import templates
-from tensorloupe.comparison.pairs.conventions import architecture
 from tensorloupe.system.errors import Error
-from tensorloupe.tensor.snapshot import Snapshot
 
 _ABOUT_TOKENIZERS = (
     special_tokens.end_token,
@@ -30,9 +30,9 @@ class Behaviour(NamedTuple):
     unchecked: tuple[str, ...] = ()
 
 
-def compare_behaviour(a: Snapshot, b: Snapshot) -> Behaviour:
+def compare_behaviour(a: Model, b: Model) -> Behaviour:
     """It reads the files beside the weights. A part of a model has no behaviour."""
-    if a.stored_names or b.stored_names:
+    if a.snapshot.stored_names or b.snapshot.stored_names:
         return Behaviour()
     outcomes: list[Outcome] = []
     for rule in _rules(a, b):
@@ -46,11 +46,11 @@ def compare_behaviour(a: Snapshot, b: Snapshot) -> Behaviour:
     )
 
 
-def _rules(a: Snapshot, b: Snapshot) -> Iterator[Iterator[Outcome]]:
+def _rules(a: Model, b: Model) -> Iterator[Iterator[Outcome]]:
     """Each one unstarted, so that a file which cannot be read stops only those that need it."""
     yield settings.contradicted(a, b)
-    yield adapter_scales(a, b)
-    first, second = tokenizer_of(a), tokenizer_of(b)
+    yield adapter_scales(a.snapshot, b.snapshot)
+    first, second = tokenizer_of(a.snapshot), tokenizer_of(b.snapshot)
     if first and second:
         yield from (_of_both(rule(first, second), first, second) for rule in _ABOUT_TOKENIZERS)
     if first:
@@ -62,11 +62,10 @@ def _of_both(rule: Iterator[Outcome], a: Tokenizer, b: Tokenizer) -> Iterator[Ou
         yield from rule
 
 
-def _lost(first: Tokenizer, second: Tokenizer | None, b: Snapshot) -> Iterator[Outcome]:
+def _lost(first: Tokenizer, second: Tokenizer | None, b: Model) -> Iterator[Outcome]:
     """GGUF is meant to carry it, but not for an adapter, a projector or a diffusion model."""
-    kind = architecture(b)
-    is_meant = b.metadata.get("general.type", "model") == "model"
-    is_meant &= isinstance(second, InGguf) and f"{kind}.block_count" in b.metadata
+    is_meant = b.snapshot.metadata.get("general.type", "model") == "model"
+    is_meant &= isinstance(second, InGguf) and Term.LAYERS in b.settings.known
     if is_meant and second and not second.exists and first.exists:
         message = "B has no tokenizer, although A has one and GGUF is meant to carry it."
         yield Change("tokenizer", "tokenizer", "present", "", message)

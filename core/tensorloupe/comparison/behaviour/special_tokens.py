@@ -55,12 +55,12 @@ def start_token(a: Tokenizer, b: Tokenizer) -> Iterator[Outcome]:
 
 
 def added_to_every_text(a: Tokenizer, b: Tokenizer) -> Iterator[Outcome]:
-    for role, noun in _NOUNS.items():
-        key = f"add_{role}_token"
+    for end, noun in _NOUNS.items():
+        key = f"add_{end}_token"
         flags = [side.config.get(key) for side in (a, b) if isinstance(side, InFolder)]
         if share_a_file(a, b) and flags[0] == flags[1]:
             continue
-        first, second = a.adds(role), b.adds(role)
+        first, second = a.adds(end), b.adds(end)
         if set(flags) == {False, True}:
             first, second = (frozenset({bool(flag)}) for flag in flags)
         if not first & second:
@@ -72,7 +72,7 @@ def added_to_every_text(a: Tokenizer, b: Tokenizer) -> Iterator[Outcome]:
             yield Unchecked(f"Whether both add the {noun} depends on the library that loads them.")
 
 
-def _other(role: Role, first: str | None, second: str | None) -> Change:
+def _other(end: Role, first: str | None, second: str | None) -> Change:
     mine, theirs = (f"“{token}”" if token else "not set" for token in (first, second))
-    message = f"The {_NOUNS[role]} is {theirs} in B, but {mine} in A. {_WHY[role]}"
-    return Change("tokenizer", _NOUNS[role], first or "", second or "", message)
+    message = f"The {_NOUNS[end]} is {theirs} in B, but {mine} in A. {_WHY[end]}"
+    return Change("tokenizer", _NOUNS[end], first or "", second or "", message)

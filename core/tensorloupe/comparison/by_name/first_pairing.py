@@ -3,15 +3,17 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from tensorloupe.anatomy.adapters.factors import is_adapter
-from tensorloupe.anatomy.adapters.merged import applied
+from tensorloupe.anatomy.families.gguf_names import gguf_namesakes
+from tensorloupe.anatomy.merged import applied
+from tensorloupe.anatomy.model import Model
+from tensorloupe.anatomy.transforms import transform
+from tensorloupe.anatomy.weight import Weight
 from tensorloupe.comparison.by_name import names
 from tensorloupe.comparison.by_name.quantized import take_stock
 from tensorloupe.comparison.pairs import conventions
 from tensorloupe.comparison.pairs.labelled import align_by_label
 from tensorloupe.comparison.pairs.pairing import How, Match, Pairing, matched, unpaired
-from tensorloupe.comparison.pairs.sides import Inventory, Weight, as_stored
-from tensorloupe.comparison.pairs.transforms import transform
+from tensorloupe.comparison.pairs.stocks import Stock, as_stored
 from tensorloupe.comparison.rule_files.rules import Rules, ruled_matches
 from tensorloupe.engine.cache.origins import derived
 from tensorloupe.system.errors import Error
@@ -22,15 +24,17 @@ def first_pairing(a: Snapshot, b: Snapshot, rules: Rules | None = None) -> Pairi
     rules = rules or Rules()
     count = len(a.entries) + len(b.entries)
     a, b = (_without_ignored(side, rules) for side in (a, b))
-    stocks = (
-        take_stock(a, b, may_defer=not rules.pairs)
-        if rules.infer
-        else [as_stored("a", a), as_stored("b", b)]
-    )
-    adapters = [rules.infer and is_adapter(side) for side in (a, b)]
+    models = Model(a), Model(b)
+    adapters = [rules.infer and model.is_adapter for model in models]
     base = adapters.index(False) if sum(adapters) == 1 else None
+    stocks = (
+        take_stock(*models, may_defer=not rules.pairs and base is None)
+        if rules.infer
+        else [as_stored("a", models[0]), as_stored("b", models[1])]
+    )
     if base is not None:
-        stocks[1 - base] = applied(stocks[1 - base], stocks[base])
+        merged = applied(models[1 - base], models[base])
+        stocks[1 - base] = replace(stocks[1 - base], weights=merged)
     stock_a, stock_b = stocks
 
     matches = list(ruled_matches(rules, stock_a, stock_b))
@@ -50,10 +54,10 @@ def first_pairing(a: Snapshot, b: Snapshot, rules: Rules | None = None) -> Pairi
     if rules.infer and all(rest):
         sizes = (sum(not stock.bookkeeping(name) for name in stock.weights) for stock in stocks)
         rest = take(names.under_prefixes(*rest, min(sizes)), "prefix")
-        if conventions.architecture(b) and not conventions.architecture(a):
-            take(conventions.gguf_namesakes(*rest, b), "convention")
-        elif conventions.architecture(a) and not conventions.architecture(b):
-            take(((x, y) for y, x in conventions.gguf_namesakes(rest[1], rest[0], a)), "convention")
+        if (gguf := conventions.converted(*models)) is models[1]:
+            take(gguf_namesakes(*rest, b), "convention")
+        elif gguf:
+            take(((x, y) for y, x in gguf_namesakes(rest[1], rest[0], a)), "convention")
 
     pairing = Pairing(
         stock_a,
@@ -94,9 +98,9 @@ def _without_ignored(snapshot: Snapshot, rules: Rules) -> Snapshot:
     )
 
 
-def _namesake(a: Inventory, b: Inventory, x: Weight, y: Weight, how: How) -> Match:
+def _namesake(a: Stock, b: Stock, x: Weight, y: Weight, how: How) -> Match:
     if how == "convention":
-        expected = conventions.expected_steps(a, b, x.plain_name, y.plain_name)
+        expected = conventions.expected_steps(a.model, b.model, x.plain_name, y.plain_name)
         try:
             return matched(x, y, how, [step for step in expected.values() if step])
         except Error:  # The file's own head count does not fit; the values will tell.

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
-from tensorloupe.comparison.pairs.sides import Weight
+from tensorloupe.anatomy.weight import Weight
 from tensorloupe.tensor.names import split_name
 
 Namesakes: TypeAlias = list[tuple[Weight, Weight]]

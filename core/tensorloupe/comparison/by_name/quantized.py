@@ -4,27 +4,23 @@ Comparing a copy's stored entries is exact, and many times faster than decoding 
 two sides look like copies, decoding is deferred, and done only for the weights that then differ.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from tensorloupe.anatomy.quantization.methods import setting
-from tensorloupe.anatomy.quantization.schemes import decoded_weights
-from tensorloupe.anatomy.quantization.unknown import unknown_codes
+from tensorloupe.anatomy.model import Model
+from tensorloupe.anatomy.weight import Weight
 from tensorloupe.comparison.pairs.pairing import Match, Pairing, matched
-from tensorloupe.comparison.pairs.sides import Inventory, Weight, as_stored
-from tensorloupe.comparison.pairs.transforms import transform
-from tensorloupe.engine.cache.origins import derived
+from tensorloupe.comparison.pairs.stocks import Stock, as_stored
 from tensorloupe.system.errors import Error, SourceChanged
-from tensorloupe.tensor.snapshot import Snapshot
 
 _GLANCE = 64
 
 
-def take_stock(a: Snapshot, b: Snapshot, *, may_defer: bool) -> list[Inventory]:
+def take_stock(a: Model, b: Model, *, may_defer: bool) -> list[Stock]:
     stocks = as_stored("a", a), as_stored("b", b)
-    mine, theirs = ({weight.name: weight for weight in _quantized(stock)} for stock in stocks)
+    mine, theirs = a.quantized, b.quantized
     alike = [
         name
         for name, weight in mine.items()
@@ -36,7 +32,6 @@ def take_stock(a: Snapshot, b: Snapshot, *, may_defer: bool) -> list[Inventory]:
         replace(
             stock.with_weights(weight for name, weight in found.items() if name not in waiting),
             deferred={part: found[n] for n in waiting for part in (n, *found[n].companions)},
-            is_quantized=bool(found) or setting(stock.snapshot, "quant_method") is not None,
         )
         for stock, found in zip(stocks, (mine, theirs), strict=True)
     ]
@@ -53,28 +48,9 @@ def decoded_after_all(pairing: Pairing, differing: Iterable[str]) -> tuple[Pairi
     return replace(pairing, stock_a=stocks[0], stock_b=stocks[1]), matches
 
 
-def _quantized(stock: Inventory) -> Iterator[Weight]:
-    known = list(decoded_weights(stock.snapshot))
-    claimed = {name for each in known for name in (each.name, *each.companions)}
-    for each in (*known, *unknown_codes(stock.snapshot, claimed)):
-        step = transform("dequantize", side=stock.which, scheme=each.scheme)
-        parts = (stock.weights[name].origin for name in (each.name, *each.companions))
-        yield Weight(
-            each.name,
-            each.plain_name,
-            each.array,
-            each.allowance,
-            (step,) if each.scheme else (),
-            each.companions,
-            origin=derived(("decoded", each.scheme, each.name), *parts),
-            obstacle=each.obstacle,
-            guess=each.guess,
-        )
-
-
-def _are_stored_alike(a: Snapshot, x: Weight, b: Snapshot, y: Weight) -> bool:
-    def storage(snapshot: Snapshot, weight: Weight) -> Sequence[object]:
-        arrays = (snapshot.entries[name].array for name in (weight.name, *weight.companions))
+def _are_stored_alike(a: Model, x: Weight, b: Model, y: Weight) -> bool:
+    def storage(model: Model, weight: Weight) -> Sequence[object]:
+        arrays = (model.snapshot.entries[name].array for name in (weight.name, *weight.companions))
         made = weight.companions, weight.array.shape, weight.array.backing.type_name
         return made, *((array.shape, array.backing.type_name) for array in arrays)
 

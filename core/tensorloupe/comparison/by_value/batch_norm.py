@@ -9,15 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorloupe.anatomy.names.patterns import NORM_PARTS, leaf_of, module_of
-from tensorloupe.comparison.pairs.sides import Weight
-from tensorloupe.comparison.pairs.transforms import transform
+from tensorloupe.anatomy.transforms import Which, transform
+from tensorloupe.anatomy.weight import Weight
 from tensorloupe.engine.cache.origins import derived
-from tensorloupe.measure.difference.casts import Which
-from tensorloupe.measure.kernels.operands import as_reals
 from tensorloupe.tensor.arrays.derived import Derived
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.arrays.memory import Factors, InMemory
-from tensorloupe.tensor.dtypes import Array, is_numeric
+from tensorloupe.tensor.dtypes import Array, as_reals, is_numeric
 from tensorloupe.tensor.names import natural_key
 
 EPSILONS = (1e-5, 1e-3, 1e-4, 2e-5, 1.001e-5, 1e-6)
@@ -57,7 +55,7 @@ class Folding(NamedTuple):
             return np.asarray(_values(self.norm[0]) / np.sqrt(_values(self.norm[3]) + epsilon))
 
     def _weight(self, named: Weight, array: LazyArray, terms: LazyArray, epsilon: float) -> Weight:
-        made_by = (transform("batch_norm", side=self.side, epsilon=epsilon),)
+        made_by = (transform("batch_norm", epsilon=epsilon),)
         companions = tuple(part.name for part in self.norm if part is not named)
         parts = filter(None, (named, self.kernel, self.bias, *self.norm))
         origin = derived((made_by, named.name), *(part.origin for part in parts))

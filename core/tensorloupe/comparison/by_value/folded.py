@@ -6,13 +6,13 @@ from itertools import pairwise
 import numpy as np
 
 from tensorloupe.anatomy.names.patterns import module_of
+from tensorloupe.anatomy.weight import Weight
 from tensorloupe.comparison.by_value.batch_norm import EPSILONS, Folding, foldings, is_variance
 from tensorloupe.comparison.by_value.layouts import arrangements, best_fit
 from tensorloupe.comparison.by_value.likeness import Found
 from tensorloupe.comparison.by_value.search import Search
 from tensorloupe.comparison.pairs.fingerprints import Item, probe, take_fingerprints
 from tensorloupe.comparison.pairs.pairing import How, matched
-from tensorloupe.comparison.pairs.sides import Weight
 
 _NEAR_BIAS = 0.1
 

@@ -4,19 +4,19 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from tensorloupe.anatomy.names.patterns import layer_of, role_of
+from tensorloupe.anatomy.graph import consumer_of
+from tensorloupe.anatomy.names.operations import TAKES_BIAS
+from tensorloupe.anatomy.names.patterns import layer_of, pattern_of
+from tensorloupe.anatomy.transforms import Which, undo
 from tensorloupe.comparison.by_value import batch_norm, folded, pieces, ties
 from tensorloupe.comparison.by_value.layouts import ALIKE, best_fit, overlap, overlap_fit
 from tensorloupe.comparison.by_value.likeness import Found, Twins, are_near_vectors, find_by_value
 from tensorloupe.comparison.by_value.neighbours import Neighbours, layout_of
 from tensorloupe.comparison.by_value.search import Search
-from tensorloupe.comparison.pairs.conventions import consumer_of
 from tensorloupe.comparison.pairs.fingerprints import Item, take_fingerprints
 from tensorloupe.comparison.pairs.measured import Pair
 from tensorloupe.comparison.pairs.pairing import Match, Pairing, matched
-from tensorloupe.comparison.pairs.transforms import undo
 from tensorloupe.engine.job import Job
-from tensorloupe.measure.difference.casts import Which
 from tensorloupe.tensor.dtypes import is_integral
 
 _SIDES: tuple[Which, Which] = ("a", "b")
@@ -70,11 +70,11 @@ def infer(pairing: Pairing, pairs: Sequence[Pair], job: Job) -> list[Match]:
         ties.settle_rests(search)
         ties.settle_by_elimination(search)
     fused = {
-        role_of(match.a)
+        pattern_of(match.a)
         for match in search.matches
         if search.pieces_taken(0, match.a) > 1 or search.pieces_taken(1, match.b) > 1
     }
-    matches = [m if role_of(m.a) in fused else _as_overlap(search, m) for m in search.matches]
+    matches = [m if pattern_of(m.a) in fused else _as_overlap(search, m) for m in search.matches]
     named = {(match.a, match.b): match.how for match in doubted}
     return [replace(m, how=named[m.a, m.b]) if (m.a, m.b) in named else m for m in matches]
 
@@ -86,7 +86,7 @@ def _small_biases(pairing: Pairing, side: int, wanted: Sequence[str]) -> list[st
     return [
         name
         for name in pairing.excused[side]
-        if name in stock.weights and consumer_of(stock, name) in ("Add", "Gemm", "Conv")
+        if name in stock.weights and consumer_of(stock.snapshot, name) in TAKES_BIAS
         if (array := stock.weights[name].array).shape in shapes and not is_integral(array.dtype)
     ]
 

@@ -6,8 +6,8 @@ from itertools import islice, permutations, product
 from math import isqrt
 from typing import NamedTuple
 
+from tensorloupe.anatomy.transforms import Transform, rotary_order, transform, undo_all
 from tensorloupe.comparison.pairs.fingerprints import TELLING_LENGTH, Item, likeness, probe
-from tensorloupe.comparison.pairs.transforms import Transform, rotary_order, transform, undo_all
 from tensorloupe.system.errors import Error, SourceChanged
 from tensorloupe.tensor.arrays.views import select
 from tensorloupe.tensor.dtypes import Array, is_numeric

@@ -3,9 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
-from tensorloupe.anatomy.names.patterns import leaf_of, module_of, numbers_of, role_of, with_numbers
+from tensorloupe.anatomy.names.patterns import (
+    leaf_of,
+    module_of,
+    numbers_of,
+    pattern_of,
+    with_numbers,
+)
+from tensorloupe.anatomy.transforms import Transform
 from tensorloupe.comparison.pairs.pairing import Match
-from tensorloupe.comparison.pairs.transforms import Transform
 
 Steps = tuple[Transform, ...]
 
@@ -26,18 +32,20 @@ class Neighbours:
         self._leaves: dict[str, set[str]] = defaultdict(set)
         for match in matches:
             mine, theirs = (match.b, match.a) if side else (match.a, match.b)
-            role, steps = role_of(mine), layout_of(match)
-            self._usual[role][steps] += 1
+            pattern, steps = pattern_of(mine), layout_of(match)
+            self._usual[pattern][steps] += 1
             numbers = numbers_of(theirs)
             if numbers and numbers_of(mine)[: len(numbers)] == numbers:
-                self._renames[role].setdefault((role_of(theirs), steps), (theirs, len(numbers)))
+                self._renames[pattern].setdefault(
+                    (pattern_of(theirs), steps), (theirs, len(numbers))
+                )
             if module_of(mine) and module_of(theirs):
                 self._modules[module_of(mine)].setdefault(module_of(theirs), steps)
                 self._leaves[leaf_of(mine)].add(leaf_of(theirs))
 
-    def by_role(self, name: str) -> Iterator[tuple[str, Steps]]:
-        """The name and layout that its role has on the other side, in the other layers."""
-        for (_, steps), (example, count) in self._renames.get(role_of(name), {}).items():
+    def by_pattern(self, name: str) -> Iterator[tuple[str, Steps]]:
+        """The name and layout that its pattern has on the other side, in the other layers."""
+        for (_, steps), (example, count) in self._renames.get(pattern_of(name), {}).items():
             yield with_numbers(example, numbers_of(name)[:count]), steps
 
     def modules(self, name: str) -> dict[str, Steps]:
@@ -49,5 +57,5 @@ class Neighbours:
         return self._leaves.get(leaf_of(name), set())
 
     def usual_layout(self, name: str) -> Steps | None:
-        usual = self._usual.get(role_of(name))
+        usual = self._usual.get(pattern_of(name))
         return usual.most_common(1)[0][0] if usual else None

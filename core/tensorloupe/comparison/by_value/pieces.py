@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Iterator, Sequence
 from math import gcd
 
+from tensorloupe.anatomy.transforms import Transform, Which, transform, undo
 from tensorloupe.comparison.by_value.layouts import best_fit, divisors
 from tensorloupe.comparison.by_value.likeness import Found, is_convincing
 from tensorloupe.comparison.pairs.fingerprints import (
@@ -12,9 +13,7 @@ from tensorloupe.comparison.pairs.fingerprints import (
     lookalikes,
     take_fingerprints,
 )
-from tensorloupe.comparison.pairs.transforms import Transform, transform, undo
 from tensorloupe.engine.job import Job
-from tensorloupe.measure.difference.casts import Which
 from tensorloupe.measure.statistics.marginals import LONGEST
 from tensorloupe.tensor.dtypes import Array
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
+from tensorloupe.anatomy.transforms import Transform
+from tensorloupe.anatomy.weight import Weight
 from tensorloupe.comparison.by_value.likeness import Found
 from tensorloupe.comparison.pairs.fingerprints import Item
 from tensorloupe.comparison.pairs.pairing import How, Match, matched
-from tensorloupe.comparison.pairs.sides import Inventory, Weight
-from tensorloupe.comparison.pairs.transforms import Transform
+from tensorloupe.comparison.pairs.stocks import Stock
 from tensorloupe.engine.job import Job
 from tensorloupe.system.errors import Error
 
@@ -14,9 +15,7 @@ from tensorloupe.system.errors import Error
 class Search:
     """Side 0 is A, and side 1 is B."""
 
-    def __init__(
-        self, stocks: tuple[Inventory, Inventory], settled: Iterable[Match], job: Job
-    ) -> None:
+    def __init__(self, stocks: tuple[Stock, Stock], settled: Iterable[Match], job: Job) -> None:
         self.stocks = stocks
         self.job = job
         self.matches = list(settled)

@@ -5,12 +5,18 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from tensorloupe.anatomy.names.patterns import NORM_PARTS, leaf_of, module_of, part_of, place_of
+from tensorloupe.anatomy.names.patterns import (
+    NORM_PARTS,
+    leaf_of,
+    module_of,
+    norm_slot_of,
+    place_of,
+)
+from tensorloupe.anatomy.transforms import transform, undo
 from tensorloupe.comparison.by_value.layouts import arrangements, best_fit, overlap_fit
 from tensorloupe.comparison.by_value.likeness import Found, Twins, is_convincing, similar_vectors
 from tensorloupe.comparison.by_value.neighbours import Neighbours, Steps
 from tensorloupe.comparison.by_value.search import Search
-from tensorloupe.comparison.pairs.conventions import names_from_graph
 from tensorloupe.comparison.pairs.fingerprints import (
     TELLING_LENGTH,
     Item,
@@ -18,7 +24,6 @@ from tensorloupe.comparison.pairs.fingerprints import (
     take_fingerprints,
 )
 from tensorloupe.comparison.pairs.pairing import How
-from tensorloupe.comparison.pairs.transforms import transform, undo
 
 _KERNEL = re.compile(r"(weight|kernel)$")
 _RELATED = 0.5
@@ -49,7 +54,7 @@ def settle_twins(search: Search, twins: Sequence[Twins]) -> None:
         for part in (*range(len(NORM_PARTS)), None):
             a, b = (
                 _in_order(
-                    search, side, [i for i in items if part in (None, part_of(i.weight.name))]
+                    search, side, [i for i in items if part in (None, norm_slot_of(i.weight.name))]
                 )
                 for side, items in enumerate(group)
             )
@@ -102,7 +107,7 @@ def settle_rests(search: Search) -> None:
 def _by_role(search: Search, side: int) -> None:
     known, others = Neighbours(search.matches, side), search.stocks[1 - side].weights
     for name, item in list(search.free[side].items()):
-        for other, steps in known.by_role(name):
+        for other, steps in known.by_pattern(name):
             if other not in others or not search.is_available(1 - side, other, steps):
                 continue
             if any(step.is_cut for step in steps):
@@ -115,7 +120,7 @@ def _by_role(search: Search, side: int) -> None:
 
 def _by_graph(search: Search, side: int) -> None:
     known = Neighbours(search.matches, 0)
-    for name, other in names_from_graph(search.stocks[side]).items():
+    for name, other in search.stocks[side].model.suggested_names.items():
         if name in search.free[side] and other in search.free[1 - side]:
             a, b = (search.free[side][name], search.free[1 - side][other])[:: -1 if side else 1]
             usual = known.usual_layout(a.weight.name)
@@ -145,7 +150,7 @@ def _by_module(search: Search) -> None:
 
     def merit(option: tuple[Item, Item, bool]) -> tuple[float, bool]:
         a, b, _ = option
-        return best_fit(a, b).score, part_of(a.weight.name) == part_of(b.weight.name)
+        return best_fit(a, b).score, norm_slot_of(a.weight.name) == norm_slot_of(b.weight.name)
 
     for a, b, sure in sorted(options, key=merit, reverse=True):
         _take(

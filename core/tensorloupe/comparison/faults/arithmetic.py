@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import median
 
+from tensorloupe.anatomy.transforms import Transform, transform
 from tensorloupe.comparison.faults.single import clipped
 from tensorloupe.comparison.pairs.measured import Pair
 from tensorloupe.comparison.pairs.pairing import float_precision
-from tensorloupe.comparison.pairs.transforms import Transform, transform
 from tensorloupe.engine.cache.origins import derived
 from tensorloupe.engine.job import Job
 from tensorloupe.measure.cached import recalled_summary

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from tensorloupe.anatomy.names.patterns import role_of
+from tensorloupe.anatomy.names.patterns import pattern_of
 from tensorloupe.comparison.pairs.measured import Pair
 from tensorloupe.comparison.pairs.pairing import Pairing
 from tensorloupe.engine.job import Job
@@ -23,11 +23,11 @@ class Evidence:
     job: Job
 
     @cached_property
-    def roles(self) -> dict[str, list[Pair]]:
-        roles = defaultdict(list)
+    def patterns(self) -> dict[str, list[Pair]]:
+        patterns = defaultdict(list)
         for pair in self.pairs:
-            roles[role_of(pair.match.a)].append(pair)
-        return roles
+            patterns[pattern_of(pair.match.a)].append(pair)
+        return patterns
 
     @cached_property
     def is_conversion(self) -> bool:

@@ -3,14 +3,16 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
-from tensorloupe.anatomy.names.patterns import EMBEDDING, leaf_of, role_of
+from tensorloupe.anatomy.graph import consumer_of
+from tensorloupe.anatomy.names.patterns import leaf_of, pattern_of
+from tensorloupe.anatomy.names.reading import is_embedding
+from tensorloupe.anatomy.transforms import Transform
 from tensorloupe.comparison.by_value.layouts import ALIKE, are_oblong
 from tensorloupe.comparison.faults.evidence import SAME, Evidence, critical
 from tensorloupe.comparison.pairs import conventions
 from tensorloupe.comparison.pairs.measured import Pair
 from tensorloupe.comparison.pairs.pairing import Match
-from tensorloupe.comparison.pairs.sides import Inventory
-from tensorloupe.comparison.pairs.transforms import Transform
+from tensorloupe.comparison.pairs.stocks import Stock
 from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import Finding
 
@@ -27,24 +29,24 @@ def transposition(evidence: Evidence) -> Iterator[Finding]:
         leaf, rank = leaf_of(match.b), len(match.left.shape)
         if leaf == leaf_of(match.a):
             return None
-        what = role_of(match.b if leaf.isdecimal() else leaf)
-        return what.replace("_#", ""), rank, conventions.consumer_of(stock, match.b)
+        what = pattern_of(match.b if leaf.isdecimal() else leaf)
+        return what.replace("_#", ""), rank, consumer_of(stock.snapshot, match.b)
 
     def is_linear(match: Match) -> bool:
         """An embedding stays as it is under any name, but it is seldom square."""
         shape = match.left.shape
-        said = f"{match.b} {conventions.consumer_of(stock, match.b)}".lower()
-        is_square = shape[0] == shape[1] and not EMBEDDING.search(f"{match.a} {match.b}")
+        said = f"{match.b} {consumer_of(stock.snapshot, match.b)}".lower()
+        is_square = shape[0] == shape[1] and not any(map(is_embedding, (match.a, match.b)))
         return len(shape) == 2 and (is_square or "dense" in said or "matmul" in said)
 
     told = [
         pair.match for pair in evidence.pairs if _shows_layout(pair) and not _scrambled(pair, stock)
     ]
-    by_role, by_kind = _tally(told, _turned, _role), _tally(told, _turned, kind)
+    by_pattern, by_kind = _tally(told, _turned, _pattern), _tally(told, _turned, kind)
     in_all = Counter(map(_turned, told))
     for match in told:
-        role, own = _role(match), _turned(match)
-        like, unlike = by_role[role, own], by_role[role, not own]
+        pattern, own = _pattern(match), _turned(match)
+        like, unlike = by_pattern[pattern, own], by_pattern[pattern, not own]
         everywhere = in_all[not own] >= 3 * in_all[own]
         odd = unlike > like or (unlike == like and everywhere)
         if not own and not unlike and kind(match) is not None and is_linear(match):
@@ -71,23 +73,23 @@ def reshaped_for_transposed(evidence: Evidence) -> Iterator[Finding]:
 
 
 def against_convention(evidence: Evidence) -> Iterator[Finding]:
-    stocks = evidence.pairing.stocks
-    target = "".join(conventions.architecture(stock.snapshot) for stock in stocks)
+    models = evidence.pairing.models
+    target = "".join(model.settings.architecture for model in models)
     if not (target or any(pair.match.step("rotary") for pair in evidence.pairs)):
         return
     told = [pair for pair in evidence.pairs if pair.match.how != "rule" and _cosine(pair) >= ALIKE]
-    by_role: dict[Hashable, Counter[tuple[bool, ...]]] = defaultdict(Counter)
+    by_pattern: dict[Hashable, Counter[tuple[bool, ...]]] = defaultdict(Counter)
     for pair in told:
-        by_role[_role(pair.match)][_directions(pair.match)] += 1
+        by_pattern[_pattern(pair.match)][_directions(pair.match)] += 1
     in_all = Counter(_directions(pair.match) for pair in told)
 
-    def merit(role: Hashable, way: tuple[bool, ...]) -> tuple[int, int]:
+    def merit(pattern: Hashable, way: tuple[bool, ...]) -> tuple[int, int]:
         """Where two layers disagree, a reordering is right if another tensor has it too."""
-        return by_role[role][way], 2 * in_all[way] if way else 3
+        return by_pattern[pattern][way], 2 * in_all[way] if way else 3
 
     for pair in told:
         match, rotaries = pair.match, _rotaries(pair.match)
-        expected = conventions.expected_steps(*stocks, match.a, match.b)
+        expected = conventions.expected_steps(*models, match.a, match.b)
         rows = f"The rows of {match.a} are {_told(rotaries)} in {match.b}"
         if "rotary" in expected:
             wanted = [expected["rotary"]] if expected["rotary"] else []
@@ -99,8 +101,10 @@ def against_convention(evidence: Evidence) -> Iterator[Finding]:
                 message = f"{match.b} lacks the 1 that llama.cpp's {target} adds to {match.a}."
                 yield critical("offset", match.a, message)
         else:
-            role = _role(match)
-            if merit(role, _directions(match)) < max(merit(role, way) for way in by_role[role]):
+            pattern = _pattern(match)
+            if merit(pattern, _directions(match)) < max(
+                merit(pattern, way) for way in by_pattern[pattern]
+            ):
                 yield critical("rotary", match.a, f"{rows}, unlike those of the other layers.")
 
 
@@ -117,15 +121,15 @@ def _tally(
     return Counter((key(match), value(match)) for match in matches)
 
 
-def _role(match: Match) -> Hashable:
-    return role_of(match.a), len(match.left.shape)
+def _pattern(match: Match) -> Hashable:
+    return pattern_of(match.a), len(match.left.shape)
 
 
 def _turned(match: Match) -> bool:
     return bool(match.step("transpose"))
 
 
-def _scrambled(pair: Pair, stock: Inventory) -> bool:
+def _scrambled(pair: Pair, stock: Stock) -> bool:
     match = pair.match
     return bool(match.step("reshape")) and are_oblong(
         match.left.shape, stock.weights[match.b].array.shape

@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from tensorloupe.anatomy.names.patterns import layer_of, role_of
+from tensorloupe.anatomy.names.patterns import layer_of, pattern_of
 from tensorloupe.comparison.faults.evidence import Evidence
 from tensorloupe.comparison.pairs.pairing import Match, Pairing
-from tensorloupe.comparison.pairs.sides import Inventory
+from tensorloupe.comparison.pairs.stocks import Stock
 from tensorloupe.tensor.names import natural_key
 
 
@@ -16,7 +16,7 @@ def made_way(moved: Sequence[Match], evidence: Evidence) -> Iterator[Match]:
     for match in moved:
         a, b = layer_of(match.a), layer_of(match.b)
         if a and b and match.a.removeprefix(a) == match.b.removeprefix(b):
-            stacks[role_of(a), role_of(b)].setdefault((a, b), []).append(match)
+            stacks[pattern_of(a), pattern_of(b)].setdefault((a, b), []).append(match)
     if not stacks:
         return
     sizes: Counter[str] = Counter()
@@ -48,18 +48,18 @@ def extra_layers(pairing: Pairing, side: int) -> set[str]:
         return Counter(layer_of(name) for name in names if len(weights[name].array.shape) > 1)
 
     paired = matrices(name for m in pairing.matches if (name := (m.a, m.b)[side]) in weights)
-    depths = Counter(map(role_of, paired))
+    depths = Counter(map(pattern_of, paired))
     return {
         layer
         for layer, count in matrices(pairing.unexcused(side)).items()
-        if count > 1 and layer not in paired and depths[role_of(layer)] > 1
+        if count > 1 and layer not in paired and depths[pattern_of(layer)] > 1
     }
 
 
-def _places(stock: Inventory) -> dict[str, dict[str, int]]:
+def _places(stock: Stock) -> dict[str, dict[str, int]]:
     """By stack, the position of each layer."""
     places: dict[str, dict[str, int]] = defaultdict(dict)
     for layer in sorted({*map(layer_of, stock.snapshot.entries)}, key=natural_key):
-        stack = places[role_of(layer)]
+        stack = places[pattern_of(layer)]
         stack[layer] = len(stack)
     return places

@@ -6,7 +6,8 @@ from heapq import nlargest
 
 import numpy as np
 
-from tensorloupe.anatomy.names.patterns import EMBEDDING
+from tensorloupe.anatomy.names.reading import role_of
+from tensorloupe.anatomy.names.vocabulary import EMBEDDINGS, Role
 from tensorloupe.comparison.faults.evidence import Evidence
 from tensorloupe.comparison.pairs.fingerprints import Item, likeness, take_fingerprints
 from tensorloupe.comparison.pairs.measured import Pair
@@ -49,7 +50,7 @@ def _is_suspect(pair: Pair) -> bool:
     a, b = pair.match.left.shape, pair.match.right.shape
     is_matrix = len(a) == len(b) == 2 and a[1] == b[1] and min(*a, *b) >= _FEWEST_ROWS
     # A shift late in a long vocabulary moves the whole but little.
-    is_far = pair.distance > _FAR or EMBEDDING.search(pair.match.a) or "head" in pair.match.a
+    is_far = pair.distance > _FAR or role_of(pair.match.a) in (*EMBEDDINGS, Role.HEAD)
     differs = pair.status == "incomparable" or (pair.status == "changed" and is_far)
     return bool(is_matrix and differs and not pair.is_open)
 

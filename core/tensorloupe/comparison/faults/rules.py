@@ -3,15 +3,14 @@
 A new rule is one function, named in `_RULES`. Each yields findings that name A's tensor.
 """
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
-from tensorloupe.anatomy.names.patterns import layer_of, role_of
+from tensorloupe.anatomy.names.patterns import layer_of, pattern_of
+from tensorloupe.anatomy.transforms import Transform
 from tensorloupe.comparison.faults import layouts, moved_lines, strays, swaps
 from tensorloupe.comparison.faults.evidence import Evidence, critical
-from tensorloupe.comparison.pairs.transforms import Transform
 from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import Finding, FindingKind, Severity
 from tensorloupe.tensor.names import natural_key
@@ -19,14 +18,14 @@ from tensorloupe.tensor.names import natural_key
 _MANY_LAYERS = 3
 _DECAY = 0.25
 """How far weight decay may take a tensor whose shape training leaves nearly as it was."""
-_DIGITS = re.compile(r"[0-9]+")
 
 
 def faults_of(evidence: Evidence, known: Sequence[Finding]) -> list[Finding]:
     """`known` are the findings about single pairs."""
-    found = [finding for rule in _RULES for finding in rule(evidence)]
+    by_rule = [list(rule(evidence)) for rule in _RULES]
+    found = [finding for each in by_rule for finding in _across_layers(each)]
     explained = {name for f in (*known, *found) if f.severity != "info" for name in f.tensors}
-    return [*_across_layers(found), *strays.strays(evidence, explained), *strays.coarse(evidence)]
+    return [*found, *strays.strays(evidence, explained), *strays.coarse(evidence)]
 
 
 def _across_layers(findings: Sequence[Finding]) -> Iterator[Finding]:
@@ -34,14 +33,16 @@ def _across_layers(findings: Sequence[Finding]) -> Iterator[Finding]:
     groups: dict[Hashable, list[Finding]] = defaultdict(list)
     for each in findings:
         is_single = len(each.tensors) == 1
-        groups[_DIGITS.sub("#", each.message) if is_single else each].append(each)
+        groups[
+            (each.kind, each.severity, pattern_of(each.tensors[0])) if is_single else each
+        ].append(each)
     for group in groups.values():
         if len(group) < _MANY_LAYERS:
             yield from group
             continue
         names = sorted({finding.tensors[0] for finding in group}, key=natural_key)
         first = next(finding for finding in group if finding.tensors[0] == names[0])
-        more = f" The same kind of fault is in {len(group) - 1:,} more of {role_of(names[0])}."
+        more = f" The same kind of fault is in {len(group) - 1:,} more of {pattern_of(names[0])}."
         yield replace(first, tensors=tuple(names), message=first.message + more)
 
 
@@ -59,29 +60,33 @@ def _scaled(evidence: Evidence) -> Iterator[Finding]:
             else f"offset by {step.get('value'):g}"
         )
         kind: FindingKind = "scale" if step.kind == "scale" else "offset"
-        counts = Counter(map(role_of, names))
-        usual = {role for role, n in counts.items() if n > max(len(evidence.roles[role]) / 2, 1)}
+        counts = Counter(map(pattern_of, names))
+        usual = {
+            pattern
+            for pattern, n in counts.items()
+            if n > max(len(evidence.patterns[pattern]) / 2, 1)
+        }
         if usual:  # What all norms of the layers have, the final one has by right.
-            usual |= {role for role in counts if len(evidence.roles[role]) == 1}
+            usual |= {pattern for pattern in counts if len(evidence.patterns[pattern]) == 1}
         # Weight decay alone scales a tensor, so in a trained model this is no sign.
         trained = drifted if evidence.is_conversion else {*names}
-        rest = [name for name in names if role_of(name) in usual or name in trained]
+        rest = [name for name in names if pattern_of(name) in usual or name in trained]
         for name in sorted({*names} - {*rest}, key=natural_key):
             yield critical(kind, name, f"{name} is {what} in B, unlike the tensors around it.")
         if rest:
-            roles = text.listed(list(dict.fromkeys(map(role_of, rest))), 3)
-            subject = f"{len(rest):,} tensors ({roles}) are" if rest[1:] else f"{rest[0]} is"
+            patterns = text.listed(list(dict.fromkeys(map(pattern_of, rest))), 3)
+            subject = f"{len(rest):,} tensors ({patterns}) are" if rest[1:] else f"{rest[0]} is"
             severity: Severity = "info" if trained.issuperset(rest) else "warning"
             yield Finding(kind, severity, tuple(rest), f"{subject} {what} in B.")
 
 
 def _among_trained(evidence: Evidence) -> set[str]:
-    """The tensors that changed a little, in a layer or a role where another just changed."""
+    """The tensors that changed a little, in a layer or a pattern where another just changed."""
     changed = [pair for pair in evidence.pairs if pair.status == "changed"]
     plain = (p.match for p in changed if all(step.is_undone for step in p.match.transforms))
-    places = {place for match in plain for place in (layer_of(match.a), role_of(match.a))}
+    places = {place for match in plain for place in (layer_of(match.a), pattern_of(match.a))}
     near = (pair.match.a for pair in changed if pair.distance < _DECAY)
-    return {name for name in near if layer_of(name) in places or role_of(name) in places}
+    return {name for name in near if layer_of(name) in places or pattern_of(name) in places}
 
 
 def _missing(evidence: Evidence) -> Iterator[Finding]:
@@ -91,7 +96,7 @@ def _missing(evidence: Evidence) -> Iterator[Finding]:
 
     def place(name: str) -> tuple[str, str]:
         layer = layer_of(name)
-        return role_of(layer), name[len(layer) :]
+        return pattern_of(layer), name[len(layer) :]
 
     pairing = evidence.pairing
     unexplained = [pairing.stock_b.weights[name].array for name in pairing.unexcused(1)]
@@ -119,10 +124,10 @@ def _missing_piece(evidence: Evidence) -> Iterator[Finding]:
             covered[pair.match.a] += pair.match.left.size
     weights = evidence.pairing.stock_a.weights
     lacking = {name: weights[name].array.size - size for name, size in covered.items()}
-    whole = Counter(role_of(name) for name, size in lacking.items() if not size)
-    partial = Counter(role_of(name) for name, size in lacking.items() if size)
+    whole = Counter(pattern_of(name) for name, size in lacking.items() if not size)
+    partial = Counter(pattern_of(name) for name, size in lacking.items() if size)
     for name, size in lacking.items() if evidence.is_conversion else ():
-        if size > 0 and whole[role_of(name)] >= partial[role_of(name)]:
+        if size > 0 and whole[pattern_of(name)] >= partial[pattern_of(name)]:
             message = f"A part of {name} is missing from B, although other layers have it."
             yield critical("missing", name, message)
 

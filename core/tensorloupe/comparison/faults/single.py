@@ -9,8 +9,7 @@ from tensorloupe.checks.rules.single import located
 from tensorloupe.comparison.pairs.measured import Pair
 from tensorloupe.measure.difference.casts import MASK_MAGNITUDE, ONNX_HALF_LIMITS, top_of
 from tensorloupe.measure.difference.figures import Difference, Tally
-from tensorloupe.measure.kernels.operands import as_reals
-from tensorloupe.tensor.dtypes import Kind, kind_of
+from tensorloupe.tensor.dtypes import Kind, as_reals, kind_of
 from tensorloupe.tensor.findings import Finding, FindingKind, Severity
 from tensorloupe.tensor.regions import unravel
 
@@ -62,7 +61,7 @@ def clipped(pair: Pair, difference: Difference) -> Iterator[Finding]:
     if pair.status != "changed" or difference.max_at is None or not narrows:
         return
     tops = [top_of(b.dtype)[0]]
-    if "b" in pair.match.in_onnx and b.dtype == "float16":
+    if "b" in pair.match.clamping and b.dtype == "float16":
         tops += (most for _, most in ONNX_HALF_LIMITS.values())
     if difference.norm_b < min(tops):
         return

@@ -8,7 +8,6 @@ from statistics import median
 import numpy as np
 
 from tensorloupe.comparison.faults.evidence import SAME, Evidence, critical
-from tensorloupe.comparison.pairs.conventions import is_export
 from tensorloupe.comparison.pairs.fingerprints import probe
 from tensorloupe.comparison.pairs.moved_rows import is_unrelated
 from tensorloupe.tensor import text
@@ -29,8 +28,8 @@ def strays(evidence: Evidence, explained: Collection[str]) -> Iterator[Finding]:
 
     Only the size and rarity of a change set them apart, so none is critical.
     """
-    pairs, sides = evidence.pairs, (evidence.pairing.a, evidence.pairing.b)
-    is_port = any(map(is_export, sides)) or any(p.match.step(*_OF_A_PORT) for p in pairs)
+    pairs, models = evidence.pairs, evidence.pairing.models
+    is_port = any(m.is_export for m in models) or any(p.match.step(*_OF_A_PORT) for p in pairs)
     changed = [p for p in pairs if p.status == "changed" and p.match.a not in explained]
     if not (is_port and evidence.is_conversion) or len(changed) > max(_FEW * len(pairs), 1):
         return

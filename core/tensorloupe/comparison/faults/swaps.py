@@ -13,21 +13,21 @@ from operator import attrgetter
 from tensorloupe.anatomy.names.patterns import (
     layer_of,
     module_of,
+    norm_slot_of,
     numbers_of,
-    part_of,
+    pattern_of,
     place_of,
-    role_of,
 )
+from tensorloupe.anatomy.names.reading import role_of
+from tensorloupe.anatomy.names.vocabulary import FUSED
 from tensorloupe.comparison.faults.evidence import SAME, Evidence, critical
 from tensorloupe.comparison.faults.moved_layers import made_way
-from tensorloupe.comparison.pairs import conventions
 from tensorloupe.comparison.pairs.pairing import Match
 from tensorloupe.tensor.findings import Finding
 
 Misplaced = Iterator[tuple[Match, str]]
 """Each with the tensor, layer or module of A that B's name stands for."""
 
-_USUAL_ORDER = re.compile(r"(?<![a-z])w?(?:(q|query|gate)|(k|key|up)|(v|value))(?![a-z])")
 _COUNTED = re.compile(r"(?i)(\D*\b(?:dense|conv(?:\dd)?))(?:_\d+)?([./]\D*\d?)")
 _FEW_LAYERS = 3
 _WHOLE_LAYER = 4
@@ -40,7 +40,7 @@ def swapped(evidence: Evidence) -> Iterator[Finding]:
     if not moved:
         return
     # Two exports number their nameless weights differently; the graph says what each one is.
-    a, b = map(conventions.names_from_graph, evidence.pairing.stocks)
+    a, b = (model.suggested_names for model in evidence.pairing.models)
     moved = [match for match in moved if match.a not in a or a[match.a] != b.get(match.b)]
     innocent = set(made_way(moved, evidence))
     moved = [match for match in moved if match not in innocent]
@@ -86,12 +86,12 @@ def _whole_layers(found: dict[Match, str]) -> Iterator[tuple[list[Match], str]]:
 
 
 def _by_graph(moved: Sequence[Match], evidence: Evidence) -> dict[str, str]:
-    """The graph's guess counts if it is right about the role of most."""
+    """The graph's guess counts if it is right about the pattern of most."""
     a, b = evidence.pairing.stocks
-    owners = {x: y for x, y in conventions.names_from_graph(b).items() if y in a.weights}
-    right = [role_of(owners[m.b]) == role_of(m.a) for m in moved if m.b in owners]
-    guesses = {x: y for x, y in conventions.names_from_graph(a).items() if y in b.weights}
-    right += [role_of(guesses[m.a]) == role_of(m.b) for m in moved if m.a in guesses]
+    owners = {x: y for x, y in b.model.suggested_names.items() if y in a.weights}
+    right = [pattern_of(owners[m.b]) == pattern_of(m.a) for m in moved if m.b in owners]
+    guesses = {x: y for x, y in a.model.suggested_names.items() if y in b.weights}
+    right += [pattern_of(guesses[m.a]) == pattern_of(m.b) for m in moved if m.a in guesses]
     return owners | {y: x for x, y in guesses.items()} if 2 * sum(right) > len(right) else {}
 
 
@@ -100,32 +100,36 @@ def _in_another_layer(moved: Sequence[Match], places: Sequence[tuple[str, str]])
     layers = {layer_of(name): layer_of(owner) for name, owner in places}
     for match in moved:
         own, owner = layer_of(match.a), layers.get(layer_of(match.b))
-        if owner and owner != own and role_of(owner) == role_of(own):
+        if owner and owner != own and pattern_of(owner) == pattern_of(own):
             yield match, f"its like in {owner}"
 
 
 def _against_other_layers(moved: Sequence[Match]) -> Misplaced:
     """Where renamed layers keep their numbers, the owner that the other layers' names imply."""
     numbered = [m for m in moved if 0 < len(numbers_of(m.a)) == len(numbers_of(m.b))]
-    names = {(role_of(m.a), *numbers_of(m.a)): m for m in numbered}
+    names = {(pattern_of(m.a), *numbers_of(m.a)): m for m in numbered}
     examples: dict[str, Counter[str]] = defaultdict(Counter)
     for match in numbered:
-        examples[role_of(match.b)][role_of(match.a)] += 1
+        examples[pattern_of(match.b)][pattern_of(match.a)] += 1
     stacks: dict[str, dict[Match, Match]] = defaultdict(dict)
     for match in numbered:
-        role = role_of(match.b)
-        usual, count = examples[role].most_common(1)[0]
-        if examples[role].total() == 2:  # Where two layers disagree, the spelling decides.
-            usual = max(examples[role], key=lambda own: SequenceMatcher(None, role, own).ratio())
-        elif 2 * count <= examples[role].total():
+        pattern = pattern_of(match.b)
+        usual, count = examples[pattern].most_common(1)[0]
+        if examples[pattern].total() == 2:  # Where two layers disagree, the spelling decides.
+            usual = max(
+                examples[pattern], key=lambda own: SequenceMatcher(None, pattern, own).ratio()
+            )
+        elif 2 * count <= examples[pattern].total():
             continue
         if owner := names.get((usual, *numbers_of(match.b))):
-            stacks[role_of(layer_of(match.a))][match] = owner
+            stacks[pattern_of(layer_of(match.a))][match] = owner
     for owners in stacks.values():
         wrong = list(_exchanged(owners))
         # Some ports count a decoder's many layers from the other end.
         is_short = len({layer_of(match.a) for match in owners}) <= _FEW_LAYERS
-        if 2 * len(wrong) <= len(owners) or (is_short and len({role_of(m.a) for m in owners}) > 2):
+        if 2 * len(wrong) <= len(owners) or (
+            is_short and len({pattern_of(m.a) for m in owners}) > 2
+        ):
             yield from wrong
 
 
@@ -136,7 +140,7 @@ def _out_of_turn(moved: Sequence[Match]) -> Misplaced:
     for match in moved:
         for mine, theirs in ((match.a, match.b), (match.b, match.a)):
             if (counted := _COUNTED.fullmatch(theirs)) and len(numbers_of(mine)) == 1:
-                rows[role_of(mine), *counted.groups()].append(match)
+                rows[pattern_of(mine), *counted.groups()].append(match)
     for row in rows.values():
         by_a = sorted(row, key=lambda match: place_of(match.a))
         by_b = sorted(row, key=lambda match: place_of(match.b))
@@ -177,7 +181,7 @@ def _in_another_module(moved: Sequence[Match]) -> Misplaced:
                 for order in (a, a[::-1])
             )
             # The smaller mistake is the likelier. Modules of one sort are numbered in order.
-            if len(straight) == len(crossed) and role_of(a[0]).replace("_#", "") == role_of(
+            if len(straight) == len(crossed) and pattern_of(a[0]).replace("_#", "") == pattern_of(
                 a[1]
             ).replace("_#", ""):
                 yield from straight
@@ -191,7 +195,9 @@ def _in_another_module(moved: Sequence[Match]) -> Misplaced:
 
 def _within_a_norm(moved: Sequence[Match]) -> Misplaced:
     """Scale for offset, or mean for variance."""
-    parts = {(module_of(m.a), module_of(m.b), part_of(m.a), part_of(m.b)): m for m in moved}
+    parts = {
+        (module_of(m.a), module_of(m.b), norm_slot_of(m.a), norm_slot_of(m.b)): m for m in moved
+    }
     for (a, b, own, seen), match in parts.items():
         if own != seen and min(own, seen) >= 0 and (other := parts.get((a, b, seen, own))):
             yield match, other.a
@@ -204,12 +210,12 @@ def _among_pieces(moved: Sequence[Match]) -> Misplaced:
         cut.sort(key=lambda each: each[1].get("start"))
         part = {m: m.b if side == "a" else m.a for m, _ in cut}
         wholes = _grouped(list(part), attrgetter(side))
-        orders = {name: tuple(role_of(part[m]) for m in each) for name, each in wholes.items()}
+        orders = {name: tuple(pattern_of(part[m]) for m in each) for name, each in wholes.items()}
         seen: dict[tuple[str, ...], Counter[tuple[str, ...]]] = defaultdict(Counter)
         for name, order in orders.items():
-            seen[role_of(name), *sorted(order)][order] += 1
+            seen[pattern_of(name), *sorted(order)][order] += 1
         for name, order in orders.items():
-            counts = seen[role_of(name), *sorted(order)]
+            counts = seen[pattern_of(name), *sorted(order)]
             merits = {each: (count, _is_usual(each)) for each, count in counts.items()}
             usual = max(merits, key=merits.__getitem__)
             if merits[usual] > merits[order]:
@@ -220,8 +226,7 @@ def _among_pieces(moved: Sequence[Match]) -> Misplaced:
 
 def _is_usual(order: Sequence[str]) -> bool:
     """Q, K and V, or gate and up."""
-    found = [_USUAL_ORDER.search(name.lower()) for name in order]
-    return [each and each.lastindex for each in found] == list(range(1, len(order) + 1))
+    return tuple(map(role_of, order)) in FUSED.values()
 
 
 def _grouped(matches: Sequence[Match], key: Callable[[Match], str]) -> dict[str, list[Match]]:

@@ -8,18 +8,17 @@ from functools import cache
 
 import numpy as np
 
-from tensorloupe.comparison.pairs.sides import Weight
-from tensorloupe.comparison.pairs.transforms import Transform
+from tensorloupe.anatomy.transforms import Transform
+from tensorloupe.anatomy.weight import Weight
 from tensorloupe.engine.cache.origins import derived
 from tensorloupe.engine.cache.recall import Kind, recalled
 from tensorloupe.engine.job import Job
 from tensorloupe.engine.runner import run_folds
-from tensorloupe.measure.kernels.operands import as_reals
 from tensorloupe.measure.statistics.marginals import MarginalsFold, marginals_of
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.arrays.views import reshape
-from tensorloupe.tensor.dtypes import Array, is_numeric
+from tensorloupe.tensor.dtypes import Array, as_reals, is_numeric
 
 TELLING_LENGTH = 8
 """Along a shorter axis, sums agree by chance."""

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Literal, NamedTuple, TypeAlias
 
-from tensorloupe.anatomy.names.patterns import EMBEDDING
+from tensorloupe.anatomy.names.reading import is_embedding
+from tensorloupe.anatomy.weight import Allowance
 from tensorloupe.comparison.pairs.pairing import Match
 from tensorloupe.comparison.pairs.rounding import (
     Rounding,
@@ -21,7 +22,7 @@ from tensorloupe.engine.cache.recall import Kind, recalled
 from tensorloupe.engine.job import Job
 from tensorloupe.engine.runner import run_folds
 from tensorloupe.measure.cached import pack_difference, unpack_difference
-from tensorloupe.measure.difference.excess import Allowance, ExcessFold
+from tensorloupe.measure.difference.excess import ExcessFold
 from tensorloupe.measure.difference.figures import Difference
 from tensorloupe.measure.difference.fold import DifferenceFold, can_compare
 from tensorloupe.measure.difference.row_changes import RowwiseDifferenceFold
@@ -153,7 +154,7 @@ def _outcomes(
     def fold(match: Match) -> DifferenceFold:
         limits = allowed(match)
         kind = RowwiseDifferenceFold if _is_embedding(match) else DifferenceFold
-        return kind(match.left, match.right, bounds_of(limits) if limits else None, match.in_onnx)
+        return kind(match.left, match.right, bounds_of(limits) if limits else None, match.clamping)
 
     def measured() -> Iterator[tuple[Match, _Outcome | Error]]:
         results = run_folds((fold(match) for match in matches), job)
@@ -205,9 +206,7 @@ def _held_against_steps(
 
 def _is_embedding(match: Match) -> bool:
     is_matrix = len(match.left.shape) == 2 and is_numeric(match.left.dtype)
-    return (
-        is_matrix and match.left.shape[0] > match.left.shape[1] and bool(EMBEDDING.search(match.a))
-    )
+    return is_matrix and match.left.shape[0] > match.left.shape[1] and is_embedding(match.a)
 
 
 def _status(match: Match, difference: Difference, tolerance: Tolerance | None) -> Status:

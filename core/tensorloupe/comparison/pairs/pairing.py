@@ -7,16 +7,15 @@ from typing import Literal, TypeAlias
 import ml_dtypes
 import numpy as np
 
-from tensorloupe.comparison.pairs.sides import Inventory, Weight
-from tensorloupe.comparison.pairs.transforms import Transform, undo_all
+from tensorloupe.anatomy.model import Model
+from tensorloupe.anatomy.transforms import Transform, Which, undo_all
+from tensorloupe.anatomy.weight import Allowance, Weight
+from tensorloupe.comparison.pairs.stocks import Stock
 from tensorloupe.engine.cache.origins import Origin, derived
-from tensorloupe.measure.difference.casts import Which
-from tensorloupe.measure.difference.excess import Allowance
-from tensorloupe.measure.kernels.operands import as_reals
 from tensorloupe.tensor.arrays.derived import Derived
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.arrays.views import select
-from tensorloupe.tensor.dtypes import DType, Kind, kind_of
+from tensorloupe.tensor.dtypes import DType, Kind, as_reals, kind_of
 from tensorloupe.tensor.labels import AxisLabels
 from tensorloupe.tensor.snapshot import Snapshot
 
@@ -46,7 +45,8 @@ class Match:
     origin: Origin | None = None
     """Of the two arrays and the allowances."""
     quantized: tuple[Which, ...] = ()
-    in_onnx: tuple[Which, ...] = ()
+    clamping: tuple[Which, ...] = ()
+    """The sides whose tools may clamp values as they cast them."""
     obstacle: str = ""
     """Why the arrays are not the weights, and must not be compared."""
 
@@ -77,13 +77,15 @@ class Match:
 
 @dataclass(frozen=True, eq=False)
 class Pairing:
-    stock_a: Inventory
-    stock_b: Inventory
+    stock_a: Stock
+    stock_b: Stock
     matches: tuple[Match, ...]
     only_a: tuple[str, ...]
     only_b: tuple[str, ...]
     excused: tuple[Mapping[str, str], Mapping[str, str]] = field(default=({}, {}))
     """For each side, the unpaired names that are mere bookkeeping, with what they are."""
+    tied: int = 0
+    """How many of those only repeat a paired tensor."""
     ignored: int = 0
     inferring: bool = False
     """Whether the values may yet overrule the names."""
@@ -91,8 +93,12 @@ class Pairing:
     """Not if the user chose some tensors. Then they alone decide, and not the models' settings."""
 
     @property
-    def stocks(self) -> tuple[Inventory, Inventory]:
+    def stocks(self) -> tuple[Stock, Stock]:
         return self.stock_a, self.stock_b
+
+    @property
+    def models(self) -> tuple[Model, Model]:
+        return self.stock_a.model, self.stock_b.model
 
     @property
     def a(self) -> Snapshot:
@@ -115,7 +121,7 @@ class Pairing:
         return bool(self.stocks[side].snapshot.damage or self.undecoded(side))
 
 
-def unpaired(stock: Inventory, matches: Iterable[Match]) -> tuple[str, ...]:
+def unpaired(stock: Stock, matches: Iterable[Match]) -> tuple[str, ...]:
     paired = {match.a if stock.which == "a" else match.b for match in matches}
     return tuple(name for name in stock.snapshot.entries if name not in paired)
 
@@ -124,13 +130,13 @@ def matched(a: Weight, b: Weight, how: How, steps: Sequence[Transform] = ()) -> 
     """Raises `Error` if the transforms do not fit."""
     origin = derived(tuple(steps), a.origin, b.origin)
     sides: dict[Which, Weight] = {"a": a, "b": b}
-    in_onnx = tuple(side for side, weight in sides.items() if weight.in_onnx)
+    clamping = tuple(side for side, weight in sides.items() if weight.may_be_clamped)
     if a.obstacle or b.obstacle:
         obstacle = " ".join(f"In {s.upper()}, {w.obstacle}" for s, w in sides.items() if w.obstacle)
         companions = a.companions, b.companions
         return Match(a.name, b.name, a.array, b.array, how, (), (), companions, obstacle=obstacle)
     if not (steps or a.allowance or b.allowance or a.made_by or b.made_by):
-        return Match(a.name, b.name, a.array, b.array, how, origin=origin, in_onnx=in_onnx)
+        return Match(a.name, b.name, a.array, b.array, how, origin=origin, clamping=clamping)
 
     def laid_out(array: LazyArray, side: str, *, sizes: bool = False) -> LazyArray:
         own = (s for s in steps if s.side == side and not (sizes and s.kind == "offset"))
@@ -156,11 +162,12 @@ def matched(a: Weight, b: Weight, how: How, steps: Sequence[Transform] = ()) -> 
         left, right = select(left, common), select(right, common)
         allowances = [each._replace(steps=select(each.steps, common)) for each in allowances]
     fitting = tuple(allowances) if left.shape == right.shape else ()
-    transforms = (*a.made_by, *b.made_by, *steps)
+    made_by = (step.on(side) for side, weight in sides.items() for step in weight.made_by)
+    transforms = (*made_by, *steps)
     companions = a.companions, b.companions
     match = Match(a.name, b.name, left, right, how, transforms, fitting, companions)
     quantized = tuple(side for side, weight in sides.items() if weight.allowance)
-    return replace(match, origin=origin, quantized=quantized, in_onnx=in_onnx)
+    return replace(match, origin=origin, quantized=quantized, clamping=clamping)
 
 
 def float_precision(*dtypes: DType) -> float:

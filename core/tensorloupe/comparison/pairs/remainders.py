@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+from tensorloupe.anatomy.weight import Weight
 from tensorloupe.comparison.pairs.pairing import Match, Pairing
-from tensorloupe.comparison.pairs.sides import Weight
 from tensorloupe.engine.cache.origins import derived
 from tensorloupe.engine.job import Job
 from tensorloupe.measure.cached import recalled_summary

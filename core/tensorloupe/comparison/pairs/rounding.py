@@ -12,13 +12,13 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
+from tensorloupe.anatomy.weight import Allowance
 from tensorloupe.comparison.pairs.pairing import Match
-from tensorloupe.measure.difference.excess import Allowance, Excess
+from tensorloupe.measure.difference.excess import Excess
 from tensorloupe.measure.difference.figures import Difference
-from tensorloupe.measure.kernels.operands import as_reals
 from tensorloupe.tensor.arrays.derived import Derived
 from tensorloupe.tensor.arrays.lazy import LazyArray
-from tensorloupe.tensor.dtypes import Array, Kind, kind_of
+from tensorloupe.tensor.dtypes import Array, Kind, as_reals, kind_of
 
 UNRELATED_BELOW = 0.2
 """With a cosine nearer to 0 than this, B's values did not come from A's."""

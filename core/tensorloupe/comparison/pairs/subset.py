@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tensorloupe.comparison.pairs.pairing import Pairing
-from tensorloupe.comparison.pairs.sides import Inventory
+from tensorloupe.comparison.pairs.stocks import Stock
 from tensorloupe.tensor.names import glob_matcher
 
 
@@ -35,7 +35,7 @@ def narrowed(pairing: Pairing, globs: Sequence[str]) -> Pairing:
     )
 
 
-def _with_only(stock: Inventory, names: set[str]) -> Inventory:
+def _with_only(stock: Stock, names: set[str]) -> Stock:
     whole = stock.snapshot
     snapshot = replace(
         whole,

@@ -4,9 +4,9 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 
-from tensorloupe.anatomy.names.patterns import numbers_of, role_of, with_numbers
+from tensorloupe.anatomy.names.patterns import numbers_of, pattern_of, with_numbers
+from tensorloupe.anatomy.transforms import Transform
 from tensorloupe.comparison.pairs.pairing import How, Match
-from tensorloupe.comparison.pairs.transforms import Transform
 from tensorloupe.comparison.rule_files.rules import PairRule
 from tensorloupe.tensor import text
 
@@ -38,11 +38,11 @@ def patterns_of(matches: Iterable[Match]) -> list[Pattern]:
     """The largest first. Pairs of equal names with nothing between them need no telling."""
     rest = [match for match in matches if match.a != match.b or match.transforms]
     groups: list[list[Match]] = []
-    # Where one side's names are anonymous, the other's roles still fold them.
+    # Where one side's names are anonymous, the other's patterns still fold them.
     keys: tuple[Callable[[Match], Hashable], ...] = (
-        lambda m: _prefixes(m) if m.how == "prefix" else (role_of(m.a), role_of(m.b)),
-        lambda m: role_of(m.a),
-        lambda m: role_of(m.b),
+        lambda m: _prefixes(m) if m.how == "prefix" else (pattern_of(m.a), pattern_of(m.b)),
+        lambda m: pattern_of(m.a),
+        lambda m: pattern_of(m.b),
     )
     for key in keys:
         found: dict[Hashable, list[Match]] = {}
@@ -79,11 +79,11 @@ def _pattern(group: Sequence[Match]) -> Pattern:
 
 
 def _covering(names: Sequence[str]) -> str:
-    if len(set(map(role_of, names))) == 1:
+    if len(set(map(pattern_of, names))) == 1:
         places = zip(*map(numbers_of, names), strict=False)
         numbers = [each[0] if len(set(each)) == 1 else "#" for each in places]
         is_even = len(numbers) == len(numbers_of(names[0]))
-        return with_numbers(names[0], numbers) if is_even else role_of(names[0])
+        return with_numbers(names[0], numbers) if is_even else pattern_of(names[0])
     start = _shared_start(names)
     return f"{start}*{_shared_start([name[len(start) :][::-1] for name in names])[::-1]}"
 

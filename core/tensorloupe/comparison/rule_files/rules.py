@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
+from tensorloupe.anatomy.transforms import Transform
 from tensorloupe.comparison.pairs.pairing import Match, Pairing, matched
-from tensorloupe.comparison.pairs.sides import Inventory
-from tensorloupe.comparison.pairs.transforms import Transform
+from tensorloupe.comparison.pairs.stocks import Stock
 from tensorloupe.comparison.rule_files.transform_text import reversed_steps
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor import text
@@ -67,7 +67,7 @@ def compiled(pattern: str) -> re.Pattern[str]:
     return re.compile(first + "".join(f"(?>(.*?){part})" for part in rest), re.DOTALL)
 
 
-def ruled_matches(rules: Rules, a: Inventory, b: Inventory) -> Iterator[Match]:
+def ruled_matches(rules: Rules, a: Stock, b: Stock) -> Iterator[Match]:
     """Raises `FaultyRule` for a rule that pairs nothing, or whose transforms do not fit."""
     taken: set[tuple[str, tuple[Transform, ...]]] = set()
     for rule in rules.pairs:
@@ -98,7 +98,7 @@ def swapped(rules: Rules, pairing: Pairing) -> Rules:
     return replace(rules, pairs=tuple(pairs))
 
 
-def _match(rule: PairRule, a: Inventory, b: Inventory, name_a: str, name_b: str) -> Match:
+def _match(rule: PairRule, a: Stock, b: Stock, name_a: str, name_b: str) -> Match:
     try:
         match = matched(a.weights[name_a], b.weights[name_b], "rule", rule.transforms)
     except Error as error:
@@ -110,7 +110,7 @@ def _match(rule: PairRule, a: Inventory, b: Inventory, name_a: str, name_b: str)
     return match
 
 
-def _names(rule: PairRule, a: Inventory, b: Inventory) -> Iterator[tuple[str, str]]:
+def _names(rule: PairRule, a: Stock, b: Stock) -> Iterator[tuple[str, str]]:
     is_plain = not _WILDCARD.search(rule.a) or (rule.a in a.weights and rule.b in b.weights)
     for name in [rule.a] if is_plain else a.weights:
         other = rule.counterpart(name)
@@ -118,7 +118,7 @@ def _names(rule: PairRule, a: Inventory, b: Inventory) -> Iterator[tuple[str, st
             yield name, other
 
 
-def _why_nothing(rule: PairRule, rules: Rules, a: Inventory, b: Inventory) -> str:
+def _why_nothing(rule: PairRule, rules: Rules, a: Stock, b: Stock) -> str:
     if rule.b not in b.weights and len(_WILDCARD.findall(rule.b)) > len(_WILDCARD.findall(rule.a)):
         return f"{rule.b!r} has more wildcards than {rule.a!r}."
     wanted = next((name for name in map(rule.counterpart, a.weights) if name is not None), None)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from tensorloupe.comparison.pairs.transforms import Option, Transform, transform
+from tensorloupe.anatomy.transforms import Option, Transform, transform
 from tensorloupe.system.errors import Error
 
 

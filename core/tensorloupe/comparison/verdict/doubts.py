@@ -4,30 +4,27 @@ Each rule names pairs with a reason. They become incomparable, and leave the ver
 """
 
 import math
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from tensorloupe.anatomy.names.patterns import layer_of, role_of
+from tensorloupe.anatomy.names.parts import is_code_type
+from tensorloupe.anatomy.names.patterns import layer_of, pattern_of
+from tensorloupe.anatomy.names.reading import role_of
+from tensorloupe.anatomy.names.vocabulary import FUSED, Role
 from tensorloupe.comparison.faults.arithmetic import is_offset
 from tensorloupe.comparison.faults.evidence import SAME
-from tensorloupe.comparison.pairs.conventions import is_export
 from tensorloupe.comparison.pairs.measured import Pair
 from tensorloupe.comparison.pairs.moved_rows import is_unrelated
 from tensorloupe.comparison.pairs.pairing import Pairing, float_precision
-from tensorloupe.tensor.arrays.lazy import LazyArray
-from tensorloupe.tensor.dtypes import Kind, kind_of
 
 Doubts: TypeAlias = Iterator[tuple[Pair, str]]
 
 _OTHER_SCALE = 3.0
 """Neither training nor rounding changes a norm by this factor."""
-_FUSED = re.compile(r"(?i)qkv|query_key_value|c_attn|in_proj|gate_up")
 _FAR = 0.25
 _SHUFFLED = "B seems to hold A's values in another order, and which order is right is not known."
-_NORM = re.compile(r"(?i)norm|(^|[._])ln")
 
 
 def with_doubts(pairing: Pairing, pairs: Sequence[Pair]) -> list[Pair]:
@@ -45,8 +42,8 @@ def _bare_codes(pairing: Pairing, pairs: Sequence[Pair]) -> Doubts:
     sound = {pair.match.types for pair in pairs if pair.status == "rounding"}
     for pair in filter(_has_changed, pairs):
         left, right = pair.match.left, pair.match.right
-        if _is_code(left) != _is_code(right) and pair.match.types not in sound:
-            side, codes = ("A", left) if _is_code(left) else ("B", right)
+        if is_code_type(left.dtype) != is_code_type(right.dtype) and pair.match.types not in sound:
+            side, codes = ("A", left) if is_code_type(left.dtype) else ("B", right)
             if len(codes.shape) > 1 and _has_other_scale(pair):
                 kind = codes.backing.type_name
                 yield pair, f"In {side}, it is stored as {kind} codes, and no scale was found."
@@ -55,7 +52,7 @@ def _bare_codes(pairing: Pairing, pairs: Sequence[Pair]) -> Doubts:
 def _misread(pairing: Pairing, pairs: Sequence[Pair]) -> Doubts:
     """Decoded on a guess that no pair bears out, in a model that is otherwise the same."""
     by_guess: dict[str, list[Pair]] = defaultdict(list)
-    for pair in pairs if any(stock.is_quantized for stock in pairing.stocks) else ():
+    for pair in pairs if any(model.is_quantized for model in pairing.models) else ():
         weights = pairing.stock_a.weights[pair.match.a], pairing.stock_b.weights[pair.match.b]
         told = (f"In {s}, {w.guess}" for s, w in zip("AB", weights, strict=True) if w.guess)
         by_guess[" ".join(told)].append(pair)
@@ -72,7 +69,7 @@ def _rescaled_channels(pairing: Pairing, pairs: Sequence[Pair]) -> Doubts:
     changed = list(filter(_has_changed, pairs))
     outside = [pair for pair in pairs if not layer_of(pair.match.a)]
     coded = {layer_of(pair.match.a) for pair in pairs if pair.match.step("dequantize")}
-    norms = [p for p in changed if len(p.match.left.shape) == 1 and _NORM.search(p.match.a)]
+    norms = [p for p in changed if len(p.match.left.shape) == 1 and role_of(p.match.a) is Role.NORM]
     moved = {layer_of(pair.match.a) for pair in changed if pair.match.step("dequantize")}
     layers = moved & {layer_of(pair.match.a) for pair in norms}
     if 2 * len(layers) > len(coded) and outside and all(p.status in SAME for p in outside):
@@ -88,21 +85,23 @@ def _rescaled_channels(pairing: Pairing, pairs: Sequence[Pair]) -> Doubts:
 def _regrouped(pairing: Pairing, pairs: Sequence[Pair]) -> Doubts:
     """A port may have to put a tensor's values in another order, in every layer: the heads of a
     fused one, or the inputs of a dense layer that follows a convolution with channels last."""
-    roles: dict[str, list[Pair]] = defaultdict(list)
+    patterns: dict[str, list[Pair]] = defaultdict(list)
     shuffled = [pair for pair in pairs if _is_shuffled(pair)]
     if not shuffled or 2 * sum(pair.status in SAME for pair in pairs) < len(pairs):
         return
     for pair in pairs:
-        roles[role_of(pair.match.a)].append(pair)
+        patterns[pattern_of(pair.match.a)].append(pair)
     kernels = (p.match for p in pairs if len(p.match.left.shape) > 2 and p.match.step("transpose"))
     channels = {
         n for match in kernels for n in (match.left.shape[0], match.left.shape[-1]) if n > 3
     }
-    is_converted = any(is_export(side) for side in (pairing.a, pairing.b))
+    is_converted = any(model.is_export for model in pairing.models)
     for pair in shuffled:
         match = pair.match
-        is_fused = _FUSED.search(match.a) and (is_converted or match.how not in ("name", "prefix"))
-        if is_fused and all(map(_is_shuffled, roles[role_of(match.a)])):
+        is_fused = role_of(match.a) in FUSED and (
+            is_converted or match.how not in ("name", "prefix")
+        )
+        if is_fused and all(map(_is_shuffled, patterns[pattern_of(match.a)])):
             yield pair, f"{_SHUFFLED} Converters regroup the heads of a fused tensor so."
         elif len(match.left.shape) == 2 and any(
             length > n and length % n == 0 for length in match.left.shape for n in channels
@@ -127,11 +126,6 @@ def _has_changed(pair: Pair) -> bool:
     d = pair.difference
     is_whole = d and d.norm_a and d.norm_b and not (d.new_nan.total or d.new_inf.total)
     return pair.status == "changed" and bool(is_whole)
-
-
-def _is_code(array: LazyArray) -> bool:
-    kind = kind_of(array.dtype)
-    return kind is Kind.INTEGER or (kind is Kind.FLOAT and array.dtype.itemsize == 1)
 
 
 def _has_other_scale(pair: Pair) -> bool:

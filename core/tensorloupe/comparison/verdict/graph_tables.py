@@ -1,28 +1,27 @@
 """The tables that an exporter computes and stores in its graph."""
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
 
-from tensorloupe.comparison.pairs.conventions import consumer_of
+from tensorloupe.anatomy.graph import consumer_of
+from tensorloupe.anatomy.names.operations import takes_weight
+from tensorloupe.anatomy.names.reading import suggests
+from tensorloupe.anatomy.names.vocabulary import Hint
 from tensorloupe.comparison.pairs.fingerprints import probe
 from tensorloupe.comparison.pairs.pairing import Pairing
 from tensorloupe.system.errors import Error, SourceChanged
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import is_numeric
 
-_LEARNED = re.compile(r"(?i)weight|bias|kernel|embed|lora")
-_TAKES_WEIGHT = re.compile(r"MatMul|Gemm|Conv|LSTM|GRU|RNN|Attention")
-
 
 def computed_tables(pairing: Pairing, side: int) -> Iterator[str]:
     """Among a side's unpaired names, once every tensor of the other side is accounted for."""
     stock = pairing.stocks[side]
     for name in () if pairing.unexcused(1 - side) else pairing.unexcused(side):
-        op, array = consumer_of(stock, name), stock.weights[name].array
+        op, array = consumer_of(stock.snapshot, name), stock.weights[name].array
         is_table = len(array.shape) > 1 and array.size and is_numeric(array.dtype)
-        may_be = op and is_table and not (_TAKES_WEIGHT.search(op) or _LEARNED.search(name))
+        may_be = op and is_table and not (takes_weight(op) or suggests(name, Hint.LEARNED))
         if may_be and _looks_computed(array):
             yield name
 

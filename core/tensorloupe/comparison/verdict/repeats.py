@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from tensorloupe.anatomy.names.patterns import layer_of
+from tensorloupe.anatomy.weight import Weight
 from tensorloupe.comparison.faults.moved_layers import extra_layers
 from tensorloupe.comparison.pairs.fingerprints import probe
 from tensorloupe.comparison.pairs.pairing import Pairing
-from tensorloupe.comparison.pairs.sides import Weight
 from tensorloupe.engine.cache.origins import derived
 from tensorloupe.engine.cache.recall import Kind, recalled_one
 from tensorloupe.engine.job import Job
@@ -26,7 +26,7 @@ _EQUALITY = Kind[bool | None]("equality", lambda is_equal: is_equal, bool)
 
 def tied_duplicates(pairing: Pairing, side: int, job: Job) -> Iterator[tuple[str, str]]:
     """Each such name, with the paired tensor of its own side that it equals in every value."""
-    stock, other = pairing.stocks[side], (pairing.b, pairing.a)[side]
+    stock, other = pairing.stocks[side], pairing.models[1 - side]
     extra = extra_layers(pairing, side)
     free = {n: stock.weights[n].array for n in pairing.unexcused(side) if layer_of(n) not in extra}
     sizes = {array.size for array in free.values()}
@@ -37,7 +37,7 @@ def tied_duplicates(pairing: Pairing, side: int, job: Job) -> Iterator[tuple[str
         if (array := stock.weights[name].array).size in sizes:
             by_start[_start(array)].append(name)
     # ONNX stores equal constants once. Anywhere else, a missing all-ones norm is just missing.
-    constants_count = other.format.startswith("ONNX")
+    constants_count = other.is_graph
     for name, array in free.items():
         start = _start(array)
         originals = by_start.get(start, [])[:_MOST_TRIES] if start else []

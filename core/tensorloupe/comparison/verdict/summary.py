@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from tensorloupe.anatomy.names.patterns import layer_of
-from tensorloupe.comparison.pairs.conventions import architecture, is_known
+from tensorloupe.comparison.pairs.conventions import is_known
 from tensorloupe.comparison.pairs.measured import Pair
 from tensorloupe.comparison.pairs.moved_rows import MovedRows, is_unrelated
 from tensorloupe.comparison.pairs.pairing import Pairing
@@ -77,11 +77,9 @@ def sentence(comparison: Comparison) -> str:
 def _difference(comparison: Comparison, counts: str) -> Iterator[str]:
     pairing, pairs, findings = comparison.pairing, comparison.pairs, comparison.findings
     changes = comparison.behaviour.changes
-    told = {change.message for change in changes}
+    kinds = {*_CAUSES, *(change.kind for change in changes)}
     critical = [finding for finding in findings if finding.severity == "critical"]
-    causes = critical or [
-        f for f in findings if f.severity == "warning" and (f.kind in _CAUSES or f.message in told)
-    ]
+    causes = critical or [f for f in findings if f.severity == "warning" and f.kind in kinds]
     changed = [pair for pair in pairs if pair.status == "changed"]
     farthest = max(changed, key=lambda pair: pair.beyond_rounding or 0.0, default=None)
     faint = sum(pair.movement is None for pair in changed)
@@ -139,7 +137,7 @@ def _conversion(
     if renamed := sum(plain_a[m.a].plain_name != plain_b[m.b].plain_name for m in matches):
         yield f"{text.counted(renamed, 'tensor')} renamed"
     yield from (f"{kinds[kind]:,} {phrase}" for kind, phrase in _PHRASES.items() if kinds[kind])
-    is_expected = is_known(architecture(pairing.a) or architecture(pairing.b))
+    is_expected = any(map(is_known, pairing.models))
     for_llama_cpp = " as llama.cpp expects" * is_expected
     if kinds["rotary"] and all(finding.kind != "rotary" for finding in findings):
         yield f"Q and K reordered{for_llama_cpp}"
@@ -156,8 +154,7 @@ def _conversion(
     yield from (f"{text.counted(count, 'tensor')} cast to {name}" for name, count in casts.items())
     if close := sum(pair.status == "close" for pair in pairs):
         yield f"{close:,} within tolerance"
-    tied = sum(reason.startswith("tied") for side in pairing.excused for reason in side.values())
-    if tied:
+    if tied := pairing.tied:
         yield f"{text.counted(tied, 'tied duplicate')} on one side"
 
 

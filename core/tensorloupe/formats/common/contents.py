@@ -8,7 +8,7 @@ from tensorloupe.formats.common import limits
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.findings import Finding, FindingKind
-from tensorloupe.tensor.snapshot import Entry, Plain
+from tensorloupe.tensor.snapshot import Entry, Plain, Trait
 
 
 @dataclass(slots=True)
@@ -16,6 +16,7 @@ class Contents:
     source: str
     """The name of the file, for entries and messages."""
     format: str
+    traits: Trait = Trait.NONE
     entries: dict[str, Entry] = field(default_factory=dict)
     metadata: dict[str, Plain] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)

@@ -16,6 +16,7 @@ from tensorloupe.system.errors import Error
 from tensorloupe.tensor.arrays.lazy import LazyArray, Unreadable
 from tensorloupe.tensor.dtypes import UNKNOWN, DType, as_dtype
 from tensorloupe.tensor.regions import Shape
+from tensorloupe.tensor.snapshot import Trait
 from tensorloupe.tensor.text import counted
 
 _METADATA = ".metadata"
@@ -46,7 +47,7 @@ def _read(storages: list[Storage], folder: Folder) -> Contents:
     plan = Plan()
     for storage in storages:
         add_to_plan(plan, storage)
-    contents = Contents(storages[0].name, "PyTorch distributed")
+    contents = Contents(storages[0].name, "PyTorch distributed", Trait.JOINED | Trait.ZIPPED)
     parts = Parts(folder, plan.places.values())
     for name, item in plan.items.items():
         if item is None:

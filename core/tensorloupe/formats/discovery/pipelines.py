@@ -77,5 +77,6 @@ def _add_under(contents: Contents, prefix: str, part: Contents) -> None:
         tensors = tuple(f"{prefix}.{name}" for name in finding.tensors)
         contents.findings.append(replace(finding, tensors=tensors))
     contents.damage += part.damage
+    contents.traits |= part.traits
     contents.taken += [f"{prefix}/{file}" for file in part.taken if part.others]
     contents.others += [f"{prefix}/{file}" for file in part.others]

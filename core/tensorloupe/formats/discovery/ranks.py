@@ -14,6 +14,7 @@ from tensorloupe.formats.common.contents import Contents
 from tensorloupe.storage.base import SourceFile
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.snapshot import Trait
 from tensorloupe.tensor.text import counted
 
 Beside: TypeAlias = Callable[[str], SourceFile | None]
@@ -45,7 +46,7 @@ class _Opened(NamedTuple):
 
 def mark_piece(contents: Contents, beside: Beside | None) -> None:
     files = {entry.file for entry in contents.entries.values()}
-    if len(files) != 1 or contents.format == "PyTorch distributed":
+    if len(files) != 1 or Trait.JOINED in contents.traits:
         return
     opened = _Opened(contents, PureWindowsPath(files.pop()), beside)
     name = opened.path.name
@@ -61,7 +62,7 @@ def mark_piece(contents: Contents, beside: Beside | None) -> None:
 
 def _distributed_tensors(opened: _Opened) -> str:
     entries = opened.contents.entries
-    count = sum(entry.note.startswith("one rank's ") for entry in entries.values())
+    count = sum(entry.is_share for entry in entries.values())
     for key in opened.contents.metadata:
         # A ShardedTensor pickles this rank's shards first, and then a list of all there are.
         if key.endswith(".shard_offsets"):

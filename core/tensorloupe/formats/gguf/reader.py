@@ -15,7 +15,7 @@ from tensorloupe.system.errors import Error
 from tensorloupe.tensor.arrays.lazy import Backing, LazyArray, Unreadable
 from tensorloupe.tensor.arrays.strided import stored
 from tensorloupe.tensor.dtypes import UNKNOWN
-from tensorloupe.tensor.snapshot import Entry
+from tensorloupe.tensor.snapshot import Entry, Trait
 from tensorloupe.tensor.text import counted, listed
 
 _PART = re.compile(r"(?i)(.*-)([0-9]{5})(-of-([0-9]{5}).*)")
@@ -23,7 +23,7 @@ _MOST_PARTS = 2**16 - 1
 
 
 def read(storage: Storage, folder: Folder) -> Contents:
-    contents = Contents(storage.name, "GGUF")
+    contents = Contents(storage.name, "GGUF", Trait.GGUF)
     header = read_header(storage)
     count = header.metadata.get("split.count")
     if type(count) is not int or count < 2:

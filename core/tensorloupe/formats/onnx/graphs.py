@@ -56,7 +56,7 @@ class Graphs:
         """In the order of their first use, and then those that nothing uses."""
         for place, note in self._notes.items():
             name, entry = self._found[place]
-            yield name, replace(entry, note=note, feeds=self._feeds.get(place))
+            yield name, replace(entry, note=note, feeds=self._feeds.get(place), is_operand=True)
         yield from (found for place, found in enumerate(self._found) if place not in self._notes)
 
     def add_graph(self, graph: Field, outer: Scope | None = None, prefix: str = "") -> None:

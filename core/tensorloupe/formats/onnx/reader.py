@@ -9,6 +9,7 @@ from tensorloupe.formats.onnx.wire import Field, Wire
 from tensorloupe.storage.base import Storage
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.arrays.lazy import Unreadable
+from tensorloupe.tensor.snapshot import Trait
 from tensorloupe.tensor.text import counted
 
 _INTEGERS = {1: "ir_version", 5: "model_version"}
@@ -17,7 +18,7 @@ _GRAPH, _OPSET, _PROPERTY, _TRAINING, _FUNCTION = 7, 8, 14, 20, 25
 
 
 def read(storage: Storage, folder: Folder) -> Contents:
-    contents = Contents(storage.name, "ONNX")
+    contents = Contents(storage.name, "ONNX", Trait.ONNX)
     wire = Wire(storage)
     tensors = Tensors(wire, folder)
     graphs = Graphs(wire, tensors)

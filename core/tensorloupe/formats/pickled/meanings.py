@@ -25,6 +25,8 @@ class Resolver:
         self.source = source
         self.notes: dict[LazyArray, str] = {}
         """What a meaning has to say about the array that it gave."""
+        self.shares: set[LazyArray] = set()
+        """The arrays that are one rank's share of a tensor."""
         self._meanings = meanings
         self._resolved: dict[Record, object] = {}
         self._depth = 0

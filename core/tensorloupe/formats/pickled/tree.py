@@ -16,7 +16,7 @@ from tensorloupe.storage.base import Storage
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.arrays.lazy import LazyArray, Unreadable
 from tensorloupe.tensor.dtypes import UNKNOWN
-from tensorloupe.tensor.snapshot import Plain
+from tensorloupe.tensor.snapshot import Entry, Plain
 
 _Children: TypeAlias = Iterator[tuple[object, object]]
 
@@ -91,7 +91,9 @@ class _Walk:
         if isinstance(value, LazyArray):
             self.visits.seen.add(id(value))
             note = "" if isinstance(value, Unreadable) else note_for(value.dtype)
-            self.contents.add(name or self.lone_name, value, self.resolver.notes.get(value, note))
+            note, is_share = self.resolver.notes.get(value, note), value in self.resolver.shares
+            entry = Entry(value, self.contents.source, note, is_share=is_share)
+            self.contents.add_entry(name or self.lone_name, entry)
         elif not isinstance(value, Record | list | tuple):
             self.contents.describe(name or "value", _plain(value))
         elif self.visits.enter(id(value), _size(value)):

@@ -15,6 +15,7 @@ from tensorloupe.formats.pytorch.tensors import torch_meanings
 from tensorloupe.formats.pytorch.wrappers import module_meanings
 from tensorloupe.storage.base import Storage
 from tensorloupe.system.errors import Error
+from tensorloupe.tensor.snapshot import Trait
 
 _LONE_NAME = "tensor"
 """The same for every file, so that two of them pair."""
@@ -39,6 +40,7 @@ class Listing:
         extra: Mapping[str, Meaning] | None = None,
     ) -> None:
         """List what a pickle holds. `find` gives the storage for a key."""
+        self.contents.traits |= Trait.PICKLED
         storages = Storages(find or self._lacking, self.contents, byte_order != sys.byteorder, cut)
         rebuilders = torch_meanings(storages, self.mentions)
         self._understood.update(rebuilders)

@@ -47,8 +47,10 @@ def _distributed(attributes: dict[str, Record], lengths: object, resolve: Resolv
     if isinstance(local, LazyArray):
         if any("Partial" in placement.name for placement in placements):
             resolve.notes[local] = "one rank's term of a DTensor, not yet reduced"
+            resolve.shares.add(local)
         elif local.shape != shape:
             resolve.notes[local] = f"one rank's shard of a DTensor of shape {list(shape)}"
+            resolve.shares.add(local)
     return local
 
 

@@ -10,6 +10,7 @@ from tensorloupe.formats.zipped.salvage import Cut
 from tensorloupe.storage.base import Storage
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.arrays.lazy import Unreadable
+from tensorloupe.tensor.snapshot import Trait
 from tensorloupe.tensor.text import counted, listed
 
 
@@ -43,7 +44,9 @@ def read(storage: Storage, folder: Folder) -> Contents:
 def _read(archive: Archive) -> Contents:
     for reader in ZIP_READERS:
         if reader.matches(archive.names):
-            return run(reader, archive)
+            contents = run(reader, archive)
+            contents.traits |= Trait.ZIPPED
+            return contents
     raise Error(
         f"{archive.name} is a zip archive of {listed(list(archive.names), 3)}, "
         "not a checkpoint; if it holds one, unpack it first."

@@ -6,7 +6,7 @@ from itertools import compress
 
 import numpy as np
 
-from tensorloupe.anatomy.names.regimes import GRADIENTS, LEARNING, Role
+from tensorloupe.anatomy.names.regimes import GRADIENTS, LEARNING, Regime
 from tensorloupe.history.events import series
 from tensorloupe.history.events.series import Shift
 from tensorloupe.history.events.story import Event, message, subject
@@ -14,7 +14,7 @@ from tensorloupe.history.figures import History, Step
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.findings import Finding, FindingKind, Severity
 
-FLOORS: Mapping[Role, float] = {"weight": 0.003, "offset": 0.1, "state": 1e5}
+FLOORS: Mapping[Regime, float] = {"weight": 0.003, "offset": 0.1, "state": 1e5}
 """The root mean square from which growth counts."""
 FROM_NOTHING = 1e-3
 """A weight that starts below this is judged as an offset."""
@@ -24,10 +24,10 @@ _LED = ("explosion", "surge", "drift")
 
 class Course:
     def __init__(self, history: History) -> None:
-        roles = history.roles
-        self.history, self.figures, self.roles = history, history.figures, roles
-        self.judged = np.array([role in FLOORS for role in roles], bool)
-        self.learns = np.array([role in LEARNING for role in roles], bool)
+        regimes = history.regimes
+        self.history, self.figures, self.regimes = history, history.figures, regimes
+        self.judged = np.array([regime in FLOORS for regime in regimes], bool)
+        self.learns = np.array([regime in LEARNING for regime in regimes], bool)
 
     @cached_property
     def broken(self) -> Array:
@@ -72,7 +72,7 @@ class Course:
         high, low = np.fmax.reduce(self.rms, 1), np.fmin.reduce(self.rms, 1)
         suspects = high / series.EXPLOSION_FACTOR >= np.fmax(low, min(FLOORS.values()))
         for row in np.flatnonzero(suspects & self.judged).tolist():
-            if shift := series.explosion(self.rms[row], FLOORS[self.role(row)]):
+            if shift := series.explosion(self.rms[row], FLOORS[self.regime(row)]):
                 found[row] = shift
         return found
 
@@ -97,10 +97,10 @@ class Course:
         name = self.history.names[row]
         return f"{name} ({note})" if (note := self.history.notes.get(name)) else name
 
-    def role(self, row: int) -> Role:
+    def regime(self, row: int) -> Regime:
         sizes = self.rms[row][np.isfinite(self.rms[row])]
-        is_small = self.roles[row] == "weight" and sizes.size and sizes[0] < FROM_NOTHING
-        return "offset" if is_small else self.roles[row]
+        is_small = self.regimes[row] == "weight" and sizes.size and sizes[0] < FROM_NOTHING
+        return "offset" if is_small else self.regimes[row]
 
     def event(
         self,

@@ -145,11 +145,11 @@ def _explosions(run: Course) -> Iterator[Event]:
 def _surges(run: Course) -> Iterator[Event]:
     """Gradients and activations far above their usual size. Those that follow the first are told
     with it."""
-    for role, (sizes, figure) in {
+    for regime, (sizes, figure) in {
         "gradient": (run.figures["l2_norm"], "norm"),
         "activation": (run.rms, "root mean square"),
     }.items():
-        rows = [row for row, each in enumerate(run.roles) if each == role]
+        rows = [row for row, each in enumerate(run.regimes) if each == regime]
         shifts = {row: shift for row in rows if (shift := series.surge(sizes[row]))}
         if not (rows := sorted(shifts, key=lambda row: shifts[row].start)):
             continue
@@ -189,7 +189,7 @@ def _frozen(run: Course) -> Iterator[Event]:
         )
     elif run.history.unnamed.issuperset(run.history.names[row] for row in rows):
         cause = f"The name does not tell a weight from a buffer, for which that is normal. {cause}"
-    elif all(run.roles[row] == "offset" for row in rows):
+    elif all(run.regimes[row] == "offset" for row in rows):
         cause += " In 16 bits, small updates to a value near 1 also round away."
     at = int(present[rows].any(0).argmax())
     yield run.event("frozen", severity, rows, at, "never changed", cause)
@@ -231,7 +231,7 @@ def _jumps(run: Course) -> Iterator[Event]:
     for row in np.flatnonzero(((changes > JUMP_SHARE) & is_fair).any(1)).tolist():
         path = np.nancumsum(changes[row])
         found = [jump.start for jump in series.jumps(path, JUMP_SHARE) if is_fair[jump.start]]
-        if found and run.role(row) == "weight":
+        if found and run.regime(row) == "weight":
             starts[row] = found[0]
     cause = "Look for a spike in the loss, a restart from other weights, or a new initialization."
     for n, (at, rows, spread) in enumerate(_waves(starts)):
@@ -253,7 +253,7 @@ def _drift(run: Course) -> Iterator[Event]:
     usual = float(np.median(spans)) if spans.size > 2 else 1.0
     found: dict[str, dict[int, Shift]] = defaultdict(dict)
     for row in np.flatnonzero(suspects & run.learns).tolist():
-        is_weight = run.role(row) == "weight"
+        is_weight = run.regime(row) == "weight"
         if row in run.explosions or not (is_weight or rms[row, 0] >= FLOORS["offset"]):
             continue
         if is_weight and (shift := series.mean_drift(mean[row], std[row])):

@@ -8,8 +8,9 @@ from uuid import UUID, uuid4
 
 import numpy as np
 
-from tensorloupe.anatomy.names.purposes import MATRICES, Purpose, purpose_of
-from tensorloupe.anatomy.names.regimes import ACTIVATIONS, GRADIENTS, LEARNING, Role, role_of
+from tensorloupe.anatomy.names.parts import part_of
+from tensorloupe.anatomy.names.regimes import ACTIVATIONS, GRADIENTS, LEARNING, Regime, regime_of
+from tensorloupe.anatomy.names.vocabulary import MATRICES, Purpose
 from tensorloupe.checks.measured import Measured
 from tensorloupe.checks.rules.gradients import gradient_findings
 from tensorloupe.checks.rules.single import findings_about
@@ -58,7 +59,7 @@ class Intake:
         now, given = time.time(), as_array(x)
         array, kept = keep(given, self._config.sample_limit, self._config.max_kept_bytes)
         entry = Entry(array)
-        is_matrix = purpose_of(name, entry) in MATRICES
+        is_matrix = part_of(name, entry).purpose in MATRICES
         part = fold_here(PlainLinesFold(array)) if is_matrix else (summarize_plainly(array), {})
         summary = part[0]
         measured = Measured(name, entry, summary, zero_lines=zero_lines(array.shape, part))
@@ -77,8 +78,10 @@ class Intake:
             inspection=inspect(given, self._config.sample_limit),
             findings=gravest_first(replace(finding, step=step) for finding in found),
         )
-        role = _role(name, entry)
-        self.store.track(info, kept, role, self._change(info, kept) if role in LEARNING else None)
+        regime = _regime(name, entry)
+        self.store.track(
+            info, kept, regime, self._change(info, kept) if regime in LEARNING else None
+        )
         self._alert(name, "values", info.findings)
         if self.shelf:
             self.shelf.put("", info, kept)
@@ -146,10 +149,11 @@ class Intake:
         self.store.raise_alerts(name, source, faults)
 
 
-def _role(name: str, entry: Entry) -> Role:
+def _regime(name: str, entry: Entry) -> Regime:
     """A program hands over more than weights, so one must be named as such."""
-    role, purpose = role_of(name, entry), purpose_of(name, entry)
+    part = part_of(name, entry)
+    regime, purpose = regime_of(part, entry), part.purpose
     if purpose is Purpose.GRADIENT:
         return "gradient"
     is_unknown = purpose is Purpose.DATA or name.startswith((GRADIENTS, ACTIVATIONS))
-    return "state" if is_unknown and role in LEARNING else role
+    return "state" if is_unknown and regime in LEARNING else regime

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorloupe.anatomy.names.regimes import ACTIVATIONS, GRADIENTS, Role
+from tensorloupe.anatomy.names.regimes import ACTIVATIONS, GRADIENTS, Regime
 from tensorloupe.live.inspector.config import InspectorConfig
 from tensorloupe.live.rows.batch import Batch, Cursor
 from tensorloupe.live.rows.series import ROW
@@ -41,10 +41,10 @@ class Journal:
         self._capacity = 0
         self._stride = 1
         self._places: dict[str, int] = {}
-        self._series: list[tuple[str, Role]] = []
+        self._series: list[tuple[str, Regime]] = []
         self._alerts: list[tuple[int, Finding]] = []
 
-    def add(self, names: Sequence[str], rows: Array, roles: Sequence[Role] | None) -> Array:
+    def add(self, names: Sequence[str], rows: Array, regimes: Sequence[Regime] | None) -> Array:
         """The rows as they are kept, numbered and dated. The next call may change them."""
         count = len(rows)
         if len(names) != count:
@@ -55,7 +55,7 @@ class Journal:
         for at, name in enumerate(names):
             if name not in known:
                 known[name] = len(self._series)
-                self._series.append((name, _role(name, roles[at] if roles else "state")))
+                self._series.append((name, _regime(name, regimes[at] if regimes else "state")))
         added = self._rows[self._size : self._size + count]
         added[:] = rows
         added["series"] = [known[name] for name in names]
@@ -82,7 +82,7 @@ class Journal:
         series = [self._series[place] for place in used.tolist()]
         return Batch(
             tuple(name for name, _ in series),
-            tuple(role for _, role in series),
+            tuple(regime for _, regime in series),
             rows,
             tuple(alert for number, alert in self._alerts if number > cursor[1]),
             (int(rows["sequence"][-1]) if more else self._rows_added, self._alerts_added),
@@ -121,7 +121,7 @@ class Journal:
         self._rows[: self._size] = kept
 
 
-def _role(name: str, given: Role) -> Role:
+def _regime(name: str, given: Regime) -> Regime:
     if name.startswith(GRADIENTS):
         return "gradient"
     return "activation" if name.startswith(ACTIVATIONS) else given

@@ -10,13 +10,12 @@ import numpy as np
 from tensorloupe.live.inspector.kept import Kept
 from tensorloupe.live.inspector.records import TensorComparison, TensorInfo
 from tensorloupe.measure.difference.subtraction import subtract
-from tensorloupe.measure.kernels.operands import as_reals
 from tensorloupe.measure.magnitudes import defined, normalised
 from tensorloupe.measure.plain import PlainDifferenceFold, chunks_of, fold_here
 from tensorloupe.measure.statistics.stats import TensorStats
 from tensorloupe.measure.statistics.summary import summarize_carefully
 from tensorloupe.tensor.arrays.memory import InMemory
-from tensorloupe.tensor.dtypes import Array, Kind, is_integral, is_numeric, kind_of
+from tensorloupe.tensor.dtypes import Array, Kind, as_reals, is_integral, is_numeric, kind_of
 from tensorloupe.tensor.regions import Shape
 
 RESEMBLING = 0.1

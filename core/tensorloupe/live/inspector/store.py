@@ -13,7 +13,7 @@ from fractions import Fraction
 from typing import NamedTuple, TypeVar
 from uuid import UUID
 
-from tensorloupe.anatomy.names.regimes import GRADIENTS, Role
+from tensorloupe.anatomy.names.regimes import GRADIENTS, Regime
 from tensorloupe.live.inspector.config import InspectorConfig
 from tensorloupe.live.inspector.journal import Journal
 from tensorloupe.live.inspector.kept import Kept
@@ -114,7 +114,7 @@ class Store:
         return step if math.ceil((step + 1) * self._rate) > math.ceil(step * self._rate) else None
 
     def track(
-        self, info: TensorInfo, kept: Kept, role: Role = "state", change: float | None = None
+        self, info: TensorInfo, kept: Kept, regime: Regime = "state", change: float | None = None
     ) -> None:
         """`kept.copy` must fit the budget. Older copies make room for it."""
         tracked = _Tracked(info, kept, info.findings)
@@ -132,7 +132,7 @@ class Store:
                 while self._copied_bytes > self._config.max_kept_bytes:
                     self._release_oldest_copy()
                     self._dropped["copies"] += 1
-            self._extend(info.name, row, role)
+            self._extend(info.name, row, regime)
             self._trim_series(self._config.max_tracked_tensors)
 
     def set_gradients(self, id: UUID, stats: TensorStats, findings: Iterable[Finding]) -> None:
@@ -208,11 +208,11 @@ class Store:
     # Series
 
     def append(
-        self, names: Sequence[str], rows: Array, roles: Sequence[Role] | None = None
+        self, names: Sequence[str], rows: Array, regimes: Sequence[Regime] | None = None
     ) -> None:
-        """One `ROW` for each name, for viewers and recordings alone. A name's first role stays."""
+        """One `ROW` for each name, for viewers and recordings. A name's first regime stays."""
         with self._lock:
-            self._journal.add(names, rows, roles)
+            self._journal.add(names, rows, regimes)
 
     def since(self, cursor: Cursor = START) -> Batch:
         """The next rows and alerts, a bounded number at a time."""
@@ -223,8 +223,8 @@ class Store:
         """Keeps more rows whole from now on, so that none is thinned before its first `since`."""
         self._journal.is_read = True
 
-    def _extend(self, name: str, row: Array, role: Role) -> None:
-        data = self._journal.add([name], row, [role]).tobytes()
+    def _extend(self, name: str, row: Array, regime: Regime) -> None:
+        data = self._journal.add([name], row, [regime]).tobytes()
         limit = self._config.max_series_length
         self._dropped["series_points"] += self._series_of(name).append(data, limit)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from tensorloupe.anatomy.names.regimes import ACTIVATIONS, GRADIENTS
-from tensorloupe.live.probe.modules import ROOT, Anatomy, owner_of
+from tensorloupe.live.probe.modules import ROOT, Modules, owner_of
 from tensorloupe.live.probe.tensors import Flaw, Sweep, has_other_ranks
 from tensorloupe.live.probe.trail import Origin, Sighting
 from tensorloupe.tensor import text
@@ -26,12 +26,12 @@ class Fault(NamedTuple):
     sighting: Sighting | None = None
 
 
-def of_forward(sighting: Sighting, step: int, anatomy: Anatomy) -> Fault:
+def of_forward(sighting: Sighting, step: int, modules: Modules) -> Fault:
     site, flaw = sighting.site, sighting.flaw
     when = f"in the forward pass of step {step:,}"
     for each in (*sighting.layers, *([site.module] if site.kind == "output" else [])):
-        flaws = Sweep(anatomy.owned_by(each)).flaws()
-        for name in (name for name in flaws if name in anatomy.parameters or flaws[name] == "nan"):
+        flaws = Sweep(modules.owned_by(each)).flaws()
+        for name in (name for name in flaws if name in modules.parameters or flaws[name] == "nan"):
             message = (
                 f"{_produced(each, flaw)}, {when}. Its {name} held {_WORDS[flaws[name]]} "
                 "already, which did not come from a watched update."

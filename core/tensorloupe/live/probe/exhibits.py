@@ -4,7 +4,7 @@ import time
 from collections.abc import Mapping
 
 from tensorloupe.live.probe.blame import Fault
-from tensorloupe.live.probe.modules import Anatomy
+from tensorloupe.live.probe.modules import Modules
 from tensorloupe.live.probe.tensors import Tensor, floats, has_other_ranks, local, torch
 from tensorloupe.live.process.exhibit import Exhibit, Item
 from tensorloupe.system.errors import Error
@@ -19,8 +19,8 @@ _FSDP_MARKS = ("_is_flat_param", "_fsdp_flattened")
 
 
 class ModelExhibit(Exhibit):
-    def __init__(self, anatomy: Anatomy) -> None:
-        self._anatomy = anatomy
+    def __init__(self, modules: Modules) -> None:
+        self._modules = modules
         self._copies: dict[str, dict[str, Item]] = {}
         self._looks: dict[str, float] = {}
 
@@ -32,15 +32,16 @@ class ModelExhibit(Exhibit):
         if part:
             self._looks[part] = time.monotonic()
             return self._copies.get(part, {})
-        return {name: item for name in self._anatomy.names if (item := self.item("", name))}
+        return {name: item for name in self._modules.names if (item := self.item("", name))}
 
     def item(self, part: str, name: str) -> Item | None:
         if part:
             return self.items(part).get(name)
-        if (tensor := self._anatomy.tensor(name)) is None:
+        if (tensor := self._modules.tensor(name)) is None:
             return None
-        entry = Entry(_array_of(tensor), note=_share_note(tensor))
-        return Item(entry, buffer=name in self._anatomy.buffers, shard=bool(entry.note))
+        note = _share_note(tensor)
+        entry = Entry(_array_of(tensor), note=note, is_share=bool(note))
+        return Item(entry, buffer=name in self._modules.buffers, shard=entry.is_share)
 
     def is_wanted(self, part: str) -> bool:
         """For the trainer. It lets go of a part at which nobody looks any more."""
@@ -107,7 +108,7 @@ def _cut(values: Tensor, most: int) -> tuple[Tensor, str]:
 
 
 def evidence_of(
-    fault: Fault, batch: list[Tensor], anatomy: Anatomy, most_bytes: int
+    fault: Fault, batch: list[Tensor], modules: Modules, most_bytes: int
 ) -> dict[str, Item]:
     """The tensor at fault, what it was made from, and the step's batch, within `most_bytes`."""
     named: dict[str, Tensor] = {}
@@ -115,7 +116,7 @@ def evidence_of(
         named[sighting.site.kind] = sighting.values
         named |= {f"inputs.{at}": tensor for at, tensor in enumerate(sighting.inputs)}
     named |= {f"batch.{at}": tensor for at, tensor in enumerate(batch)}
-    for name, tensor in anatomy.owned_by(fault.module or "").items():
+    for name, tensor in modules.owned_by(fault.module or "").items():
         named[f"weights.{name}"] = tensor
         if floats(getattr(tensor, "grad", None)) is not None:
             named[f"gradients.{name}"] = tensor.grad

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from tensorloupe.live.probe import blame
 from tensorloupe.live.probe.blame import Fault
 from tensorloupe.live.probe.loss_scale import Scaling
-from tensorloupe.live.probe.modules import Anatomy
+from tensorloupe.live.probe.modules import Modules
 from tensorloupe.live.probe.tensors import Flaw, Sweep, has_other_ranks
 from tensorloupe.live.probe.trail import Trail
 
@@ -25,8 +25,8 @@ class _Update(NamedTuple):
 class Faults:
     """A fault is told unless the step before had one too: what follows from it is no news."""
 
-    def __init__(self, anatomy: Anatomy, trail: Trail, tell: Callable[[Fault], None]) -> None:
-        self._anatomy, self._trail, self._tell = anatomy, trail, tell
+    def __init__(self, modules: Modules, trail: Trail, tell: Callable[[Fault], None]) -> None:
+        self._modules, self._trail, self._tell = modules, trail, tell
         self._scaling = Scaling()
         self._faulty_step: int | None = None
         self._overflow: Fault | None = None
@@ -38,14 +38,14 @@ class Faults:
     def after_forward(self, step: int) -> None:
         first = self._trail.first
         if first and first.site.kind != "gradient":
-            self._found(step, lambda: blame.of_forward(first, step, self._anatomy))
+            self._found(step, lambda: blame.of_forward(first, step, self._modules))
 
     def after_backward(self, step: int, *, has_optimizer: bool) -> None:
         """Here is a step's one wait for the device."""
-        trail, anatomy = self._trail, self._anatomy
+        trail, modules = self._trail, self._modules
         # Otherwise a stock layer's gradients are looked at only if they spoil its weights.
         is_open = trail.first or trail.has_half or has_other_ranks() or not has_optimizer
-        gradients = Sweep(anatomy.gradients() if is_open else anatomy.unusual_gradients())
+        gradients = Sweep(modules.gradients() if is_open else modules.unusual_gradients())
         self.settle(step, gradients)
         self.flawed_gradients = flaws = gradients.flaws()
         first = self._trail.first
@@ -77,10 +77,10 @@ class Faults:
         self.after_forward(step)
 
     def after_update(self, step: int, was_followed: bool) -> None:
-        trained = {n: p for n, p in self._anatomy.parameters.items() if p.requires_grad}
+        trained = {n: p for n, p in self._modules.parameters.items() if p.requires_grad}
         weights = Sweep(trained)
         is_open = bool(weights.pending or weights.flaws())
-        gradients = Sweep(self._anatomy.gradients() if is_open else {})
+        gradients = Sweep(self._modules.gradients() if is_open else {})
         self._update = _Update(step, weights, gradients, self._overflow, was_followed)
         if not weights.pending:
             self.settle(step)

@@ -22,7 +22,7 @@ class Node(NamedTuple):
     """Whether it is one of torch's layers that keep finite values finite, short of an overflow."""
 
 
-class Anatomy:
+class Modules:
     def __init__(self, model: Module) -> None:
         nn = torch().nn
         # A wrapper's hooks still run where the model's own have been compiled away.

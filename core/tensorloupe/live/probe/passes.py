@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from tensorloupe.live.probe.hooks import Module, ModuleHooks, Shield
-from tensorloupe.live.probe.modules import ROOT, Anatomy, Node, owner_of
+from tensorloupe.live.probe.modules import ROOT, Modules, Node, owner_of
 from tensorloupe.live.probe.tensors import Tensor, floats, tensors_in, torch
 from tensorloupe.live.probe.trail import Origin, Site, Trail
 
@@ -41,8 +41,8 @@ class _Thread(threading.local):
 
 
 class Passes:
-    def __init__(self, anatomy: Anatomy, trail: Trail, shield: Shield, listener: Listener) -> None:
-        self._nodes, self._trail, self._listener = anatomy.nodes, trail, listener
+    def __init__(self, modules: Modules, trail: Trail, shield: Shield, listener: Listener) -> None:
+        self._nodes, self._trail, self._listener = modules.nodes, trail, listener
         self._thread = _Thread()
         self._known: dict[int, tuple[weakref.ref[Any], int, Origin]] = {}
         self._is_in_backward = False

@@ -2,10 +2,16 @@
 
 from collections.abc import Collection, Mapping
 
-from tensorloupe.anatomy.names.regimes import ACTIVATIONS, GRADIENTS, Role
+from tensorloupe.anatomy.names.regimes import (
+    ACTIVATIONS,
+    GRADIENTS,
+    Regime,
+    regime_of_buffer,
+    regime_of_parameter,
+)
 from tensorloupe.live.inspector.store import Store
 from tensorloupe.live.probe import samples
-from tensorloupe.live.probe.modules import Anatomy
+from tensorloupe.live.probe.modules import Modules
 from tensorloupe.live.probe.samples import Sample
 from tensorloupe.live.probe.tensors import Tensor, floats
 
@@ -13,8 +19,8 @@ from tensorloupe.live.probe.tensors import Tensor, floats
 class Measurement:
     """Samples stay on their device until `store`."""
 
-    def __init__(self, anatomy: Anatomy, limit: int, step: int) -> None:
-        self._anatomy, self._limit, self._step = anatomy, limit, step
+    def __init__(self, modules: Modules, limit: int, step: int) -> None:
+        self._modules, self._limit, self._step = modules, limit, step
         self._samples: dict[str, Sample] = {}
         self._updated: dict[str, Sample] = {}
         self._outlines: dict[str, Sample] = {}
@@ -25,7 +31,7 @@ class Measurement:
         """Before the update. Only the first call counts."""
         if not self._has_weights:
             self._has_weights = True
-            self._take("", self._anatomy.state(), flawed)
+            self._take("", self._modules.state(), flawed)
 
     def activation(self, module: str, values: Tensor, *, is_flawed: bool = False) -> None:
         """Of a module's first call, or of the one at fault."""
@@ -33,11 +39,11 @@ class Measurement:
             self._take(ACTIVATIONS, {module: values}, [module] if is_flawed else [])
 
     def gradients(self, flawed: Collection[str] = ()) -> None:
-        self._take(GRADIENTS, self._anatomy.gradients(), flawed)
+        self._take(GRADIENTS, self._modules.gradients(), flawed)
 
     def update(self) -> None:
         """After it."""
-        for name, tensor in self._anatomy.parameters.items():
+        for name, tensor in self._modules.parameters.items():
             is_trained = tensor.requires_grad and name in self._samples
             if is_trained and (sample := samples.sample_of(tensor, self._limit)):
                 self._updated[name] = sample
@@ -56,11 +62,11 @@ class Measurement:
             samples.set_outline(rows[places[name]], outline)
         for name, counts in self._flawed.items():
             samples.set_counts(rows[places[name] : places[name] + 1], counts)
-        store.append(list(places), rows, [self._role(name) for name in places])
+        store.append(list(places), rows, [self._regime(name) for name in places])
 
     def _take(self, prefix: str, named: Mapping[str, Tensor], flawed: Collection[str]) -> None:
         for name, tensor in named.items():
-            by_rows = prefix == GRADIENTS and name in self._anatomy.embeddings
+            by_rows = prefix == GRADIENTS and name in self._modules.embeddings
             take = samples.sample_of_rows if by_rows else samples.sample_of
             if sample := take(tensor, self._limit):
                 self._samples[prefix + name] = sample
@@ -73,11 +79,11 @@ class Measurement:
         if outline := samples.outline_of(tensor, with_extremes=with_extremes):
             self._outlines[series] = outline
 
-    def _role(self, name: str) -> Role:
-        if (tensor := self._anatomy.parameters.get(name)) is not None:
+    def _regime(self, name: str) -> Regime:
+        if (tensor := self._modules.parameters.get(name)) is not None:
             if not tensor.requires_grad:
                 return "state"
-            return "weight" if sum(length > 1 for length in tensor.shape) > 1 else "offset"
-        buffer = self._anatomy.tensor(name)
-        is_state = buffer is not None and buffer.is_floating_point() and "mask" not in name
-        return "state" if is_state else "other"
+            return regime_of_parameter(name, tuple(tensor.shape))
+        buffer = self._modules.tensor(name)
+        is_float = buffer is not None and buffer.is_floating_point()
+        return regime_of_buffer(name) if is_float else "other"

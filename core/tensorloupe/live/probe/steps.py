@@ -12,7 +12,7 @@ from tensorloupe.live.probe.budget import Budget
 from tensorloupe.live.probe.exhibits import LINGER, ModelExhibit, copies_of, copy_of, evidence_of
 from tensorloupe.live.probe.faults import Faults
 from tensorloupe.live.probe.hooks import Module, Shield, hooked_call
-from tensorloupe.live.probe.modules import Anatomy
+from tensorloupe.live.probe.modules import Modules
 from tensorloupe.live.probe.passes import Passes, is_special
 from tensorloupe.live.probe.statistics import Measurement
 from tensorloupe.live.probe.tensors import Tensor, local, torch
@@ -43,12 +43,12 @@ class Probe:
     ) -> None:
         self._optimizer, self._config, self._is_enabled = optimizer, config, is_enabled
         self._store, self._gate, self._trouble = store, gate, trouble
-        self._anatomy = Anatomy(model)
-        self.exhibit = ModelExhibit(self._anatomy)
+        self._modules = Modules(model)
+        self.exhibit = ModelExhibit(self._modules)
         self._budget = Budget(config.time_budget)
         self._shield = Shield(self._fail)
         self._trail = trail = Trail(ignores_inf="inf" in config.ignore)
-        self._faults = Faults(self._anatomy, trail, self._tell)
+        self._faults = Faults(self._modules, trail, self._tell)
         self._told = 0
         self._step = _steps_taken(optimizer) if step is None else step
         self._is_step_given = step is not None
@@ -57,7 +57,7 @@ class Probe:
         self._copying = Budget(config.time_budget)
         self._reset()
         gate.end_step(self._step)
-        self._passes = Passes(self._anatomy, trail, self._shield, self)
+        self._passes = Passes(self._modules, trail, self._shield, self)
         self._handles = []
         if optimizer is not None:
             self._handles = [
@@ -131,7 +131,7 @@ class Probe:
                 self._measurement.activation(module, values)
         if (copies := self._copies.get("activations")) is not None and module not in copies:
             with self._copying.spending():
-                share = self._config.max_kept_bytes // len(self._anatomy.nodes)
+                share = self._config.max_kept_bytes // len(self._modules.nodes)
                 if item := copy_of(values, self._step, share):
                     copies[module] = item
 
@@ -193,8 +193,8 @@ class Probe:
                 self._copies[part] = {}
 
     def _new_measurement(self) -> Measurement:
-        self._anatomy.refresh()
-        return Measurement(self._anatomy, self._config.sample_limit, self._step)
+        self._modules.refresh()
+        return Measurement(self._modules, self._config.sample_limit, self._step)
 
     def _take_gradients(self) -> None:
         if self._measurement:
@@ -203,7 +203,7 @@ class Probe:
         if "gradients" in self._copies:
             with self._copying.spending():
                 most = _GRADIENTS_ROOM * self._config.max_kept_bytes
-                self._copies["gradients"] = copies_of(self._anatomy.gradients(), self._step, most)
+                self._copies["gradients"] = copies_of(self._modules.gradients(), self._step, most)
 
     def _end_step(self, *, is_updated: bool) -> None:
         if is_updated and self._is_enabled():
@@ -234,14 +234,14 @@ class Probe:
         is_now = fault.finding.step == self._step
         if self._told <= _MOST_FAULTS_KEPT:
             most, batch = self._config.max_kept_bytes, self._batch if is_now else []
-            evidence = evidence_of(fault, batch, self._anatomy, most)
+            evidence = evidence_of(fault, batch, self._modules, most)
             self.exhibit.show("evidence", evidence)
             if self.exhibit.keep_evidence:
                 self.exhibit.keep_evidence(fault.finding, evidence)
             self._is_next_forced = True
             if self._measurement is None:
                 self._measurement = Measurement(
-                    self._anatomy, self._config.sample_limit, self._step
+                    self._modules, self._config.sample_limit, self._step
                 )
                 if not self._update:
                     self._measurement.weights(self._faults.flawed_weights)

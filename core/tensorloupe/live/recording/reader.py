@@ -18,10 +18,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from tensorloupe import __version__
-from tensorloupe.anatomy.names.regimes import Role
+from tensorloupe.anatomy.names.regimes import Regime
 from tensorloupe.live.inspector.journal import BATCH_ROWS
 from tensorloupe.live.recording import schema
-from tensorloupe.live.rows.batch import Batch, as_alert, as_role
+from tensorloupe.live.rows.batch import Batch, as_alert, as_regime
 from tensorloupe.live.rows.series import ROW, joined
 from tensorloupe.storage.files import unreadable
 from tensorloupe.system.errors import Error
@@ -164,8 +164,8 @@ class _Reading:
         return found
 
     def _named(self, rows: Array, alerts: list[Finding]) -> Batch:
-        def decoded(name: Any, role: Any) -> tuple[str, Role]:
-            return str(name), as_role(role)
+        def decoded(name: Any, regime: Any) -> tuple[str, Regime]:
+            return str(name), as_regime(regime)
 
         ids = np.unique(rows["series"]).tolist()
         known = {id: found for id in ids if (found := self._one("series", id, decoded))}
@@ -173,7 +173,7 @@ class _Reading:
         rows = rows.compress(np.isin(rows["series"], list(known)))
         rows["series"] = np.searchsorted(list(known), rows["series"])
         names = tuple(name for name, _ in known.values())
-        return Batch(names, tuple(role for _, role in known.values()), rows, tuple(alerts))
+        return Batch(names, tuple(regime for _, regime in known.values()), rows, tuple(alerts))
 
     def _one(self, table: str, id: int, decoded: Callable[..., T]) -> T | None:
         try:

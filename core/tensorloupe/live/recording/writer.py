@@ -129,8 +129,8 @@ class Recorder:
     def _write(self, database: sqlite3.Connection, batch: Batch) -> dict[str, int]:
         """The ids of the names that are new."""
         new = {
-            name: _insert(database, "series", _storable(name), role)
-            for name, role in zip(batch.names, batch.roles, strict=True)
+            name: _insert(database, "series", _storable(name), regime)
+            for name, regime in zip(batch.names, batch.regimes, strict=True)
             if name not in self._ids
         }
         ids = np.array([self._ids.get(name) or new[name] for name in batch.names], np.int64)

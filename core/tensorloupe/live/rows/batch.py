@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, cast
 
 import numpy as np
 
-from tensorloupe.anatomy.names.regimes import ROLES, Role
+from tensorloupe.anatomy.names.regimes import REGIMES, Regime
 from tensorloupe.live.rows.series import ROW
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.findings import SEVERITIES, Finding, FindingKind
@@ -19,7 +19,7 @@ START: Cursor = (0, 0)
 @dataclass(frozen=True, slots=True, eq=False)
 class Batch:
     names: tuple[str, ...]
-    roles: tuple[Role, ...]
+    regimes: tuple[Regime, ...]
     rows: Array
     """Of `ROW`, whose `series` is a place in `names`."""
     alerts: tuple[Finding, ...] = ()
@@ -31,7 +31,7 @@ class Batch:
         """As JSON and a raw buffer."""
         fields = {
             "names": list(self.names),
-            "roles": list(self.roles),
+            "roles": list(self.regimes),
             "alerts": [alert_fields(alert) for alert in self.alerts],
             "cursor": list(self.cursor),
             "more": self.more,
@@ -41,18 +41,18 @@ class Batch:
     @staticmethod
     def decoded(fields: Mapping[str, Any], data: bytes) -> "Batch":
         """Raises `LookupError`, `TypeError`, `ValueError` or `OverflowError`."""
-        names, roles = tuple(map(str, fields["names"])), tuple(map(as_role, fields["roles"]))
+        names, regimes = tuple(map(str, fields["names"])), tuple(map(as_regime, fields["roles"]))
         rows = np.frombuffer(data, ROW)
         alerts = tuple(as_alert(*each) for each in fields["alerts"])
         passed_rows, passed_alerts = map(int, fields["cursor"])
         is_named = (rows["series"] >= 0) & (rows["series"] < len(names))
-        if len(names) != len(roles) or not is_named.all():
+        if len(names) != len(regimes) or not is_named.all():
             raise ValueError("it has rows without a name")
-        return Batch(names, roles, rows, alerts, (passed_rows, passed_alerts), fields["more"])
+        return Batch(names, regimes, rows, alerts, (passed_rows, passed_alerts), fields["more"])
 
 
-def as_role(role: object) -> Role:
-    return next((known for known in ROLES if known == role), "other")
+def as_regime(regime: object) -> Regime:
+    return next((known for known in REGIMES if known == regime), "other")
 
 
 def alert_fields(alert: Finding) -> list[Any]:

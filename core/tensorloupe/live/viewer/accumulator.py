@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tensorloupe.anatomy.names.regimes import ACTIVATIONS, GRADIENTS, Role
+from tensorloupe.anatomy.names.regimes import ACTIVATIONS, GRADIENTS, Regime
 from tensorloupe.history.events.rules import reviewed
 from tensorloupe.history.events.story import Event
 from tensorloupe.history.figures import FIGURES, History, Step
@@ -44,7 +44,7 @@ class Accumulator:
     def __init__(self, name: str, filters: Sequence[str] = ()) -> None:
         self._name, self._matches = name, series_matcher(filters)
         self._places: dict[str, int] = {}
-        self._roles: list[Role] = []
+        self._regimes: list[Regime] = []
         self._parts: list[Array] = [np.empty(0, ROW)]
         self._size = 0
         self._stride = 1
@@ -63,7 +63,7 @@ class Accumulator:
         if not len(batch.rows):
             return
         self.last_step = max(int(batch.rows["step"].max()), self.last_step or 0)
-        places = np.array(list(map(self._place, batch.names, batch.roles)))[batch.rows["series"]]
+        places = np.array(list(map(self._place, batch.names, batch.regimes)))[batch.rows["series"]]
         rows = batch.rows.compress(places >= 0)
         rows["series"] = places[places >= 0]
         self._parts.append(rows)
@@ -91,14 +91,14 @@ class Accumulator:
         self._thin()
         return self._review(self._rows())
 
-    def _place(self, name: str, role: Role) -> int:
+    def _place(self, name: str, regime: Regime) -> int:
         if name not in self._places and self._matches(name):
             if len(self._places) == MOST_NAMES:
                 message = f"Only the first {MOST_NAMES:,} series are shown. Filter to see others."
                 self.note(Finding("steps", "info", (), message))
                 return -1
-            self._places[name] = len(self._roles)
-            self._roles.append(role)
+            self._places[name] = len(self._regimes)
+            self._regimes.append(regime)
         return self._places.get(name, -1)
 
     @property
@@ -143,7 +143,7 @@ class Accumulator:
             tuple(Step(number, f"step {number:,}") for number in steps.tolist()),
             tuple(names[place] for place in used.tolist()),
             dict(zip(FIGURES, table, strict=True)),
-            roles=tuple(self._roles[place] for place in used.tolist()),
+            regimes=tuple(self._regimes[place] for place in used.tolist()),
             estimated=tuple(np.isin(used, rows["series"][is_sample]).tolist()),
             stepwise=True,
         )

@@ -17,7 +17,7 @@ from tensorloupe.tensor.arrays.lazy import Backing, LazyArray, Unreadable
 from tensorloupe.tensor.dtypes import Array, DType, as_dtype, is_numeric
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.regions import Region, Shape, as_key, extent
-from tensorloupe.tensor.snapshot import Entry, Plain, Snapshot
+from tensorloupe.tensor.snapshot import Entry, Plain, Snapshot, Trait
 from tensorloupe.tensor.text import counted
 
 _ON_DEMAND = ("gradients", "activations")
@@ -119,7 +119,14 @@ def listed(reading: Reading, wait: bool) -> LiveSnapshot:
     if len(steps) > 1:
         metadata["earliest_step"] = min(steps)
     return LiveSnapshot(
-        name, "live", entries, metadata, findings, owns_files=False, reading=reading
+        name,
+        "live",
+        entries,
+        metadata,
+        findings,
+        owns_files=False,
+        traits=Trait.LIVE,
+        reading=reading,
     )
 
 
@@ -155,6 +162,7 @@ def _entry(reading: Reading, told: Message) -> Entry:
         raise ValueError(f"{name!r} has an impossible type or shape")
     storage, size = (protocol.field(told, key, int) for key in ("storage", "storage_bytes"))
     backing = Backing(stored, 8 * dtype.itemsize, size, (reading, storage), device, moving=True)
+    array: LazyArray = _Remote(reading, name, dtype, shape, backing)
     if reason := protocol.field(told, "unreadable", str, NoneType):
-        return Entry(Unreadable(dtype, shape, reason, backing), note=note)
-    return Entry(_Remote(reading, name, dtype, shape, backing), note=note)
+        array = Unreadable(dtype, shape, reason, backing)
+    return Entry(array, note=note, is_share=bool(told.get("shard")))

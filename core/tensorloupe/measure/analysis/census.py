@@ -15,11 +15,10 @@ from tensorloupe.measure.analysis.narrow_types import (
     cast_losses,
     holding_types,
 )
-from tensorloupe.measure.kernels.operands import as_reals
 from tensorloupe.measure.statistics.stats import TensorStats
 from tensorloupe.measure.statistics.summary import summarize_carefully
 from tensorloupe.tensor.arrays.lazy import LazyArray
-from tensorloupe.tensor.dtypes import Array, is_integral, widen
+from tensorloupe.tensor.dtypes import Array, as_reals, is_integral, widen
 
 KEPT_VALUES = 2**22
 TALLIED_VALUES = 2**16

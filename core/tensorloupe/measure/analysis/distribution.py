@@ -11,11 +11,10 @@ from tensorloupe.engine.runner import run_fold
 from tensorloupe.measure.analysis.census import Tally, flat_numbers
 from tensorloupe.measure.analysis.figures import Distribution, Outlier, OutlierLine, OutlierLines
 from tensorloupe.measure.analysis.lines import LONGEST, line_sums
-from tensorloupe.measure.kernels.operands import as_reals
 from tensorloupe.measure.magnitudes import unit_scale
 from tensorloupe.measure.statistics.stats import TensorStats
 from tensorloupe.tensor.arrays.lazy import LazyArray
-from tensorloupe.tensor.dtypes import Array, Number
+from tensorloupe.tensor.dtypes import Array, Number, as_reals
 from tensorloupe.tensor.regions import Region, unravel
 
 PERCENTS = (0.1, 1, 5, 25, 50, 75, 95, 99, 99.9)

@@ -16,11 +16,10 @@ from tensorloupe.measure.analysis.lines import LONGEST, line_sums
 from tensorloupe.measure.analysis.narrow_types import holding_types
 from tensorloupe.measure.analysis.singular_values import RESOLUTION, passes_for, singular_values
 from tensorloupe.measure.difference.subtraction import subtract, subtracted
-from tensorloupe.measure.kernels.operands import as_reals
 from tensorloupe.measure.magnitudes import unit_scale
 from tensorloupe.measure.samples import sample
 from tensorloupe.tensor.arrays.lazy import LazyArray
-from tensorloupe.tensor.dtypes import Array, Kind, as_dtype, kind_of
+from tensorloupe.tensor.dtypes import Array, Kind, as_dtype, as_reals, kind_of
 from tensorloupe.tensor.regions import Region, as_key
 
 # How far above the calculated edge noise reaches: by chance, and when it was rounded twice.

@@ -7,11 +7,19 @@ from typing import Literal, NamedTuple, TypeAlias
 import ml_dtypes
 import numpy as np
 
+from tensorloupe.anatomy.transforms import Which
 from tensorloupe.measure.difference.subtraction import subtract
-from tensorloupe.measure.kernels.operands import as_reals
-from tensorloupe.tensor.dtypes import Array, DType, Kind, convert, is_numeric, kind_of, widen
+from tensorloupe.tensor.dtypes import (
+    Array,
+    DType,
+    Kind,
+    as_reals,
+    convert,
+    is_numeric,
+    kind_of,
+    widen,
+)
 
-Which: TypeAlias = Literal["a", "b"]
 Mode: TypeAlias = Literal[
     "nearest", "nearest through float32", "truncated", "onnxruntime", "onnxconverter-common"
 ]
@@ -66,7 +74,7 @@ class Cast(NamedTuple):
 
 
 @cache
-def possible_casts(a: DType, b: DType, in_onnx: tuple[Which, ...] = ()) -> frozenset[Cast]:
+def possible_casts(a: DType, b: DType, clamping: tuple[Which, ...] = ()) -> frozenset[Cast]:
     """Only a floating type counts as a cast's result: weights cast to integers are lost."""
     casts = set()
     sides: tuple[tuple[Which, DType, DType], ...] = (("b", a, b), ("a", b, a))
@@ -81,7 +89,7 @@ def possible_casts(a: DType, b: DType, in_onnx: tuple[Which, ...] = ()) -> froze
             casts.add(Cast(side, "truncated"))
             if source.itemsize > 4 > result.itemsize:
                 casts.add(Cast(side, "nearest through float32"))
-        if side in in_onnx and source == np.float32 and result == np.float16:
+        if side in clamping and source == np.float32 and result == np.float16:
             casts |= {Cast(side, mode) for mode in ONNX_HALF_LIMITS}
     return frozenset(casts)
 

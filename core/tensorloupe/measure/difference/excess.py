@@ -6,27 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorloupe.anatomy.weight import Allowance
 from tensorloupe.engine.chunks import Chunk, flattened
 from tensorloupe.engine.folds import Fold
-from tensorloupe.measure.kernels.operands import as_reals
 from tensorloupe.tensor.arrays.lazy import LazyArray
-from tensorloupe.tensor.dtypes import Array
-
-EVEN_ERRORS = 12**-0.5
-"""The root mean square, in steps, of errors that are spread evenly over a step."""
-
-
-class Allowance(NamedTuple):
-    """The error that one way of storing values may make."""
-
-    steps: LazyArray
-    """For each value, the distance between the storable values around it."""
-    worst: float = 0.501
-    """The largest error of one value, in steps. Rounding to nearest gives a half."""
-    typical: float = math.inf
-    """The largest L2 norm of all errors, as a share of that of all steps."""
-    usual: float = EVEN_ERRORS
-    """What that share comes to as a rule."""
+from tensorloupe.tensor.dtypes import Array, as_reals
 
 
 class Excess(NamedTuple):

@@ -8,17 +8,26 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from tensorloupe.anatomy.transforms import Which
 from tensorloupe.engine.chunks import CHUNK_VALUES, Chunk
 from tensorloupe.engine.job import Job
-from tensorloupe.measure.difference.casts import Which, possible_casts
+from tensorloupe.measure.difference.casts import possible_casts
 from tensorloupe.measure.difference.figures import NONE, Difference, Tally
 from tensorloupe.measure.difference.subtraction import largest_integer_gap, subtract
 from tensorloupe.measure.kernels.fused import FusedFold, merged_later, ready
-from tensorloupe.measure.kernels.operands import as_reals, exact_operand
+from tensorloupe.measure.kernels.operands import exact_operand
 from tensorloupe.measure.kernels.stretches import read_operands
 from tensorloupe.measure.magnitudes import has_safe_squares, normalised
 from tensorloupe.tensor.arrays.lazy import LazyArray
-from tensorloupe.tensor.dtypes import Array, Number, is_integral, is_numeric, to_python, widen
+from tensorloupe.tensor.dtypes import (
+    Array,
+    Number,
+    as_reals,
+    is_integral,
+    is_numeric,
+    to_python,
+    widen,
+)
 
 if TYPE_CHECKING:
     from tensorloupe.measure.kernels.loops import Gaps
@@ -43,14 +52,14 @@ class DifferenceFold(FusedFold[Difference]):
         a: LazyArray,
         b: LazyArray,
         bounds: Bounds | None = None,
-        in_onnx: tuple[Which, ...] = (),
+        clamping: tuple[Which, ...] = (),
     ) -> None:
         super().__init__(a, b)
         self._bounds = bounds
         self._numeric = is_numeric(a.dtype)
         self._integral = is_integral(a.dtype) and is_integral(b.dtype)
         # Shrinks as chunks refute them. That saves work and cannot change the merged result.
-        self._casts = possible_casts(a.dtype, b.dtype, in_onnx)
+        self._casts = possible_casts(a.dtype, b.dtype, clamping)
 
     def empty(self) -> Difference:
         return Difference()

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from tensorloupe.anatomy.transforms import Which
 from tensorloupe.engine.chunks import Chunk
-from tensorloupe.measure.difference.casts import Which
 from tensorloupe.measure.difference.figures import Difference
 from tensorloupe.measure.difference.fold import Bounds, DifferenceFold
 from tensorloupe.measure.kernels.operands import operand
@@ -19,9 +19,9 @@ class RowwiseDifferenceFold(DifferenceFold):
         a: LazyArray,
         b: LazyArray,
         bounds: Bounds | None = None,
-        in_onnx: tuple[Which, ...] = (),
+        clamping: tuple[Which, ...] = (),
     ) -> None:
-        super().__init__(a, b, bounds, in_onnx)
+        super().__init__(a, b, bounds, clamping)
         self.arrays, self.stretches = (a, b), ()
 
     def measure(self, chunk: Chunk, /, *values: Array) -> Difference:

@@ -5,7 +5,15 @@ from functools import cache, partial
 
 import numpy as np
 
-from tensorloupe.tensor.dtypes import BFLOAT16, Array, DType, Kind, convert, kind_of, widen
+from tensorloupe.tensor.dtypes import (
+    BFLOAT16,
+    Array,
+    DType,
+    Kind,
+    as_reals,
+    convert,
+    kind_of,
+)
 
 _FLOAT32: DType = np.dtype(np.float32)
 _FLOAT64: DType = np.dtype(np.float64)
@@ -40,20 +48,6 @@ def operand(values: Array) -> Array:
     """An operand for pictures: 64-bit integers may round, and complex values become magnitudes."""
     prepared = exact_operand(values)
     return operand(as_reals(values)) if prepared is None else prepared
-
-
-def as_reals(values: Array) -> Array:
-    """Numeric values as float64; complex ones by magnitude."""
-    if kind_of(values.dtype) is Kind.COMPLEX:
-        values = magnitudes(values)
-    return convert(values, _FLOAT64)
-
-
-def magnitudes(values: Array) -> Array:
-    """Of complex values; NaN wherever either part is."""
-    wide = widen(values)
-    with np.errstate(all="ignore"):
-        return np.where(np.isnan(wide), np.nan, np.abs(wide))
 
 
 @cache

@@ -9,9 +9,9 @@ from tensorloupe.engine.chunks import Chunk, flattened
 from tensorloupe.engine.folds import Fold
 from tensorloupe.engine.job import Job
 from tensorloupe.engine.runner import run_fold
-from tensorloupe.measure.kernels.operands import as_reals, operand
+from tensorloupe.measure.kernels.operands import operand
 from tensorloupe.tensor.arrays.lazy import LazyArray
-from tensorloupe.tensor.dtypes import Array
+from tensorloupe.tensor.dtypes import Array, as_reals
 
 _MOST_BINS = 200
 _TAIL = 0.0005

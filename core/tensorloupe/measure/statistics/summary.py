@@ -11,12 +11,21 @@ from tensorloupe.engine.chunks import Chunk
 from tensorloupe.engine.job import Job
 from tensorloupe.engine.runner import run_fold
 from tensorloupe.measure.kernels.fused import FusedFold, merged_later, ready
-from tensorloupe.measure.kernels.operands import as_reals, exact_operand, magnitudes
+from tensorloupe.measure.kernels.operands import exact_operand
 from tensorloupe.measure.kernels.stretches import read_operands
 from tensorloupe.measure.magnitudes import has_safe_squares, unit_scale
 from tensorloupe.measure.statistics.stats import TensorStats
 from tensorloupe.tensor.arrays.lazy import LazyArray
-from tensorloupe.tensor.dtypes import Array, Kind, Number, is_integral, kind_of, widen
+from tensorloupe.tensor.dtypes import (
+    Array,
+    Kind,
+    Number,
+    as_reals,
+    is_integral,
+    kind_of,
+    magnitudes,
+    widen,
+)
 from tensorloupe.tensor.regions import earliest
 
 if TYPE_CHECKING:

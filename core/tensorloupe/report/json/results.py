@@ -12,10 +12,10 @@ from tensorloupe.tensor.dtypes import Number, is_numeric
 from tensorloupe.tensor.regions import Shape, unravel
 
 if TYPE_CHECKING:  # `stats` and `check` do not wait for these.
+    from tensorloupe.anatomy.transforms import Transform
     from tensorloupe.comparison.behaviour.changes import Change
     from tensorloupe.comparison.pairs.measured import Pair
     from tensorloupe.comparison.pairs.moved_rows import MovedRows
-    from tensorloupe.comparison.pairs.transforms import Transform
     from tensorloupe.comparison.verdict.result import Comparison
 
 _COUNTS = ("nan_count", "inf_count", "zero_count")

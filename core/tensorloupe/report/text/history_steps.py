@@ -62,8 +62,8 @@ def known(values: Array) -> Array:
 
 def _checkpoint_rows(history: History, columns: Sequence[int]) -> Iterator[Row]:
     """Sizes are those of the weights, without an optimizer's state or counters."""
-    learns = np.isin(history.roles, LEARNING)
-    judged = np.isin(history.roles, (*LEARNING, "state"))
+    learns = np.isin(history.regimes, LEARNING)
+    judged = np.isin(history.regimes, (*LEARNING, "state"))
     for column in columns:
         step = history.steps[column]
         figures = {key: values[:, column] for key, values in history.figures.items()}
@@ -87,9 +87,9 @@ def _checkpoint_rows(history: History, columns: Sequence[int]) -> Iterator[Row]:
 
 def _step_rows(history: History, columns: Sequence[int]) -> Iterator[Row]:
     learns, gradients, activations = (
-        np.isin(history.roles, roles) for roles in (LEARNING, "gradient", "activation")
+        np.isin(history.regimes, regimes) for regimes in (LEARNING, "gradient", "activation")
     )
-    judged = ~np.isin(history.roles, "other")
+    judged = ~np.isin(history.regimes, "other")
     estimated = np.array(history.estimated, bool)
     cells: tuple[tuple[Array, str, Callable[[Array], str]], ...] = (
         (learns, "l2_norm", lambda found: text.number(math.hypot(*found.tolist()))),

@@ -130,7 +130,7 @@ def train(path, steps, is_scaled=False, broken_at=None):
 @pytest.mark.parametrize("is_scaled", [False, True])
 def test_healthy_training_has_no_faults(tmp_path, is_scaled):
     history = train(tmp_path / "run.loupe", 300, is_scaled)
-    assert {"weight", "gradient", "activation"} <= set(history.roles)
+    assert {"weight", "gradient", "activation"} <= set(history.regimes)
     assert [finding for finding in history.findings if finding.severity != "info"] == []
 
 

@@ -5,19 +5,18 @@ Transforms apply in order to B, and bring it into A's layout. A slice may be of 
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from tensorloupe.measure.difference.casts import Which
-from tensorloupe.measure.kernels.operands import as_reals
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.arrays import views
 from tensorloupe.tensor.arrays.derived import Derived
 from tensorloupe.tensor.arrays.lazy import Backing, LazyArray
-from tensorloupe.tensor.dtypes import Array, is_numeric
+from tensorloupe.tensor.dtypes import Array, as_reals, is_numeric
 from tensorloupe.tensor.regions import Region, Shape
 
+Which: TypeAlias = Literal["a", "b"]
 Option: TypeAlias = bool | int | float | str | tuple[int, ...]
 
 
@@ -46,6 +45,10 @@ class Transform:
     def is_undone(self) -> bool:
         """If not, it is only reported, and the figures stay those of the stored values."""
         return self.get("undone") is not False
+
+    def on(self, side: Which) -> "Transform":
+        """As something that was done to one side's weight."""
+        return Transform(self.kind, (("side", side), *self.options))
 
     def changed(self, **options: Option) -> "Transform":
         return transform(self.kind, **{**dict(self.options), **options})

@@ -7,16 +7,15 @@ import numpy as np
 
 from tensorloupe.anatomy.adapters.factors import PREFIX, Factors, factors_of, own_tensors
 from tensorloupe.anatomy.adapters.options import is_turned, method_of, scale_of
-from tensorloupe.comparison.pairs.conventions import architecture
-from tensorloupe.comparison.pairs.sides import Inventory, Weight
-from tensorloupe.comparison.pairs.transforms import transform
+from tensorloupe.anatomy.model import Model
+from tensorloupe.anatomy.transforms import transform
+from tensorloupe.anatomy.weight import Weight
 from tensorloupe.engine.cache.origins import derived
-from tensorloupe.measure.kernels.operands import as_reals
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.arrays.derived import Derived
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.arrays.views import reshape, transpose
-from tensorloupe.tensor.dtypes import Array, is_numeric
+from tensorloupe.tensor.dtypes import Array, as_reals, is_numeric
 from tensorloupe.tensor.regions import Region
 
 _DEEPEST_PREFIX = 3
@@ -26,15 +25,15 @@ _NO_SCALE = (
 )
 
 
-def applied(adapter: Inventory, base: Inventory) -> Inventory:
+def applied(adapter: Model, base: Model) -> dict[str, Weight]:
     """The adapter with base + update in place of each pair of factors, under the base's name.
 
     What cannot be merged with certainty gets an obstacle.
     """
     snapshot, modules = adapter.snapshot, dict[str, Weight]()
     for depth in reversed(range(_DEEPEST_PREFIX)):
-        modules |= {_spelling(w.plain_name, depth): w for w in base.weights.values()}
-    weights = {n: replace(w, plain_name=PREFIX.sub("", n)) for n, w in adapter.weights.items()}
+        modules |= {_spelling(w.plain_name, depth): w for w in base.tensors.values()}
+    weights = {n: replace(w, plain_name=PREFIX.sub("", n)) for n, w in adapter.tensors.items()}
     factors = [f for f in factors_of(snapshot) if f.up in weights and f.down in weights]
     others = {*own_tensors(snapshot)} - {name for f in factors for name in (f.up, f.down)}
     obstacle = ""
@@ -44,7 +43,7 @@ def applied(adapter: Inventory, base: Inventory) -> Inventory:
         obstacle = "the adapter's keys have a wrapper's prefix, so PEFT would load none of them."
     elif others:
         obstacle = f"the adapter has tensors that plain LoRA lacks, such as {min(others)}."
-    elif factors and bool(architecture(snapshot)) != bool(architecture(base.snapshot)):
+    elif factors and bool(adapter.settings.architecture) != bool(base.settings.architecture):
         obstacle = (
             "the adapter is not in the base model's format, which orders some rows otherwise."
         )
@@ -59,7 +58,7 @@ def applied(adapter: Inventory, base: Inventory) -> Inventory:
     for name, weight in weights.items() if obstacle else ():
         if not weight.obstacle and (name in others or _spelling(weight.plain_name) not in modules):
             weights[name] = replace(weight, obstacle=obstacle)
-    return replace(adapter, weights=weights, deferred={})
+    return weights
 
 
 def _spelling(name: str, depth: int = 0) -> str:
@@ -69,9 +68,9 @@ def _spelling(name: str, depth: int = 0) -> str:
 
 
 def _merged(
-    adapter: Inventory, factors: Factors, parts: tuple[str, ...], base: Weight | None, obstacle: str
+    adapter: Model, factors: Factors, parts: tuple[str, ...], base: Weight | None, obstacle: str
 ) -> Weight:
-    up = adapter.weights[factors.up]
+    up = adapter.tensors[factors.up]
     name = base.plain_name if base else up.plain_name
 
     def unmerged(why: str) -> Weight:
@@ -83,7 +82,7 @@ def _merged(
         return unmerged("the adapter has factors for modules that the base model lacks.")
     if base.obstacle:
         return unmerged("the adapter is not applied to a weight that is not decoded.")
-    arrays = up.array, adapter.weights[factors.down].array
+    arrays = up.array, adapter.tensors[factors.down].array
     if not all(is_numeric(f.dtype) and len(f.shape) >= 2 and f.size for f in (*arrays, base.array)):
         return unmerged("the adapter's factors are not matrices.")
     b, a = (reshape(factor, (factor.shape[0], -1)) for factor in arrays)
@@ -110,8 +109,8 @@ def _merged(
     update: LazyArray = _Product(b, a, scale)
     update = reshape(transpose(update, (1, 0)) if turned else update, base.array.shape)
     array = Derived(lambda x, y: as_reals(x) + y, np.dtype(np.float64), base.array, update)
-    made_by = transform("lora", side=adapter.which, rank=factors.rank, scale=scale)
-    origins = (adapter.weights[part].origin for part in (factors.up, *parts))
+    made_by = transform("lora", rank=factors.rank, scale=scale)
+    origins = (adapter.tensors[part].origin for part in (factors.up, *parts))
     origin = derived((made_by, turned), base.origin, *origins)
     return Weight(factors.up, name, array, None, (made_by,), parts, origin=origin)
 

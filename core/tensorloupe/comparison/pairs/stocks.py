@@ -1,0 +1,40 @@
+"""One side of a comparison: its model, and the weights that it has on offer."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+
+from tensorloupe.anatomy.model import Model
+from tensorloupe.anatomy.names.vocabulary import Bookkeeping
+from tensorloupe.anatomy.transforms import Which
+from tensorloupe.anatomy.weight import Weight
+from tensorloupe.tensor.snapshot import Snapshot
+
+
+@dataclass(frozen=True, eq=False)
+class Stock:
+    which: Which
+    model: Model
+    snapshot: Snapshot
+    """The model's, or the part of it that the user chose."""
+    weights: Mapping[str, Weight]
+    deferred: Mapping[str, Weight] = field(default_factory=dict)
+    """The quantized weights whose entries are still in `weights` as they are stored, by the name
+    of each entry."""
+
+    def bookkeeping(self, name: str) -> Bookkeeping | None:
+        return None if self.weights[name].obstacle else self.model.bookkeeping_of(name)
+
+    def with_weights(self, made: Iterable[Weight]) -> "Stock":
+        """With each of these in place of the entries that it is made of."""
+        weights, deferred = dict(self.weights), dict(self.deferred)
+        for weight in made:
+            weights[weight.name] = weight
+            deferred.pop(weight.name, None)
+            for companion in weight.companions:
+                weights.pop(companion, None)
+                deferred.pop(companion, None)
+        return replace(self, weights=weights, deferred=deferred)
+
+
+def as_stored(which: Which, model: Model) -> Stock:
+    return Stock(which, model, model.snapshot, model.stored)
