@@ -11,10 +11,10 @@ from PySide6.QtCore import QEvent, QPoint, QPointF, Qt, QTimer
 from PySide6.QtGui import QKeyEvent, QMouseEvent, QWheelEvent
 from PySide6.QtWidgets import QApplication, QWidget
 
-from tensorloupe_app.gui.application import application, responsive
 from tensorloupe_app.gui.requests.pictures import Paint
 from tensorloupe_app.gui.settings import Settings
-from tensorloupe_app.gui.window import Window
+from tensorloupe_app.gui.shell.application import application, responsive
+from tensorloupe_app.gui.shell.window import Window
 
 # A case yields what to wait for next: a number of seconds, or a condition.
 Steps = Iterator[float | Callable[[], object]]
@@ -26,7 +26,7 @@ figures: dict[str, float] = {}
 
 
 def many_tensors(window: Window, path: str) -> Steps:
-    page = window.open([path])
+    page = window.workspace.open([path])
     yield lambda: page.session.sheet
     table, bar = page.rows.table, page.rows.table.verticalScrollBar()
     for _ in ("while scanning", "afterwards"):
@@ -42,11 +42,11 @@ def many_tensors(window: Window, path: str) -> Steps:
         table.setCurrentIndex(table.cells.index(50_000, 0))
         yield 0.3
         page.show_whole_model()
-        yield lambda: window.is_settled
+        yield lambda: window.workspace.is_settled
 
 
 def huge_tensor(window: Window, path: str) -> Steps:
-    page = window.open([path])
+    page = window.workspace.open([path])
     yield lambda: page.session.sheet
     yield 0.3
     start = time.perf_counter()
@@ -67,26 +67,26 @@ def huge_tensor(window: Window, path: str) -> Steps:
         else:
             _drag(canvas, middle, middle + QPointF(12, 7))
         yield 0.04
-    yield lambda: window.is_settled
+    yield lambda: window.workspace.is_settled
     figures["peak"] = _memory("VmHWM")
 
 
 def held_key(window: Window, path: str) -> Steps:
-    page = window.open([path])
+    page = window.workspace.open([path])
     yield lambda: page.session.state == "complete"
     table, drawn = page.rows.table, []
     table.setCurrentIndex(table.cells.index(0, 0))
     yield 0.2
-    yield lambda: window.is_settled
+    yield lambda: window.workspace.is_settled
     before = _memory("VmRSS")
     for press in range(200):
         QApplication.sendEvent(table, QKeyEvent(QEvent.Type.KeyPress, Qt.Key.Key_Down, _NO_KEYS))
         yield _KEY_REPEAT
         if press == 2:  # Until a key repeats, nothing tells it from a single press.
-            window.worker.ended.connect(
+            window.workspace.worker.ended.connect(
                 lambda request, outcome: drawn.append((type(request), outcome))
             )
-    yield lambda: window.is_settled
+    yield lambda: window.workspace.is_settled
     figures["drawn"] = drawn.count((Paint, "done"))
     figures["growth"] = _memory("VmRSS") - before
 

@@ -7,23 +7,25 @@ from huggingface_hub import snapshot_download
 
 from tensorloupe_app.demo import run_folder
 from tensorloupe_app.demo_live import trainer
-from tensorloupe_app.gui.application import application, wait
-from tensorloupe_app.gui.exporting import save_picture
-from tensorloupe_app.gui.live.page import LivePage
-from tensorloupe_app.gui.page import Page
+from tensorloupe_app.gui.kit.theme import Scheme
+from tensorloupe_app.gui.pages.live import LivePage
+from tensorloupe_app.gui.pages.page import Page
 from tensorloupe_app.gui.settings import Settings
-from tensorloupe_app.gui.theme import Scheme
-from tensorloupe_app.gui.window import Window
+from tensorloupe_app.gui.shell.application import application, wait
+from tensorloupe_app.gui.shell.pictures import save_picture
+from tensorloupe_app.gui.shell.window import Window
 
 IMAGES = Path(__file__).with_name("images")
 
 
 def show(window: Window, scheme: Scheme, *models: str, select: str | None = None) -> Page:
-    while window.pages:
-        window.close_page(0)
-    window.set_scheme(scheme)
+    while window.workspace.pages:
+        window.workspace.close_page(0)
+    window.workspace.set_scheme(scheme)
     wanted = ["model.safetensors", "config.json", "tokenizer.json"]
-    page = window.open([snapshot_download(m, allow_patterns=wanted) for m in models], select)
+    page = window.workspace.open(
+        [snapshot_download(m, allow_patterns=wanted) for m in models], select
+    )
     wait(window, until_settled=True)
     return page
 
@@ -60,15 +62,15 @@ def main() -> None:
     save(window, "tokens")
 
     with run_folder() as run:
-        window.close_page(0)
-        window.set_scheme("light")
-        window.open([run])
+        window.workspace.close_page(0)
+        window.workspace.set_scheme("light")
+        window.workspace.open([run])
         save(window, "history")
 
     with trainer() as (source, _, _):
-        window.close_page(0)
-        window.set_scheme("dark")
-        page = window.open([source])
+        window.workspace.close_page(0)
+        window.workspace.set_scheme("dark")
+        page = window.workspace.open([source])
         assert isinstance(page, LivePage)
         page.lists.setCurrentWidget(page.flow)
         while not (page.alert.finding and page.alert.finding.severity == "critical"):

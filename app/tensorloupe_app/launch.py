@@ -20,7 +20,7 @@ def show_window(
         if probe.known_problem and screenshot is None:
             raise NoWindow(probe.known_problem)
         try:
-            from tensorloupe_app.gui.application import run
+            from tensorloupe_app.gui.shell.application import run
         except ImportError as error:
             raise NoWindow(why_not_imported(error)) from None
         if problem := probe.problem():

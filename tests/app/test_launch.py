@@ -113,5 +113,5 @@ def test_a_screenshot_of_a_missing_source_is_trouble(tmp_path):
 
 
 def test_what_numba_and_pyqtgraph_would_race_to_import_is_loaded_with_the_window():
-    script = "import sys, tensorloupe_app.gui.window; sys.exit('colorama' not in sys.modules)"
+    script = "import sys, tensorloupe_app.gui.shell.window; sys.exit('colorama' not in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

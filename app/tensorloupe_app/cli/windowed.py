@@ -38,7 +38,7 @@ def main() -> NoReturn:
 def _show(trouble: str) -> None:
     with Probe() as probe, suppress(ImportError):
         if probe.problem() is None:
-            from tensorloupe_app.gui.alert import alert
+            from tensorloupe_app.gui.shell.alert import alert
 
             alert(trouble)
 

@@ -8,7 +8,7 @@ from PySide6.QtCore import QByteArray, QSettings
 
 from tensorloupe.checks.thresholds import KINDS, Thresholds
 from tensorloupe.system.errors import Error
-from tensorloupe_app.gui.theme import SCHEMES, Scheme
+from tensorloupe_app.gui.kit.theme import SCHEMES, Scheme
 
 FORMAT_VERSION = 1
 _MOST_RECENT = 12

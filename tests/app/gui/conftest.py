@@ -6,9 +6,9 @@ from PySide6.QtCore import QEvent
 from PySide6.QtWidgets import QApplication
 from safetensors.numpy import save_file
 
-from tensorloupe_app.gui.application import leaving_no_garbage, responsive
 from tensorloupe_app.gui.settings import Settings
-from tensorloupe_app.gui.window import Window
+from tensorloupe_app.gui.shell.application import leaving_no_garbage, responsive
+from tensorloupe_app.gui.shell.window import Window
 from tests.app.gui.driving import Gated, User, layered, normal
 
 

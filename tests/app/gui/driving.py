@@ -96,10 +96,10 @@ class Gated(Watched):
 
 class User:
     def __init__(self, qtbot, window):
-        self._qtbot, self.window = qtbot, window
+        self._qtbot, self.window, self.workspace = qtbot, window, window.workspace
         self.ended = []
         """Each request that has ended, with its outcome."""
-        window.worker.ended.connect(lambda *ending: self.ended.append(ending))
+        window.workspace.worker.ended.connect(lambda *ending: self.ended.append(ending))
 
     def until(self, condition):
         """`qtbot.waitUntil`, which looks only every 10 ms, would double the suite's time."""
@@ -109,15 +109,15 @@ class User:
             self._qtbot.wait(1)
 
     def settle(self):
-        with self.window.worker.draining():
+        with self.workspace.worker.draining():
             QApplication.processEvents()
-            self.until(lambda: self.window.is_settled)
+            self.until(lambda: self.workspace.is_settled)
             QApplication.processEvents()  # Paints.
 
     def open(self, *sources, select=None):
-        self.window.open(sources, select)
+        self.workspace.open(sources, select)
         self.settle()
-        return self.window.page
+        return self.workspace.page
 
     def look_at(self, *arrays):
         return self.open(*({"w": array} for array in arrays), select="w")
@@ -154,10 +154,10 @@ class User:
         return tabs.currentWidget()
 
     def view(self, title):
-        return self.click_tab(self.window.page.tensor.tabs, title)
+        return self.click_tab(self.workspace.page.tensor.tabs, title)
 
     def go_to(self, label):
-        table = self.window.page.tensor.facts
+        table = self.workspace.page.tensor.facts
         self.click_cell(table, [fact.label for fact in table.facts].index(label), 2)
 
     def hover(self, widget, point):

@@ -20,12 +20,12 @@ VIEWER = """
     from PySide6.QtCore import QTimer
     from PySide6.QtWidgets import QApplication
     from tensorloupe_app.cli.main import main
-    from tensorloupe_app.gui.application import application
-    from tensorloupe_app.gui.window import Window
+    from tensorloupe_app.gui.shell.application import application
+    from tensorloupe_app.gui.shell.window import Window
 
     def tell(told=set()):
         for window in QApplication.topLevelWidgets():
-            caption = window.page.caption.text() if isinstance(window, Window) else ""
+            caption = window.workspace.page.caption.text() if isinstance(window, Window) else ""
             if "values of step" in caption and caption not in told:
                 told.add(caption)
                 print(caption.rpartition(" ")[2].replace(",", ""), flush=True)
@@ -70,7 +70,7 @@ def test_a_training_is_followed_compared_diagnosed_and_outlived(start, tmp_path)
         # The window finds the process, and its curves grow.
         with user.attaching("whole-story"):
             user.click(user.window.attach)
-        page = user.window.page
+        page = user.workspace.page
         user.until(lambda: page.session.sheet)
         user.settle()
         user.click_item(page.layers.tree, node(page, "blocks", "1", "up", "weight"))
@@ -86,7 +86,7 @@ def test_a_training_is_followed_compared_diagnosed_and_outlived(start, tmp_path)
         # Now against a checkpoint. Once the trainer rests, the figures are those of its last step.
         with user.answering(early):
             user.press("Ctrl+D", wait=False)
-        comparison = user.window.page
+        comparison = user.workspace.page
         user.until(lambda: comparison.session.state == "complete")
         moved_on = order(trainer, "go") + 1
         user.until(lambda: order(trainer, "go") > moved_on)
@@ -139,12 +139,12 @@ def test_a_training_is_followed_compared_diagnosed_and_outlived(start, tmp_path)
         user.until(lambda: "Ended" in page.bar.health.text())
         assert page.session.timeline.steps[-1].number >= last_seen
         user.click(page.evidence)
-        evidence = user.window.page
+        evidence = user.workspace.page
         assert chosen(evidence) == "output"
         assert facts_of(evidence)["NaN"].full == str(8 * 16)
 
     user.drop(recording)
-    page = user.window.page
+    page = user.workspace.page
     assert page.title == "run.loupe"
     assert page.session.timeline.steps[-1].number >= last_seen
     assert column_of(page.findings.table, "finding")[0].startswith(named)

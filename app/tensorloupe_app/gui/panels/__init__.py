@@ -1,1 +1,1 @@
-"""The parts of a page. Each watches the session, asks the worker, and fills its widgets."""
+"""The parts of a page. Each watches a session, and sends its own requests."""

@@ -14,13 +14,13 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from tensorloupe_app.gui.models.cells import ROOT, AnyIndex
-from tensorloupe_app.gui.models.tree import TreeModel
-from tensorloupe_app.gui.panels.table import draw_cell, take_focus
-from tensorloupe_app.gui.plots.drawing import LEFT, draw_text
-from tensorloupe_app.gui.session import Session
-from tensorloupe_app.gui.theme import theme_of
-from tensorloupe_app.gui.widgets import Covered, Field, column, row
+from tensorloupe_app.gui.kit.paint import LEFT, draw_text
+from tensorloupe_app.gui.kit.theme import theme_of
+from tensorloupe_app.gui.kit.widgets import Covered, Field, column, row
+from tensorloupe_app.gui.session.session import Session
+from tensorloupe_app.gui.tables.cell_model import ROOT, AnyIndex
+from tensorloupe_app.gui.tables.table import draw_cell, take_focus
+from tensorloupe_app.gui.tables.tree_model import TreeModel
 
 _EXPAND_ALL_UP_TO = 60
 _OPENED_ROWS = 44

@@ -12,12 +12,12 @@ from PySide6.QtGui import QMouseEvent, QPainter, QPaintEvent
 
 from tensorloupe.tensor import text
 from tensorloupe.tensor.planes import Cell, Plane
-from tensorloupe_app.gui.plots import drawing
+from tensorloupe_app.gui.kit import paint
+from tensorloupe_app.gui.kit.theme import SIDE_COLOURS, theme_of
 from tensorloupe_app.gui.plots.painting import Painting, Pane
 from tensorloupe_app.gui.plots.panes import RINGS_UP_TO, PanePainter
 from tensorloupe_app.gui.plots.viewport import Viewport, ticks
 from tensorloupe_app.gui.plots.zoomable import Zoomable
-from tensorloupe_app.gui.theme import SIDE_COLOURS, theme_of
 
 _GAP = 10
 _TOKEN_MARGIN = 90
@@ -92,7 +92,7 @@ class Canvas(Zoomable):
     def paintEvent(self, event: QPaintEvent) -> None:
         with QPainter(self) as painter:
             painter.fillRect(self.rect(), theme_of(self).colour("base"))
-            painter.setFont(drawing.small_font(self))
+            painter.setFont(paint.small_font(self))
             for side, area in enumerate(self.areas()):
                 self._draw_pane(painter, side, area)
 
@@ -130,21 +130,21 @@ class Canvas(Zoomable):
         strip = QRectF(area.left(), area.top() - height, area.width(), height)
         title = self.titles[side] + ("  ≈ sampled" if pane and not pane.picture.exact else "")
         painter.setPen(theme.colour(SIDE_COLOURS.get(self.titles[side], "text")))
-        painter.drawText(strip, drawing.LEFT, title.strip())
+        painter.drawText(strip, paint.LEFT, title.strip())
         if pane is None or self.plane is None:
             return
         strip.setLeft(strip.left() + painter.fontMetrics().horizontalAdvance(title) + 10)
         if not self.plane.is_line:
             ends = text.number(-pane.limit), text.number(pane.limit)
-            strip.setRight(drawing.draw_scale(painter, strip, theme.diverging, ends, theme))
+            strip.setRight(paint.draw_scale(painter, strip, theme.diverging, ends, theme))
         for colour, meaning in _NON_FINITE.items():
             if any(ring.colour == colour for ring in pane.rings):
                 strip.setRight(
-                    drawing.draw_key(painter, strip, theme.colour(colour), "", meaning, theme)
+                    paint.draw_key(painter, strip, theme.colour(colour), "", meaning, theme)
                 )
         ringed = min(self.view.scale(0), self.view.scale(1)) <= RINGS_UP_TO
         if ringed and not self.plane.is_line and any(ring.colour == "text" for ring in pane.rings):
-            drawing.draw_key(painter, strip, theme.colour("base"), "◯", "stands out", theme)
+            paint.draw_key(painter, strip, theme.colour("base"), "◯", "stands out", theme)
 
     def _draw_row_labels(self, painter: QPainter, area: QRectF, plane: Plane) -> None:
         view, line = self.view, painter.fontMetrics().height()
@@ -155,15 +155,15 @@ class Canvas(Zoomable):
             if area.top() <= y <= area.bottom():
                 label = self.tick(plane, 0, row)
                 box = QRectF(4, y - line / 2, area.left() - 10, line)
-                painter.drawText(box, drawing.RIGHT, label)
+                painter.drawText(box, paint.RIGHT, label)
                 if self.row_name:
                     box.setWidth(_TOKEN_MARGIN - 4)
-                    drawing.draw_text(painter, box, drawing.RIGHT, self.row_name(row))
+                    paint.draw_text(painter, box, paint.RIGHT, self.row_name(row))
         if heading := self.headings[0]:
             painter.save()
             painter.rotate(-90)
             box = QRectF(-area.bottom(), 3, area.height(), line)
-            drawing.draw_text(painter, box, drawing.CENTRE, heading.title)
+            paint.draw_text(painter, box, paint.CENTRE, heading.title)
             painter.restore()
 
     def _draw_column_labels(self, painter: QPainter, area: QRectF, plane: Plane) -> None:
@@ -174,11 +174,11 @@ class Canvas(Zoomable):
             x = area.left() + view.to_pixel(1, column + plane.group[1] / 2)
             if area.left() <= x <= area.right() - widest / 2:
                 box = QRectF(x - widest, area.bottom() + 3, 2 * widest, metrics.height())
-                painter.drawText(box, drawing.CENTRE, self.tick(plane, 1, column))
+                painter.drawText(box, paint.CENTRE, self.tick(plane, 1, column))
         if heading := self.headings[1]:
             line = metrics.height()
             box = QRectF(area.left(), area.bottom() + line + 5, area.width(), line)
-            drawing.draw_text(painter, box, drawing.CENTRE, heading.title)
+            paint.draw_text(painter, box, paint.CENTRE, heading.title)
 
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
         self._hover(event.position())

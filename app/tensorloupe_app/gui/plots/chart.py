@@ -12,9 +12,9 @@ from PySide6.QtWidgets import QWidget
 
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe_app.gui.plots import drawing
-from tensorloupe_app.gui.theme import theme_of
-from tensorloupe_app.gui.widgets import column
+from tensorloupe_app.gui.kit import paint
+from tensorloupe_app.gui.kit.theme import theme_of
+from tensorloupe_app.gui.kit.widgets import column
 
 Span = tuple[float, float]
 
@@ -84,7 +84,7 @@ class Chart(QWidget):
     def __init__(self, name: str, *, zoom_y: bool = False, keeps_zoom: bool = False) -> None:
         """If it `keeps_zoom`, an axis that the user has zoomed stays so until `forget_zoom`."""
         super().__init__()
-        drawing.mark_as_plot(self, name)
+        paint.mark_as_plot(self, name)
         self._axes = [_Axis(side) for side in _SIDES]
         self._view = pg.PlotWidget(
             axisItems=dict(zip(_SIDES, self._axes, strict=True)), enableMenu=False
@@ -107,7 +107,7 @@ class Chart(QWidget):
         self._titles = ["", ""]
         for axis in self._axes:
             axis.enableAutoSIPrefix(False)
-            axis.setStyle(tickFont=drawing.small_font(self), maxTickLevel=1, maxTextLevel=1)
+            axis.setStyle(tickFont=paint.small_font(self), maxTickLevel=1, maxTextLevel=1)
         column(self, self._view)
 
     @property

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe_app.gui.theme import Theme
+from tensorloupe_app.gui.kit.theme import Theme
 
 _STEPS = 255
 _LIMIT_QUANTILE = 0.99

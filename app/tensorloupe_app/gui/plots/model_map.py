@@ -9,11 +9,11 @@ from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import QFontMetrics, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QWidget
 
-from tensorloupe_app.gui.models.grids import Grid, Legend, Shaded
-from tensorloupe_app.gui.plots import drawing
+from tensorloupe_app.gui.kit import paint
+from tensorloupe_app.gui.kit.theme import theme_of
 from tensorloupe_app.gui.plots.viewport import ticks
 from tensorloupe_app.gui.plots.zoomable import ARROWS
-from tensorloupe_app.gui.theme import theme_of
+from tensorloupe_app.gui.sheets.grids import Grid, Legend, Shaded
 
 _SLANT = 35
 _LONGEST_ROLE = 170
@@ -38,7 +38,7 @@ class ModelMap(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        drawing.mark_as_plot(self, "Map of the whole model")
+        paint.mark_as_plot(self, "Map of the whole model")
         self.setMouseTracking(True)
         self.shaded: Sequence[Shaded] = ()
         self.spot: Spot | None = None
@@ -58,7 +58,7 @@ class ModelMap(QWidget):
         self.update()
 
     def _measure_labels(self) -> None:
-        metrics = QFontMetrics(drawing.small_font(self))
+        metrics = QFontMetrics(paint.small_font(self))
 
         def widest(labels: Sequence[str], most: int) -> int:
             return min(max(map(metrics.horizontalAdvance, labels)) + 8, most)
@@ -109,7 +109,7 @@ class ModelMap(QWidget):
         theme = theme_of(self)
         with QPainter(self) as painter:
             painter.fillRect(self.rect(), theme.colour("base"))
-            painter.setFont(drawing.small_font(self))
+            painter.setFont(paint.small_font(self))
             for shaded, area in zip(self.shaded, self.areas(), strict=True):
                 self._draw_cells(painter, shaded, area)
                 self._draw_labels(painter, shaded.grid, area)
@@ -120,7 +120,7 @@ class ModelMap(QWidget):
 
     def _draw_cells(self, painter: QPainter, shaded: Shaded, area: QRectF) -> None:
         grid, size = shaded.grid, _cell(area, shaded.grid, 0, 0).size()
-        painter.drawImage(area, drawing.image_of(shaded.rgba))
+        painter.drawImage(area, paint.image_of(shaded.rgba))
         painter.setPen(theme_of(self).colour("base"))
         for role in range(1, len(grid.roles)):
             x = area.left() + role * size.width()
@@ -145,9 +145,9 @@ class ModelMap(QWidget):
             if metrics.horizontalAdvance(sign) > size.width() - 2:
                 sign = sign.replace(" ", "")
             if metrics.horizontalAdvance(sign) <= size.width():
-                painter.setPen(drawing.ink_on(*shaded.rgba[layer, role, :3].tolist()))
+                painter.setPen(paint.ink_on(*shaded.rgba[layer, role, :3].tolist()))
                 painter.drawText(
-                    _cell(area, grid, layer, role).adjusted(0, -4, 0, 4), drawing.CENTRE, sign
+                    _cell(area, grid, layer, role).adjusted(0, -4, 0, 4), paint.CENTRE, sign
                 )
 
     def _draw_labels(self, painter: QPainter, grid: Grid, area: QRectF) -> None:
@@ -156,17 +156,15 @@ class ModelMap(QWidget):
         painter.setPen(theme.colour("text"))
         room = area.width() + (_LONGEST_NAME if grid.is_list else _GAP)
         top = area.top() - line - 4 if grid.is_list else line + 10
-        drawing.draw_text(
-            painter, QRectF(area.left(), top, room, line), drawing.LEFT, grid.title, cut
-        )
+        paint.draw_text(painter, QRectF(area.left(), top, room, line), paint.LEFT, grid.title, cut)
         painter.setPen(theme.colour("muted"))
         for layer in ticks(range(len(grid.layers)), (line - 2) / size.height()):
             y = area.top() + (layer + 0.5) * size.height() - line / 2
             if grid.is_list:
-                box, side = QRectF(area.right() + 6, y, _LONGEST_NAME - 8, line), drawing.LEFT
+                box, side = QRectF(area.right() + 6, y, _LONGEST_NAME - 8, line), paint.LEFT
             else:
-                box, side = QRectF(area.left() - 90, y, 85, line), drawing.RIGHT
-            drawing.draw_text(painter, box, side, grid.layers[layer], cut)
+                box, side = QRectF(area.left() - 90, y, 85, line), paint.RIGHT
+            paint.draw_text(painter, box, side, grid.layers[layer], cut)
         # Labels stand upright where slanted ones would run into each other.
         apart = (a for a in (_SLANT, 65) if size.width() * math.sin(math.radians(a)) >= line - 3)
         angle = next(apart, 90)
@@ -175,7 +173,7 @@ class ModelMap(QWidget):
             painter.save()
             painter.translate(area.left() + (role + 0.5) * size.width() - 2, area.top() - 6)
             painter.rotate(-angle)
-            drawing.draw_text(painter, QRectF(0, -line / 2, length, line), drawing.LEFT, label, cut)
+            paint.draw_text(painter, QRectF(0, -line / 2, length, line), paint.LEFT, label, cut)
             painter.restore()
 
     def _draw_legend(self, painter: QPainter) -> None:
@@ -183,12 +181,12 @@ class ModelMap(QWidget):
         seen = self.visibleRegion().boundingRect() if self.isVisible() else self.rect()
         strip = QRectF(seen.left() + 8, 4, seen.width() - 20, painter.fontMetrics().height() + 2)
         if any(ends):
-            strip.setRight(drawing.draw_scale(painter, strip, stops, ends, theme) - 6)
+            strip.setRight(paint.draw_scale(painter, strip, stops, ends, theme) - 6)
         for number, mark in reversed(list(enumerate(marks, 1))):
             if any((each.marks == number).any() for each in self.shaded):
                 colour = theme.colour(mark.colour)
                 strip.setRight(
-                    drawing.draw_key(painter, strip, colour, mark.sign, mark.meaning, theme)
+                    paint.draw_key(painter, strip, colour, mark.sign, mark.meaning, theme)
                 )
 
     def _point_at(self, spot: Spot | None) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from tensorloupe.measure.pictures import Frame, Picture
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe_app.gui.plots.colours import Ring
+from tensorloupe_app.gui.sheets.grids import Legend
 
 
 class Scale(NamedTuple):
@@ -49,3 +50,10 @@ class Painting:
     def cells_per_pixel(self, axis: int) -> float:
         span = self.frame[axis]
         return (span.stop - span.start) / int(self.panes[0].rgba.shape[axis])
+
+
+class StepShading(NamedTuple):
+    painting: Painting
+    marks: Array
+    """For each pixel, 0 or the number of one of the legend's marks."""
+    legend: Legend

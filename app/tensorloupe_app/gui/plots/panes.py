@@ -10,10 +10,10 @@ from PySide6.QtGui import QPainter, QPen
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.planes import Cell
-from tensorloupe_app.gui.plots.drawing import CENTRE, RIGHT, image_of, ink_on
+from tensorloupe_app.gui.kit.paint import CENTRE, RIGHT, image_of, ink_on
+from tensorloupe_app.gui.kit.theme import Theme
 from tensorloupe_app.gui.plots.painting import Painting, Pane
 from tensorloupe_app.gui.plots.viewport import Viewport, ticks
-from tensorloupe_app.gui.theme import Theme
 
 _LARGEST_PIXEL = 4000
 RINGS_UP_TO = 9

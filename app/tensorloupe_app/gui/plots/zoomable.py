@@ -5,7 +5,7 @@ from PySide6.QtGui import QKeyEvent, QMouseEvent, QResizeEvent, QWheelEvent
 from PySide6.QtWidgets import QWidget
 
 from tensorloupe.tensor.planes import Cell
-from tensorloupe_app.gui.plots import drawing
+from tensorloupe_app.gui.kit import paint
 from tensorloupe_app.gui.plots.viewport import Viewport
 
 ZOOM_STEP = 1.6
@@ -24,7 +24,7 @@ class Zoomable(QWidget):
 
     def __init__(self, name: str) -> None:
         super().__init__()
-        drawing.mark_as_plot(self, name)
+        paint.mark_as_plot(self, name)
         self.setMouseTracking(True)
         self.setMinimumSize(160, 100)
         self.view = Viewport()

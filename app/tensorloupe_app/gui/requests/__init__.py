@@ -1,1 +1,1 @@
-"""Frozen requests and their frozen answers. All of this code runs on the worker."""
+"""The worker, and everything that it can be asked to do."""

@@ -9,8 +9,8 @@ from tensorloupe.measure.analysis.figures import Analysis
 from tensorloupe.measure.analysis.lines import as_matrix
 from tensorloupe.measure.analysis.low_rank import ChangeRank, change_rank, change_rank_work
 from tensorloupe.measure.analysis.passes import analyze, work_of
-from tensorloupe_app.gui.models.sheet import Side
 from tensorloupe_app.gui.requests.base import Request
+from tensorloupe_app.gui.sheets.sheet import Side
 
 
 class Analyses(NamedTuple):

@@ -10,8 +10,8 @@ from tensorloupe.engine.job import Job
 from tensorloupe.measure.pictures import Frame, draw_change
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.text import printable
-from tensorloupe_app.gui.models.subject import Group
 from tensorloupe_app.gui.requests.base import Request
+from tensorloupe_app.gui.sheets.subject import Group
 
 _LONGEST_PROFILE = 1 << 19
 

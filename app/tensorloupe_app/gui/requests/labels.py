@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from tensorloupe.engine.job import Job
 from tensorloupe.tensor.labels import AxisLabels
-from tensorloupe_app.gui.models.subject import Legend
 from tensorloupe_app.gui.requests.base import Request
+from tensorloupe_app.gui.sheets.subject import Legend
 
 _MOST_VALUES = 2**25
 """A block is headed by positions if the labels of an axis have more numbers than this."""

@@ -12,9 +12,9 @@ from tensorloupe.comparison.behaviour.rules import Behaviour, compare_behaviour
 from tensorloupe.comparison.metadata import Change, compare_metadata
 from tensorloupe.engine.job import Job
 from tensorloupe.tensor.snapshot import Plain, Snapshot
-from tensorloupe_app.gui.models.cells import Cell, Heading
-from tensorloupe_app.gui.models.facts import STATUS_TONES
 from tensorloupe_app.gui.requests.base import Request
+from tensorloupe_app.gui.sheets.cells import Cell, Heading
+from tensorloupe_app.gui.sheets.facts import STATUS_TONES
 
 _LONGEST_TEXT = 300
 _CONTEXT = 20

@@ -8,12 +8,12 @@ import numpy as np
 
 from tensorloupe.engine.job import Job
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe_app.gui.models.figure_scale import FigureScale
-from tensorloupe_app.gui.models.grids import Grid, Legend, Shaded
-from tensorloupe_app.gui.models.sheet import Measure, Sheet
+from tensorloupe_app.gui.kit.theme import Theme
 from tensorloupe_app.gui.plots import colours
 from tensorloupe_app.gui.requests.base import Request
-from tensorloupe_app.gui.theme import Theme
+from tensorloupe_app.gui.sheets.figure_scale import FigureScale
+from tensorloupe_app.gui.sheets.grids import Grid, Legend, Shaded
+from tensorloupe_app.gui.sheets.sheet import Measure, Sheet
 
 
 class Shading(NamedTuple):

@@ -9,12 +9,12 @@ from tensorloupe.engine.job import Job
 from tensorloupe.measure.pictures import Frame, Picture, Reduction, draw, sketch
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array, to_python
-from tensorloupe_app.gui.models.sheet import Side
+from tensorloupe_app.gui.kit.theme import Theme
 from tensorloupe_app.gui.plots import colours
 from tensorloupe_app.gui.plots.painting import Painting, Pane, Scale
 from tensorloupe_app.gui.requests.base import Request
-from tensorloupe_app.gui.requests.panning import overlap, redraw
-from tensorloupe_app.gui.theme import Theme
+from tensorloupe_app.gui.requests.strips import overlap, redraw
+from tensorloupe_app.gui.sheets.sheet import Side
 
 _SKETCH_FROM = 12_000_000
 _MOST_NUMBERS = 2500

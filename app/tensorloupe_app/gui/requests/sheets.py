@@ -16,11 +16,11 @@ from tensorloupe.comparison.rule_files.rules import FaultyRule, Rules
 from tensorloupe.engine.job import Job
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.snapshot import Snapshot
-from tensorloupe_app.gui.models.browse_sheet import BrowseSheet
-from tensorloupe_app.gui.models.compare_sheet import CompareSheet
-from tensorloupe_app.gui.models.glance import Glance, glance_at
-from tensorloupe_app.gui.models.sheet import Sheet
 from tensorloupe_app.gui.requests.base import Request, Stage
+from tensorloupe_app.gui.sheets.browse import BrowseSheet
+from tensorloupe_app.gui.sheets.compare import CompareSheet
+from tensorloupe_app.gui.sheets.glance import Glance, glance_at
+from tensorloupe_app.gui.sheets.sheet import Sheet
 
 _BATCH_SECONDS = 0.15
 

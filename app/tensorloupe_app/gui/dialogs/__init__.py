@@ -1,0 +1,1 @@
+"""Dialogs. Each asks one thing, and leaves the acting to its caller."""

@@ -1,1 +1,0 @@
-"""The page of a run: its tensors over its steps."""

@@ -1,1 +1,0 @@
-"""The pages of a running process and of its recording."""

@@ -1,1 +1,0 @@
-"""What the panels show, as data: sheets of figures, and the Qt models over them."""

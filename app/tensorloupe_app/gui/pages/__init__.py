@@ -1,0 +1,1 @@
+"""What a tab shows: a session, and the panels that suit it."""

@@ -1,0 +1,285 @@
+"""One tab of the window: a source, or the comparison of two, with all its panels."""
+
+from typing import ClassVar
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import (
+    QApplication,
+    QHBoxLayout,
+    QSplitter,
+    QStackedWidget,
+    QTabWidget,
+    QWidget,
+)
+
+from tensorloupe.api.sources import Source
+from tensorloupe.tensor import text
+from tensorloupe_app.gui.kit.widgets import Covered, Line, button, column, label, row, tooltip
+from tensorloupe_app.gui.panels.layers import LayersPanel
+from tensorloupe_app.gui.panels.lists.findings import FindingsPanel
+from tensorloupe_app.gui.panels.lists.metadata import MetadataPanel
+from tensorloupe_app.gui.panels.lists.rows import RowsPanel
+from tensorloupe_app.gui.panels.lists.rules import RulesPanel
+from tensorloupe_app.gui.panels.notices import ExportNotice, FetchNotice, VersionNotice
+from tensorloupe_app.gui.panels.overview import Overview
+from tensorloupe_app.gui.panels.tensor.changes import ChangesView
+from tensorloupe_app.gui.panels.tensor.panel import VIEWS, TensorPanel
+from tensorloupe_app.gui.requests.worker import Channel
+from tensorloupe_app.gui.session.session import Session
+from tensorloupe_app.gui.settings import Settings
+from tensorloupe_app.gui.titles import full_name, short_names
+
+
+class Page(QWidget):
+    WHOLE: ClassVar[str] = "‹ Whole model"
+    FINDINGS: ClassVar[str] = "Findings"
+    LAYOUT: ClassVar[str] = ""
+    """What sets its layout apart in the settings."""
+    STAGE_SHARE: ClassVar[int] = 70
+    """Of its height, in percent."""
+
+    changed = Signal()
+    """Something that the window's title, menus or status bar show."""
+
+    def __init__(self, session: Session, settings: Settings, overview: Overview) -> None:
+        super().__init__()
+        self._settings = settings
+        self.session = session
+        session.setParent(self)
+        session.thresholds = settings.thresholds
+        self.names = short_names(session.sources)
+        self.layers = LayersPanel(session)
+        self.overview = overview
+        self.tensor = TensorPanel(session)
+        self.rows, self.findings = RowsPanel(session), FindingsPanel(session, settings)
+        self.metadata = MetadataPanel(session)
+        self.rules = RulesPanel(session, self)
+        self.rules.hide()
+
+        self.notice = label(wrap=True)
+        self.remedy = button("", self._remedy)
+        self._banner = row(self.notice, self.remedy, margins=(10, 5, 8, 5), grow=0)
+        self._banner.setObjectName("banner")
+        self.versions, self.exports = VersionNotice(session), ExportNotice(session.worker)
+        self.fetching = FetchNotice(session)
+        self.heading, self.caption = Line("title", stretch=False), Line("muted")
+        self.back = button(self.WHOLE, self.show_whole_model)
+        header = row(self.back, self.heading, self.caption, grow=2)
+        header.setObjectName("header")
+        header.setFixedHeight(self.layers.header.sizeHint().height())
+        self.stage = QStackedWidget()
+        self.stage.addWidget(self.overview)
+        self.stage.addWidget(self.tensor)
+        self.lists = QTabWidget()
+        self.lists.setAccessibleName("Lists")
+        for panel in (self.rows, self.findings, self.metadata):
+            self.lists.addTab(panel, "")
+        if self.is_comparison:
+            self.lists.insertTab(1, self.rules, "Rules")
+        self._scope = Line("muted", stretch=False)
+        self.lists.setCornerWidget(QWidget())
+        self.corner = QHBoxLayout(self.lists.cornerWidget())
+        self.corner.setContentsMargins(8, 2, 8, 2)
+        self.corner.setSpacing(12)
+        self.corner.addWidget(self._scope)
+
+        top = QWidget()
+        self.upper = column(top, header, self.stage)
+        self.upper.setStretch(1, 1)
+        down, across = QSplitter(Qt.Orientation.Vertical), QSplitter()
+        for splitter, first, second in ((down, top, self.lists), (across, self.layers, down)):
+            splitter.addWidget(first)
+            splitter.addWidget(second)
+        self._splitters = {"across": across, "down": down, "facts": self.tensor}
+        self.cover = Covered(across, surface=False)
+        notices = self._banner, self.versions, self.fetching, self.exports
+        self.strips = column(self, *notices, self.cover)
+        self.strips.setStretch(len(notices), 1)
+        self._restore_layout()
+
+        self._is_led_by_table = False
+        """Whether the table has had the keyboard since the tree last did."""
+        application = QApplication.instance()
+        assert isinstance(application, QApplication)
+        application.focusChanged.connect(self._note_focus)
+        overview.tokens.clicked.connect(self.show_tokens)
+        self.findings.counted.connect(self._count_findings)
+        self.metadata.counted.connect(self._count_metadata)
+        self.rules.counted.connect(self._count_rules)
+        self.rules.refused.connect(self.exports.say)
+        self._count_findings(0)
+        self._count_metadata(0)
+        session.state_changed.connect(self.show_state)
+        for signal in (session.selection_changed, session.shown_changed, session.figures_changed):
+            signal.connect(self._show_selection)
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        """What was opened."""
+        return self.session.sources
+
+    @property
+    def is_comparison(self) -> bool:
+        return len(self.session.sources) == 2
+
+    @property
+    def shows_tensor(self) -> bool:
+        return self.session.row is not None
+
+    @property
+    def title(self) -> str:
+        return " ⇄ ".join(self.names)
+
+    @property
+    def _sides(self) -> str:
+        names = self.names
+        return f"A  {names[0]}   ⇄   B  {names[1]}" if self.is_comparison else names[0]
+
+    @property
+    def _whole_caption(self) -> str:
+        return ""
+
+    def _caption(self, row: int) -> str:
+        return self.session.sheet.caption(row) if self.session.sheet else ""
+
+    @property
+    def summary(self) -> str:
+        sheet = self.session.sheet
+        if sheet is None:
+            return ""
+        return f"{self._sides}   ·   {sheet.summary()}" if self.is_comparison else sheet.summary()
+
+    @property
+    def trouble(self) -> str:
+        """What the page says is wrong, if anything."""
+        session = self.session
+        damage = (
+            [told for s in session.sheet.snapshots for told in s.damage] if session.sheet else []
+        )
+        return session.trouble or " ".join(dict.fromkeys(damage)) or self._slip
+
+    @property
+    def _slip(self) -> str:
+        """What is wrong with the user's request, which no reload would mend."""
+        faults = list(self.session.faults.values())
+        if not faults:
+            return self.session.not_found
+        others = f" So are {len(faults) - 1:,} more." if len(faults) > 1 else ""
+        return f"{faults[0]} That rule is left out.{others}"
+
+    def show_whole_model(self) -> None:
+        self.session.choose_layer(None)
+
+    def step(self, direction: int) -> None:
+        self.session.step(direction, self.rows.rows if self._is_led_by_table else None)
+
+    def _note_focus(self, _: QWidget | None, now: QWidget | None) -> None:
+        if now is self.rows.table or now is self.layers.tree:
+            self._is_led_by_table = now is self.rows.table
+
+    def show_tokens(self) -> None:
+        if self.session.sheet and (row := self.session.sheet.embedding) is not None:
+            self.session.choose(row)
+            self.tensor.show_view(VIEWS.index(ChangesView))
+
+    def refresh(self) -> None:
+        """Colour every plot anew."""
+        self.overview.refresh()
+        self.tensor.refresh()
+
+    def zoom(self, factor: float | None) -> None:
+        if not self.shows_tensor:
+            self.overview.zoom(factor)
+        elif not self.tensor.view.message:
+            self.tensor.view.zoom(factor)
+
+    def shut(self) -> None:
+        for channel in self.findChildren(Channel):
+            channel.drop()
+        self.session.close()
+
+    def forget_layout(self) -> None:
+        self._default_layout()
+        self._note_layout()
+
+    def _default_layout(self) -> None:
+        digit = self.fontMetrics().horizontalAdvance("0")
+        across, down, facts = self._splitters.values()
+        across.setSizes([digit * 38, digit * 100])
+        across.setStretchFactor(1, 1)
+        down.setSizes([100 * self.STAGE_SHARE, 100 * (100 - self.STAGE_SHARE)])
+        facts.setSizes([digit * 60, digit * 34])
+
+    def _restore_layout(self) -> None:
+        self._default_layout()
+        for name, splitter in self._splitters.items():
+            splitter.restoreState(self._settings.layout(self.LAYOUT + name))
+            splitter.setHandleWidth(1)
+            splitter.setChildrenCollapsible(False)
+            splitter.splitterMoved.connect(self._note_layout)
+        self._moved = False
+
+    def _note_layout(self) -> None:
+        self._moved = True
+
+    def save_layout(self) -> None:
+        for name, splitter in self._splitters.items() if self._moved else ():
+            self._settings.set_layout(self.LAYOUT + name, splitter.saveState())
+        self._moved = False
+
+    def show_state(self) -> None:
+        state, trouble = self.session.state, self.trouble
+        if state == "opening":  # A and B may have been swapped.
+            self.names = short_names(self.session.sources)
+        self.cover.say(
+            {"opening": f"Opening {self.title}…", "failed": trouble}.get(state, ""),
+            error=state == "failed",
+        )
+        hints = {
+            "failed": "Open another source, or try again once this one is mended.",
+            "stale": f"{trouble} What is shown is from before that.",
+        }
+        self.notice.setText(text.printable(hints.get(state, trouble)))
+        self.remedy.setText({"stopped": "Resume", "failed": "Try again"}.get(state, "Reload"))
+        self.remedy.setVisible(trouble != self._slip)
+        self._banner.setVisible(bool(trouble))
+        self._show_selection()
+
+    def _remedy(self) -> None:
+        if self.session.state == "stopped":
+            self.session.scan()
+        else:
+            self.session.reload()
+
+    def _show_selection(self) -> None:
+        session = self.session
+        sheet, chosen = session.sheet, session.row
+        self.stage.setCurrentWidget(self.tensor if self.shows_tensor else self.overview)
+        self.back.setVisible(chosen is not None or session.scope is not None)
+        if sheet and chosen is not None:
+            self.heading.set(sheet.names[chosen])
+            self.caption.set(self._caption(chosen))
+        else:
+            self.heading.set(self._sides)
+            self.heading.setToolTip(tooltip("\n".join(map(full_name, self.sources))))
+            self.caption.set(self._whole_caption)
+        if sheet:
+            self._entitle(self.rows, sheet.ROWS_TITLE)
+            count, total = int(session.in_view().sum()), len(sheet.names)
+            layer = f" in {sheet.layer_name(session.scope)}" if session.scope else ""
+            self._scope.set(f"{count:,} of {total:,}{layer}" if count < total else "")
+            self.lists.cornerWidget().adjustSize()
+        self.changed.emit()
+
+    def _entitle(self, panel: QWidget, title: str) -> None:
+        self.lists.setTabText(self.lists.indexOf(panel), title)
+
+    def _count_rules(self, count: int) -> None:
+        self._entitle(self.rules, f"Rules ({count:,})" if count else "Rules")
+
+    def _count_findings(self, count: int) -> None:
+        self._entitle(self.findings, f"{self.FINDINGS} ({count:,})" if count else self.FINDINGS)
+
+    def _count_metadata(self, count: int) -> None:
+        told = text.counted(count, "change matters", "changes matter")
+        self._entitle(self.metadata, f"Metadata ({told})" if count else "Metadata")

@@ -1,0 +1,1 @@
+"""The panels that only a process or its recording has."""

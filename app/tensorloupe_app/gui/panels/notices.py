@@ -1,0 +1,132 @@
+"""Lines above a page: its model's other versions, what fetching would cost, an export's trouble."""
+
+from functools import partial
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QMenu, QPushButton, QWidget
+
+from tensorloupe.report.export.outcome import Exported
+from tensorloupe.report.export.writer import Order
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.text import byte_size, printable
+from tensorloupe_app.gui.kit.widgets import Line, button, column, label, menu_text, row
+from tensorloupe_app.gui.requests.export import Export
+from tensorloupe_app.gui.requests.worker import Channel, Worker
+from tensorloupe_app.gui.session.session import Session
+from tensorloupe_app.gui.titles import short_names
+
+
+class VersionNotice(QWidget):
+    """Says which version a folder gave, and offers the others."""
+
+    chosen = Signal(object)
+    """The page's sources, with another version in place of one."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self.line = Line("muted")
+        self.chooser = QPushButton("Other versions")
+        self.menu = QMenu(self.chooser)
+        self.chooser.setMenu(self.menu)
+        bar = row(self.line, self.chooser, button("Dismiss", self.hide), grow=0)
+        bar.setObjectName("header")
+        column(self, bar)
+        self.hide()
+        session.sheet_changed.connect(self._show)
+
+    def _show(self) -> None:
+        sheet = self._session.sheet
+        snapshots = sheet.snapshots if sheet else ()
+        self.menu.clear()
+        told = []
+        for side, snapshot in enumerate(snapshots):
+            if not snapshot.alternatives:
+                continue
+            lead = f"{'AB'[side]}: " if len(snapshots) > 1 else ""
+            told += [lead + f.message for f in snapshot.findings if f.kind == "choice"]
+            for source, name in zip(
+                snapshot.alternatives, short_names(snapshot.alternatives), strict=True
+            ):
+                self.menu.addAction(menu_text(lead + name), partial(self._open, side, source))
+        self.line.set("   ".join(told))
+        self.setVisible(bool(told))
+
+    def _open(self, side: int, source: str) -> None:
+        sources = list(self._session.sources)
+        sources[side] = source
+        self.chosen.emit(sources)
+
+
+class ExportNotice(QWidget):
+    """Runs exports. What needs more than a glance stays here until it is dismissed."""
+
+    told = Signal(str)
+
+    def __init__(self, worker: Worker) -> None:
+        super().__init__()
+        self._worker = worker
+        self.line = label(wrap=True)
+        banner = row(self.line, button("Dismiss", self.hide), margins=(10, 5, 8, 5), grow=0)
+        banner.setObjectName("banner")
+        column(self, banner)
+        self.hide()
+
+    def start(self, order: Order) -> None:
+        self.hide()
+        channel = Channel(self._worker, self)  # Its own, so that a second export cancels nothing.
+        channel.answered.connect(self._finish)
+        channel.failed.connect(self._fail)
+        channel.cancelled.connect(lambda: self.told.emit("The export was cancelled."))
+        channel.send(Export(order))
+
+    def _finish(self, exported: Exported) -> None:
+        self.told.emit(exported.summary)
+        overflow = [exported.overflow.message] if exported.overflow else []
+        if warnings := [*overflow, *exported.trouble]:
+            self.say(" ".join([exported.summary, *warnings]))
+
+    def _fail(self, error: Error) -> None:
+        self.say(str(error))
+
+    def say(self, message: str) -> None:
+        self.line.setText(printable(message))
+        self.setVisible(bool(message))
+
+
+class FetchNotice(QWidget):
+    """Offers what a page does by itself for local files, with the bytes that it takes."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self._whole = 0
+        self.line = Line("muted")
+        self.tensor = button("", session.fetch_choice)
+        self.everything = button("", session.scan)
+        bar = row(self.line, self.tensor, self.everything, grow=0)
+        bar.setObjectName("header")
+        column(self, bar)
+        self.hide()
+        session.state_changed.connect(self._count)
+        for signal in (session.state_changed, session.selection_changed, session.values_changed):
+            signal.connect(self._show)
+
+    def _count(self) -> None:
+        self._whole = self._session.cost_of_scan() if self._session.state == "waiting" else 0
+
+    def _show(self) -> None:
+        session = self._session
+        is_waiting, is_pair = session.state == "waiting", len(session.sources) == 2
+        withheld = 0 if session.state == "stale" else session.withheld_of_choice
+        self.line.set(
+            "This is large, so only a sample and what you zoom in on are fetched."
+            if withheld
+            else "This is remote, so only the tensors that you choose are fetched."
+        )
+        self.tensor.setText(f"Fetch this {'pair' if is_pair else 'tensor'} ({byte_size(withheld)})")
+        self.tensor.setVisible(bool(withheld))
+        verb = "Compare" if is_pair else "Scan"
+        self.everything.setText(f"{verb} everything ({byte_size(self._whole)})")
+        self.everything.setVisible(is_waiting)
+        self.setVisible(is_waiting or bool(withheld))

@@ -1,0 +1,1 @@
+"""The state behind a page: what is open, what is chosen, and what is being read."""

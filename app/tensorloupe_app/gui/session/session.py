@@ -1,0 +1,327 @@
+"""The work behind one page: opening its sources, measuring them, and noticing that they change."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from PySide6.QtCore import QObject, QTimer, Signal
+from PySide6.QtGui import QGuiApplication
+from PySide6.QtWidgets import QWidget
+
+from tensorloupe.api.sources import Source
+from tensorloupe.checks.thresholds import DEFAULTS, Thresholds
+from tensorloupe.comparison.rule_files.rules import FaultyRule, PairRule, Rules, swapped
+from tensorloupe.system.errors import Error, SourceChanged, Unavailable
+from tensorloupe.tensor.names import no_such_name
+from tensorloupe.tensor.regions import Index
+from tensorloupe_app.gui.requests import sheets
+from tensorloupe_app.gui.requests.worker import Channel, Worker
+from tensorloupe_app.gui.session.selection import Selection
+from tensorloupe_app.gui.sheets import costs
+from tensorloupe_app.gui.sheets.browse import BrowseSheet
+from tensorloupe_app.gui.sheets.compare import CompareSheet
+from tensorloupe_app.gui.sheets.sheet import Batch, Conclusion, Sheet, Side
+
+State = Literal["opening", "failed", "waiting", "scanning", "stopped", "complete", "stale"]
+"""A page with a remote source is waiting until the user asks for its scan, or the cache answers."""
+
+_CHECK_FILES_MS = 1000
+# The scan loads numba, which is left until the tree has been painted.
+_SCAN_DELAY_MS = 60
+
+
+class Session(Selection):
+    state_changed = Signal()
+    figures_changed = Signal()
+    values_changed = Signal()
+    """The same rows hold other values, as at another step."""
+    tokens_changed = Signal()
+    refused = Signal(str)
+
+    def __init__(
+        self, worker: Worker, sources: tuple[Source, ...], parent: QObject | None = None
+    ) -> None:
+        super().__init__(worker, parent)
+        self.sources = sources
+        self.rules = Rules()
+        self.thresholds = DEFAULTS
+        self.faults: dict[PairRule, FaultyRule] = {}
+        """The rules that do not fit the sources, and are left out."""
+        self.state: State = "opening"
+        self.trouble = ""
+        self.not_found = ""
+        """A sentence, if the tensor that was asked for by name is not there."""
+        self.tokens: tuple[str, ...] | None = None
+        self.is_remote = False
+        self._is_recalled = False
+        """Whether its figures can only be the cache's: the user has not asked for a scan."""
+        self._fetched: set[str] = set()
+        """The large remote tensors that the user has asked for."""
+        self._wanted: str | None = None
+        self._insists = True
+        """Whether it is worth saying that the wanted tensor is not there."""
+
+        self._opener = self.channel(self)
+        self._opener.answered.connect(self._take_sheet)
+        self._scanner, self._recaller = self.channel(self), self.channel(self)
+        self._recaller.answered.connect(self._absorb)
+        self._measurer, self._sampler, self._glancer = (self.channel(self) for _ in range(3))
+        for channel in (self._scanner, self._measurer, self._sampler, self._glancer):
+            channel.answered.connect(self._absorb)
+        for channel in (self._opener, self._scanner):
+            channel.failed.connect(self._stop)
+            channel.cancelled.connect(self._stop)
+        self._tokenizer = self.channel(self)
+        self._tokenizer.answered.connect(self._take_tokens)
+        self._checker = self.channel(self)
+
+        self._scan_timer = QTimer(self, singleShot=True, interval=_SCAN_DELAY_MS)
+        self._scan_timer.timeout.connect(self.scan)
+        self._check_timer = QTimer(self, interval=_CHECK_FILES_MS)
+        self._check_timer.timeout.connect(self._check_unless_draining)
+
+    @property
+    def obstacle(self) -> str:
+        """Why no value of the chosen tensor can be read, if that is known beforehand."""
+        stale = "The file has changed, so no more is read from it. Reload to go on."
+        return stale if self.state == "stale" else ""
+
+    @property
+    def _is_sparing(self) -> bool:
+        return self.is_remote and (self._is_recalled or self.state not in ("scanning", "complete"))
+
+    def withheld(self, sides: Iterable[Side]) -> int:
+        """The bytes of these parts of the chosen tensor, if too many to fetch unasked; or 0."""
+        sheet, row = self.sheet, self.row
+        if not self._is_sparing or not sheet or row is None or sheet.names[row] in self._fetched:
+            return 0
+        cost = costs.cost_of_sides(sheet, sides)
+        return cost if cost > costs.UNASKED_BYTES else 0
+
+    @property
+    def withheld_of_choice(self) -> int:
+        sheet, row = self.sheet, self.row
+        return (
+            self.withheld(sheet.sides(row)) if self.is_remote and sheet and row is not None else 0
+        )
+
+    def cost_of_scan(self) -> int:
+        return costs.cost_of_scan(self.sheet) if self.sheet and self.is_remote else 0
+
+    def fetch_choice(self) -> None:
+        if self.sheet and self.row is not None:
+            self._fetched.add(self.sheet.names[self.row])
+            self._note_renewal()
+
+    @property
+    def is_on_screen(self) -> bool:
+        page = self.parent()
+        return isinstance(page, QWidget) and page.isVisible() and not page.window().isMinimized()
+
+    @property
+    def is_free_to_renew(self) -> bool:
+        """New values would spoil a picture that is under way, or a drag."""
+        channels = (self.parent() or self).findChildren(Channel)
+        return not (QGuiApplication.mouseButtons() or any(c.is_at_work for c in channels))
+
+    def channel(self, owner: QObject) -> Channel:
+        """A channel to the worker, on which a changed file is noticed."""
+        channel = Channel(self.worker, owner)
+        channel.failed.connect(self._notice_change)
+        return channel
+
+    def open(self, select: str | None = None) -> None:
+        """Open the sources, or open them again. Nothing of the old figures stays."""
+        self._wanted, self._insists = select or self.stored_name or self._wanted, True
+        self.close()
+        self.sheet = self.row = self.scope = self.target = self.shown = self.tokens = None
+        self.not_found, self.faults = "", {}
+        self._set_state("opening")
+        self.sheet_changed.emit()
+        self.selection_changed.emit()
+        self._ask_for_sheet()
+
+    def reload(self) -> None:
+        if self._may_open_again():
+            self.open()
+
+    @property
+    def _loss(self) -> str:
+        """Why what the page has could not be had again."""
+        return ""
+
+    def _may_open_again(self) -> bool:
+        if loss := self.sheet is not None and self._loss:
+            self.refused.emit(f"{loss}, so nothing is read again. The page keeps what it has.")
+        return not loss
+
+    def _ask_for_sheet(self) -> None:
+        self._opener.send(sheets.Open(self.sources, self.rules))
+
+    def swap(self) -> None:
+        if not (isinstance(self.sheet, CompareSheet) and self._may_open_again()):
+            return
+        self.sources = self.sources[::-1]
+        self.set_rules(swapped(self.rules, self.sheet.pairing))
+
+    def set_rules(self, rules: Rules) -> None:
+        """Compare anew. The chosen tensor stays chosen, unless the rules leave it out."""
+        if self._may_open_again():
+            self.rules = rules
+            self.open()
+        self._insists = False
+
+    def set_thresholds(self, thresholds: Thresholds) -> None:
+        """Judge anew what has been measured. A comparison has rules of its own."""
+        self.thresholds = thresholds
+        if isinstance(self.sheet, BrowseSheet):
+            self.sheet.thresholds = thresholds
+            if self.state in ("scanning", "complete"):
+                self.scan()
+        self.state_changed.emit()
+
+    def close(self) -> None:
+        self._halt()
+        for snapshot in self.sheet.snapshots if self.sheet else ():
+            snapshot.close()
+
+    def scan(self) -> None:
+        """Measure every row that has not been."""
+        if self.sheet:
+            was_withheld = self.withheld_of_choice
+            self._is_recalled = False
+            self._recaller.drop()
+            self._set_state("scanning")
+            self._scanner.send(sheets.Scan(self.sheet))
+            if was_withheld:
+                self.fetch_choice()
+
+    def check_files(self) -> None:
+        if self.sheet and not self._checker.busy:
+            self._checker.send(sheets.CheckFiles(self.sheet))
+
+    def _check_unless_draining(self) -> None:
+        if not self.worker.is_draining:
+            self.check_files()
+
+    def sample(self, rows: list[int]) -> None:
+        """Ask for sampled figures of the rows that are in view."""
+        if self.sheet is None or self.state == "stale" or self.is_remote:
+            return
+        if missing := tuple(row for row in rows if row not in self.sheet.glances):
+            self._sampler.send(sheets.Sample(self.sheet, missing))
+
+    def want_tokens(self) -> None:
+        sheet, row = self.sheet, self.row
+        if sheet is None or row is None or self.tokens is not None or self._tokenizer.busy:
+            return
+        if not self.is_remote or costs.may_be_vocabulary(sheet, row):
+            self._tokenizer.send(sheets.ReadTokens(sheet))
+
+    def choose(self, row: int | None, target: Index | None = None) -> None:
+        is_other = row != self.row
+        super().choose(row, target)
+        if is_other:
+            self._measurer.drop()
+        if is_other and self.not_found:
+            self.not_found = ""
+            self.state_changed.emit()
+
+    def _take_sheet(self, opened: sheets.Opened) -> None:
+        self.sheet = sheet = opened.sheet
+        self.is_remote = any(snapshot.remote for snapshot in sheet.snapshots)
+        self._fetched = set()
+        if isinstance(sheet, BrowseSheet):
+            sheet.thresholds = self.thresholds
+        self.faults = {fault.rule: fault for fault in opened.faults}
+        self.sheet_changed.emit()
+        self.set_filter(self.words, self.hide_identical)
+        self._set_state("waiting" if self.is_remote else "scanning")
+        wanted, self._wanted = self._wanted, None
+        if wanted in sheet.row_of:
+            self.choose(sheet.row_of[wanted])
+        elif wanted is not None and self._insists:
+            self.not_found = no_such_name(sheet.snapshots[0].name, wanted, sheet.names)
+            self.state_changed.emit()
+        if self.is_remote:
+            self._recall(sheet)
+        else:
+            self._scan_timer.start()
+        self._check_timer.start()
+
+    def _recall(self, sheet: Sheet) -> None:
+        """What an earlier scan measured costs nothing, and needs no asking."""
+        self._is_recalled = True
+        self._recaller.send(sheets.Recall(sheet))
+
+    def _absorb(self, answer: Batch | Conclusion | sheets.Glances) -> None:
+        if self.sheet is None:
+            return
+        if isinstance(answer, Batch):
+            self.sheet.absorb(answer)
+        elif isinstance(answer, Conclusion):
+            if answer.sheet:
+                self._replace_sheet(answer.sheet)
+            self.sheet.conclude(answer)
+            self._set_state("complete")
+            if self.hide_identical or answer.sheet:
+                self.set_filter(self.words, self.hide_identical)
+        else:
+            for row, glance in answer.by_row.items():
+                self.sheet.absorb_glance(row, glance)
+        self.figures_changed.emit()
+
+    def _replace_sheet(self, sheet: Sheet) -> None:
+        """By one of the same snapshots, whose rows the values have paired anew."""
+        chosen = self.sheet.names[self.row] if self.sheet and self.row is not None else None
+        for channel in (self._measurer, self._sampler, self._glancer, self._filterer):
+            channel.drop()
+        self.sheet = sheet
+        self.row = self.scope = self.target = self.shown = None
+        self.sheet_changed.emit()
+        self.selection_changed.emit()
+        self.choose(None if chosen is None else sheet.row_of.get(chosen))
+
+    def _note_renewal(self) -> None:
+        """The sheet has taken other values. The selection, the filter and every zoom stay."""
+        for channel in (self._measurer, self._sampler, self._glancer):
+            channel.drop()
+        self._measure_choice()
+        self.values_changed.emit()
+        self.figures_changed.emit()
+
+    def _take_tokens(self, vocabulary: sheets.Vocabulary) -> None:
+        self.tokens = vocabulary.tokens
+        if vocabulary.troubles:
+            self.refused.emit(vocabulary.troubles[0])
+        self.tokens_changed.emit()
+
+    def _measure_choice(self) -> None:
+        if self.sheet and self.row is not None and not self.obstacle:
+            if self.row not in self.sheet.glances:
+                self._glancer.send(sheets.Sample(self.sheet, (self.row,)))
+            if not (self.sheet.exact[self.row] or self.withheld_of_choice):
+                self._measurer.send(sheets.MeasureRow(self.sheet, self.row))
+
+    def _settle(self) -> None:
+        self._measure_choice()
+        super()._settle()
+
+    def _stop(self, error: Error | None = None) -> None:
+        if self.state != "stale":
+            cancelled = "The scan was cancelled." if self.sheet else "Opening was cancelled."
+            self._set_state("stopped" if self.sheet else "failed", str(error or cancelled))
+
+    def _notice_change(self, error: Error) -> None:
+        if isinstance(error, SourceChanged) and not isinstance(error, Unavailable) and self.sheet:
+            self._halt()
+            self._set_state("stale", str(error))
+
+    def _halt(self) -> None:
+        self._scan_timer.stop()
+        self._check_timer.stop()
+        for channel in self.findChildren(Channel):
+            channel.drop()
+
+    def _set_state(self, state: State, trouble: str = "") -> None:
+        self.state, self.trouble = state, trouble
+        self.state_changed.emit()

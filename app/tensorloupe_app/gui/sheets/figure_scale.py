@@ -1,0 +1,68 @@
+"""The colour scale of a map of figures: robust, and logarithmic over a wide range."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from tensorloupe.tensor import text
+from tensorloupe.tensor.dtypes import Array
+from tensorloupe_app.gui.kit.theme import Theme
+from tensorloupe_app.gui.sheets.grids import Legend
+from tensorloupe_app.gui.sheets.sheet import Measure
+
+LOGARITHMIC_FROM = 30
+_TAIL = 0.02
+
+
+def written(value: float, measure: Measure) -> str:
+    """For a map's cell."""
+    if np.isnan(value):
+        return ""
+    if measure.is_share:
+        return text.percent(value)
+    return text.number(int(value) if value.is_integer() and abs(value) < 1e9 else value)
+
+
+class FigureScale(NamedTuple):
+    measure: Measure
+    low: float = 0.0
+    high: float = 0.0
+    """0 if there is nothing to scale."""
+    saturates: bool = False
+
+    @classmethod
+    def fitting(cls, basis: Array, measure: Measure, reach: float = np.inf) -> Self:
+        """It ends no higher than `reach` times the median."""
+        sizes = np.abs(basis[np.isfinite(basis) & (basis != 0)])
+        if not sizes.size:
+            return cls(measure)
+        low = float(np.quantile(sizes, _TAIL, method="lower"))
+        high = float(np.quantile(sizes, 1 - _TAIL, method="higher"))
+        high = min(high, reach * float(np.quantile(sizes, 0.5, method="lower")))
+        return cls(measure, low, high, bool(sizes.max() > high))
+
+    @property
+    def _is_logarithmic(self) -> bool:
+        return self.high >= LOGARITHMIC_FROM * self.low
+
+    def shares(self, values: Array) -> Array:
+        """Each value's place on the scale, which runs from 0 to 1."""
+        with np.errstate(all="ignore"):
+            if not self.high:
+                return np.asarray(values * 0 + 0.5 * self.measure.signed)
+            if self.measure.signed:
+                return values / self.high / 2 + 0.5
+            if not self._is_logarithmic:
+                return values / self.high
+            low, high = np.log(self.low), np.log(self.high)
+            return np.asarray((np.log(values) - low) / (high - low))
+
+    def legend(self, theme: Theme) -> Legend:
+        write = text.percent if self.measure.is_share else text.number
+        stops = theme.diverging if self.measure.signed else theme.sequential
+        if not self.high:
+            return Legend(stops)
+        if self.measure.signed:
+            return Legend(stops, (write(-self.high), write(self.high)))
+        bottom = f"log scale  {write(self.low)}" if self._is_logarithmic else write(0.0)
+        return Legend(stops, (bottom, "≥ " * self.saturates + write(self.high)))

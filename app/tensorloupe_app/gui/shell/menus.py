@@ -1,0 +1,275 @@
+"""Every action of the window, as one table, and the menus made from it."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from PySide6.QtCore import QObject
+from PySide6.QtGui import QAction, QKeySequence
+from PySide6.QtWidgets import QMenu, QMenuBar
+
+from tensorloupe_app.gui.kit.theme import SCHEMES
+from tensorloupe_app.gui.kit.widgets import menu_text
+from tensorloupe_app.gui.panels.tensor.panel import VIEWS
+from tensorloupe_app.gui.plots.zoomable import ZOOM_STEP
+from tensorloupe_app.gui.shell import commands
+from tensorloupe_app.gui.shell.live_commands import (
+    attach,
+    compare_kept,
+    compare_with_process,
+    keep,
+    list_kept,
+    open_kept,
+    page_of,
+    save_kept,
+    show_flow,
+    show_part,
+    show_relations,
+    toggle_pause,
+)
+from tensorloupe_app.gui.shell.needs import Need
+from tensorloupe_app.gui.shell.workspace import Workspace
+from tensorloupe_app.gui.titles import lasting_name, short_names
+
+
+class Item(NamedTuple):
+    text: str
+    keys: str
+    """Shortcuts, separated by semicolons."""
+    needs: Need
+    run: Callable[[Workspace], object]
+
+
+class Submenu(NamedTuple):
+    text: str
+    needs: Need
+    fill: Callable[[Workspace, QMenu], None]
+    """Called each time that it opens."""
+
+
+def _recent(workspace: Workspace, menu: QMenu) -> None:
+    recent = workspace.settings.recent
+    for source, name in zip(recent, short_names(recent), strict=True):
+        menu.addAction(menu_text(name), partial(workspace.open_all, [source]))
+    menu.addSeparator()
+    menu.addAction("Clear the list", workspace.forget_recent).setEnabled(bool(recent))
+
+
+def _others(workspace: Workspace, menu: QMenu) -> None:
+    """The other open sources, then the recent ones."""
+    opened = [source for page in workspace.pages for source in page.session.sources]
+    known = {lasting_name(s) or id(s): s for s in [*opened, *workspace.settings.recent]}
+    mine = workspace.page.session.sources[0]
+    known.pop(lasting_name(mine) or id(mine), None)
+    for source, name in zip(known.values(), short_names(list(known.values())), strict=True):
+        menu.addAction(menu_text(name), partial(workspace.compare_with, source))
+    if not known:
+        menu.addAction("No other source is open").setEnabled(False)
+
+
+def _themes(workspace: Workspace, menu: QMenu) -> None:
+    for scheme in SCHEMES:
+        action = menu.addAction(f"&{scheme.capitalize()}", partial(workspace.set_scheme, scheme))
+        action.setCheckable(True)
+        action.setChecked(scheme == workspace.settings.scheme)
+
+
+def _sorting(workspace: Workspace, menu: QMenu) -> None:
+    rows = workspace.page.rows
+    for at, heading in enumerate(rows.table.cells.headings):
+        if heading.title:
+            menu.addAction(heading.title, partial(rows.sort_by, at))
+
+
+def _views() -> Iterator[Item]:
+    for at, view in enumerate(VIEWS):
+        needs: Need = "comparison" if view.FOR_PAIRS_ONLY else "values"
+        yield Item(view.TITLE, f"Ctrl+{at + 1}", needs, partial(_on_page, commands.show_view, at))
+
+
+def _on_page(command: Callable[..., None], argument: object, workspace: Workspace) -> None:
+    command(workspace.page, argument)
+
+
+MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
+    "&File": (
+        Item("&Open file…", "Ctrl+O", "nothing", partial(commands.open_sources, folder=False)),
+        Item(
+            "Open &folder…", "Ctrl+Shift+O", "nothing", partial(commands.open_sources, folder=True)
+        ),
+        Item("Ope&n URL…", "Ctrl+Shift+U", "nothing", commands.open_url),
+        Submenu("Open &recent", "nothing", _recent),
+        Item("Re&load", "F5; Ctrl+R", "page", lambda w: w.page.session.reload()),
+        Item("Fetch th&is tensor", "", "withheld", lambda w: w.page.session.fetch_choice()),
+        Item("Fetch e&verything", "Ctrl+Shift+F", "waiting", lambda w: w.page.session.scan()),
+        None,
+        Item("&Copy", "Ctrl+C", "sheet", lambda w: commands.copy(w, w.page)),
+        Item("Copy the &summary", "Ctrl+Shift+C", "sheet", commands.copy_summary),
+        Item("Save &plot as picture…", "Ctrl+S", "sheet", lambda w: commands.save_plot(w, w.page)),
+        Item(
+            "Save &table as CSV…", "Ctrl+Shift+S", "sheet", lambda w: commands.save_table(w, w.page)
+        ),
+        Item("E&xport tensors…", "Ctrl+Shift+E", "values", lambda w: commands.export(w, w.page)),
+        Item("Save report as &HTML…", "Ctrl+P", "comparison", commands.save_report),
+        None,
+        Item("Cl&uster…", "", "nothing", commands.edit_cluster),
+        Item("Cancel the &work", "Ctrl+.", "page", lambda w: w.worker.cancel_all()),
+        Item("Clos&e", "Ctrl+W", "page", lambda w: w.close_page(w.tabs.currentIndex())),
+        Item("&Quit", "Ctrl+Q", "nothing", lambda w: w.window().close()),
+    ),
+    "&View": (
+        Item("&Whole model", "Esc", "sheet", lambda w: w.page.show_whole_model()),
+        *_views(),
+        None,
+        Item("M&ap", "Ctrl+Shift+M", "sheet", lambda w: commands.show_map(w.page)),
+        Item("&Layers", "Ctrl+L", "sheet", lambda w: w.page.layers.tree.setFocus()),
+        Item("&Table", "Ctrl+T", "sheet", partial(_on_page, commands.show_list, 0)),
+        Item("R&ules", "Ctrl+J", "comparison", partial(_on_page, commands.show_list, 3)),
+        Item("F&indings", "Ctrl+I", "sheet", partial(_on_page, commands.show_list, 1)),
+        Item("&Metadata", "Ctrl+M", "sheet", partial(_on_page, commands.show_list, 2)),
+        Submenu("S&ort by", "sheet", _sorting),
+        None,
+        Item("&Filter…", "Ctrl+F", "sheet", lambda w: commands.edit(w.page.layers.filter)),
+        Item("&Slice…", "Ctrl+E", "tensor", lambda w: commands.edit(w.page.tensor.slice)),
+        Item("&Go to index…", "Ctrl+G", "tensor", lambda w: commands.go_to_index(w.page)),
+        None,
+        Item("Zoom in", "Ctrl++; Ctrl+=", "zoom", lambda w: w.page.zoom(ZOOM_STEP)),
+        Item("Zoom out", "Ctrl+-", "zoom", lambda w: w.page.zoom(1 / ZOOM_STEP)),
+        Item("Zoom to fit", "Ctrl+0", "zoom", lambda w: w.page.zoom(None)),
+        None,
+        Submenu("T&heme", "nothing", _themes),
+        Item("&Reset the layout", "", "page", lambda w: w.page.forget_layout()),
+    ),
+    "&Compare": (
+        Item("With &file…", "Ctrl+D", "values", partial(commands.compare_with, folder=False)),
+        Item(
+            "With f&older…", "Ctrl+Shift+D", "values", partial(commands.compare_with, folder=True)
+        ),
+        Item("&With URL…", "", "values", commands.compare_with_url),
+        Submenu("With open or &recent", "values", _others),
+        Item("With a r&unning process…", "", "values", compare_with_process),
+        None,
+        Item("&Next change or finding", "F8; Alt+Down", "sheet", lambda w: w.page.step(1)),
+        Item(
+            "&Previous change or finding",
+            "Shift+F8; Alt+Up",
+            "sheet",
+            lambda w: w.page.step(-1),
+        ),
+        Item(
+            "&Hide or show identical pairs",
+            "Ctrl+Shift+H",
+            "comparison",
+            lambda w: w.page.layers.hide_identical.toggle(),
+        ),
+        Item("To&kens that moved most", "Ctrl+7", "tokens", lambda w: w.page.show_tokens()),
+        Item("&Swap A and B", "Ctrl+Shift+X", "comparison", lambda w: w.page.session.swap()),
+        None,
+        Item("P&air by hand…", "Ctrl+Shift+P", "comparison", lambda w: w.page.rules.pair()),
+        Item("Change the &transforms…", "F2", "comparison", lambda w: w.page.rules.change()),
+        Item("&Ignore…", "Ctrl+Shift+I", "comparison", lambda w: w.page.rules.ignore()),
+        Item("Re&move the rule", "", "comparison", lambda w: w.page.rules.remove()),
+        Item(
+            "Turn inferen&ce off or on",
+            "Ctrl+Shift+N",
+            "comparison",
+            lambda w: w.page.rules.toggle_inference(),
+        ),
+        Item("&Load rules…", "", "comparison", commands.load_rules),
+        Item("Sa&ve rules…", "", "comparison", commands.save_rules),
+    ),
+    "Hi&story": (
+        Item("Open a &run's folder…", "", "nothing", partial(commands.open_run, folder=True)),
+        Item(
+            "Open &checkpoints as steps…", "", "nothing", partial(commands.open_run, folder=False)
+        ),
+        Item("Open the run as one &model", "", "checkpoints", commands.open_as_model),
+        None,
+        Item(
+            "Step sli&der", "Ctrl+Shift+L", "run", lambda w: w.run_page.step_bar.slider.setFocus()
+        ),
+        Item("&Next step", "Alt+Right", "run", lambda w: w.run_page.move_by(1)),
+        Item("&Previous step", "Alt+Left", "run", lambda w: w.run_page.move_by(-1)),
+        Item("&First step", "Alt+Home", "run", lambda w: w.run_page.run.go_to_step(0)),
+        Item(
+            "Keep to the &latest step", "Alt+End", "run", lambda w: w.run_page.run.go_to_step(None)
+        ),
+        None,
+        Item("&Open this step", "Ctrl+Shift+T", "checkpoints", lambda w: w.run_page.open_step()),
+        Item(
+            "Compare with the step &before",
+            "Ctrl+B",
+            "checkpoints",
+            lambda w: w.run_page.compare_with_last(),
+        ),
+        Item(
+            "Compare &two steps…",
+            "Ctrl+Shift+B",
+            "checkpoints",
+            lambda w: w.run_page.ask_for_steps(),
+        ),
+        None,
+        Item("Cur&ves", "Ctrl+U", "run", lambda w: w.run_page.show_curves()),
+        Item("&Keep or drop this curve", "Ctrl+K", "run", lambda w: w.run_page.keep_curve()),
+    ),
+    "&Live": (
+        Item("&Attach…", "Ctrl+Shift+A", "nothing", attach),
+        Item("&Pause or resume", "Ctrl+Space; Pause", "following", toggle_pause),
+        None,
+        Item("&Weights", "Alt+1", "series", partial(show_part, part="")),
+        Item("&Gradients", "Alt+2", "series", partial(show_part, part="gradients")),
+        Item("Acti&vations", "Alt+3", "series", partial(show_part, part="activations")),
+        Item("&Evidence", "Alt+4", "process", lambda w: page_of(w).open_evidence()),
+        None,
+        Item("Gradient &flow", "Ctrl+Shift+G", "series", show_flow),
+        Item("&Dependencies", "Ctrl+Shift+Y", "process", show_relations),
+        None,
+        Item("&Keep this step", "Ctrl+Shift+K", "process", keep),
+        Submenu("&Compare with a kept step", "kept", partial(list_kept, compare_kept)),
+        Submenu("&Open a kept step", "kept", partial(list_kept, open_kept)),
+        Submenu("&Save a kept step", "kept", partial(list_kept, save_kept)),
+    ),
+    "&Help": (Item("&About tensorloupe", "", "nothing", commands.about),),
+}
+
+
+class Menus(QObject):
+    def __init__(self, bar: QMenuBar, workspace: Workspace) -> None:
+        super().__init__(bar)
+        self._workspace = workspace
+        self.actions: dict[str, QAction] = {}
+        """By their text, without its ampersand."""
+        self._needs: dict[str, Need] = {}
+        for title, items in MENUS.items():
+            menu = QMenu(title, bar)
+            bar.addMenu(menu)
+            for item in items:
+                if item is None:
+                    menu.addSeparator()
+                else:
+                    name = item.text.replace("&", "")
+                    self.actions[name], self._needs[name] = self._add(menu, item), item.needs
+
+    def menu_of(self, *names: str) -> QMenu:
+        menu = QMenu(self._workspace)
+        menu.addActions([self.actions[name] for name in names])
+        return menu
+
+    def enable(self, met: set[Need]) -> None:
+        for name, action in self.actions.items():
+            action.setEnabled(self._needs[name] in met)
+
+    def _refill(self, menu: QMenu, item: Submenu) -> None:
+        menu.clear()
+        item.fill(self._workspace, menu)
+
+    def _add(self, menu: QMenu, item: Item | Submenu) -> QAction:
+        if isinstance(item, Submenu):
+            submenu = QMenu(item.text, menu)
+            submenu.aboutToShow.connect(partial(self._refill, submenu, item))
+            menu.addMenu(submenu)
+            return submenu.menuAction()
+        action = menu.addAction(item.text)
+        action.setShortcuts(QKeySequence.listFromString(item.keys))
+        action.triggered.connect(lambda: item.run(self._workspace))
+        return action

@@ -1,0 +1,1 @@
+"""Table and tree widgets, and their Qt models."""
