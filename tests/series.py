@@ -10,6 +10,7 @@ from tensorloupe.live.process.trouble import Trouble
 from tensorloupe.live.recording.writer import Recorder
 from tensorloupe.live.rows.batch import Batch
 from tensorloupe.live.rows.series import blank_rows
+from tensorloupe.tensor.findings import Facts, stated
 
 NAMES = ("w", "gradients/w", "activations/m")
 ROLES = ("weight", "gradient", "activation")
@@ -31,6 +32,11 @@ def healthy(steps, series=3):
 def sized(rows, std):
     rows["std"], rows["l2_norm"], rows["min"], rows["max"] = std, 10 * std, -3 * std, 3 * std
     return rows
+
+
+def alert_of(kind, severity, name, step, *headline, detail="."):
+    """Integers in the headline are steps."""
+    return stated(kind, severity, (name,), Facts(headline, (detail,), starts_with_name=True), step)
 
 
 def batch_of(rows, alerts=()):

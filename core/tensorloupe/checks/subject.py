@@ -8,7 +8,7 @@ from tensorloupe.anatomy.names.vocabulary import Purpose
 from tensorloupe.checks.measured import Measured
 from tensorloupe.measure.statistics.stats import TensorStats
 from tensorloupe.measure.statistics.summary import Summary
-from tensorloupe.tensor.findings import Finding, FindingKind, Severity
+from tensorloupe.tensor.findings import Facts, Finding, FindingKind, Severity, stated
 from tensorloupe.tensor.regions import Index, Shape
 
 
@@ -38,9 +38,18 @@ class Subject(NamedTuple):
         return (self.stats.l2_norm or 0.0) / math.sqrt(self.stats.finite_count or 1)
 
     def finding(
-        self, kind: FindingKind, severity: Severity, predicate: str, index: Index | None = None
+        self,
+        kind: FindingKind,
+        severity: Severity,
+        predicate: str,
+        index: Index | None = None,
+        *,
+        detail: str = ".",
     ) -> Finding:
-        return Finding(kind, severity, (self.name,), f"{self.name} {predicate}", index=index)
+        """A run's story tells only the `predicate`. `detail` goes on from its punctuation."""
+        headline = f"{self.name} {predicate.removesuffix('.')}"
+        facts = Facts((headline,), (detail,), starts_with_name=True)
+        return stated(kind, severity, (self.name,), facts, index=index)
 
 
 def subject_of(tensor: Measured) -> Subject | None:

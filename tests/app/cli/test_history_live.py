@@ -10,10 +10,9 @@ from tensorloupe.api.feeds import feed_of
 from tensorloupe.engine.job import Job
 from tensorloupe.report.text.history_steps import step_lines
 from tensorloupe.report.text.page import Page
-from tensorloupe.tensor.findings import Finding
 from tensorloupe_app.cli import window
 from tensorloupe_app.display import NoWindow
-from tests.series import Session, healthy
+from tests.series import Session, alert_of, healthy
 from tests.watched import Program
 
 
@@ -21,8 +20,8 @@ from tests.watched import Program
 def recording(tmp_path):
     rows = healthy(range(500))
     rows["sampled"][:, 2], rows["nan_count"][334:, 0] = 10, 1
-    message = "m produced the first NaN, in step 333. Look there."
-    alert = Finding("nan", "critical", ("activations/m",), message, 333)
+    headline = "m produced the first NaN, in step ", 333
+    alert = alert_of("nan", "critical", "activations/m", 333, *headline, detail=". Look there.")
     return Session(tmp_path / "run.loupe").add(rows, alert).close().recorder.path
 
 

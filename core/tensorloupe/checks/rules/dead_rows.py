@@ -9,7 +9,7 @@ from tensorloupe.checks.subject import Subject
 from tensorloupe.checks.thresholds import Thresholds
 from tensorloupe.measure.statistics.zero_lines import ZeroLines
 from tensorloupe.tensor import text
-from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.findings import Finding, Severity
 
 _SPECIAL_TOKENS = 4
 _PADDING_SHARE = 1 / 16
@@ -26,14 +26,15 @@ def dead_rows(tensor: Subject, thresholds: Thresholds) -> Iterator[Finding]:
             continue
         noun = ("row", "column")[lines.axis] if len(tensor.shape) == 2 else "channel"
         axis = "" if len(tensor.shape) == 2 else f" on axis {lines.axis}"
-        listed = ", ".join(map(str, lines.first)) + (", …" * (lines.total > len(lines.first)))
+        listed, more = ", ".join(map(str, lines.first)), ", …" * (lines.total > len(lines.first))
         excuse = _excuse(tensor, lines)
         cause = (
             excuse or "That usually comes from units that died, or from a partial load or write."
         )
-        told = f"is all zeros in {lines.total:,} of its {length:,} {noun}s{axis}: {listed}. {cause}"
+        told = f"is all zeros in {lines.total:,} of its {length:,} {noun}s{axis}: {listed}"
         index = tuple(lines.first[0] * (axis == lines.axis) for axis in range(len(tensor.shape)))
-        yield tensor.finding("dead_rows", "info" if excuse else "warning", told, index)
+        severity: Severity = "info" if excuse else "warning"
+        yield tensor.finding("dead_rows", severity, told, index, detail=f"{more}. {cause}")
 
 
 def _is_padding_token(tensor: Subject, lines: ZeroLines) -> bool:

@@ -3,7 +3,7 @@
 from tensorloupe.checks.thresholds import DEFAULTS, Thresholds
 from tensorloupe.measure.statistics.stats import TensorStats
 from tensorloupe.tensor import text
-from tensorloupe.tensor.findings import Finding, FindingKind, Severity
+from tensorloupe.tensor.findings import Facts, Finding, FindingKind, Severity, stated
 
 
 def gradient_findings(
@@ -24,8 +24,8 @@ def gradient_findings(
     for kind, count, noun, cause in cases:
         if count:
             seen = text.counted(count, f"{noun} value")
-            message = f"{subject} holds {seen}. That usually comes from {cause}."
-            findings.append(Finding(kind, "critical", (name,), message))
+            facts = Facts((f"{subject} holds {seen}",), (f". That usually comes from {cause}.",))
+            findings.append(stated(kind, "critical", (name,), facts))
     return thresholds.kept(findings or norm_findings(name, subject, stats, thresholds))
 
 
@@ -34,13 +34,18 @@ def norm_findings(
 ) -> list[Finding]:
     if (norm := stats.l2_norm) is None or stats.finite_count < stats.count:
         return []
-    seen = f"{subject} has an L2 norm of {text.number(norm)}"
+
+    def finding(kind: FindingKind, severity: Severity, detail: str) -> Finding:
+        seen = f"{subject} has an L2 norm of {text.number(norm)}"
+        facts = Facts((seen,), (detail,), starts_with_name=subject == name)
+        return stated(kind, severity, (name,), facts)
+
     if norm > thresholds.exploding_gradient:
-        message = (
-            f"{seen}, above {thresholds.exploding_gradient:g}. That usually comes from too high a "
+        detail = (
+            f", above {thresholds.exploding_gradient:g}. That usually comes from too high a "
             "learning rate, a bad batch, or a loss scale that has not been divided out."
         )
-        return [Finding("exploding_gradient", "warning", (name,), message)]
+        return [finding("exploding_gradient", "warning", detail)]
     if norm >= thresholds.vanishing_gradient:
         return []
     severity: Severity = "warning"
@@ -51,8 +56,8 @@ def norm_findings(
         )
     if excuse := _why_none_is_due(name, norm):
         severity, cause = "info", excuse
-    message = f"{seen}, below {thresholds.vanishing_gradient:g}. {cause}"
-    return [Finding("vanishing_gradient", severity, (name,), message)]
+    detail = f", below {thresholds.vanishing_gradient:g}. {cause}"
+    return [finding("vanishing_gradient", severity, detail)]
 
 
 def _why_none_is_due(name: str, norm: float) -> str:

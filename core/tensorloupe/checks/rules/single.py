@@ -32,15 +32,20 @@ def judged(tensor: Subject, thresholds: Thresholds) -> list[Finding]:
 
 def located(count: int, noun: str, position: int, shape: Shape) -> str:
     """3 NaN values, the first at [2, 5]."""
-    where = f"{'the first ' if count > 1 else ''}at {text.index(unravel(position, shape))}"
-    return text.counted(count, noun) + (f", {where}" if shape else "")
+    return text.counted(count, noun) + _where(count, position, shape)
+
+
+def _where(count: int, position: int, shape: Shape) -> str:
+    where = f", {'the first ' if count > 1 else ''}at {text.index(unravel(position, shape))}"
+    return where if shape else ""
 
 
 def _nan(tensor: Subject, thresholds: Thresholds) -> Iterator[Finding]:
     if (at := tensor.summary.nan_at) is not None:
-        seen = located(tensor.stats.nan_count, "NaN value", at, tensor.shape)
-        told = f"holds {seen}. NaN usually comes from a step that diverged."
-        yield tensor.finding("nan", "critical", told, unravel(at, tensor.shape))
+        count, shape = tensor.stats.nan_count, tensor.shape
+        told = f"holds {text.counted(count, 'NaN value')}"
+        detail = f"{_where(count, at, shape)}. NaN usually comes from a step that diverged."
+        yield tensor.finding("nan", "critical", told, unravel(at, shape), detail=detail)
 
 
 def _inf(tensor: Subject, thresholds: Thresholds) -> Iterator[Finding]:
@@ -58,8 +63,9 @@ def _inf(tensor: Subject, thresholds: Thresholds) -> Iterator[Finding]:
         severity, cause = "info", "That is normal for a best score before the first evaluation."
     elif _is_graph_constant(tensor):
         severity, cause = "info", "That is normal for a constant with which a graph masks or clips."
-    told = f"holds {located(tensor.stats.inf_count, noun, at, tensor.shape)}. {cause}"
-    yield tensor.finding("inf", severity, told, unravel(at, tensor.shape))
+    count, shape = tensor.stats.inf_count, tensor.shape
+    told, detail = f"holds {text.counted(count, noun)}", f"{_where(count, at, shape)}. {cause}"
+    yield tensor.finding("inf", severity, told, unravel(at, shape), detail=detail)
 
 
 def _is_mask(tensor: Subject) -> bool:
@@ -105,8 +111,9 @@ def _extreme(tensor: Subject, thresholds: Thresholds) -> Iterator[Finding]:
     that = "That"
     if purpose is Purpose.DATA:
         that = "Its name does not tell whether that is meant. In a weight, it"
-    told = f"reaches {text.number(value)}{where}, {seen}. {that} usually comes from {cause}."
-    yield tensor.finding("extreme", "warning", told, index)
+    told = f"reaches {text.number(value)}{where}"
+    detail = f", {seen}. {that} usually comes from {cause}."
+    yield tensor.finding("extreme", "warning", told, index, detail=detail)
 
 
 def _spike(tensor: Subject, peak: float) -> float:
@@ -141,20 +148,21 @@ def _flat(tensor: Subject, thresholds: Thresholds) -> Iterator[Finding]:
         cause = "That usually comes from a weight that was never loaded, or a file left unfinished."
         if tensor.part.suggests(Hint.STARTS_AT_ZERO):
             severity, cause = "info", "Some models start it so; after training, it is a fault."
-        yield tensor.finding("zero", severity, f"is all zeros. {cause}")
+        yield tensor.finding("zero", severity, "is all zeros", detail=f". {cause}")
     elif tensor.is_constant:
-        told = (
-            f"holds {text.number(stats.min)} everywhere, so all its units compute the same. "
-            "That usually comes from a placeholder that was never overwritten."
+        told = f"holds {text.number(stats.min)} everywhere"
+        detail = (
+            ", so all its units compute the same. That usually comes from a placeholder that was "
+            "never overwritten."
         )
-        yield tensor.finding("constant", "warning", told)
+        yield tensor.finding("constant", "warning", told, detail=detail)
     elif purpose is not Purpose.CODES and (stats.std or 0.0) < thresholds.vanishing:
-        told = (
-            f"has a standard deviation of {text.number(stats.std)}, below "
-            f"{thresholds.vanishing:g}. That usually comes from weight decay on a layer that gets "
-            "no gradient, or from a scale applied twice."
+        told = f"has a standard deviation of {text.number(stats.std)}"
+        detail = (
+            f", below {thresholds.vanishing:g}. That usually comes from weight decay on a layer "
+            "that gets no gradient, or from a scale applied twice."
         )
-        yield tensor.finding("vanishing", "warning", told)
+        yield tensor.finding("vanishing", "warning", told, detail=detail)
 
 
 def _gradient(tensor: Subject, thresholds: Thresholds) -> Iterator[Finding]:

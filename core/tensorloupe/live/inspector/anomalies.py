@@ -8,7 +8,7 @@ from tensorloupe.history.events import series
 from tensorloupe.measure.statistics.stats import TensorStats
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe.tensor.findings import Finding, FindingKind
+from tensorloupe.tensor.findings import Facts, Finding, FindingKind, stated
 from tensorloupe.tensor.regions import Shape
 
 KINDS = ("jump", "drift")
@@ -28,8 +28,9 @@ def non_finite(name: str, step: int, stats: TensorStats) -> Iterator[Finding]:
     """From statistics alone, which do not tell where the values lie."""
     for kind, noun, cause in _NON_FINITE:
         if count := getattr(stats, f"{kind}_count"):
-            message = f"{name} holds {text.counted(count, noun)}. {cause}"
-            yield Finding(kind, "critical", (name,), message, step)
+            seen = f"{name} holds {text.counted(count, noun)}"
+            facts = Facts((seen,), (f". {cause}",), starts_with_name=True)
+            yield stated(kind, "critical", (name,), facts, step)
 
 
 @np.errstate(over="ignore")
@@ -42,11 +43,12 @@ def shifts(name: str, rows: Array, shape: Shape) -> list[Finding]:
     for figure, values in ("mean", means), ("root mean square", sizes):
         for jump in series.jumps(values, sizes):
             step = steps[jump.start]
-            message = (
-                f"The {figure} of {name} jumped {_span(jump)} at step {step:,}. That usually "
-                "comes from a bad batch, a change of learning rate, or weights that were reloaded."
+            seen = f"The {figure} of {name} jumped {_span(jump)} at step ", step
+            facts = Facts(seen).followed_by(
+                "That usually comes from a bad batch, a change of learning rate, or weights that "
+                "were reloaded."
             )
-            jumps.setdefault(step, Finding("jump", "warning", (name,), message, step))
+            jumps.setdefault(step, stated("jump", "warning", (name,), facts, step))
 
     drifts = []
     floor = _SMALL if sizes.size and sizes[0] < _SMALL and not sizes[-1] < sizes[0] else 0.0
@@ -71,8 +73,9 @@ def _drift(name: str, figure: str, drift: series.Shift, steps: list[int], is_far
             "That usually comes from too high a learning rate, too much or too little weight "
             "decay, or data that changes."
         )
-    seen = f"The {figure} of {name} drifted {_span(drift)} between steps {first:,} and {last:,}"
-    return Finding("drift", "warning" if is_far else "info", (name,), f"{seen}. {cause}", first)
+    seen = f"The {figure} of {name} drifted {_span(drift)} between steps ", first, " and ", last
+    facts = Facts(seen).followed_by(cause)
+    return stated("drift", "warning" if is_far else "info", (name,), facts, first)
 
 
 def _span(shift: series.Shift) -> str:

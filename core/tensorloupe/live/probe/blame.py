@@ -8,7 +8,7 @@ from tensorloupe.live.probe.modules import ROOT, Modules, owner_of
 from tensorloupe.live.probe.tensors import Flaw, Sweep, has_other_ranks
 from tensorloupe.live.probe.trail import Origin, Sighting
 from tensorloupe.tensor import text
-from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.findings import Facts, Finding, Phrase, stated
 
 _WORDS = {"nan": "NaN", "inf": "Inf", "-inf": "−Inf"}
 _CAUSES = {
@@ -28,51 +28,47 @@ class Fault(NamedTuple):
 
 def of_forward(sighting: Sighting, step: int, modules: Modules) -> Fault:
     site, flaw = sighting.site, sighting.flaw
-    when = f"in the forward pass of step {step:,}"
+    when = ", in the forward pass of step ", step
     for each in (*sighting.layers, *([site.module] if site.kind == "output" else [])):
         flaws = Sweep(modules.owned_by(each)).flaws()
         for name in (name for name in flaws if name in modules.parameters or flaws[name] == "nan"):
-            message = (
-                f"{_produced(each, flaw)}, {when}. Its {name} held {_WORDS[flaws[name]]} "
-                "already, which did not come from a watched update."
+            facts = _produced(each, flaw, when).followed_by(
+                f"Its {name} held {_WORDS[flaws[name]]} already, which did not come from a "
+                "watched update."
             )
-            return _fault(flaw, (ACTIVATIONS + each, name), message, step, each, sighting)
+            return _fault(flaw, (ACTIVATIONS + each, name), facts, step, each, sighting)
 
     # From finite values a stock layer makes Inf at worst, so NaN came to it from its caller.
     is_own = site.kind == "output" and not (sighting.is_stock and flaw == "nan")
     module = site.module if is_own else site.origin.scope
     if module is None or (site.kind == "input" and site.module == ROOT):
         taker = "the model" if site.module == ROOT else site.module
-        message = (
-            f"The input of {taker} held the first {_WORDS[flaw]}, {when}. That usually comes "
-            "from the data or its preprocessing."
+        facts = Facts((f"The input of {taker} held the first {_WORDS[flaw]}", *when)).followed_by(
+            "That usually comes from the data or its preprocessing."
         )
-        return _fault(flaw, (ACTIVATIONS + site.module,), message, step, None, sighting)
-    place = "" if is_own else f" It was there by the call of {site.module}."
-    message = f"{_produced(module, flaw)}, {when}.{place} {_CAUSES[flaw]}{_doubt(sighting)}"
-    return _fault(flaw, (ACTIVATIONS + module,), message, step, module, sighting)
+        return _fault(flaw, (ACTIVATIONS + site.module,), facts, step, None, sighting)
+    place = "" if is_own else f"It was there by the call of {site.module}. "
+    facts = _produced(module, flaw, when).followed_by(f"{place}{_CAUSES[flaw]}{_doubt(sighting)}")
+    return _fault(flaw, (ACTIVATIONS + module,), facts, step, module, sighting)
 
 
 def of_backward(sighting: Sighting, step: int) -> Fault:
     site, flaw = sighting.site, sighting.flaw
     origin = site.origin
-    when = f"in the backward pass of step {step:,}"
+    when = ", in the backward pass of step ", step
     whose = f"the output of {_named(origin.maker or site.module)}"
     if origin.maker is None:
         whose = f"an input of {_named(site.module)}"
     if not (modules := _users(origin)):
-        message = (
-            f"The loss produced the first {_WORDS[flaw]}, outside the model, {when}. The "
-            f"gradient of {whose} held it already. {_CAUSES[flaw]}"
-        )
-        return _fault(flaw, (ACTIVATIONS + site.module,), message, step, None, sighting)
-    message = (
-        f"{_produced(' or '.join(modules), flaw)}, {when}. It is in the gradient of {whose}. "
-        "That usually comes from a root, a norm or a log at zero, a branch that torch.where "
-        "hides, or an overflow as in exp."
+        seen = f"The loss produced the first {_WORDS[flaw]}, outside the model", *when
+        facts = Facts(seen).followed_by(f"The gradient of {whose} held it already. {_CAUSES[flaw]}")
+        return _fault(flaw, (ACTIVATIONS + site.module,), facts, step, None, sighting)
+    facts = _produced(" or ".join(modules), flaw, when).followed_by(
+        f"It is in the gradient of {whose}. That usually comes from a root, a norm or a log at "
+        "zero, a branch that torch.where hides, or an overflow as in exp."
     )
     series = tuple(ACTIVATIONS + module for module in modules)
-    return _fault(flaw, series, message, step, modules[0], sighting)
+    return _fault(flaw, series, facts, step, modules[0], sighting)
 
 
 def _users(origin: Origin) -> list[str]:
@@ -89,49 +85,51 @@ def of_gradients(flaws: Mapping[str, Flaw], step: int, *, is_followed: bool = Tr
     module, flaw = owner_of(name), flaws[name]
     seen = f"It is in the gradient of {name}{_more(flaws)}."
     if is_followed and not has_other_ranks():
-        message = f"{_produced(module, flaw)}, in the backward pass of step {step:,}. {seen}"
+        facts = _produced(module, flaw, (", in the backward pass of step ", step)).followed_by(seen)
     else:
         cause = "It arose in code that cannot be seen into, such as a compiled model."
         if is_followed:
             cause = "This rank's activations were finite, so it usually comes from another rank."
-        message = f"The gradients held the first {_WORDS[flaw]}, at step {step:,}. {seen} {cause}"
-    return _fault(flaw, (GRADIENTS + name,), message, step, module)
+        held = f"The gradients held the first {_WORDS[flaw]}, at step ", step
+        facts = Facts(held).followed_by(f"{seen} {cause}")
+    return _fault(flaw, (GRADIENTS + name,), facts, step, module)
 
 
 def of_late_gradients(flaws: Mapping[str, Flaw], step: int) -> Fault:
     name, flaw = next(iter(flaws.items()))
-    message = (
-        f"The gradients held the first {_WORDS[flaw]} by the update of step {step:,}. It is in "
-        f"the gradient of {name}{_more(flaws)}, though the activations' were finite. That usually "
-        "comes from clipping, or from other code that changes gradients."
+    seen = f"The gradients held the first {_WORDS[flaw]} by the update of step ", step
+    facts = Facts(seen).followed_by(
+        f"It is in the gradient of {name}{_more(flaws)}, though the activations' were finite. That "
+        "usually comes from clipping, or from other code that changes gradients."
     )
-    return _fault(flaw, (GRADIENTS + name,), message, step, owner_of(name))
+    return _fault(flaw, (GRADIENTS + name,), facts, step, owner_of(name))
 
 
 def of_update(flaws: Mapping[str, Flaw], step: int) -> Fault:
     name, flaw = next(iter(flaws.items()))
-    message = (
-        f"The optimizer produced the first {_WORDS[flaw]}, in the update of step {step:,}. It is "
-        f"in {name}{_more(flaws)}, though every gradient was finite. That usually comes from the "
-        "learning rate, a damaged state, or an epsilon that is zero in float16."
+    seen = f"The optimizer produced the first {_WORDS[flaw]}, in the update of step ", step
+    facts = Facts(seen).followed_by(
+        f"It is in {name}{_more(flaws)}, though every gradient was finite. That usually comes from "
+        "the learning rate, a damaged state, or an epsilon that is zero in float16."
     )
-    return _fault(flaw, (name,), message, step, owner_of(name))
+    return _fault(flaw, (name,), facts, step, owner_of(name))
 
 
 def _fault(
     flaw: Flaw,
     series: tuple[str, ...],
-    message: str,
+    facts: Facts,
     step: int,
     module: str | None,
     sighting: Sighting | None = None,
 ) -> Fault:
-    finding = Finding("nan" if flaw == "nan" else "inf", "critical", series, message, step)
+    finding = stated("nan" if flaw == "nan" else "inf", "critical", series, facts, step)
     return Fault(finding, module, sighting)
 
 
-def _produced(module: str, flaw: Flaw) -> str:
-    return f"{'The model' if module == ROOT else module} produced the first {_WORDS[flaw]}"
+def _produced(module: str, flaw: Flaw, when: Phrase) -> Facts:
+    seen = f"{'The model' if module == ROOT else module} produced the first {_WORDS[flaw]}"
+    return Facts((seen, *when), starts_with_name=module != ROOT)
 
 
 def _named(module: str) -> str:

@@ -1,9 +1,7 @@
 """A fault's evidence as a file beside the recording, so that it outlives the process."""
 
 import os
-import re
 from collections.abc import Mapping
-from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path
 
@@ -13,8 +11,10 @@ from tensorloupe.live.process.exhibit import Item
 from tensorloupe.live.recording.schema import SUFFIX
 from tensorloupe.storage.output import written_whole
 from tensorloupe.tensor.arrays.lazy import LazyArray
-from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.findings import Finding, facts_of, restated
 from tensorloupe.tensor.regions import whole
+
+_SUFFIX = ".safetensors"
 
 
 def saved(alert: Finding, items: Mapping[str, Item], recording: Path, start: int) -> Finding:
@@ -27,17 +27,19 @@ def saved(alert: Finding, items: Mapping[str, Item], recording: Path, start: int
     # Any other suffix may be all that tells two recordings apart, such as a rank's.
     stem = recording.name.removesuffix(SUFFIX) or recording.name
     stems = chain([stem], (f"{stem}.start-{number}" for number in count(start)))
-    paths = (recording.with_name(f"{each}.evidence-{alert.step}.safetensors") for each in stems)
+    paths = (recording.with_name(f"{each}.evidence-{alert.step}{_SUFFIX}") for each in stems)
     path = next(each for each in paths if not os.path.lexists(each))
     with written_whole(path) as temporary:
         TARGET.write(temporary, streams, {"fault": alert.message, **notes})
-    return replace(alert, message=f"{alert.message} The evidence is in {path.name}.")
+    return restated(alert, facts_of(alert).with_evidence(path.name))
 
 
 def named_by(alert: Finding, recording: Path) -> Path | None:
     """Always beside the recording, whatever its alert says."""
-    found = re.search(r"evidence is in ([^/\\]+?\.evidence-\d+\.safetensors)\.", alert.message)
-    return recording.parent / found[1] if found else None
+    name = facts_of(alert).evidence
+    if name and name.endswith(_SUFFIX) and "\0" not in name and Path(name).name == name:
+        return recording.parent / name
+    return None
 
 
 def _stream(name: str, array: LazyArray) -> Stream:

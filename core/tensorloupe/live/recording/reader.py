@@ -21,7 +21,8 @@ from tensorloupe import __version__
 from tensorloupe.anatomy.names.regimes import Regime
 from tensorloupe.live.inspector.journal import BATCH_ROWS
 from tensorloupe.live.recording import schema
-from tensorloupe.live.rows.batch import Batch, as_alert, as_regime
+from tensorloupe.live.rows.alerts import as_alert
+from tensorloupe.live.rows.batch import Batch, as_regime
 from tensorloupe.live.rows.series import ROW, joined
 from tensorloupe.storage.files import unreadable
 from tensorloupe.system.errors import Error
@@ -30,7 +31,10 @@ from tensorloupe.tensor.findings import Finding
 
 T = TypeVar("T")
 
-_HARM = (sqlite3.DatabaseError, zlib.error, TypeError, ValueError, OverflowError, RecursionError)
+_HARM = (
+    *(sqlite3.DatabaseError, zlib.error),
+    *(LookupError, TypeError, ValueError, OverflowError, RecursionError),
+)
 _MOST_STRETCHES = 2048
 _MOST_ALERTS = 4096
 _LONGEST_HOLE = 4096
@@ -149,9 +153,11 @@ class _Reading:
         """Those that go with the stretches read so far, by session."""
 
         def decoded(session: Any, stretch: Any, *told: Any) -> tuple[int, int, Finding]:
-            kind, severity, tensors, message, step, index = told
-            alert = as_alert(kind, severity, json.loads(tensors), message, step, json.loads(index))
-            return int(session), int(stretch), alert
+            kind, severity, tensors, message, step, index, *added = told
+            # A row of format 1 has no facts: no column, or NULL once the file is upgraded.
+            facts = json.loads(added[0]) if added and added[0] is not None else None
+            fields = kind, severity, json.loads(tensors), message, step, json.loads(index)
+            return int(session), int(stretch), as_alert(fields, facts)
 
         piece, found = self._piece, dict[int, list[Finding]]()
         alerts = self._after("alerts", piece.place.alert, decoded)

@@ -12,21 +12,28 @@ from tensorloupe.live.inspector.journal import BATCH_ROWS
 from tensorloupe.live.rows.series import ROW
 from tensorloupe.tensor.dtypes import Array
 
-VERSION = 1
+VERSION = 2
 SUFFIX = ".loupe"
 TABLES = {
     "sessions": "started REAL",
     "series": "name TEXT, role TEXT",
     "stretches": "session INTEGER, points BLOB",
     "alerts": "session INTEGER, stretch INTEGER, kind TEXT, severity TEXT, tensors TEXT, "
-    "message TEXT, step INTEGER, position TEXT",
+    "message TEXT, step INTEGER, position TEXT, facts TEXT",
 }
 """Rows are only ever appended, and there is no index, so a write touches little that is old."""
-CREATION = (
+_CREATION = (
     f"PRAGMA application_id = {int.from_bytes(RECORDING_ID)}",
     f"PRAGMA user_version = {VERSION}",
     *(f"CREATE TABLE {name} (id INTEGER PRIMARY KEY, {rest})" for name, rest in TABLES.items()),
 )
+UPGRADES = {
+    0: _CREATION,
+    1: ("ALTER TABLE alerts ADD COLUMN facts TEXT", f"PRAGMA user_version = {VERSION}"),
+    VERSION: (),
+}
+"""What a job does to a file of each format before it adds to it. No row changes, so whoever
+follows the file keeps their place."""
 
 
 def uri(path: Path, query: str) -> str:

@@ -22,7 +22,8 @@ from tensorloupe.live.process.exhibit import Item
 from tensorloupe.live.process.trouble import Trouble
 from tensorloupe.live.recording import evidence, schema
 from tensorloupe.live.recording.ownership import InUse, Ownership
-from tensorloupe.live.rows.batch import START, Batch, alert_fields
+from tensorloupe.live.rows.alerts import alert_fields, fact_fields
+from tensorloupe.live.rows.batch import START, Batch
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.findings import Finding
 
@@ -136,24 +137,31 @@ class Recorder:
         ids = np.array([self._ids.get(name) or new[name] for name in batch.names], np.int64)
         batch.rows["series"] = ids[batch.rows["series"]]
         stretch = _insert(database, "stretches", self._session, schema.packed(batch.rows))
-        for kind, severity, tensors, message, step, index in map(alert_fields, batch.alerts):
-            names = json.dumps(list(map(_storable, tensors)))
-            told = kind, severity, names, _storable(message), step, json.dumps(index)
-            _insert(database, "alerts", self._session, stretch, *told)
+        for alert in batch.alerts:
+            _insert(database, "alerts", self._session, stretch, *_columns(alert))
         return new
+
+
+def _columns(alert: Finding) -> tuple[object, ...]:
+    kind, severity, tensors, message, step, index = alert_fields(alert)
+    names, facts = json.dumps(list(map(_storable, tensors))), fact_fields(alert)
+    for key in "headline", "detail":
+        facts[key] = [_storable(part) if isinstance(part, str) else part for part in facts[key]]
+    return kind, severity, names, _storable(message), step, json.dumps(index), json.dumps(facts)
 
 
 def _begin_session(path: Path) -> int:
     version = schema.version_of(path)
     if version is None and path.exists() and (path.stat().st_size or not path.is_file()):
         raise _Taken(f"{path} is not a recording, and was left as it is.")
-    if version not in (None, schema.VERSION):
+    if version is not None and not 1 <= version <= schema.VERSION:
         raise _Taken(f"{path} was recorded by another version, and was left as it is.")
     try:
         with _transaction(path, "rwc") as database:
-            if not database.execute("PRAGMA user_version").fetchone()[0]:
-                for statement in schema.CREATION:
-                    database.execute(statement)
+            # Asked anew: opening has rolled back any upgrade that a killed job left half done.
+            (found,) = database.execute("PRAGMA user_version").fetchone()
+            for statement in schema.UPGRADES[found]:
+                database.execute(statement)
             for table in schema.TABLES:
                 database.execute(f"SELECT max(id) FROM {table}").fetchone()
             return _insert(database, "sessions", time.time())

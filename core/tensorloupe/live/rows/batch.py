@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from tensorloupe.anatomy.names.regimes import REGIMES, Regime
+from tensorloupe.live.rows.alerts import alert_fields, as_alert, fact_fields
 from tensorloupe.live.rows.series import ROW
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe.tensor.findings import SEVERITIES, Finding, FindingKind
+from tensorloupe.tensor.findings import Finding
 
 Cursor: TypeAlias = tuple[int, int]
 """How many rows and alerts have been passed."""
@@ -33,6 +34,7 @@ class Batch:
             "names": list(self.names),
             "roles": list(self.regimes),
             "alerts": [alert_fields(alert) for alert in self.alerts],
+            "facts": [fact_fields(alert) for alert in self.alerts],
             "cursor": list(self.cursor),
             "more": self.more,
         }
@@ -43,7 +45,8 @@ class Batch:
         """Raises `LookupError`, `TypeError`, `ValueError` or `OverflowError`."""
         names, regimes = tuple(map(str, fields["names"])), tuple(map(as_regime, fields["roles"]))
         rows = np.frombuffer(data, ROW)
-        alerts = tuple(as_alert(*each) for each in fields["alerts"])
+        facts = fields.get("facts", [None] * len(fields["alerts"]))  # Earlier releases send none.
+        alerts = tuple(as_alert(*each) for each in zip(fields["alerts"], facts, strict=True))
         passed_rows, passed_alerts = map(int, fields["cursor"])
         is_named = (rows["series"] >= 0) & (rows["series"] < len(names))
         if len(names) != len(regimes) or not is_named.all():
@@ -53,21 +56,3 @@ class Batch:
 
 def as_regime(regime: object) -> Regime:
     return next((known for known in REGIMES if known == regime), "other")
-
-
-def alert_fields(alert: Finding) -> list[Any]:
-    index = None if alert.index is None else list(map(int, alert.index))
-    step = None if alert.step is None else int(alert.step)
-    return [alert.kind, alert.severity, list(alert.tensors), alert.message, step, index]
-
-
-def as_alert(kind: Any, severity: Any, tensors: Any, message: Any, step: Any, at: Any) -> Finding:
-    """From `alert_fields`. Raises `TypeError`, `ValueError` or `OverflowError`."""
-    return Finding(
-        cast(FindingKind, str(kind)),  # A later release may have recorded others.
-        SEVERITIES[SEVERITIES.index(severity)],
-        tuple(map(str, tensors)),
-        str(message),
-        None if step is None else int(np.int64(step)),
-        None if at is None else tuple(map(int, at)),
-    )

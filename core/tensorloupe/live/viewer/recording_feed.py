@@ -1,6 +1,5 @@
 """The history of a recording, in which each start of the job is a session."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,11 +9,9 @@ from tensorloupe.live.recording.reader import Place, read_piece
 from tensorloupe.live.rows.batch import Batch
 from tensorloupe.live.viewer.accumulator import Accumulator
 from tensorloupe.live.viewer.feed import SeriesFeed
-from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.findings import Facts, Finding, facts_of, renumbered, stated
 
 _MOST_FAULTS = 3
-_NUMBER = r"\d{1,3}(,\d{3}){0,5}\b"
-_STEPS = rf"\bstep {_NUMBER}|\bsteps {_NUMBER} and {_NUMBER}"
 
 
 class RecordingFeed(SeriesFeed):
@@ -59,28 +56,29 @@ class RecordingFeed(SeriesFeed):
             message = f"The job started again, and its step {first} is shown as step {last + 1:,}."
             self._series.note(Finding("restart", "info", (), message, last + 1))
             return shift
-        message = f"The job was resumed at step {first:,}."
+        facts = Facts(("The job was resumed at step ", first))
         if first < last:
-            message += f" What it had recorded from there to step {last:,} is no longer shown."
+            lost = " What it had recorded from there to step ", last, " is no longer shown."
+            facts = replace(facts, detail=facts.detail + lost)
         if faults := self._series.go_back(first) if first <= last else []:
             clause = f"the job went back to step {first:,} after a fault at step {faults[0].step:,}"
-            message += f" It held: {' '.join(fault.message for fault in faults[:_MOST_FAULTS])}"
-            self._series.note(Finding("restart", "warning", (), message, first), clause)
+            facts = _quoting(facts, faults[:_MOST_FAULTS])
+            self._series.note(stated("restart", "warning", (), facts, first), clause)
         else:
-            self._series.note(Finding("restart", "info", (), message, first))
+            self._series.note(stated("restart", "info", (), facts, first))
         return 0
 
 
+def _quoting(facts: Facts, faults: Sequence[Finding]) -> Facts:
+    """They leave the history, so their evidence can be reached only from here."""
+    quoted = [facts_of(fault) for fault in faults]
+    words = (part for each in quoted for part in (" ", *each.words))
+    evidence = next((each.evidence for each in quoted if each.evidence), None)
+    return replace(facts, detail=(*facts.detail, " It held:", *words), evidence=evidence)
+
+
 def _shifted(batch: Batch, shift: int) -> Batch:
-    def later(number: re.Match[str]) -> str:
-        return f"{int(number[0].replace(',', '')) + shift:,}"
-
-    def moved(alert: Finding) -> Finding:
-        message = re.sub(_STEPS, lambda steps: re.sub(_NUMBER, later, steps[0]), alert.message)
-        step = None if alert.step is None else alert.step + shift
-        return replace(alert, message=message, step=step)
-
     if not shift:
         return batch
     batch.rows["step"] += shift
-    return replace(batch, alerts=tuple(map(moved, batch.alerts)))
+    return replace(batch, alerts=tuple(renumbered(alert, shift) for alert in batch.alerts))

@@ -10,7 +10,7 @@ from tensorloupe.live.viewer import accumulator
 from tensorloupe.live.viewer.accumulator import Accumulator
 from tensorloupe.live.wire.client import Client
 from tensorloupe.tensor.findings import Finding
-from tests.series import NAMES, ROLES, batch_of, healthy, numbers, read, sized, told
+from tests.series import NAMES, ROLES, alert_of, batch_of, healthy, numbers, read, sized, told
 
 
 def history_of(rows, *alerts, filters=()):
@@ -21,7 +21,7 @@ def history_of(rows, *alerts, filters=()):
 
 def test_a_long_run_is_thinned_and_keeps_the_exact_steps_of_its_faults():
     series, largest = Accumulator("run"), 0
-    alert = Finding("inf", "critical", ("activations/m",), "m overflowed in step 77,777.", 77_777)
+    alert = alert_of("inf", "critical", "activations/m", 77_777, "m overflowed in step ", 77_777)
     for first in range(0, 200_000, 5000):
         rows = healthy(range(first, first + 5000))
         step = rows["step"][:, 0]
@@ -67,7 +67,10 @@ def test_a_late_viewer_gets_the_whole_run_and_its_first_fault():
     assert (numbers(history)[0], numbers(history)[-1]) == (0, 9999)
 
 
-@pytest.mark.parametrize("change", [{"names": ["w"]}, {"alerts": [[1]]}, {"cursor": None}])
+@pytest.mark.parametrize(
+    "change",
+    [{"names": ["w"]}, {"alerts": [[1]], "facts": [None]}, {"facts": [{}]}, {"cursor": None}],
+)
 def test_a_batch_that_makes_no_sense_is_an_error(change):
     fields, data = batch_of(healthy([0])).encoded()
     viewer = Client("it", 0, b"")
@@ -93,10 +96,19 @@ def test_a_still_sample_is_frozen_unless_it_misses_the_gradient(zeros, found):
 
 
 def test_a_flood_of_alerts_is_one_finding_that_starts_with_the_first():
-    flood = [Finding("nan", "critical", (f"t{n}",), f"t{n} holds NaN, alas.", 5) for n in range(99)]
+    flood = [
+        alert_of("nan", "critical", f"t{n}", 5, f"t{n} holds NaN", detail=", alas.")
+        for n in range(99)
+    ]
     history = history_of(healthy(range(9)), *flood)
     assert told(history) == [("nan", 5, *(f"t{n}" for n in range(99)))]
     assert history.story == "From step 0 to 8, t0 holds NaN at step 5."
+
+
+def test_an_alert_without_a_headline_is_told_by_its_kind():
+    history = history_of(healthy(range(9)), Finding("nan", "critical", ("w",), "It broke.", 5))
+    assert history.story == "From step 0 to 8, an alert of kind nan was raised at step 5."
+    assert history.findings[0].message == "Step 5: It broke."
 
 
 def test_a_filter_takes_a_weights_gradients_and_alerts():

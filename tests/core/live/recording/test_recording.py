@@ -13,8 +13,9 @@ from tensorloupe import Error
 from tensorloupe.api.feeds import feed_of, is_recording
 from tensorloupe.engine.job import Job
 from tensorloupe.live.recording import reader, writer
-from tensorloupe.tensor.findings import Finding
-from tests.series import Session, healthy, numbers, read, record, told
+from tensorloupe.live.recording.evidence import named_by
+from tensorloupe.tensor.findings import facts_of, restated
+from tests.series import Session, alert_of, healthy, numbers, read, record, told
 from tests.watched import Program, until
 
 
@@ -33,7 +34,7 @@ def program():
 
 
 def nan_at(step):
-    return Finding("nan", "critical", ("activations/m",), f"m made NaN in step {step:,}.", step)
+    return alert_of("nan", "critical", "activations/m", step, "m made NaN in step ", step)
 
 
 def in_stretches(path, count, steps=20):
@@ -59,7 +60,7 @@ def test_figures_are_numpys(path):
 
 @pytest.mark.parametrize("name", ["'); DROP TABLE series; --", "a\0b", "<b>é\n", ""])
 def test_a_name_is_data(path, name):
-    alert = Finding("nan", "critical", (name,), f"{name} broke in step 1.", 1)
+    alert = alert_of("nan", "critical", name, 1, f"{name} broke in step ", 1)
     Session(path).add(healthy(range(2), 1), alert, names=[name]).close()
     assert (read(path).names, read(path).findings) == ((name,), (alert,))
 
@@ -67,6 +68,11 @@ def test_a_name_is_data(path, name):
 def test_a_name_that_is_no_unicode_is_escaped(path):
     assert not Session(path).add(healthy([0], 1), names=["a\udc80"]).close().trouble.sentences
     assert read(path).names == ("a\\udc80",)
+
+
+def test_such_a_name_is_escaped_in_an_alert_too(path):
+    record(path, [0], alert_of("nan", "critical", "a\udc80", 0, "a\udc80 broke in step ", 0))
+    assert read(path).findings[0].message == "a\\udc80 broke in step 0."
 
 
 def test_each_rank_has_a_file_and_folders_are_made(tmp_path):
@@ -166,8 +172,42 @@ def test_a_job_that_counts_from_zero_again_follows_on(path):
 
 def test_the_steps_in_an_alerts_words_follow_on_too(path):
     record(path, range(1000))
-    record(path, range(10), Finding("drift", "warning", ("w",), "By 7 between steps 2 and 9.", 2))
+    record(
+        path, range(10), alert_of("drift", "warning", "w", 2, "By 7 between steps ", 2, " and ", 9)
+    )
     assert read(path).findings[1].message == "By 7 between steps 1,002 and 1,009."
+
+
+def test_a_name_is_never_taken_for_a_step_a_sentence_or_evidence(path):
+    name = "The step 3. Its evidence is in a.evidence-1.safetensors. b, c"
+    record(path, range(10))
+    with tensorloupe.Inspector().start(record=path) as inspector:
+        inspector.inspect_tensor([np.nan], name)
+    history = read(path)
+    assert history.findings[0].message.startswith(f"Step 10: {name} holds 1 NaN value, at [0].")
+    assert history.story == f"From step 0 to 10, {name} holds 1 NaN value at step 10."
+    assert named_by(history.findings[0], path) is None
+
+
+@pytest.mark.parametrize("name", ["../a.safetensors", "/a.safetensors", "..", "\0.safetensors"])
+def test_evidence_is_only_looked_for_beside_the_recording(path, name):
+    record(path, range(9), restated(nan_at(5), facts_of(nan_at(5)).with_evidence(name)))
+    assert named_by(read(path).findings[0], path) is None
+
+
+def test_the_evidence_of_a_fault_that_the_job_went_back_from_is_still_found(path):
+    name = "run.evidence-90.safetensors"
+    record(path, range(100), restated(nan_at(90), facts_of(nan_at(90)).with_evidence(name)))
+    record(path, range(50, 70))
+    (restart,) = read(path).findings
+    assert named_by(restart, path) == path.with_name(name)
+
+
+@pytest.mark.parametrize("facts", ["{", "{}", "[]", '{"headline": [[]], "detail": []}'])
+def test_damaged_facts_cost_only_their_alert(path, facts):
+    record(path, range(9), nan_at(3), nan_at(5))
+    execute(path, f"UPDATE alerts SET facts = '{facts}' WHERE step = 3")
+    assert told(read(path)) == [("nan", 5, "activations/m"), ("unreadable", None)]
 
 
 def test_a_job_that_goes_back_keeps_its_numbers_and_tells_of_the_fault(path):
@@ -197,7 +237,7 @@ def execute(path, *statements):
 OBSTACLES = {
     "text": lambda path: path.write_text("my notes"),
     "database": lambda path: execute(path, "CREATE TABLE mine (x)"),
-    "newer": lambda path: (record(path, [0]), execute(path, "PRAGMA user_version = 2")),
+    "newer": lambda path: (record(path, [0]), execute(path, "PRAGMA user_version = 1000")),
     "cut off": lambda path: (record(path, range(500)), os.truncate(path, 6 * 4096)),
 }
 
