@@ -27,7 +27,7 @@ found = Analysis(
     ["start.py"],
     # Commands, readers and writers are imported by name, as s3fs is by fsspec.
     hiddenimports=["s3fs", *(module for ours in OURS for module in collect_submodules(ours))],
-    datas=collect_data_files("tensorloupe_resources"),
+    datas=[file for ours in OURS for file in collect_data_files(ours)],
     excludes=UNUSED,
     # Cached results and kernels are sealed with the library's source, which so has to be there.
     module_collection_mode={"tensorloupe": "pyz+py"},

@@ -140,6 +140,8 @@ class Model:
             return reading.bookkeeping
         if len(array.shape) == 4 and reading.may_be_causal_mask:
             return Bookkeeping.BUFFER
+        if self.family and self.family.unused and re.search(self.family.unused, name):
+            return Bookkeeping.UNUSED
         # Calibration sets these, so two quantizations of one model do not share them.
         if self.is_quantized and (
             Hint.ACTIVATIONS in reading.hints or (array.size == 1 and Hint.SCALE in reading.hints)

@@ -109,13 +109,15 @@ def _without_calibration(first: Pairing, pairs: list[Pair]) -> tuple[Pairing, li
     """Scales of activations that differ as those of two calibrations do become bookkeeping."""
 
     def is_calibrated(pair: Pair) -> bool:
-        d = pair.difference
-        if pair.status != "changed" or d is None or d.new_nan.total or d.new_inf.total:
+        if pair.status in SAME or pair.match.how == "rule" or not first.inferring:
             return False
+        if first.stock_a.bookkeeping(pair.match.a) is not Bookkeeping.ACTIVATION_SCALE:
+            return False
+        if (d := pair.difference) is None:  # One library has a scale for each head or channel.
+            return not pair.is_open
         is_near = max(d.norm_a, d.norm_b) < _OTHER_CALIBRATION * min(d.norm_a, d.norm_b)
         is_near |= pair.match.a.endswith("zero_point")
-        is_scale = first.stock_a.bookkeeping(pair.match.a) is Bookkeeping.ACTIVATION_SCALE
-        return is_near and is_scale and pair.match.how != "rule" and first.inferring
+        return is_near and not (d.new_nan.total or d.new_inf.total)
 
     kept = [pair for pair in pairs if not is_calibrated(pair)]
     if len(kept) == len(pairs):

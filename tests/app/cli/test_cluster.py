@@ -34,9 +34,9 @@ from tensorloupe.tensor.arrays.derived import cast
 from tensorloupe.tensor.arrays.memory import InMemory
 from tests.clusters import Dask, measured_here, until
 from tests.conversions import converted
-from tests.core.comparison import test_conventions as conventions
-from tests.core.comparison import test_decoding_formats as onnx_weights
-from tests.core.comparison import test_decoding_packed as packed_weights
+from tests.core.anatomy.quantization import test_built_in as onnx_weights
+from tests.core.anatomy.quantization import test_schemes as packed_weights
+from tests.core.comparison.by_name import test_conventions as conventions
 from tests.core.formats.test_dcp import FORMATS, save_sharded
 from tests.metatensors import real_map
 from tests.servers import isolate, serving

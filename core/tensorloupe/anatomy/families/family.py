@@ -28,5 +28,7 @@ class Family:
     """Settings that its GGUF must hold. For other families they are worked into the weights."""
     layout: Mapping[str, str] = field(default_factory=dict)
     """Weights that it names or lays out in a way of its own, as in `layouts.py`."""
+    unused: str = ""
+    """A pattern for tensors that its checkpoints may have, and that its loader passes over."""
     inner_ratio: int = 0
     """The width of its feed-forward layers in channels, where its config may leave that out."""

@@ -27,7 +27,7 @@ FAMILIES = (
     Family("gpt2", "gpt2", inner_ratio=4),
     Family("gpt_neox", "gptneox"),
     Family("bert camembert distilbert mpnet roberta xlm-roberta", "bert", ()),
-    Family("t5 mt5", "t5 t5encoder", ()),
+    Family("t5 mt5", "t5 t5encoder", (), unused=r"EncDecAttention\.relative_attention_bias"),
     Family("bart mbart whisper detr"),
     Family("vit deit dinov2 clip_text_model wav2vec2 hubert"),
 )

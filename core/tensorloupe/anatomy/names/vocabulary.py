@@ -65,6 +65,7 @@ class Bookkeeping(StrEnum):
     BUFFER = "a fixed buffer"
     TRAINING = "training state"
     ACTIVATION_SCALE = "a scale of activations"
+    UNUSED = "not used by the model"
     GRAPH_CONSTANT = "a constant of the graph"
 
 

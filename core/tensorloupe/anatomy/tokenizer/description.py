@@ -4,18 +4,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property
-from pathlib import PureWindowsPath
 from typing import Any, Literal, TypeAlias
 
+from tensorloupe.anatomy import companions
+from tensorloupe.anatomy.companions import is_at_home
 from tensorloupe.anatomy.settings.settings import architecture_of
-from tensorloupe.anatomy.tokenizer import companions
 from tensorloupe.anatomy.tokenizer.tokens import Tokens, read_tokenizer, read_tokens, tokens_of
-from tensorloupe.formats.discovery.candidates import has_usual_name
 from tensorloupe.formats.gguf.header import whole_list
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.snapshot import Plain, Snapshot
 
-Role: TypeAlias = Literal["bos", "eos"]
+End: TypeAlias = Literal["bos", "eos"]
 
 DEFAULT_TEMPLATE = "default"
 _JSON, _CONFIG = "tokenizer.json", "tokenizer_config.json"
@@ -24,11 +23,15 @@ _VOCABULARIES = (_JSON, "vocab.json", "vocab.txt", *_SENTENCEPIECE)
 _WHOLE_TYPES = (2, 3, 4)
 """GGUF's unknown, control and user-defined."""
 # What llama.cpp takes where the file is silent: by the kind of tokenizer, or its pre-tokenizer.
-_ADDS: dict[Role, tuple[str, ...]] = {
+_ADDS: dict[End, tuple[str, ...]] = {
     "bos": ("llama", "llama3", "llama-v3", "llama-bpe", "falcon3", "pixtral", "lfm2", "tekken"),
     "eos": ("t5",),
 }
 _IDS = {("llama", "bos"): 1, ("llama", "eos"): 2, ("t5", "eos"): 1}
+
+
+class UnknownForm(Error):
+    """A tokenizer that may well be sound, and that is not read."""
 
 
 class Tokenizer(ABC):
@@ -60,10 +63,10 @@ class Tokenizer(ABC):
     def templates(self) -> Mapping[str, str]: ...
 
     @abstractmethod
-    def special(self, role: Role) -> str | None: ...
+    def special(self, end: End) -> str | None: ...
 
     @abstractmethod
-    def adds(self, role: Role) -> frozenset[bool]:
+    def adds(self, end: End) -> frozenset[bool]:
         """Whether it adds that token to every text. Both answers, where loaders disagree."""
 
 
@@ -71,10 +74,7 @@ def tokenizer_of(snapshot: Snapshot) -> Tokenizer | None:
     """None for a loose file: a tokenizer beside it may be any model's."""
     if architecture_of(snapshot):
         return InGguf(snapshot)
-    files = {entry.file for entry in snapshot.entries.values()}
-    is_at_home = any(key.startswith(("config.", "adapter.")) for key in snapshot.metadata)
-    is_at_home = is_at_home or any(has_usual_name(PureWindowsPath(file).name) for file in files)
-    return InFolder(snapshot) if snapshot.beside and is_at_home else None
+    return InFolder(snapshot) if is_at_home(snapshot) else None
 
 
 def share_a_file(a: Tokenizer, b: Tokenizer) -> bool:
@@ -116,21 +116,21 @@ class InGguf(Tokenizer):
             if found and not before and isinstance(value, str)
         }
 
-    def number(self, role: str) -> int | None:
-        number = self.value(f"{role}_token_id")
-        return number if isinstance(number, int) else _IDS.get((str(self.value("model")), role))
+    def number(self, end: str) -> int | None:
+        number = self.value(f"{end}_token_id")
+        return number if isinstance(number, int) else _IDS.get((str(self.value("model")), end))
 
-    def special(self, role: str) -> str | None:
-        if (number := self.number(role)) is None:
+    def special(self, end: str) -> str | None:
+        if (number := self.number(end)) is None:
             return None
         tokens = self.tokens.stored
         return str(tokens[number]) if 0 <= number < len(tokens) else f"token {number:,}"
 
-    def adds(self, role: Role) -> frozenset[bool]:
-        kind, flag = self.value("model"), self.value(f"add_{role}_token")
+    def adds(self, end: End) -> frozenset[bool]:
+        kind, flag = self.value("model"), self.value(f"add_{end}_token")
         if kind == "bert":  # llama.cpp puts [CLS] and [SEP] around a text, whatever the flags say.
             return frozenset({True})
-        usual = (self.value("pre") if kind == "gpt2" else kind) in _ADDS[role]
+        usual = (self.value("pre") if kind == "gpt2" else kind) in _ADDS[end]
         return frozenset({flag if isinstance(flag, bool) else usual})
 
 
@@ -168,7 +168,7 @@ class InFolder(Tokenizer):
             vocabulary = companions.json_beside(self.snapshot, self._file)
             return {"model": {"vocab": vocabulary, "merges": merges or None}}
         where = f"{self._file} in {self.snapshot.name}"
-        raise Error(f"The vocabulary of {where} is SentencePiece's, which is not read.")
+        raise UnknownForm(f"The vocabulary of {where} is SentencePiece's, which is not read.")
 
     @cached_property
     def _added(self) -> dict[int, str]:
@@ -224,32 +224,45 @@ class InFolder(Tokenizer):
     def template_file(self, name: str) -> str:
         return "\n".join(companions.lines_beside(self.snapshot, name))
 
-    def special(self, role: Role) -> str | None:
-        key = f"{role}_token"
+    def special(self, end: End) -> str | None:
+        key = f"{end}_token"
         token = self.config.get(key) or self._json("special_tokens_map.json").get(key)
         token = token.get("content") if isinstance(token, dict) else token
         return token if isinstance(token, str) else None
 
     @cached_property
+    def generation(self) -> Mapping[str, Any]:
+        """Where this file is there, transformers takes nothing of it from the config."""
+        return self._json("generation_config.json")
+
+    @cached_property
+    def scores(self) -> Sequence[float] | None:
+        """Of a Unigram model."""
+        with self.understood():
+            model = self.document["model"]
+            is_scored = self._file == _JSON and isinstance(model["vocab"], list)
+            return [float(score) for _, score in model["vocab"]] if is_scored else None
+
+    @cached_property
     def stops(self) -> frozenset[int]:
         """The ids at which `generate` ends an answer."""
         metadata = self.snapshot.metadata
-        given = self._json("generation_config.json").get("eos_token_id")
-        if given is None:
-            given = metadata.get("config.eos_token_id")
+        given = metadata.get("config.eos_token_id")
         if given is None:
             given = metadata.get("config.text_config.eos_token_id")
+        if self.generation:
+            given = self.generation.get("eos_token_id")
         listed = given if isinstance(given, list) else [given]
         return frozenset(number for number in listed if isinstance(number, int))
 
-    def adds(self, role: Role) -> frozenset[bool]:
-        flag = self.config.get(f"add_{role}_token")
+    def adds(self, end: End) -> frozenset[bool]:
+        flag = self.config.get(f"add_{end}_token")
         answers = {flag} if isinstance(flag, bool) else set()
         if self._file != _JSON:
             return frozenset(answers or {False, True})
         with self.understood():
             steps = steps_of(self.document.get("post_processor"))
-            return frozenset({*answers, any(_step_adds(step, role) for step in steps)})
+            return frozenset({*answers, any(_step_adds(step, end) for step in steps)})
 
     def _json(self, name: str) -> Mapping[str, Any]:
         return companions.json_beside(self.snapshot, name)
@@ -260,7 +273,7 @@ class InFolder(Tokenizer):
             yield
         except (LookupError, TypeError, AttributeError, ValueError):
             name = self.snapshot.name
-            raise Error(f"The tokenizer of {name} is not in a form that is known.") from None
+            raise UnknownForm(f"The tokenizer of {name} is not in a form that is known.") from None
 
 
 def steps_of(part: Any) -> list[Any]:
@@ -273,7 +286,7 @@ def steps_of(part: Any) -> list[Any]:
     return [step for each in inner for step in steps_of(each)]
 
 
-def _step_adds(step: Any, role: Role) -> bool:
+def _step_adds(step: Any, end: End) -> bool:
     if step["type"] == "TemplateProcessing":
-        return "SpecialToken" in step["single"][0 if role == "bos" else -1]
+        return "SpecialToken" in step["single"][0 if end == "bos" else -1]
     return step["type"] in ("BertProcessing", "RobertaProcessing")

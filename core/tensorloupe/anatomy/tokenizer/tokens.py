@@ -4,7 +4,7 @@ from collections.abc import Container, Mapping, Sequence
 from contextlib import closing, suppress
 from typing import Any, NamedTuple
 
-from tensorloupe.anatomy.tokenizer.companions import MOST_BYTES
+from tensorloupe.anatomy.companions import MOST_BYTES
 from tensorloupe.formats.common import limits
 from tensorloupe.formats.common.documents import parse_json
 from tensorloupe.system.errors import Error
@@ -74,15 +74,13 @@ def read_tokens(snapshot: Snapshot) -> Tokens:
 
 
 def read_tokenizer(snapshot: Snapshot) -> dict[str, Any] | None:
-    """`tokenizer.json`, without its floats."""
+    """`tokenizer.json`."""
     if (file := snapshot.beside and snapshot.beside(_TOKENIZER)) is None:
         return None
     with closing(file):
         limits.check(file.name, file.size, MOST_BYTES, "bytes")
         # Hooks in Python let other threads run meanwhile; the window would stall without them.
-        document = parse_json(
-            file, parse_int=_integer, parse_float=_ignored, parse_constant=_ignored
-        )
+        document = parse_json(file, parse_int=_integer, parse_float=_real, parse_constant=str)
     if not isinstance(document, dict):
         raise Error(f"{file.name} is not a tokenizer whose tokens can be read.")
     return document
@@ -115,5 +113,5 @@ def _integer(digits: str) -> int:
     return int(digits)
 
 
-def _ignored(digits: str) -> None:
-    return None
+def _real(written: str) -> float:
+    return float(written)

@@ -44,6 +44,13 @@ _NAMES = {
 _WAYS = {name: way for way, names in _NAMES.items() for name in names.split()}
 _WHAT = "pre-tokenizer"
 _NOT_KNOWN = "How the two tokenizers split text was not compared: {}."
+_OPTIONS = {
+    "do_lower_case": "lowercase",
+    "strip_accents": "strip_accents",
+    "tokenize_chinese_chars": "handle_chinese_chars",
+    "add_prefix_space": "add_prefix_space",
+}
+"""With what a step of `tokenizer.json` calls each."""
 _NO_EFFECT = ("trim_offsets",)
 
 
@@ -61,6 +68,25 @@ def splitting(a: Tokenizer, b: Tokenizer) -> Iterator[Outcome]:
         yield Unchecked(
             _NOT_KNOWN.format(f"GGUF only names llama.cpp's way, “{name or 'default'}”")
         )
+
+
+def options(a: Tokenizer, b: Tokenizer) -> Iterator[Outcome]:
+    """Those of `tokenizer_config.json`, which transformers puts in the place of the steps' own."""
+    if not (isinstance(a, InFolder) and isinstance(b, InFolder)):
+        return
+    for key in (key for key in _OPTIONS if a.config.get(key) != b.config.get(key)):
+        first, second = _option(a, key), _option(b, key)
+        if None not in (first, second) and first != second:
+            yield _change(f"tokenizer's {key}", str(first).lower(), str(second).lower())
+
+
+def _option(side: InFolder, key: str) -> bool | None:
+    if isinstance(given := side.config.get(key), bool):
+        return given
+    steps = _steps(side)
+    own = (step[_OPTIONS[key]] for step in steps if isinstance(step.get(_OPTIONS[key]), bool))
+    is_bert = key == "strip_accents" and any(step["type"] == "BertNormalizer" for step in steps)
+    return next(own, _option(side, "do_lower_case") if is_bert else None)
 
 
 def _of_ggufs(a: InGguf, b: InGguf) -> Iterator[Outcome]:
@@ -89,7 +115,7 @@ def _of_folders(a: InFolder, b: InFolder) -> Iterator[Outcome]:
                     f"{key} of the tokenizer's {x['type']} step", str(x[key]), str(y[key])
                 )
     elif _way(a) and _way(b) and _way(a) != _way(b):
-        yield _change(_WHAT, _told(a), _told(b))
+        yield _change(f"{_WHAT} of tokenizer.json", _told(a), _told(b))
     else:
         yield Unchecked(_NOT_KNOWN.format("their steps are not the same, and may do the same"))
 

@@ -5,14 +5,16 @@ from typing import NamedTuple
 
 from tensorloupe.anatomy.model import Model
 from tensorloupe.anatomy.settings.terms import Term
-from tensorloupe.anatomy.tokenizer.description import InGguf, Tokenizer, tokenizer_of
-from tensorloupe.comparison.behaviour import settings, special_tokens, vocabularies
+from tensorloupe.anatomy.tokenizer.description import InGguf, Tokenizer, UnknownForm, tokenizer_of
+from tensorloupe.comparison.behaviour import settings, side_files, special_tokens, vocabularies
 from tensorloupe.comparison.behaviour.adapter_scales import adapter_scales
 from tensorloupe.comparison.behaviour.changes import Change, Outcome, Unchecked
-from tensorloupe.comparison.behaviour.pre_tokenizers import splitting
+from tensorloupe.comparison.behaviour.configs import configs
+from tensorloupe.comparison.behaviour.pre_tokenizers import options, splitting
 from tensorloupe.comparison.behaviour.templates import templates
 from tensorloupe.system.errors import Error
 
+_ABOUT_FOLDERS = (side_files.generation, side_files.preprocessing, side_files.pooling)
 _ABOUT_TOKENIZERS = (
     special_tokens.end_token,
     special_tokens.start_token,
@@ -22,12 +24,15 @@ _ABOUT_TOKENIZERS = (
     vocabularies.kept_whole,
     vocabularies.merges,
     splitting,
+    options,
 )
 
 
 class Behaviour(NamedTuple):
     changes: tuple[Change, ...] = ()
     unchecked: tuple[str, ...] = ()
+    unreadable: tuple[str, ...] = ()
+    """Those of `unchecked` that are about a broken file, which leaves the verdict open."""
 
 
 def compare_behaviour(a: Model, b: Model) -> Behaviour:
@@ -35,23 +40,32 @@ def compare_behaviour(a: Model, b: Model) -> Behaviour:
     if a.snapshot.stored_names or b.snapshot.stored_names:
         return Behaviour()
     outcomes: list[Outcome] = []
+    unreadable = []
     for rule in _rules(a, b):
         try:
             outcomes.extend(rule)
         except Error as error:
-            outcomes.append(Unchecked(f"{error} It was not compared."))
+            outcomes.append(Unchecked(message := f"{error} It was not compared."))
+            unreadable += [message] * (not isinstance(error, UnknownForm))
     return Behaviour(
         tuple(each for each in outcomes if isinstance(each, Change)),
         tuple(dict.fromkeys(each.message for each in outcomes if isinstance(each, Unchecked))),
+        tuple(dict.fromkeys(unreadable)),
     )
 
 
 def _rules(a: Model, b: Model) -> Iterator[Iterator[Outcome]]:
     """Each one unstarted, so that a file which cannot be read stops only those that need it."""
-    yield settings.contradicted(a, b)
+    if a.settings.architecture or b.settings.architecture:
+        yield settings.contradicted(a, b)
+    else:
+        yield configs(a, b)
+        if a.settings.stated and b.settings.stated:
+            yield from (rule(a, b) for rule in _ABOUT_FOLDERS)
     yield adapter_scales(a.snapshot, b.snapshot)
     first, second = tokenizer_of(a.snapshot), tokenizer_of(b.snapshot)
     if first and second:
+        yield special_tokens.stops(first, second)
         yield from (_of_both(rule(first, second), first, second) for rule in _ABOUT_TOKENIZERS)
     if first:
         yield _lost(first, second, b)

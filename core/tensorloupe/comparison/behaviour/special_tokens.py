@@ -3,30 +3,48 @@
 from collections.abc import Iterator
 
 from tensorloupe.anatomy.tokenizer.description import (
+    End,
     InFolder,
     InGguf,
-    Role,
     Tokenizer,
     share_a_file,
 )
 from tensorloupe.comparison.behaviour.changes import Change, Outcome, Unchecked
 
-_NOUNS: dict[Role, str] = {"bos": "start token", "eos": "end token"}
+_NOUNS: dict[End, str] = {"bos": "start token", "eos": "end token"}
 _WHY = {
     "bos": "The model reads every text otherwise.",
     "eos": "Answers may never stop, or stop too soon.",
 }
 
 
+def stops(a: Tokenizer, b: Tokenizer) -> Iterator[Outcome]:
+    """These are settings, and count in a folder without a vocabulary too."""
+    if not (isinstance(a, InFolder) and isinstance(b, InFolder)):
+        return
+    if all(side.stops or side.generation for side in (a, b)) and a.stops != b.stops:
+        mine, theirs = (", ".join(map(str, sorted(side.stops))) or "none" for side in (a, b))
+        message = f"Generation stops at the end token {theirs} in B, but {mine} in A."
+        if not (a.stops and b.stops):
+            lacks, has, ids = ("B", "A", mine) if a.stops else ("A", "B", theirs)
+            message = (
+                f"{lacks}'s generation_config.json has no end token, but {has} stops at {ids}."
+            )
+        yield Change("tokenizer", "ids that stop generation", mine, theirs, message)
+
+
 def end_token(a: Tokenizer, b: Tokenizer) -> Iterator[Outcome]:
     first, second = a.special("eos"), b.special("eos")
-    if isinstance(a, InFolder) and isinstance(b, InFolder):
-        if a.stops and b.stops and a.stops != b.stops:
-            mine, theirs = (", ".join(map(str, sorted(side.stops))) for side in (a, b))
-            message = f"Generation stops at the end token {theirs} in B, but {mine} in A."
-            yield Change("tokenizer", "ids that stop generation", mine, theirs, message)
-        if not (first and second):  # Its class may supply one.
+    if isinstance(a, InFolder) and isinstance(b, InFolder) and not (first and second):
+        if first == second:
             return
+        # Its class supplies one, which as a rule is the one that stops generation.
+        silent = b if first else a
+        stored = silent.tokens.stored
+        usual = [str(stored[at]) for at in sorted(silent.stops) if 0 <= at < len(stored)]
+        if not usual or (first or second) in usual:
+            return
+        first, second = first or usual[0], second or usual[0]
     for folder, gguf in ((a, b), (b, a)):
         if isinstance(folder, InFolder) and isinstance(gguf, InGguf):
             if _stops_alike(folder, gguf):
@@ -72,7 +90,7 @@ def added_to_every_text(a: Tokenizer, b: Tokenizer) -> Iterator[Outcome]:
             yield Unchecked(f"Whether both add the {noun} depends on the library that loads them.")
 
 
-def _other(end: Role, first: str | None, second: str | None) -> Change:
+def _other(end: End, first: str | None, second: str | None) -> Change:
     mine, theirs = (f"“{token}”" if token else "not set" for token in (first, second))
     message = f"The {_NOUNS[end]} is {theirs} in B, but {mine} in A. {_WHY[end]}"
     return Change("tokenizer", _NOUNS[end], first or "", second or "", message)

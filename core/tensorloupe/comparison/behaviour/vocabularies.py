@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
+import numpy as np
+
 from tensorloupe.anatomy.settings.values import number_in
 from tensorloupe.anatomy.tokenizer.description import InFolder, InGguf, Tokenizer, share_a_file
 from tensorloupe.anatomy.tokenizer.tokens import Tokens
@@ -64,7 +66,7 @@ def kept_whole(a: Tokenizer, b: Tokenizer) -> Iterator[Outcome]:
         if found:
             message = (
                 f"{text.counted(len(found), 'special token')} of {has} "
-                f"{'are' if found[1:] else 'is'} ordinary in {lacks}, and would be split: "
+                f"{'are' if found[1:] else 'is'} ordinary in {lacks}, and may be split: "
                 f"{text.listed(found, 3)}."
             )
             told = ("special", "ordinary")[:: 1 if has == "A" else -1]
@@ -76,6 +78,11 @@ def merges(a: Tokenizer, b: Tokenizer) -> Iterator[Outcome]:
         return
     if a.merges is not None and b.merges is not None:
         yield from _listed("merge", a.merges, b.merges)
+    elif isinstance(a, InFolder) and isinstance(b, InFolder):
+        if a.scores is not None and b.scores is not None:
+            yield from _listed(
+                "score", *(np.array(side, np.float32).tolist() for side in (a.scores, b.scores))
+            )
     elif isinstance(a, InGguf) and isinstance(b, InGguf) and a.value("model") in ("llama", "t5"):
         yield from _listed("score", *(whole_list(side.value("scores")) for side in (a, b)))
 

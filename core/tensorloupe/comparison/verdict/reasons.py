@@ -46,6 +46,7 @@ def verdict_on(
     reasons = [*(pairing.a.damage + pairing.b.damage or unread)]
     reasons += (finding.message for finding in uncompared(pairing, pairs))
     reasons += (f.message for f in findings if (f.kind, f.severity) == ("left_out", "warning"))
+    reasons += behaviour.unreadable
     if reasons:
         return "undecided", tuple(dict.fromkeys(reasons))
     as_named = all(pair.match.a == pair.match.b and not pair.match.transforms for pair in pairs)

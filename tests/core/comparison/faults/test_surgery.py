@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tests.core.comparison.test_exports import diff, found, model
+from tests.core.comparison.by_value.test_exports import diff, found, model
 
 
 def critical(a, b):

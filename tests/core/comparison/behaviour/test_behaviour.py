@@ -64,7 +64,7 @@ def test_a_faithful_conversion_is_the_same_model(tmp_path, source, changes):
         ({"token_merges": [*MERGES[:-1], "w x"]}, "other merges, from number 1,199 on"),
         ({"token_list": [*TOKENS[:-1], "[PAD1204]"]}, "lacks 1 token that A has: “<tool>”"),
         ({"token_list": [*TOKENS[:-1], "<call>"]}, "1204 is “<tool>” in A and “<call>” in B"),
-        ({"token_types": [3, 3, *[1] * (len(TOKENS) - 3), 4]}, "would be split: “<|end|>”"),
+        ({"token_types": [3, 3, *[1] * (len(TOKENS) - 3), 4]}, "may be split: “<|end|>”"),
         ({"token_list": None}, "B has no tokenizer"),
         ({"rope_scaling_factor": 4.0}, "A has no scaling of rotary positions"),
     ],
@@ -128,10 +128,16 @@ def test_what_cannot_be_compared_is_said_and_spoils_nothing(tmp_path):
     unknown = diff(a, converted(tmp_path / "b", tokenizer_pre="novel"))
     assert unknown["summary"].startswith("The same weights.") and "“novel”" in unknown["summary"]
     b = folder(tmp_path / "b", config={"novel": 2})
-    (b / "tokenizer.json").write_text("{")
     document = diff(a, b)
-    assert document["verdict"] == "identical"
-    assert "config.novel differs" in document["summary"] and "not JSON" in document["summary"]
+    assert document["verdict"] == "identical" and "config.novel differs" in document["summary"]
+
+
+@pytest.mark.parametrize("file", ["tokenizer.json", "config.json", "generation_config.json"])
+def test_a_file_that_cannot_be_read_leaves_the_verdict_open(tmp_path, file):
+    a, b = folder(tmp_path / "a"), folder(tmp_path / "b")
+    (b / file).write_text("{")
+    document = diff(a, b)
+    assert document["verdict"] == "undecided" and f"{file} is" in document["summary"]
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from tensorloupe.tensor.arrays.lazy import Unreadable
 SECRET = "hunter2-hunter2-"
 W = np.frombuffer(b"public--" * 256, np.uint8)
 HIDDEN = np.frombuffer(SECRET.encode() * 128, np.uint8)
-ORBAX = Path(__file__).parents[2] / "fixtures" / "orbax"
+ORBAX = Path(__file__).parents[3] / "fixtures" / "orbax"
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+"""Holding what tensorloupe knows about models against the libraries that define it."""
