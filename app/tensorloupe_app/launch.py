@@ -9,11 +9,11 @@ from tensorloupe.system.errors import Error
 from tensorloupe_app.display import NoWindow, Probe, why_not_imported
 
 if TYPE_CHECKING:  # It imports numpy, which can load while the probe runs.
-    from tensorloupe.api.sources import Source
+    from tensorloupe.api.sources import SourceLike
 
 
 def show_window(
-    sources: Sequence["Source"], select: str | None = None, screenshot: Path | None = None
+    sources: Sequence["SourceLike"], select: str | None = None, screenshot: Path | None = None
 ) -> None:
     """Raises `NoWindow` if there can be none here, and `Error` for a screenshot run's trouble."""
     with Probe() as probe:

@@ -11,6 +11,7 @@ from tensorloupe.engine.job import Job
 from tensorloupe.history.run import Run
 from tensorloupe.live.wire.registry import processes
 from tensorloupe.live.wire.sources import connect
+from tensorloupe.storage.source import Source
 from tensorloupe_app import demo, demo_live
 
 
@@ -69,6 +70,6 @@ def test_the_live_trainer_shows_itself_and_ends_with_its_window():
         assert {"weight", "gradient", "activation"} <= set(history.regimes)
         made_from = {link.name for link in client.relations("activations/blocks.5").made_from}
         assert made_from >= {"activations/blocks.4", demo.FAULTY}
-        assert is_recording(str(trainer.recording))
+        assert is_recording(Source.of(trainer.recording))
     assert not trainer.recording.parent.exists()
     assert trainer.source not in [process.source for process in processes()]

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from tensorloupe.live.wire.names import SCHEME
 from tensorloupe.live.wire.registry import Process, processes
 from tensorloupe.report.json.listing import Document, document
+from tensorloupe.storage.source import Source
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.text import printable
 from tensorloupe_app.cli import options, status, streams
@@ -57,7 +57,7 @@ def command(
     if address is not None and token_file is not None:
         source = introduce(address, token_file)
     else:
-        source = _only_source() if name is None else SCHEME + name.removeprefix(SCHEME)
+        source = _only_source() if name is None else str(Source.of_process(name))
         connect(source).close()  # A wrong name is told here, and not in an empty window.
     return show_or_print([source], select, screenshot)
 

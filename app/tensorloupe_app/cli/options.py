@@ -4,15 +4,15 @@ from pathlib import Path
 
 import click
 
-from tensorloupe.storage.urls import is_url, shown
+from tensorloupe.storage.source import Source
 from tensorloupe.system.errors import Error
 from tensorloupe.system.paths import path_of
 
 
 def local(given: str) -> Path:
     """The type of a file that is no source. As a path, a URL would be shown with its secrets."""
-    if is_url(given):
-        raise Error(f"{shown(given)} is a URL, which only a source may be. Name a local file.")
+    if (source := Source.of(given)).is_url:
+        raise Error(f"{source} is a URL, which only a source may be. Name a local file.")
     if not given:
         raise ValueError("The path is empty.")
     return path_of(given)

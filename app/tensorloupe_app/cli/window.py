@@ -39,23 +39,21 @@ def show_or_print(sources: Sequence[str], select: str | None, screenshot: Path |
 
 
 def _print_instead(sources: Sequence[str], select: str | None) -> int:
-    from tensorloupe.api.feeds import is_recording
-    from tensorloupe.history.saves.search import opens_as_run
-    from tensorloupe.storage.urls import is_url
+    from tensorloupe.api.feeds import content_of
+    from tensorloupe.storage.source import Source
     from tensorloupe_app.cli import diff, history, ls, show, stats
 
     invoke = click.get_current_context().invoke
     code: int = status.OK
     filters = () if select is None else (select,)
+    only = Source.of(sources[0]) if len(sources) == 1 else None
     if not sources:
         streams.write_lines([_HINT])
-    elif len(sources) > 2 or (
-        len(sources) == 1 and (opens_as_run(Path(sources[0])) or is_recording(sources[0]))
-    ):
+    elif len(sources) > 2 or (only and not only.is_url and content_of(only) != "snapshot"):
         code = invoke(history.command, sources=sources, filters=filters)
-    elif len(sources) == 2:
+    elif only is None:
         code = invoke(diff.command, a=sources[0], b=sources[1], filters=filters)
-    elif select is None and is_url(sources[0]):  # Nor would the window fetch it all unasked.
+    elif select is None and only.is_url:  # Nor would the window fetch it all unasked.
         code = invoke(ls.command, source=sources[0], filters=())
     elif select is None:
         code = invoke(stats.command, source=sources[0], filters=(), thresholds=(), ignored=())

@@ -1,37 +1,49 @@
 """From whatever a user names as a run to its history."""
 
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
 
 from tensorloupe.api.sources import open_source
 from tensorloupe.history.feed import Feed
 from tensorloupe.history.run import Run
+from tensorloupe.history.saves.search import opens_as_run
 from tensorloupe.live.recording.schema import SUFFIX, version_of
 from tensorloupe.live.viewer.recording_feed import RecordingFeed
-from tensorloupe.live.wire.names import is_live
+from tensorloupe.storage.source import Source
 from tensorloupe.system.errors import Error
-from tensorloupe.system.paths import path_of
+
+Content = Literal["snapshot", "checkpoints", "series"]
+"""What one source holds: a model, a run's checkpoints, or the series of a process."""
 
 
-def feed_of(sources: Sequence[str], filters: Sequence[str] = ()) -> Feed:
+def feed_of(given: Sequence[str | Source], filters: Sequence[str] = ()) -> Feed:
     """A run's folder, checkpoints, a recording or `live:NAME`."""
-    if (source := next(filter(is_series, sources), None)) is None:
+    sources = [Source.of(each) for each in given]
+    series = (source for source in sources if source.is_live or is_recording(source))
+    if (source := next(series, None)) is None:
         return Run(sources, open_source, filters)
     if len(sources) > 1:
         raise Error(f"{source} is a whole run; give it alone.")
-    if is_live(source):
+    if source.is_live:
         from tensorloupe.live.viewer.process_feed import ProcessFeed
 
         return ProcessFeed(source, filters)
-    return RecordingFeed(source, path_of(source), filters)
+    return RecordingFeed(str(source), Path(source.place), filters)
 
 
-def is_series(source: str) -> bool:
-    return is_live(source) or is_recording(source)
+def content_of(source: Source) -> Content:
+    """Of a path or a URL. It lists folders, and opens no checkpoint."""
+    if opens_as_run(source):
+        return "checkpoints"
+    return "series" if is_recording(source) else "snapshot"
 
 
-def is_recording(source: str) -> bool:
+def is_recording(source: Source) -> bool:
     """By its first bytes. Only a file that has none to read goes by its name."""
-    path = path_of(source)
+    if source.prefix or source.kind not in ("path", "url"):
+        return False
+    path = Path(source.place)
     try:
         if path.is_dir() or path.stat().st_size:
             return version_of(path) is not None

@@ -6,7 +6,7 @@ from os import PathLike
 from typing import Any
 
 from tensorloupe.api.moments import of_one_step
-from tensorloupe.api.sources import Source, opened
+from tensorloupe.api.sources import SourceLike, opened
 from tensorloupe.checks.scan import Scan, scan_snapshot
 from tensorloupe.checks.thresholds import Thresholds
 from tensorloupe.comparison import pipeline
@@ -54,7 +54,7 @@ class ComparisonResult:
 
 
 def scan(
-    source: Source, *, thresholds: Mapping[str, float] | None = None, ignore: Iterable[str] = ()
+    source: SourceLike, *, thresholds: Mapping[str, float] | None = None, ignore: Iterable[str] = ()
 ) -> ScanResult:
     """Exact statistics of every tensor, and the findings. A damaged source is an `Error`.
 
@@ -69,8 +69,8 @@ def scan(
 
 
 def compare(
-    a: Source,
-    b: Source,
+    a: SourceLike,
+    b: SourceLike,
     *,
     tolerance: Tolerance | str | None = None,
     rules: str | PathLike[str] | None = None,

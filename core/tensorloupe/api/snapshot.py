@@ -7,13 +7,13 @@ from typing import Any, Self
 
 from tensorloupe.api.block import Block
 from tensorloupe.api.moments import kept
-from tensorloupe.api.sources import SnapshotHolder, Source, open_source
+from tensorloupe.api.sources import SnapshotHolder, SourceLike, open_source
 from tensorloupe.api.tensor import Tensor
 from tensorloupe.formats.metatensor.blocks import blocks_in
 from tensorloupe.tensor import text
 
 
-def open(source: Source) -> "Snapshot":
+def open(source: SourceLike) -> "Snapshot":
     """Open a file, a folder, a shard index, `PATH::PREFIX`, or a mapping of tensors.
 
     Only headers are read. Raises `tensorloupe.Error` if there is nothing to show.
@@ -24,7 +24,7 @@ def open(source: Source) -> "Snapshot":
 class Snapshot(SnapshotHolder, Mapping[str, Tensor]):
     """Lazy tensors by name, in stored order. Made by `tensorloupe.open`."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: SourceLike) -> None:
         self._snapshot = open_source(source)
 
     @property

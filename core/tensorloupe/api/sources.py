@@ -7,13 +7,11 @@ from typing import TypeAlias
 
 from tensorloupe.anatomy.quantization.schemes import with_packed_marked
 from tensorloupe.formats.local import open_path
-from tensorloupe.live.wire.names import is_live
-from tensorloupe.storage.urls import is_url, split_url
-from tensorloupe.system.errors import Error
-from tensorloupe.system.paths import split_source
+from tensorloupe.storage.source import Source
 from tensorloupe.tensor.snapshot import Snapshot
 
-Source: TypeAlias = str | os.PathLike[str] | Mapping[str, object] | object
+SourceLike: TypeAlias = str | os.PathLike[str] | Mapping[str, object] | object
+"""What the public functions take."""
 
 
 class SnapshotHolder:
@@ -22,36 +20,46 @@ class SnapshotHolder:
     _snapshot: Snapshot
 
 
-def open_source(source: Source) -> Snapshot:
+def source_of(given: SourceLike) -> Source:
+    """As `Source.of`, but a snapshot that is open already keeps its name."""
+    if isinstance(given, SnapshotHolder):
+        return Source.in_memory(given, given._snapshot.name)
+    return Source.of(given)
+
+
+def open_source(given: SourceLike) -> Snapshot:
     """A path, URL or `live:NAME` with any `::PREFIX`, or tensors in memory. The caller closes."""
-    if isinstance(source, SnapshotHolder):
-        return source._snapshot.borrowed()
-    if is_live(source):
-        from tensorloupe.live.wire.sources import open_live
-
-        return open_live(source)
-    if not isinstance(source, str | os.PathLike):
-        from tensorloupe.api.in_memory import snapshot_of
-
-        return with_packed_marked(snapshot_of(source))
-    if is_url(source):
-        from tensorloupe.formats.remote import open_url
-
-        url, prefix = split_url(source)
-        snapshot = open_url(url)
-    else:
-        path, prefix = split_source(os.fsdecode(source))
-        snapshot = open_path(path)
-    snapshot = with_packed_marked(snapshot)
+    source = source_of(given)
+    snapshot = _open_whole(source)
     try:
-        return snapshot.subtree(prefix) if prefix else snapshot
-    except Error:
+        return snapshot.subtree(source.prefix) if source.prefix else snapshot
+    except BaseException:
         snapshot.close()
         raise
 
 
+def _open_whole(source: Source) -> Snapshot:
+    match source.kind:
+        case "path":
+            return with_packed_marked(open_path(source.path))
+        case "url":
+            from tensorloupe.formats.remote import open_url
+
+            return with_packed_marked(open_url(source.address))
+        case "live":
+            from tensorloupe.live.wire.sources import open_live
+
+            return open_live(source)
+        case "memory":
+            if isinstance(source.tensors, SnapshotHolder):
+                return source.tensors._snapshot.borrowed()
+            from tensorloupe.api.in_memory import snapshot_of
+
+            return with_packed_marked(snapshot_of(source.tensors))
+
+
 @contextmanager
-def opened(source: Source) -> Iterator[Snapshot]:
+def opened(source: SourceLike) -> Iterator[Snapshot]:
     snapshot = open_source(source)
     try:
         yield snapshot

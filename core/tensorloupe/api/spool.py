@@ -8,18 +8,19 @@ from pathlib import Path
 from tensorloupe.api.sources import opened
 from tensorloupe.engine.job import Job
 from tensorloupe.formats.writers.safetensors import TARGET
-from tensorloupe.live.wire.names import is_live
 from tensorloupe.report.export.writer import Order, export
+from tensorloupe.storage.source import Source
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.arrays.lazy import Unreadable
 from tensorloupe.tensor.snapshot import Snapshot
 
 
 @contextmanager
-def at_one_step(source: str, job: Job) -> Iterator[Snapshot]:
+def at_one_step(given: str | Source, job: Job) -> Iterator[Snapshot]:
     """As `opened`, but a live process waits between two steps until the block ends."""
+    source = Source.of(given)
     with opened(source) as snapshot:
-        if not is_live(source):
+        if not source.is_live:
             yield snapshot
             return
         from tensorloupe.live.wire.moments import Moment
@@ -30,7 +31,7 @@ def at_one_step(source: str, job: Job) -> Iterator[Snapshot]:
             yield replace(held, metadata=told | {"source": held.name})
 
 
-def keep(source: str, path: Path, job: Job) -> int:
+def keep(source: str | Source, path: Path, job: Job) -> int:
     """Writes one step of a live source as safetensors, whole or not at all, and gives the step.
 
     Tensors that have no values to give, or whose type the format lacks, are named in the

@@ -1,9 +1,9 @@
 """`view`: the one place where the library reaches for the application."""
 
-from tensorloupe.api.sources import Source
+from tensorloupe.api.sources import SourceLike
 
 
-def view(a: Source, b: Source | None = None) -> None:
+def view(a: SourceLike, b: SourceLike | None = None) -> None:
     """Open the window on one source, or on the comparison of two.
 
     Blocks until the window closes, unless a Qt event loop already runs. Raises

@@ -14,7 +14,7 @@ from tensorloupe.history.saves.local import Opener, Save, is_one_rank
 from tensorloupe.history.saves.order import Steps
 from tensorloupe.history.saves.search import NoSteps, locate
 from tensorloupe.history.step_figures import Figures, Layout, measure_step
-from tensorloupe.storage.urls import is_url, shown
+from tensorloupe.storage.source import Source
 from tensorloupe.system.errors import ClusterFailed, Error, SourceChanged, Unavailable
 from tensorloupe.tensor.snapshot import Snapshot
 
@@ -41,9 +41,12 @@ class Run(Feed):
 
     poll_seconds = 2.0
 
-    def __init__(self, sources: Sequence[str], opener: Opener, filters: Sequence[str] = ()) -> None:
-        self._sources, self._opener, self._filters = tuple(sources), opener, tuple(filters)
-        if any(map(is_url, sources)):
+    def __init__(
+        self, sources: Sequence[str | Source], opener: Opener, filters: Sequence[str] = ()
+    ) -> None:
+        self._sources = tuple(map(Source.of, sources))
+        self._opener, self._filters = opener, tuple(filters)
+        if any(source.is_url for source in self._sources):
             self.poll_seconds = REMOTE_POLL_SECONDS
         self._records: dict[int, _Record] = {}
         self._stored: dict[Path, tuple[Hashable, dict[str, int]]] = {}
@@ -76,7 +79,7 @@ class Run(Feed):
         except Error as error:
             if isinstance(error, Unavailable) and self._records:
                 return  # The next look may get through.
-            is_emptied = isinstance(error, NoSteps) or not os.path.lexists(self._sources[0])
+            is_emptied = isinstance(error, NoSteps) or not os.path.lexists(self._sources[0].place)
             if not (self._records and is_emptied):
                 raise
             found = Steps()
@@ -90,7 +93,7 @@ class Run(Feed):
             elif number in stamps or not (old.is_guessed or (old.save.path, old.stamp) in present):
                 records[number] = _lost(old)
         for number, save in found.saves.items():
-            step = Step(number, save.label, f"{save.place}{save.prefix}", pending=True)
+            step = Step(number, save.label, str(save.location), pending=True)
             fresh = _Record(save, stamps[number], step, None, None, number in found.guessed)
             records.setdefault(number, fresh)
         is_same = records.keys() == self._records.keys() and found.notes == self._notes
@@ -113,10 +116,10 @@ class Run(Feed):
     def _measure(self, record: _Record, before: _Record | None, left: int, job: Job) -> _Record:
         number, save = record.step.number, record.save
         record = replace(record, against=before and before.stamp, figures=None)
-        source, now = f"{save.place}{save.prefix}", None
+        source, now = save.location, None
         try:
-            source = shown(whole := save.source())
-            now = self._opener(whole).matching(self._filters)
+            source = save.source()
+            now = self._opener(source).matching(self._filters)
             if not save.name.fields and save.stamp() != record.stamp:  # It is another step now.
                 raise SourceChanged(f"{save.path} was overwritten before it could be measured.")
             for file in now.files if left else ():
@@ -131,11 +134,11 @@ class Run(Feed):
                 now.close()
             if isinstance(error, ClusterFailed | Unavailable) or not isinstance(error, Error):
                 raise
-            return replace(record, step=Step(number, save.label, source, str(error)))
+            return replace(record, step=Step(number, save.label, str(source), str(error)))
         self._hold((number, now))
         if not self._rank_note and is_one_rank(source, save.path):
             self._rank_note = f"Each step holds several ranks. The first is shown, as in {source}."
-        step = Step(number, save.label, source, figures.problem)
+        step = Step(number, save.label, str(source), figures.problem)
         return replace(record, step=step, figures=figures)
 
     def _reopen(self, record: _Record | None) -> Snapshot | None:
@@ -156,7 +159,7 @@ class Run(Feed):
 
     def _assembled(self) -> History:
         sources, records = self._sources, [record for _, record in sorted(self._records.items())]
-        name = shown(sources[0]) if len(sources) == 1 else f"{len(sources):,} checkpoints"
+        name = str(sources[0]) if len(sources) == 1 else f"{len(sources):,} checkpoints"
         steps, figures = [r.step for r in records], [r.figures for r in records]
         return assemble(name, steps, figures, [*self._notes, *filter(None, [self._rank_note])])
 

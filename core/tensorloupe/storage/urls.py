@@ -1,4 +1,4 @@
-"""Sources that are URLs, and how they are shown without their secrets."""
+"""URLs: where a login and a query lie in one, and text without them."""
 
 import re
 from typing import TypeGuard
@@ -28,14 +28,11 @@ def split_url(source: str) -> tuple[str, str]:
     return source[:start] + rest, prefix
 
 
-def shown(source: str) -> str:
-    """A source without the login or the query that a URL may have."""
-    if not is_url(source):
-        return source
-    url, prefix = split_url(source)
+def shown(url: str) -> str:
+    """Without the login or the query that it may have."""
     # A bucket's key may hold either sign.
     query = "[?#]" if url.lower().startswith(("http:", "https:")) else r"\?.*="
-    return re.split(query, without_login(url))[0] + (f"::{prefix}" if prefix else "")
+    return re.split(query, without_login(url))[0]
 
 
 def without_login(url: str) -> str:

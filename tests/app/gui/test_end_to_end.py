@@ -125,19 +125,19 @@ def test_a_training_is_followed_compared_diagnosed_and_outlived(start, tmp_path)
         # Another window has the whole run, the alert and the evidence.
         user = start()
         page = user.open("live:whole-story")
-        user.until(lambda: page.session.timeline.steps[-1].number > killed_at)
-        assert page.session.timeline.steps[0].number == 0
+        user.until(lambda: page.session.cursor.timeline.steps[-1].number > killed_at)
+        assert page.session.cursor.timeline.steps[0].number == 0
         assert page.alert.line.text().startswith(named)
         user.until(page.evidence.isVisible)
-        last_seen = page.session.timeline.steps[-1].number
+        last_seen = page.session.cursor.timeline.steps[-1].number
         order(trainer, "wait")
         followed = user.open(recording)
-        user.until(lambda: followed.session.timeline.steps[-1].number >= last_seen)
+        user.until(lambda: followed.session.cursor.timeline.steps[-1].number >= last_seen)
         user.press("Ctrl+W")
 
         trainer.kill()
         user.until(lambda: "Ended" in page.bar.health.text())
-        assert page.session.timeline.steps[-1].number >= last_seen
+        assert page.session.cursor.timeline.steps[-1].number >= last_seen
         user.click(page.evidence)
         evidence = user.workspace.page
         assert chosen(evidence) == "output"
@@ -146,7 +146,7 @@ def test_a_training_is_followed_compared_diagnosed_and_outlived(start, tmp_path)
     user.drop(recording)
     page = user.workspace.page
     assert page.title == "run.loupe"
-    assert page.session.timeline.steps[-1].number >= last_seen
+    assert page.session.cursor.timeline.steps[-1].number >= last_seen
     assert column_of(page.findings.table, "finding")[0].startswith(named)
     user.click(page.alert.go)
     assert (chosen(page), page.step_bar.title.text()) == (CULPRIT, f"step {spoiled_at:,}")

@@ -17,7 +17,7 @@ def opened():
 @pytest.fixture
 def run(tmp_path, opened):
     def opener(source):
-        opened.append(Path(source).stem)
+        opened.append(source.path.stem)
         return open_source(source)
 
     return Run([str(tmp_path)], opener)
@@ -103,7 +103,7 @@ def test_a_step_deleted_while_the_run_is_measured_costs_only_itself(tmp_path, wr
     paths = [write_step(step) for step in (1, 2, 3, 4)]
 
     def opener(source):
-        if source == str(paths[1]):
+        if source.path == paths[1]:
             paths[0].write_bytes(b"")
             paths[2].unlink()
         return open_source(source)

@@ -11,6 +11,7 @@ from safetensors.torch import save_file
 
 from tensorloupe import Error
 from tensorloupe.history.saves.search import are_steps, is_run, opens_as_run
+from tensorloupe.storage.source import Source
 
 
 def write(path, value, **more):
@@ -79,7 +80,7 @@ def test_steps_are_found_in_a_folder_and_in_a_list_that_a_shell_sorted(
     (tmp_path / "logs/events.out.tfevents.17.host").write_bytes(b"\x18" + bytes(40))
     assert order(history_of(tmp_path)) == {5: 5, 20: 20, 100: 100}
     assert order(history_of(*sorted(paths, key=str))) == {5: 5, 20: 20, 100: 100}
-    assert are_steps([str(path) for path in paths])
+    assert are_steps([Source.of(path) for path in paths])
 
 
 def test_thousands_and_millions_may_be_shortened(tmp_path, history_of):
@@ -240,12 +241,12 @@ def test_what_is_no_run_is_refused_with_the_reason(tmp_path, history_of):
 def test_a_folder_opens_as_the_one_run_below_it_unless_it_has_a_model(tmp_path):
     for name in ("logs/version_0/step_1.pt", "logs/version_0/step_2.pt"):
         file = write(tmp_path / name, 0)
-    assert opens_as_run(tmp_path)
-    assert not opens_as_run(file) and not opens_as_run(tmp_path / "gone")
+    assert opens_as_run(Source.of(tmp_path))
+    assert not opens_as_run(Source.of(file)) and not opens_as_run(Source.of(tmp_path / "gone"))
     write(tmp_path / "model.safetensors", 0)
-    assert not opens_as_run(tmp_path)
+    assert not opens_as_run(Source.of(tmp_path))
     shutil.copytree(tmp_path / "logs/version_0", tmp_path / "logs/version_1")
-    assert not opens_as_run(tmp_path / "logs")
+    assert not opens_as_run(Source.of(tmp_path / "logs"))
 
 
 def test_a_model_may_have_evidence_in_its_name(tmp_path, write_step, history_of):

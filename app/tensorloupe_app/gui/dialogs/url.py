@@ -2,7 +2,7 @@
 
 from PySide6.QtWidgets import QDialog, QDialogButtonBox, QVBoxLayout, QWidget
 
-from tensorloupe.storage.urls import is_url
+from tensorloupe.storage.source import Source
 from tensorloupe_app.gui.kit.widgets import Field, label
 
 _Button = QDialogButtonBox.StandardButton
@@ -36,4 +36,4 @@ class UrlDialog(QDialog):
         return self.field.text().strip()
 
     def _enable(self) -> None:
-        self.buttons.button(_Button.Open).setEnabled(is_url(self.url))
+        self.buttons.button(_Button.Open).setEnabled(Source.of(self.url).is_url)

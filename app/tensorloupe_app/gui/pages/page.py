@@ -1,5 +1,7 @@
 """One tab of the window: a source, or the comparison of two, with all its panels."""
 
+from collections.abc import Callable
+from pathlib import Path
 from typing import ClassVar
 
 from PySide6.QtCore import Qt, Signal
@@ -12,9 +14,10 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from tensorloupe.api.sources import Source
+from tensorloupe.storage.source import Source
 from tensorloupe.tensor import text
 from tensorloupe_app.gui.kit.widgets import Covered, Line, button, column, label, row, tooltip
+from tensorloupe_app.gui.pages.actions import Command, Need
 from tensorloupe_app.gui.panels.layers import LayersPanel
 from tensorloupe_app.gui.panels.lists.findings import FindingsPanel
 from tensorloupe_app.gui.panels.lists.metadata import MetadataPanel
@@ -27,7 +30,7 @@ from tensorloupe_app.gui.panels.tensor.panel import VIEWS, TensorPanel
 from tensorloupe_app.gui.requests.worker import Channel
 from tensorloupe_app.gui.session.session import Session
 from tensorloupe_app.gui.settings import Settings
-from tensorloupe_app.gui.titles import full_name, short_names
+from tensorloupe_app.gui.titles import short_names
 
 
 class Page(QWidget):
@@ -37,7 +40,12 @@ class Page(QWidget):
     """What sets its layout apart in the settings."""
     STAGE_SHARE: ClassVar[int] = 70
     """Of its height, in percent."""
+    ZOOMS_WHOLE: ClassVar[bool] = False
+    """Whether the menu zooms its map, and not only a tensor."""
 
+    wanted = Signal(object, object)
+    """With one or two sources for a page of their own, and the tensor to choose there."""
+    told = Signal(str)
     changed = Signal()
     """Something that the window's title, menus or status bar show."""
 
@@ -45,6 +53,7 @@ class Page(QWidget):
         super().__init__()
         self._settings = settings
         self.session = session
+        self.commands: dict[Command, Callable[[], object]] = {}
         session.setParent(self)
         session.thresholds = settings.thresholds
         self.names = short_names(session.sources)
@@ -116,7 +125,27 @@ class Page(QWidget):
     @property
     def sources(self) -> tuple[Source, ...]:
         """What was opened."""
-        return self.session.sources
+        return self.session.steps.given
+
+    @property
+    def needs_met(self) -> set[Need]:
+        session, sheet = self.session, self.session.sheet
+        needs: dict[Need, object] = {
+            "page": True,
+            "sheet": sheet,
+            "tensor": self.shows_tensor,
+            "zoom": session.row is not None or self.ZOOMS_WHOLE,
+            "comparison": sheet and self.is_comparison,
+            "waiting": session.state == "waiting",
+            "withheld": session.withheld_of_choice,
+            "tokens": sheet and sheet.embedding is not None,
+        }
+        return {need for need, met in needs.items() if met} | (self._offers if sheet else set())
+
+    @property
+    def _offers(self) -> set[Need]:
+        """What this kind of page gives, once it has a sheet."""
+        return {"values"}
 
     @property
     def is_comparison(self) -> bool:
@@ -166,6 +195,10 @@ class Page(QWidget):
             return self.session.not_found
         others = f" So are {len(faults) - 1:,} more." if len(faults) > 1 else ""
         return f"{faults[0]} That rule is left out.{others}"
+
+    def holds(self, path: Path) -> bool:
+        """Whether it is one of the page's files that no open snapshot knows of."""
+        return False
 
     def show_whole_model(self) -> None:
         self.session.choose_layer(None)
@@ -261,7 +294,7 @@ class Page(QWidget):
             self.caption.set(self._caption(chosen))
         else:
             self.heading.set(self._sides)
-            self.heading.setToolTip(tooltip("\n".join(map(full_name, self.sources))))
+            self.heading.setToolTip(tooltip("\n".join(map(str, self.sources))))
             self.caption.set(self._whole_caption)
         if sheet:
             self._entitle(self.rows, sheet.ROWS_TITLE)

@@ -4,6 +4,7 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QIcon
 from PySide6.QtWidgets import QFrame, QLabel, QListWidget, QListWidgetItem, QWidget
 
+from tensorloupe.storage.source import Source
 from tensorloupe.tensor.text import printable
 from tensorloupe_app.gui.kit.widgets import column, label, row, tooltip
 from tensorloupe_app.gui.titles import short_names
@@ -41,7 +42,7 @@ class Welcome(QFrame):
     def show_recent(self, sources: list[str]) -> None:
         self.recent.clear()
         sources = sources[:_SHOWN_RECENT]
-        for source, name in zip(sources, short_names(sources), strict=True):
+        for source, name in zip(sources, short_names(list(map(Source.of, sources))), strict=True):
             item = QListWidgetItem(printable(name), self.recent)
             item.setData(Qt.ItemDataRole.UserRole, source)
             item.setToolTip(tooltip(source))

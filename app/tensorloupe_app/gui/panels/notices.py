@@ -7,6 +7,7 @@ from PySide6.QtWidgets import QMenu, QPushButton, QWidget
 
 from tensorloupe.report.export.outcome import Exported
 from tensorloupe.report.export.writer import Order
+from tensorloupe.storage.source import Source
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.text import byte_size, printable
 from tensorloupe_app.gui.kit.widgets import Line, button, column, label, menu_text, row
@@ -45,14 +46,13 @@ class VersionNotice(QWidget):
                 continue
             lead = f"{'AB'[side]}: " if len(snapshots) > 1 else ""
             told += [lead + f.message for f in snapshot.findings if f.kind == "choice"]
-            for source, name in zip(
-                snapshot.alternatives, short_names(snapshot.alternatives), strict=True
-            ):
+            others = list(map(Source.of, snapshot.alternatives))
+            for source, name in zip(others, short_names(others), strict=True):
                 self.menu.addAction(menu_text(lead + name), partial(self._open, side, source))
         self.line.set("   ".join(told))
         self.setVisible(bool(told))
 
-    def _open(self, side: int, source: str) -> None:
+    def _open(self, side: int, source: Source) -> None:
         sources = list(self._session.sources)
         sources[side] = source
         self.chosen.emit(sources)

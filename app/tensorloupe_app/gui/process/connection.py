@@ -3,9 +3,9 @@
 import threading
 
 from tensorloupe.live.wire.client import Client
-from tensorloupe.live.wire.names import parse
 from tensorloupe.live.wire.snapshots import snapshot_of
 from tensorloupe.live.wire.sources import connect
+from tensorloupe.storage.source import Source
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.process.copies import copying
 
@@ -13,8 +13,8 @@ from tensorloupe_app.gui.process.copies import copying
 class Connection:
     """Only `close` is for the GUI thread."""
 
-    def __init__(self, source: str) -> None:
-        self.given, self.source = source, parse(source)
+    def __init__(self, source: Source) -> None:
+        self.source = source
         self._client: Client | None = None
         self._is_closed = False
         self._connecting = threading.Lock()
@@ -22,13 +22,10 @@ class Connection:
     @property
     def client(self) -> Client:
         with self._connecting:
-            self._client = self._client or connect(str(self.source))
+            self._client = self._client or connect(self.source)
         if self._is_closed:
             self._client.close()
         return self._client
-
-    def source_of(self, part: str) -> str:
-        return str(self.source._replace(part=part))
 
     def part(self, part: str) -> Snapshot:
         """As it is now, which may be empty. It reads no values."""
@@ -36,8 +33,7 @@ class Connection:
 
     def snapshot(self) -> Snapshot:
         """What its source names."""
-        _, part, prefix = self.source
-        snapshot = snapshot_of(self.client, part)
+        snapshot, prefix = snapshot_of(self.client, self.source.part), self.source.prefix
         return snapshot.subtree(prefix) if prefix else snapshot
 
     def close(self) -> None:

@@ -15,8 +15,8 @@ from PySide6.QtCore import QLockFile
 
 from tensorloupe.api.spool import keep
 from tensorloupe.engine.job import Job
-from tensorloupe.live.wire.names import SCHEME
 from tensorloupe.storage.output import written_whole
+from tensorloupe.storage.source import Source
 from tensorloupe.system.errors import Error, cause_of
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.requests.base import Request
@@ -27,13 +27,13 @@ _BLOCK_BYTES = 8 << 20
 
 
 class Kept(NamedTuple):
-    source: str
+    source: Source
     step: int
     path: Path
 
     @property
     def title(self) -> str:
-        return f"Step {self.step:,} of {self.source.removeprefix(SCHEME)}"
+        return f"Step {self.step:,} of {self.source.process}"
 
 
 class Shelf:
@@ -90,13 +90,13 @@ class Keep(Request):
     """Answers with what is `Kept`."""
 
     activity = "keeping this step"
-    source: str
+    source: Source
     shelf: Shelf
 
     def run(self, job: Job) -> Iterator[Kept]:
         spool = self.shelf.new_place() / "step.safetensors"
         step = keep(self.source, spool, job)
-        name = re.sub(r"[^\w.@-]+", "-", self.source.removeprefix(SCHEME))[:60]
+        name = re.sub(r"[^\w.@-]+", "-", self.source.process)[:60]
         with suppress(OSError):
             spool = spool.rename(spool.with_stem(f"{name}-step-{step}"))
         yield Kept(self.source, step, spool)

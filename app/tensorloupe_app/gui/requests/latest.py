@@ -6,10 +6,11 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tensorloupe.api.sources import Source, open_source
+from tensorloupe.api.sources import open_source
 from tensorloupe.comparison.rule_files.rules import Rules
 from tensorloupe.engine.job import Job
 from tensorloupe.live.wire.moments import Moment
+from tensorloupe.storage.source import Source
 from tensorloupe.tensor.snapshot import Snapshot, Trait
 from tensorloupe_app.gui.process.connection import Connection
 from tensorloupe_app.gui.process.copies import copying
@@ -83,10 +84,5 @@ class MeasureAnew(Request):
 
 
 def _open(connections: tuple[Connection, ...], source: Source) -> Snapshot:
-    own = (
-        connection
-        for connection in connections
-        if isinstance(source, str) and connection.given == source
-    )
-    connection = next(own, None)
+    connection = next((each for each in connections if each.source == source), None)
     return connection.snapshot() if connection else open_source(source)

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 from tensorloupe.api import feeds
@@ -13,8 +12,7 @@ from tensorloupe.api.sources import open_source
 from tensorloupe.engine.job import Job
 from tensorloupe.history.feed import Feed
 from tensorloupe.history.figures import History, Step
-from tensorloupe.history.saves.search import is_remote_run, opens_as_run
-from tensorloupe.storage.urls import is_url
+from tensorloupe.storage.source import Source
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.requests.base import Request
@@ -24,27 +22,25 @@ from tensorloupe_app.gui.sheets.timeline import Timeline
 
 
 class Kind(NamedTuple):
-    is_run: bool
-    is_recording: bool
+    content: feeds.Content
     select: str | None
 
 
 @dataclass(frozen=True, eq=False)
 class Recognise(Request):
-    """Answers with a path's `Kind`, and hands on the tensor that is to be chosen in it."""
+    """Answers with a source's `Kind`, and hands on the tensor that is to be chosen in it."""
 
-    path: str
+    source: Source
     select: str | None
 
     def run(self, job: Job) -> Iterator[Kind]:
-        is_run = is_remote_run(self.path) if is_url(self.path) else opens_as_run(Path(self.path))
-        yield Kind(is_run, feeds.is_recording(self.path), self.select)
+        yield Kind(feeds.content_of(self.source), self.select)
 
 
 class Histories:
     """A page's feed, for the requests that take turns at it."""
 
-    def __init__(self, sources: Sequence[str]) -> None:
+    def __init__(self, sources: Sequence[Source]) -> None:
         self._sources = sources
         self._feed: Feed | None = None
         self._is_closed = False

@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorloupe.anatomy.tokenizer.tokens import vocabulary_of
-from tensorloupe.api.sources import Source, open_source
+from tensorloupe.api.sources import open_source
 from tensorloupe.comparison.by_name.first_pairing import first_pairing
 from tensorloupe.comparison.rule_files.rules import FaultyRule, Rules
 from tensorloupe.engine.job import Job
+from tensorloupe.storage.source import Source
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.requests.base import Request, Stage

@@ -10,6 +10,7 @@ from PySide6.QtCore import QObject, Signal
 
 from tensorloupe.engine.job import Job
 from tensorloupe.live.wire.client import Ended, Status
+from tensorloupe.storage.source import Source
 from tensorloupe.system.errors import Error
 from tensorloupe_app.gui.process.connection import Connection
 from tensorloupe_app.gui.process.vitals import Health, Vitals
@@ -84,14 +85,14 @@ class Pulse(QObject):
     def rest_left(self) -> float:
         return max(self._rested_at - time.monotonic(), 0.0)
 
-    def follow(self, sources: Sequence[str]) -> None:
+    def follow(self, sources: Sequence[Source]) -> None:
         """In place of those before."""
         for connection in self.connections:
             connection.close()
         for asker in self._askers:
             asker.drop()
         self.connections = [Connection(source) for source in sources]
-        self.vitals = [Vitals(connection.source.name) for connection in self.connections]
+        self.vitals = [Vitals(connection.source.address) for connection in self.connections]
         self._heard = [deque(maxlen=_RATE_BEATS) for _ in sources]
         self._rested_at = 0.0
         self.changed.emit()

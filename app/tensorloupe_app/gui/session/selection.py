@@ -25,8 +25,8 @@ class Selection(QObject):
     """The selection has stood long enough to be worth reading."""
     target_changed = Signal()
 
-    def __init__(self, worker: Worker, parent: QObject | None) -> None:
-        super().__init__(parent)
+    def __init__(self, worker: Worker) -> None:
+        super().__init__()
         self.worker = worker
         self.sheet: Sheet | None = None
         self.row: int | None = None
@@ -63,10 +63,14 @@ class Selection(QObject):
             self.selection_changed.emit()
             self._last_choice = time.monotonic()
         if target is not None:
-            self.target = target
-            self.target_changed.emit()
+            self.aim(target)
 
-    def show_finding(self, finding: Finding) -> None:
+    def aim(self, target: Index | None) -> None:
+        """Go to a value of the chosen tensor."""
+        self.target = target
+        self.target_changed.emit()
+
+    def choose_finding(self, finding: Finding) -> None:
         if self.sheet and finding.tensors and finding.tensors[0] in self.sheet.row_of:
             self.choose(self.sheet.row_of[finding.tensors[0]], finding.index)
 
@@ -103,6 +107,10 @@ class Selection(QObject):
         else:
             self._filterer.drop()
             self._take_shown(None)
+
+    def refilter(self) -> None:
+        """The rows, or what is known of them, have changed."""
+        self.set_filter(self.words, self.hide_identical)
 
     def _take_shown(self, shown: Array | None) -> None:
         self.filtering = False

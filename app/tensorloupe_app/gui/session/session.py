@@ -1,35 +1,37 @@
 """The work behind one page: opening its sources, measuring them, and noticing that they change."""
 
 from collections.abc import Iterable
-from typing import Literal
 
 from PySide6.QtCore import QObject, QTimer, Signal
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QWidget
 
-from tensorloupe.api.sources import Source
 from tensorloupe.checks.thresholds import DEFAULTS, Thresholds
 from tensorloupe.comparison.rule_files.rules import FaultyRule, PairRule, Rules, swapped
+from tensorloupe.storage.source import Source
 from tensorloupe.system.errors import Error, SourceChanged, Unavailable
+from tensorloupe.tensor.dtypes import Array
+from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.names import no_such_name
 from tensorloupe.tensor.regions import Index
 from tensorloupe_app.gui.requests import sheets
+from tensorloupe_app.gui.requests.base import Request
 from tensorloupe_app.gui.requests.worker import Channel, Worker
+from tensorloupe_app.gui.session.fetch_policy import FetchPolicy
 from tensorloupe_app.gui.session.selection import Selection
+from tensorloupe_app.gui.session.steps.base import State, StepSource
 from tensorloupe_app.gui.sheets import costs
 from tensorloupe_app.gui.sheets.browse import BrowseSheet
 from tensorloupe_app.gui.sheets.compare import CompareSheet
 from tensorloupe_app.gui.sheets.sheet import Batch, Conclusion, Sheet, Side
 
-State = Literal["opening", "failed", "waiting", "scanning", "stopped", "complete", "stale"]
-"""A page with a remote source is waiting until the user asks for its scan, or the cache answers."""
-
-_CHECK_FILES_MS = 1000
 # The scan loads numba, which is left until the tree has been painted.
 _SCAN_DELAY_MS = 60
 
 
 class Session(Selection):
+    """Its `steps` bring the sheets, and its policy says how much of them is read unasked."""
+
     state_changed = Signal()
     figures_changed = Signal()
     values_changed = Signal()
@@ -37,11 +39,9 @@ class Session(Selection):
     tokens_changed = Signal()
     refused = Signal(str)
 
-    def __init__(
-        self, worker: Worker, sources: tuple[Source, ...], parent: QObject | None = None
-    ) -> None:
-        super().__init__(worker, parent)
-        self.sources = sources
+    def __init__(self, worker: Worker, steps: StepSource, policy: FetchPolicy) -> None:
+        super().__init__(worker)
+        self.steps, self.cursor, self._policy = steps, steps.cursor, policy
         self.rules = Rules()
         self.thresholds = DEFAULTS
         self.faults: dict[PairRule, FaultyRule] = {}
@@ -51,66 +51,62 @@ class Session(Selection):
         self.not_found = ""
         """A sentence, if the tensor that was asked for by name is not there."""
         self.tokens: tuple[str, ...] | None = None
-        self.is_remote = False
-        self._is_recalled = False
-        """Whether its figures can only be the cache's: the user has not asked for a scan."""
-        self._fetched: set[str] = set()
-        """The large remote tensors that the user has asked for."""
         self._wanted: str | None = None
         self._insists = True
         """Whether it is worth saying that the wanted tensor is not there."""
 
         self._opener = self.channel(self)
-        self._opener.answered.connect(self._take_sheet)
+        self._opener.answered.connect(self.take_sheet)
         self._scanner, self._recaller = self.channel(self), self.channel(self)
         self._recaller.answered.connect(self._absorb)
         self._measurer, self._sampler, self._glancer = (self.channel(self) for _ in range(3))
         for channel in (self._scanner, self._measurer, self._sampler, self._glancer):
             channel.answered.connect(self._absorb)
         for channel in (self._opener, self._scanner):
-            channel.failed.connect(self._stop)
-            channel.cancelled.connect(self._stop)
+            channel.failed.connect(self.stop)
+            channel.cancelled.connect(self.stop)
         self._tokenizer = self.channel(self)
         self._tokenizer.answered.connect(self._take_tokens)
         self._checker = self.channel(self)
 
         self._scan_timer = QTimer(self, singleShot=True, interval=_SCAN_DELAY_MS)
         self._scan_timer.timeout.connect(self.scan)
-        self._check_timer = QTimer(self, interval=_CHECK_FILES_MS)
+        self._check_timer = QTimer(self, interval=steps.poll_ms)
         self._check_timer.timeout.connect(self._check_unless_draining)
+        steps.setParent(self)
+        steps.serve(self)
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        """Of the values that are shown."""
+        return self.steps.shown
 
     @property
     def obstacle(self) -> str:
         """Why no value of the chosen tensor can be read, if that is known beforehand."""
         stale = "The file has changed, so no more is read from it. Reload to go on."
-        return stale if self.state == "stale" else ""
-
-    @property
-    def _is_sparing(self) -> bool:
-        return self.is_remote and (self._is_recalled or self.state not in ("scanning", "complete"))
+        return stale if self.state == "stale" else self.steps.obstacle
 
     def withheld(self, sides: Iterable[Side]) -> int:
         """The bytes of these parts of the chosen tensor, if too many to fetch unasked; or 0."""
-        sheet, row = self.sheet, self.row
-        if not self._is_sparing or not sheet or row is None or sheet.names[row] in self._fetched:
+        if self.sheet is None or self.row is None:
             return 0
-        cost = costs.cost_of_sides(sheet, sides)
-        return cost if cost > costs.UNASKED_BYTES else 0
+        is_scanned = self.state in ("scanning", "complete")
+        return self._policy.withheld(self.sheet, self.row, sides, is_scanned=is_scanned)
 
     @property
     def withheld_of_choice(self) -> int:
-        sheet, row = self.sheet, self.row
-        return (
-            self.withheld(sheet.sides(row)) if self.is_remote and sheet and row is not None else 0
-        )
+        sheet, row = self.sheet, self.row if self._policy.is_remote else None
+        return self.withheld(sheet.sides(row)) if sheet and row is not None else 0
 
     def cost_of_scan(self) -> int:
-        return costs.cost_of_scan(self.sheet) if self.sheet and self.is_remote else 0
+        """Each step is taken to be of one size."""
+        return costs.cost_of_scan(self.sheet) * self.steps.count if self.sheet else 0
 
     def fetch_choice(self) -> None:
         if self.sheet and self.row is not None:
-            self._fetched.add(self.sheet.names[self.row])
-            self._note_renewal()
+            self._policy.allow(self.sheet.names[self.row])
+            self.note_renewal()
 
     @property
     def is_on_screen(self) -> bool:
@@ -131,36 +127,33 @@ class Session(Selection):
 
     def open(self, select: str | None = None) -> None:
         """Open the sources, or open them again. Nothing of the old figures stays."""
+        select = self.steps.reset(select)
         self._wanted, self._insists = select or self.stored_name or self._wanted, True
         self.close()
         self.sheet = self.row = self.scope = self.target = self.shown = self.tokens = None
         self.not_found, self.faults = "", {}
-        self._set_state("opening")
+        self.set_state("opening")
         self.sheet_changed.emit()
         self.selection_changed.emit()
-        self._ask_for_sheet()
+        self.steps.open()
+
+    def open_with(self, request: Request) -> None:
+        """Its answer is `Opened`, and gives the first sheet."""
+        self._opener.send(request)
 
     def reload(self) -> None:
         if self._may_open_again():
             self.open()
 
-    @property
-    def _loss(self) -> str:
-        """Why what the page has could not be had again."""
-        return ""
-
     def _may_open_again(self) -> bool:
-        if loss := self.sheet is not None and self._loss:
+        if loss := self.sheet is not None and self.steps.loss:
             self.refused.emit(f"{loss}, so nothing is read again. The page keeps what it has.")
         return not loss
-
-    def _ask_for_sheet(self) -> None:
-        self._opener.send(sheets.Open(self.sources, self.rules))
 
     def swap(self) -> None:
         if not (isinstance(self.sheet, CompareSheet) and self._may_open_again()):
             return
-        self.sources = self.sources[::-1]
+        self.steps.given = self.steps.shown = self.sources[::-1]
         self.set_rules(swapped(self.rules, self.sheet.pairing))
 
     def set_rules(self, rules: Rules) -> None:
@@ -183,21 +176,26 @@ class Session(Selection):
         self._halt()
         for snapshot in self.sheet.snapshots if self.sheet else ():
             snapshot.close()
+        self.steps.close()
 
     def scan(self) -> None:
-        """Measure every row that has not been."""
-        if self.sheet:
+        """Get the figures of every row that has none."""
+        if not self._policy.scans:
+            self.steps.read_figures()
+        elif self.sheet:
             was_withheld = self.withheld_of_choice
-            self._is_recalled = False
+            self._policy.allow_scan()
             self._recaller.drop()
-            self._set_state("scanning")
+            self.set_state("scanning")
             self._scanner.send(sheets.Scan(self.sheet))
             if was_withheld:
                 self.fetch_choice()
 
     def check_files(self) -> None:
-        if self.sheet and not self._checker.busy:
+        """And look for later steps."""
+        if self.steps.HAS_FILES and self.sheet and not self._checker.busy:
             self._checker.send(sheets.CheckFiles(self.sheet))
+        self.steps.poll()
 
     def _check_unless_draining(self) -> None:
         if not self.worker.is_draining:
@@ -205,7 +203,7 @@ class Session(Selection):
 
     def sample(self, rows: list[int]) -> None:
         """Ask for sampled figures of the rows that are in view."""
-        if self.sheet is None or self.state == "stale" or self.is_remote:
+        if self.sheet is None or self.state == "stale" or not self._policy.samples:
             return
         if missing := tuple(row for row in rows if row not in self.sheet.glances):
             self._sampler.send(sheets.Sample(self.sheet, missing))
@@ -214,7 +212,7 @@ class Session(Selection):
         sheet, row = self.sheet, self.row
         if sheet is None or row is None or self.tokens is not None or self._tokenizer.busy:
             return
-        if not self.is_remote or costs.may_be_vocabulary(sheet, row):
+        if self._policy.reads_tokenizer_for(sheet, row):
             self._tokenizer.send(sheets.ReadTokens(sheet))
 
     def choose(self, row: int | None, target: Index | None = None) -> None:
@@ -226,32 +224,35 @@ class Session(Selection):
             self.not_found = ""
             self.state_changed.emit()
 
-    def _take_sheet(self, opened: sheets.Opened) -> None:
+    def show_finding(self, finding: Finding) -> None:
+        self.steps.show_finding(finding)
+
+    def step(self, direction: int, order: Array | None = None) -> None:
+        """In a run, to the step of that tensor's gravest finding too."""
+        super().step(direction, order)
+        if self.sheet and self.row is not None:
+            self.cursor.go_to_finding_about(self.sheet.names[self.row], self.sheet.findings)
+
+    def take_sheet(self, opened: sheets.Opened) -> None:
         self.sheet = sheet = opened.sheet
-        self.is_remote = any(snapshot.remote for snapshot in sheet.snapshots)
-        self._fetched = set()
+        self._policy.begin(sheet)
         if isinstance(sheet, BrowseSheet):
             sheet.thresholds = self.thresholds
         self.faults = {fault.rule: fault for fault in opened.faults}
         self.sheet_changed.emit()
-        self.set_filter(self.words, self.hide_identical)
-        self._set_state("waiting" if self.is_remote else "scanning")
+        self.refilter()
+        self.set_state("waiting" if self._policy.is_remote else "scanning")
         wanted, self._wanted = self._wanted, None
         if wanted in sheet.row_of:
             self.choose(sheet.row_of[wanted])
         elif wanted is not None and self._insists:
             self.not_found = no_such_name(sheet.snapshots[0].name, wanted, sheet.names)
             self.state_changed.emit()
-        if self.is_remote:
-            self._recall(sheet)
-        else:
+        if self._policy.recalls:
+            self._recaller.send(sheets.Recall(sheet))
+        elif not self._policy.is_remote:
             self._scan_timer.start()
         self._check_timer.start()
-
-    def _recall(self, sheet: Sheet) -> None:
-        """What an earlier scan measured costs nothing, and needs no asking."""
-        self._is_recalled = True
-        self._recaller.send(sheets.Recall(sheet))
 
     def _absorb(self, answer: Batch | Conclusion | sheets.Glances) -> None:
         if self.sheet is None:
@@ -260,33 +261,37 @@ class Session(Selection):
             self.sheet.absorb(answer)
         elif isinstance(answer, Conclusion):
             if answer.sheet:
-                self._replace_sheet(answer.sheet)
+                self.replace_sheet(answer.sheet)
             self.sheet.conclude(answer)
-            self._set_state("complete")
+            self.set_state("complete")
             if self.hide_identical or answer.sheet:
-                self.set_filter(self.words, self.hide_identical)
+                self.refilter()
         else:
             for row, glance in answer.by_row.items():
                 self.sheet.absorb_glance(row, glance)
         self.figures_changed.emit()
 
-    def _replace_sheet(self, sheet: Sheet) -> None:
-        """By one of the same snapshots, whose rows the values have paired anew."""
+    def replace_sheet(self, sheet: Sheet) -> None:
+        """By one with other rows. The chosen tensor stays chosen, if it is among them."""
         chosen = self.sheet.names[self.row] if self.sheet and self.row is not None else None
-        for channel in (self._measurer, self._sampler, self._glancer, self._filterer):
+        for channel in (self._measurer, self._sampler, self._glancer, self._checker):
             channel.drop()
+        self._filterer.drop()
         self.sheet = sheet
         self.row = self.scope = self.target = self.shown = None
         self.sheet_changed.emit()
         self.selection_changed.emit()
         self.choose(None if chosen is None else sheet.row_of.get(chosen))
 
-    def _note_renewal(self) -> None:
+    def note_renewal(self) -> None:
         """The sheet has taken other values. The selection, the filter and every zoom stay."""
-        for channel in (self._measurer, self._sampler, self._glancer):
+        for channel in (self._measurer, self._sampler, self._glancer, self._checker):
             channel.drop()
         self._measure_choice()
         self.values_changed.emit()
+        self.figures_changed.emit()
+
+    def note_figures(self) -> None:
         self.figures_changed.emit()
 
     def _take_tokens(self, vocabulary: sheets.Vocabulary) -> None:
@@ -303,18 +308,22 @@ class Session(Selection):
                 self._measurer.send(sheets.MeasureRow(self.sheet, self.row))
 
     def _settle(self) -> None:
+        self.steps.note_choice()
         self._measure_choice()
         super()._settle()
 
-    def _stop(self, error: Error | None = None) -> None:
+    def stop(self, error: Error | None = None) -> None:
         if self.state != "stale":
             cancelled = "The scan was cancelled." if self.sheet else "Opening was cancelled."
-            self._set_state("stopped" if self.sheet else "failed", str(error or cancelled))
+            self.set_state("stopped" if self.sheet else "failed", str(error or cancelled))
 
     def _notice_change(self, error: Error) -> None:
-        if isinstance(error, SourceChanged) and not isinstance(error, Unavailable) and self.sheet:
+        if not isinstance(error, SourceChanged):
+            return
+        is_spoiled = self.steps.note_change(is_of_file=self.sender() is self._checker)
+        if is_spoiled and self.sheet and not isinstance(error, Unavailable):
             self._halt()
-            self._set_state("stale", str(error))
+            self.set_state("stale", str(error))
 
     def _halt(self) -> None:
         self._scan_timer.stop()
@@ -322,6 +331,7 @@ class Session(Selection):
         for channel in self.findChildren(Channel):
             channel.drop()
 
-    def _set_state(self, state: State, trouble: str = "") -> None:
+    def set_state(self, state: State, trouble: str = "") -> None:
         self.state, self.trouble = state, trouble
+        self.steps.note_state()
         self.state_changed.emit()

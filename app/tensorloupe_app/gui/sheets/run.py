@@ -79,7 +79,6 @@ class RunSheet(BrowseSheet):
             self._add_findings(gravest_first(timeline.history.findings))
 
     def absence(self, row: int) -> str:
-        """Why this step has no values of it, if it has none."""
         array = self.arrays[row]
         return array.reason if isinstance(array, Absent) else ""
 

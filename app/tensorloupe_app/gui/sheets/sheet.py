@@ -159,6 +159,10 @@ class Sheet(ABC):
         stats = self.glances.get(row, Glance()).stats
         return not (self.exact[row] or (stats and stats.count == self.arrays[row].size))
 
+    def absence(self, row: int) -> str:
+        """Why there are no values of it, if there are none."""
+        return ""
+
     def stored_name(self, row: int) -> str:
         """In its source. The row may be only a piece of that tensor."""
         return self.names[row]

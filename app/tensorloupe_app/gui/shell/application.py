@@ -12,7 +12,7 @@ from pathlib import Path
 from PySide6.QtCore import QEvent, QEventLoop, Qt, QThread, QTimer
 from PySide6.QtWidgets import QApplication
 
-from tensorloupe.api.sources import Source
+from tensorloupe.api.sources import SourceLike
 from tensorloupe.system.errors import Error
 from tensorloupe_app.gui.kit.theme import APPLICATION_NAME
 from tensorloupe_app.gui.settings import Settings, settings_path
@@ -33,7 +33,7 @@ _served: set[Window] = set()
 _restoring = ExitStack()
 
 
-def run(sources: Sequence[Source], select: str | None, screenshot: Path | None) -> list[str]:
+def run(sources: Sequence[SourceLike], select: str | None, screenshot: Path | None) -> list[str]:
     """Show the window until it closes. Returns the trouble that a screenshot run met."""
     application()
     if screenshot is None and QThread.currentThread().loopLevel():
@@ -47,7 +47,7 @@ def run(sources: Sequence[Source], select: str | None, screenshot: Path | None) 
         return _serve(_shown(sources, select, screenshot), screenshot)
 
 
-def _shown(sources: Sequence[Source], select: str | None, screenshot: Path | None) -> Window:
+def _shown(sources: Sequence[SourceLike], select: str | None, screenshot: Path | None) -> Window:
     window = Window(Settings(None if screenshot else settings_path()))
     if sources:
         window.workspace.open(sources, select)

@@ -9,14 +9,13 @@ from PySide6.QtWidgets import QFileDialog, QLabel, QLineEdit, QMessageBox, QWidg
 
 from tensorloupe import __version__
 from tensorloupe.storage.output import ANY_FILE, REPORT, Replaceable, check_writable, pictures_like
-from tensorloupe.storage.urls import is_url
+from tensorloupe.storage.source import Source
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.text import printable
 from tensorloupe_app.gui.dialogs.cluster import ClusterDialog
 from tensorloupe_app.gui.dialogs.export import ExportDialog
 from tensorloupe_app.gui.dialogs.url import UrlDialog
 from tensorloupe_app.gui.pages.page import Page
-from tensorloupe_app.gui.pages.run import RunPage
 from tensorloupe_app.gui.panels.tensor.panel import VIEWS
 from tensorloupe_app.gui.panels.tensor.values import ValuesView
 from tensorloupe_app.gui.requests.rules import SaveReport, SaveRules
@@ -29,7 +28,7 @@ _PICTURES = {"PNG (*.png)": ".png", "SVG (*.svg)": ".svg"}
 
 
 def ask_for_sources(workspace: Workspace, title: str, *, folder: bool) -> list[str]:
-    recent = [source for source in workspace.settings.recent if not is_url(source)]
+    recent = [source for source in workspace.settings.recent if not Source.of(source).is_url]
     start = str(Path(recent[0]).parent) if recent else ""
     if folder:
         return list(filter(None, [QFileDialog.getExistingDirectory(workspace, title, start)]))
@@ -47,12 +46,6 @@ def open_run(workspace: Workspace, *, folder: bool) -> None:
     title = "Open a run's folder" if folder else "Open checkpoints as the steps of a run"
     if sources := ask_for_sources(workspace, title, folder=folder):
         workspace.open_run(sources)
-
-
-def open_as_model(workspace: Workspace) -> None:
-    """A run's folder gives one version of its model, and offers the others."""
-    page = workspace.page
-    workspace.open_plain(page.sources if len(page.sources) == 1 else page.session.sources)
 
 
 def compare_with(workspace: Workspace, *, folder: bool) -> None:
@@ -188,7 +181,7 @@ def ask_where(
         return None
     path = Path(chosen[0])
     try:
-        if any(page.holds(path) for page in workspace.pages if isinstance(page, RunPage)):
+        if any(page.holds(path) for page in workspace.pages):
             raise Error(f"{path} belongs to a run, and is never written over.")
         check_writable(path, workspace.snapshots, over(path))
     except Error as error:

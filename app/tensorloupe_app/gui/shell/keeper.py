@@ -3,6 +3,7 @@
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
+from tensorloupe.storage.source import Source
 from tensorloupe.system.errors import Error
 from tensorloupe_app.gui.kit.widgets import Line, button, column, row
 from tensorloupe_app.gui.requests.kept_steps import Keep, Kept, Shelf
@@ -35,18 +36,18 @@ class Keeper(QWidget):
         self._channel.failed.connect(self._fail)
         self._channel.cancelled.connect(self._note_cancel)
 
-    def keep(self, source: str) -> None:
+    def keep(self, source: Source) -> None:
         if self._channel.busy:
             self.told.emit("A step is being kept already.")
         else:
             self._channel.send(Keep(source, self.shelf))
 
     def open(self, kept: Kept) -> None:
-        self.wanted.emit([str(kept.path)])
+        self.wanted.emit([kept.path])
 
     def compare(self, kept: Kept) -> None:
         self.hide()
-        self.wanted.emit([str(kept.path), kept.source])
+        self.wanted.emit([kept.path, kept.source])
 
     def _take(self, kept: Kept) -> None:
         self.kept.append(kept)

@@ -7,15 +7,9 @@ from PySide6.QtWidgets import QMenu
 
 from tensorloupe_app.gui.dialogs.processes import AttachDialog
 from tensorloupe_app.gui.kit.widgets import menu_text
-from tensorloupe_app.gui.pages.live import LivePage, RefreshingPage
 from tensorloupe_app.gui.requests.kept_steps import Kept, SaveKept
 from tensorloupe_app.gui.shell.commands import ask_where
 from tensorloupe_app.gui.shell.workspace import Workspace
-
-
-def page_of(workspace: Workspace) -> LivePage:
-    assert isinstance(workspace.page, LivePage)
-    return workspace.page
 
 
 def _ask_for_processes(workspace: Workspace, title: str, most: int) -> list[str]:
@@ -34,25 +28,8 @@ def compare_with_process(workspace: Workspace) -> None:
         workspace.compare_with(source)
 
 
-def toggle_pause(workspace: Workspace) -> None:
-    assert isinstance(workspace.page, LivePage | RefreshingPage)
-    workspace.page.bar.toggle_pause()
-
-
-def show_part(workspace: Workspace, part: str) -> None:
-    page_of(workspace).live.show_part(part)
-
-
-def show_flow(workspace: Workspace) -> None:
-    page_of(workspace).show_list(page_of(workspace).flow)
-
-
-def show_relations(workspace: Workspace) -> None:
-    page_of(workspace).show_list(page_of(workspace).relations)
-
-
 def keep(workspace: Workspace) -> None:
-    workspace.keeper.keep(str(workspace.page.session.sources[0]))
+    workspace.keeper.keep(workspace.page.session.sources[0])
 
 
 def list_kept(act: Callable[[Workspace, Kept], None], workspace: Workspace, menu: QMenu) -> None:

@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QMenu, QMenuBar
 
 from tensorloupe_app.gui.kit.theme import SCHEMES
 from tensorloupe_app.gui.kit.widgets import menu_text
+from tensorloupe_app.gui.pages.actions import Command, Need
 from tensorloupe_app.gui.panels.tensor.panel import VIEWS
 from tensorloupe_app.gui.plots.zoomable import ZOOM_STEP
 from tensorloupe_app.gui.shell import commands
@@ -20,16 +21,10 @@ from tensorloupe_app.gui.shell.live_commands import (
     keep,
     list_kept,
     open_kept,
-    page_of,
     save_kept,
-    show_flow,
-    show_part,
-    show_relations,
-    toggle_pause,
 )
-from tensorloupe_app.gui.shell.needs import Need
 from tensorloupe_app.gui.shell.workspace import Workspace
-from tensorloupe_app.gui.titles import lasting_name, short_names
+from tensorloupe_app.gui.titles import short_names
 
 
 class Item(NamedTuple):
@@ -48,7 +43,7 @@ class Submenu(NamedTuple):
 
 
 def _recent(workspace: Workspace, menu: QMenu) -> None:
-    recent = workspace.settings.recent
+    recent = workspace.recent
     for source, name in zip(recent, short_names(recent), strict=True):
         menu.addAction(menu_text(name), partial(workspace.open_all, [source]))
     menu.addSeparator()
@@ -58,9 +53,9 @@ def _recent(workspace: Workspace, menu: QMenu) -> None:
 def _others(workspace: Workspace, menu: QMenu) -> None:
     """The other open sources, then the recent ones."""
     opened = [source for page in workspace.pages for source in page.session.sources]
-    known = {lasting_name(s) or id(s): s for s in [*opened, *workspace.settings.recent]}
+    known = {s.lasting or s: s for s in [*opened, *workspace.recent]}
     mine = workspace.page.session.sources[0]
-    known.pop(lasting_name(mine) or id(mine), None)
+    known.pop(mine.lasting or mine, None)
     for source, name in zip(known.values(), short_names(list(known.values())), strict=True):
         menu.addAction(menu_text(name), partial(workspace.compare_with, source))
     if not known:
@@ -89,6 +84,11 @@ def _views() -> Iterator[Item]:
 
 def _on_page(command: Callable[..., None], argument: object, workspace: Workspace) -> None:
     command(workspace.page, argument)
+
+
+def _own(command: Command) -> Callable[[Workspace], object]:
+    """What the page in front does by that name."""
+    return lambda workspace: workspace.page.commands[command]()
 
 
 MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
@@ -183,46 +183,32 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
         Item(
             "Open &checkpoints as steps…", "", "nothing", partial(commands.open_run, folder=False)
         ),
-        Item("Open the run as one &model", "", "checkpoints", commands.open_as_model),
+        Item("Open the run as one &model", "", "checkpoints", _own("as model")),
         None,
-        Item(
-            "Step sli&der", "Ctrl+Shift+L", "run", lambda w: w.run_page.step_bar.slider.setFocus()
-        ),
-        Item("&Next step", "Alt+Right", "run", lambda w: w.run_page.move_by(1)),
-        Item("&Previous step", "Alt+Left", "run", lambda w: w.run_page.move_by(-1)),
-        Item("&First step", "Alt+Home", "run", lambda w: w.run_page.run.go_to_step(0)),
-        Item(
-            "Keep to the &latest step", "Alt+End", "run", lambda w: w.run_page.run.go_to_step(None)
-        ),
+        Item("Step sli&der", "Ctrl+Shift+L", "run", _own("slider")),
+        Item("&Next step", "Alt+Right", "run", _own("next step")),
+        Item("&Previous step", "Alt+Left", "run", _own("previous step")),
+        Item("&First step", "Alt+Home", "run", _own("first step")),
+        Item("Keep to the &latest step", "Alt+End", "run", _own("latest step")),
         None,
-        Item("&Open this step", "Ctrl+Shift+T", "checkpoints", lambda w: w.run_page.open_step()),
-        Item(
-            "Compare with the step &before",
-            "Ctrl+B",
-            "checkpoints",
-            lambda w: w.run_page.compare_with_last(),
-        ),
-        Item(
-            "Compare &two steps…",
-            "Ctrl+Shift+B",
-            "checkpoints",
-            lambda w: w.run_page.ask_for_steps(),
-        ),
+        Item("&Open this step", "Ctrl+Shift+T", "checkpoints", _own("open step")),
+        Item("Compare with the step &before", "Ctrl+B", "checkpoints", _own("compare with last")),
+        Item("Compare &two steps…", "Ctrl+Shift+B", "checkpoints", _own("compare steps")),
         None,
-        Item("Cur&ves", "Ctrl+U", "run", lambda w: w.run_page.show_curves()),
-        Item("&Keep or drop this curve", "Ctrl+K", "run", lambda w: w.run_page.keep_curve()),
+        Item("Cur&ves", "Ctrl+U", "run", _own("curves")),
+        Item("&Keep or drop this curve", "Ctrl+K", "run", _own("keep curve")),
     ),
     "&Live": (
         Item("&Attach…", "Ctrl+Shift+A", "nothing", attach),
-        Item("&Pause or resume", "Ctrl+Space; Pause", "following", toggle_pause),
+        Item("&Pause or resume", "Ctrl+Space; Pause", "following", _own("pause")),
         None,
-        Item("&Weights", "Alt+1", "series", partial(show_part, part="")),
-        Item("&Gradients", "Alt+2", "series", partial(show_part, part="gradients")),
-        Item("Acti&vations", "Alt+3", "series", partial(show_part, part="activations")),
-        Item("&Evidence", "Alt+4", "process", lambda w: page_of(w).open_evidence()),
+        Item("&Weights", "Alt+1", "series", _own("weights")),
+        Item("&Gradients", "Alt+2", "series", _own("gradients")),
+        Item("Acti&vations", "Alt+3", "series", _own("activations")),
+        Item("&Evidence", "Alt+4", "process", _own("evidence")),
         None,
-        Item("Gradient &flow", "Ctrl+Shift+G", "series", show_flow),
-        Item("&Dependencies", "Ctrl+Shift+Y", "process", show_relations),
+        Item("Gradient &flow", "Ctrl+Shift+G", "series", _own("flow")),
+        Item("&Dependencies", "Ctrl+Shift+Y", "process", _own("dependencies")),
         None,
         Item("&Keep this step", "Ctrl+Shift+K", "process", keep),
         Submenu("&Compare with a kept step", "kept", partial(list_kept, compare_kept)),

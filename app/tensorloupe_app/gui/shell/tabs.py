@@ -5,7 +5,6 @@ from PySide6.QtWidgets import QTabBar, QTabWidget, QToolButton
 
 from tensorloupe_app.gui.kit.widgets import menu_text, tooltip
 from tensorloupe_app.gui.pages.page import Page
-from tensorloupe_app.gui.titles import full_name
 
 _CLOSER_SIDE = QTabBar.ButtonPosition.RightSide
 
@@ -48,7 +47,7 @@ class Tabs(QTabWidget):
         for at, page in enumerate(self.pages):
             if self.tabText(at) != (title := menu_text(page.title)):
                 self.setTabText(at, title)
-                self.setTabToolTip(at, tooltip("\n".join(map(full_name, page.sources))))
+                self.setTabToolTip(at, tooltip("\n".join(map(str, page.sources))))
 
     def _close_clicked(self) -> None:
         closers = [self.tabBar().tabButton(at, _CLOSER_SIDE) for at in range(self.count())]

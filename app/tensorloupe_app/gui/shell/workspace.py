@@ -1,6 +1,5 @@
 """The open pages, and what they share: the worker, the settings, the status bar and kept steps."""
 
-import os
 from collections.abc import Callable, Sequence
 
 from PySide6.QtCore import QTimer, Signal
@@ -12,14 +11,16 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from tensorloupe.api.sources import Source
+from tensorloupe.api.sources import SourceLike, source_of
 from tensorloupe.history.saves.search import are_steps
-from tensorloupe.live.wire.names import is_live, parse
+from tensorloupe.storage.source import Source
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app import demo
 from tensorloupe_app.gui.kit.theme import Scheme, apply_theme, theme_for
 from tensorloupe_app.gui.kit.widgets import button, column
-from tensorloupe_app.gui.pages.live import LivePage, RefreshingPage
+from tensorloupe_app.gui.pages.actions import Need
+from tensorloupe_app.gui.pages.latest import LatestPage
+from tensorloupe_app.gui.pages.live import LivePage
 from tensorloupe_app.gui.pages.page import Page
 from tensorloupe_app.gui.pages.run import RunPage
 from tensorloupe_app.gui.pages.start import Welcome
@@ -29,17 +30,17 @@ from tensorloupe_app.gui.requests.charts import LoadCharts
 from tensorloupe_app.gui.requests.kept_steps import FOLDER as KEPT_FOLDER
 from tensorloupe_app.gui.requests.runs import Kind, Recognise
 from tensorloupe_app.gui.requests.worker import Channel, Worker
-from tensorloupe_app.gui.session.checkpoints import RunSession
-from tensorloupe_app.gui.session.latest import RefreshingSession
-from tensorloupe_app.gui.session.series import LiveSession
+from tensorloupe_app.gui.session.fetch_policy import FetchPolicy
 from tensorloupe_app.gui.session.session import Session
+from tensorloupe_app.gui.session.steps.checkpoints import Checkpoints
+from tensorloupe_app.gui.session.steps.latest import Latest
+from tensorloupe_app.gui.session.steps.series import Series
+from tensorloupe_app.gui.session.steps.still import Still
 from tensorloupe_app.gui.settings import Settings
 from tensorloupe_app.gui.shell.exporter import TableExporter
 from tensorloupe_app.gui.shell.keeper import Keeper
-from tensorloupe_app.gui.shell.needs import Need, needs_met
 from tensorloupe_app.gui.shell.status import StatusBar
 from tensorloupe_app.gui.shell.tabs import Tabs
-from tensorloupe_app.gui.titles import lasting_name
 
 _PASSING = (demo.FOLDER_PREFIX, KEPT_FOLDER)  # These folders go when the window closes.
 _WELCOMING = ("Open file…", "Open folder…", "Open URL…", "Attach…")
@@ -82,10 +83,6 @@ class Workspace(QWidget):
         QTimer.singleShot(_LOAD_CHARTS_MS, self, self._load_charts)
 
     @property
-    def needs_met(self) -> set[Need]:
-        return needs_met(self.page if self.pages else None, has_kept=bool(self.keeper.kept))
-
-    @property
     def pages(self) -> list[Page]:
         return self.tabs.pages
 
@@ -93,12 +90,6 @@ class Workspace(QWidget):
     def page(self) -> Page:
         """The one in front. Only actions that need a page are enabled while there is one."""
         return self.pages[self.tabs.currentIndex()]
-
-    @property
-    def run_page(self) -> RunPage:
-        """The one in front, for the actions that need a run."""
-        assert isinstance(self.page, RunPage)
-        return self.page
 
     @property
     def snapshots(self) -> tuple[Snapshot, ...]:
@@ -112,78 +103,114 @@ class Workspace(QWidget):
         timers = (timer for page in self.pages for timer in page.findChildren(QTimer))
         return self.worker.idle and not any(t.isSingleShot() and t.isActive() for t in timers)
 
-    def open(self, sources: Sequence[Source], select: str | None = None) -> Page:
+    @property
+    def recent(self) -> list[Source]:
+        return list(map(Source.of, self.settings.recent))
+
+    @property
+    def needs_met(self) -> set[Need]:
+        met: set[Need] = {"nothing", "kept"} if self.keeper.kept else {"nothing"}
+        return met | self.page.needs_met if self.pages else met
+
+    def open(self, given: Sequence[SourceLike], select: str | None = None) -> Page:
         """One source, the comparison of two, or more as the steps of a run, on a new page.
 
         If a path turns out to be a run's or a recording, another page takes that one's place.
         """
-        paths = _paths(sources)
-        if len(paths) > 2:
-            return self.open_run(paths, select)
-        if len(sources) != 1 or not paths:
+        sources = list(map(source_of, given))
+        if len(sources) > 2:
+            return self.open_run(sources, select)
+        source = sources[0]
+        if len(sources) == 2 or source.kind == "memory":
             return self.open_plain(sources, select)
-        if is_live(paths[0]):
-            _, part, prefix = parse(paths[0])
-            is_whole = part in PARTS and not prefix
-            return self.open_live(paths[0], select) if is_whole else self.open_plain(paths, select)
-        page = self._add_plain(sources)
+        if source.is_live:
+            is_whole = source.part in PARTS and not source.prefix
+            return self.open_live(source, select) if is_whole else self.open_plain(sources, select)
+        page = self._add_plain((source,))
         page.show_state()
         asker = Channel(self.worker, page)
         asker.answered.connect(self._take_kind)
-        asker.send(Recognise(paths[0], select))
+        asker.send(Recognise(source, select))
         return page
 
-    def open_plain(self, sources: Sequence[Source], select: str | None = None) -> Page:
+    def open_all(self, given: Sequence[SourceLike]) -> None:
+        """Two sources are compared. More are a run if their names say so, or else open apart."""
+        sources = list(map(source_of, given))
+        together = len(sources) == 2 or (len(sources) > 2 and are_steps(sources))
+        for group in [sources] if together else [[source] for source in sources]:
+            self.open(group)
+
+    def open_plain(self, given: Sequence[SourceLike], select: str | None = None) -> Page:
         """One source as a snapshot, or two compared."""
-        page = self._add_plain(sources)
+        page = self._add_plain(tuple(map(source_of, given)))
         page.session.open(select)
         return page
 
-    def open_run(self, paths: Sequence[str], select: str | None = None) -> RunPage:
+    def open_run(self, given: Sequence[SourceLike], select: str | None = None) -> RunPage:
         """A folder, or a list of checkpoints, as a history."""
         self.tabs.save_layouts()
-        return self._add_run(RunPage(RunSession(self.worker, tuple(paths)), self.settings), select)
-
-    def open_live(self, source: str, select: str | None = None) -> RunPage:
-        """A process, or a recording of one."""
-        self.tabs.save_layouts()
-        page = LivePage(LiveSession(self.worker, source), self.settings)
-        page.keep_asked.connect(self._asker("Keep this step"))
-        return self._add_run(page, select)
-
-    def _add_run(self, page: RunPage, select: str | None) -> RunPage:
-        page.wanted.connect(self.open_plain)
-        page.told.connect(self.status.tell)
+        steps = Checkpoints(self.worker, tuple(map(source_of, given)))
+        page = RunPage(Session(self.worker, steps, FetchPolicy(scans=False)), self.settings)
         self._add(page)
         page.session.open(select)
         return page
 
+    def open_live(self, given: SourceLike, select: str | None = None) -> LivePage:
+        """A process, or a recording of one."""
+        self.tabs.save_layouts()
+        series = Series(self.worker, source_of(given))
+        session = Session(self.worker, series, FetchPolicy(scans=False, samples=False))
+        page = LivePage(session, series, self.settings)
+        page.keep_asked.connect(self._asker("Keep this step"))
+        self._add(page)
+        session.open(select)
+        return page
+
+    def compare_with(self, given: SourceLike) -> None:
+        session = self.page.session
+        own, other = session.sources[0], source_of(given)
+        # A process is later than any file, and B − A is to be the change since.
+        is_later = own.is_live and not other.is_live
+        self.open([other, own] if is_later else [own, other], session.stored_name)
+
     def _take_kind(self, kind: Kind) -> None:
         page = next(page for page in self.pages if page is self.sender().parent())
-        if not (kind.is_run or kind.is_recording):
+        if kind.content == "snapshot":
             page.session.open(kind.select)
             return
         front, at = self.page, self.tabs.indexOf(page)
-        (path,) = _paths(page.sources)
-        run = (
-            self.open_run([path], kind.select) if kind.is_run else self.open_live(path, kind.select)
-        )
+        if kind.content == "checkpoints":
+            run = self.open_run(page.sources, kind.select)
+        else:
+            run = self.open_live(page.sources[0], kind.select)
         self.close_page(at)
         self.tabs.tabBar().moveTab(self.tabs.indexOf(run), at)
         self.tabs.setCurrentWidget(run if front is page else front)
 
-    def _add_plain(self, sources: Sequence[Source]) -> Page:
+    def _add_plain(self, sources: tuple[Source, ...]) -> Page:
         self.tabs.save_layouts()
         page: Page
-        if any(map(is_live, sources)):
-            page = RefreshingPage(RefreshingSession(self.worker, tuple(sources)), self.settings)
+        if any(source.is_live for source in sources):
+            steps = Latest(self.worker, sources)
+            page = LatestPage(
+                Session(self.worker, steps, FetchPolicy()), steps.pulse, self.settings
+            )
         else:
-            session = Session(self.worker, tuple(sources))
+            session = Session(self.worker, Still(sources), FetchPolicy())
             page = Page(session, self.settings, OverviewPanel(session))
         self._add(page)
         return page
 
+    def _remember_sources(self) -> None:
+        for page in self.pages:
+            if page.session is self.sender() and page.session.sheet and len(page.sources) <= 2:
+                for name in (source.lasting for source in page.sources if not source.is_live):
+                    if name and not any(folder in name for folder in _PASSING):
+                        self.settings.remember(name)
+
     def _add(self, page: Page) -> None:
+        page.wanted.connect(self.open_plain)
+        page.told.connect(self.status.tell)
         page.changed.connect(self._show_page)
         page.versions.chosen.connect(self.open_plain)
         page.exports.told.connect(self.status.tell)
@@ -193,19 +220,6 @@ class Workspace(QWidget):
         page.rules.save_asked.connect(self._asker("Save rules…"))
         page.session.sheet_changed.connect(self._remember_sources)
         self.tabs.add_page(page)
-
-    def open_all(self, sources: Sequence[Source]) -> None:
-        """Two sources are compared. More are a run if their names say so, or else open apart."""
-        together = len(sources) == 2 or (len(sources) > 2 and are_steps(_paths(sources)))
-        for group in [sources] if together else [[source] for source in sources]:
-            self.open(group)
-
-    def compare_with(self, source: Source) -> None:
-        session = self.page.session
-        pair = [session.sources[0], source]
-        # A process is later than any file, and B − A is to be the change since.
-        is_later = is_live(pair[0]) and not is_live(source)
-        self.open(pair[::-1] if is_later else pair, session.stored_name)
 
     def close_page(self, at: int) -> None:
         self.tabs.close_page(at)
@@ -234,13 +248,6 @@ class Workspace(QWidget):
     def _open_recent(self, source: str) -> None:
         self.open([source])
 
-    def _remember_sources(self) -> None:
-        for page in self.pages:
-            if page.session is self.sender() and page.session.sheet and len(page.sources) <= 2:
-                for name in filter(None, map(lasting_name, page.sources)):
-                    if not (is_live(name) or any(folder in name for folder in _PASSING)):
-                        self.settings.remember(name)
-
     def shut(self) -> None:
         """Close every page, wait for the worker, and remove the kept steps."""
         while self.tabs.count():
@@ -259,7 +266,3 @@ class Workspace(QWidget):
         if page is None:
             self.welcome.show_recent(self.settings.recent)
         self.changed.emit()
-
-
-def _paths(sources: Sequence[Source]) -> list[str]:
-    return [os.fsdecode(source) for source in sources if isinstance(source, str | os.PathLike)]

@@ -16,12 +16,12 @@ from tensorloupe.formats.discovery.pipelines import PIPELINE_INDEX
 from tensorloupe.formats.readers import folder_reader_for
 from tensorloupe.history.saves.step_names import Name
 from tensorloupe.history.saves.trainer_log import STATE_FILE
-from tensorloupe.storage.urls import is_url
+from tensorloupe.storage.source import Source
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.names import natural_key, split_name
 from tensorloupe.tensor.snapshot import Snapshot
 
-Opener: TypeAlias = Callable[[str], Snapshot]
+Opener: TypeAlias = Callable[[Source], Snapshot]
 
 STEP_KEYS = (
     *("global_step", "global_steps", "step", "steps", "iteration", "iter_num", "iter"),
@@ -46,7 +46,7 @@ class Save:
     path: Path
     name: Name
     prefix: str = ""
-    """The subtree to take, with its `::`."""
+    """The subtree to take."""
     shards: tuple[Path, ...] = ()
     is_root: bool = False
     """It is named as the one model of its folder, whose other files then describe it."""
@@ -54,7 +54,12 @@ class Save:
     @property
     def place(self) -> str:
         """For messages."""
-        return str(self.path)
+        return self.location.place
+
+    @property
+    def location(self) -> Source:
+        """The file or the folder itself, in which the model may lie deeper."""
+        return Source("path", str(self.path), self.prefix)
 
     def folder(self) -> Folder:
         if os.path.isfile(self.path):  # noqa: PTH113
@@ -95,17 +100,17 @@ class Save:
                 marks.append((str(path), status.st_ino, status.st_size, status.st_mtime_ns))
         return hash(frozenset(marks))
 
-    def source(self) -> str:
+    def source(self) -> Source:
         """What opens its model. Raises `Error` for a folder that holds none yet."""
         if not os.path.isdir(self.path):  # noqa: PTH112
-            return f"{self.path}{self.prefix}"
+            return self.location
         if (found := model_in(self.path)) is None:
             raise Error(f"{self.path} holds no weights; it may still be being written.")
-        return f"{found}{self.prefix}"
+        return Source("path", str(found), self.prefix)
 
     def stored_steps(self, opener: Opener) -> dict[str, int]:
         """The counters in it or beside it that may be its step. Raises `Error`."""
-        with closing(opener(self.source().removesuffix(self.prefix))) as snapshot:
+        with closing(opener(self.source().whole())) as snapshot:
             values: dict[str, object] = {k: v for k, v in snapshot.metadata.items() if _is_step(k)}
             for key, entry in snapshot.entries.items():
                 if entry.array.size == 1 and _is_step(key):
@@ -123,10 +128,10 @@ def is_training_state(stem: str) -> bool:
     return _STATE.search(stem) is not None and not _WITH_MODEL.search(stem)
 
 
-def is_one_rank(source: str, path: Path) -> bool:
+def is_one_rank(source: Source, path: Path) -> bool:
     """Whether `source` is one of several ranks that the folder `path` holds."""
-    inner = source.removeprefix(str(path)).partition("::")[0]
-    if is_url(source) or not _RANK.search(inner):
+    inner = source.address.removeprefix(str(path))
+    if source.is_url or not _RANK.search(inner):
         return False
     name = re.sub("[0-9]+", "#", Path(inner).parts[1])
     return sum(re.sub("[0-9]+", "#", other.name) == name for other in path.iterdir()) > 1

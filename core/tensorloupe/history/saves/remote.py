@@ -12,7 +12,7 @@ from tensorloupe.formats.discovery.versions import holds_weights
 from tensorloupe.formats.remote import folder_at
 from tensorloupe.history.saves.local import Save
 from tensorloupe.history.saves.step_names import Name, read_name, without_suffix
-from tensorloupe.storage.urls import shown, split_url
+from tensorloupe.storage.source import Source
 from tensorloupe.system.errors import Unavailable
 
 
@@ -25,15 +25,14 @@ class RemoteSave(Save):
     """The folder that it is, if a listing has said so."""
 
     @staticmethod
-    def of(source: str) -> "RemoteSave":
-        url, prefix = split_url(source)
-        path = Path(shown(url))
+    def of(source: Source) -> "RemoteSave":
+        path = Path(source.place)
         name = read_name(without_suffix(path.name))
-        return RemoteSave(shown(source), path, name, f"::{prefix}" if prefix else "", url=url)
+        return RemoteSave(str(source), path, name, source.prefix, url=source.address)
 
     @property
-    def place(self) -> str:
-        return shown(self.url)
+    def location(self) -> Source:
+        return Source("url", self.url, self.prefix)
 
     def folder(self) -> Folder:
         if (folder := self.known or folder_at(self.url)) is None:
@@ -62,5 +61,5 @@ class RemoteSave(Save):
             return self.place, *(self.known.files() if self.known else ())
         return self.place
 
-    def source(self) -> str:
-        return self.url + self.prefix
+    def source(self) -> Source:
+        return self.location

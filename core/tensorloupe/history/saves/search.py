@@ -25,9 +25,8 @@ from tensorloupe.history.saves.order import (
     place_by_order,
 )
 from tensorloupe.history.saves.step_names import read_name, without_suffix
-from tensorloupe.storage.urls import is_url
+from tensorloupe.storage.source import Source
 from tensorloupe.system.errors import Error
-from tensorloupe.system.paths import split_source
 from tensorloupe.tensor.names import natural_key
 from tensorloupe.tensor.text import listed
 
@@ -51,11 +50,6 @@ def is_run(path: Path) -> bool:
     return os.path.isdir(path) and _is_run(Save("", path, read_name("")))  # noqa: PTH112
 
 
-def is_remote_run(url: str) -> bool:
-    """The same of a folder in a bucket."""
-    return not url.lower().startswith(("hf:", "http:", "https:")) and _is_run(_given(url))
-
-
 def _is_run(run: Save) -> bool:
     with suppress(Error):
         saves = _saves_in(run)
@@ -65,11 +59,14 @@ def _is_run(run: Save) -> bool:
     return False
 
 
-def opens_as_run(path: Path) -> bool:
-    """Whether a folder is a run, or has no model of its own and one run further down."""
-    if not os.path.isdir(path):  # noqa: PTH112
+def opens_as_run(source: Source) -> bool:
+    """Whether a folder is a run or, on disk, has no model of its own and one run further down."""
+    if source.is_url:
+        is_bucket = not source.address.lower().startswith(("hf:", "http:", "https:"))
+        return is_bucket and _is_run(_given(source))
+    if source.kind != "path" or source.prefix or not os.path.isdir(source.address):  # noqa: PTH112
         return False
-    if is_run(path):
+    if is_run(path := source.path):
         return True
     with suppress(Error):
         # A model's folder in the Hub's cache opens as its snapshot.
@@ -78,7 +75,7 @@ def opens_as_run(path: Path) -> bool:
     return False
 
 
-def are_steps(sources: Sequence[str]) -> bool:
+def are_steps(sources: Sequence[Source]) -> bool:
     """Whether two or more sources are named as steps of one run."""
     with suppress(Error):
         saves = _named_by_what_differs([_given(source) for source in sources]) if sources else []
@@ -86,7 +83,7 @@ def are_steps(sources: Sequence[str]) -> bool:
     return False
 
 
-def locate(sources: Sequence[str], stored: Stored) -> Steps:
+def locate(sources: Sequence[Source], stored: Stored) -> Steps:
     if not sources:
         raise Error("A history needs a run's folder, or two or more checkpoints.")
     given = [_given(source) for source in dict.fromkeys(sources)]
@@ -110,14 +107,14 @@ def locate(sources: Sequence[str], stored: Stored) -> Steps:
     return _in_list(given, stored)
 
 
-def _given(source: str) -> Save:
-    if is_url(source):
+def _given(source: Source) -> Save:
+    if source.is_url:
         from tensorloupe.history.saves.remote import RemoteSave
 
         return RemoteSave.of(source)
-    path, prefix = split_source(source)
+    path = source.path
     name = read_name(without_suffix(path.name))
-    return Save(source, path, name, prefix and f"::{prefix}", is_root=has_usual_name(path.name))
+    return Save(str(source), path, name, source.prefix, is_root=has_usual_name(path.name))
 
 
 def _saves_in(run: Save) -> list[Save]:
@@ -257,5 +254,5 @@ def _named_by_what_differs(saves: Sequence[Save]) -> list[Save]:
         same_file = len({other[-1] for other in (parts[0], parts[-1], own)}) == 1
         numbered = [name for name in names[same_file and len(names) > 1 :] if name.fields]
         name = next((n for n in numbered if n.is_worded), numbered[0] if numbered else names[0])
-        named.append(replace(save, label="/".join(own[shared:]) + save.prefix, name=name))
+        named.append(replace(save, label="/".join(own[shared:]) + save.location.suffix, name=name))
     return named

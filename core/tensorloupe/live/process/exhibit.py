@@ -8,9 +8,6 @@ from typing import NamedTuple
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.snapshot import Entry
 
-PARTS = ("", "gradients", "activations", "evidence", "inspected")
-"""The first is the model itself. The last is what was given to `inspect_tensor`."""
-
 
 class Item(NamedTuple):
     entry: Entry

@@ -6,20 +6,21 @@ from tensorloupe.engine.job import Job
 from tensorloupe.live.rows.batch import START
 from tensorloupe.live.viewer.feed import SeriesFeed
 from tensorloupe.live.wire.client import Client, Ended, Unreachable
-from tensorloupe.live.wire.names import parse
 from tensorloupe.live.wire.sources import connect
+from tensorloupe.storage.source import Source
 from tensorloupe.system.errors import Error
 
 
 class ProcessFeed(SeriesFeed):
     """It stays with the process that it first reaches, and keeps its history when that ends."""
 
-    def __init__(self, source: str, filters: Sequence[str] = ()) -> None:
-        _, part, prefix = parse(source)
-        if prefix or part not in ("", "gradients", "activations"):
+    def __init__(self, given: str | Source, filters: Sequence[str] = ()) -> None:
+        self._source = source = Source.of_process(given) if isinstance(given, str) else given
+        part = source.part
+        if source.prefix or part not in ("", "gradients", "activations"):
             raise Error(f"{source} has no history of its own. Choose tensors with --filter.")
         within = [f"{part}/{pattern}" for pattern in filters or "*"]
-        super().__init__(source, within if part else filters)
+        super().__init__(str(source), within if part else filters)
         self._client: Client | None = None
         self._cursor = START
 
@@ -28,7 +29,7 @@ class ProcessFeed(SeriesFeed):
             self._client.close()
 
     def _catch_up(self, job: Job) -> Iterator[bool]:
-        self._client = self._client or connect(self.history.name)
+        self._client = self._client or connect(self._source)
         more = not self.ended
         while more:
             try:

@@ -14,12 +14,13 @@ import numpy as np
 from tensorloupe import __version__
 from tensorloupe.live.inspector.shelf import Shelf
 from tensorloupe.live.inspector.store import Store
-from tensorloupe.live.process.exhibit import PARTS, Exhibit
+from tensorloupe.live.process.exhibit import Exhibit
 from tensorloupe.live.process.gate import Busy, Gate
 from tensorloupe.live.process.trouble import Trouble
 from tensorloupe.live.wire import protocol
 from tensorloupe.live.wire.leases import Lapsed, Lease, Leases
 from tensorloupe.live.wire.protocol import Message, field
+from tensorloupe.storage.source import PARTS
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.arrays.lazy import LazyArray, Unreadable
 from tensorloupe.tensor.dtypes import Array, is_numeric

@@ -1,40 +1,12 @@
-"""The names of processes, and the sources that they make: `live:NAME[/PART][::PREFIX]`."""
+"""The names that a process may have."""
 
-import os
 import sys
 from pathlib import Path
-from typing import NamedTuple, TypeGuard
 
-from tensorloupe.live.process.exhibit import PARTS
+from tensorloupe.storage.source import Source
 from tensorloupe.system.errors import Error
 
-SCHEME = "live:"
 _LONGEST = 200
-
-
-class LiveSource(NamedTuple):
-    name: str
-    part: str = ""
-    prefix: str = ""
-
-    def __str__(self) -> str:
-        part, prefix = self.part and f"/{self.part}", self.prefix and f"::{self.prefix}"
-        return f"{SCHEME}{self.name}{part}{prefix}"
-
-
-def is_live(source: object) -> TypeGuard[str]:
-    """A path that exists is never taken for a process."""
-    if not (isinstance(source, str) and source.startswith(SCHEME)):
-        return False
-    return not os.path.lexists(source.partition("::")[0])
-
-
-def parse(source: str) -> LiveSource:
-    rest, _, prefix = source.removeprefix(SCHEME).partition("::")
-    name, slash, part = rest.rpartition("/")
-    return (
-        LiveSource(name, part, prefix) if slash and part in PARTS else LiveSource(rest, "", prefix)
-    )
 
 
 def checked_name(name: object) -> str:
@@ -51,5 +23,6 @@ def checked_name(name: object) -> str:
 
 
 def _is_name(name: str) -> bool:
-    source = LiveSource(name, "", "prefix")
-    return 0 < len(name) <= _LONGEST and name.isprintable() and parse(str(source)) == source
+    source = Source("live", name, "prefix")
+    is_read_back = Source.of_process(str(source)) == source
+    return 0 < len(name) <= _LONGEST and name.isprintable() and is_read_back

@@ -19,8 +19,8 @@ from typing import Literal, TypeAlias
 
 import platformdirs
 
-from tensorloupe.live.wire.names import LiveSource
 from tensorloupe.live.wire.protocol import HOST, decode, field
+from tensorloupe.storage.source import Source
 
 State: TypeAlias = Literal["running", "silent", "elsewhere"]
 """A silent process exists but does not answer, as when it is suspended."""
@@ -52,7 +52,7 @@ class Process:
 
     @property
     def source(self) -> str:
-        return str(LiveSource(self.name))
+        return str(Source("live", self.name))
 
 
 def folder() -> Path:

@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from tensorloupe.live.wire.client import Client, read_token
-from tensorloupe.live.wire.names import LiveSource, parse
 from tensorloupe.live.wire.registry import Process, knock, processes
 from tensorloupe.live.wire.snapshots import snapshot_of
+from tensorloupe.storage.source import Source
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.snapshot import Snapshot
 
@@ -15,24 +15,24 @@ _FIRST_WORD = 5.0
 _introduced: dict[str, tuple[int, bytes]] = {}
 
 
-def open_live(source: str) -> Snapshot:
-    _, part, prefix = parse(source)
+def open_live(source: Source) -> Snapshot:
+    """All of the part that it names, whatever its prefix."""
     client = connect(source)
     try:
-        snapshot = replace(snapshot_of(client, part), owns_files=True)
-        return snapshot.subtree(prefix) if prefix else snapshot
+        return replace(snapshot_of(client, source.part), owns_files=True)
     except BaseException:
         client.close()
         raise
 
 
-def connect(source: str) -> Client:
+def connect(source: str | Source) -> Client:
     """The caller closes the result. A part and a prefix in `source` are passed over."""
-    name = parse(source).name
+    name = (Source.of_process(source) if isinstance(source, str) else source).address
+    title = str(Source("live", name))
     if name in _introduced:
-        return Client(str(LiveSource(name)), *_introduced[name])
+        return Client(title, *_introduced[name])
     process = _find(name, processes())
-    return Client(str(LiveSource(name)), process.port, read_token(process.token_file), process)
+    return Client(title, process.port, read_token(process.token_file), process)
 
 
 def introduce(address: str, token_file: Path | str) -> str:
@@ -54,7 +54,7 @@ def introduce(address: str, token_file: Path | str) -> str:
     if _introduced.get(name, (port,))[0] != port:
         name += f"-{port}"
     _introduced[name] = port, token
-    return str(LiveSource(name))
+    return str(Source("live", name))
 
 
 def _find(name: str, found: list[Process]) -> Process:

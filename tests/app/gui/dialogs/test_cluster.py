@@ -57,7 +57,7 @@ def test_the_steps_of_a_run_are_measured_on_the_cluster(user, dask, save, tmp_pa
     session = user.workspace.page.session
     assert (session.state, pieces) == ("complete", [])
     norms = [np.linalg.norm(normal(8, 8, seed=step).astype(float)) for step in range(3)]
-    assert session.timeline.history.figures["l2_norm"][0] == pytest.approx(norms)
+    assert session.cursor.timeline.history.figures["l2_norm"][0] == pytest.approx(norms)
 
 
 def test_what_is_in_view_needs_no_cluster_and_the_scan_resumes_here(

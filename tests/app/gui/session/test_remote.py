@@ -112,11 +112,11 @@ def test_a_run_in_a_bucket_is_read_only_when_asked(user, bucket, tmp_path):
     bucket.upload(tmp_path)
     page = user.open(bucket.url)
     assert isinstance(page, RunPage)
-    assert all(step.pending for step in page.run.timeline.steps)
+    assert all(step.pending for step in page.session.cursor.timeline.steps)
     assert page.fetching.everything.text() == "Scan everything (3.00 KiB)"
     user.click(page.fetching.everything)
     assert page.session.state == "complete"
-    assert not any(step.pending or step.problem for step in page.run.timeline.steps)
+    assert not any(step.pending or step.problem for step in page.session.cursor.timeline.steps)
 
 
 @pytest.mark.parametrize("sides", [1, 2])

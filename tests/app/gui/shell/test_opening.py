@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from PySide6.QtCore import Qt
 
+from tensorloupe.storage.source import Source
 from tests.app.gui.driving import canvas_of, chosen, column_of, facts_of, normal
 
 
@@ -65,7 +66,7 @@ def test_a_recent_source_opens_from_the_welcome_page_and_the_menu(user, model):
     user.click_item(recent, recent.model().index(0, 0))
     user.submenu("Open recent")[model.name].trigger()
     user.settle()
-    assert [page.session.sources for page in user.workspace.pages] == [(str(model),)] * 2
+    assert [page.session.sources for page in user.workspace.pages] == [(Source.of(model),)] * 2
 
 
 BAD_FILES = {

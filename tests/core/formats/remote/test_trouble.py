@@ -11,7 +11,7 @@ from safetensors.numpy import save_file
 import tensorloupe
 from tensorloupe.api.sources import open_source
 from tensorloupe.storage.remote import requests
-from tensorloupe.storage.urls import shown, split_url
+from tensorloupe.storage.source import Source
 from tensorloupe.system.errors import Error, SourceChanged, Unavailable
 from tests.servers import Answer, serving
 
@@ -186,4 +186,4 @@ def test_no_secret_reaches_a_log_or_a_traceback(web, url, caplog, status):
     ],
 )
 def test_a_url_is_shown_without_its_secrets(source, public, prefix):
-    assert (shown(source), split_url(source)[1]) == (public, prefix)
+    assert (str(Source.of(source)), Source.of(source).prefix) == (public, prefix)

@@ -14,6 +14,7 @@ from tensorloupe.api.feeds import feed_of, is_recording
 from tensorloupe.engine.job import Job
 from tensorloupe.live.recording import reader, writer
 from tensorloupe.live.recording.evidence import named_by
+from tensorloupe.storage.source import Source
 from tensorloupe.tensor.findings import facts_of, restated
 from tests.series import Session, alert_of, healthy, numbers, read, record, told
 from tests.watched import Program, until
@@ -295,7 +296,7 @@ def test_a_path_that_cannot_be_written_warns(path):
 
 def test_it_is_known_by_content(path):
     OBSTACLES["database"](path)
-    assert not is_recording(str(path))
+    assert not is_recording(Source.of(path))
     record(other := path.with_name("run.db"), [0])
     assert numbers(read(other)) == [0]
     with pytest.raises(Error, match=r"is a recording.*tensorloupe history"):

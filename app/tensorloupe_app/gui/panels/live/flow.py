@@ -11,7 +11,8 @@ from PySide6.QtWidgets import QComboBox, QFrame, QHBoxLayout
 from tensorloupe_app.gui.kit.widgets import Covered, label, row
 from tensorloupe_app.gui.plots import new_chart
 from tensorloupe_app.gui.requests.flow import FIGURES, Flow, TraceFlow, layer_of
-from tensorloupe_app.gui.session.series import LiveSession
+from tensorloupe_app.gui.session.session import Session
+from tensorloupe_app.gui.session.steps.series import Series
 from tensorloupe_app.gui.sheets.cells import Cell, Heading, figure
 from tensorloupe_app.gui.tables.table import Table
 
@@ -28,9 +29,9 @@ _LONGEST_TICK = 14
 
 
 class FlowPanel(Covered):
-    def __init__(self, session: LiveSession) -> None:
+    def __init__(self, session: Session, series: Series) -> None:
         super().__init__(QFrame())
-        self._session = session
+        self._session, self._series = session, series
         self.flow: Flow | None = None
         self.chart: Chart | None = None
         self.table = Table("Gradients by layer")
@@ -55,7 +56,7 @@ class FlowPanel(Covered):
         self.measure.currentIndexChanged.connect(self._ask)
         self.table.clicked.connect(self._choose_row)
         self.table.activated.connect(self._choose_row)
-        session.step_changed.connect(self._ask)
+        session.cursor.step_changed.connect(self._ask)
 
     def showEvent(self, event: QShowEvent) -> None:
         self._ask()
@@ -73,9 +74,9 @@ class FlowPanel(Covered):
 
     def _ask(self) -> None:
         """A flow under way is awaited, or a run that grows fast would never get one."""
-        history = self._session.history
+        history = self._series.history
         if history and self.isVisible() and not self._tracer.busy:
-            asked = history, self._session.column, self.measure.currentText()
+            asked = history, self._session.cursor.column, self.measure.currentText()
             if asked != self._asked:
                 self._asked = asked
                 self._tracer.send(TraceFlow(*asked))

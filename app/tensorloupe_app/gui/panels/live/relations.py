@@ -11,7 +11,8 @@ from tensorloupe.system.errors import Error
 from tensorloupe.tensor import text
 from tensorloupe_app.gui.kit.widgets import Covered, row
 from tensorloupe_app.gui.requests.series import Relate
-from tensorloupe_app.gui.session.series import LiveSession
+from tensorloupe_app.gui.session.session import Session
+from tensorloupe_app.gui.session.steps.series import Series
 from tensorloupe_app.gui.sheets.cells import Cell, Heading, figure
 from tensorloupe_app.gui.sheets.live import LiveSheet
 from tensorloupe_app.gui.tables.table import Table
@@ -31,11 +32,11 @@ _EVENT_DIGITS = 44
 
 
 class RelationsPanel(Covered):
-    def __init__(self, session: LiveSession) -> None:
+    def __init__(self, session: Session, series: Series) -> None:
         self.links, self.events = Table("Dependencies"), Table("Lifecycle")
         both = row(self.links, self.events, margins=(0, 0, 0, 0), spacing=0)
         super().__init__(both)
-        self._session = session
+        self._session, self._series = session, series
         self.events.setObjectName("beside")
         self.events.stretch_limits = 6, 1000
         self.events.setFixedWidth(self.fontMetrics().horizontalAdvance("0") * _EVENT_DIGITS)
@@ -48,7 +49,7 @@ class RelationsPanel(Covered):
         self.links.clicked.connect(self._choose)
         self.links.activated.connect(self._choose)
         session.selection_changed.connect(self._start_over)
-        session.pulse.changed.connect(self._follow)
+        series.pulse.changed.connect(self._follow)
         self.say(_CHOOSE)
 
     def showEvent(self, event: QShowEvent) -> None:
@@ -62,11 +63,11 @@ class RelationsPanel(Covered):
         self._ask()
 
     def _follow(self) -> None:
-        if self._session.pulse.answers and not self._session.pulse.paused:
+        if self._series.pulse.answers and not self._series.pulse.paused:
             self._ask()
 
     def _ask(self) -> None:
-        connection, sheet, chosen = self._session.connection, self._session.sheet, self._session.row
+        connection, sheet, chosen = self._series.connection, self._session.sheet, self._session.row
         is_wanted = self.isVisible() and not self._asker.busy
         if is_wanted and connection and isinstance(sheet, LiveSheet) and chosen is not None:
             # Gradients belong to their weight.
@@ -99,7 +100,7 @@ class RelationsPanel(Covered):
 
     def _choose(self, index: QModelIndex) -> None:
         if index.row() < len(self._names):
-            self._session.show_series(self._names[index.row()])
+            self._series.show_series(self._names[index.row()])
 
 
 def _moment(seconds: float) -> Cell:

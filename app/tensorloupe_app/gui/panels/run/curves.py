@@ -20,7 +20,7 @@ from tensorloupe_app.gui.panels.run.measure_box import chosen_of
 from tensorloupe_app.gui.plots import new_chart
 from tensorloupe_app.gui.plots.zoomable import ARROWS, ZOOM_STEP
 from tensorloupe_app.gui.requests.curves import Trace, Traces
-from tensorloupe_app.gui.session.stepping import SteppedSession
+from tensorloupe_app.gui.session.session import Session
 from tensorloupe_app.gui.sheets.cells import Cell, Heading, figure
 from tensorloupe_app.gui.sheets.facts import share_cell
 from tensorloupe_app.gui.sheets.figure_scale import LOGARITHMIC_FROM
@@ -188,13 +188,13 @@ def _thinned(wanted: ArrayLike, steps: int) -> Array:
 
 
 class CurvesPanel(QWidget):
-    def __init__(self, session: SteppedSession) -> None:
+    def __init__(self, session: Session) -> None:
         super().__init__()
         self._session = session
         self.curves = Curves()
         self.measure = QComboBox()
         self.measure.setAccessibleName("The figure that the curves show")
-        chosen_of(self.measure, session.measures, NORM)
+        chosen_of(self.measure, session.cursor.measures, NORM)
         self.logarithmic = QCheckBox("Log scale")
         self.keep = button("Keep this curve", self._keep)
         self.controls = row(self.keep, self.logarithmic, self.measure, margins=(0, 0, 0, 0))
@@ -210,12 +210,16 @@ class CurvesPanel(QWidget):
         self._tracer.answered.connect(self._show)
         self.measure.currentIndexChanged.connect(self._take_measure)
         self.logarithmic.clicked.connect(self._take_scale)
-        self.curves.step_chosen.connect(session.go_to_step)
+        self.curves.step_chosen.connect(session.cursor.go_to_step)
         self.curves.key.clicked.connect(self._choose)
-        session.step_changed.connect(self._show_step)
+        session.cursor.step_changed.connect(self._show_step)
         self._tracer.freed.connect(self._catch_up)
-        session.timeline_changed.connect(self._catch_up)
-        for signal in (session.selection_changed, session.shown_changed, session.pins_changed):
+        session.cursor.timeline_changed.connect(self._catch_up)
+        for signal in (
+            session.selection_changed,
+            session.shown_changed,
+            session.cursor.pins_changed,
+        ):
             signal.connect(self.refresh)
 
     def showEvent(self, event: QShowEvent) -> None:
@@ -223,15 +227,15 @@ class CurvesPanel(QWidget):
 
     def refresh(self) -> None:
         session, sheet, chosen = self._session, self._session.sheet, self._session.row
-        if not (sheet and session.timeline and self.isVisible()):
+        if not (sheet and session.cursor.timeline and self.isVisible()):
             return
-        pins = [sheet.row_of[name] for name in session.pins if name in sheet.row_of]
+        pins = [sheet.row_of[name] for name in session.cursor.pins if name in sheet.row_of]
         self.keep.setVisible(chosen is not None)
         self.keep.setText("Drop this curve" if chosen in pins else "Keep this curve")
         wanted = pins if chosen is None or chosen in pins else [*pins, chosen]
-        measure, in_view = chosen_of(self.measure, session.measures, NORM), session.in_view()
+        measure, in_view = chosen_of(self.measure, session.cursor.measures, NORM), session.in_view()
         # A run that grows by the second would otherwise change its notable tensors as often.
-        history = session.timeline.history
+        history = session.cursor.timeline.history
         sizes = len(history.names), len(history.findings), len(history.steps).bit_length()
         occasion = sheet, in_view.tobytes(), sizes
         if not wanted and history.stepwise and occasion == self._occasion and self.curves.traces:
@@ -239,16 +243,16 @@ class CurvesPanel(QWidget):
         else:
             self._occasion = None
             self._asked_on = None if wanted else occasion
-        self._asked_of = session.timeline
-        self._tracer.send(Trace(session.timeline, measure, wanted, in_view))
+        self._asked_of = session.cursor.timeline
+        self._tracer.send(Trace(session.cursor.timeline, measure, wanted, in_view))
 
     def _catch_up(self) -> None:
         """Curves under way are awaited, or a run that grows fast would never get any."""
-        if not self._tracer.busy and self._session.timeline is not self._asked_of:
+        if not self._tracer.busy and self._session.cursor.timeline is not self._asked_of:
             self.refresh()
 
     def _keep(self) -> None:
-        self._session.toggle_pin(self._session.row)
+        self._session.cursor.toggle_pin(self._session.row)
 
     def _take_measure(self) -> None:
         self._scale_is_chosen = False
@@ -265,12 +269,12 @@ class CurvesPanel(QWidget):
             is_wide = sizes.size and sizes.max() / LOGARITHMIC_FROM >= sizes.min()
             self.logarithmic.setChecked(bool(is_wide) and not traces.measure.signed)
         self._occasion = self._asked_on
-        self.curves.kept = self._session.pins
+        self.curves.kept = self._session.cursor.pins
         self.curves.show_traces(traces, self.logarithmic.isChecked())
         self._show_step()
 
     def _show_step(self) -> None:
-        self.curves.show_column(self._session.column)
+        self.curves.show_column(self._session.cursor.column)
 
     def _choose(self, index: QModelIndex) -> None:
         traces, sheet = self.curves.traces, self._session.sheet

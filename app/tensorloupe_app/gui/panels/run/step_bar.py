@@ -4,14 +4,14 @@ from PySide6.QtCore import QSignalBlocker, Qt
 from PySide6.QtWidgets import QSlider, QWidget
 
 from tensorloupe_app.gui.kit.widgets import Line, column, row, tooltip
-from tensorloupe_app.gui.session.stepping import SteppedSession
+from tensorloupe_app.gui.session.session import Session
 from tensorloupe_app.gui.sheets.timeline import step_title
 
 _TITLE_DIGITS = 30
 
 
 class StepBar(QWidget):
-    def __init__(self, session: SteppedSession, *buttons: QWidget) -> None:
+    def __init__(self, session: Session, *buttons: QWidget) -> None:
         super().__init__()
         self._session = session
         self.title = Line()
@@ -22,12 +22,12 @@ class StepBar(QWidget):
         bar = row(self.title, self.slider, *buttons, grow=1)
         bar.setObjectName("footer")
         column(self, bar)
-        self.slider.valueChanged.connect(session.go_to_step)
+        self.slider.valueChanged.connect(session.cursor.go_to_step)
         self.slider.sliderReleased.connect(self._show)
-        session.step_changed.connect(self._show)
+        session.cursor.step_changed.connect(self._show)
 
     def _show(self) -> None:
-        timeline, at = self._session.timeline, self._session.column
+        timeline, at = self._session.cursor.timeline, self._session.cursor.column
         if timeline is None:
             return
         if not self.slider.isSliderDown():  # New steps would move it under the pointer.

@@ -14,7 +14,7 @@ from tensorloupe_app.gui.panels.run.measure_box import chosen_of
 from tensorloupe_app.gui.plots.painting import StepShading
 from tensorloupe_app.gui.plots.step_map import StepMap
 from tensorloupe_app.gui.requests.step_map import ShadeSteps
-from tensorloupe_app.gui.session.stepping import SteppedSession
+from tensorloupe_app.gui.session.session import Session
 from tensorloupe_app.gui.sheets.sheet import Measure, Sheet
 
 _HINT = (
@@ -28,7 +28,7 @@ class StepMapPanel(Overview):
     comparison_asked = Signal(object, object)
     """With two columns."""
 
-    def __init__(self, session: SteppedSession) -> None:
+    def __init__(self, session: Session) -> None:
         self.map = StepMap()
         self._cover = Covered(self.map)
         self._session = session
@@ -44,10 +44,10 @@ class StepMapPanel(Overview):
         self.map.moved.connect(self._ask_soon)
         self.map.hovered.connect(self._describe)
         self.map.chosen.connect(self._choose)
-        self.map.step_chosen.connect(session.go_to_step)
-        session.timeline_changed.connect(self.refresh)
+        self.map.step_chosen.connect(session.cursor.go_to_step)
+        session.cursor.timeline_changed.connect(self.refresh)
         session.shown_changed.connect(self.refresh)
-        session.step_changed.connect(self._show_step)
+        session.cursor.step_changed.connect(self._show_step)
 
     def refresh(self) -> None:
         session, sheet = self._session, self._session.sheet
@@ -59,11 +59,11 @@ class StepMapPanel(Overview):
         is_same = (sheet, measure) == (self._sheet, shown.measure) and np.array_equal(
             rows, shown.rows
         )
-        if is_same and shown.shading and session.timeline is not shown.timeline:
+        if is_same and shown.shading and session.cursor.timeline is not shown.timeline:
             self._ask_soon()  # New steps appear together with their picture, and not blank first.
             return
         self._sheet, shown.measure = sheet, measure
-        shown.show_rows(sheet, session.timeline, rows)
+        shown.show_rows(sheet, session.cursor.timeline, rows)
         empty = "No tensor passes the filter." if session.shown is not None else "No tensors yet."
         self._cover.say("" if rows.size else empty)
         self._show_step()
@@ -76,11 +76,13 @@ class StepMapPanel(Overview):
             self.map.fit()
 
     def _chosen_measure(self) -> Measure:
-        return chosen_of(self.measure, self._session.measures, self._session.measures[0])
+        return chosen_of(
+            self.measure, self._session.cursor.measures, self._session.cursor.measures[0]
+        )
 
     def _show_step(self) -> None:
-        column = min(self._session.column, self.map.view.shape[1] - 1)
-        self.map.show_column(column, insist=not self._session.keeps_to_latest)
+        column = min(self._session.cursor.column, self.map.view.shape[1] - 1)
+        self.map.show_column(column, insist=not self._session.cursor.keeps_to_latest)
 
     def _ask_soon(self) -> None:
         if not self._timer.isActive():
@@ -89,15 +91,15 @@ class StepMapPanel(Overview):
     def _ask(self) -> None:
         """A picture under way is awaited, or a run that grows fast would never get one."""
         session, shown = self._session, self.map
-        timeline = session.timeline if session.sheet is self._sheet else None
+        timeline = session.cursor.timeline if session.sheet is self._sheet else None
         if self._shader.busy:
             self._timer.start()
         elif timeline and shown.rows.size:
             view = copy(shown.view)
-            follows = session.keeps_to_latest and shown.column in view.visible(1)
+            follows = session.cursor.keeps_to_latest and shown.column in view.visible(1)
             view.reshape((shown.rows.size, len(timeline.steps)))
             if follows and timeline is not shown.timeline:
-                view.reveal(1, session.column)
+                view.reveal(1, session.cursor.column)
             self._asked = ShadeSteps(
                 timeline, shown.measure, shown.rows, view.frame(), theme_of(self)
             )
@@ -115,7 +117,10 @@ class StepMapPanel(Overview):
             shown.show_rows(self._sheet, asked.timeline, shown.rows)
             self._show_step()
             self._describe(shown.cursor_cell)
-            if asked.timeline is self._session.timeline and shown.view.frame() == asked.frame:
+            if (
+                asked.timeline is self._session.cursor.timeline
+                and shown.view.frame() == asked.frame
+            ):
                 self._timer.stop()
         shown.shading = shading
         shown.update()
@@ -131,9 +136,9 @@ class StepMapPanel(Overview):
     def _choose(self, cell: Cell, modifiers: Qt.KeyboardModifier) -> None:
         session, row = self._session, int(self.map.rows[cell[0]])
         if modifiers & Qt.KeyboardModifier.ControlModifier:
-            session.toggle_pin(row)
+            session.cursor.toggle_pin(row)
         elif modifiers & Qt.KeyboardModifier.ShiftModifier:
-            self.comparison_asked.emit(*sorted((session.column, cell[1])))
+            self.comparison_asked.emit(*sorted((session.cursor.column, cell[1])))
         else:
-            session.go_to_step(cell[1])
+            session.cursor.go_to_step(cell[1])
             session.choose(row)

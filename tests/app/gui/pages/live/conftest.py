@@ -4,7 +4,8 @@ import pytest
 
 from tensorloupe.live.wire import answers
 from tensorloupe_app.gui.requests import kept_steps
-from tensorloupe_app.gui.session import latest, pulse, series
+from tensorloupe_app.gui.session import pulse
+from tensorloupe_app.gui.session.steps import latest, series
 from tests.app.gui.pages.live.program import Program
 
 

@@ -45,7 +45,7 @@ class Program:
 
 
 def latest(page):
-    return page.session.timeline.steps[-1].number
+    return page.session.cursor.timeline.steps[-1].number
 
 
 def picture_of(page):
@@ -60,7 +60,7 @@ def shows(page, values):
 def beats(user, count=3):
     """Waits until the page has heard from its process so many times."""
     heard = []
-    connection = user.workspace.page.session.pulse.changed.connect(lambda: heard.append(1))
+    connection = user.workspace.page.session.steps.pulse.changed.connect(lambda: heard.append(1))
     user.until(lambda: len(heard) >= count)
-    user.workspace.page.session.pulse.disconnect(connection)
+    user.workspace.page.session.steps.pulse.disconnect(connection)
     user.settle()

@@ -48,7 +48,7 @@ def test_a_process_that_has_shown_nothing_yet_fills_its_page_later(user):
 
 def test_a_series_that_is_asked_for_by_name_opens_in_its_part(user, program):
     page = user.open(program.source, select=f"gradients/{WEIGHT}")
-    assert (page.session.part, chosen(page)) == ("gradients", WEIGHT)
+    assert (page.session.steps.part, chosen(page)) == ("gradients", WEIGHT)
 
 
 @pytest.mark.parametrize("kind", ["process", "recording", "comparison", "ended"])

@@ -21,7 +21,7 @@ def test_a_recording_is_followed_while_it_is_written(user, launch, tmp_path, nam
     user.drop(tmp_path / name)
     page, step = user.workspace.page, program.step(2)
     assert isinstance(page, LivePage)
-    user.until(lambda: page.session.timeline and latest(page) == step)
+    user.until(lambda: page.session.cursor.timeline and latest(page) == step)
     table = user.click_tab(page.lists, "Tensors").table
     norms = [norm(weight(name, step)) for name in NAMES]
     # A write may fall in the middle of that step, whose other rows then come with the next.
@@ -63,6 +63,6 @@ def test_the_morning_after_a_recording_leads_to_its_evidence(user, tmp_path):
 
     user.workspace.tabs.setCurrentWidget(page)
     user.press("Alt+3")
-    row, timeline = page.session.sheet.row_of["0"], page.session.timeline
+    row, timeline = page.session.sheet.row_of["0"], page.session.cursor.timeline
     assert page.session.sheet.sizes[row] == 3 * 6
     assert timeline.legend[MISSING - 1].meaning == "not measured"

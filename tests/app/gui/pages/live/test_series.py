@@ -92,7 +92,7 @@ def test_a_step_that_is_half_measured_is_shown_only_once_the_process_rests(
     monkeypatch.setattr(pulse, "QUIET_SECONDS", PATIENCE)
     program.inspector.inspect_tensor(weight(WEIGHT, 3), WEIGHT)
     page = user.open(program.source)
-    user.until(lambda: page.session.pulse.health == "training")
+    user.until(lambda: page.session.steps.pulse.health == "training")
     program.inspector.inspect_tensor(weight(NAMES[0], 3), NAMES[0])
     user.until(lambda: latest(page) == 2)
     monkeypatch.setattr(pulse, "_health", lambda *_: "idle")
@@ -108,9 +108,9 @@ def test_a_tied_weight_has_its_figures_under_both_names(user):
         model(torch.arange(9)).sum().backward()
         optimizer.step()
         page = user.open("live:tied")
-        user.until(lambda: page.session.timeline.history.names)
+        user.until(lambda: page.session.cursor.timeline.history.names)
         assert page.session.sheet.names == ["0.weight", "1.weight"]
-        norms = page.session.timeline.values("l2_norm", np.arange(2))
+        norms = page.session.cursor.timeline.values("l2_norm", np.arange(2))
         assert norms[:, 0] == pytest.approx([first, first])
 
 

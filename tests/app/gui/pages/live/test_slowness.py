@@ -38,7 +38,7 @@ def test_the_wait_for_a_screenshot_ends(user, going, monkeypatch):
     application.wait(window, until_settled=True)
     assert giving_up.isActive()
     assert sorted(page.session.sheet.names) == sorted(NAMES)
-    assert page.curves.curves.traces.timeline is page.session.timeline
+    assert page.curves.curves.traces.timeline is page.session.cursor.timeline
     shown = latest(page)
     user.until(lambda: latest(page) > shown)
 

@@ -10,7 +10,8 @@ from tensorloupe.tensor.snapshot import Entry
 from tensorloupe_app.gui.process import copies
 from tensorloupe_app.gui.requests.pictures import Paint
 from tensorloupe_app.gui.requests.series import Arrange
-from tensorloupe_app.gui.session import pulse, series
+from tensorloupe_app.gui.session import pulse
+from tensorloupe_app.gui.session.session import Session
 from tests.app.gui.driving import PATIENCE, canvas_of, chosen, column_of, facts_of, normal
 from tests.app.gui.pages.live.program import NAMES, WEIGHT, beats, latest, norm, shows, weight
 from tests.arrays import Watched
@@ -112,7 +113,7 @@ def test_only_the_tensor_on_the_screen_is_read_and_only_once_a_step(user, launch
 
     user.look_at(normal(3))
     trainer.step()
-    user.until(lambda: page.session.pulse.steps == (3,))
+    user.until(lambda: page.session.steps.pulse.steps == (3,))
     heard = len(user.ended)
     user.until(lambda: len(user.ended) > heard + 10)
     assert reads == ["b"]
@@ -133,7 +134,7 @@ def test_a_costly_reading_is_followed_by_a_rest_that_resuming_ends(user, program
 
 def test_values_that_were_read_earlier_do_not_replace_later_ones(user, program, monkeypatch):
     page = user.open(program.source)
-    page.session.pulse.pause(True)
+    page.session.steps.pulse.pause(True)
     beats(user)
     row = page.session.sheet.row_of[WEIGHT]
     on_screen, fetch, arrange = page.session.sheet.arrays[row], copies.Copied._fetch, Arrange.run
@@ -153,12 +154,12 @@ def test_values_that_were_read_earlier_do_not_replace_later_ones(user, program, 
     # The renewal is read at one step, and only then what is on the screen, at the next.
     monkeypatch.setattr(copies.Copied, "_fetch", late_fetch)
     monkeypatch.setattr(Arrange, "run", late_answer)
-    monkeypatch.setattr(series.LiveSession, "is_free_to_renew", True)
+    monkeypatch.setattr(Session, "is_free_to_renew", True)
     seen = []
     page.changed.connect(lambda: seen.append(page.session.sheet.steps_read(row)))
     try:
         page.session.choose(row)
-        page.session.pulse.pause(False)
+        page.session.steps.pulse.pause(False)
         user.until(renewed.is_set)
         later = program.step()
         may_fetch.set()

@@ -34,7 +34,7 @@ def change(name, step):
 
 
 def step_of(page):
-    return page.run.timeline.steps[page.run.column].number
+    return page.session.cursor.timeline.steps[page.session.cursor.column].number
 
 
 def drawn(page):

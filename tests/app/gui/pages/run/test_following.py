@@ -26,7 +26,7 @@ def test_it_follows_a_job_that_writes_rewrites_and_deletes(user, run, write):
 
     user.press("Alt+Home")
     write(700)
-    look_again(user, page, lambda: len(page.run.timeline.steps) == 7)
+    look_again(user, page, lambda: len(page.session.cursor.timeline.steps) == 7)
     assert step_of(page) == 100
     other = {**weights_at(100), name: normal(4, 5)}
     write(100, other)
@@ -35,7 +35,7 @@ def test_it_follows_a_job_that_writes_rewrites_and_deletes(user, run, write):
 
     look_again(user, page, lambda: page.session.sheet.figure("count")[page.session.row] == 20)
     shutil.rmtree(run / "checkpoint-100")
-    look_again(user, page, lambda: page.run.timeline.steps[0].source is None)
+    look_again(user, page, lambda: page.session.cursor.timeline.steps[0].source is None)
     assert page.tensor.view.message and not page.trouble
     assert curves_of(page)[name][0] == pytest.approx(np.linalg.norm(other[name]))
 
@@ -60,6 +60,6 @@ def test_it_fills_step_by_step_and_resumes_after_a_cancel(user, run, monkeypatch
     finally:
         gate.set()
     user.settle()
-    assert "cancelled" in page.trouble and page.run.timeline.steps[-1].pending
+    assert "cancelled" in page.trouble and page.session.cursor.timeline.steps[-1].pending
     user.click(page.remedy)
     assert not page.trouble and not shown.shading.marks[1].any()

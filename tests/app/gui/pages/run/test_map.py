@@ -76,7 +76,7 @@ def test_curves_can_be_kept_and_a_click_on_them_chooses_the_step(user, run):
     assert float(column_of(curves.key, "step 400")[0]) == pytest.approx(norm(NAMES[1], 400))
     user.click_cell(curves.key, 0, 1)
     user.click(page.curves.keep)
-    assert page.run.pins == [NAMES[2]]
+    assert page.session.cursor.pins == [NAMES[2]]
 
 
 def test_the_map_and_the_curves_save_as_csv_and_as_pictures(user, run, tmp_path):

@@ -53,7 +53,7 @@ def test_a_runs_folder_opens_on_its_story_and_the_map_of_change(user, run):
 
 def test_dropped_steps_open_as_one_run_and_its_folder_as_one_model(user, run):
     user.drop(*(run / f"checkpoint-{step}" for step in (300, 100, 200)))
-    assert user.workspace.page.run.timeline.numbers.tolist() == [100, 200, 300]
+    assert user.workspace.page.session.cursor.timeline.numbers.tolist() == [100, 200, 300]
     with user.answering(run):
         user.window.menus.actions["Open a run's folder…"].trigger()
     user.window.menus.actions["Open the run as one model"].trigger()

@@ -1,0 +1,1 @@
+"""Where a session gets its sheets: fixed sources, a process now, checkpoints, or series."""
