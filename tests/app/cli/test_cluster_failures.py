@@ -84,8 +84,8 @@ def test_an_address_without_a_scheduler_is_named(refusal, monkeypatch):
 
 
 def test_a_workers_address_is_not_a_schedulers(refusal, dask):
-    sentence = refusal(*dask.workers)  # An older Dask just drops the connection.
-    assert "cannot be used as a Dask scheduler" in sentence or "No Dask scheduler" in sentence
+    (worker,) = dask.workers
+    assert f"{worker} cannot be used as a Dask scheduler (it is a Dask worker)." in refusal(worker)
 
 
 def test_a_worker_without_tensorloupe_is_named(refusal, dask):

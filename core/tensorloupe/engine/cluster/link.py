@@ -81,6 +81,8 @@ class Link:
             raise ClusterFailed(
                 f"{self.address!r} is not a scheduler's address, such as tcp://host:8786."
             ) from None
+        # How a client fails at a worker's address differs between Dask's versions.
+        kind = asyncio.create_task(_kind_at(self.address))
         try:
             self._client = distributed.Client(
                 self.address,
@@ -90,14 +92,21 @@ class Link:
                 name="tensorloupe",
             )
             await asyncio.wait_for(self._client, 2 * CONNECT_SECONDS)
-        except OSError:
-            raise ClusterFailed(
+        except Exception as error:
+            raise self._refusal(error, await kind) from None
+        finally:
+            kind.cancel()
+
+    def _refusal(self, error: Exception, kind: str | None) -> ClusterFailed:
+        if kind and kind != "Scheduler":
+            cause = f"it is a Dask {printable(kind.lower())}"
+        elif isinstance(error, OSError):
+            return ClusterFailed(
                 f"No Dask scheduler answers at {self.address}; `dask scheduler` starts one."
-            ) from None
-        except Exception as error:  # Such as TLS without certificates, or a worker's address.
-            raise ClusterFailed(
-                f"{self.address} cannot be used as a Dask scheduler ({_cause(error)})."
-            ) from None
+            )
+        else:  # Such as TLS without certificates.
+            cause = _cause(error)
+        return ClusterFailed(f"{self.address} cannot be used as a Dask scheduler ({cause}).")
 
     async def _wait_for_workers(self) -> None:
         due = time.monotonic() + EMPTY_SECONDS
@@ -172,6 +181,19 @@ class Link:
 
     def _lost(self) -> ClusterFailed:
         return ClusterFailed(f"The scheduler at {self.address} has stopped, or cannot be reached.")
+
+
+async def _kind_at(address: str) -> str | None:
+    """What a Dask server there calls itself, such as Worker. None if none says."""
+    import distributed
+
+    with suppress(Exception):  # The client meets the same trouble, and that is told.
+        security = distributed.Security().get_connection_args("client")
+        async with distributed.rpc(
+            address, connection_args=security, timeout=CONNECT_SECONDS
+        ) as to:
+            return str((await asyncio.wait_for(to.identity(), 2 * CONNECT_SECONDS))["type"])
+    return None
 
 
 def _entrance() -> Callable[[str, bytes | None], tuple[str, str, bytes]]:
