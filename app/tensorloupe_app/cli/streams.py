@@ -12,6 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import click
+
 from tensorloupe.system.errors import Error, cause_of
 from tensorloupe_app.cli import status
 
@@ -45,16 +47,18 @@ def page() -> "Page":
 
     if not sys.stdout.isatty():
         return Page(encoding=sys.stdout.encoding)
-    # Of Windows' consoles, only the Terminal is sure to understand colour codes.
-    capable = os.environ.get("TERM") != "dumb" and (os.name != "nt" or "WT_SESSION" in os.environ)
-    colour = capable and not os.environ.get("NO_COLOR")
+    colour = os.environ.get("TERM") != "dumb" and not os.environ.get("NO_COLOR")
     return Page(shutil.get_terminal_size().columns, colour, sys.stdout.encoding)
 
 
 def write(pieces: Iterable[str]) -> None:
     try:
-        sys.stdout.writelines(pieces)
-        sys.stdout.flush()
+        if sys.stdout.isatty():  # click knows what each kind of console makes of colour codes.
+            for piece in pieces:
+                click.echo(piece, sys.stdout, nl=False)
+        else:  # It would flush each line.
+            sys.stdout.writelines(pieces)
+            sys.stdout.flush()
     except BrokenPipeError:
         raise
     except OSError as error:
