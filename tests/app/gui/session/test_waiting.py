@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QApplication
 
 from tensorloupe.measure.kernels.first_run import COMPILING
 from tensorloupe_app.gui.requests.pictures import Paint
-from tensorloupe_app.gui.requests.sheets import MeasureRow
+from tensorloupe_app.gui.requests.sheets import MeasureRow, Scan
 from tensorloupe_app.gui.session import selection
 from tensorloupe_app.gui.sheets.compare import CompareSheet
 from tests.app.gui.driving import PATIENCE, canvas_of, chosen, column_of, facts_of, normal
@@ -91,13 +91,17 @@ def test_a_cancelled_picture_leaves_a_message_and_not_a_blank(user, gated):
     array.gate.set()
     page = user.open({"w": tensor_of(array)})
     array.gate.clear()
+    array.reached.clear()
     page.session.choose(0)
-    user.until(user.workspace.status.cancel.isVisible)
+    user.until(lambda: array.reached.is_set() and user.workspace.status.cancel.isVisible())
     user.press("Ctrl+.", wait=False)
     array.gate.set()
     user.settle()
     assert (Paint, "cancelled") in [(type(request), how) for request, how in user.ended]
-    assert canvas_of(page).painting or page.tensor.view.message
+    assert page.tensor.view.message == "This was cancelled. Click here to go on."
+
+    user.click(page.tensor.view)
+    assert not page.tensor.view.message and canvas_of(page).painting.exact
 
 
 def test_a_slow_picture_never_lands_on_the_next_tensor(user, gated):
@@ -135,7 +139,10 @@ def test_closing_a_page_in_mid_scan_leaves_the_others(user, gated, weights):
     array.gate.set()
     user.settle()
     assert user.workspace.pages == [kept]
-    assert "cancelled" in [outcome for _, outcome in user.ended]
+    assert [how for request, how in user.ended if isinstance(request, Scan)] == [
+        "done",
+        "cancelled",
+    ]
 
 
 def test_nothing_is_called_one_sided_while_tensors_are_being_paired(user, monkeypatch):

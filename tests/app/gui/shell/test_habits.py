@@ -122,6 +122,7 @@ def test_every_enabled_action_runs(user, tmp_path, state):
     assert not user.window.isVisible()
     tested_apart = {"Tokens that moved most", "Fetch everything", "Fetch this tensor", *RUN_ITEMS}
     assert (set(ran) == set(ITEMS) - tested_apart) == (state == "pair")
+    assert tested_apart.isdisjoint(ran) and {"Quit", "About tensorloupe"} <= set(ran)
 
 
 def test_the_table_sorts_from_the_menu_by_every_column(user):

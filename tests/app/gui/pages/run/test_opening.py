@@ -75,15 +75,9 @@ def test_every_enabled_action_runs_on_a_run(user, run):
         user.workspace.tabs.setCurrentWidget(page)
         page.session.choose(page.session.sheet.row_of[SPOILED])
         action = user.window.menus.actions[item.text.replace("&", "")]
-        assert action.isEnabled() or item.needs in (
-            "comparison",
-            "series",
-            "process",
-            "following",
-            "tokens",
-            "waiting",
-            "withheld",
-        )
+        # Its needs are those of a run on disk, with a tensor chosen.
+        met = ("nothing", "page", "sheet", "values", "tensor", "zoom", "run", "checkpoints")
+        assert action.isEnabled() == (item.needs in met), item.text
         with user.answering():
             action.trigger()
     assert page.session.state == "complete"
