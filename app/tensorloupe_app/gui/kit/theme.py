@@ -9,6 +9,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QGuiApplication, QPalette
 from PySide6.QtWidgets import QApplication, QWidget
 
+from tensorloupe.report.view.ramps import ON_DARK, ON_LIGHT, Ramps
 from tensorloupe_resources import resource
 
 APPLICATION_NAME = "tensorloupe"
@@ -41,8 +42,7 @@ class Theme:
     nan: str
     positive_inf: str
     negative_inf: str
-    diverging: tuple[str, ...]
-    sequential: tuple[str, ...]
+    ramps: Ramps
 
     def colour(self, name: str, alpha: int = 255) -> QColor:
         return _colour(getattr(self, name), alpha)
@@ -74,8 +74,7 @@ LIGHT = Theme(
     nan="#e800d0",
     positive_inf="#f0c400",
     negative_inf="#00b36b",
-    diverging=("#173f87", "#3f7fcf", "#a5c8ec", "#fafafa", "#f6bc9f", "#de6847", "#93182a"),
-    sequential=("#eef4fb", "#b9dbe6", "#6fb5cf", "#3a85c0", "#2b529f", "#1e2560"),
+    ramps=ON_LIGHT,
 )
 DARK = Theme(
     window="#1f2229",
@@ -96,8 +95,7 @@ DARK = Theme(
     nan="#ff3df0",
     positive_inf="#fff030",
     negative_inf="#2dff9a",
-    diverging=("#a8d6ff", "#4a92e0", "#27497a", "#1b1d23", "#7a3a2a", "#dd6f45", "#ffc7a1"),
-    sequential=("#222b45", "#26478a", "#2a76b0", "#3aa6b9", "#80d0b8", "#e4f5c8"),
+    ramps=ON_DARK,
 )
 
 

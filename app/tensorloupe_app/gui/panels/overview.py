@@ -4,13 +4,13 @@ import numpy as np
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QComboBox, QPushButton, QScrollArea, QWidget
 
+from tensorloupe.report.view.scales import written
 from tensorloupe.tensor import text
 from tensorloupe_app.gui.kit.theme import theme_of
 from tensorloupe_app.gui.kit.widgets import Line, column, label, row
 from tensorloupe_app.gui.plots.model_map import ModelMap, Spot
 from tensorloupe_app.gui.requests.overview import Shade, Shading
 from tensorloupe_app.gui.session.session import Session
-from tensorloupe_app.gui.sheets.figure_scale import written
 from tensorloupe_app.gui.sheets.grids import Legend
 
 _HINT = "Click a cell to look at its tensor."

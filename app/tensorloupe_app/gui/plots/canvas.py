@@ -21,7 +21,7 @@ from tensorloupe_app.gui.plots.zoomable import Zoomable
 
 _GAP = 10
 _TOKEN_MARGIN = 90
-_NON_FINITE = {"negative_inf": "−Inf", "positive_inf": "+Inf", "nan": "NaN"}
+_CRITICAL = {"negative_inf": "−Inf", "positive_inf": "+Inf", "nan": "NaN"}
 
 
 class AxisHeading(NamedTuple):
@@ -136,8 +136,8 @@ class Canvas(Zoomable):
         strip.setLeft(strip.left() + painter.fontMetrics().horizontalAdvance(title) + 10)
         if not self.plane.is_line:
             ends = text.number(-pane.limit), text.number(pane.limit)
-            strip.setRight(paint.draw_scale(painter, strip, theme.diverging, ends, theme))
-        for colour, meaning in _NON_FINITE.items():
+            strip.setRight(paint.draw_scale(painter, strip, theme.ramps.diverging, ends, theme))
+        for colour, meaning in _CRITICAL.items():
             if any(ring.colour == colour for ring in pane.rings):
                 strip.setRight(
                     paint.draw_key(painter, strip, theme.colour(colour), "", meaning, theme)

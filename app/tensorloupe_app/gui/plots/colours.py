@@ -1,14 +1,13 @@
 """From values to colours. Uses no Qt object, so that the worker can colour a picture."""
 
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
+from tensorloupe.report.view.ramps import rgba, shade
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe_app.gui.kit.theme import Theme
 
-_STEPS = 255
 _LIMIT_QUANTILE = 0.99
 _LIMIT_SAMPLE = 40_000
 _OUTLIER_FACTOR = 4
@@ -23,25 +22,6 @@ class Ring(NamedTuple):
     colour: str
 
 
-def rgba(colour: str) -> Array:
-    return np.frombuffer(bytes.fromhex(colour[1:] + "ff"), np.uint8)
-
-
-@cache
-def ramp(stops: tuple[str, ...]) -> Array:
-    """Evenly spaced colours from the first stop to the last, as rows of RGBA."""
-    table = np.array([rgba(stop) for stop in stops], np.float64)
-    places = np.linspace(0, len(stops) - 1, _STEPS)
-    channels = [np.interp(places, np.arange(len(stops)), table[:, c]) for c in range(4)]
-    return np.stack(channels, axis=1).round().astype(np.uint8)
-
-
-def shade(shares: Array, stops: tuple[str, ...]) -> Array:
-    """The colours at these shares, from 0 to 1, of a ramp."""
-    steps = np.rint(np.nan_to_num(shares).clip(0, 1) * (_STEPS - 1)).astype(np.uint8)
-    return np.asarray(ramp(stops).take(steps, axis=0))
-
-
 def robust_limit(*pictures: Array) -> float:
     """The magnitude at which a zero-centred scale saturates. Zeros are left out, or a picture of
     a few changes among them would have no scale at all."""
@@ -54,7 +34,7 @@ def robust_limit(*pictures: Array) -> float:
 
 def colourise(pixels: Array, limit: float, theme: Theme) -> Array:
     with np.errstate(all="ignore"):
-        image = shade(pixels / (limit or 1.0) / 2 + 0.5, theme.diverging)
+        image = shade(pixels / (limit or 1.0) / 2 + 0.5, theme.ramps.diverging)
     for colour, mask in _non_finite(pixels):
         image[mask] = rgba(getattr(theme, colour))
     return np.ascontiguousarray(image)

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorloupe.engine.job import Job
+from tensorloupe.report.view.scales import Measure
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.findings import gravest_first
 from tensorloupe_app.gui.requests.base import Request
 from tensorloupe_app.gui.requests.charts import LoadCharts
-from tensorloupe_app.gui.sheets.sheet import Measure
 from tensorloupe_app.gui.sheets.timeline import Timeline
 
 _OFFERED = 4

@@ -7,13 +7,14 @@ import numpy as np
 
 from tensorloupe.engine.job import Job
 from tensorloupe.measure.pictures import Frame, Picture
+from tensorloupe.report.view import ramps
+from tensorloupe.report.view.scales import FigureScale, Measure, written
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe_app.gui.kit.theme import Theme
 from tensorloupe_app.gui.plots import colours
 from tensorloupe_app.gui.plots.painting import Painting, Pane, Scale, StepShading
 from tensorloupe_app.gui.requests.base import Request
-from tensorloupe_app.gui.sheets.figure_scale import FigureScale, written
-from tensorloupe_app.gui.sheets.sheet import Measure
+from tensorloupe_app.gui.sheets.grids import Legend
 from tensorloupe_app.gui.sheets.timeline import INF, MARKS, PENDING, Timeline
 
 _BLOCK_CELLS = 250_000
@@ -42,15 +43,15 @@ class ShadeSteps(Request):
         learned = np.logical_and.reduceat(learned, np.arange(0, learned.size, down.step))
         basis = (marks == 0) & (learned[:, None] | ~learned.any())
         scale = FigureScale.fitting(values[basis], self.measure, _REACH)
-        legend = scale.legend(self.theme)._replace(marks=self.timeline.legend)
-        rgba = colours.shade(scale.shares(values), legend.stops)
-        rgba[np.isnan(values)] = colours.rgba(self.theme.window)
+        legend = Legend.of(scale, self.theme, self.timeline.legend)
+        rgba = ramps.shade(scale.shares(values), legend.stops)
+        rgba[np.isnan(values)] = ramps.rgba(self.theme.window)
         for number, mark in enumerate(MARKS, 1):
-            rgba[marks == number] = colours.rgba(getattr(self.theme, mark.colour))
+            rgba[marks == number] = ramps.rgba(getattr(self.theme, mark.colour))
         # Faded where they only go on, so that the step at which they begin stands out.
         goes_on = (marks[:, 1:] >= INF) & (marks[:, 1:] == marks[:, :-1])
         rgba[:, 1:][goes_on] = (
-            rgba[:, 1:][goes_on] * _FADED + colours.rgba(self.theme.base) * (1 - _FADED) + 0.5
+            rgba[:, 1:][goes_on] * _FADED + ramps.rgba(self.theme.base) * (1 - _FADED) + 0.5
         )
         numbers: tuple[str, ...] = ()
         if values.size == self.frame.cells <= _MOST_NUMBERS:

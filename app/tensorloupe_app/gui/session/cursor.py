@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from PySide6.QtCore import QObject, Signal
 
+from tensorloupe.report.view.scales import Measure
 from tensorloupe.tensor.findings import Finding
-from tensorloupe_app.gui.sheets.sheet import Measure
 from tensorloupe_app.gui.sheets.timeline import MEASURES, Timeline
 
 

@@ -12,18 +12,12 @@ from tensorloupe.engine.job import Job
 from tensorloupe.live.wire.client import Ended, Status
 from tensorloupe.storage.source import Source
 from tensorloupe.system.errors import Error
+from tensorloupe_app.gui.process import cadence
 from tensorloupe_app.gui.process.connection import Connection
 from tensorloupe_app.gui.process.vitals import Health, Vitals
 from tensorloupe_app.gui.requests.base import Request
 from tensorloupe_app.gui.requests.worker import Channel, Worker
 
-BEAT_MS = 500
-QUIET_SECONDS = 5.0
-"""A process is quiet after so long without a step, or after `_QUIET_STEPS` of its usual ones."""
-_QUIET_STEPS = 5
-_REST = 40
-"""Times as long as the last reading took, so that a process is read for 2.5 % of the time."""
-_RATE_BEATS = 20
 _ABSENCES = {"silent": "The process does not answer", "ended": "The process has ended"}
 
 
@@ -36,7 +30,7 @@ class _Ask(Request):
 
     def run(self, job: Job) -> Iterator[tuple[int, Status | Error]]:
         try:
-            yield self.place, self.connection.client.status(QUIET_SECONDS)
+            yield self.place, self.connection.client.status(cadence.QUIET_SECONDS)
         except Error as error:
             yield self.place, error
 
@@ -93,7 +87,7 @@ class Pulse(QObject):
             asker.drop()
         self.connections = [Connection(source) for source in sources]
         self.vitals = [Vitals(connection.source.address) for connection in self.connections]
-        self._heard = [deque(maxlen=_RATE_BEATS) for _ in sources]
+        self._heard = [deque(maxlen=cadence.RATE_BEATS) for _ in sources]
         self._rested_at = 0.0
         self.changed.emit()
 
@@ -105,7 +99,7 @@ class Pulse(QObject):
                 asker.send(_Ask(connection, place))
 
     def rest(self, seconds_read: float, least: float = 0.0) -> None:
-        self._rested_at = time.monotonic() + max(_REST * seconds_read, least)
+        self._rested_at = time.monotonic() + max(cadence.REST_AFTER_READING * seconds_read, least)
 
     def pause(self, paused: bool) -> None:
         """Resuming reads at once."""
@@ -132,6 +126,6 @@ class Pulse(QObject):
 def _health(status: Status, step_seconds: float | None) -> Health:
     if status.state == "held":
         return "held"
-    if status.quiet < max(QUIET_SECONDS, _QUIET_STEPS * (step_seconds or 0)):
+    if status.quiet < max(cadence.QUIET_SECONDS, cadence.QUIET_STEPS * (step_seconds or 0)):
         return "training"
     return "stuck" if status.state == "in a step" else "idle"

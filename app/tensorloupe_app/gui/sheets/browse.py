@@ -15,6 +15,8 @@ from tensorloupe.checks.thresholds import DEFAULTS
 from tensorloupe.engine.job import Job
 from tensorloupe.measure.statistics.stats import TensorStats
 from tensorloupe.report.text.listing import stored_type
+from tensorloupe.report.view.marks import CRITICAL, Mark
+from tensorloupe.report.view.scales import Measure
 from tensorloupe.tensor import text
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import Array, is_numeric
@@ -24,8 +26,7 @@ from tensorloupe.tensor.snapshot import Entry, Snapshot
 from tensorloupe_app.gui.sheets import facts
 from tensorloupe_app.gui.sheets.cells import Cell, Heading, figure
 from tensorloupe_app.gui.sheets.glance import Glance
-from tensorloupe_app.gui.sheets.grids import Mark
-from tensorloupe_app.gui.sheets.sheet import NON_FINITE, Column, Conclusion, Measure, Sheet, Side
+from tensorloupe_app.gui.sheets.sheet import Column, Conclusion, Sheet, Side
 
 
 class Renewal(NamedTuple):
@@ -55,7 +56,7 @@ class BrowseSheet(Sheet):
         Measure("NaN and Inf", "bad"),
         Measure("values", "count"),
     )
-    MARKS = (Mark("▲", "warning", "warning"), NON_FINITE)
+    MARKS = (Mark("▲", "warning", "warning"), CRITICAL)
     HAS_THRESHOLDS = True
     ROWS_TITLE = "Tensors"
     TREE_HEADINGS: ClassVar[tuple[Heading, ...]] = (

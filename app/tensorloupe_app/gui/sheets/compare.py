@@ -16,49 +16,40 @@ from tensorloupe.comparison.verdict.summary import sentence, tally
 from tensorloupe.engine.job import Job
 from tensorloupe.measure.difference.figures import Difference
 from tensorloupe.measure.magnitudes import normalised
+from tensorloupe.report.view.marks import (
+    PAIR_MARKS,
+    QUIET_MARKS,
+    STATUSES,
+    UNDEFINED,
+    pair_marks,
+)
+from tensorloupe.report.view.rows import PairRow, labels_of, rows_of, set_aside
+from tensorloupe.report.view.scales import RELATIVE_CHANGE, Measure
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array, is_integral
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.outline import Node, tree_order
 from tensorloupe_app.gui.sheets import facts
 from tensorloupe_app.gui.sheets.cells import Cell, Heading, figure
-from tensorloupe_app.gui.sheets.grids import Mark
-from tensorloupe_app.gui.sheets.pair_rows import PairRow, labels_of, rows_of, set_aside
-from tensorloupe_app.gui.sheets.sheet import (
-    NON_FINITE,
-    Batch,
-    Column,
-    Conclusion,
-    Measure,
-    Sheet,
-    Side,
-)
+from tensorloupe_app.gui.sheets.pair_details import pairing_facts, sides_of, stored_facts
+from tensorloupe_app.gui.sheets.sheet import Batch, Column, Conclusion, Sheet, Side
 
-_STATUSES = (
-    *("identical", "rounding", "close", "changed"),
-    *("bookkeeping", "only in A", "only in B", "incomparable"),
+_IDENTICAL, _ROUNDING, _CHANGED, _BOOKKEEPING, _ONLY_A, _INCOMPARABLE = map(
+    STATUSES.index, ("identical", "rounding", "changed", "bookkeeping", "only in A", "incomparable")
 )
-_IDENTICAL, _ROUNDING, _CHANGED, _BOOKKEEPING, _ONLY_A, _ONLY_B, _INCOMPARABLE = 0, 1, *range(3, 8)
 
 
 class CompareSheet(Sheet):
     FIGURES = ("status", "rel_l2", "max_abs", "cosine", "changed", "share", "turn", "l2", "norm")
     MEASURES = (
-        Measure("rel. L2", "rel_l2", is_share=True),
+        RELATIVE_CHANGE,
         Measure("max |Δ|", "max_abs"),
         Measure("‖B − A‖", "l2"),
         Measure("1 − cosine", "turn"),
         Measure("values changed", "share", is_share=True),
     )
-    MARKS = (
-        Mark("=", "border", "identical"),
-        Mark("·", "window", "set aside"),
-        Mark("−", "removed", "only in A"),
-        Mark("+", "added", "only in B"),
-        Mark("≠", "warning", "not comparable"),
-        NON_FINITE,
-    )
-    QUIET_MARKS = 2
+    MARKS = tuple(mark for mark in PAIR_MARKS if mark is not UNDEFINED)
+    QUIET_MARKS = QUIET_MARKS
     ROWS_TITLE = "Pairs"
     TREE_HEADINGS = (Heading("change", 13, True),)
     SORTED_BY = "rel. L2"
@@ -70,7 +61,7 @@ class CompareSheet(Sheet):
         order.sort(key=aside.__contains__)
         self._rows = [found[at] for at in order]
         names = [labels[at] for at in order]
-        arrays = [row.array for row in self._rows]
+        arrays = [row.arrays[0] for row in self._rows]
         super().__init__([pairing.a, pairing.b], names, arrays, len(names) - len(aside))
         self.pairing = pairing
         self.patterns = patterns_of(m for m in pairing.matches if m.how != "rule")
@@ -87,11 +78,10 @@ class CompareSheet(Sheet):
         self._undecided: dict[int, int] = {}
         """The status that each of these rows gets, unless the values find it a partner."""
         for at, row in enumerate(self._rows):
-            only = _ONLY_B if row.a is None else _ONLY_A
             if row.match is None and (row.excuse or not pairing.inferring):
-                self.figure("status")[at] = _BOOKKEEPING if row.excuse else only
+                self.figure("status")[at] = STATUSES.index(row.lone_status)
             elif row.match is None:
-                self._undecided[at] = only
+                self._undecided[at] = STATUSES.index(row.lone_status)
             if row.a is not None and self.row_of.setdefault(row.a, at) != at:
                 self._more_rows.setdefault(row.a, []).append(at)
         for at, row in enumerate(self._rows):  # So that a selection survives swapping the sides.
@@ -116,7 +106,7 @@ class CompareSheet(Sheet):
         self._undecided = {}
 
     def stored_name(self, row: int) -> str:
-        return self._rows[row].a or self._rows[row].b or ""
+        return self._rows[row].name
 
     def counterparts(self, row: int) -> PairRow:
         """Its name in A and in B, where it has one, and their match."""
@@ -157,7 +147,7 @@ class CompareSheet(Sheet):
         self._longest_bar = min(float(np.fmax.reduce(changes, initial=0.0)), 1.0)
 
     def _figures_of(self, result: Pair) -> Sequence[float | None]:
-        status, d = _STATUSES.index(result.status), result.difference
+        status, d = STATUSES.index(result.status), result.difference
         if d is None:
             return status, *[None] * (len(self.FIGURES) - 1)
         changed, turn = d.changed.total, None if d.cosine is None else 1 - d.cosine
@@ -203,7 +193,7 @@ class CompareSheet(Sheet):
         code = self.figure("status")[row]
         if math.isnan(code):
             return Cell("not paired yet", tone="muted") if row in self._undecided else Cell()
-        status, badge = _STATUSES[int(code)], self.badge(row, row + 1)
+        status, badge = STATUSES[int(code)], self.badge(row, row + 1)
         if code == _BOOKKEEPING and not badge.text:
             return Cell(self._rows[row].excused_as, tone="muted")
         if badge.text:  # "✖ identical" would be a riddle.
@@ -234,7 +224,7 @@ class CompareSheet(Sheet):
         low, high = status.min(), status.max()  # NaN while any of them is still unknown.
         if low == high == _BOOKKEEPING:
             return name, Cell(self._rows[node.start].excused_as, tone="muted")
-        if low == high and (word := _STATUSES[int(low)]) in facts.STATUS_TONES:
+        if low == high and (word := STATUSES[int(low)]) in facts.STATUS_TONES:
             tone = facts.STATUS_TONES[word]
             if sign := {"only in A": "− ", "only in B": "+ "}.get(word):
                 name = name._replace(text=sign + name.text, tone=tone)
@@ -257,23 +247,17 @@ class CompareSheet(Sheet):
         return name, facts.share_cell(change, sampled=math.isnan(low))._replace(bar=bar)
 
     def marks(self) -> Array:
-        status = self.figure("status")
-        undefined = np.isnan(self.figure("rel_l2")) & (self.figure("changed") > 0)
-        cases = [self.finding_counts[:, 2] > 0, (status == _INCOMPARABLE) | undefined]
-        cases += [
-            status == _ONLY_B,
-            status == _ONLY_A,
-            status == _BOOKKEEPING,
-            status == _IDENTICAL,
-        ]
-        return np.select(cases, [6, 5, 4, 3, 2, 1])
+        """A change of no finite share is marked as not comparable, which keeps the legend short."""
+        status, change, changed = map(self.figure, ("status", "rel_l2", "changed"))
+        marks = pair_marks(status, change, changed, self.finding_counts[:, 2] > 0)
+        return np.asarray(marks - (marks > PAIR_MARKS.index(UNDEFINED) + 1))
 
     def notable(self) -> Array:
         quiet = np.isin(self.figure("status"), (_IDENTICAL, _BOOKKEEPING))
         return np.asarray(~quiet | self.finding_counts[:, 1:].any(axis=1))
 
     def sides(self, row: int) -> tuple[Side, ...]:
-        return self._rows[row].sides
+        return sides_of(self._rows[row])
 
     def caption(self, row: int) -> str:
         own = self._rows[row]
@@ -288,7 +272,7 @@ class CompareSheet(Sheet):
         told = [
             facts.Fact(title if own.match else "Not paired"),
             facts.Fact("status", self._status_cell(row)),
-            *own.pairing_facts(),
+            *pairing_facts(own),
         ]
         if pair and pair.difference:
             told += facts.difference_facts(pair, pair.difference)
@@ -296,7 +280,7 @@ class CompareSheet(Sheet):
             told.append(facts.Fact("because", Cell(pair.reason)))
         elif own.match is None:
             told += facts.statistics_facts(self.arrays[row], None, self.glances.get(row))
-        return [*told, *own.storage_facts(self.pairing)]
+        return [*told, *stored_facts(own, self.pairing)]
 
     def summary(self) -> str:
         pairs = text.counted(len(self.pairing.matches), "pair")

@@ -7,7 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorloupe.anatomy.names.structure import Stack, find_structure
+from tensorloupe.report.view.marks import Mark
+from tensorloupe.report.view.scales import FigureScale
 from tensorloupe.tensor.dtypes import Array
+from tensorloupe_app.gui.kit.theme import Theme
 
 # Past these, neighbours share a cell, which then shows the most notable of them.
 _MOST_STACKS = 12
@@ -39,14 +42,6 @@ class Grid:
         return leaders.reshape(len(self.layers), len(self.roles))
 
 
-class Mark(NamedTuple):
-    """What the whole-model map shows for a row instead of a colour from its scale."""
-
-    sign: str
-    colour: str
-    meaning: str
-
-
 @dataclass(frozen=True, eq=False)
 class Shaded:
     """A grid with its colours."""
@@ -63,6 +58,10 @@ class Legend(NamedTuple):
     stops: tuple[str, ...] = ()
     ends: tuple[str, str] = ("", "")
     marks: Sequence[Mark] = ()
+
+    @classmethod
+    def of(cls, scale: FigureScale, theme: Theme, marks: Sequence[Mark]) -> "Legend":
+        return cls(theme.ramps.stops(signed=scale.measure.signed), scale.ends, marks)
 
 
 def grids_of(names: Sequence[str]) -> tuple[Grid, ...]:

@@ -12,6 +12,8 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from tensorloupe.engine.job import Job
+from tensorloupe.report.view.marks import Mark
+from tensorloupe.report.view.scales import Measure
 from tensorloupe.tensor import text
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import Array
@@ -23,7 +25,7 @@ from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.sheets.cells import SEVERITY_MARKS, Cell, Heading
 from tensorloupe_app.gui.sheets.facts import Fact
 from tensorloupe_app.gui.sheets.glance import Glance
-from tensorloupe_app.gui.sheets.grids import Grid, Mark, grids_of
+from tensorloupe_app.gui.sheets.grids import Grid, grids_of
 
 _MOST_CHILDREN = 500
 
@@ -53,18 +55,6 @@ class Column(NamedTuple):
     cell: Callable[[int], Cell]
     key: Callable[[], Array] | None
     """What it sorts by, for every row. NaN goes last. Called on the worker."""
-
-
-class Measure(NamedTuple):
-    """A figure by which the whole-model map can be coloured."""
-
-    title: str
-    figure: str
-    signed: bool = False
-    is_share: bool = False
-
-
-NON_FINITE = Mark("!", "nan", "critical finding")
 
 
 @dataclass(frozen=True, eq=False)

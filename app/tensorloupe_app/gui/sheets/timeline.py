@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tensorloupe.history.figures import History, Step
+from tensorloupe.report.view.marks import Mark
+from tensorloupe.report.view.scales import Measure
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe_app.gui.sheets.browse import BrowseSheet
-from tensorloupe_app.gui.sheets.grids import Mark
-from tensorloupe_app.gui.sheets.sheet import Measure
 
 CHANGE = Measure("change since the step before", "rel_change", is_share=True)
 CHANGES = CHANGE, Measure("values that changed", "changed", is_share=True)

@@ -6,8 +6,9 @@ from hashlib import sha256
 from pathlib import Path
 
 from tensorloupe.comparison.verdict.result import Comparison
-from tensorloupe.report.html.change_map import change_map
-from tensorloupe.report.html.rows import rows_of, tables_of
+from tensorloupe.comparison.verdict.summary import sentence
+from tensorloupe.report.html.change_map import change_map, shade_rules
+from tensorloupe.report.html.tables import rows_of, tables_of
 from tensorloupe.report.text.listing import totals
 from tensorloupe.storage.output import REPORT, written_whole
 from tensorloupe.tensor import text
@@ -43,11 +44,12 @@ def _page(comparison: Comparison) -> str:
     rows = rows_of(comparison)
     return environment.from_string(template).render(
         comparison=comparison,
+        sentence=sentence(comparison),
         sources={"A": comparison.pairing.a, "B": comparison.pairing.b},
         map=change_map(rows),
         tables=tables_of(rows),
         row_of={row.name: row.number for row in reversed(rows)},
-        style=style,
+        style=shade_rules() + style,
         script=script,
     )
 

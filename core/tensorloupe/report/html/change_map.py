@@ -3,13 +3,17 @@
 What does not fit is left out, the least notable first; the table has every row.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from tensorloupe.anatomy.names.structure import Stack, find_structure
-from tensorloupe.report.html.rows import Row
+from tensorloupe.report.html.tables import Row
+from tensorloupe.report.view import marks, ramps
+from tensorloupe.report.view.marks import Mark
+from tensorloupe.report.view.scales import RELATIVE_CHANGE, FigureScale
 from tensorloupe.tensor import text
 
 _SHADES = 12  # The style sheet has a class for each.
@@ -17,26 +21,24 @@ _MOST_STACKS = 8
 _MOST_LAYERS = 128
 _MOST_ROLES = 48
 _MOST_LOOSE = 24
-# The scale ends here, so that a few outliers do not leave the rest one colour.
-_TOP_QUANTILE = 0.97
 
 
-class Mark(NamedTuple):
-    sign: str
-    style: str
-    meaning: str
-    urgency: int
-    """Against 0 for a plain change."""
-
-
-_CRITICAL = Mark("!", "critical", "critical finding", 4)
-_UNDEFINED = Mark("?", "incomparable", "changed by no finite share", 2)
-_MARKS = {
-    "incomparable": Mark("≠", "incomparable", "not comparable", 3),
-    "only in A": Mark("−", "only-a", "only in A", 1),
-    "only in B": Mark("+", "only-b", "only in B", 1),
-    "identical": Mark("=", "identical", "identical", -1),
+_STYLES = {
+    marks.CRITICAL: "critical",
+    marks.UNDEFINED: "incomparable",
+    marks.INCOMPARABLE: "incomparable",
+    marks.ONLY_A: "only-a",
+    marks.ONLY_B: "only-b",
+    marks.IDENTICAL: "identical",
 }
+"""Each mark's class in the style sheet, in the legend's order."""
+
+
+class _Drawn(NamedTuple):
+    row: Row
+    mark: Mark | None
+    shade: int
+    notability: tuple[int, bool, float]
 
 
 class Square(NamedTuple):
@@ -57,46 +59,63 @@ class ChangeMap(NamedTuple):
     grids: Sequence[Grid]
     loose: Sequence[tuple[str, Square]]
     loose_note: str
-    top: str
-    """The change at the end of the scale, or nothing if no square has a shade."""
-    marks: Sequence[Mark]
+    ends: tuple[str, str]
+    """Of the scale, or nothing if no square has a shade."""
+    marks: Sequence[tuple[Mark, str]]
+    """Those that it has, each with its class."""
+
+
+def shade_rules() -> str:
+    """The style sheet's colour for each shade, on either ground."""
+
+    def variables(stops: tuple[str, ...]) -> str:
+        colours = ramps.shade(np.linspace(0, 1, _SHADES), stops)
+        return " ".join(f"--s{at}: #{rgba[:3].tobytes().hex()};" for at, rgba in enumerate(colours))
+
+    light, dark = (variables(each.sequential) for each in (ramps.ON_LIGHT, ramps.ON_DARK))
+    on_dark = "@media screen and (prefers-color-scheme: dark)"  # Paper is always light.
+    return f":root {{ {light} }}\n{on_dark} {{ :root {{ {dark} }} }}\n"
 
 
 def change_map(every_row: Sequence[Row]) -> ChangeMap:
-    rows = [row for row in every_row if row.status != "bookkeeping"]
-    changes = sorted(row.change for row in rows if row.change and not _mark(row))
-    top = changes[math.ceil(_TOP_QUANTILE * (len(changes) - 1))] if changes else 0.0
-    stacks, loose = find_structure([row.name for row in rows])
+    rows, scale = _drawn([row for row in every_row if row.status != "bookkeeping"])
+    stacks, loose = find_structure([each.row.name for each in rows])
     largest = sorted(stacks, key=lambda stack: -len(stack.places))
     rest = [*loose, *(place.tensor for stack in largest[_MOST_STACKS:] for place in stack.places)]
-    drawn = {id(stack) for stack in largest[:_MOST_STACKS]}
+    kept = {id(stack) for stack in largest[:_MOST_STACKS]}
     shown = _most_notable(((at, rows[at]) for at in rest), _MOST_LOOSE)
-    present = set(map(_mark, rows))
+    present = {each.mark for each in rows}
     return ChangeMap(
-        [_grid(stack, rows, top) for stack in stacks if id(stack) in drawn],
-        [(rows[at].name, _square([rows[at]], top)) for at in shown],
+        [_grid(stack, rows) for stack in stacks if id(stack) in kept],
+        [(rows[at].row.name, _square([rows[at]])) for at in shown],
         _left_out(shown, rest, "tensor"),
-        text.percent(top) if top else "",
-        [mark for mark in (_CRITICAL, _UNDEFINED, *_MARKS.values()) if mark in present],
+        scale.ends,
+        [(mark, style) for mark, style in _STYLES.items() if mark in present],
     )
 
 
-def _mark(row: Row) -> Mark | None:
-    if row.is_blamed:
-        return _CRITICAL
-    if row.status in ("changed", "close") and (row.change is None or math.isinf(row.change)):
-        return _UNDEFINED
-    return _MARKS.get(row.status)
+def _drawn(rows: Sequence[Row]) -> tuple[list[_Drawn], FigureScale]:
+    change = np.array([row.change for row in rows], float)
+    numbers = marks.pair_marks(
+        np.array([marks.STATUSES.index(row.status) for row in rows]),
+        change,
+        np.array([row.changed for row in rows]),
+        np.array([row.is_blamed for row in rows], bool),
+    )
+    scale = FigureScale.fitting(change[numbers == 0], RELATIVE_CHANGE)
+    shades = np.rint(np.nan_to_num(scale.shares(change)).clip(0, 1) * (_SHADES - 1))
+    drawn = []
+    for row, number, shade in zip(rows, numbers.tolist(), shades.tolist(), strict=True):
+        urgency = -number if number <= marks.QUIET_MARKS else number
+        mark = marks.PAIR_MARKS[number - 1] if number else None
+        notability = urgency, row.status == "changed", row.change or 0.0
+        drawn.append(_Drawn(row, mark, int(shade), notability))
+    return drawn, scale
 
 
-def _notability(row: Row) -> tuple[int, bool, float]:
-    mark = _mark(row)
-    return mark.urgency if mark else 0, row.status == "changed", row.change or 0.0
-
-
-def _most_notable(owners: Iterable[tuple[int, Row]], most: int) -> list[int]:
+def _most_notable(owners: Iterable[tuple[int, _Drawn]], most: int) -> list[int]:
     """In their own order, the `most` numbers whose rows stand out."""
-    ranked = sorted(owners, key=lambda owner: _notability(owner[1]), reverse=True)
+    ranked = sorted(owners, key=lambda owner: owner[1].notability, reverse=True)
     return sorted(list(dict.fromkeys(number for number, _ in ranked))[:most])
 
 
@@ -106,7 +125,7 @@ def _left_out(shown: Sequence[object], of: Sequence[object], noun: str) -> str:
     return f"the {len(shown)} most notable of {text.counted(len(of), noun)}"
 
 
-def _grid(stack: Stack, rows: Sequence[Row], top: float) -> Grid:
+def _grid(stack: Stack, rows: Sequence[_Drawn]) -> Grid:
     layers = _most_notable(((p.layer, rows[p.tensor]) for p in stack.places), _MOST_LAYERS)
     roles = _most_notable(((p.role, rows[p.tensor]) for p in stack.places), _MOST_ROLES)
     held = defaultdict(list)
@@ -120,20 +139,20 @@ def _grid(stack: Stack, rows: Sequence[Row], top: float) -> Grid:
         [
             (
                 stack.layers[layer],
-                [_square(held[layer, r], top) if (layer, r) in held else None for r in roles],
+                [_square(held[layer, r]) if (layer, r) in held else None for r in roles],
             )
             for layer in layers
         ],
     )
 
 
-def _square(rows: Sequence[Row], top: float) -> Square:
-    row = max(rows, key=_notability)
+def _square(rows: Sequence[_Drawn]) -> Square:
+    row, mark, shade, _ = max(rows, key=lambda each: each.notability)
     hover = f"{row.name}: {row.status}"
     hover += f", {text.percent(row.change)}" if row.change else ""
     hover += f" (the most notable of {len(rows):,})" if len(rows) > 1 else ""
-    if mark := _mark(row):
-        return Square(row.number, mark.sign, mark.style, hover)
-    change = row.change or 0.0
-    shade = round((_SHADES - 1) * min(change / top, 1)) if top else 0
-    return Square(row.number, text.percent(change).removesuffix(" %"), f"shade{shade}", hover)
+    if mark:
+        return Square(row.number, mark.sign, _STYLES[mark], hover)
+    return Square(
+        row.number, text.percent(row.change or 0.0).removesuffix(" %"), f"shade{shade}", hover
+    )

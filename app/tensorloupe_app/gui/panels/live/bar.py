@@ -9,13 +9,13 @@ from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import Finding
 from tensorloupe_app.gui.kit.durations import duration
 from tensorloupe_app.gui.kit.widgets import Line, button, column, label, row, tooltip
+from tensorloupe_app.gui.process import cadence
 from tensorloupe_app.gui.process.parts import identity
 from tensorloupe_app.gui.process.vitals import Health, Vitals
 from tensorloupe_app.gui.session.pulse import Pulse
 from tensorloupe_app.gui.sheets.cells import SEVERITY_MARKS
 
 _LONGEST_ALERT = 400
-_NOTICED_REST = 4
 _LOOKS: dict[Health, tuple[str, str]] = {
     "attaching": ("○ Attaching", "muted"),
     "training": ("● Live", "good"),
@@ -75,7 +75,7 @@ class LiveBar(QWidget):
         is_well = gravest in ("training", "held", "idle")
         self.health.set(*(("‖ Paused", "warning") if paused and is_well else _LOOKS[gravest]))
         told = "     ".join(dict.fromkeys(f"{each.name} {_told(each)}" for each in vitals))
-        if gravest == "training" and (left := self._pulse.rest_left) > _NOTICED_REST:
+        if gravest == "training" and (left := self._pulse.rest_left) > cadence.NOTICED_REST_SECONDS:
             told += f" · values are read again in {duration(left)}, to spare the training"
         self.line.set(told)
         heard = [each.status for each in vitals if each.status]

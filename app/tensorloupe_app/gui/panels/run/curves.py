@@ -11,6 +11,7 @@ from PySide6.QtCore import QModelIndex, Qt, Signal
 from PySide6.QtGui import QKeyEvent, QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QCheckBox, QComboBox, QFrame, QHBoxLayout, QWidget
 
+from tensorloupe.report.view.scales import LOGARITHMIC_FROM
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.names import split_name
 from tensorloupe_app.gui.kit import paint
@@ -23,7 +24,6 @@ from tensorloupe_app.gui.requests.curves import Trace, Traces
 from tensorloupe_app.gui.session.session import Session
 from tensorloupe_app.gui.sheets.cells import Cell, Heading, figure
 from tensorloupe_app.gui.sheets.facts import share_cell
-from tensorloupe_app.gui.sheets.figure_scale import LOGARITHMIC_FROM
 from tensorloupe_app.gui.sheets.timeline import NORM, Timeline
 from tensorloupe_app.gui.tables.table import Table
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from PySide6.QtCore import QSignalBlocker
 from PySide6.QtWidgets import QComboBox
 
-from tensorloupe_app.gui.sheets.sheet import Measure
+from tensorloupe.report.view.scales import Measure
 
 
 def chosen_of(box: QComboBox, measures: Sequence[Measure], usual: Measure) -> Measure:

@@ -5,6 +5,7 @@ from copy import copy
 import numpy as np
 from PySide6.QtCore import Qt, QTimer, Signal
 
+from tensorloupe.report.view.scales import Measure
 from tensorloupe.tensor import text
 from tensorloupe.tensor.planes import Cell
 from tensorloupe_app.gui.kit.theme import theme_of
@@ -15,7 +16,7 @@ from tensorloupe_app.gui.plots.painting import StepShading
 from tensorloupe_app.gui.plots.step_map import StepMap
 from tensorloupe_app.gui.requests.step_map import ShadeSteps
 from tensorloupe_app.gui.session.session import Session
-from tensorloupe_app.gui.sheets.sheet import Measure, Sheet
+from tensorloupe_app.gui.sheets.sheet import Sheet
 
 _HINT = (
     "Click a cell to look at its tensor; with Ctrl, to keep its curve; with Shift, to compare "

@@ -3,20 +3,18 @@
 from tensorloupe.live.wire.moments import Moment
 from tensorloupe.storage.source import Source
 from tensorloupe.tensor.snapshot import Trait
+from tensorloupe_app.gui.process import cadence
 from tensorloupe_app.gui.requests.latest import MeasureAnew, Measured, OpenOneStep
 from tensorloupe_app.gui.requests.worker import Channel, Worker
-from tensorloupe_app.gui.session.pulse import BEAT_MS, Pulse
+from tensorloupe_app.gui.session.pulse import Pulse
 from tensorloupe_app.gui.session.steps.base import StepSource
 from tensorloupe_app.gui.sheets.sheet import Sheet
-
-_REST = 3
-"""Times as long as measuring took, so that the viewer leaves the processor to the training."""
 
 
 class Latest(StepSource):
     def __init__(self, worker: Worker, given: tuple[Source, ...]) -> None:
         super().__init__(given)
-        self.poll_ms = BEAT_MS
+        self.poll_ms = cadence.BEAT_MS
         self.pulse = Pulse(worker, self)
         self._read_at: tuple[int | None, ...] = ()
         self._ready: Measured | None = None
@@ -73,7 +71,7 @@ class Latest(StepSource):
         """By the steps at which the reading began, so that a process's last step is not missed."""
         live = [snapshot for snapshot in sheet.snapshots if Trait.LIVE in snapshot.traits]
         self._read_at = self._read_at or tuple((s.span() or (None,))[0] for s in live)
-        self.pulse.rest(seconds_held, _REST * seconds)
+        self.pulse.rest(seconds_held, cadence.REST_AFTER_MEASURING * seconds)
 
     def _take_measured(self, measured: Measured) -> None:
         self._note_reading(*measured)

@@ -10,21 +10,21 @@ from PySide6.QtCore import Signal
 
 from tensorloupe.history.figures import History
 from tensorloupe.live.recording.evidence import named_by
+from tensorloupe.report.view.scales import Measure
 from tensorloupe.storage.source import Source
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.snapshot import Snapshot
-from tensorloupe_app.gui.process import parts
+from tensorloupe_app.gui.process import cadence, parts
 from tensorloupe_app.gui.process.connection import Connection
 from tensorloupe_app.gui.process.copies import Copied
 from tensorloupe_app.gui.requests.series import Arrange, Arranged, FetchEvidence, OpenEvidence
 from tensorloupe_app.gui.requests.sheets import Opened
 from tensorloupe_app.gui.requests.worker import Channel, Worker
-from tensorloupe_app.gui.session.pulse import BEAT_MS, Pulse
+from tensorloupe_app.gui.session.pulse import Pulse
 from tensorloupe_app.gui.session.steps.base import StepSource
 from tensorloupe_app.gui.session.steps.history_reader import HistoryReader
 from tensorloupe_app.gui.sheets.live import LiveSheet
-from tensorloupe_app.gui.sheets.sheet import Measure
 from tensorloupe_app.gui.sheets.timeline import CHANGES, MEASURES, UPDATE
 
 _OF_ANY = tuple(measure for measure in MEASURES if measure not in CHANGES)
@@ -47,7 +47,7 @@ class Series(StepSource):
 
     def __init__(self, worker: Worker, source: Source) -> None:
         super().__init__((source.with_part(""),))
-        self.poll_ms = BEAT_MS
+        self.poll_ms = cadence.BEAT_MS
         self.is_recording = not source.is_live
         self.pulse = Pulse(worker, self)
         self.part = source.part

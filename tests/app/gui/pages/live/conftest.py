@@ -3,17 +3,15 @@ from contextlib import ExitStack
 import pytest
 
 from tensorloupe.live.wire import answers
+from tensorloupe_app.gui.process import cadence
 from tensorloupe_app.gui.requests import kept_steps
-from tensorloupe_app.gui.session import pulse
-from tensorloupe_app.gui.session.steps import latest, series
 from tests.app.gui.pages.live.program import Program
 
 
 @pytest.fixture(autouse=True)
 def brisk(monkeypatch, tmp_path):
-    for module in (series, latest):
-        monkeypatch.setattr(module, "BEAT_MS", 40)
-    monkeypatch.setattr(pulse, "_REST", 0)
+    monkeypatch.setattr(cadence, "BEAT_MS", 40)
+    monkeypatch.setattr(cadence, "REST_AFTER_READING", 0)
     monkeypatch.setattr(answers, "_LAST_CALL", 0)
     monkeypatch.setattr(kept_steps, "user_cache_path", lambda *_, **__: tmp_path / "cache")
 

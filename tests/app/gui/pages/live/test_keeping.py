@@ -8,7 +8,7 @@ from safetensors.numpy import load_file
 
 from tensorloupe.live.process import gate, pace
 from tensorloupe.live.wire import moments
-from tensorloupe_app.gui.process import copies
+from tensorloupe_app.gui.process import cadence, copies
 from tensorloupe_app.gui.requests import kept_steps
 from tensorloupe_app.gui.session import pulse
 from tests.app.gui.driving import chosen, column_of, facts_of
@@ -79,7 +79,7 @@ def test_two_processes_are_compared_as_both_go_on(user, launch, monkeypatch):
 @pytest.mark.parametrize("room", [moments.ROOM, 0])
 def test_two_like_jobs_are_compared_at_one_step_and_train_on(user, launch, monkeypatch, room):
     monkeypatch.setattr(moments, "ROOM", room)
-    monkeypatch.setattr(pulse, "_REST", 1)
+    monkeypatch.setattr(cadence, "REST_AFTER_READING", 1)
     first, second = launch(Trainer), launch(Trainer, "other")
     for _ in range(20):
         first.step()

@@ -8,6 +8,7 @@ import torch
 
 import tensorloupe
 from tensorloupe.tensor.findings import Finding
+from tensorloupe_app.gui.process import cadence
 from tensorloupe_app.gui.session import pulse
 from tests.app.gui.driving import PATIENCE, chosen, column_of, facts_of, normal
 from tests.app.gui.pages.live.program import (
@@ -89,7 +90,7 @@ def test_a_dismissed_alert_stays_away_when_it_is_told_anew_and_a_nan_comes_first
 def test_a_step_that_is_half_measured_is_shown_only_once_the_process_rests(
     user, program, monkeypatch
 ):
-    monkeypatch.setattr(pulse, "QUIET_SECONDS", PATIENCE)
+    monkeypatch.setattr(cadence, "QUIET_SECONDS", PATIENCE)
     program.inspector.inspect_tensor(weight(WEIGHT, 3), WEIGHT)
     page = user.open(program.source)
     user.until(lambda: page.session.steps.pulse.health == "training")

@@ -7,10 +7,9 @@ from PySide6.QtCore import QPoint
 
 from tensorloupe.live.process.exhibit import Item
 from tensorloupe.tensor.snapshot import Entry
-from tensorloupe_app.gui.process import copies
+from tensorloupe_app.gui.process import cadence, copies
 from tensorloupe_app.gui.requests.pictures import Paint
 from tensorloupe_app.gui.requests.series import Arrange
-from tensorloupe_app.gui.session import pulse
 from tensorloupe_app.gui.session.session import Session
 from tests.app.gui.driving import PATIENCE, canvas_of, chosen, column_of, facts_of, normal
 from tests.app.gui.pages.live.program import NAMES, WEIGHT, beats, latest, norm, shows, weight
@@ -120,8 +119,8 @@ def test_only_the_tensor_on_the_screen_is_read_and_only_once_a_step(user, launch
 
 
 def test_a_costly_reading_is_followed_by_a_rest_that_resuming_ends(user, program, monkeypatch):
-    monkeypatch.setattr(pulse, "_REST", 1e7)
-    monkeypatch.setattr(pulse, "QUIET_SECONDS", PATIENCE)
+    monkeypatch.setattr(cadence, "REST_AFTER_READING", 1e7)
+    monkeypatch.setattr(cadence, "QUIET_SECONDS", PATIENCE)
     page = user.open(program.source, select=WEIGHT)
     user.until(lambda: "values are read again in" in page.bar.line.text())
     step = program.step()

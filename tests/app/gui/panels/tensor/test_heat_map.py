@@ -104,7 +104,7 @@ def test_non_finite_values_have_their_own_colours_and_an_outlier_spoils_nothing(
     pane, theme = canvas_of(page).painting.panes[0], theme_of(page)
     for at, colour in enumerate((theme.nan, theme.positive_inf, theme.negative_inf)):
         assert np.argwhere(has_colour(pane.rgba, colour)).tolist() == [[0, at]]
-    assert has_colour(pane.rgba, theme.diverging[len(theme.diverging) // 2])[0, 4]
+    assert has_colour(pane.rgba, theme.ramps.diverging[len(theme.ramps.diverging) // 2])[0, 4]
     assert 1 < pane.limit < 4
 
 

@@ -1,15 +1,15 @@
-"""The rows of the page's two tables: the pairs, and what is on one side only."""
+"""The page's two tables: the pairs, and what is on one side only."""
 
-from collections.abc import Iterator, Sequence
-from itertools import count
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from tensorloupe.comparison.pairs.measured import Pair
-from tensorloupe.comparison.pairs.pairing import Pairing
 from tensorloupe.comparison.verdict.result import Comparison
-from tensorloupe.report.text.listing import in_tree_order, stored_type
+from tensorloupe.report.text.listing import stored_type
+from tensorloupe.report.view.rows import PairRow, lone_rows
 from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import blamed_by
+from tensorloupe.tensor.outline import tree_order
 from tensorloupe.tensor.regions import unravel
 
 Cell: TypeAlias = str | tuple[str, str]
@@ -51,28 +51,23 @@ class Row(NamedTuple):
     is_pair: bool
     is_blamed: bool
     change: float | None
+    changed: int
+    """How many of its values differ."""
     cells: tuple[Cell, ...]
 
 
 def rows_of(comparison: Comparison) -> list[Row]:
     blamed = blamed_by(comparison.findings)
-    rows = [
-        Row(
-            number,
-            pair.match.a,
-            pair.status,
-            True,
-            pair.match.a in blamed,
-            pair.difference and pair.difference.rel_l2,
-            (*_described(pair), *_figures(pair)),
-        )
-        for number, pair in enumerate(comparison.pairs)
-    ]
-    unpaired = sorted(_unpaired(comparison.pairing), key=lambda each: each[1] == "bookkeeping")
-    return rows + [
-        Row(number, name, status, False, name in blamed, None, cells)
-        for number, (name, status, cells) in zip(count(len(rows)), unpaired)
-    ]
+    rows: list[Row] = []
+    for pair in comparison.pairs:
+        name, d = pair.match.a, pair.difference
+        figures = (d.rel_l2, d.changed.total) if d else (None, 0)
+        cells = *_described(pair), *_figures(pair)
+        rows.append(Row(len(rows), name, pair.status, True, name in blamed, *figures, cells))
+    for lone in _in_order(list(lone_rows(comparison.pairing))):
+        name, cells = lone.name, _lone_cells(lone)
+        rows.append(Row(len(rows), name, lone.lone_status, False, name in blamed, None, 0, cells))
+    return rows
 
 
 def tables_of(rows: Sequence[Row]) -> dict[str, Any]:
@@ -89,16 +84,28 @@ def tables_of(rows: Sequence[Row]) -> dict[str, Any]:
     }
 
 
+def _in_order(lone: Sequence[PairRow]) -> list[PairRow]:
+    """A's before B's and bookkeeping last, each as in the tree."""
+    ordered = (lone[at] for at in tree_order([row.name for row in lone]))
+    return sorted(ordered, key=lambda row: (bool(row.excuse), row.side))
+
+
+def _lone_cells(row: PairRow) -> tuple[Cell, ...]:
+    assert row.alone
+    note = f"bookkeeping: {row.excuse}" if row.excuse else row.alone.note
+    cells = row.name, f"only in {row.side}", stored_type(row.alone), row.shapes, note
+    return tuple(map(text.printable, cells))
+
+
 def _described(pair: Pair) -> tuple[Cell, ...]:
-    match = pair.match
-    types = dict.fromkeys(side.backing.type_name for side in (match.left, match.right))
-    kinds = ", ".join(dict.fromkeys(step.kind for step in match.transforms))
+    match, row = pair.match, PairRow.of(pair.match)
+    steps = "\n".join(text.printable(str(step)) for step in match.transforms)
     return (
         text.printable(match.label),
-        "" if match.b == match.a else text.printable(match.b),
+        text.printable(match.b) if row.is_renamed else "",
         match.how,
-        kinds and (kinds, "\n".join(text.printable(str(step)) for step in match.transforms)),
-        (" → ".join(types), text.shape(match.left.shape)),
+        row.transforms and (row.transforms, steps),
+        (row.types, text.shape(match.left.shape)),
         (pair.status, text.printable(pair.reason)) if pair.reason else pair.status,
     )
 
@@ -118,17 +125,3 @@ def _figures(pair: Pair) -> tuple[Cell, ...]:
         text.UNDEFINED if d.cosine is None else (text.cosine(d.cosine), text.exact(d.cosine)),
         (f"{d.changed.total:,}", f"{d.changed.total} of {d.size}"),
     )
-
-
-def _unpaired(pairing: Pairing) -> Iterator[tuple[str, str, tuple[Cell, ...]]]:
-    sides = ("A", pairing.a, pairing.only_a), ("B", pairing.b, pairing.only_b)
-    for (side, snapshot, names), excused in zip(sides, pairing.excused, strict=True):
-        for name in in_tree_order(names):
-            entry, status = snapshot.entries[name], f"only in {side}"
-            note = f"bookkeeping: {excused[name]}" if name in excused else entry.note
-            cells = name, status, stored_type(entry), text.shape(entry.array.shape), note
-            yield (
-                name,
-                "bookkeeping" if name in excused else status,
-                tuple(map(text.printable, cells)),
-            )

@@ -6,12 +6,23 @@ import numpy as np
 
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe_app.gui.kit.theme import Theme
-from tensorloupe_app.gui.sheets.grids import Legend
-from tensorloupe_app.gui.sheets.sheet import Measure
 
 LOGARITHMIC_FROM = 30
+"""The ratio of the ends, beyond which a linear scale would give most figures its first colour."""
 _TAIL = 0.02
+"""The share left out at either end, so that a few outliers do not leave the rest one colour."""
+
+
+class Measure(NamedTuple):
+    """A figure by which a map can be coloured."""
+
+    title: str
+    figure: str
+    signed: bool = False
+    is_share: bool = False
+
+
+RELATIVE_CHANGE = Measure("rel. L2", "rel_l2", is_share=True)
 
 
 def written(value: float, measure: Measure) -> str:
@@ -57,12 +68,13 @@ class FigureScale(NamedTuple):
             low, high = np.log(self.low), np.log(self.high)
             return np.asarray((np.log(values) - low) / (high - low))
 
-    def legend(self, theme: Theme) -> Legend:
+    @property
+    def ends(self) -> tuple[str, str]:
+        """What a legend says at either end; nothing if there is nothing to scale."""
         write = text.percent if self.measure.is_share else text.number
-        stops = theme.diverging if self.measure.signed else theme.sequential
         if not self.high:
-            return Legend(stops)
+            return "", ""
         if self.measure.signed:
-            return Legend(stops, (write(-self.high), write(self.high)))
+            return write(-self.high), write(self.high)
         bottom = f"log scale  {write(self.low)}" if self._is_logarithmic else write(0.0)
-        return Legend(stops, (bottom, "≥ " * self.saturates + write(self.high)))
+        return bottom, "≥ " * self.saturates + write(self.high)
