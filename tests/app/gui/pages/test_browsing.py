@@ -193,7 +193,7 @@ def test_the_facts_lead_to_what_shares_the_storage(user, tmp_path):
 
 def test_a_file_with_no_tensors_says_so(user, save):
     page = user.open(save({}))
-    assert page.rows.message or page.cover.message
+    assert (page.rows.message, page.cover.message) == ("There are no tensors in it.", "")
 
 
 def test_a_filter_that_hides_the_chosen_layer_looks_in_the_whole_model(user, weights):

@@ -1,4 +1,4 @@
-"""What the views of one tensor have in common. A new view is one subclass, named in `tensor.py`."""
+"""What the views of one tensor have in common. A new view is one subclass, named in `panel.py`."""
 
 from typing import ClassVar
 
