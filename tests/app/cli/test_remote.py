@@ -77,8 +77,11 @@ def test_the_hub_is_found_through_its_variable(spawn, web, tmp_path):
 def test_a_local_source_imports_nothing_remote(spawn, steps, tmp_path):
     process = spawn("ls", tmp_path / "step_1.safetensors", python=("-X", "importtime"))
     imports = process.communicate()[1].decode()
-    assert "formats.opening" in imports
-    assert not any(name in imports for name in ("formats.remote", "httpx", "fsspec", "huggingface"))
+    assert "formats.local" in imports
+    assert not any(
+        name in imports
+        for name in ("formats.remote", "storage.remote", "httpx", "fsspec", "huggingface")
+    )
 
 
 @pytest.mark.parametrize("protocol", ["hf", "http", "s3"])
@@ -86,7 +89,7 @@ def test_the_missing_extra_comes_with_its_command(cli, web, monkeypatch, protoco
     for library in ("httpx2", "fsspec", "huggingface_hub"):
         monkeypatch.setitem(sys.modules, library, None)
     for module in ("hub", "web", "buckets"):
-        monkeypatch.delitem(sys.modules, f"tensorloupe.formats.remote.{module}", raising=False)
+        monkeypatch.delitem(sys.modules, f"tensorloupe.storage.remote.{module}", raising=False)
     outcome = cli("ls", web.url.replace("http", protocol) + "/a.pt")
     assert outcome.status == 2
     assert 'pip install "fsspec>=' in outcome.err
