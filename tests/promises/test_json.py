@@ -116,7 +116,7 @@ def test_a_field_with_choices_holds_one_of_them(seen):
 
 
 def test_the_runs_bring_out_every_kind_of_transform(seen):
-    files = (ROOT / "core" / "tensorloupe" / "comparison").rglob("*.py")
+    files = (ROOT / "core").rglob("*.py")
     made = re.findall(r'\btransform\(\s*"(\w+)"', "".join(f.read_text("utf-8") for f in files))
     assert set(made) == {value["kind"] for _, name, value in seen if name == "TRANSFORM"}
 

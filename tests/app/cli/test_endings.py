@@ -56,14 +56,14 @@ def test_ctrl_c_during_an_import_is_no_failure_and_leaves_nothing(tmp_path, modu
 def signalled_while_writing(name):
     return f"""
         from tensorloupe.report.export import writer
-        read = exporting._read
+        read = writer._read
         def signalled(array, most, job):
             os.kill(os.getpid(), signal.{name})
             while signal.getsignal(signal.{name}) != signal.SIG_IGN:
                 job.check()
                 time.sleep(0.01)
             return read(array, most, job)
-        exporting._read = signalled
+        writer._read = signalled
     """
 
 

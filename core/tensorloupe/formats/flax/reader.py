@@ -32,7 +32,7 @@ def read(storage: Storage, folder: Folder) -> Contents:
     contents = read_tree(storage)
     has_leaves_beside = any(str(v).startswith(PLACEHOLDER) for v in contents.metadata.values())
     if has_leaves_beside and storage.name.endswith("checkpoint") and folder.has("checkpoint"):
-        return read_whole_folder(FolderReader("orbax.reading", ()), folder)
+        return read_whole_folder(FolderReader("orbax.reader", ()), folder)
     return contents
 
 
