@@ -1,6 +1,5 @@
 """Files in S3, and wherever else fsspec reaches."""
 
-import errno
 import posixpath
 import sys
 import uuid
@@ -13,6 +12,7 @@ from typing import Any
 import fsspec
 
 from tensorloupe.storage.remote import requests
+from tensorloupe.storage.remote.failures import NoCredentials, failure
 from tensorloupe.storage.remote.links import (
     Link,
     Listing,
@@ -23,7 +23,7 @@ from tensorloupe.storage.remote.links import (
     Transient,
     Version,
 )
-from tensorloupe.storage.urls import scrubbed, shown, without_login
+from tensorloupe.storage.urls import shown, without_login
 from tensorloupe.system.errors import Error, Unavailable
 
 _S3 = ("s3", "s3a")
@@ -60,10 +60,6 @@ def _filesystem(access: _Access) -> tuple[Any, str]:
     return filesystem, path.rstrip("/")
 
 
-class _NoCredentials(Refused):
-    pass
-
-
 @contextmanager
 def _reaching(name: str, access: _Access) -> Iterator[Any]:
     """The file system. Each raises errors of its own kinds, which become sentences."""
@@ -77,23 +73,7 @@ def _reaching(name: str, access: _Access) -> Iterator[Any]:
         why = "no credentials were found" if access.anonymous else "the credentials do not allow it"
         raise Refused(f"{name} is refused: {why}.") from None
     except Exception as error:
-        raise _sentence(name, access, error) from None
-
-
-def _sentence(name: str, access: _Access, error: Exception) -> Error:
-    kind = type(error).__name__
-    if kind == "NoCredentialsError":
-        return _NoCredentials(f"{name} needs credentials, and none were found.")
-    if "Connect" in kind or kind == "gaierror":
-        return Transient(f"{name} cannot be reached: there is no connection. Check the network.")
-    if "Timeout" in kind:
-        return Transient(f"{name} cannot be read: its server has stopped answering.")
-    # A program that failed to give credentials may have printed them.
-    told = kind if "Credential" in kind else scrubbed(str(error), access.url).rstrip(".") or kind
-    message = f"{name} cannot be read: {told.splitlines()[0]}."
-    is_final = isinstance(error, ImportError | ValueError | TypeError | NotImplementedError)
-    is_final |= getattr(error, "errno", None) == errno.EINVAL or "Credential" in kind
-    return Unavailable(message) if is_final else Transient(message)
+        raise failure(name, access.url, error) from None
 
 
 class BucketLink(Link):
@@ -164,7 +144,7 @@ class BucketSite(Site):
         try:
             with _reaching(self.name(path), self._access) as filesystem:
                 return bool(filesystem.info(path)["type"] == "directory")
-        except _NoCredentials:  # A public bucket needs none.
+        except NoCredentials:  # A public bucket needs none.
             if self._access.anonymous:
                 raise
             self._access = replace(self._access, anonymous=True)
