@@ -41,6 +41,8 @@ class Figure(NamedTuple):
 class Section(NamedTuple):
     title: str
     figures: list[Figure]
+    spectrum: Spectrum | None = None
+    """The one that the section is about, for those who show its singular values too."""
 
 
 def sections(
@@ -52,7 +54,7 @@ def sections(
     """
     if spectrum := analysis.spectrum:
         title = f"Spectrum of {text.shape(spectrum.matrix_shape)}"
-        yield Section(title, list(_spectrum(spectrum)))
+        yield Section(title, list(_spectrum(spectrum)), spectrum)
     if information := analysis.information:
         yield Section("Information", list(_information(information)))
     if stability := analysis.stability:
@@ -109,15 +111,15 @@ def analysis_lines(analysis: Analysis, page: Page) -> Iterator[str]:
         yield ""
         yield from page.paragraph(why_no_spectrum(analysis), "info")
     estimated = False
-    for title, figures in sections(analysis, _PRINTED_OUTLIERS):
+    for title, figures, spectrum in sections(analysis, _PRINTED_OUTLIERS):
         yield ""
         yield page.line(title, "strong")
         for figure in figures:
             estimated |= figure.estimated
             yield from page.labelled(f"  {figure.label} ".ljust(_LABEL_WIDTH), figure.marked)
-        if analysis.spectrum and title.startswith("Spectrum"):
+        if spectrum:
             label = "  singular values".ljust(_LABEL_WIDTH)
-            yield from page.labelled(label, _ends(analysis.spectrum))
+            yield from page.labelled(label, _ends(spectrum))
     if analysis.distribution:
         yield ""
         basis = "In the analysis, ≈ marks an estimate." if estimated else "The analysis is exact."

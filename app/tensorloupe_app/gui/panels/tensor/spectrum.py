@@ -154,7 +154,7 @@ class SpectrumView(View):
         for group in self.groups if title in self.analyses.by_title else ():
             if any(side.title == title for side in group.sides):
                 analysis = self.analyses.by_title[title]
-                for heading, figures in sections(analysis, view=group.plane.sliced):
+                for heading, figures, _ in sections(analysis, view=group.plane.sliced):
                     facts += [Fact(heading), *(_fact(figure, group) for figure in figures)]
         self.table.show_facts(facts)
 
