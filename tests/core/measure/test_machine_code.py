@@ -13,6 +13,7 @@ import pytest
 import tensorloupe
 from tensorloupe.measure.kernels.compiler import kernel
 from tensorloupe.measure.kernels.first_run import compiling
+from tensorloupe.measure.kernels.machine_code import KeptCode
 
 # Notes whether the program was told of compiling, and whether numba's compiler was imported.
 WATCHED = """
@@ -107,6 +108,7 @@ def test_kernels_work_in_silence_with_nowhere_to_keep_them(install):
     [
         "import numba.core.ccallback; del core.caching.NullCache",
         "del core.compiler.CompileResult._rebuild, core.compiler.CompileResult._reduce",
+        "core.compiler.CompileResult._rebuild = core.compiler.CompileResult._reduce = lambda: 0",
         "del core.codegen.CPUCodegen.magic_tuple",
     ],
 )
@@ -122,6 +124,14 @@ def test_kernels_work_for_a_user_who_has_no_home(monkeypatch):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
     assert kernel(lambda x: x + 1)(2) == 3
+
+
+@pytest.mark.parametrize("step", ["_load", "_save"])
+def test_an_error_that_nobody_expects_is_not_swallowed(monkeypatch, tmp_path, step):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(KeptCode, step, lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        kernel(lambda x: x + 1)(2)
 
 
 def test_compiling_is_over_when_it_fails():

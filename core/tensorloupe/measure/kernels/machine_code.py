@@ -4,8 +4,8 @@ This stands in for numba's own cache, which imports the whole compiler before it
 raises if it has no folder to write to, and notices edits only to a kernel's own file.
 
 One file holds one kernel for one signature and processor: a seal, then the code. Whatever is
-missing, damaged or stale is compiled again, and what cannot be written is not kept. So any
-exception here, be it from a folder or from a change to numba's private parts, only costs time.
+missing, damaged or stale is compiled again, and what cannot be written is not kept. So
+trouble with a folder, or a change to numba's private parts, only costs time.
 """
 
 import os
@@ -28,10 +28,15 @@ from platformdirs import user_cache_path
 
 import tensorloupe
 from tensorloupe.storage.output import written_whole
+from tensorloupe.system.errors import Error
 from tensorloupe.system.release import source_digest
 
 _SEAL_BYTES = sha256().digest_size
 _SOURCES = source_digest(Path(__file__).parent)  # Kernels are made only of what is in measure/.
+_NO_PLACE = OSError, Error
+"""The file cannot be read, or cannot be written."""
+_OTHER_NUMBA = AttributeError, TypeError, ImportError, pickle.PickleError
+"""A private part is gone, takes other arguments, or holds what cannot be pickled."""
 
 
 class KeptCode(NullCache):  # type: ignore[misc]
@@ -43,12 +48,12 @@ class KeptCode(NullCache):  # type: ignore[misc]
         self._name = f"{function.__module__}.{function.__qualname__}"
 
     def load_overload(self, *arguments: Any, **named: Any) -> Any:
-        with suppress(Exception):
+        with suppress(*_NO_PLACE, *_OTHER_NUMBA):
             return self._load(*arguments, **named)
         return None
 
     def save_overload(self, *arguments: Any, **named: Any) -> None:
-        with suppress(Exception):
+        with suppress(*_NO_PLACE, *_OTHER_NUMBA):
             self._save(*arguments, **named)
 
     def _load(self, signature: Any, context: Any) -> Any:
@@ -75,7 +80,10 @@ class KeptCode(NullCache):  # type: ignore[misc]
 
 
 def _folder() -> Path:
-    home = os.environ.get("NUMBA_CACHE_DIR") or user_cache_path("tensorloupe", False)
+    try:
+        home = os.environ.get("NUMBA_CACHE_DIR") or user_cache_path("tensorloupe", False)
+    except RuntimeError as error:  # How a user without a home is reported.
+        raise Error("There is no cache folder.") from error
     return Path(home, "kernels")
 
 
