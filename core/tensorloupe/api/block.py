@@ -11,7 +11,7 @@ from tensorloupe.api.tensor import Tensor
 from tensorloupe.formats.metatensor.blocks import LabelledBlock
 from tensorloupe.formats.metatensor.writer import is_metatensor_file, write_block
 from tensorloupe.storage.output import ANY_FILE, Replaceable, written_whole
-from tensorloupe.system.errors import Error, UnknownName
+from tensorloupe.system.errors import Error
 from tensorloupe.system.paths import path_of
 from tensorloupe.tensor.arrays.foreign import as_array
 from tensorloupe.tensor.arrays.memory import InMemory
@@ -114,15 +114,15 @@ class Block:
         """The parameters for which it has a gradient."""
         return list(self._block.gradients)
 
-    def gradient(self, parameter: str) -> Block:
-        if parameter not in self._block.gradients:
-            known = ", ".join(map(repr, self._block.gradients)) or "none"
-            raise UnknownName(f"The block has no gradient for {parameter!r}; it has {known}.")
-        return self._of(self._block.gradients[parameter], self._sources)
+    def gradient(self, parameter: str) -> Block | None:
+        """None if it has no gradient for that parameter."""
+        inner = self._block.gradients.get(parameter)
+        return None if inner is None else self._of(inner, self._sources)
 
     def gradients(self) -> Iterator[tuple[str, Block]]:
         """Each parameter with its gradient."""
-        return ((parameter, self.gradient(parameter)) for parameter in self._block.gradients)
+        pairs = self._block.gradients.items()
+        return ((parameter, self._of(inner, self._sources)) for parameter, inner in pairs)
 
     def copy(self) -> Block:
         """Its values, labels and gradients in new memory."""

@@ -87,9 +87,10 @@ def test_blocks_in_memory_are_a_source(tmp_path):
     assert_same(snapshot.blocks["target.energy"], real)
 
 
-def test_an_unknown_gradient_is_told_with_the_known_ones():
-    with pytest.raises(Error, match="no gradient for 'cell'; it has 'positions'"):
-        ours(real_block()).gradient("cell")
+def test_a_gradient_that_it_lacks_is_none():
+    block = ours(real_block())
+    assert block.gradient("cell") is None
+    assert block.gradient("positions").samples.names[0] == "sample"
 
 
 @pytest.mark.parametrize(
