@@ -79,14 +79,18 @@ def test_a_cut_file_keeps_its_whole_tensors(tmp_path):
 @pytest.mark.parametrize("file", ["chunked.msgpack", "nnx_state.msgpack"])
 def test_no_cut_goes_unnoticed_or_changes_a_value(file, tmp_path):
     data = (HERE / file).read_bytes()
+    has_opened = False
     for length in range(2, len(data), 7):
         try:
             snapshot = opened(tmp_path, data[:length])
-        except Error:
+        except Error as error:
+            assert "cut off" in str(error) and not has_opened, length
             continue
+        has_opened = True
         assert "cut off" in snapshot.damage[-1]
         whole = snapshot.entries.keys() - unreadable(snapshot)
         assert_holds(snapshot, {name: EXPECTED[file][name] for name in whole})
+    assert has_opened
 
 
 def test_an_undecodable_tensor_does_not_hide_the_others(tmp_path):

@@ -247,14 +247,18 @@ def test_a_cut_off_file_keeps_its_whole_tensors(path):
 def test_no_cut_passes_for_a_whole_file(path):
     data = write(path, *nested_model()).read_bytes()
     functions = len(write(path, nested_model()[0]).read_bytes())
+    has_opened = False
     for length in range(functions):
         path.write_bytes(data[:length])
         try:
             snapshot = open_path(path)
-        except Error:
+        except Error as error:
+            assert ("cut off" if length else "is empty") in str(error) and not has_opened, length
             continue
+        has_opened = True
         assert "cut off" in snapshot.damage[0], length
         snapshot.close()
+    assert has_opened
 
 
 def test_one_bad_tensor_hides_no_other(path):

@@ -156,7 +156,11 @@ def _entry(reading: Reading, told: Message) -> Entry:
     name, kind, stored, device, note = (
         protocol.field(told, key, str) for key in ("name", "dtype", "type", "device", "note")
     )
-    dtype, shape = as_dtype(kind), tuple(protocol.field(told, "shape", list))
+    try:
+        dtype = as_dtype(kind)
+    except Error:
+        raise ValueError(f"{name!r} has the unknown type {kind!r}") from None
+    shape = tuple(protocol.field(told, "shape", list))
     is_shape = len(shape) <= 64 and all(type(n) is int and n >= 0 for n in shape)
     if not (is_numeric(dtype) and is_shape and prod(filter(None, shape)) < 2**60):
         raise ValueError(f"{name!r} has an impossible type or shape")

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from tensorloupe import Inspector, InspectorConfig, Tensor, TensorStats, scan
+from tensorloupe.checks.thresholds import DEFAULTS
 from tests.oracle import weights
 
 
@@ -161,16 +162,20 @@ def test_a_real_divergence_is_found_where_it_began():
     torch.manual_seed(0)
     model, x, y = torch.nn.Linear(8, 4), torch.randn(64, 8), torch.randn(64, 4)
     optimizer, inspector, first_bad = torch.optim.SGD(model.parameters(), 0.01), Inspector(), None
+    first_large = None
     for step in range(60):
         optimizer.param_groups[0]["lr"] = 0.01 if step < 20 else 300
         optimizer.zero_grad()
         (model(x) - y).square().mean().backward()
         id = inspector.inspect_tensor(model.weight, "weight")
         inspector.inspect_gradients(id, model.weight.grad)
+        if first_large is None and model.weight.grad.double().norm() > DEFAULTS.exploding_gradient:
+            first_large = step
         if first_bad is None and not model.weight.grad.isfinite().all():
             first_bad = step
         optimizer.step()
-    assert kinds(inspector.alerts())[0] in (("exploding_gradient", 21), ("exploding_gradient", 22))
+    assert kinds(inspector.alerts())[0] == ("exploding_gradient", first_large)
+    assert first_large == 21
     assert min(a.step for a in inspector.alerts() if a.severity == "critical") == first_bad
     assert min(found.step for found in inspector.detect_anomalies(id)) == 21
 

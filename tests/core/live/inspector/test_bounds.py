@@ -2,7 +2,6 @@ import gc
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -150,8 +149,11 @@ def test_threads_lose_nothing(eager_threads):
             id = inspector.inspect_tensor([number, 1.0, 2.0], "x")
             accessed.tensor_info(shared), accessed.update_time_series(shared, TensorStats())
             inspector.all_tensors(), inspector.frequent_tensors(0), inspector.report()
-            with suppress(Error):  # The others may have pushed it out.
+            try:
                 assert inspector.compare_tensors(id, id).max_abs == 0
+            except Error as error:  # Only if the others have pushed it out.
+                assert str(error).startswith(f"No tensor has the id {id}.")
+                assert id not in {info.id for info in inspector.all_tensors()}
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))

@@ -11,7 +11,7 @@ from tensorloupe.live.wire.client import Link
 from tensorloupe.live.wire.sources import connect
 
 OWN = [np.bool, np.int8, np.uint16, np.int32, np.int64, np.uint64, np.float16, np.float32]
-OWN += [np.float64, np.longdouble, np.complex64, np.complex128]
+OWN += [np.float64, np.complex64, np.complex128]
 SMALL = [name for name in ml_dtypes.__all__ if name.startswith(("float", "bfloat", "int", "uint"))]
 
 
@@ -19,13 +19,19 @@ SMALL = [name for name in ml_dtypes.__all__ if name.startswith(("float", "bfloat
 def test_every_dtype_arrives_bit_for_bit(started, dtype):
     raw = np.random.default_rng(0).integers(0, 256, 60 * np.dtype(dtype).itemsize, np.uint8)
     values = (raw & 1 if dtype is np.bool else raw).view(dtype).reshape(3, 4, 5)
-    if dtype is np.longdouble:  # Not every pattern of its bits is a number.
-        values = np.arange(60, dtype=dtype).reshape(3, 4, 5) / 3
     started().inspect_tensor(values, "x")
     with tensorloupe.open("live:run") as snapshot:
         arrived = snapshot["x"].numpy()
     assert arrived.dtype == dtype and arrived.shape == values.shape
-    assert arrived.tobytes() == values.tobytes() or np.array_equal(arrived, values)
+    assert arrived.tobytes() == values.tobytes()
+
+
+def test_a_long_double_arrives_with_all_its_precision(started):
+    """Its bytes include padding, which numpy leaves undefined."""
+    values = np.arange(60, dtype=np.longdouble).reshape(3, 4, 5) / 3
+    started().inspect_tensor(values, "x")
+    with tensorloupe.open("live:run") as snapshot:
+        np.testing.assert_array_equal(snapshot["x"].numpy(), values, strict=True)
 
 
 def test_any_layout_and_region_is_read_right(trainer, monkeypatch):

@@ -257,7 +257,7 @@ def test_an_answer_that_makes_no_sense_is_an_error(replies):
 
         thread = threading.Thread(target=serve)
         thread.start()
-        with Client("it", port, b"") as viewer, pytest.raises(Error, match=r"sense|dtype"):
+        with Client("it", port, b"") as viewer, pytest.raises(Error, match="makes no sense"):
             snapshot_of(viewer).entry("w").array.values()
         thread.join()
 
