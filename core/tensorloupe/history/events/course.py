@@ -1,6 +1,6 @@
 """What the rules share about one history, each part worked out when it is first wanted."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from itertools import compress
 
@@ -10,14 +10,18 @@ from tensorloupe.anatomy.names.regimes import GRADIENTS, LEARNING, Regime
 from tensorloupe.history.events import series
 from tensorloupe.history.events.series import Shift
 from tensorloupe.history.events.story import Event, message, subject
+from tensorloupe.history.events.thresholds import (
+    EXPLOSION_FACTOR,
+    FLOORS,
+    FROM_NOTHING,
+    LEVEL_TOLERANCE,
+    MOST_OF_MODEL,
+    SPARSE_SHARE,
+)
 from tensorloupe.history.figures import History, Step
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.findings import Finding, FindingKind, Severity
 
-FLOORS: Mapping[Regime, float] = {"weight": 0.003, "offset": 0.1, "state": 1e5}
-"""The root mean square from which growth counts."""
-FROM_NOTHING = 1e-3
-"""A weight that starts below this is judged as an offset."""
 _LED = ("explosion", "surge", "drift")
 """The kinds whose first tensor is the worst or the earliest, and so worth naming in the story."""
 
@@ -45,7 +49,8 @@ class Course:
     def never_moved(self) -> Array:
         """The finite weights in which two steps or more have shown no change."""
         # Where a change could not be measured, the statistics still tell that there was one.
-        is_level = np.fmax.reduce(self.rms, 1) <= np.fmin.reduce(self.rms, 1) * (1 + 1e-12)
+        high, low = np.fmax.reduce(self.rms, 1), np.fmin.reduce(self.rms, 1)
+        is_level = high <= low * (1 + LEVEL_TOLERANCE)
         is_seen_again = (np.isfinite(self.rms).sum(1) > 1) | (self.changed == 0).any(1)
         has_moved = (self.changed > 0).any(1) | self.broken.any(1)
         still: Array = self.learns & is_level & is_seen_again & ~has_moved
@@ -59,7 +64,7 @@ class Course:
         for row in np.flatnonzero(history.estimated).tolist():
             if (gradient := rows.get(GRADIENTS + history.names[row])) is not None:
                 zeros, count = (self.figures[key][gradient] for key in ("zero_count", "count"))
-                seen[row] &= (zeros < count / 2).any()
+                seen[row] &= (zeros < SPARSE_SHARE * count).any()
         return seen
 
     @cached_property
@@ -70,7 +75,7 @@ class Course:
     def explosions(self) -> dict[int, Shift]:
         found = {}
         high, low = np.fmax.reduce(self.rms, 1), np.fmin.reduce(self.rms, 1)
-        suspects = high / series.EXPLOSION_FACTOR >= np.fmax(low, min(FLOORS.values()))
+        suspects = high / EXPLOSION_FACTOR >= np.fmax(low, min(FLOORS.values()))
         for row in np.flatnonzero(suspects & self.judged).tolist():
             if shift := series.explosion(self.rms[row], FLOORS[self.regime(row)]):
                 found[row] = shift
@@ -85,7 +90,7 @@ class Course:
 
     @property
     def ruined(self) -> frozenset[int]:
-        is_ruined = 2 * self.broken[self.learns].sum(0) > self.learns.sum()
+        is_ruined = self.broken[self.learns].sum(0) > MOST_OF_MODEL * self.learns.sum()
         return frozenset(step.number for step in compress(self.history.steps, is_ruined))
 
     def last_whole(self, before: int) -> Step | None:

@@ -7,19 +7,30 @@ from dataclasses import replace
 import numpy as np
 
 from tensorloupe.history.events import series
-from tensorloupe.history.events.course import FLOORS, FROM_NOTHING, Course
+from tensorloupe.history.events.course import Course
 from tensorloupe.history.events.series import Shift
 from tensorloupe.history.events.story import Event, story
+from tensorloupe.history.events.thresholds import (
+    DRIFT_FACTOR,
+    DRIFT_SHARE,
+    EXPLOSION_FACTOR,
+    FLOORS,
+    FROM_NOTHING,
+    JUMP_SHARE,
+    LEAST_PEERS,
+    LEAST_POINTS,
+    LONGER_GAP,
+    MOST_OF_MODEL,
+    RUNAWAY_FACTOR,
+    STALL_STEPS,
+    STEPS_PER_PAUSE,
+    STILL_STEPS,
+)
 from tensorloupe.history.figures import History
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.findings import Finding, FindingKind, Severity
 
-STALL_STEPS = 2
-STILL_STEPS = 20
-"""The same for single steps of an optimizer, of which a warm-up or a scaler skips some."""
-JUMP_SHARE = 0.5
-"""Of its norm, by which a weight must change."""
 _WAVES = 4
 """Of one kind of event, the steps that get a finding each. The last takes in the rest."""
 
@@ -133,7 +144,7 @@ def _explosions(run: Course) -> Iterator[Event]:
             f"{run.history.steps[worst.end].number:,}."
         )
         cause = "Look for a learning rate that is too high, or gradients that are not clipped."
-        is_grave = max(growth.values()) >= series.RUNAWAY_FACTOR
+        is_grave = max(growth.values()) >= RUNAWAY_FACTOR
         did = "began to explode at {}" + " or later" * spread
         event = run.event(
             "explosion", "critical" if is_grave else "warning", rows, at, did, seen, cause * (not n)
@@ -182,7 +193,7 @@ def _frozen(run: Course) -> Iterator[Event]:
     severity: Severity = "warning"
     if len(rows) == run.learns.sum():
         cause = "Either nothing is training, or the same weights are saved each time."
-    elif sizes[rows].sum() > np.nansum(sizes[run.learns]) / 2:
+    elif sizes[rows].sum() > MOST_OF_MODEL * np.nansum(sizes[run.learns]):
         severity, cause = (
             "info",
             "That is most of the model, as when only a head or adapter trains.",
@@ -208,7 +219,8 @@ def _stalled(run: Course) -> Iterator[Event]:
     skipped = (~after & (changed == 0) & moves.any(0)).sum(1)
     resumes = (run.changed[:, run.calm :] > 0) & ~run.broken[:, run.calm :]
     least = STILL_STEPS if run.history.stepwise else STALL_STEPS
-    stopped = moves.any(1) & (missed >= least + 4 * skipped) & ~resumes.any(1) & run.is_seen_well
+    is_overdue = missed >= least + STEPS_PER_PAUSE * skipped
+    stopped = moves.any(1) & is_overdue & ~resumes.any(1) & run.is_seen_well
     cause = "Unless that is meant, look for dead units, or a gradient that no longer arrives."
     starts = {row: int(last[row]) for row in np.flatnonzero(stopped).tolist()}
     for n, (at, rows, spread) in enumerate(_waves(starts)):
@@ -220,11 +232,11 @@ def _stalled(run: Course) -> Iterator[Event]:
 def _jumps(run: Course) -> Iterator[Event]:
     """Weights that changed far more in one step than in those around it."""
     changes = run.figures["rel_change"][:, : run.calm]
-    if run.calm < series.DRIFT_POINTS:
+    if run.calm < LEAST_POINTS:
         return
     gaps = np.diff([step.number for step in run.history.steps[: run.calm]], prepend=np.nan)
     # The first change, and one across a longer gap than the last, may well be large.
-    is_fair = gaps <= 1.5 * np.roll(gaps, 1)
+    is_fair = gaps <= LONGER_GAP * np.roll(gaps, 1)
     is_fair[2:] |= run.history.stepwise
     is_fair[1:] &= np.isfinite(run.figures["count"][:, : run.calm - 1]).any(0)
     starts = {}
@@ -243,14 +255,14 @@ def _jumps(run: Course) -> Iterator[Event]:
 
 
 def _drift(run: Course) -> Iterator[Event]:
-    if run.calm < series.DRIFT_POINTS:
+    if run.calm < LEAST_POINTS:
         return
     rms, mean, std = (x[:, : run.calm] for x in (run.rms, run.figures["mean"], run.figures["std"]))
     high, low = np.fmax.reduce(rms, 1), np.fmin.reduce(rms, 1)
     moved = np.fmax.reduce(mean, 1) - np.fmin.reduce(mean, 1)
-    suspects = (high > series.DRIFT_FACTOR * low) | (moved > series.DRIFT_SHARE * low)
+    suspects = (high > DRIFT_FACTOR * low) | (moved > DRIFT_SHARE * low)
     spans = (high / low)[run.learns & (high > low) & (low > 0)]
-    usual = float(np.median(spans)) if spans.size > 2 else 1.0
+    usual = float(np.median(spans)) if spans.size >= LEAST_PEERS else 1.0
     found: dict[str, dict[int, Shift]] = defaultdict(dict)
     for row in np.flatnonzero(suspects & run.learns).tolist():
         is_weight = run.regime(row) == "weight"
@@ -258,7 +270,7 @@ def _drift(run: Course) -> Iterator[Event]:
             continue
         if is_weight and (shift := series.mean_drift(mean[row], std[row])):
             found["mean"][row] = shift
-        elif (shift := series.size_drift(rms[row])) and _fold(shift) > series.DRIFT_FACTOR * usual:
+        elif (shift := series.size_drift(rms[row])) and _fold(shift) > DRIFT_FACTOR * usual:
             found["grew" if shift.after > shift.before else "shrank"][row] = shift
     for how, shifts in found.items():
         rows = sorted(shifts, key=lambda row: shifts[row].start)
@@ -266,7 +278,7 @@ def _drift(run: Course) -> Iterator[Event]:
         figure = "mean" if how == "mean" else "root mean square"
         owner = f"Its {figure}" if len(rows) == 1 else f"The {figure} of the first"
         seen = f"{owner} went from {text.number(first.before)} to {text.number(first.after)}."
-        is_far = how == "mean" or max(map(_fold, shifts.values())) >= series.EXPLOSION_FACTOR
+        is_far = how == "mean" or max(map(_fold, shifts.values())) >= EXPLOSION_FACTOR
         did, cause = _DRIFTS[how]
         yield run.event(
             "drift", "warning" if is_far else "info", rows, first.start, did, seen, cause

@@ -8,25 +8,24 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tensorloupe.history.events.thresholds import (
+    DRIFT_FACTOR,
+    DRIFT_SHARE,
+    DRIFT_STRETCHES,
+    EXPLOSION_FACTOR,
+    EXPLOSION_PACE,
+    JUMP_FACTOR,
+    LEAST_POINTS,
+    ONSET_SHARE,
+    RECENT_POINTS,
+    RUNAWAY_FACTOR,
+    STEADY_SHARE,
+    SURGE_FACTOR,
+    SURGE_FLOOR,
+    UNSLOWED_SHARE,
+    USUAL_MOVE_QUANTILE,
+)
 from tensorloupe.tensor.dtypes import Array
-
-EXPLOSION_FACTOR = 10.0
-"""Reached by doubling from each point to the next."""
-RUNAWAY_FACTOR = 100.0
-"""Reached at any pace."""
-SURGE_FACTOR = 100.0
-"""Times the usual size, which counts as 1 at least."""
-DRIFT_FACTOR = 2.0
-DRIFT_SHARE = 0.5
-"""Of the tensor's root mean square, by which its mean must move."""
-DRIFT_POINTS = 4
-JUMP_FACTOR = 10.0
-"""Times the usual move from one point to the next."""
-
-_MEMORY = 8
-_STRETCHES = 16
-_STEADY = 0.8
-_UNSLOWED = 0.9
 
 
 class Shift(NamedTuple):
@@ -54,9 +53,9 @@ def explosion(sizes: ArrayLike, floor: float = 0.0) -> Shift | None:
         return None
     logs = np.log(np.maximum(seen, floor))
     # Against the highest of the last few points: recovering from a dip is not growth.
-    padded = np.concatenate([np.full(_MEMORY, logs[0]), logs[:-1]])
-    level = np.lib.stride_tricks.sliding_window_view(padded, _MEMORY).max(1)
-    doubles = logs - level > np.log(2)
+    padded = np.concatenate([np.full(RECENT_POINTS, logs[0]), logs[:-1]])
+    level = np.lib.stride_tricks.sliding_window_view(padded, RECENT_POINTS).max(1)
+    doubles = logs - level > np.log(EXPLOSION_PACE)
     calm = np.maximum.accumulate(np.where(doubles, 0, np.arange(logs.size)))
     sudden = doubles & (
         logs - level[np.minimum(calm + 1, calm.size - 1)] >= np.log(EXPLOSION_FACTOR)
@@ -79,11 +78,11 @@ def explosion(sizes: ArrayLike, floor: float = 0.0) -> Shift | None:
 def surge(sizes: ArrayLike) -> Shift | None:
     """The first rise of a noisy size far above its geometric mean so far, and the top after it."""
     at, seen = _known(sizes)
-    if seen.size <= DRIFT_POINTS or seen.max() < SURGE_FACTOR:
+    if seen.size <= LEAST_POINTS or seen.max() < SURGE_FACTOR:
         return None
-    logs = np.log(np.maximum(seen, 1.0))
+    logs = np.log(np.maximum(seen, SURGE_FLOOR))
     usual = np.concatenate([logs[:1], np.cumsum(logs)[:-1] / np.arange(1, logs.size)])
-    excess = np.where(np.arange(logs.size) < DRIFT_POINTS, 0, logs - usual)
+    excess = np.where(np.arange(logs.size) < LEAST_POINTS, 0, logs - usual)
     if (reached := first_positive(excess - np.log(SURGE_FACTOR))) is None:
         return None
     start = int(np.flatnonzero(excess[:reached] < np.log(SURGE_FACTOR) / 2)[-1]) + 1
@@ -100,7 +99,7 @@ def size_drift(sizes: ArrayLike, floor: float = 0.0) -> Shift | None:
     shift = _steady_move(at, seen, np.log(np.maximum(seen, floor)), np.log(DRIFT_FACTOR))
     if shift and shift.after > shift.before:
         midway = np.interp((shift.start - 1 + shift.end) / 2, at, seen)
-        return shift if shift.after - midway >= _UNSLOWED * (midway - shift.before) else None
+        return shift if shift.after - midway >= UNSLOWED_SHARE * (midway - shift.before) else None
     return shift
 
 
@@ -127,8 +126,10 @@ def jumps(values: ArrayLike, scales: ArrayLike) -> list[Shift]:
     least = np.where(sizes[at[:-1]] > 0, least, np.inf)
     found = []
     for n in np.flatnonzero(moves > least).tolist():
-        near = np.concatenate([moves[max(n - 2 * _MEMORY, 0) : n], moves[n + 1 : n + _MEMORY]])
-        if near.size and moves[n] > JUMP_FACTOR * np.quantile(near, 0.7, method="lower"):
+        before, after = moves[max(n - 2 * RECENT_POINTS, 0) : n], moves[n + 1 : n + RECENT_POINTS]
+        near = np.concatenate([before, after])
+        usual = np.quantile(near, USUAL_MOVE_QUANTILE, method="lower") if near.size else np.inf
+        if moves[n] > JUMP_FACTOR * usual:
             found.append(Shift(int(at[n + 1]), int(at[n + 1]), float(seen[n]), float(seen[n + 1])))
     return found
 
@@ -142,13 +143,13 @@ def _known(values: ArrayLike, positive: bool = False) -> tuple[Array, Array]:
 @np.errstate(over="ignore", invalid="ignore")
 def _steady_move(at: Array, seen: Array, path: Array, distance: float) -> Shift | None:
     """`path` ends more than `distance` from where it began, by many moves in one direction."""
-    if path.size < DRIFT_POINTS or not np.ptp(path) > distance:
+    if path.size < LEAST_POINTS or not np.ptp(path) > distance:
         return None
-    parts = np.array_split(path, min(_STRETCHES, path.size))
-    smooth = np.array([np.median(part) for part in parts]) if path.size > _STRETCHES else path
+    parts = np.array_split(path, min(DRIFT_STRETCHES, path.size))
+    smooth = np.array([np.median(part) for part in parts]) if path.size > DRIFT_STRETCHES else path
     net, moves = smooth[-1] - smooth[0], np.abs(np.diff(smooth))
-    if not abs(net) > max(distance, _STEADY * moves.sum(), moves.max() / _STEADY):
+    if not abs(net) > max(distance, STEADY_SHARE * moves.sum(), moves.max() / STEADY_SHARE):
         return None
-    start = int(np.flatnonzero((path - smooth[0]) / net < 0.1)[-1]) + 1
+    start = int(np.flatnonzero((path - smooth[0]) / net < ONSET_SHARE)[-1]) + 1
     start = min(start, path.size - 1)
     return Shift(int(at[start]), int(at[-1]), float(seen[start - 1]), float(seen[-1]))

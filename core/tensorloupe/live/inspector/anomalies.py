@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from tensorloupe.history.events import series
+from tensorloupe.history.events.thresholds import EXPLOSION_FACTOR
+from tensorloupe.live.thresholds import LEARNED_MOVE, SMALL_SIZE
 from tensorloupe.measure.statistics.stats import TensorStats
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array
@@ -12,11 +14,6 @@ from tensorloupe.tensor.findings import Facts, Finding, FindingKind, stated
 from tensorloupe.tensor.regions import Shape
 
 KINDS = ("jump", "drift")
-
-# Biases and LoRA's second matrix start at zero, and grow by any factor while they are still small.
-_SMALL = 0.02
-# Training moves all of a bias, or of a norm's gain, the same way, but seldom by more than this.
-_LEARNED = 1.0
 
 _NON_FINITE: tuple[tuple[FindingKind, str, str], ...] = (
     ("nan", "NaN value", "NaN usually comes from a step that diverged."),
@@ -51,16 +48,16 @@ def shifts(name: str, rows: Array, shape: Shape) -> list[Finding]:
             jumps.setdefault(step, stated("jump", "warning", (name,), facts, step))
 
     drifts = []
-    floor = _SMALL if sizes.size and sizes[0] < _SMALL and not sizes[-1] < sizes[0] else 0.0
+    floor = SMALL_SIZE if sizes.size and sizes[0] < SMALL_SIZE and not sizes[-1] < sizes[0] else 0.0
     rank = sum(length > 1 for length in shape)
     if drift := series.mean_drift(means, stds, floor):
-        is_far = rank > 1 or abs(drift.after) - abs(drift.before) > _LEARNED
+        is_far = rank > 1 or abs(drift.after) - abs(drift.before) > LEARNED_MOVE
         drifts.append(_drift(name, "mean", drift, steps, is_far))
     elif drift := series.size_drift(sizes, floor):
         low, high = sorted(max(size, floor) for size in (drift.before, drift.after))
         # A single number that falls is usually a loss.
-        is_usual = rank < 2 and high <= _LEARNED if drift.after > drift.before else rank == 0
-        is_far = high >= series.EXPLOSION_FACTOR * low and not is_usual
+        is_usual = rank < 2 and high <= LEARNED_MOVE if drift.after > drift.before else rank == 0
+        is_far = high >= EXPLOSION_FACTOR * low and not is_usual
         drifts.append(_drift(name, "root mean square", drift, steps, is_far))
     return sorted([*jumps.values(), *drifts], key=lambda finding: finding.step or 0)
 

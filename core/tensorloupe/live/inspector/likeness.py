@@ -9,6 +9,7 @@ import numpy as np
 
 from tensorloupe.live.inspector.kept import Kept
 from tensorloupe.live.inspector.records import TensorComparison, TensorInfo
+from tensorloupe.live.thresholds import RESEMBLING
 from tensorloupe.measure.difference.subtraction import subtract
 from tensorloupe.measure.magnitudes import defined, normalised
 from tensorloupe.measure.plain import PlainDifferenceFold, chunks_of, fold_here
@@ -17,9 +18,6 @@ from tensorloupe.measure.statistics.summary import summarize_carefully
 from tensorloupe.tensor.arrays.memory import InMemory
 from tensorloupe.tensor.dtypes import Array, Kind, as_reals, is_integral, is_numeric, kind_of
 from tensorloupe.tensor.regions import Shape
-
-RESEMBLING = 0.1
-"""The distance between two tensors, as a share of the smaller one's distance from its mean."""
 
 _ROWS_AT_ONCE = 256
 

@@ -9,9 +9,7 @@ from tensorloupe.live.probe.loss_scale import Scaling
 from tensorloupe.live.probe.modules import Modules
 from tensorloupe.live.probe.tensors import Flaw, Sweep, has_other_ranks
 from tensorloupe.live.probe.trail import Trail
-
-MOST_SKIPS = 30
-"""By then a scaler has come down from any usual scale, so the scale is not the cause."""
+from tensorloupe.live.thresholds import MOST_SKIPS
 
 
 class _Update(NamedTuple):

@@ -13,13 +13,12 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from tensorloupe.live.probe import tensors
 from tensorloupe.live.probe.tensors import Flaw, Sweep, Tensor
+from tensorloupe.live.thresholds import HUGE_VALUE, PEAK_FACTOR
 from tensorloupe.measure.difference.casts import MASK_MAGNITUDE
 
 _MOST_PASSED_OVER = 10
 _MOST_KEPT = 12
 _MOST_QUEUED = 4096
-_HUGE = 1e8
-_SURGE = 4
 
 
 @dataclass(slots=True)
@@ -121,7 +120,7 @@ class Trail:
         scalars = [scalar for sweep in sweeps for scalar in sweep.pending.values()]
         numbers = tensors.fetched(scalars + [end for _, ends in queue for end in ends])
         if queue:  # A run that diverges will overflow in a stock layer soon.
-            self._is_wary = any(number > _HUGE for number in numbers)
+            self._is_wary = any(number > HUGE_VALUE for number in numbers)
         for sweep in sweeps:
             count = len(sweep.pending)
             sweep.receive(numbers[:count])
@@ -140,7 +139,7 @@ class Trail:
     def _judged(self, site: Site, low: float, high: float) -> Flaw | None:
         if (
             site.kind != "input"
-            and _SURGE * self._peaks[site.kind] < max(-low, high) < MASK_MAGNITUDE
+            and PEAK_FACTOR * self._peaks[site.kind] < max(-low, high) < MASK_MAGNITUDE
         ):
             self._peaks[site.kind], self.has_surged = max(-low, high), True
         return tensors.flaw_between(low, high)
