@@ -186,7 +186,7 @@ def test_a_folder_of_samples_in_a_list_is_not_the_run(tmp_path, history_of):
 
 def test_an_orbax_managers_folder(tmp_path, history_of):
     for name in ("3", "12", "20.orbax-checkpoint-tmp-0"):
-        shutil.copytree(Path(__file__).parents[2] / "fixtures/orbax/manager/3", tmp_path / name)
+        shutil.copytree(Path(__file__).parents[3] / "fixtures/orbax/manager/3", tmp_path / name)
     history = history_of(tmp_path)
     assert [(step.number, step.problem) for step in history.steps] == [(3, ""), (12, "")]
     (frozen,) = history.findings
