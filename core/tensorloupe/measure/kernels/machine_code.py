@@ -32,7 +32,7 @@ from tensorloupe.system.errors import Error
 from tensorloupe.system.release import source_digest
 
 _SEAL_BYTES = sha256().digest_size
-_SOURCES = source_digest(Path(__file__).parent)  # Kernels are made only of what is in measure/.
+_SOURCES = source_digest(Path(__file__).parents[1])  # Kernels are made only of what is in measure/.
 _NO_PLACE = OSError, Error
 """The file cannot be read, or cannot be written."""
 _OTHER_NUMBA = AttributeError, TypeError, ImportError, pickle.PickleError
