@@ -31,7 +31,9 @@ def _parts(source: Source) -> list[str]:
             parts = _url_parts(source.place)
         case "path" if source.lasting:
             parts = _path_parts(os.path.abspath(source.place))  # noqa: PTH100 (keeps links)
-        case _:  # An open snapshot is named after its path.
+        case "memory" if (origin := Source.of(source.address)).kind != "path":
+            return _parts(origin)  # An open snapshot is named after what it was opened from.
+        case _:
             parts = _path_parts(source.place)
     return [*parts[:-1], parts[-1] + source.suffix]
 
