@@ -34,7 +34,7 @@ def colours(image):
 
 def look():
     for window in QApplication.topLevelWidgets():
-        if window.isVisible() and window.is_settled:
+        if window.isVisible() and window.workspace.is_settled:
             icon = window.windowIcon().pixmap(32).toImage()
             tick = QImage(str(tensorloupe_resources.resource("tick.svg")))
             print(json.dumps([window.windowTitle(), colours(icon), colours(tick)]))

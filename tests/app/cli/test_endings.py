@@ -91,7 +91,7 @@ def test_a_hangup_is_not_heard_under_nohup(model, tmp_path):
 def test_ctrl_c_as_the_bar_appears_gives_the_cursor_back(model):
     setting = """
         from tensorloupe_app.cli import scan_options
-        scanning.scan = lambda *_, **__: time.sleep(100)
+        scan_options.scan_snapshot = lambda *_, **__: time.sleep(100)
         def write(text, write=sys.stderr.write):
             write(text)
             if "?25l" in text:

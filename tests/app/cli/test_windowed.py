@@ -14,7 +14,7 @@ from tensorloupe_app.cli import windowed
 
 def look():
     for window in QApplication.topLevelWidgets():
-        if window.isVisible() and getattr(window, "is_settled", True):
+        if window.isVisible() and (not hasattr(window, "workspace") or window.workspace.is_settled):
             labels = [label.text() for label in window.findChildren(QLabel) if label.isVisible()]
             print(json.dumps(" ".join([window.windowTitle(), *labels])), file=sys.__stdout__)
             window.close()
