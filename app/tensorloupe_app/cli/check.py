@@ -17,7 +17,7 @@ from tensorloupe_app.cli import options, scan_options, streams
 def command(as_json: bool, **asked: Any) -> int:
     """Read every value and print the findings. Exits 1 if one is critical, such as a NaN."""
     with verifying(), of_today():
-        result = scan_options.scanned("Checking", **asked)
+        result = scan_options.scanned("Checking", "judged", **asked)
     if as_json:
         streams.write_json(check_document(result))
     else:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from tensorloupe.anatomy.decoded import as_float_model
 from tensorloupe.api.spool import at_one_step
 from tensorloupe.engine.job import Job
 from tensorloupe.report.export.casts import cast_type
@@ -28,6 +29,7 @@ _UNFORCED = NO_FILE._replace(refusal="exists already; add --force to replace it"
 @click.option("--slice", "key", metavar="INDEX", help="A part of each, as in numpy: '0:4, ::-1'.")
 @click.option("--cast", metavar="DTYPE", help="Convert the tensors of its kind, as in float16.")
 @click.option("--force", is_flag=True, help="Replace OUT if it exists.")
+@options.decoded
 @options.as_json
 def command(
     source: str,
@@ -36,6 +38,7 @@ def command(
     key: str | None,
     cast: str | None,
     force: bool,
+    decoded: bool,
     as_json: bool,
 ) -> int:
     """Write tensors to OUT, which ends in .safetensors, .npy, .npz, .h5 or .csv.
@@ -44,7 +47,8 @@ def command(
     waits between two steps while it is read.
     """
     part, dtype = parse_key(key or ""), None if cast is None else cast_type(cast)
-    with at_one_step(source, Job()) as snapshot:
+    with at_one_step(source, Job()) as stored:
+        snapshot = as_float_model(stored) if decoded else stored
         check_filters(filters, [snapshot])
         order = Order(
             snapshot.matching(filters), out, part, dtype, over=ANY_FILE if force else _UNFORCED

@@ -13,10 +13,11 @@ from tensorloupe_app.cli.selection import selected
 @click.command("ls")
 @click.argument("source")
 @options.filters
+@options.decoded
 @options.as_json
-def command(source: str, filters: Sequence[str], as_json: bool) -> int:
+def command(source: str, filters: Sequence[str], decoded: bool, as_json: bool) -> int:
     """Print the tree of layers with types, shapes and sizes, from the headers alone."""
-    with selected([source], filters) as (snapshot,):
+    with selected([source], filters, decoded=decoded) as (snapshot,):
         if as_json:
             streams.write_json(listing_document(snapshot))
         else:

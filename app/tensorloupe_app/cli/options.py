@@ -43,6 +43,9 @@ def picture(given: str) -> Path:
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+decoded = click.option(
+    "--decoded", is_flag=True, help="Quantized weights as floats, in place of codes and scales."
+)
 filters = click.option(
     "--filter",
     "filters",

@@ -3,16 +3,19 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Literal
 
 import click
 
+from tensorloupe.anatomy.decoded import chosen_weights, decoded, weights_only
 from tensorloupe.api.moments import of_one_step
+from tensorloupe.api.sources import opened
 from tensorloupe.checks.scan import Scan, scan_snapshot
 from tensorloupe.checks.thresholds import KINDS, SETTABLE, Thresholds
 from tensorloupe.checks.unjudged import FILTERED
 from tensorloupe_app.cli import options
 from tensorloupe_app.cli.scheduler import scheduled
-from tensorloupe_app.cli.selection import selected
+from tensorloupe_app.cli.selection import check_filters
 
 _thresholds = click.option(
     "--threshold",
@@ -39,6 +42,7 @@ def arguments(function: Callable[..., int]) -> Callable[..., int]:
 
 def scanned(
     doing: str,
+    listing: Literal["stored", "weights", "judged"],
     *,
     source: str,
     filters: Sequence[str] = (),
@@ -47,10 +51,14 @@ def scanned(
     scheduler: str | None = None,
 ) -> Scan:
     given = Thresholds.of(dict(each.partition("=")[::2] for each in thresholds), ignored)
-    with (
-        selected([source], filters) as chosen,
-        scheduled(scheduler) as run,
-        of_one_step(chosen) as (snapshot,),
-    ):
-        result = run(doing, partial(scan_snapshot, snapshot, thresholds=given))
+    with opened(source) as whole:
+        all_weights = decoded(whole)
+        shown = {"stored": whole, "judged": all_weights}.get(listing) or weights_only(all_weights)
+        check_filters(filters, [shown], also=[whole] if listing == "judged" else [])
+        weights = chosen_weights(all_weights, filters)
+        is_all = shown is all_weights
+        chosen = [weights] if is_all else [shown.matching(filters), weights]
+        with scheduled(scheduler) as run, of_one_step(chosen) as taken:
+            scan = partial(scan_snapshot, taken[0], thresholds=given, weights=taken[-1])
+            result = run(doing, scan)
     return replace(result, unjudged=(*result.unjudged, FILTERED)) if filters else result

@@ -11,17 +11,27 @@ from tensorloupe.tensor.snapshot import Snapshot
 
 
 @contextmanager
-def selected(sources: Sequence[str], filters: Sequence[str]) -> Iterator[list[Snapshot]]:
+def selected(
+    sources: Sequence[str], filters: Sequence[str], *, decoded: bool = False
+) -> Iterator[list[Snapshot]]:
     with ExitStack() as stack:
         snapshots = [stack.enter_context(opened(source)) for source in sources]
+        if decoded:
+            from tensorloupe.anatomy.decoded import weights_only
+
+            snapshots = list(map(weights_only, snapshots))
         check_filters(filters, snapshots)
         yield [snapshot.matching(filters) for snapshot in snapshots]
 
 
-def check_filters(filters: Sequence[str], snapshots: Sequence[Snapshot]) -> None:
+def check_filters(
+    filters: Sequence[str], snapshots: Sequence[Snapshot], also: Sequence[Snapshot] = ()
+) -> None:
+    """`also` are other views of the same sources, whose names count too."""
+
     def is_matched(pattern: str) -> bool:
         matches = glob_matcher([pattern])
-        return any(matches(name) for snapshot in snapshots for name in snapshot.entries)
+        return any(matches(name) for snapshot in (*snapshots, *also) for name in snapshot.entries)
 
     source = " or ".join(snapshot.name for snapshot in snapshots)
     refuse_unmatched(filters, is_matched, source, [s for each in snapshots for s in each.damage])

@@ -8,7 +8,6 @@ from functools import partial
 import click
 
 from tensorloupe.api.moments import of_one_step
-from tensorloupe.api.sources import opened
 from tensorloupe.checks.measured import Measured
 from tensorloupe.measure.analysis import analyze
 from tensorloupe.measure.analysis.figures import Analysis
@@ -26,6 +25,7 @@ from tensorloupe.tensor.slicing import parse_key
 from tensorloupe.tensor.snapshot import Entry
 from tensorloupe_app.cli import options, streams
 from tensorloupe_app.cli.progress import with_progress
+from tensorloupe_app.cli.selection import selected
 
 
 @click.command("show")
@@ -36,10 +36,13 @@ from tensorloupe_app.cli.progress import with_progress
 @click.option(
     "--analyze", "deep", is_flag=True, help="Exact statistics, spectrum, percentiles and outliers."
 )
+@options.decoded
 @options.as_json
-def command(source: str, name: str, key: str | None, full: bool, deep: bool, as_json: bool) -> int:
+def command(
+    source: str, name: str, key: str | None, full: bool, deep: bool, decoded: bool, as_json: bool
+) -> int:
     """Print one tensor's layout, figures and first values, reading only a sample of it."""
-    with opened(source) as whole:
+    with selected([source], (), decoded=decoded) as (whole,):
         chosen = replace(whole, entries={name: whole.entry(name)})
         with of_one_step([chosen]) as (snapshot,):
             entry, title = snapshot.entry(name), name

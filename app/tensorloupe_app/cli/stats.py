@@ -11,10 +11,11 @@ from tensorloupe_app.cli import options, scan_options, streams
 
 @click.command("stats")
 @scan_options.arguments
+@options.decoded
 @options.as_json
-def command(as_json: bool, **asked: Any) -> int:
+def command(decoded: bool, as_json: bool, **asked: Any) -> int:
     """Print exact statistics of every tensor, and the findings."""
-    result = scan_options.scanned("Measuring", **asked)
+    result = scan_options.scanned("Measuring", "weights" if decoded else "stored", **asked)
     if as_json:
         streams.write_json(scan_document(result))
     else:

@@ -89,7 +89,9 @@ class Model:
 
     @cached_property
     def is_quantized(self) -> bool:
-        return bool(self.quantized) or setting(self.snapshot, "quant_method") is not None
+        if self.quantized or setting(self.snapshot, "quant_method") is not None:
+            return True
+        return any(entry.decoded_from for entry in self.snapshot.entries.values())
 
     @cached_property
     def is_adapter(self) -> bool:

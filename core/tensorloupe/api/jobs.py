@@ -5,6 +5,7 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any
 
+from tensorloupe.anatomy import decoded as decoding
 from tensorloupe.api.moments import of_one_step
 from tensorloupe.api.sources import SourceLike, opened
 from tensorloupe.checks.scan import Scan, scan_snapshot
@@ -54,16 +55,23 @@ class ComparisonResult:
 
 
 def scan(
-    source: SourceLike, *, thresholds: Mapping[str, float] | None = None, ignore: Iterable[str] = ()
+    source: SourceLike,
+    *,
+    thresholds: Mapping[str, float] | None = None,
+    ignore: Iterable[str] = (),
+    decoded: bool = False,
 ) -> ScanResult:
     """Exact statistics of every tensor, and the findings. A damaged source is an `Error`.
 
-    `thresholds` are set by name, and `ignore` names the kinds of finding to leave out.
+    `thresholds` are set by name, and `ignore` names the kinds of finding to leave out. With
+    `decoded`, quantized weights are listed in place of their codes; they are judged either way.
     """
     given = Thresholds.of(thresholds, ignore)
     with opened(source) as moving, of_one_step([moving]) as (snapshot,):
         _refuse(snapshot.damage)
-        result = scan_snapshot(snapshot, Job(), given)
+        weights = decoding.decoded(snapshot)
+        listed = decoding.weights_only(weights) if decoded else snapshot
+        result = scan_snapshot(listed, Job(), given, weights)
     _refuse(result.trouble[:1])
     return ScanResult(result)
 

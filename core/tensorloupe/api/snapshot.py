@@ -13,12 +13,18 @@ from tensorloupe.formats.metatensor.blocks import blocks_in
 from tensorloupe.tensor import text
 
 
-def open(source: SourceLike) -> "Snapshot":
+def open(source: SourceLike, *, decoded: bool = False) -> "Snapshot":
     """Open a file, a folder, a shard index, `PATH::PREFIX`, or a mapping of tensors.
 
+    With `decoded`, a quantized weight is one float tensor, under its name in the float model.
     Only headers are read. Raises `tensorloupe.Error` if there is nothing to show.
     """
-    return Snapshot(source)
+    snapshot = Snapshot(source)
+    if decoded:
+        from tensorloupe.anatomy.decoded import weights_only
+
+        snapshot._snapshot = weights_only(snapshot._snapshot)
+    return snapshot
 
 
 class Snapshot(SnapshotHolder, Mapping[str, Tensor]):

@@ -1,10 +1,14 @@
-"""The scan: exact statistics of a snapshot's tensors, and the findings about them."""
+"""The scan: exact statistics of a snapshot's tensors, and the findings about its weights.
+
+The rules see a quantized weight decoded and under its plain name, whichever tensors are listed.
+"""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+from tensorloupe.anatomy.decoded import about_stored, decoded
 from tensorloupe.anatomy.model import Model
 from tensorloupe.anatomy.names.parts import part_of
 from tensorloupe.anatomy.names.vocabulary import MATRICES
@@ -32,26 +36,72 @@ from tensorloupe.tensor.snapshot import Entry, Snapshot
 class Scan:
     snapshot: Snapshot
     tensors: tuple[Measured, ...]
+    """Those that are listed."""
     findings: tuple[Finding, ...]
     thresholds: Thresholds = DEFAULTS
     unjudged: tuple[Unjudged, ...] = ()
+    weights: Snapshot | None = None
+    """What the findings are about, where that is not what is listed."""
+    judged: tuple[Measured, ...] = ()
+    """Its tensors."""
+
+    @property
+    def findings_by_row(self) -> tuple[Finding, ...]:
+        """Under the names of the listed tensors."""
+        weights, entries = self.weights, self.snapshot.entries
+        if weights is None or any(entry.decoded_from for entry in entries.values()):
+            return self.findings
+        return tuple(about_stored(finding, weights) for finding in self.findings)
 
     @property
     def trouble(self) -> tuple[str, ...]:
         """A sentence for each reason why the scan is not of everything."""
-        return self.snapshot.damage or tuple(
-            dict.fromkeys(t.problem for t in self.tensors if t.problem)
-        )
+        problems = (tensor.problem for tensor in (*self.tensors, *self.judged))
+        return self.snapshot.damage or tuple(dict.fromkeys(filter(None, problems)))
 
 
-def scan_snapshot(snapshot: Snapshot, job: Job, thresholds: Thresholds = DEFAULTS) -> Scan:
+def scan_snapshot(
+    snapshot: Snapshot, job: Job, thresholds: Thresholds = DEFAULTS, weights: Snapshot | None = None
+) -> Scan:
+    """Lists `snapshot`, and judges `weights`, which are by default its own, decoded."""
     job.total += sum(entry.array.size for entry in snapshot.entries.values())
     proof = cached.proof_of_checksums(snapshot)
     afresh = proof is not None and not holds(cached.VERIFIED, proof)
     measured = list(measure_tensors(snapshot, list(snapshot.entries), job, afresh=afresh))
     if proof and afresh and not any(tensor.problem for tensor in measured):
         note(cached.VERIFIED, proof)
-    return conclude(snapshot, with_digests(snapshot, measured, job), thresholds)
+    return judge(snapshot, measured, job, thresholds, weights)
+
+
+def judge(
+    snapshot: Snapshot,
+    measured: Sequence[Measured],
+    job: Job,
+    thresholds: Thresholds = DEFAULTS,
+    weights: Snapshot | None = None,
+    known: Iterable[Measured] = (),
+) -> Scan:
+    """From the listed tensors. Measures the weights that are not among them, nor `known`."""
+    weights = weights or decoded(snapshot)
+    if weights is snapshot:
+        return conclude(snapshot, with_digests(snapshot, measured, job), thresholds)
+    found = {
+        tensor.name: tensor
+        for tensor in (*measured, *known)
+        if (entry := weights.entries.get(tensor.name))
+        and entry.decoded_from == tensor.entry.decoded_from
+    }
+    wanted = [name for name in weights.entries if name not in found]
+    job.total += sum(weights.entries[name].array.size for name in wanted)
+    found |= {tensor.name: tensor for tensor in measure_tensors(weights, wanted, job)}
+    judged = with_digests(weights, [found[name] for name in weights.entries], job)
+    scan = conclude(weights, judged, thresholds)
+    # That the listed figures are of codes must still be said.
+    packed = (f for f in snapshot.findings if f.kind == "packed" and f not in scan.findings)
+    findings = (*scan.findings, *packed)
+    return replace(
+        scan, snapshot=snapshot, tensors=tuple(measured), findings=findings, weights=weights
+    )
 
 
 def measure_tensors(
@@ -131,9 +181,9 @@ def with_digests(snapshot: Snapshot, measured: Sequence[Measured], job: Job) -> 
 def conclude(
     snapshot: Snapshot, measured: Iterable[Measured], thresholds: Thresholds = DEFAULTS
 ) -> Scan:
-    """Reads nothing."""
+    """Of a snapshot whose weights are decoded. Reads nothing."""
     tensors, model = tuple(measured), Model(snapshot)
     findings = [*snapshot.findings, *findings_among(tensors, model, thresholds)]
     findings += snapshot.late_findings()
     unjudged = tuple(unjudged_among(tensors, model))
-    return Scan(snapshot, tensors, gravest_first(findings), thresholds, unjudged)
+    return Scan(snapshot, tensors, gravest_first(findings), thresholds, unjudged, judged=tensors)

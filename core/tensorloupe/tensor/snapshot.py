@@ -1,6 +1,6 @@
 """The snapshot: named lazy tensors with their metadata. Everything that can be opened is one."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Flag, auto
 from typing import NamedTuple, TypeAlias, TypeVar
@@ -62,6 +62,8 @@ class Entry:
     """Whether a node of its graph takes it, as an input or as an attribute."""
     is_share: bool = False
     """Whether it is one rank's share of a larger tensor."""
+    decoded_from: tuple[str, ...] = ()
+    """If it is a decoded weight, the stored tensors that it is made of, with its codes first."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,11 +126,15 @@ class Snapshot:
             self, name=name, entries=entries, findings=tuple(findings), stored_names=stored
         )
 
-    def matching(self, patterns: Sequence[str]) -> "Snapshot":
+    def matching(self, patterns: Sequence[str], also: Container[str] = ()) -> "Snapshot":
         """The tensors whose names match any of the shell globs; all of them, if there is none."""
         if not patterns:
             return self
-        matches = glob_matcher(patterns)
+        is_named = glob_matcher(patterns)
+
+        def matches(name: str) -> bool:
+            return bool(is_named(name)) or name in also
+
         entries = {name: entry for name, entry in self.entries.items() if matches(name)}
         findings = tuple(f for f in self.findings if not f.tensors or any(map(matches, f.tensors)))
         return replace(self, entries=entries, findings=findings)

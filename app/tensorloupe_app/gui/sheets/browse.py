@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorloupe.checks.measured import Measured
 from tensorloupe.checks.rules.single import findings_about
-from tensorloupe.checks.scan import conclude, measure_tensors, with_digests
+from tensorloupe.checks.scan import judge, measure_tensors
 from tensorloupe.checks.thresholds import DEFAULTS
 from tensorloupe.engine.job import Job
 from tensorloupe.measure.statistics.stats import TensorStats
@@ -41,6 +41,8 @@ class Renewal(NamedTuple):
 class _Judged(Conclusion):
     results: Sequence[Measured] = ()
     """With their digests, so that judging them anew reads nothing."""
+    weights: Sequence[Measured] = ()
+    """Likewise, the decoded ones."""
 
 
 class BrowseSheet(Sheet):
@@ -70,6 +72,7 @@ class BrowseSheet(Sheet):
         super().__init__([snapshot], names, [snapshot.entries[name].array for name in names])
         self.snapshot = snapshot
         self.thresholds = DEFAULTS
+        self._weights: Sequence[Measured] = ()
         self._stored_rows = [self.row_of[name] for name in stored]
         self._sharing = _sharing(names, self.arrays)
 
@@ -86,7 +89,7 @@ class BrowseSheet(Sheet):
     def renew(self, renewal: Renewal) -> None:
         """Hold other values in the same rows, and forget what was measured."""
         self.snapshot, self.arrays, self.sizes, self.nbytes, self._sharing = renewal
-        self.snapshots = (self.snapshot,)
+        self.snapshots, self._weights = (self.snapshot,), ()
         self.results, self.glances = [None] * len(self.names), {}
         self.figures[:], self.exact[:] = np.nan, False
 
@@ -97,8 +100,8 @@ class BrowseSheet(Sheet):
         return measure_tensors(self.snapshot, [self.names[row] for row in rows], job)
 
     def judge(self, results: Sequence[Measured], job: Job) -> Conclusion:
-        thresholds, results = self.thresholds, with_digests(self.snapshot, results, job)
-        scan = conclude(self.snapshot, results, thresholds)
+        thresholds = self.thresholds
+        scan = judge(self.snapshot, results, job, thresholds, known=self._weights)
         unjudged = tuple(each.message for each in scan.unjudged)
         if grave := [finding for finding in scan.findings if finding.severity != "info"]:
             more = f" {text.counted(len(grave) - 1, 'more finding')}." if len(grave) > 1 else ""
@@ -108,7 +111,13 @@ class BrowseSheet(Sheet):
             sentence += f" {thresholds.caveat}"
         else:
             sentence = f"Every value has been read, and nothing is amiss. {thresholds.caveat}"
-        return _Judged(scan.findings, sentence.rstrip(), unjudged=unjudged, results=results)
+        return _Judged(
+            scan.findings_by_row,
+            sentence.rstrip(),
+            unjudged=unjudged,
+            results=scan.tensors,
+            weights=scan.judged,
+        )
 
     def conclude(self, conclusion: Conclusion) -> None:
         # The whole model, or a new threshold, may excuse what a tensor showed by itself.
@@ -117,7 +126,7 @@ class BrowseSheet(Sheet):
             self.finding_counts[:] = 0
         super().conclude(conclusion)
         if isinstance(conclusion, _Judged):
-            self.results = list(conclusion.results)
+            self.results, self._weights = list(conclusion.results), conclusion.weights
 
     def absorb_glance(self, row: int, glance: Glance) -> None:
         super().absorb_glance(row, glance)

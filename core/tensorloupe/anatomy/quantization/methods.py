@@ -8,6 +8,7 @@ from tensorloupe.tensor.snapshot import Plain, Snapshot, Trait
 
 _CONFIG = "config.quantization_config."
 _GROUP = "config_groups.group_{}.weights."
+_ROTATED = "the weights were rotated before they were quantized, which is not undone"
 # Those whose loaders are known to read the tensors as the schemes here do.
 _KNOWN = (
     *("auto-round", "awq", "bitsandbytes", "compressed-tensors", "fbgemm_fp8", "fp8", "gptq"),
@@ -34,7 +35,20 @@ def _has_group(snapshot: Snapshot, number: int) -> bool:
     return setting(snapshot, f"{_GROUP.format(number)}num_bits") is not None
 
 
+def is_about_storage(key: str, value: Plain) -> bool:
+    """Whether an item of metadata tells how weights are quantized. torchao has one for each."""
+    is_torchao = key == "tensor_names" or str(value).startswith('{"_type": ')
+    return is_torchao or "quantization" in key
+
+
 def guess_about(snapshot: Snapshot) -> str:
+    """What to say if the weights turn out not to be what they were expected to be."""
+    if (why := why_unconfirmed(snapshot)) in ("", _ROTATED):
+        return why and f"{why}."
+    return f"{why}, and the codes do not decode as their names suggest."
+
+
+def why_unconfirmed(snapshot: Snapshot) -> str:
     """Why the tensors' names alone had to tell their scheme; nothing if the config confirms it.
 
     Libraries share names, and differ in what they mean by them.
@@ -43,8 +57,7 @@ def guess_about(snapshot: Snapshot) -> str:
         return ""
     method = setting(snapshot, "quant_method")
     if any(key.startswith(f"{_CONFIG}transform_config.") for key in snapshot.metadata):
-        return "the weights were rotated before they were quantized, which is not undone."
+        return _ROTATED
     if str(method).lower() in _KNOWN:
         return ""
-    told = f"the method “{method}” is not a known one" if method else "no config names the method"
-    return f"{told}, and the codes do not decode as their names suggest."
+    return f"the method “{method}” is not a known one" if method else "no config names the method"

@@ -1,6 +1,6 @@
 """The list of quantization schemes. Each is known by names and types, so it needs no config."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.findings import Finding
-from tensorloupe.tensor.snapshot import Snapshot, Trait
+from tensorloupe.tensor.snapshot import Entry, Snapshot, Trait
 from tensorloupe.tensor.text import counted
 
 if TYPE_CHECKING:
@@ -73,13 +73,18 @@ def with_packed_marked(snapshot: Snapshot) -> Snapshot:
     for name, label in schemes.items():
         note = ", ".join(filter(None, [f"packed ({label})", entries[name].note]))
         marked[name] = replace(entries[name], packed=label, note=note)
+    findings = (*snapshot.findings, *packed_findings({name: marked[name] for name in schemes}))
+    return replace(snapshot, entries=marked, findings=findings)
+
+
+def packed_findings(entries: Mapping[str, Entry]) -> list[Finding]:
+    schemes = {name: entry.packed for name, entry in entries.items() if entry.packed}
     message = (
         f"{counted(len(schemes), 'tensor is', 'tensors are')} packed by "
         f"{' and '.join(dict.fromkeys(schemes.values()))} and listed as stored. "
         "Statistics of packed tensors describe their codes, not the weights."
     )
-    finding = Finding("packed", "info", tuple(schemes), message)
-    return replace(snapshot, entries=marked, findings=(*snapshot.findings, finding))
+    return [Finding("packed", "info", tuple(schemes), message)] if schemes else []
 
 
 def _candidates(snapshot: Snapshot, traits: Trait) -> Iterator[tuple[Scheme, str]]:

@@ -68,7 +68,9 @@ class Origins:
             return None
         # A shard index decides which of two files' tensors gets a name.
         place = self._places.get(entry.file, entry.file)
-        return Origin(self._sources, f"{place}:{self._snapshot.stored_names.get(name, name)!r}")
+        stored = self._snapshot.stored_names
+        key = ",".join(repr(stored.get(each, each)) for each in entry.decoded_from or (name,))
+        return Origin(self._sources, f"{place}:{key}{' decoded' if entry.decoded_from else ''}")
 
     def of_all(self, names: Iterable[str]) -> Origin | None:
         """Of those tensors together, under these names and in this order."""

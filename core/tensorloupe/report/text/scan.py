@@ -31,7 +31,7 @@ _COLUMNS = (
 
 
 def scan_lines(scan: Scan, page: Page) -> Iterator[str]:
-    styles = styles_by_name(scan.findings)
+    styles = styles_by_name(scan.findings_by_row)
     tensors = (scan.tensors[at] for at in tree_order([tensor.name for tensor in scan.tensors]))
     rows = [Row(_cells(tensor), styles.get(tensor.name, "plain")) for tensor in tensors]
     yield from headline(scan.snapshot, page)
