@@ -1,7 +1,14 @@
-"""Makes the manual's pictures from public models. Run it with `make screenshots`."""
+"""Makes the manual's pictures from public models. Run it with `make screenshots`.
+
+`python -m docs.screenshots tutorial` makes one set of them.
+"""
 
 import os
+import re
+import sys
+from contextlib import chdir
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from huggingface_hub import snapshot_download
 
@@ -18,14 +25,17 @@ from tensorloupe_app.gui.shell.window import Window
 IMAGES = Path(__file__).with_name("images")
 
 
-def show(window: Window, scheme: Scheme, *models: str, select: str | None = None) -> Page:
+def download(model: str) -> str:
+    return snapshot_download(
+        model, allow_patterns=["model.safetensors", "*config.json", "tokenizer.json"]
+    )
+
+
+def show(window: Window, scheme: Scheme, *sources: str, select: str | None = None) -> Page:
     while window.workspace.pages:
         window.workspace.close_page(0)
     window.workspace.set_scheme(scheme)
-    wanted = ["model.safetensors", "config.json", "tokenizer.json"]
-    page = window.workspace.open(
-        [snapshot_download(m, allow_patterns=wanted) for m in models], select
-    )
+    page = window.workspace.open(sources, select)
     wait(window, until_settled=True)
     return page
 
@@ -35,34 +45,48 @@ def save(window: Window, name: str) -> None:
     save_picture(window, IMAGES / f"{name}.png", (), scale=1)
 
 
-def main() -> None:
-    os.environ["QT_QPA_PLATFORM"] = "offscreen"
-    IMAGES.mkdir(exist_ok=True)
-    application()
-    window = Window(Settings(None))
-    window.resize(1400, 820)
-    window.show()
+def tutorial(window: Window) -> None:
+    """Follows the tutorial, with its names for the folders and its own faulty script."""
+    smol = "HuggingFaceTB/SmolLM2-135M"
+    folders = {"base": smol, "tuned": f"{smol}-Instruct", "distilgpt2": "distilbert/distilgpt2"}
+    page = IMAGES.with_name("tutorial.md").read_text("utf-8")
+    (script,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    with TemporaryDirectory() as folder, chdir(folder):
+        for name, model in folders.items():
+            Path(name).symlink_to(download(model))
+        exec(script, {})
 
+        show(window, "light", "base")
+        save(window, "tutorial-browse")
+        show(window, "light", "base", "tuned")
+        save(window, "tutorial-compare")
+        show(window, "light", "distilgpt2", "port.safetensors")
+        save(window, "tutorial-mistake")
+        window.workspace.close_page(0)
+
+
+def models(window: Window) -> None:
     bert = "distilbert/distilbert-base-uncased"
-    most_changed = "distilbert.transformer.layer.0.attention.v_lin.weight"
-    show(window, "light", bert, f"{bert}-finetuned-sst-2-english", select=most_changed)
+    pair = download(bert), download(f"{bert}-finetuned-sst-2-english")
+    show(window, "light", *pair, select="distilbert.transformer.layer.0.attention.v_lin.weight")
     save(window, "compare")
 
-    page = show(window, "light", "openai-community/gpt2")
+    page = show(window, "light", download("openai-community/gpt2"))
     save(window, "model")
     page.session.choose(page.session.sheet.row_of["wte.weight"], (4000, 447))
     save(window, "values")
 
-    show(window, "dark", "timm/resnet18.a1_in1k", select="conv1.weight")
+    show(window, "dark", download("timm/resnet18.a1_in1k"), select="conv1.weight")
     save(window, "kernels")
 
     smol = "HuggingFaceTB/SmolLM2-135M"
-    page = show(window, "dark", smol, f"{smol}-Instruct")
-    page.show_tokens()
+    show(window, "dark", download(smol), download(f"{smol}-Instruct")).show_tokens()
     save(window, "tokens")
+    window.workspace.close_page(0)
 
+
+def runs(window: Window) -> None:
     with run_folder() as run:
-        window.workspace.close_page(0)
         window.workspace.set_scheme("light")
         window.workspace.open([run])
         save(window, "history")
@@ -77,7 +101,20 @@ def main() -> None:
             page.session.check_files()
             wait(window, until_settled=True)
         save(window, "live")
+        window.workspace.close_page(0)
+
+
+def main(wanted: list[str]) -> None:
+    os.environ["QT_QPA_PLATFORM"] = "offscreen"
+    IMAGES.mkdir(exist_ok=True)
+    application()
+    window = Window(Settings(None))
+    window.resize(1400, 820)
+    window.show()
+    sets = {make.__name__: make for make in (tutorial, models, runs)}
+    for name in wanted or sets:
+        sets[name](window)
     window.close()
 
 
-main()
+main(sys.argv[1:])

@@ -66,7 +66,7 @@ def test_the_commands_offer_what_was_promised_and_nothing_else():
 
 
 def test_the_manual_has_every_command_flag_and_variable():
-    manual = (ROOT / "docs" / "commands.md").read_text("utf-8")
+    manual = (ROOT / "docs" / "reference" / "commands.md").read_text("utf-8")
     words = set(re.findall(r"--[a-z-]+|TENSORLOUPE_\w+", " ".join(offered())))
     words |= {f"tensorloupe {name}" for name in commands.tensorloupe.list_commands(None)}
     assert not {word for word in words if not re.search(rf"{word}(?![\w-])", manual)}

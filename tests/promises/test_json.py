@@ -122,7 +122,7 @@ def test_the_runs_bring_out_every_kind_of_transform(seen):
 
 
 def test_the_manual_has_every_field_and_choice(seen):
-    manual = "".join(page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
+    manual = "".join(page.read_text("utf-8") for page in (ROOT / "docs").rglob("*.md"))
     words = set(re.findall(r"\w+", " ".join(re.findall(r"`[^`\n]+`", manual))))
     named = (re.split(r"[. ]", line.partition(":")[0])[-1] for line in offered(seen))
     assert sorted({name for name in named if name.isidentifier() and name.islower()} - words) == []

@@ -147,7 +147,7 @@ def test_the_first_recording_of_an_inspector_reads(history):
 
 
 def test_the_manuals_recipe_reads_every_point(version, copy, monkeypatch):
-    manual = (Path(__file__).parents[2] / "docs" / "recordings.md").read_text("utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "reference" / "recordings.md").read_text("utf-8")
     monkeypatch.chdir(copy.parent)
     exec(manual.split("```python")[-1].split("```")[0], scope := {})
     assert plain(scope["points"], scope["names"]) == [

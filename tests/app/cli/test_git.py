@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from safetensors.numpy import save_file
 
-MANUAL = Path(__file__).parents[3] / "docs" / "sharing.md"
+MANUAL = Path(__file__).parents[3] / "docs" / "guides" / "ci-and-git.md"
 SET_UP, DIFFTOOL, WORKTREE = re.findall(r"```sh\n(.*?)```", MANUAL.read_text("utf-8"), re.DOTALL)
 
 

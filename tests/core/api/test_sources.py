@@ -14,7 +14,7 @@ from tensorloupe import Error
 from tests.oracle import weights
 
 TENSORS = {"model.w": weights((4, 6)), "ema.w": weights((4, 6)), "model2.w": weights(2)}
-MANUAL = Path(__file__).parents[3] / "docs" / "python.md"
+MANUAL = Path(__file__).parents[3] / "docs" / "reference" / "python.md"
 
 
 @pytest.fixture

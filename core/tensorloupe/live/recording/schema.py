@@ -1,4 +1,7 @@
-"""The format of a recording. docs/recordings.md promises it: any change needs a new `VERSION`."""
+"""The format of a recording.
+
+docs/reference/recordings.md promises it: any change needs a new `VERSION`.
+"""
 
 import os
 import zlib

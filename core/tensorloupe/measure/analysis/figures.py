@@ -1,4 +1,4 @@
-"""What an analysis holds. docs/analysis.md defines each figure.
+"""What an analysis holds. docs/reference/analysis.md defines each figure.
 
 A part's `estimated` names its figures that are not exact. An undefined figure is None.
 """

@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-MANUAL = Path(__file__).parents[4] / "docs" / "inspector.md"
+MANUAL = Path(__file__).parents[4] / "docs" / "reference" / "inspector.md"
 
 
 ONLY_NUMPY = """

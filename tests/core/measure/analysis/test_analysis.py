@@ -14,7 +14,7 @@ from tensorloupe.engine.job import Cancelled, Job
 from tensorloupe.measure.analysis import analyze, census
 from tests.arrays import Watched, on_disk, tensor_of
 
-MANUAL = Path(__file__).parents[4] / "docs" / "analysis.md"
+MANUAL = Path(__file__).parents[4] / "docs" / "reference" / "analysis.md"
 LARGEST = np.finfo(float).max
 TYPES = "bool int4 int8 uint16 int64 uint64 float8_e4m3fn float4_e2m1fn bfloat16 float16 complex64"
 
