@@ -4,12 +4,13 @@ BIN := $(VENV)/bin
 ARGS ?= demo
 RIVALS ?= build/rivals
 OLDEST := build/oldest
+SWEEP := build/sweep
 BUNDLER := build/bundle/venv
 PYTEST := pytest --numprocesses auto --maxprocesses 4 --dist loadfile .ci tests
 
 FIXTURES := $(patsubst tests/fixtures/%/make.py,fixtures-%,$(wildcard tests/fixtures/*/make.py))
 
-.PHONY: run bundle test test-oldest lint bench screenshots fixtures $(FIXTURES)
+.PHONY: run bundle test test-oldest lint bench sweep defaults screenshots fixtures $(FIXTURES)
 
 run: $(VENV)/.installed
 	$(BIN)/tensorloupe $(ARGS)
@@ -41,6 +42,20 @@ bench: $(VENV)/.installed-test $(RIVALS)/.installed
 $(RIVALS)/.installed: benchmarks/rivals.txt
 	$(PYTHON) -m venv $(RIVALS)
 	$(RIVALS)/bin/python -m pip install --requirement $<
+	touch $@
+
+sweep: $(VENV)/.installed-test $(SWEEP)/.installed
+	$(SWEEP)/bin/python -m sweep.gguf.build $(SWEEP)/llama.cpp $(SWEEP)/gguf
+	TENSORLOUPE_CACHE=off $(BIN)/python -m sweep.gguf.judge $(SWEEP)/gguf
+	$(BIN)/python -m sweep.gguf.table
+
+defaults: $(SWEEP)/.installed
+	PYTHONPATH=core $(SWEEP)/bin/python -m sweep.defaults
+
+$(SWEEP)/.installed: sweep/requirements.txt
+	$(PYTHON) -m venv $(SWEEP)
+	$(SWEEP)/bin/python -m pip install --requirement $<
+	$(SWEEP)/bin/python -m sweep.llama_cpp $(SWEEP)/llama.cpp
 	touch $@
 
 bundle: $(BUNDLER)/.installed

@@ -1,6 +1,7 @@
 """Small files, and the command lines that bring out every field and type of the JSON on them."""
 
 import json
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from safetensors.numpy import save_file
 from tensorloupe import Block
 from tests.chat_models import folder
 from tests.conversions import converted
+from tests.fixtures.converter.make import HERE as CONVERTED
 from tests.promises.pinning import STORED
 
 LIMITS_OF_EXACTNESS = (
@@ -101,6 +103,11 @@ def _of_comparisons(normal):
         "Conv_1": norm["bias"] - norm["running_mean"] * factors,
     }
     yield _diff("folded", {"conv.weight": kernel} | {f"bn.{n}": v for n, v in norm.items()}, folded)
+
+    with tarfile.open(CONVERTED / "sample.tar.xz") as tar:
+        tar.extractall("gguf", filter="data")
+    for name in ("FalconH1ForCausalLM", "Qwen3_5ForConditionalGeneration"):
+        yield f"diff gguf/{name}/model gguf/{name}/model.gguf"
 
     Path("rules.toml").write_text(_RULES)
     yield _diff("ruled", {"fused": normal(8, 8)}, {"turned": normal(8, 8)}) + " --rules rules.toml"

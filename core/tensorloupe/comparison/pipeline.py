@@ -153,7 +153,7 @@ def _with_excuses(pairing: Pairing, job: Job) -> Pairing:
         return replace(pairing, excused=(a, b))
 
     tied = [{n: f"tied to {to}" for n, to in tied_duplicates(pairing, s, job)} for s in (0, 1)]
-    pairing = replace(excusing(pairing, tied), tied=sum(map(len, tied)))
+    pairing = replace(excusing(pairing, tied), tied=(tied[0], tied[1]))
     why: str = Bookkeeping.GRAPH_CONSTANT
     return excusing(pairing, (dict.fromkeys(computed_tables(pairing, s), why) for s in (0, 1)))
 

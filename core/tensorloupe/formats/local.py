@@ -56,7 +56,7 @@ def open_path(path: Path) -> Snapshot:
         contents,
         str(path),
         files=files,
-        beside=partial(_companion, (folder.path / home).absolute(), files),
+        beside=partial(_companion, folder.path / home, (folder.path / home).absolute(), files),
         alternatives=tuple(str(folder.path / other) for other in contents.others),
     )
 
@@ -90,10 +90,15 @@ def read_chosen_folder(folder: Folder) -> tuple[Contents, str]:
     raise Error(_why_no_weights(folder))
 
 
-def _companion(path: Path, weights: tuple[FileStorage, ...], name: str) -> FileStorage | None:
+def _companion(
+    given: Path, path: Path, weights: tuple[FileStorage, ...], name: str
+) -> FileStorage | None:
+    """Messages name it by the path that the user gave, which a report may carry to others."""
     folder = LocalFolder(path)
     folder.opened = {file.path: file for file in weights}
-    return folder.open_companion(name)
+    if file := folder.open_companion(name):
+        file.name = str(given / file.path.relative_to(path))
+    return file
 
 
 def _hub_revision(folder: LocalFolder) -> Path:

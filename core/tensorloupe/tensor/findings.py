@@ -22,7 +22,7 @@ FindingKind: TypeAlias = Literal[
     "incomparable", "zeroed", "swapped", "transposed", "untransposed", "rotary", "scale", "offset",
     "missing", "padding", "resized", "labels", "ambiguous", "non_finite_in_a", "clipped",
     "reordered", "stale", "unrelated", "coarse", "setting", "vocabulary", "tokenizer", "template",
-    "over_budget",
+    "over_budget", "converted",
     # Of a run
     "explosion", "surge", "drift", "jump", "frozen", "stalled", "vanished", "appeared", "reshaped",
     "steps", "restart",

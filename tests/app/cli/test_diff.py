@@ -84,14 +84,14 @@ def test_two_subtrees_of_one_file_compare(cli, save):
 
 def test_metadata_that_both_sides_have_is_listed_where_it_changed(cli, save, weights, tmp_path):
     configs = {
-        "a": {"eos_token_id": 0, "same": 1, "own": 1, "ids": [0]},
-        "b": {"eos_token_id": 2, "same": 1.0, "ids": list(range(1000))},
+        "a": {"pad_token_id": 0, "same": 1, "own": 1, "ids": [0]},
+        "b": {"pad_token_id": 2, "same": 1.0, "ids": list(range(1000))},
     }
     for side, config in configs.items():
         (tmp_path / side).mkdir()
         save(weights, f"{side}/model")
         (tmp_path / side / "config.json").write_text(json.dumps(config))
     outcome = cli("diff", tmp_path / "a", tmp_path / "b")
-    assert outcome.status == 0 and outcome.row("config.eos_token_id") == ["0", "2"]
+    assert outcome.status == 0 and outcome.row("config.pad_token_id") == ["0", "2"]
     assert outcome.row("config.ids")[-1].endswith("...")
     assert "config.same" not in outcome.out and "config.own" not in outcome.out

@@ -2,17 +2,22 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from typing import NamedTuple
 
-from tensorloupe.anatomy.settings.terms import Term
+from tensorloupe.anatomy.families.steps import Step
 
 
-class Conversion(Enum):
-    """Something that llama.cpp's converter does to a family's weights."""
+class Recipe(NamedTuple):
+    """What llama.cpp's converter does to some of a family's weights."""
 
-    PERMUTED = auto()
-    """The two halves of each head of Q and K are interleaved."""
-    NORMS_PLUS_ONE = auto()
+    source: str
+    """A pattern that their names end in."""
+    steps: tuple[Step, ...] = ()
+    target: str = ""
+    """GGUF's name after the layer's number, if llama.cpp's tables do not give it. Recipes with
+    targets each make one tensor of the weight. Those without add their steps to every one."""
+    is_stacked: bool = False
+    """Whether the last number in the weight's name is its place in the target."""
 
 
 @dataclass(frozen=True)
@@ -20,15 +25,18 @@ class Family:
     model_types: str = ""
     """Its `model_type`s in `config.json`, where the sizes there mean what they usually do."""
     architectures: str = ""
-    """Its names in GGUF, which may be shell globs."""
-    conversions: tuple[Conversion, ...] | None = None
+    """Its names in GGUF."""
+    recipes: tuple[Recipe, ...] | None = None
     """None if they are not known. Then the values alone decide."""
-    is_rotary: bool = False
-    needs: tuple[Term, ...] = ()
-    """Settings that its GGUF must hold. For other families they are worked into the weights."""
+    is_rotary: bool = True
+    """Whether llama.cpp rotates its positions as the config says."""
     layout: Mapping[str, str] = field(default_factory=dict)
     """Weights that it names or lays out in a way of its own, as in `layouts.py`."""
     unused: str = ""
     """A pattern for tensors that its checkpoints may have, and that its loader passes over."""
+    unmatched: str = ""
+    """A pattern for tensors that the converter leaves out, or adds by itself."""
+    as_keys: Mapping[str, str] = field(default_factory=dict)
+    """By how their names end, tensors of one value that become a list in GGUF's metadata."""
     inner_ratio: int = 0
     """The width of its feed-forward layers in channels, where its config may leave that out."""

@@ -1,43 +1,76 @@
 """The families. A model that none describes still opens, and compares by names and values.
 
 The sources are transformers' `configuration_*.py` and `modeling_*.py` for sizes and layouts, and
-llama.cpp's `conversion/*.py` for the rest.
+llama.cpp's `conversion/*.py` for the rest. `make sweep` holds the rows against both.
 """
 
-from fnmatch import fnmatchcase
-
-from tensorloupe.anatomy.families.family import Conversion, Family
+from tensorloupe.anatomy.families import recipes as r
+from tensorloupe.anatomy.families.family import Family
 from tensorloupe.anatomy.settings.settings import Settings
-from tensorloupe.anatomy.settings.terms import Term
 
-_PERMUTED, _NORMS_PLUS_ONE = (Conversion.PERMUTED,), (Conversion.NORMS_PLUS_ONE,)
-_MULTIPLIERS = (Term.ATTENTION_SCALE, Term.EMBEDDING_SCALE, Term.RESIDUAL_SCALE, Term.LOGIT_SCALE)
+_XIELU = {f"act_fn.{key}": f"xielu.{key}" for key in ("alpha_n", "alpha_p", "beta", "eps")}
 
 FAMILIES = (
-    Family("llama mistral mixtral", "llama minicpm", _PERMUTED, is_rotary=True),
-    Family("olmo smollm3", "olmo smollm3", _PERMUTED, is_rotary=True),
-    Family("granite", "granite granitemoe", _PERMUTED, is_rotary=True, needs=_MULTIPLIERS),
-    Family("", "granite*", needs=_MULTIPLIERS),
-    Family("gemma gemma2 gemma3_text", "gemma gemma2 gemma3", _NORMS_PLUS_ONE, is_rotary=True),
-    Family("qwen2 qwen2_moe qwen3 qwen3_moe", "qwen*", (), is_rotary=True),
-    Family("phi3 olmo2", "phi* gemma* olmo2 olmoe", (), is_rotary=True),
-    Family("stablelm starcoder2", "stablelm starcoder2", (), is_rotary=True),
-    Family("cohere", "command-r cohere2", needs=(Term.LOGIT_SCALE,)),
-    Family("", "deepseek2 glm4moe dots1 bailingmoe2", needs=(Term.EXPERT_SCALE,)),
-    Family("gpt2", "gpt2", inner_ratio=4),
-    Family("gpt_neox", "gptneox"),
-    Family("bert camembert distilbert mpnet roberta xlm-roberta", "bert", ()),
-    Family("t5 mt5", "t5 t5encoder", (), unused=r"EncDecAttention\.relative_attention_bias"),
-    Family("bart mbart whisper detr"),
-    Family("vit deit dinov2 clip_text_model wav2vec2 hubert"),
+    # Q and K are permuted.
+    Family("llama mistral mixtral", "llama minicpm mistral3 arcee", r.PERMUTED),
+    Family("olmo smollm3", "olmo smollm3", r.PERMUTED),
+    Family("granite", "granite granitemoe granite_swa", (*r.PERMUTED, *r.GRANITE_EXPERTS)),
+    Family("", "granitehybrid", (*r.PERMUTED, *r.GRANITE_EXPERTS, *r.STATE_SPACE)),
+    Family("", "muse-glimmer", r.MUSE_GLIMMER, unmatched=r"attn_[qk]_norm"),
+    # The weights stay as they are, but for experts being stacked.
+    Family("qwen2 qwen2_moe qwen3 qwen3_moe", "qwen2 qwen2moe qwen2vl qwen3 qwen3moe qwen3vl", ()),
+    Family("phi3 olmo2", "phi2 phi3 olmo2 olmoe", ()),
+    Family("stablelm starcoder2", "stablelm starcoder2", ()),
+    Family("cohere", "command-r cohere2 cohere2moe", ()),
+    Family("", "afmoe beam chatglm dots1 ernie4_5 ernie4_5-moe eurobert exaone4 exaone-moe", ()),
+    Family("", "flint gemma4 gemma-embedding2 glm4moe hunyuan-dense hunyuan-moe", ()),
+    Family("", "hy_v3 jais2 kolibri1 laguna lfm2 lfm2moe lfm3 mellum minicpm3 minimax-m2", ()),
+    Family("", "modern-bert paddleocr seed_oss", ()),
+    Family("", "apertus", (), as_keys=_XIELU),
+    Family("", "starcoder", (), is_rotary=False),
+    # Norms gain 1.
+    Family("gemma gemma2 gemma3_text", "gemma gemma2 gemma3 gemma-embedding", r.NORMS_PLUS_ONE),
+    Family("", "nemotron", r.NORMS_PLUS_ONE),
+    # Fused or stacked tensors are regrouped.
+    Family("gpt_neox", "gptneox", r.HEADS_BY_KIND),
+    Family("", "bloom", r.HEADS_BY_KIND, is_rotary=False),
+    Family("", "falcon", r.GROUPS_BY_KIND),
+    Family("", "deepseek2 deepseek32 glm-dsa", r.LATENT),
+    Family("", "llama4 qwen3vlmoe", r.TURNED_EXPERTS),
+    Family("", "gpt-oss", r.GPT_OSS),
+    Family("", "gemma3n", r.GEMMA3N),
+    Family("", "dbrx", r.DBRX),
+    Family("", "glm4", r.GLM4),
+    # With state-space or linear layers.
+    Family("", "mamba mamba2 jamba", r.STATE_SPACE, is_rotary=False),
+    Family("", "nemotron_h nemotron_h_moe", (*r.STATE_SPACE, *r.PERMUTED), is_rotary=False),
+    Family("", "falcon-h1", r.FALCON_H1),
+    Family("", "qwen3next", r.QWEN3_NEXT),
+    Family("", "qwen35 qwen35moe", r.QWEN3_5),
+    # With learned positions.
+    Family("gpt2", "gpt2", r.CONV1D, is_rotary=False, inner_ratio=4),
+    Family(
+        "bert camembert distilbert mpnet roberta xlm-roberta",
+        "bert",
+        r.BERT,
+        is_rotary=False,
+        unmatched=r"(^|\.)(pooler|cls|vocab_\w+|lm_head)\.",
+    ),
+    Family(
+        "t5 mt5",
+        "t5 t5encoder",
+        (),
+        is_rotary=False,
+        unused=r"EncDecAttention\.relative_attention_bias",
+    ),
+    Family("bart mbart whisper detr", is_rotary=False),
+    Family("vit deit dinov2 clip_text_model wav2vec2 hubert", is_rotary=False),
 )
-"""The first that fits counts."""
 
 
 def family_of(settings: Settings) -> Family | None:
     if named := settings.architecture:
-        fitting = (f for f in FAMILIES for p in f.architectures.split() if fnmatchcase(named, p))
-        return next(fitting, None)
+        return next((each for each in FAMILIES if named in each.architectures.split()), None)
     if settings["auto_map.AutoConfig"] is not None:  # It brings code of its own.
         return None
     return next((f for f in FAMILIES if settings.model_type in f.model_types.split()), None)

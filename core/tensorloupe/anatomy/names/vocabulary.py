@@ -66,6 +66,9 @@ class Bookkeeping(StrEnum):
     TRAINING = "training state"
     ACTIVATION_SCALE = "a scale of activations"
     UNUSED = "not used by the model"
+    NOT_CONVERTED = "not converted"
+    IN_METADATA = "in the other side's metadata"
+    NOT_ADAPTED = "not adapted"
     GRAPH_CONSTANT = "a constant of the graph"
 
 

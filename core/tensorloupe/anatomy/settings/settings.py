@@ -10,6 +10,8 @@ from tensorloupe.anatomy.settings.values import number_in
 from tensorloupe.tensor.snapshot import Plain, Snapshot, Trait
 
 _LONGEST_VALUE = 60
+_GATINGS = {"softmax": 1, "sigmoid": 2}
+"""As GGUF numbers them."""
 
 
 class Given(NamedTuple):
@@ -77,13 +79,13 @@ class Settings:
 
     @cached_property
     def known(self) -> Mapping[Term, Given]:
-        """Those in the vocabulary that are one number. Converters write 0 for what is not used."""
+        """Those in the vocabulary that are a number or a flag. Converters write 0 for none."""
         found = self.stated if self.architecture else _with_worked_out(dict(self.stated))
         return {
             term: found[key]
             for term in Term
             for key in ([term.in_gguf] if self.architecture else reversed(term.in_config))
-            if key in found and number_in(found[key].value)
+            if key in found and (number_in(found[key].value) or type(found[key].value) is bool)
         }
 
     def count(self, term: Term) -> int:
@@ -97,11 +99,20 @@ def _with_worked_out(found: dict[str, Given]) -> Mapping[str, Given]:
     def number(key: str) -> float:
         return (number_in(found[key].value) if key in found else None) or 0.0
 
+    for key in ("scoring_func", "score_func", "score_function"):
+        if key in found and (code := _GATINGS.get(str(found[key].value))):
+            found["gating_number"] = Given(
+                f"the number of {found[key].key} “{found[key].value}”", code
+            )
+    sliding = found.get("rope.sliding_attention.rope_theta")
+    if sliding and "rope.full_attention" in found:  # It is null: only the other layers rotate.
+        found.setdefault("rope.rope_theta", sliding)
     width = number("head_dim") or number("hidden_size") / (
         number("num_attention_heads") or math.inf
     )
     # Where the kinds of layer have settings of their own, they have widths of their own too.
     is_one_kind = not any(key.startswith("rope.sliding_attention.") for key in found)
+    is_one_kind &= "qk_rope_head_dim" not in found
     if width and is_one_kind and 0 < (share := number("rope.partial_rotary_factor")) < 1:
         key = f"the rotary width that {found['rope.partial_rotary_factor'].key} gives"
         found["rotary_width"] = Given(key, int(width * share))

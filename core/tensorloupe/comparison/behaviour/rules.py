@@ -17,6 +17,7 @@ from tensorloupe.system.errors import Error
 _ABOUT_FOLDERS = (side_files.generation, side_files.preprocessing, side_files.pooling)
 _ABOUT_TOKENIZERS = (
     special_tokens.end_token,
+    special_tokens.ends_of_turns,
     special_tokens.start_token,
     special_tokens.added_to_every_text,
     templates,

@@ -66,6 +66,24 @@ def _stops_alike(folder: InFolder, gguf: InGguf) -> bool:
     return own == theirs or (is_a_stop and (is_kept or ends_turns))
 
 
+def ends_of_turns(a: Tokenizer, b: Tokenizer) -> Iterator[Outcome]:
+    """llama.cpp stops at these too."""
+    for name, side, other in (("B", b, a), ("A", a, b)):
+        for key in ("eot", "eom") if isinstance(side, InGguf) else ():
+            assert isinstance(side, InGguf)
+            number, token = side.number(key), side.special(key)
+            if isinstance(other, InGguf):
+                theirs = other.number(key)
+                is_meant = number == theirs or (theirs is not None and name == "A")
+                is_meant |= theirs is None and number in (side.whole or ())
+            else:
+                is_meant = number in {*(side.whole or ()), *(other.whole or ())}
+            if number is not None and not is_meant:
+                message = f"Only {name} ends answers at “{token}”, which is its {key} token."
+                told = (str(token), "")[:: 1 if name == "A" else -1]
+                yield Change("tokenizer", f"{key} token", told[0], told[1], message)
+
+
 def start_token(a: Tokenizer, b: Tokenizer) -> Iterator[Outcome]:
     first, second = a.special("bos"), b.special("bos")
     if first and second and first != second:

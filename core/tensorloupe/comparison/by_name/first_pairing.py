@@ -1,16 +1,19 @@
 """The pairing that names and rules give, before any value is read."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
-from tensorloupe.anatomy.families.gguf_names import gguf_namesakes
+from tensorloupe.anatomy.conversion.leftovers import leftovers
+from tensorloupe.anatomy.conversion.plan import Plan
 from tensorloupe.anatomy.merged import applied
 from tensorloupe.anatomy.model import Model
+from tensorloupe.anatomy.names.vocabulary import Bookkeeping
 from tensorloupe.anatomy.transforms import transform
 from tensorloupe.anatomy.weight import Weight
 from tensorloupe.comparison.by_name import names
 from tensorloupe.comparison.by_name.quantized import take_stock
-from tensorloupe.comparison.pairs import conventions
+from tensorloupe.comparison.pairs.conventions import as_planned, converted
 from tensorloupe.comparison.pairs.labelled import align_by_label
 from tensorloupe.comparison.pairs.pairing import How, Match, Pairing, matched, unpaired
 from tensorloupe.comparison.pairs.stocks import Stock, as_stored
@@ -54,10 +57,8 @@ def first_pairing(a: Snapshot, b: Snapshot, rules: Rules | None = None) -> Pairi
     if rules.infer and all(rest):
         sizes = (sum(not stock.bookkeeping(name) for name in stock.weights) for stock in stocks)
         rest = take(names.under_prefixes(*rest, min(sizes)), "prefix")
-        if (gguf := conventions.converted(*models)) is models[1]:
-            take(gguf_namesakes(*rest, b), "convention")
-        elif gguf:
-            take(((x, y) for y, x in gguf_namesakes(rest[1], rest[0], a)), "convention")
+        if gguf := converted(*models):
+            matches += _as_converted(stocks, rest, models.index(gguf))
 
     pairing = Pairing(
         stock_a,
@@ -72,7 +73,7 @@ def first_pairing(a: Snapshot, b: Snapshot, rules: Rules | None = None) -> Pairi
     if base is None:
         return pairing
     excused = list(pairing.excused)
-    excused[base] = dict.fromkeys((pairing.only_a, pairing.only_b)[base], "not adapted")
+    excused[base] = dict.fromkeys((pairing.only_a, pairing.only_b)[base], Bookkeeping.NOT_ADAPTED)
     return replace(pairing, excused=(excused[0], excused[1]))
 
 
@@ -87,7 +88,20 @@ def with_matches(pairing: Pairing, matches: Sequence[Match], *, excuse: bool = T
             is_part = name in helpers or name not in stock.weights
             if reason := "part of another tensor" if is_part else stock.bookkeeping(name):
                 excused[side][name] = reason
+        if gguf := converted(*pairing.models):
+            rest = [name for name in only[side] if name not in excused[side]]
+            excused[side].update(leftovers(stock.model, gguf, rest))
     return replace(pairing, matches=tuple(matches), only_a=only[0], only_b=only[1], excused=excused)
+
+
+def _as_converted(
+    stocks: Sequence[Stock], free: Sequence[Sequence[Weight]], gguf: int
+) -> Iterator[Match]:
+    """`gguf` is the number of that side."""
+    plan = Plan(stocks[1 - gguf].model, stocks[gguf].model, free[gguf])
+    for planned in plan.of(free[1 - gguf]):
+        with suppress(Error):  # Then the values will tell.
+            yield as_planned(planned, stocks[gguf].which)
 
 
 def _without_ignored(snapshot: Snapshot, rules: Rules) -> Snapshot:
@@ -99,12 +113,6 @@ def _without_ignored(snapshot: Snapshot, rules: Rules) -> Snapshot:
 
 
 def _namesake(a: Stock, b: Stock, x: Weight, y: Weight, how: How) -> Match:
-    if how == "convention":
-        expected = conventions.expected_steps(a.model, b.model, x.plain_name, y.plain_name)
-        try:
-            return matched(x, y, how, [step for step in expected.values() if step])
-        except Error:  # The file's own head count does not fit; the values will tell.
-            return matched(x, y, how)
     entries = a.snapshot.entries[x.name], b.snapshot.entries[y.name]
     if not entries[0].labels:
         return matched(x, y, how)

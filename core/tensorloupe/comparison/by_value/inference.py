@@ -96,6 +96,7 @@ def _doubted(pairs: Sequence[Pair], *, every_change: bool) -> dict[Match, Pair]:
     open_to_doubt = [
         p for p in pairs if p.match.how != "rule" and not p.is_open and not p.match.labels
     ]
+    open_to_doubt = [p for p in open_to_doubt if not _is_planned_piece(p.match)]
     changed = [(p, p.difference) for p in open_to_doubt if p.status == "changed" and p.difference]
     every_change |= len(changed) <= max(_FEW_CHANGED * len(pairs), 4)
     # A tensor that moved under another's name takes its norm along.
@@ -112,6 +113,11 @@ def _doubted(pairs: Sequence[Pair], *, every_change: bool) -> dict[Match, Pair]:
         if far or moved or reordered or (suspect and pair.distance > 1e-4):
             doubted.append(pair)
     return {pair.match: pair for pair in doubted}
+
+
+def _is_planned_piece(match: Match) -> bool:
+    """The search takes whole tensors apart, and cannot be given one that is partly settled."""
+    return bool(match.planned and match.step("slice", "index"))
 
 
 def _is_aligned(pair: Pair) -> bool:
@@ -213,7 +219,7 @@ def _pieces(search: Search) -> list[Twins]:
 def _as_overlap(search: Search, match: Match) -> Match:
     """A lone slice from the start of a tensor is no part of a fused one: the other has grown."""
     cut = match.step("slice")
-    if not cut or cut.get("start") or cut.get("groups") > 1 or match.how == "rule":
+    if match.planned or not cut or cut.get("start") or cut.get("groups") > 1 or match.how == "rule":
         return match
     rest = [step for step in layout_of(match) if step is not cut]
     if any(step.kind != "transpose" for step in rest):

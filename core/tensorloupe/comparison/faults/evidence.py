@@ -30,6 +30,12 @@ class Evidence:
         return patterns
 
     @cached_property
+    def unplanned(self) -> list[Pair]:
+        """The pairs whose right layout no recipe gives, so that only their like can tell."""
+        planned = {(match.a, match.b) for match in self.first.matches if match.planned}
+        return [pair for pair in self.pairs if (pair.match.a, pair.match.b) not in planned]
+
+    @cached_property
     def is_conversion(self) -> bool:
         """Whether most tensors are the same on both sides. If not, B may have been trained."""
         return 2 * sum(pair.status in SAME for pair in self.pairs) > len(self.pairs)

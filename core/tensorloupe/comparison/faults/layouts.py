@@ -4,23 +4,23 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 
 from tensorloupe.anatomy.graph import consumer_of
-from tensorloupe.anatomy.names.patterns import leaf_of, pattern_of
-from tensorloupe.anatomy.names.reading import is_embedding
+from tensorloupe.anatomy.names.patterns import layer_of, leaf_of, pattern_of
+from tensorloupe.anatomy.names.reading import is_embedding, suggests
+from tensorloupe.anatomy.names.vocabulary import Hint
 from tensorloupe.anatomy.transforms import Transform
 from tensorloupe.comparison.by_value.layouts import ALIKE, are_oblong
-from tensorloupe.comparison.faults.evidence import SAME, Evidence, critical
-from tensorloupe.comparison.pairs import conventions
+from tensorloupe.comparison.faults import conversions
+from tensorloupe.comparison.faults.evidence import Evidence, critical
 from tensorloupe.comparison.pairs.measured import Pair
 from tensorloupe.comparison.pairs.pairing import Match
 from tensorloupe.comparison.pairs.stocks import Stock
-from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import Finding
 
 _NAMED = ("name", "prefix", "convention")
 
 
 def transposition(evidence: Evidence) -> Iterator[Finding]:
-    if not any(_turned(pair.match) for pair in evidence.pairs):
+    if not any(_turned(pair.match) for pair in evidence.unplanned):
         return
     stock = evidence.pairing.stock_b
 
@@ -40,10 +40,15 @@ def transposition(evidence: Evidence) -> Iterator[Finding]:
         return len(shape) == 2 and (is_square or "dense" in said or "matmul" in said)
 
     told = [
-        pair.match for pair in evidence.pairs if _shows_layout(pair) and not _scrambled(pair, stock)
+        pair.match
+        for pair in evidence.unplanned
+        if _shows_layout(pair) and not _scrambled(pair, stock)
     ]
     by_pattern, by_kind = _tally(told, _turned, _pattern), _tally(told, _turned, kind)
     in_all = Counter(map(_turned, told))
+    # A script that goes by shapes turns every dense layer but the square ones.
+    oblong = [m for m in told if _is_dense(m) and m.left.shape[0] != m.left.shape[1]]
+    turns_all_oblong = len(oblong) > 1 and all(map(_turned, oblong))
     for match in told:
         pattern, own = _pattern(match), _turned(match)
         like, unlike = by_pattern[pattern, own], by_pattern[pattern, not own]
@@ -51,6 +56,8 @@ def transposition(evidence: Evidence) -> Iterator[Finding]:
         odd = unlike > like or (unlike == like and everywhere)
         if not own and not unlike and kind(match) is not None and is_linear(match):
             odd = by_kind[kind(match), True] >= 2 * by_kind[kind(match), False]
+        elif not own and not unlike and kind(match) is None and is_linear(match):
+            odd = turns_all_oblong and _is_dense(match)
         elif own and not unlike and match.how in _NAMED:
             odd = in_all[own] == 1 and everywhere
         elif unlike == like and not odd:
@@ -60,59 +67,40 @@ def transposition(evidence: Evidence) -> Iterator[Finding]:
             message = f"{match.a} is transposed in B, but the tensors like it are not."
             yield critical("transposed", match.a, message)
         elif odd:
-            message = f"{match.a} was left untransposed in {match.b}, unlike the tensors like it."
+            where = "B" if match.a == match.b else match.b
+            message = f"{match.a} was left untransposed in {where}, unlike the tensors like it."
             yield critical("untransposed", match.a, message)
 
 
 def reshaped_for_transposed(evidence: Evidence) -> Iterator[Finding]:
-    for pair in evidence.pairs:
+    for pair in evidence.unplanned:
         if _scrambled(pair, evidence.pairing.stock_b) and _shows_layout(pair):
             a, b = pair.match.a, pair.match.b
             message = f"{a} is scrambled in {b}: it was reshaped where it had to be transposed."
             yield critical("untransposed", a, message)
 
 
-def against_convention(evidence: Evidence) -> Iterator[Finding]:
-    models = evidence.pairing.models
-    target = "".join(model.settings.architecture for model in models)
-    if not (target or any(pair.match.step("rotary") for pair in evidence.pairs)):
+def unlike_other_layers(evidence: Evidence) -> Iterator[Finding]:
+    if not any(pair.match.step("rotary") for pair in evidence.unplanned):
         return
-    told = [pair for pair in evidence.pairs if pair.match.how != "rule" and _cosine(pair) >= ALIKE]
+    told = [
+        pair for pair in evidence.unplanned if pair.match.how != "rule" and _cosine(pair) >= ALIKE
+    ]
     by_pattern: dict[Hashable, Counter[tuple[bool, ...]]] = defaultdict(Counter)
     for pair in told:
-        by_pattern[_pattern(pair.match)][_directions(pair.match)] += 1
+        by_pattern[_like(pair.match)][_directions(pair.match)] += 1
     in_all = Counter(_directions(pair.match) for pair in told)
 
     def merit(pattern: Hashable, way: tuple[bool, ...]) -> tuple[int, int]:
         """Where two layers disagree, a reordering is right if another tensor has it too."""
         return by_pattern[pattern][way], 2 * in_all[way] if way else 3
 
-    for pair in told:
-        match, rotaries = pair.match, _rotaries(pair.match)
-        expected = conventions.expected_steps(*models, match.a, match.b)
-        rows = f"The rows of {match.a} are {_told(rotaries)} in {match.b}"
-        if "rotary" in expected:
-            wanted = [expected["rotary"]] if expected["rotary"] else []
-            if wanted != rotaries:
-                message = f"{rows}, but llama.cpp's {target} needs them {_told(wanted)}."
-                yield critical("rotary", match.a, message)
-        elif "offset" in expected:
-            if not match.step("offset") and pair.status in SAME:
-                message = f"{match.b} lacks the 1 that llama.cpp's {target} adds to {match.a}."
-                yield critical("offset", match.a, message)
-        else:
-            pattern = _pattern(match)
-            if merit(pattern, _directions(match)) < max(
-                merit(pattern, way) for way in by_pattern[pattern]
-            ):
-                yield critical("rotary", match.a, f"{rows}, unlike those of the other layers.")
-
-
-def _told(rotaries: Sequence[Transform]) -> str:
-    if len(rotaries) != 1:
-        return "reordered twice" if rotaries else "in their original order"
-    order = "from" if rotaries[0].get("inverse") else "into"
-    return f"put {order} rotary order for {text.counted(rotaries[0].get('heads'), 'head')}"
+    for match in (pair.match for pair in told):
+        pattern = _like(match)
+        best = max(merit(pattern, way) for way in by_pattern[pattern])
+        if merit(pattern, _directions(match)) < best:
+            rows = f"The rows of {match.a} are {conversions.told(_rotaries(match))} in {match.b}"
+            yield critical("rotary", match.a, f"{rows}, unlike those of the other layers.")
 
 
 def _tally(
@@ -123,6 +111,17 @@ def _tally(
 
 def _pattern(match: Match) -> Hashable:
     return pattern_of(match.a), len(match.left.shape)
+
+
+def _is_dense(match: Match) -> bool:
+    """A matrix inside a layer, by which its input is multiplied."""
+    is_matrix = len(match.left.shape) == 2 and bool(layer_of(match.a))
+    return is_matrix and suggests(match.a, Hint.LINEAR) and not is_embedding(match.a)
+
+
+def _like(match: Match) -> Hashable:
+    """`w1` and `w2` have one pattern, and need not be ordered alike."""
+    return pattern_of(match.a), match.left.shape
 
 
 def _turned(match: Match) -> bool:

@@ -10,9 +10,10 @@ from dataclasses import replace
 from tensorloupe.anatomy.names.patterns import layer_of, pattern_of
 from tensorloupe.anatomy.transforms import Transform
 from tensorloupe.comparison.faults import layouts, moved_lines, strays, swaps
+from tensorloupe.comparison.faults.conversions import misconverted
 from tensorloupe.comparison.faults.evidence import Evidence, critical
 from tensorloupe.tensor import text
-from tensorloupe.tensor.findings import Finding, FindingKind, Severity
+from tensorloupe.tensor.findings import Finding, FindingKind, Severity, blamed_by
 from tensorloupe.tensor.names import natural_key
 
 _MANY_LAYERS = 3
@@ -22,7 +23,12 @@ _DECAY = 0.25
 
 def faults_of(evidence: Evidence, known: Sequence[Finding]) -> list[Finding]:
     """`known` are the findings about single pairs."""
-    by_rule = [list(rule(evidence)) for rule in _RULES]
+    wrong = list(misconverted(evidence))
+    blamed = blamed_by(wrong)  # What the recipe has explained needs no guess.
+    by_rule = [
+        wrong,
+        *([f for f in rule(evidence) if not blamed >= {*f.tensors}] for rule in _RULES),
+    ]
     found = [finding for each in by_rule for finding in _across_layers(each)]
     explained = {name for f in (*known, *found) if f.severity != "info" for name in f.tensors}
     return [*found, *strays.strays(evidence, explained), *strays.coarse(evidence)]
@@ -120,7 +126,7 @@ def _missing_piece(evidence: Evidence) -> Iterator[Finding]:
     covered: Counter[str] = Counter()
     for pair in evidence.pairs:
         step = pair.match.step("index", "slice")
-        if step and step.side == "a" and pair.match.how != "rule":
+        if step and step.side == "a" and pair.match.how != "rule" and not pair.match.planned:
             covered[pair.match.a] += pair.match.left.size
     weights = evidence.pairing.stock_a.weights
     lacking = {name: weights[name].array.size - size for name, size in covered.items()}
@@ -146,7 +152,7 @@ _RULES = (
     strays.copied_over,
     layouts.transposition,
     layouts.reshaped_for_transposed,
-    layouts.against_convention,
+    layouts.unlike_other_layers,
     moved_lines.reordered,
     _scaled,
     _missing,

@@ -1,11 +1,11 @@
-"""What llama.cpp's conventions demand of a pair, between a GGUF file and something else."""
+"""Pairs as llama.cpp's conventions demand them, between a GGUF file and something else."""
 
-from tensorloupe.anatomy.families.family import Conversion
+from dataclasses import replace
+
+from tensorloupe.anatomy.conversion.plan import Planned
 from tensorloupe.anatomy.model import Model
-from tensorloupe.anatomy.names.reading import role_of
-from tensorloupe.anatomy.names.vocabulary import Role
-from tensorloupe.anatomy.settings.terms import Term
-from tensorloupe.anatomy.transforms import Transform, transform
+from tensorloupe.anatomy.transforms import Transform, Which, inverse_of, undo
+from tensorloupe.comparison.pairs.pairing import Match, matched
 
 
 def converted(a: Model, b: Model) -> Model | None:
@@ -17,24 +17,31 @@ def converted(a: Model, b: Model) -> Model | None:
 def is_known(model: Model) -> bool:
     """Whether it is known how llama.cpp wants this GGUF's weights laid out."""
     family = model.family if model.settings.architecture else None
-    return family is not None and family.conversions is not None
+    return family is not None and family.recipes is not None
 
 
-def expected_steps(a: Model, b: Model, name_a: str, name_b: str) -> dict[str, Transform | None]:
-    """By kind, the transform that a pair must have, or None for one that it must not."""
-    gguf = converted(a, b)
-    if gguf is None or gguf.family is None or gguf.family.conversions is None:
-        return {}
-    name, conversions = name_a if gguf is b else name_b, gguf.family.conversions
-    role = role_of(name) if name.endswith((".weight", ".bias")) else None
-    if role in (Role.QUERY, Role.KEY) and gguf.family.is_rotary:
-        if Conversion.PERMUTED not in conversions:
-            return {"rotary": None}
-        count = gguf.settings.count
-        heads = (role is Role.KEY and count(Term.KEY_HEADS)) or count(Term.HEADS)
-        # Meta's own files are in that order already.
-        if heads and "_proj." in name:
-            return {"rotary": transform("rotary", heads=heads, axis=0, inverse=gguf is a)}
-    if Conversion.NORMS_PLUS_ONE in conversions and role is Role.NORM and name.endswith("weight"):
-        return {"offset": transform("offset", value=1.0 if gguf is b else -1.0)}
-    return {}
+def as_planned(planned: Planned, gguf: Which) -> Match:
+    """In A's layout, as far as the steps can be turned round. Raises `Error`."""
+    source, target = planned.source, planned.target
+    if planned.needs:
+        obstacle = f"the converter's steps depend on {planned.needs}, which no config.json gives."
+        source = replace(source, obstacle=obstacle)
+    place = [step.on(gguf) for step in planned.place]
+    if gguf == "a":
+        own = (step.on("b") if step.is_cut else step for step in planned.steps)
+        match = matched(target, source, "convention", [*place, *own])
+    else:
+        forwards, backwards = _turned_round(planned)
+        match = matched(source, target, "convention", [*forwards, *place, *backwards])
+    return replace(match, planned=planned) if planned.is_known else match
+
+
+def _turned_round(planned: Planned) -> tuple[list[Transform], list[Transform]]:
+    """The steps that must be done to the source, and the inverses of the rest for the target."""
+    array, inverses = planned.source.array, []
+    for step in planned.steps:
+        inverses.append(inverse_of(step, array.shape))
+        array = undo(step, array)
+    kept = max((at + 1 for at, each in enumerate(inverses) if each is None), default=0)
+    backwards = [each for each in reversed(inverses[kept:]) if each]
+    return [step.on("a") for step in planned.steps[:kept]], backwards

@@ -1,12 +1,13 @@
 """Which tensor of B belongs to which of A, and the two arrays that each such match compares."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, TypeAlias
 
 import ml_dtypes
 import numpy as np
 
+from tensorloupe.anatomy.conversion.plan import Planned
 from tensorloupe.anatomy.model import Model
 from tensorloupe.anatomy.transforms import Transform, Which, undo_all
 from tensorloupe.anatomy.weight import Allowance, Weight
@@ -21,6 +22,7 @@ from tensorloupe.tensor.snapshot import Snapshot
 
 How: TypeAlias = Literal["name", "prefix", "convention", "value", "neighbours", "order", "rule"]
 
+_NO_SCALES = ("offset", "minus_exp")
 _FLOAT64: DType = np.dtype(np.float64)
 # A few operations in float32, or one rounding to a narrower type.
 _FLOAT32_ERROR = 8 * 2.0**-23
@@ -49,6 +51,8 @@ class Match:
     """The sides whose tools may clamp values as they cast them."""
     obstacle: str = ""
     """Why the arrays are not the weights, and must not be compared."""
+    planned: Planned | None = None
+    """If it is just as a known converter must make it."""
 
     @property
     def key(self) -> tuple[str, str, tuple[Transform, ...]]:
@@ -84,8 +88,8 @@ class Pairing:
     only_b: tuple[str, ...]
     excused: tuple[Mapping[str, str], Mapping[str, str]] = field(default=({}, {}))
     """For each side, the unpaired names that are mere bookkeeping, with what they are."""
-    tied: int = 0
-    """How many of those only repeat a paired tensor."""
+    tied: tuple[Collection[str], Collection[str]] = ((), ())
+    """Those among them that only repeat a paired tensor."""
     ignored: int = 0
     inferring: bool = False
     """Whether the values may yet overrule the names."""
@@ -139,7 +143,7 @@ def matched(a: Weight, b: Weight, how: How, steps: Sequence[Transform] = ()) -> 
         return Match(a.name, b.name, a.array, b.array, how, origin=origin, clamping=clamping)
 
     def laid_out(array: LazyArray, side: str, *, sizes: bool = False) -> LazyArray:
-        own = (s for s in steps if s.side == side and not (sizes and s.kind == "offset"))
+        own = (s for s in steps if s.side == side and not (sizes and s.kind in _NO_SCALES))
         return undo_all(own, array)
 
     left, right = laid_out(a.array, "a"), laid_out(b.array, "b")
@@ -152,8 +156,8 @@ def matched(a: Weight, b: Weight, how: How, steps: Sequence[Transform] = ()) -> 
         if weight.magnitudes:
             other = (b if weight is a else a).array.dtype
             allowances.append(_float_error(laid_out(weight.magnitudes, side), 0.0, other))
-        for step in steps if side == "b" else ():
-            if step.is_arithmetic and step.is_undone:
+        for step in steps:
+            if step.is_arithmetic and step.is_undone and step.side == side:
                 allowances.append(
                     _float_error(array, abs(step.get("value", 0.0)), a.array.dtype, b.array.dtype)
                 )

@@ -20,6 +20,8 @@ def remainders(pairing: Pairing, job: Job) -> Iterator[Finding]:
         parts = defaultdict(list)
         for match in pairing.matches:
             if match.step("slice", "index", "overlap") and match.how != "rule":
+                if match.planned and match.planned.source.name == (match.a, match.b)[side]:
+                    continue  # The converter drops the rest.
                 parts[(match.a, match.b)[side]].append(match)
         for name, matches in parts.items():
             yield from _remainder(stock.weights[name], matches, side, job)

@@ -23,6 +23,12 @@ def caveats(pairing: Pairing, pairs: Sequence[Pair]) -> Iterator[str]:
         )
     if any(Bookkeeping.ACTIVATION_SCALE in side.values() for side in pairing.excused):
         yield "The scales of activations, which calibration sets, are not compared."
+    left = [
+        n for side in pairing.excused for n, why in side.items() if why == Bookkeeping.NOT_CONVERTED
+    ]
+    if left:
+        count = text.counted(len(left), "tensor")
+        yield f"The converter leaves out or adds {count}, such as {left[0]}."
     yield from _unplaced(pairing, pairs)
     yield from _turned_alone(pairing, pairs)
 

@@ -86,7 +86,7 @@ def _regrouped(pairing: Pairing, pairs: Sequence[Pair]) -> Doubts:
     """A port may have to put a tensor's values in another order, in every layer: the heads of a
     fused one, or the inputs of a dense layer that follows a convolution with channels last."""
     patterns: dict[str, list[Pair]] = defaultdict(list)
-    shuffled = [pair for pair in pairs if _is_shuffled(pair)]
+    shuffled = [pair for pair in pairs if _is_shuffled(pair) and not pair.match.planned]
     if not shuffled or 2 * sum(pair.status in SAME for pair in pairs) < len(pairs):
         return
     for pair in pairs:

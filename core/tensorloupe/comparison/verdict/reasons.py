@@ -5,14 +5,19 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, TypeAlias
 
 from tensorloupe.comparison.behaviour.rules import Behaviour
+from tensorloupe.comparison.faults.evidence import SAME
+from tensorloupe.comparison.pairs.conventions import converted, is_known
 from tensorloupe.comparison.pairs.measured import Pair
 from tensorloupe.comparison.pairs.pairing import Pairing
 from tensorloupe.comparison.pairs.remainders import SPOILING_KINDS
 from tensorloupe.tensor import text
-from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.findings import Finding, blamed_by
 from tensorloupe.tensor.names import natural_key
 
 Verdict: TypeAlias = Literal["identical", "equivalent", "different", "undecided"]
+
+_TRAINED = 0.1
+"""A tensor that is nearer than this has been through no step of a converter."""
 
 
 def uncompared(pairing: Pairing, pairs: Sequence[Pair]) -> list[Finding]:
@@ -40,7 +45,7 @@ def verdict_on(
     if behaviour.changes:
         return "different", ()
     if _differ(pairing, pairs, findings):
-        excuses = tuple(_other_causes(pairing, findings))
+        excuses = (*_other_causes(pairing, findings), *_unknown_steps(pairing, pairs, findings))
         return "undecided" if excuses else "different", excuses
     unread = (pair.reason for pair in pairs if pair.unreadable)
     reasons = [*(pairing.a.damage + pairing.b.damage or unread)]
@@ -67,6 +72,23 @@ def _differ(pairing: Pairing, pairs: Sequence[Pair], findings: Sequence[Finding]
     return any(fault.kind != "unreadable" for fault in faults) or any(
         pair.status in ("changed", "incomparable") and not pair.is_open for pair in pairs
     )
+
+
+def _unknown_steps(
+    pairing: Pairing, pairs: Sequence[Pair], findings: Sequence[Finding]
+) -> Iterator[str]:
+    """A conversion that is mostly the same, of an architecture whose recipes are not known."""
+    gguf = converted(*pairing.models)
+    if gguf is None or is_known(gguf) or not pairing.inferring or blamed_by(findings):
+        return
+    others = [pair.match.a for pair in pairs if pair.status not in SAME]
+    is_far = all(pair.status in SAME or not 0 < pair.distance < _TRAINED for pair in pairs)
+    if is_far and 2 * len(others) < len(pairs) and not any(pair.overruled for pair in pairs):
+        named = text.listed([*others, *pairing.unexcused(0), *pairing.unexcused(1)], 3)
+        yield (
+            f"What llama.cpp's converter does for “{gguf.settings.architecture}” is not known, so "
+            f"it cannot be confirmed that it is meant to change, add or drop {named}."
+        )
 
 
 def _other_causes(pairing: Pairing, findings: Sequence[Finding]) -> Iterator[str]:

@@ -17,6 +17,8 @@ from tensorloupe.tensor.findings import Finding
 _PHRASES = {
     "transpose": "transposed",
     "reshape": "reshaped",
+    "regroup": "regrouped by head",
+    "minus_exp": "turned into −exp",
     "slice": "cut from fused tensors",
     "overlap": "resized",
     "index": "taken from stacks",
@@ -154,7 +156,7 @@ def _conversion(
     yield from (f"{text.counted(count, 'tensor')} cast to {name}" for name, count in casts.items())
     if close := sum(pair.status == "close" for pair in pairs):
         yield f"{close:,} within tolerance"
-    if tied := pairing.tied:
+    if tied := sum(map(len, pairing.tied)):
         yield f"{text.counted(tied, 'tied duplicate')} on one side"
 
 

@@ -32,7 +32,7 @@ _days: list[str] = []
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class Files:
     """The files of a snapshot, as this version of the program reads them."""
 
     digest: bytes
@@ -44,7 +44,7 @@ class Source:
 
 
 class Origin(NamedTuple):
-    sources: tuple[Source, ...]
+    sources: tuple[Files, ...]
     key: str
     """Which of their tensors, and what was done to them."""
 
@@ -82,7 +82,7 @@ class Origins:
 
 def derived(how: object, *origins: Origin | None) -> Origin | None:
     """Of what is made of these. The `repr` of `how` must tell all else that it depends on."""
-    sources: tuple[Source, ...] = ()
+    sources: tuple[Files, ...] = ()
     keys = []
     for origin in origins:
         if origin is None:
@@ -103,7 +103,7 @@ def of_today() -> Iterator[None]:
         _days.pop()
 
 
-def _sources_of(snapshot: Snapshot) -> tuple[Source, ...]:
+def _sources_of(snapshot: Snapshot) -> tuple[Files, ...]:
     files = snapshot.files
     # Asked of every file, cache or none: it is also how an open snapshot learns of a write.
     shown = [file.shows_writes for file in files if isinstance(file, FileStorage)]
@@ -112,7 +112,7 @@ def _sources_of(snapshot: Snapshot) -> tuple[Source, ...]:
     day = _days[-1] if _days and not snapshot.remote else None
     # A file's name can choose its reader. The metadata holds what configs say about decoding.
     named = [(file.identity, os.path.basename(file.name)) for file in files]  # noqa: PTH119
-    return (Source(digest(_PROGRAM, day, snapshot.format, named, dict(snapshot.metadata)), files),)
+    return (Files(digest(_PROGRAM, day, snapshot.format, named, dict(snapshot.metadata)), files),)
 
 
 def _is_known(file: SourceFile) -> bool:

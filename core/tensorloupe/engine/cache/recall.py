@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeAlias, TypeVar
 
 from tensorloupe.engine.cache import database
-from tensorloupe.engine.cache.origins import Origin, Source
+from tensorloupe.engine.cache.origins import Files, Origin
 from tensorloupe.engine.cache.records import digest, packed, packer, unpacked
 from tensorloupe.engine.job import Job
 from tensorloupe.system.errors import Error
@@ -33,7 +33,7 @@ class Kind(Generic[R]):
 class _Ledger:
     """The results of one kind for some sources: those stored, and those about to be."""
 
-    def __init__(self, sources: tuple[Source, ...], kind: str) -> None:
+    def __init__(self, sources: tuple[Files, ...], kind: str) -> None:
         self._sources, self._kind = sources, kind
         self._scope = digest(*(source.digest for source in sources))
         self.known: dict[str, bytes] = {}
@@ -68,7 +68,7 @@ class _Ledger:
         return all(source.is_untouched() for source in self._sources)
 
 
-_Ledgers: TypeAlias = dict[tuple[tuple[Source, ...], str], _Ledger]
+_Ledgers: TypeAlias = dict[tuple[tuple[Files, ...], str], _Ledger]
 _shared: ContextVar[_Ledgers | None] = ContextVar("ledgers", default=None)
 
 

@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tensorloupe.formats.common import limits
 from tensorloupe.formats.common.diagnosis import cut_off
@@ -44,7 +44,7 @@ class _Shortened(list[Plain]):
     """For `struct`: the byte order, and the type of an item if that is a number."""
 
 
-def whole_list(value: Plain) -> Sequence[object]:
+def whole_list(value: Plain) -> Sequence[Any]:
     """Every item of a list of metadata, also of one that is shown shortened."""
     if not isinstance(value, _Shortened):
         return value if isinstance(value, list) else []

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from tensorloupe.anatomy.names.vocabulary import Bookkeeping
 from tensorloupe.comparison.pairs.pairing import Match, Pairing
 from tensorloupe.tensor import text
 from tensorloupe.tensor.arrays.lazy import LazyArray
@@ -18,6 +19,7 @@ class PairRow(NamedTuple):
     """The tensor, if there is no match."""
     excuse: str = ""
     """Why it does not count that it has none."""
+    is_tied: bool = False
 
     @classmethod
     def of(cls, match: Match) -> "PairRow":
@@ -66,8 +68,9 @@ class PairRow(NamedTuple):
     @property
     def excused_as(self) -> str:
         """A base model's own weights, and tied ones, are not what one calls bookkeeping."""
-        words = (word for word in ("not adapted", "tied") if self.excuse.startswith(word))
-        return next(words, "bookkeeping")
+        if self.excuse == Bookkeeping.NOT_ADAPTED:
+            return self.excuse
+        return "tied" if self.is_tied else "bookkeeping"
 
 
 def rows_of(pairing: Pairing) -> list[PairRow]:
@@ -79,11 +82,15 @@ def rows_of(pairing: Pairing) -> list[PairRow]:
 
 def lone_rows(pairing: Pairing) -> Iterator[PairRow]:
     """Every stored tensor without a match, A's first. A quantized weight may have several."""
-    excused_a, excused_b = pairing.excused
+    (excused_a, excused_b), (tied_a, tied_b) = pairing.excused, pairing.tied
     for name in pairing.only_a:
-        yield PairRow(name, None, None, pairing.a.entries[name], excused_a.get(name, ""))
+        yield PairRow(
+            name, None, None, pairing.a.entries[name], excused_a.get(name, ""), name in tied_a
+        )
     for name in pairing.only_b:
-        yield PairRow(None, name, None, pairing.b.entries[name], excused_b.get(name, ""))
+        yield PairRow(
+            None, name, None, pairing.b.entries[name], excused_b.get(name, ""), name in tied_b
+        )
 
 
 def labels_of(rows: Sequence[PairRow]) -> list[str]:

@@ -1,6 +1,7 @@
 """Equal weights under another tokenizer, chat template or config are another model."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -53,6 +54,7 @@ def test_a_faithful_conversion_is_the_same_model(tmp_path, source, changes):
         ({"eos_token_id": 0}, "The end token is “<|pad|>” in B, but “<|end|>” in A"),
         ({"eos_token_id": None}, "The end token is not set in B"),
         ({"bos_token_id": 0}, "The start token is “<|pad|>” in B"),
+        ({"eot_token_id": 5}, "Only B ends answers at “w1”"),
         ({"add_bos_token": True}, "B adds the start token"),
         ({"add_eos_token": True}, "B adds the end token"),
         ({"chat_template": None}, "B has no chat template"),
@@ -133,11 +135,12 @@ def test_what_cannot_be_compared_is_said_and_spoils_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("file", ["tokenizer.json", "config.json", "generation_config.json"])
-def test_a_file_that_cannot_be_read_leaves_the_verdict_open(tmp_path, file):
-    a, b = folder(tmp_path / "a"), folder(tmp_path / "b")
+def test_a_file_that_cannot_be_read_leaves_the_verdict_open(tmp_path, monkeypatch, file):
+    monkeypatch.chdir(tmp_path)
+    a, b = folder(Path("a")), folder(Path("b"))
     (b / file).write_text("{")
     document = diff(a, b)
-    assert document["verdict"] == "undecided" and f"{file} is" in document["summary"]
+    assert document["verdict"] == "undecided" and f": {b / file} is" in document["summary"]
 
 
 @pytest.mark.parametrize(

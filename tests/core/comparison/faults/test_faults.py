@@ -58,6 +58,14 @@ def test_a_swapped_piece_of_a_fused_tensor_is_named(first, second, names):
     assert blamed(fused, exchanged(split, first, second)) == names
 
 
+def test_a_port_that_turns_only_what_does_not_fit_is_blamed_for_its_square_layers():
+    shapes = {"attn.c_attn": (16, 48), "attn.c_proj": (16, 16), "mlp.c_fc": (16, 64)}
+    a = random({f"h.{n}.{role}.weight": shape for n in range(2) for role, shape in shapes.items()})
+    assert not blamed(a, {name: values.T for name, values in a.items()})
+    b = {name: values if "c_proj" in name else values.T for name, values in a.items()}
+    assert blamed(a, b) == {"h.0.attn.c_proj.weight", "h.1.attn.c_proj.weight"}
+
+
 def test_a_missing_piece_of_a_fused_tensor_is_named():
     fused, split = fused_and_split()
     del split["h.1.k.weight"]

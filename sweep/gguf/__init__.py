@@ -1,0 +1,1 @@
+"""Every architecture that both transformers and llama.cpp's converter know."""
