@@ -7,6 +7,7 @@ from functools import partial
 
 import click
 
+from tensorloupe.anatomy.model import Model
 from tensorloupe.api.moments import of_one_step
 from tensorloupe.checks.measured import Measured
 from tensorloupe.measure.analysis import analyze
@@ -17,7 +18,8 @@ from tensorloupe.report.json.listing import Document, describe, document
 from tensorloupe.report.json.results import tensor_document
 from tensorloupe.report.text.analysis import analysis_lines
 from tensorloupe.report.text.listing import finding_lines
-from tensorloupe.report.text.tensor import full_lines, inspection_lines, value_batches
+from tensorloupe.report.text.tensor import full_lines, heading, inspection_lines, value_batches
+from tensorloupe.report.view.place import place_in
 from tensorloupe.tensor.arrays.memory import stilled
 from tensorloupe.tensor.arrays.views import select
 from tensorloupe.tensor.json_values import encode_value
@@ -68,11 +70,13 @@ def command(
         else:
             page = streams.page()
             streams.write_lines(finding_lines(choices, page))
+            place = {} if key else place_in(Model(whole), name)
+            streams.write_lines(heading(title, entry, place, page))
             if isinstance(figures, Summary):
                 first = None if full else inspect(entry.array).preview
-                streams.write_lines(full_lines(title, entry, figures, page, first))
+                streams.write_lines(full_lines(entry, figures, page, first))
             else:
-                streams.write_lines(inspection_lines(title, entry, figures, page))
+                streams.write_lines(inspection_lines(entry, figures, page))
             if analysis:
                 streams.write_lines(analysis_lines(analysis, page))
             for finding in snapshot.late_findings():

@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from tensorloupe.anatomy.model import Model
 from tensorloupe.checks.measured import Measured
 from tensorloupe.checks.rules.single import findings_about
 from tensorloupe.checks.scan import judge, measure_tensors
@@ -16,6 +17,7 @@ from tensorloupe.engine.job import Job
 from tensorloupe.measure.statistics.stats import TensorStats
 from tensorloupe.report.text.listing import stored_type
 from tensorloupe.report.view.marks import CRITICAL, Mark
+from tensorloupe.report.view.place import place_in
 from tensorloupe.report.view.scales import Measure
 from tensorloupe.tensor import text
 from tensorloupe.tensor.arrays.lazy import LazyArray
@@ -222,6 +224,7 @@ class BrowseSheet(Sheet):
         entry = self.snapshot.entries[name]
         return [
             *facts.statistics_facts(array, result and result.summary, glance, entry.packed),
+            *facts.place_facts(place_in(Model(self.snapshot), name)),
             *facts.storage_facts(entry, sharers),
             *facts.preview_facts(array, glance),
         ]

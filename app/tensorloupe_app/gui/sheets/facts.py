@@ -1,6 +1,6 @@
 """The lines of the pane beside the plots."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tensorloupe.comparison.pairs.measured import Pair
@@ -70,6 +70,12 @@ def statistics_facts(
     yield Fact("zeros", share_cell(stats.sparsity, sampled=sampled))
     if not sampled and not (stats.nan_count or stats.inf_count):
         yield Fact("NaN, Inf", Cell("none"))
+
+
+def place_facts(place: Mapping[str, str]) -> Iterator[Fact]:
+    if place:
+        yield Fact("In the model")
+        yield from (Fact(label, Cell(told, told)) for label, told in place.items())
 
 
 def storage_facts(entry: Entry, sharers: Sequence[str], title: str = "Storage") -> Iterator[Fact]:

@@ -1,6 +1,6 @@
 """One tensor as text: its layout, its figures and its values."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 
 from tensorloupe.measure.statistics.inspection import Status, TensorInspection
@@ -22,10 +22,9 @@ _CAVEATS: dict[Status, str] = {
 }
 
 
-def inspection_lines(title: str, entry: Entry, seen: TensorInspection, page: Page) -> Iterator[str]:
+def inspection_lines(entry: Entry, seen: TensorInspection, page: Page) -> Iterator[str]:
     """Figures that rest on a sample are marked ≈."""
     array = entry.array
-    yield from _heading(title, entry, page)
     if not array.size:
         return
     if is_numeric(array.dtype):
@@ -42,11 +41,10 @@ def inspection_lines(title: str, entry: Entry, seen: TensorInspection, page: Pag
 
 
 def full_lines(
-    title: str, entry: Entry, summary: Summary, page: Page, first: Sequence[Value] | None = None
+    entry: Entry, summary: Summary, page: Page, first: Sequence[Value] | None = None
 ) -> Iterator[str]:
     """Exact figures, then the `first` values, or all, which are read as the lines are taken."""
     array = entry.array
-    yield from _heading(title, entry, page)
     if not array.size:
         return
     if is_numeric(array.dtype):
@@ -65,7 +63,7 @@ def value_batches(array: LazyArray) -> Iterator[list[Value]]:
         yield to_python(array.run(start, min(start + _BATCH_VALUES, array.size)))
 
 
-def _heading(title: str, entry: Entry, page: Page) -> Iterator[str]:
+def heading(title: str, entry: Entry, place: Mapping[str, str], page: Page) -> Iterator[str]:
     array = entry.array
     size = f"{text.counted(array.size, 'value')}, {text.byte_size(array.nbytes)}"
     if array.backing.nbytes > array.nbytes:
@@ -77,6 +75,7 @@ def _heading(title: str, entry: Entry, page: Page) -> Iterator[str]:
         "Size": size,
         "File": entry.file,
         "Note": entry.note,
+        **{label.capitalize(): told for label, told in place.items()},
     }
     yield page.line(title, "strong")
     yield from _fields(fields, page)
