@@ -1,11 +1,11 @@
 """A snapshot of the weights that a model computes with, in place of the tensors that it stores."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tensorloupe.anatomy.model import Model
 from tensorloupe.anatomy.names.vocabulary import Bookkeeping
-from tensorloupe.anatomy.quantization.methods import is_about_storage, why_unconfirmed
+from tensorloupe.anatomy.quantization.methods import is_about_storage
 from tensorloupe.anatomy.quantization.schemes import decoded_weights, packed_findings
 from tensorloupe.anatomy.weight import Weight
 from tensorloupe.tensor.findings import Finding
@@ -38,7 +38,7 @@ def decoded(snapshot: Snapshot) -> Snapshot:
     ]
     if not any(each.kind == "packed" for each in findings):
         findings += packed_findings(entries)
-    findings += _doubts(snapshot, [shown[name] for name, each in weights.items() if each.guess])
+    findings += _doubts({shown[name]: each.guess for name, each in weights.items() if each.guess})
     return replace(snapshot, entries=entries, findings=tuple(findings))
 
 
@@ -96,10 +96,11 @@ def _entry(codes: Entry, weight: Weight, name: str) -> Entry:
     )
 
 
-def _doubts(snapshot: Snapshot, guessed: Sequence[str]) -> Iterator[Finding]:
-    if guessed:
+def _doubts(guesses: Mapping[str, str]) -> Iterator[Finding]:
+    for guess in dict.fromkeys(guesses.values()):
+        names = tuple(name for name, own in guesses.items() if own == guess)
         message = (
-            f"{counted(len(guessed), 'weight is', 'weights are')} decoded as the tensors' names "
-            f"suggest, but {why_unconfirmed(snapshot)}."
+            f"{counted(len(names), 'weight is', 'weights are')} decoded by the tensors' names "
+            f"and shapes alone: {guess}."
         )
-        yield Finding("packed", "info", tuple(guessed), message)
+        yield Finding("packed", "info", names, message)

@@ -47,4 +47,4 @@ class Weight:
     obstacle: str = ""
     """Why `array` is not the weight, and it cannot be had: a clause, to follow "In B,"."""
     guess: str = ""
-    """What its decoding took for granted, as such a clause."""
+    """Why its decoding is not sure, as a clause without a full stop."""

@@ -15,12 +15,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tensorloupe import Error
+from tensorloupe.formats.gguf.blocks import encoding_of
 from tensorloupe.formats.local import open_path
 from tensorloupe.tensor.arrays.lazy import Unreadable
 from tests.mutating import assert_survives, spoiled
+from tests.quantizers import packed
 
 MADE = Path(__file__).parents[2] / "fixtures" / "gguf"
-BLOCK_TYPES = [kind for kind in Type if gguf.GGML_QUANT_SIZES[kind][0] > 1]
+_OURS = ("Q1_0", "Q2_0")  # `gguf` cannot decode these.
+BLOCK_TYPES = [k for k in Type if gguf.GGML_QUANT_SIZES[k][0] > 1 and k.name not in _OURS]
 RANDOM = np.random.default_rng(0)
 FLOATS = {name: RANDOM.normal(size=(3, 32)).astype("f4") for name in "abc"}
 
@@ -91,6 +94,16 @@ def test_a_block_type_decodes_as_in_gguf_or_says_that_it_cannot(path, holds, kin
         snapshot = holds(write(path, {"w": (raw, kind)}), {"w": decoded(raw, kind)})
         assert snapshot.entries["w"].array.nbytes == raw.size
     assert snapshot.entries["w"].array.backing.type_name == kind.name
+
+
+@pytest.mark.parametrize(
+    ("code", "bits", "length", "levels"), [(41, 1, 128, [-1, 1]), (42, 2, 64, [-1, 0, 1, 2])]
+)
+def test_the_types_of_one_and_two_bits_decode_as_in_ggml(code, bits, length, levels):
+    codes, scales = RANDOM.integers(2**bits, size=(3, length)), np.array([[0.5], [-3], [0]], "<f2")
+    raw = np.hstack([scales.view("u1"), packed(codes, bits, "u1")]).reshape(-1)
+    values = encoding_of(code, big_endian=False).decode(raw)
+    np.testing.assert_array_equal(values, (np.take(levels, codes) * scales).reshape(-1))
 
 
 def test_a_tensor_of_many_blocks_is_decoded_whole(path, holds):

@@ -1,4 +1,4 @@
-"""The lazy arrays that decoding is made of: spread scales, unpacked codes and their products."""
+"""The lazy arrays that decoding is made of: above all, scales spread over their codes."""
 
 from collections.abc import Callable, Sequence
 from math import prod
@@ -16,6 +16,7 @@ from tensorloupe.tensor.snapshot import Snapshot
 FLOAT32 = np.dtype(np.float32)
 # A read that is mostly gaps is split once it passes this many values.
 _SPAN_VALUES = 2**20
+_MOST_NUMBERS = 32
 
 
 class Misfit(Exception):
@@ -45,6 +46,54 @@ class Computed(LazyArray):
     @property
     def backing(self) -> Backing:
         return self._source.backing._replace(resident=False)
+
+
+class Spread(LazyArray):
+    """Made by `spread`."""
+
+    __slots__ = ("block", "source")
+
+    def __init__(self, source: LazyArray, shape: Shape, block: Shape) -> None:
+        super().__init__(source.dtype, shape)
+        self.source, self.block = source, block
+
+    def read(self, region: Region, buffer: Array | None = None) -> Array:
+        picks = [
+            range(1) if count == 1 else span if size == 1 else positions(span) // size
+            for span, size, count in zip(region, self.block, self.source.shape, strict=True)
+        ]
+        return np.broadcast_to(gather(self.source, picks), extent(region))
+
+    @property
+    def backing(self) -> Backing:
+        return self.source.backing._replace(resident=False)
+
+
+class ByIndex(LazyArray):
+    """Scales for each index along the last axis, whose group the tensor `groups` tells.
+
+    `label` is what an error calls that tensor.
+    """
+
+    __slots__ = ("groups", "label", "source")
+
+    def __init__(self, source: LazyArray, groups: LazyArray, label: str) -> None:
+        require(len(groups.shape) == 1 and groups.dtype.kind in "iu")
+        super().__init__(source.dtype, (*source.shape[:-1], groups.size))
+        self.source, self.groups, self.label = source, groups, label
+
+    def picks(self, span: range) -> Array:
+        picks = self.groups.values((span,)).astype(np.int64)
+        if picks.min() < 0 or picks.max() >= self.source.shape[-1]:
+            raise Error(f"{self.label} names a group that has no scale.")
+        return picks
+
+    def read(self, region: Region, buffer: Array | None = None) -> Array:
+        return gather(self.source, [*region[:-1], self.picks(region[-1])])
+
+    @property
+    def backing(self) -> Backing:
+        return self.source.backing._replace(resident=False)
 
 
 class _Floats(Derived):
@@ -114,15 +163,7 @@ def spread(scales: LazyArray, shape: Shape, block: Shape | None = None) -> LazyA
     require(len(scales.shape) == len(shape))
     sizes = block or tuple(map(block_length, shape, scales.shape))
     require(tuple(-(-n // size) for n, size in zip(shape, sizes, strict=True)) == scales.shape)
-
-    def read(region: Region) -> Array:
-        picks = [
-            range(1) if count == 1 else span if size == 1 else positions(span) // size
-            for span, size, count in zip(region, sizes, scales.shape, strict=True)
-        ]
-        return np.broadcast_to(gather(scales, picks), extent(region))
-
-    return Computed(read, scales.dtype, shape, scales)
+    return Spread(scales, shape, sizes)
 
 
 def spread_in_any(scales: LazyArray, shape: Shape, blocks: Sequence[Shape]) -> LazyArray:
@@ -135,18 +176,21 @@ def spread_in_any(scales: LazyArray, shape: Shape, blocks: Sequence[Shape]) -> L
     return spread(scales, shape)
 
 
-def spread_by_index(scales: LazyArray, groups: LazyArray, axis: int, name: str) -> LazyArray:
-    """Scales for each index along `axis`, whose group the tensor `groups`, called `name`, tells."""
-    require(len(groups.shape) == 1 and groups.dtype.kind in "iu")
+def each_scale(function: Callable[[Array], Array], scales: LazyArray) -> LazyArray:
+    """As `floats`, but applied before the scales are spread, when they are few."""
+    if isinstance(scales, Spread):
+        return Spread(floats(function, scales.source), scales.shape, scales.block)
+    if isinstance(scales, ByIndex):
+        return ByIndex(floats(function, scales.source), scales.groups, scales.label)
+    return floats(function, scales)
 
-    def read(region: Region) -> Array:
-        picks = groups.values((region[axis],)).astype(np.int64)
-        if picks.min() < 0 or picks.max() >= scales.shape[axis]:
-            raise Error(f"{name} names a group that has no scale.")
-        return gather(scales, [*region[:axis], picks, *region[axis + 1 :]])
 
-    shape = (*scales.shape[:axis], groups.size, *scales.shape[axis + 1 :])
-    return Computed(read, scales.dtype, shape, scales)
+def whole_numbers(array: LazyArray) -> tuple[int, ...]:
+    """Reads the few positive numbers in which a scheme keeps a shape or a word."""
+    require(array.dtype.kind in "iu" and array.size <= _MOST_NUMBERS)
+    numbers = tuple(array.values().reshape(-1).tolist())
+    require(min(numbers) > 0)
+    return numbers
 
 
 def block_length(length: int, count: int) -> int:
@@ -157,36 +201,3 @@ def block_length(length: int, count: int) -> int:
 
 def along(vector: LazyArray, axis: int, rank: int) -> LazyArray:
     return reshape(vector, [vector.size if each == axis else 1 for each in range(rank)])
-
-
-def unpacked(
-    words: LazyArray, axis: int, bits: int, length: int, order: Sequence[int] = ()
-) -> LazyArray:
-    """`length` unsigned fields along `axis`, which lie end to end from the lowest bit on.
-
-    If they are shuffled, `order` gives the place of each within a run of that many.
-    """
-    width = 8 * words.dtype.itemsize
-    require(is_numeric(words.dtype) and width <= 64 and 1 <= bits <= 8 and length)
-    require(words.shape[axis] == -(-length * bits // width))
-    unsigned = np.dtype(f"u{words.dtype.itemsize}")
-    lengthwise = [-1 if each == axis else 1 for each in range(len(words.shape))]
-
-    def read(region: Region) -> Array:
-        def words_at(at: Array) -> Array:
-            return gather(words, [*region[:axis], at, *region[axis + 1 :]]).view(unsigned)
-
-        places = positions(region[axis])
-        if order:
-            places += np.take(order, places % len(order)) - places % len(order)
-        at, shifts = np.divmod(places * bits, width)
-        shifts = shifts.astype(unsigned).reshape(lengthwise)
-        fields = words_at(at) >> shifts
-        if width % bits:
-            following = words_at(np.minimum(at + 1, words.shape[axis] - 1))
-            fields |= following << 1 << (width - 1 - shifts)
-        codes: Array = fields.astype(np.uint8) & ((1 << bits) - 1)
-        return codes
-
-    shape = (*words.shape[:axis], length, *words.shape[axis + 1 :])
-    return Computed(read, np.dtype(np.uint8), shape, words)

@@ -14,15 +14,14 @@ from tensorloupe.anatomy.quantization.arrays import (
     present,
     require,
     spread,
-    unpacked,
 )
-from tensorloupe.anatomy.quantization.levels import gaps_around, looked_up
+from tensorloupe.anatomy.quantization.levels import gaps_around, looked_up, uneven
 from tensorloupe.anatomy.quantization.linear import scaled
-from tensorloupe.anatomy.quantization.scheme import Packing, decoded, type_of
+from tensorloupe.anatomy.quantization.packed import in_blocks
+from tensorloupe.anatomy.quantization.scheme import Packing, decoded, in_shape, type_of
 from tensorloupe.anatomy.weight import Allowance, Weight
 from tensorloupe.formats.common import limits
 from tensorloupe.tensor.arrays.lazy import LazyArray
-from tensorloupe.tensor.arrays.views import reshape
 from tensorloupe.tensor.dtypes import Array, Kind, convert, kind_of
 from tensorloupe.tensor.regions import Shape
 from tensorloupe.tensor.snapshot import Snapshot
@@ -57,26 +56,27 @@ def _four_bits(snapshot: Snapshot, state: str) -> Weight:
     """Reads the state and the tables of levels, which are a few hundred bytes."""
     name, _, kind = state.rpartition(_STATE)
     shape, block, nested_block, offset = _parsed(held(snapshot, state))
-    flat = (prod(shape),)
-    codes = unpacked(reshape(held(snapshot, name), (-1,)), 0, 4, flat[0], order=(1, 0))
+    codes = in_blocks(held(snapshot, name), prod(shape), block)
     levels = _levels(held(snapshot, f"{name}.quant_map"), 16)
     scales = held(snapshot, f"{name}.absmax", 1)
-    level, gap = looked_up(codes, levels), looked_up(codes, gaps_around(levels))
-    doubt = floats(np.zeros_like, scales)
+    units = scales
     if f"{name}.nested_absmax" in snapshot.entries:
         require(scales.dtype == np.uint8)
         table = _levels(held(snapshot, f"{name}.nested_quant_map"), 256)
         outer = spread(held(snapshot, f"{name}.nested_absmax"), scales.shape, (nested_block,))
         doubt = floats(np.multiply, looked_up(scales, gaps_around(table)), outer)
         scales = floats(lambda q, s: q * s + offset, looked_up(scales, table), outer)
-    scales, doubt = (spread(each, flat, (block,)) for each in (scales, doubt))
-    array = floats(np.multiply, level, scales, type_name=kind, bits=4)
-    steps = floats(
-        lambda g, q, s, d: g * np.abs(s) + d * (np.abs(q) + g), gap, level, scales, doubt
-    )
+        # A scale's own error counts most at the level that is largest beside its gap.
+        reach = 1 + float(np.max(np.abs(levels) / gaps_around(levels).clip(2**-8)))
+        units = floats(lambda s, d: np.abs(s) + reach * d, scales, doubt)
+
+    def decode(by: LazyArray) -> tuple[LazyArray, Allowance]:
+        by = spread(along(by, 0, len(codes.shape)), codes.shape, (1, block)[-len(codes.shape) :])
+        # The weight may have been cast first.
+        return in_shape(*uneven(codes, levels, by, 0.6, kind, 4), shape)
+
     companions = (*present(snapshot, name, *_PARTS), state)
-    allowance = Allowance(reshape(steps, shape), 0.6)  # The weight may have been cast first.
-    return decoded(name, name, reshape(array, shape), allowance, "bitsandbytes", companions)
+    return decoded(name, name, decode(scales)[0], decode(units)[1], "bitsandbytes", companions)
 
 
 def _eight_bits(snapshot: Snapshot, maxima: str) -> Weight:

@@ -1,22 +1,25 @@
-"""The packed weights of compressed-tensors: integers in int32, and float4 in bytes."""
+"""The packed weights of compressed-tensors: integers in int32, and small floats in bytes."""
 
 import numpy as np
 
 from tensorloupe.anatomy.quantization.arrays import (
+    ByIndex,
     floats,
     held,
     present,
     require,
-    spread_by_index,
+    spread,
     spread_in_any,
-    unpacked,
+    whole_numbers,
 )
-from tensorloupe.anatomy.quantization.levels import four_bit_floats
+from tensorloupe.anatomy.quantization.levels import as_scales, four_bit_floats, small_floats
 from tensorloupe.anatomy.quantization.linear import compensated, scaled
-from tensorloupe.anatomy.quantization.methods import block_sizes
+from tensorloupe.anatomy.quantization.methods import block_sizes, stated_bits
+from tensorloupe.anatomy.quantization.packed import Unpacked
 from tensorloupe.anatomy.quantization.scheme import Packing, decoded, type_of
 from tensorloupe.anatomy.weight import Allowance, Weight
 from tensorloupe.tensor.arrays.lazy import LazyArray
+from tensorloupe.tensor.dtypes import as_dtype
 from tensorloupe.tensor.snapshot import Snapshot
 
 _PARTS = ("_scale", "_zero_point", "_shape", "_g_idx", "_global_scale")
@@ -32,8 +35,13 @@ def packing(snapshot: Snapshot, name: str) -> Packing | None:
 def decode(snapshot: Snapshot, name: str) -> Weight:
     weight = name.removesuffix("_packed")
     words, scales = held(snapshot, name), held(snapshot, f"{weight}_scale")
-    require(len(words.shape) >= 2)
-    if words.dtype == np.uint8:
+    require(len(words.shape) >= 2 and f"{weight}_codebook" not in snapshot.entries)
+    if words.dtype == np.uint8 and words.size == 24 * scales.size:
+        codes = Unpacked(words, len(words.shape) - 1, 6, words.shape[-1] * 4 // 3)
+        scales = spread(as_scales(scales), codes.shape)
+        # A power of two as the scale clips what lies between 7.5 and 8, which is a whole step.
+        array, allowance = small_floats(codes, as_dtype("float6_e2m3fn"), scales, 1.01, "MXFP6")
+    elif words.dtype == np.uint8:
         require(2 * words.size in (16 * scales.size, 32 * scales.size))
         divisors = present(snapshot, weight, "_global_scale")
         overall = floats(np.reciprocal, held(snapshot, divisors[0])) if divisors else None
@@ -49,10 +57,11 @@ def _integers(
 ) -> tuple[LazyArray, Allowance]:
     """Reads the stored shape. The config does not tell whether GPTQ's method was used."""
     lengths, last = held(snapshot, f"{weight}_shape"), len(words.shape) - 1
-    require(words.dtype == np.int32 and lengths.shape == (last + 1,) and lengths.dtype.kind in "iu")
-    shape = tuple(lengths.values().tolist())
-    require(shape[:-1] == words.shape[:-1] and shape[-1] > 0)
-    fitting = [n for n in (4, 8, 2, 3, 5, 6, 7, 1) if -(-shape[-1] * n // 32) == words.shape[-1]]
+    require(words.dtype == np.int32 and lengths.shape == (last + 1,))
+    shape = whole_numbers(lengths)
+    require(shape[:-1] == words.shape[:-1])
+    tried = (*stated_bits(snapshot), 4, 8, 2, 3, 5, 6, 7, 1)
+    fitting = [n for n in tried if -(-shape[-1] * n // 32) == words.shape[-1]]
     require(fitting)
     bits = fitting[0]
 
@@ -61,7 +70,7 @@ def _integers(
             return spread_in_any(values, shape, block_sizes(snapshot))
         groups = held(snapshot, index)
         require(values.shape[:-1] == shape[:-1] and groups.shape == shape[-1:])
-        return spread_by_index(values, groups, last, f"{index!r} in {snapshot.name}")
+        return ByIndex(values, groups, f"{index!r} in {snapshot.name}")
 
     # Signed codes are packed with half of their range added, and so are packed zero points.
     middle = 2 ** (bits - 1)
@@ -69,8 +78,8 @@ def _integers(
     if f"{weight}_zero_point" in snapshot.entries:
         stored = held(snapshot, f"{weight}_zero_point")
         if stored.dtype == np.int32 and len(stored.shape) == len(shape):
-            zeros = spread_out(unpacked(stored, last - 1, bits, shape[-2]))
+            zeros = spread_out(Unpacked(stored, last - 1, bits, shape[-2]))
         else:
             zeros = spread_out(floats(lambda zero: zero + middle, stored))
-    codes, scales = unpacked(words, last, bits, shape[-1]), spread_out(scales)
+    codes, scales = Unpacked(words, last, bits, shape[-1]), spread_out(scales)
     return scaled(codes, scales, zeros, f"int{bits}", bits), compensated(scales, bits)

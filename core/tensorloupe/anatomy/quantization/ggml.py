@@ -121,6 +121,8 @@ _TYPES = {
     "IQ4_XS": _Type(_iq4_xs, 4, 0.32, 0.4),
     "TQ1_0": _Type(partial(_one_scale, levels=1, at=52), 0.51),
     "TQ2_0": _Type(partial(_one_scale, levels=1, at=64), 0.51),
+    "Q2_0": _Type(partial(_one_scale, levels=1), 0.51),
+    "Q1_0": _Type(partial(_one_scale, levels=1), 128, 1.3, usual=0.76),  # Signs, and their mean.
     "MXFP4": _Type(_mxfp4, 1.01, usual=0.14),
     "NVFP4": _Type(partial(_root_mean_square, least=2**-9), 4, 0.5, usual=0.1),
     "IQ3_S": _Type(_root_mean_square, 16, 0.35, 0.35, 0.15),

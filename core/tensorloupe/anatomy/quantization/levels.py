@@ -6,11 +6,14 @@ from math import log2
 import ml_dtypes
 import numpy as np
 
-from tensorloupe.anatomy.quantization.arrays import FLOAT32, floats, spread, unpacked
+from tensorloupe.anatomy.quantization.arrays import FLOAT32, each_scale, floats, spread
+from tensorloupe.anatomy.quantization.coded import Coded
+from tensorloupe.anatomy.quantization.packed import Unpacked
 from tensorloupe.anatomy.weight import Allowance
 from tensorloupe.tensor.arrays.derived import Derived
 from tensorloupe.tensor.arrays.lazy import LazyArray
-from tensorloupe.tensor.dtypes import Array, DType, as_dtype, convert
+from tensorloupe.tensor.arrays.views import reshape
+from tensorloupe.tensor.dtypes import Array, DType, as_dtype, convert, dtype_name
 
 
 def looked_up(codes: LazyArray, table: Array) -> LazyArray:
@@ -36,7 +39,9 @@ def gaps_around(levels: Array) -> Array:
 
 def as_scales(stored: LazyArray, byte_type: str = "float8_e8m0fnu") -> LazyArray:
     """Files keep scales of 8 bits as uint8 where they have no such float type."""
-    return looked_up(stored, levels_of(as_dtype(byte_type))) if stored.dtype == np.uint8 else stored
+    dtype = as_dtype(byte_type) if stored.dtype == np.uint8 else stored.dtype
+    is_narrow = dtype_name(dtype).startswith("float8")
+    return looked_up(stored, levels_of(dtype)) if is_narrow else stored
 
 
 def small_floats(
@@ -44,9 +49,14 @@ def small_floats(
 ) -> tuple[LazyArray, Allowance]:
     """`codes` are bit patterns of `dtype`, and `scales` are spread to their shape."""
     levels = levels_of(dtype)
-    bits = log2(len(levels))
-    values = floats(np.multiply, looked_up(codes, levels), scales, type_name=type_name, bits=bits)
-    steps = floats(lambda gap, s: gap * np.abs(s), looked_up(codes, gaps_around(levels)), scales)
+    return uneven(codes, levels, scales, worst, type_name, log2(len(levels)))
+
+
+def uneven(
+    codes: LazyArray, levels: Array, scales: LazyArray, worst: float, type_name: str, bits: float
+) -> tuple[LazyArray, Allowance]:
+    values = Coded(codes, scales, levels=levels, type_name=type_name, bits=bits)
+    steps = Coded(codes, each_scale(np.abs, scales), levels=gaps_around(levels))
     return values, Allowance(steps, worst)
 
 
@@ -54,8 +64,10 @@ def four_bit_floats(
     words: LazyArray, scales: LazyArray, overall: LazyArray | None = None
 ) -> tuple[LazyArray, Allowance]:
     """MXFP4, or NVFP4 where a scale covers 16 values. Both are packed along the last axis."""
-    codes = unpacked(words, len(words.shape) - 1, 4, words.shape[-1] * words.dtype.itemsize * 2)
+    codes = Unpacked(words, len(words.shape) - 1, 4, words.shape[-1] * words.dtype.itemsize * 2)
     is_nv = codes.size == 16 * scales.size
+    if is_nv or codes.size == 32 * scales.size:  # ModelOpt's are one long column.
+        scales = reshape(scales, (*codes.shape[:-1], -1))
     scales = as_scales(scales, "float8_e4m3fn" if is_nv else "float8_e8m0fnu")
     # A float8 scale may have been rounded down by 2**-10, even to zero.
     padded = floats(lambda s: np.maximum(np.abs(s), 2**-6), scales) if is_nv else scales

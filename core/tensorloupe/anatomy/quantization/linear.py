@@ -3,10 +3,14 @@
 import ml_dtypes
 import numpy as np
 
-from tensorloupe.anatomy.quantization.arrays import floats, require
+from tensorloupe.anatomy.quantization.arrays import each_scale, require
+from tensorloupe.anatomy.quantization.coded import Coded
 from tensorloupe.anatomy.weight import Allowance
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import Kind, kind_of
+
+SIGNED_NIBBLES = np.array([*range(8), *range(-8, 0)], np.float32)
+"""The levels of 4 bits in two's complement."""
 
 
 def scaled(
@@ -18,9 +22,7 @@ def scaled(
 ) -> LazyArray:
     """`scales` and `zeros` are spread to the shape of `codes` already."""
     require(kind_of(scales.dtype) is Kind.FLOAT)
-    if isinstance(zeros, int):
-        return floats(lambda q, s: (q - zeros) * s, codes, scales, type_name=type_name, bits=bits)
-    return floats(lambda q, s, z: (q - z) * s, codes, scales, zeros, type_name=type_name, bits=bits)
+    return Coded(codes, scales, zeros, type_name=type_name, bits=bits)
 
 
 def nearest(scales: LazyArray, bits: float, worst: float = 0.501) -> Allowance:
@@ -29,7 +31,7 @@ def nearest(scales: LazyArray, bits: float, worst: float = 0.501) -> Allowance:
     precision = ml_dtypes.finfo(scales.dtype)
     slack = 2**bits * max(float(precision.eps), 2**-22)
     least = 2**bits * float(precision.smallest_subnormal)
-    return Allowance(floats(lambda s: np.abs(s) + least, scales), worst + slack)
+    return Allowance(each_scale(lambda s: np.abs(s) + least, scales), worst + slack)
 
 
 def compensated(scales: LazyArray, bits: float) -> Allowance:

@@ -8,11 +8,10 @@ from tensorloupe.tensor.snapshot import Plain, Snapshot, Trait
 
 _CONFIG = "config.quantization_config."
 _GROUP = "config_groups.group_{}.weights."
-_ROTATED = "the weights were rotated before they were quantized, which is not undone"
 # Those whose loaders are known to read the tensors as the schemes here do.
 _KNOWN = (
     *("auto-round", "awq", "bitsandbytes", "compressed-tensors", "fbgemm_fp8", "fp8", "gptq"),
-    *("modelopt", "mxfp4"),
+    *("modelopt", "mxfp4", "hqq", "quanto", "torchao"),
 )
 
 
@@ -22,13 +21,19 @@ def setting(snapshot: Snapshot, key: str) -> Plain:
 
 def block_sizes(snapshot: Snapshot) -> list[Shape]:
     """The sizes that a scale may cover, along the last two axes: the config's, then the usual."""
-    keys = ["weight_block_size"]
+    keys = ["weight_block_size", "group_size"]
     for group in takewhile(partial(_has_group, snapshot), count()):
         keys += (_GROUP.format(group) + key for key in ("block_structure", "group_size"))
     given = (setting(snapshot, key) for key in keys)
     blocks = (size if isinstance(size, list) else [1, size] for size in given)
     sizes = (tuple(n for n in block if isinstance(n, int) and n > 0) for block in blocks)
     return [*(size for size in sizes if len(size) == 2), (128, 128)]
+
+
+def stated_bits(snapshot: Snapshot) -> list[int]:
+    groups = takewhile(partial(_has_group, snapshot), count())
+    given = (setting(snapshot, f"{_GROUP.format(group)}num_bits") for group in groups)
+    return [bits for bits in given if isinstance(bits, int)]
 
 
 def _has_group(snapshot: Snapshot, number: int) -> bool:
@@ -42,22 +47,18 @@ def is_about_storage(key: str, value: Plain) -> bool:
 
 
 def guess_about(snapshot: Snapshot) -> str:
-    """What to say if the weights turn out not to be what they were expected to be."""
-    if (why := why_unconfirmed(snapshot)) in ("", _ROTATED):
-        return why and f"{why}."
-    return f"{why}, and the codes do not decode as their names suggest."
-
-
-def why_unconfirmed(snapshot: Snapshot) -> str:
     """Why the tensors' names alone had to tell their scheme; nothing if the config confirms it.
 
     Libraries share names, and differ in what they mean by them.
     """
-    if Trait.ONNX in snapshot.traits or "config.quantization.bits" in snapshot.metadata:
+    if (
+        snapshot.traits & (Trait.ONNX | Trait.GGUF)
+        or "config.quantization.bits" in snapshot.metadata
+    ):
         return ""
     method = setting(snapshot, "quant_method")
     if any(key.startswith(f"{_CONFIG}transform_config.") for key in snapshot.metadata):
-        return _ROTATED
+        return "the weights were rotated before they were quantized, which is not undone"
     if str(method).lower() in _KNOWN:
         return ""
     return f"the method “{method}” is not a known one" if method else "no config names the method"

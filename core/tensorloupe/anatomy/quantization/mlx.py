@@ -3,15 +3,15 @@
 import numpy as np
 
 from tensorloupe.anatomy.quantization.arrays import (
-    floats,
     held,
     present,
     require,
     spread,
-    unpacked,
 )
+from tensorloupe.anatomy.quantization.coded import Coded
 from tensorloupe.anatomy.quantization.levels import as_scales, four_bit_floats, small_floats
 from tensorloupe.anatomy.quantization.linear import nearest
+from tensorloupe.anatomy.quantization.packed import Unpacked
 from tensorloupe.anatomy.quantization.scheme import Packing, decoded, type_of
 from tensorloupe.anatomy.weight import Weight
 from tensorloupe.tensor.dtypes import as_dtype
@@ -34,7 +34,7 @@ def decode(snapshot: Snapshot, scale_name: str) -> Weight:
     require(words.shape[:-1] == scales.shape[:-1] and words.size % scales.size == 0)
     last, group_bits = len(words.shape) - 1, 32 * words.size // scales.size
     if scales.dtype == np.uint8 and group_bits == 256:
-        codes = unpacked(words, last, 8, 4 * words.shape[-1])
+        codes = Unpacked(words, last, 8, 4 * words.shape[-1])
         scales = spread(as_scales(scales), codes.shape)
         array, allowance = small_floats(codes, as_dtype("float8_e4m3fn"), scales, 2.01, "MXFP8")
     elif scales.dtype == np.uint8:
@@ -47,11 +47,9 @@ def decode(snapshot: Snapshot, scale_name: str) -> Weight:
         group = next((n for n in sizes if isinstance(n, int) and n > 0), _USUAL_GROUP)
         bits, biases = group_bits // group, held(snapshot, f"{stem}biases")
         require(biases.shape == scales.shape)
-        codes = unpacked(words, last, bits, group * scales.shape[-1])
+        codes = Unpacked(words, last, bits, group * scales.shape[-1])
         scales, biases = spread(scales, codes.shape), spread(biases, codes.shape)
-        array = floats(
-            lambda q, s, b: q * s + b, codes, scales, biases, type_name=f"MLX int{bits}", bits=bits
-        )
+        array = Coded(codes, scales, biases=biases, type_name=f"MLX int{bits}", bits=bits)
         # The scale is adjusted so that zero is a level, which clips one end by up to a step.
         allowance = nearest(scales, bits, worst=1.01)
     return decoded(name, name, array, allowance, "MLX", present(snapshot, stem, "scales", "biases"))

@@ -10,14 +10,14 @@ from tensorloupe.anatomy.quantization.arrays import (
     present,
     require,
     spread,
-    unpacked,
 )
-from tensorloupe.anatomy.quantization.levels import gaps_around, looked_up
+from tensorloupe.anatomy.quantization.levels import uneven
 from tensorloupe.anatomy.quantization.linear import nearest, scaled
-from tensorloupe.anatomy.quantization.scheme import decoded
+from tensorloupe.anatomy.quantization.packed import in_blocks
+from tensorloupe.anatomy.quantization.scheme import decoded, in_shape
 from tensorloupe.anatomy.weight import Allowance, Weight
 from tensorloupe.tensor.arrays.lazy import LazyArray
-from tensorloupe.tensor.arrays.views import reshape, select, transpose
+from tensorloupe.tensor.arrays.views import reshape, transpose
 from tensorloupe.tensor.dtypes import is_integral
 from tensorloupe.tensor.regions import Shape
 from tensorloupe.tensor.snapshot import Entry, Snapshot, Trait
@@ -60,32 +60,15 @@ def _linear(snapshot: Snapshot, name: str) -> Weight:
 
 
 def _in_blocks(snapshot: Snapshot, name: str) -> Weight:
-    """The weight of a MatMulNBits, or one of int4 for DequantizeLinear or GatherBlockQuantized."""
+    """A weight of int4 for DequantizeLinear or GatherBlockQuantized."""
     stem, bits = name[:-3], int(name[-1])
     companions = present(snapshot, stem, "_scales", "_zero_points")
-    codes, scales = held(snapshot, name), held(snapshot, f"{stem}_scales")
-    zeros = held(snapshot, companions[1]) if len(companions) > 1 else None
-    require(is_integral(codes.dtype))
-    node = snapshot.entries[name].feeds
-    given = node.attributes if node else {}
-    if is_blob := codes.dtype == np.uint8 and len(codes.shape) == 3:
-        columns, blocks, width = codes.shape
-        codes = unpacked(reshape(codes, (columns, -1)), 1, bits, blocks * width * 8 // bits)
-        scales = reshape(scales, (columns, blocks))
-        if zeros is not None:
-            zeros = reshape(zeros, (columns, -1))
-            zeros = unpacked(zeros, 1, bits, blocks) if zeros.dtype == np.uint8 else zeros
-    block = _block_of(snapshot.entries[name])
-    scales, middle = spread(scales, codes.shape, block), 2 ** (bits - 1) if is_blob else 0
-    zero = middle if zeros is None else spread(zeros, codes.shape, block)
-    array = scaled(codes, scales, zero, f"int{bits}" if is_blob else "", bits)
+    codes, block = held(snapshot, name), _block_of(snapshot.entries[name])
+    require(is_integral(codes.dtype) and f"{stem}_scales" in companions)
+    require(codes.dtype != np.uint8 or len(codes.shape) != 3)  # That is a MatMulNBits's.
+    scales, *zeros = (spread(held(snapshot, each), codes.shape, block) for each in companions)
+    array = scaled(codes, scales, zeros[0] if zeros else 0, bits=bits)
     allowance = nearest(scales, bits, worst=1.01)  # The range is lopsided, so one end is clipped.
-    if is_blob:
-        inputs = slice(given.get("K"))  # The last block is padded.
-        array, steps = (
-            select(transpose(each, (1, 0)), (inputs,)) for each in (array, allowance.steps)
-        )
-        allowance = allowance._replace(steps=steps)
     return decoded(name, stem.removesuffix("_DQ"), array, allowance, "ONNX", companions)
 
 
@@ -97,12 +80,12 @@ def _four_bits(snapshot: Snapshot, name: str) -> Weight:
     require(min(outputs, inputs, block) > 0 and given.get("quant_type") in _BNB_LEVELS)
     kind, table = _BNB_LEVELS[given["quant_type"]]
     levels = np.array(table, FLOAT32)
-    codes = unpacked(held(snapshot, name, 1), 0, 4, outputs * inputs, order=(1, 0))
-    scales = spread(held(snapshot, f"{stem}_absmax", 1), codes.shape, (block,))
-    values = floats(np.multiply, looked_up(codes, levels), scales, type_name=kind, bits=4)
-    gaps = floats(np.multiply, looked_up(codes, gaps_around(levels)), scales)
-    array, steps = (transpose(reshape(each, (outputs, inputs)), (1, 0)) for each in (values, gaps))
-    return decoded(name, stem, array, Allowance(steps, 0.6), "ONNX", (f"{stem}_absmax",))
+    codes = in_blocks(held(snapshot, name, 1), outputs * inputs, block)
+    rank, parts = len(codes.shape), (f"{stem}_absmax",)
+    scales = spread(along(held(snapshot, parts[0], 1), 0, rank), codes.shape, (1, block)[-rank:])
+    values, allowance = in_shape(*uneven(codes, levels, scales, 0.6, kind, 4), (outputs, inputs))
+    array, steps = (transpose(each, (1, 0)) for each in (values, allowance.steps))
+    return decoded(name, stem, array, allowance._replace(steps=steps), "ONNX", parts)
 
 
 def _scales_of_bias(snapshot: Snapshot, name: str) -> LazyArray:
@@ -117,9 +100,10 @@ def _block_of(entry: Entry) -> Shape | None:
     """What one scale covers, where the node tells."""
     op, _, given = entry.feeds or ("", (), {})
     size, rank = given.get("block_size", 0), len(entry.array.shape)
-    if op != "DequantizeLinear" or size < 1 or not rank:
+    if op not in ("DequantizeLinear", "GatherBlockQuantized") or size < 1 or not rank:
         return None
-    return tuple(size if axis == given.get("axis", 1) % rank else 1 for axis in range(rank))
+    blocked = given.get("axis", given.get("quantize_axis", 1)) % rank
+    return tuple(size if axis == blocked else 1 for axis in range(rank))
 
 
 def _spread(scales: LazyArray, entry: Entry) -> LazyArray:

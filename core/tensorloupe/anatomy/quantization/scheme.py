@@ -1,12 +1,18 @@
 """What the module of a quantization scheme gives back."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
+from tensorloupe.anatomy.quantization.arrays import along, floats, held, require, spread
 from tensorloupe.anatomy.transforms import transform
 from tensorloupe.anatomy.weight import Allowance, Weight
 from tensorloupe.tensor.arrays.lazy import LazyArray
+from tensorloupe.tensor.arrays.views import reshape
 from tensorloupe.tensor.dtypes import dtype_name
+from tensorloupe.tensor.regions import Shape
 from tensorloupe.tensor.snapshot import Snapshot
 
 
@@ -30,6 +36,26 @@ def decoded(
     """`scheme` is as users know it, and empty where the reader has decoded the values already."""
     made_by = (transform("dequantize", scheme=scheme),) if scheme else ()
     return Weight(name, plain_name, array, allowance, made_by, companions)
+
+
+def in_shape(array: LazyArray, allowance: Allowance, shape: Shape) -> tuple[LazyArray, Allowance]:
+    return reshape(array, shape), allowance._replace(steps=reshape(allowance.steps, shape))
+
+
+def with_input_factors(weight: Weight, snapshot: Snapshot, name: str) -> Weight:
+    """If there is such a tensor, the layer multiplies its inputs by it: as good as its columns."""
+    if name not in snapshot.entries or weight.allowance is None:
+        return weight
+    shape, stored = weight.array.shape, held(snapshot, name)
+    require(shape[-1:] == (stored.size,))
+    factors = spread(along(stored, len(shape) - 1, len(shape)), shape)
+    steps = floats(lambda step, by: step * abs(by), weight.allowance.steps, factors)
+    return replace(
+        weight,
+        array=floats(np.multiply, weight.array, factors),
+        allowance=weight.allowance._replace(steps=steps),
+        companions=tuple(dict.fromkeys((*weight.companions, name))),
+    )
 
 
 def type_of(snapshot: Snapshot, name: str) -> str:

@@ -28,17 +28,25 @@ class Scheme(NamedTuple):
     endings: tuple[str, ...]
     """Of one name that each of its weights has. The functions are given that name."""
     built_into: Trait | None = None
-    """The format whose reader decodes it. The scheme then only adds how coarse it is."""
+    """The one format that has it. Where that format's reader decodes it, the scheme only adds how
+    coarse it is."""
+    is_evident: bool = False
+    """Whether no other library has its names, so that no config needs to confirm it."""
 
 
 SCHEMES = (
     Scheme("ggml", ("",), Trait.GGUF),
     Scheme("pytorch", ("",), Trait.PICKLED),
+    Scheme("onnx_blocks", ("",), Trait.ONNX),
     Scheme("onnx", ("_quantized", "_Q2", "_Q4", "_Q8", "_Bnb4", "_scale")),
     Scheme("gptq", ("qweight",)),
     Scheme("bitsandbytes", (".absmax", "SCB")),
     Scheme("compressed_tensors", ("weight_packed",)),
-    Scheme("weight_scales", ("_scale", "_scale_inv", "scale_weight")),
+    Scheme("torchao", ("_qdata",), is_evident=True),
+    Scheme("hqq", ("W_q",), is_evident=True),
+    Scheme("quanto", ("._data",), is_evident=True),
+    Scheme("keras", ("vars/0",)),
+    Scheme("weight_scales", ("_scale", ".scale", "_scale_inv", "scale_weight")),
     Scheme("mxfp4", ("blocks",)),
     Scheme("mlx", ("scales",)),
 )
@@ -55,7 +63,11 @@ def decoded_weights(snapshot: Snapshot) -> Iterator["Weight"]:
             weight: Weight = _module(scheme).decode(snapshot, name)
             if weight.name not in seen:
                 seen.add(weight.name)
-                yield weight if scheme.built_into else replace(weight, guess=guess)
+                yield (
+                    weight
+                    if scheme.built_into or scheme.is_evident
+                    else replace(weight, guess=guess)
+                )
 
 
 def with_packed_marked(snapshot: Snapshot) -> Snapshot:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from tensorloupe.anatomy.names.reading import is_embedding
 from tensorloupe.anatomy.weight import Allowance
@@ -19,10 +19,11 @@ from tensorloupe.comparison.pairs.rounding import (
 from tensorloupe.comparison.pairs.tolerance import Tolerance, allows, bounds_of, resolve
 from tensorloupe.engine.cache.origins import derived
 from tensorloupe.engine.cache.recall import Kind, recalled
+from tensorloupe.engine.folds import Fold
 from tensorloupe.engine.job import Job
 from tensorloupe.engine.runner import run_folds
 from tensorloupe.measure.cached import pack_difference, unpack_difference
-from tensorloupe.measure.difference.excess import ExcessFold
+from tensorloupe.measure.difference.excess import Excess, ExcessFold, WithExcess
 from tensorloupe.measure.difference.figures import Difference
 from tensorloupe.measure.difference.fold import DifferenceFold, can_compare
 from tensorloupe.measure.difference.row_changes import RowwiseDifferenceFold
@@ -97,6 +98,8 @@ class _Outcome(NamedTuple):
     rounding: Rounding = _NO_ROUNDING
     is_sure: bool = True
     """Not if the stored scales, which might have excused the difference, could not be read."""
+    excess: Excess | None = None
+    """Under the match's own allowances, if the first pass took it along."""
 
 
 _OUTCOME = Kind[_Outcome](
@@ -151,10 +154,14 @@ def _outcomes(
             None if tolerance is None else resolve(tolerance, match.left.dtype, match.right.dtype)
         )
 
-    def fold(match: Match) -> DifferenceFold:
+    def fold(match: Match) -> Fold[Any]:
         limits = allowed(match)
         kind = RowwiseDifferenceFold if _is_embedding(match) else DifferenceFold
-        return kind(match.left, match.right, bounds_of(limits) if limits else None, match.clamping)
+        plain = kind(match.left, match.right, bounds_of(limits) if limits else None, match.clamping)
+        # Two sides of one type are as a rule copies, and then their steps are never wanted.
+        if match.quantized and match.allowances and len(set(match.types)) > 1:
+            return WithExcess(plain, ExcessFold(match.left, match.right, match.allowances))
+        return plain
 
     def measured() -> Iterator[tuple[Match, _Outcome | Error]]:
         results = run_folds((fold(match) for match in matches), job)
@@ -162,7 +169,8 @@ def _outcomes(
             if isinstance(result, Error):
                 yield match, result
             else:
-                yield match, _Outcome(_status(match, result, allowed(match)), result)
+                d, excess = (result, None) if isinstance(result, Difference) else result
+                yield match, _Outcome(_status(match, d, allowed(match)), d, excess=excess)
 
     for first in (rest := measured()):
         match, outcome = first
@@ -189,13 +197,20 @@ def _held_against_steps(
             return with_casts(match, it.difference, it.rounding)
         return stored_allowances(match, it.difference)
 
+    def known(match: Match, it: _Outcome | Error, given: Sequence[Allowance]) -> Excess | None:
+        return it.excess if isinstance(it, _Outcome) and given == match.allowances else None
+
     tries = [(match, outcome, allowances(match, outcome)) for match, outcome in batch]
-    folds = [ExcessFold(match.left, match.right, given) for match, _, given in tries if given]
+    folds = [
+        ExcessFold(match.left, match.right, given)
+        for match, outcome, given in tries
+        if given and not known(match, outcome, given)
+    ]
     job.total += sum(fold.arrays[0].size for fold in folds)
     excesses = run_folds(folds, job)
     for match, outcome, given in tries:
         if given and not isinstance(outcome, Error):
-            if isinstance(excess := next(excesses), Error):
+            if isinstance(excess := known(match, outcome, given) or next(excesses), Error):
                 outcome = outcome._replace(is_sure=False)
             else:
                 rounding = rounding_of(match, outcome.difference, given, excess)

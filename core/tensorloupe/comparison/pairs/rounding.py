@@ -80,15 +80,15 @@ def rounding_of(
     if any(each.typical < math.inf for each in allowances):
         nearest = _NEAREST_IN_ALL * (1 + 4 / math.sqrt(d.size))
         limits = [each.typical if each.typical < math.inf else nearest for each in allowances]
-        explains &= excess.errors <= in_all(limits)
+        explains &= d.l2_distance <= in_all(limits)
     if not (match.quantized or match.allowances):
         # Otherwise one is the other's cast but for a few values, and those have changed.
-        explains &= excess.errors >= _TWO_CASTS * usual
-        return Rounding(explains, 0.0, excess.errors if explains else 0.0)
+        explains &= d.l2_distance >= _TWO_CASTS * usual
+        return Rounding(explains, 0.0, d.l2_distance if explains else 0.0)
     if not (explains and match.quantized):
         return Rounding(explains, usual if match.quantized else 0.0)
     # A change and the rounding add in squares, so it is no larger than the distance.
-    hidden = excess.errors
+    hidden = d.l2_distance
     if len(allowances) == 1:
         # It would also carry some value past half a step, by at least twice its own size.
         past = max(excess.worst * allowances[0].worst - 0.5, 0.0)

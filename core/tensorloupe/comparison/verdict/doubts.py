@@ -24,6 +24,7 @@ Doubts: TypeAlias = Iterator[tuple[Pair, str]]
 _OTHER_SCALE = 3.0
 """Neither training nor rounding changes a norm by this factor."""
 _FAR = 0.25
+_MISREAD = "and the codes do not decode as their names suggest."
 _SHUFFLED = "B seems to hold A's values in another order, and which order is right is not known."
 
 
@@ -54,7 +55,9 @@ def _misread(pairing: Pairing, pairs: Sequence[Pair]) -> Doubts:
     by_guess: dict[str, list[Pair]] = defaultdict(list)
     for pair in pairs if any(model.is_quantized for model in pairing.models) else ():
         weights = pairing.stock_a.weights[pair.match.a], pairing.stock_b.weights[pair.match.b]
-        told = (f"In {s}, {w.guess}" for s, w in zip("AB", weights, strict=True) if w.guess)
+        told = (
+            f"In {s}, {w.guess}, {_MISREAD}" for s, w in zip("AB", weights, strict=True) if w.guess
+        )
         by_guess[" ".join(told)].append(pair)
     sure = by_guess.pop("", [])
     if sure and all(pair.status in SAME for pair in sure):

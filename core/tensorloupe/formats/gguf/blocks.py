@@ -17,6 +17,7 @@ _PLAIN = {
     27: "int64",
     28: "float64",
     30: "bfloat16",
+    43: "float8_e4m3fn",
 }
 # The name, and the values and bytes of a block.
 _BLOCKS = {
@@ -46,8 +47,11 @@ _BLOCKS = {
     39: ("MXFP4", 32, 17),
     40: ("NVFP4", 64, 36),
     41: ("Q1_0", 128, 18),
+    42: ("Q2_0", 64, 18),
 }
-_WITHOUT_DECODER = ("Q8_1", "Q8_K", "Q1_0")
+_WITHOUT_DECODER = ("Q8_1", "Q8_K")
+# The types that `gguf` lacks: a float16 scale, then codes for these levels, the lowest bits first.
+_LEVELS = {"Q1_0": (-1, 1), "Q2_0": (-1, 0, 1, 2)}
 # Where a block has float16 fields, for the types that llama.cpp converts to big-endian.
 _HALVES = {"Q4_0": (0,), "Q8_0": (0,), "Q4_K": (0, 2), "Q6_K": (208,), "MXFP4": (), "NVFP4": ()}
 # The decoders make several temporary arrays, which at this size stay in the processor's cache.
@@ -74,9 +78,21 @@ def _block_encoding(code: int, big_endian: bool) -> Encoding:
     name, values, width = _BLOCKS[code]
     swapped = big_endian != (sys.byteorder == "big")
     decode = partial(_decode, code=code, halves=_HALVES.get(name, ()) if swapped else ())
-    if not (big_endian or swapped):
+    if name in _LEVELS:
+        decode = partial(_decode_levels, levels=_LEVELS[name], width=width)
+    elif not (big_endian or swapped):
         decode = AsInGgml(_decode, code=code, halves=())
     return Encoding(name, np.dtype(np.float32), values, width, decode)
+
+
+def _decode_levels(raw: Array, levels: tuple[int, ...], width: int) -> Array:
+    blocks, bits = raw.reshape(-1, width), len(levels).bit_length() - 1
+    codes = np.arange(256)[:, None] >> np.arange(0, 8, bits) & len(levels) - 1
+    table = np.array(levels, np.float32)[codes]
+    values: Array = table.take(blocks[:, 2:], 0).reshape(len(blocks), -1)
+    with np.errstate(all="ignore"):
+        values *= blocks[:, :2].view("<f2").astype(np.float32)
+    return values.reshape(-1)
 
 
 def _decode(raw: Array, code: int, halves: tuple[int, ...]) -> Array:

@@ -2,53 +2,105 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from tensorloupe.anatomy.weight import Allowance
-from tensorloupe.engine.chunks import Chunk, flattened
+from tensorloupe.engine.chunks import CHUNK_VALUES, Chunk
 from tensorloupe.engine.folds import Fold
+from tensorloupe.measure.difference.figures import Difference
+from tensorloupe.measure.difference.fold import DifferenceFold
+from tensorloupe.measure.kernels.fused import FusedFold
+from tensorloupe.measure.kernels.operands import NARROW_OPERANDS, exact_operand
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import Array, as_reals
+from tensorloupe.tensor.regions import Region
+
+# A mean square of steps outside these may have been lost to float32's range.
+_SAFE_SQUARES = 1e-30, 1e30
 
 
 class Excess(NamedTuple):
     worst: float = 0.0
     """The largest error, as a share of what the allowances together let that value have."""
-    errors: float = 0.0
-    """Their L2 norm."""
     steps: tuple[float, ...] = ()
     """The L2 norm of each allowance's steps."""
 
 
-class ExcessFold(Fold[Excess]):
+class ExcessFold(FusedFold[Excess]):
     """Over the positions that are finite on both sides."""
 
     def __init__(self, a: LazyArray, b: LazyArray, allowances: Sequence[Allowance]) -> None:
-        self.arrays = flattened(a, b, *(each.steps for each in allowances))
+        super().__init__(a, b, *(each.steps for each in allowances))
         self._worsts = tuple(each.worst for each in allowances)
 
     def empty(self) -> Excess:
         return Excess(steps=(0.0,) * len(self._worsts))
 
-    def measure(self, chunk: Chunk, /, *values: Array) -> Excess:
-        a, b, *steps = (as_reals(each.reshape(-1)) for each in values)
+    def measure_fast(self, chunk: Chunk, /, *values: Array) -> Excess | None:
+        return None  # Only a difference tells that all values are finite.
+
+    def of_finite(self, chunk: Chunk, *values: Array) -> Excess:
+        """As `measure`, for sides that are known to be finite."""
+        from tensorloupe.measure.kernels.loops import excess
+
+        if not all(each.dtype in NARROW_OPERANDS for each in values):
+            return self.measure(chunk, *values)
+        a, b, *steps = (x for each in values if (x := exact_operand(each)) is not None)
+        worsts, squares = zip(*(excess(a, b, each) for each in steps), strict=True)
+        if not all(_SAFE_SQUARES[0] < each / a.size < _SAFE_SQUARES[1] for each in squares):
+            return self.measure(chunk, *values)
+        if steps[1:]:
+            shares = zip(self._worsts, values[2:], strict=True)
+            room = reduce(np.add, (abs(each.reshape(-1)) * np.float32(n) for n, each in shares))
+            room.setflags(write=False)
+            return Excess(excess(a, b, room)[0], tuple(map(math.sqrt, squares)))
+        return Excess(worsts[0] / self._worsts[0], (math.sqrt(squares[0]),))
+
+    def measure_carefully(self, chunk: Chunk, /, *values: Array) -> Excess:
+        a, b, *steps = map(as_reals, values)
         with np.errstate(all="ignore"):
             errors = np.abs(b - a)
             if not (finite := np.isfinite(errors)).all():
                 errors, steps = errors[finite], [each[finite] for each in steps]
-            first, *shares = self._worsts
-            room = steps[0]  # In units of the first allowance, which spares one pass.
-            for share, more in zip(shares, steps[1:], strict=True):
-                room = np.abs(room) + share / first * np.abs(more)
+            room = sum(n * np.abs(each) for n, each in zip(self._worsts, steps, strict=True))
             worst = np.fmax.reduce(errors / room, initial=0.0)  # 0 / 0 is no error.
-            return Excess(float(worst) / first, _norm(errors), tuple(map(_norm, steps)))
+            return Excess(float(worst), tuple(map(_norm, steps)))
 
     def merge(self, first: Excess, second: Excess, /) -> Excess:
         steps = tuple(map(math.hypot, first.steps, second.steps))
-        errors = math.hypot(first.errors, second.errors)
-        return Excess(max(first.worst, second.worst), errors, steps)
+        return Excess(max(first.worst, second.worst), steps)
+
+
+class WithExcess(Fold[tuple[Difference, Excess]]):
+    """Both folds of one pair in one pass, so that its weights are decoded once."""
+
+    vouches = True
+
+    def __init__(self, difference: DifferenceFold, excess: ExcessFold) -> None:
+        self._difference, self._excess = difference, excess
+        is_flat = len(excess.arrays[0].shape) < len(difference.arrays[0].shape)
+        self.arrays = excess.unflattened if is_flat else excess.arrays
+        self.chunk_values = max(excess.chunk_values, CHUNK_VALUES)
+
+    def read(self, array: LazyArray, region: Region, buffer: Array) -> Array:
+        return self._excess.read(array, region, buffer)
+
+    def empty(self) -> tuple[Difference, Excess]:
+        return self._difference.empty(), self._excess.empty()
+
+    def measure(self, chunk: Chunk, /, *values: Array) -> tuple[Difference, Excess]:
+        difference = self._difference.measure(chunk, *values[:2])
+        is_finite = difference.finite_count == difference.size
+        excess = self._excess.of_finite if is_finite else self._excess.measure
+        return difference, excess(chunk, *values)
+
+    def merge(
+        self, first: tuple[Difference, Excess], second: tuple[Difference, Excess], /
+    ) -> tuple[Difference, Excess]:
+        return first[0].merge(second[0]), self._excess.merge(first[1], second[1])
 
 
 def _norm(values: Array) -> float:

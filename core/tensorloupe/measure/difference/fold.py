@@ -32,6 +32,8 @@ from tensorloupe.tensor.dtypes import (
 if TYPE_CHECKING:
     from tensorloupe.measure.kernels.loops import Gaps
 
+_GLANCE = 1024
+
 
 class Bounds(NamedTuple):
     """A value passes when |a − b| ≤ atol + rtol·|b|."""
@@ -87,6 +89,8 @@ class DifferenceFold(FusedFold[Difference]):
         if not (casts := self._casts):
             return result
         a, b = values[0].reshape(-1), values[1].reshape(-1)
+        if result.changed.total and a.size > _GLANCE:  # As a rule, a few values refute them all.
+            casts = frozenset(c for c in casts if c.explains(a[:_GLANCE], b[:_GLANCE]))
         for at in range(0, a.size if result.changed.total else 0, CHUNK_VALUES):
             part = slice(at, at + CHUNK_VALUES)
             self._casts = casts = frozenset(c for c in casts if c.explains(a[part], b[part]))

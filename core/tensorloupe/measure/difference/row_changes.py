@@ -22,7 +22,7 @@ class RowwiseDifferenceFold(DifferenceFold):
         clamping: tuple[Which, ...] = (),
     ) -> None:
         super().__init__(a, b, bounds, clamping)
-        self.arrays, self.stretches = (a, b), ()
+        self.arrays, self.stretches = self.unflattened, ()
 
     def measure(self, chunk: Chunk, /, *values: Array) -> Difference:
         a, b = values

@@ -9,6 +9,7 @@ import numpy as np
 from tensorloupe.engine.chunks import BUFFER_BYTES, CHUNK_VALUES, Chunk, flattened
 from tensorloupe.engine.folds import Fold, P
 from tensorloupe.measure.kernels.blocks import read_by_kernel
+from tensorloupe.measure.kernels.coded import compiled
 from tensorloupe.measure.kernels.operands import is_own_operand
 from tensorloupe.measure.kernels.stretches import stretches_of
 from tensorloupe.tensor.arrays.lazy import LazyArray
@@ -22,7 +23,8 @@ class FusedFold(Fold[P]):
     vouches = True
 
     def __init__(self, *arrays: LazyArray) -> None:
-        self.arrays = flattened(*arrays)
+        self.unflattened = tuple(map(compiled, arrays))
+        self.arrays = flattened(*self.unflattened)
         # A kernel needs no temporaries, so it can take all that a buffer holds. That matters:
         # threads queue for the interpreter's lock between one chunk and the next.
         if all(is_own_operand(array.dtype) for array in arrays):

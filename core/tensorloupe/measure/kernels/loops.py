@@ -18,6 +18,7 @@ from tensorloupe.measure.kernels.reductions import (
     dot,
     extremes,
     greatest,
+    in_float64,
     reduction,
     total,
 )
@@ -32,6 +33,8 @@ _BLOCK = 4096
 _STRIDE = 128
 # Taking the mean's part out of a sum of squares costs at most 4 bits while it is below this share.
 _MEANS_SHARE = 15 / 16
+# Added to each step, so that no error over no step is 0 and not NaN.
+_LEAST_STEP = 2.0**-126
 
 
 @reduction(6)
@@ -163,3 +166,23 @@ def count_outside(a: Array, b: Array, atol: float, rtol: float) -> tuple[int, in
 @kernel
 def _fails(x: float, y: float, atol: float, rtol: float) -> bool:
     return abs(x - y) > atol + rtol * abs(y)
+
+
+@reduction(2)
+def _shares_of_steps(a: Items, b: Items, steps: Items) -> tuple[Term, ...]:
+    step = steps.narrow()
+    share = abs(b.narrow() - a.narrow()).apply("fdiv", abs(step).apply("fadd", _LEAST_STEP))
+    return in_float64(greatest(share)), in_float64(dot(step, step))
+
+
+@kernel
+def excess(a: Array, b: Array, steps: Array) -> tuple[float, float]:
+    """Of finite float32 or narrower values: the largest |b − a| in steps, and the sum of the
+    steps' squares. The arithmetic is in float32, so the caller must see that the sum is in range.
+    """
+    worst = squares = 0.0
+    for start in range(0, a.size, _BLOCK):
+        top, more = _shares_of_steps(start, min(start + _BLOCK, a.size), (a, b, steps))
+        worst = max(worst, top)
+        squares += more
+    return worst, squares

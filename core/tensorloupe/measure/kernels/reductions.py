@@ -50,6 +50,10 @@ class Items:
             return joined(_unzipped(self.raw.part(at, _STEP // 2)) for at in (0, _STEP // 2))
         return self.widened(self.raw)
 
+    def narrow(self) -> Vector:
+        """As float32, for those that are no wider."""
+        return decoded(self.context, self.raw, self.dtype)
+
     def widened(self, raw: Vector) -> Vector:
         return decoded(self.context, raw, self.dtype).cast("fpext", DOUBLE)
 
@@ -91,6 +95,11 @@ def total(values: Vector) -> Term:
 
 def dot(values: Vector, factors: Vector) -> Term:
     return total(values)._replace(factors=factors)
+
+
+def in_float64(term: Term) -> Term:
+    """For a term whose arithmetic is in float32."""
+    return term._replace(finish=lambda figure: figure.cast("fpext", DOUBLE))
 
 
 def count(condition: Vector) -> Term:

@@ -63,6 +63,14 @@ class Vector:
     def part(self, start: int, width: int) -> "Vector":
         return self._shuffled(self, list(range(start, start + width)))
 
+    def picked(self, lanes: "Vector") -> "Vector":
+        """The lanes that these numbers name."""
+        builder, result = self.builder, ir.VectorType(self.element, lanes.width)(None)
+        for at in map(WORD, range(lanes.width)):
+            value = builder.extract_element(self.value, builder.extract_element(lanes.value, at))
+            result = builder.insert_element(result, value, at)
+        return self._next(result)
+
     def followed_by(self, other: "Vector") -> "Vector":
         return self._shuffled(other, list(range(2 * self.width)))
 

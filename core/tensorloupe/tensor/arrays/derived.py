@@ -1,6 +1,7 @@
 """Lazy arrays that are computed, value by value, from others."""
 
 from collections.abc import Callable, Iterable
+from copy import copy
 from functools import partial
 
 from tensorloupe.system.errors import Error
@@ -34,6 +35,12 @@ class Derived(LazyArray):
         parts = [first.values(region, buffer), *(other.values(region) for other in others)]
         # Flat, because numpy turns the result of arithmetic on a 0-d array into a scalar.
         return self._function(*(part.reshape(-1) for part in parts)).reshape(parts[0].shape)
+
+    def over(self, change: Callable[[LazyArray], LazyArray]) -> "Derived":
+        """The same, of inputs that give the same values in another way."""
+        other = copy(self)
+        other._inputs = tuple(map(change, self._inputs))
+        return other
 
     def made_of(self, region: Region) -> Iterable[tuple[LazyArray, Region]]:
         return ((array, region) for array in self._inputs)

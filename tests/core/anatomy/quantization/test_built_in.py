@@ -8,7 +8,7 @@ import pytest
 import torch
 from onnx import helper, numpy_helper
 
-from tensorloupe.anatomy.quantization.arrays import unpacked
+from tensorloupe.anatomy.quantization.packed import Unpacked
 from tensorloupe.anatomy.quantization.schemes import decoded_weights
 from tensorloupe.formats.local import open_path
 from tensorloupe.tensor.arrays.memory import InMemory
@@ -103,7 +103,7 @@ def test_matmul_nbits_comes_back_in_the_layout_of_its_matmul(decode, tmp_path):
     scales = np.abs(blocks).max(2, keepdims=True) / 7
     codes = (np.round(blocks / scales) + 8).astype(np.uint8)
     tensors = {"w_Q4": codes[..., ::2] | codes[..., 1::2] << 4, "w_scales": scales.reshape(-1)}
-    decoded = decode(write_onnx(tmp_path, "MatMulNBits", tensors))
+    decoded = decode(write_onnx(tmp_path, "MatMulNBits", tensors, K=256, N=256, block_size=32))
     assert (decoded.plain_name, decoded.array.backing.type_name) == ("w", "int4")
     assert allows(decoded, WEIGHT)
     assert not allows(decoded, WEIGHT.T)
@@ -166,7 +166,7 @@ def test_torch_quantized_tensors_are_allowed_half_a_step(decode, tmp_path):
 
 def test_a_sparse_region_of_a_huge_packing_takes_little_memory():
     words = InMemory(np.broadcast_to(np.int32(0x76543210), (2**20, 2**10)))
-    codes = unpacked(words, 0, 4, 2**23)
+    codes = Unpacked(words, 0, 4, 2**23)
     tracemalloc.start()
     values = codes.values((range(0, 2**23, 2**20 + 1), range(2**10)))
     peak = tracemalloc.get_traced_memory()[1]

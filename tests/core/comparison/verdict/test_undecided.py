@@ -30,7 +30,7 @@ def as_codes(codes, scale=None):
     return tensors
 
 
-UNKNOWN = [("_weight_qdata", "_weight_scale"), ("weight._data", "weight._scale"), ("weight", None)]
+UNKNOWN = [("_weight_qdata", "_weight_scale"), ("weight.codes", "weight.scales"), ("weight", None)]
 
 
 @pytest.mark.parametrize("names", UNKNOWN)

@@ -275,7 +275,7 @@ def test_an_edit_to_the_library_makes_it_other_code(tmp_path, frozen):
     def program():
         return subprocess.check_output([sys.executable, "-c", ask], cwd=tmp_path)
 
-    before, module = program(), copy / "measure" / "stats.py"
+    before, module = program(), copy / "measure" / "plain.py"
     assert program() == before
     stamps = module.stat().st_atime_ns, module.stat().st_mtime_ns
     module.write_bytes(module.read_bytes().replace(b"n + m", b"n - m"))

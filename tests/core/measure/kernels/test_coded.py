@@ -1,0 +1,89 @@
+"""The kernels that decode quantized weights give what numpy gives, to the bit."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tensorloupe
+from tensorloupe.anatomy.model import Model
+from tensorloupe.anatomy.quantization.arrays import ByIndex, spread
+from tensorloupe.anatomy.quantization.coded import Coded
+from tensorloupe.anatomy.quantization.packed import Unpacked
+from tensorloupe.api.sources import opened
+from tensorloupe.engine.runner import run_fold
+from tensorloupe.measure.difference.excess import ExcessFold, WithExcess
+from tensorloupe.measure.difference.fold import DifferenceFold
+from tensorloupe.measure.kernels import bands
+from tensorloupe.measure.kernels.coded import compiled
+from tensorloupe.tensor.arrays.memory import InMemory
+from tensorloupe.tensor.regions import whole
+from tests.quantizers import SCHEMES, packed
+
+RANDOM = np.random.default_rng(0)
+WEIGHT = RANDOM.normal(0, 0.02, (320, 256)).astype(np.float32)
+QUANTIZED = [name for name in SCHEMES if "float" not in name]
+
+
+@pytest.fixture(autouse=True)
+def _narrow_bands(monkeypatch):
+    monkeypatch.setattr(bands, "_SCALES_IN_BAND", 256)
+    monkeypatch.setattr(bands, "_CROSSED_BYTES_IN_BAND", 16384)
+
+
+def assert_same_bits(array):
+    *outer, rows, columns = whole(array.shape)
+    fast = compiled(array)
+    for part in [(rows, columns), (rows[37:301], columns), (rows[5:70], columns[128:])]:
+        for region in (*outer, *part), (*outer, part[0][::3], part[1][3:]):
+            assert fast.values(region).tobytes() == array.values(region).tobytes()
+
+
+@pytest.mark.parametrize("scheme", QUANTIZED)
+def test_a_scheme_s_values_and_steps_are_those_of_numpy(tmp_path, scheme):
+    with opened(SCHEMES[scheme](tmp_path / "m", {"fc.weight": WEIGHT})) as snapshot:
+        (weight,) = Model(snapshot).quantized.values()
+        assert scheme.isupper() or compiled(weight.array) is not weight.array
+        assert_same_bits(weight.array)
+        assert_same_bits(weight.allowance.steps)
+
+
+@pytest.mark.parametrize("block", [(1, 1, 96), (1, 48, 96), (2, 320, 1), (1, 1, 12), None])
+@pytest.mark.parametrize("rounded_to", [None, np.dtype(ml_dtypes.bfloat16)])
+def test_stacked_matrices_with_ragged_blocks_or_shuffled_groups(block, rounded_to):
+    shape = (2, 320, 256)
+    counts = [-(-n // size) for n, size in zip(shape, block or (1, 1, 64), strict=True)]
+    groups = InMemory(RANDOM.permutation(256) // 64)
+
+    def factors():
+        values = InMemory(RANDOM.normal(size=counts).astype(np.float16))
+        return spread(values, shape, block) if block else ByIndex(values, groups, "g_idx")
+
+    nibbles = Unpacked(InMemory(packed(RANDOM.integers(16, size=shape), 4)), 2, 4, 256)
+    for codes in (nibbles, InMemory(RANDOM.integers(-128, 128, shape, np.int8))):
+        assert_same_bits(Coded(codes, factors(), factors(), factors(), rounded_to=rounded_to))
+
+
+@pytest.mark.parametrize("scheme", QUANTIZED)
+@pytest.mark.parametrize("size", [1, 1e-20])
+def test_one_pass_gives_the_excess_of_float64(tmp_path, scheme, size):
+    source = WEIGHT * np.float32(size)
+    if size < 1 and (scheme.isupper() or scheme == "nvfp4"):
+        pytest.skip("Its scales cannot be so small.")
+    with opened(SCHEMES[scheme](tmp_path / "m", {"fc.weight": source})) as snapshot:
+        (weight,) = Model(snapshot).quantized.values()
+        sides, allowance = (InMemory(source), weight.array), weight.allowance
+        both = WithExcess(DifferenceFold(*sides), ExcessFold(*sides, [allowance]))
+        difference, excess = run_fold(both)
+        errors = np.abs(weight.array.values().astype(np.float64) - source)
+        steps = allowance.steps.values().astype(np.float64)
+    assert difference.l2_distance == pytest.approx(np.linalg.norm(errors), rel=1e-9, abs=0)
+    assert excess.worst == pytest.approx((errors / steps).max() / allowance.worst, rel=1e-6)
+    assert excess.steps == pytest.approx([np.linalg.norm(steps)], rel=1e-5, abs=0)
+
+
+@pytest.mark.parametrize("scheme", ["gptq4", "awq", "nf4", "Q4_0", "fp8 by row"])
+def test_one_wrong_value_is_not_lost_among_many(tmp_path, scheme):
+    path, moved = SCHEMES[scheme](tmp_path / "m", {"fc.weight": WEIGHT}), WEIGHT.copy()
+    moved[200, 77] += 1
+    assert tensorloupe.compare({"fc.weight": WEIGHT}, path).verdict == "equivalent"
+    assert tensorloupe.compare({"fc.weight": moved}, path).verdict == "different"
