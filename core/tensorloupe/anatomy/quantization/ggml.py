@@ -135,6 +135,8 @@ _TYPES = {
 }
 # An importance matrix gives up the columns that matter little: errors of 80 steps do occur.
 _WEIGHTED_WORST = 512
+# How many columns of steps a type has, if not one.
+_PARTS = {"Q2_K": 16, "Q3_K": 16, "Q4_K": 8, "Q5_K": 8, "Q6_K": 16, "IQ4_XS": 8}
 _BIG_ENDIAN_CODES = {"Q4_0": 2, "Q8_0": 8, "Q4_K": 12, "Q6_K": 14}
 
 
@@ -145,8 +147,11 @@ def decode(snapshot: Snapshot, name: str) -> Weight:
     store = array.store
     if (kind := _TYPES.get(store.encoding.name)) is None:
         raise Misfit
-    encoding = replace(store.encoding, decode=partial(_steps, kind=kind, encoding=store.encoding))
-    steps = stored(store.storage, store.offset, encoding, array.shape)
+    parts = _PARTS.get(store.encoding.name, 1)
+    run, few = store.encoding.block_values // parts, partial(_steps, kind, store.encoding)
+    shape = (*array.shape[:-1], array.shape[-1] // run)
+    encoding = replace(store.encoding, block_values=parts, decode=few)
+    steps = spread(stored(store.storage, store.offset, encoding, shape), array.shape)
     worst, typical = kind.worst, kind.typical
     if kind.weighted and "quantize.imatrix.file" in snapshot.metadata:
         worst, typical = _WEIGHTED_WORST, kind.weighted
@@ -163,7 +168,7 @@ def decode(snapshot: Snapshot, name: str) -> Weight:
     return decoded(name, name, scaled, allowance._replace(steps=apart), "scaled", (factor,))
 
 
-def _steps(raw: Array, kind: _Type, encoding: Encoding) -> Array:
+def _steps(kind: _Type, encoding: Encoding, raw: Array) -> Array:
     code = _BIG_ENDIAN_CODES.get(encoding.name)
     big_endian = code is not None and encoding is encoding_of(code, big_endian=True)
     blocks = _Blocks(
@@ -171,4 +176,4 @@ def _steps(raw: Array, kind: _Type, encoding: Encoding) -> Array:
     )
     with np.errstate(all="ignore"):
         steps = kind.steps(blocks).astype(np.float32, copy=False)
-    return steps.reshape(-1).repeat(encoding.block_values // steps.shape[1])
+    return steps.reshape(-1)

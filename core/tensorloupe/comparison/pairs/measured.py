@@ -23,10 +23,11 @@ from tensorloupe.engine.folds import Fold
 from tensorloupe.engine.job import Job
 from tensorloupe.engine.runner import run_folds
 from tensorloupe.measure.cached import pack_difference, unpack_difference
-from tensorloupe.measure.difference.excess import Excess, ExcessFold, WithExcess
+from tensorloupe.measure.difference.excess import Excess, ExcessFold
 from tensorloupe.measure.difference.figures import Difference
 from tensorloupe.measure.difference.fold import DifferenceFold, can_compare
 from tensorloupe.measure.difference.row_changes import RowwiseDifferenceFold
+from tensorloupe.measure.difference.with_excess import WithExcess
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import is_numeric
@@ -160,7 +161,8 @@ def _outcomes(
         plain = kind(match.left, match.right, bounds_of(limits) if limits else None, match.clamping)
         # Two sides of one type are as a rule copies, and then their steps are never wanted.
         if match.quantized and match.allowances and len(set(match.types)) > 1:
-            return WithExcess(plain, ExcessFold(match.left, match.right, match.allowances))
+            excess = ExcessFold(match.left, match.right, match.allowances)
+            return WithExcess(plain, excess, int("b" in match.quantized))
         return plain
 
     def measured() -> Iterator[tuple[Match, _Outcome | Error]]:

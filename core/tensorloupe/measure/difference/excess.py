@@ -8,15 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorloupe.anatomy.weight import Allowance
-from tensorloupe.engine.chunks import CHUNK_VALUES, Chunk
-from tensorloupe.engine.folds import Fold
-from tensorloupe.measure.difference.figures import Difference
-from tensorloupe.measure.difference.fold import DifferenceFold
+from tensorloupe.engine.chunks import Chunk
 from tensorloupe.measure.kernels.fused import FusedFold
 from tensorloupe.measure.kernels.operands import NARROW_OPERANDS, exact_operand
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import Array, as_reals
-from tensorloupe.tensor.regions import Region
 
 # A mean square of steps outside these may have been lost to float32's range.
 _SAFE_SQUARES = 1e-30, 1e30
@@ -34,10 +30,10 @@ class ExcessFold(FusedFold[Excess]):
 
     def __init__(self, a: LazyArray, b: LazyArray, allowances: Sequence[Allowance]) -> None:
         super().__init__(a, b, *(each.steps for each in allowances))
-        self._worsts = tuple(each.worst for each in allowances)
+        self.worsts = tuple(each.worst for each in allowances)
 
     def empty(self) -> Excess:
-        return Excess(steps=(0.0,) * len(self._worsts))
+        return Excess(steps=(0.0,) * len(self.worsts))
 
     def measure_fast(self, chunk: Chunk, /, *values: Array) -> Excess | None:
         return None  # Only a difference tells that all values are finite.
@@ -50,14 +46,14 @@ class ExcessFold(FusedFold[Excess]):
             return self.measure(chunk, *values)
         a, b, *steps = (x for each in values if (x := exact_operand(each)) is not None)
         worsts, squares = zip(*(excess(a, b, each) for each in steps), strict=True)
-        if not all(_SAFE_SQUARES[0] < each / a.size < _SAFE_SQUARES[1] for each in squares):
+        if not all(is_in_range(each, a.size) for each in squares):
             return self.measure(chunk, *values)
         if steps[1:]:
-            shares = zip(self._worsts, values[2:], strict=True)
+            shares = zip(self.worsts, values[2:], strict=True)
             room = reduce(np.add, (abs(each.reshape(-1)) * np.float32(n) for n, each in shares))
             room.setflags(write=False)
             return Excess(excess(a, b, room)[0], tuple(map(math.sqrt, squares)))
-        return Excess(worsts[0] / self._worsts[0], (math.sqrt(squares[0]),))
+        return Excess(worsts[0] / self.worsts[0], (math.sqrt(squares[0]),))
 
     def measure_carefully(self, chunk: Chunk, /, *values: Array) -> Excess:
         a, b, *steps = map(as_reals, values)
@@ -65,7 +61,7 @@ class ExcessFold(FusedFold[Excess]):
             errors = np.abs(b - a)
             if not (finite := np.isfinite(errors)).all():
                 errors, steps = errors[finite], [each[finite] for each in steps]
-            room = sum(n * np.abs(each) for n, each in zip(self._worsts, steps, strict=True))
+            room = sum(n * np.abs(each) for n, each in zip(self.worsts, steps, strict=True))
             worst = np.fmax.reduce(errors / room, initial=0.0)  # 0 / 0 is no error.
             return Excess(float(worst), tuple(map(_norm, steps)))
 
@@ -74,33 +70,8 @@ class ExcessFold(FusedFold[Excess]):
         return Excess(max(first.worst, second.worst), steps)
 
 
-class WithExcess(Fold[tuple[Difference, Excess]]):
-    """Both folds of one pair in one pass, so that its weights are decoded once."""
-
-    vouches = True
-
-    def __init__(self, difference: DifferenceFold, excess: ExcessFold) -> None:
-        self._difference, self._excess = difference, excess
-        is_flat = len(excess.arrays[0].shape) < len(difference.arrays[0].shape)
-        self.arrays = excess.unflattened if is_flat else excess.arrays
-        self.chunk_values = max(excess.chunk_values, CHUNK_VALUES)
-
-    def read(self, array: LazyArray, region: Region, buffer: Array) -> Array:
-        return self._excess.read(array, region, buffer)
-
-    def empty(self) -> tuple[Difference, Excess]:
-        return self._difference.empty(), self._excess.empty()
-
-    def measure(self, chunk: Chunk, /, *values: Array) -> tuple[Difference, Excess]:
-        difference = self._difference.measure(chunk, *values[:2])
-        is_finite = difference.finite_count == difference.size
-        excess = self._excess.of_finite if is_finite else self._excess.measure
-        return difference, excess(chunk, *values)
-
-    def merge(
-        self, first: tuple[Difference, Excess], second: tuple[Difference, Excess], /
-    ) -> tuple[Difference, Excess]:
-        return first[0].merge(second[0]), self._excess.merge(first[1], second[1])
+def is_in_range(squares: float, count: int) -> bool:
+    return _SAFE_SQUARES[0] < squares / count < _SAFE_SQUARES[1]
 
 
 def _norm(values: Array) -> float:

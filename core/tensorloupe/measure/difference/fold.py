@@ -77,7 +77,7 @@ class DifferenceFold(FusedFold[Difference]):
             finite, count, *_ = figures = difference(x, y, rows)
             if finite:
                 outside = self._outside(chunk, x, y) if count else NONE
-                parts.append(partial(self._difference_of, chunk, x.size, figures, outside))
+                parts.append(partial(self.difference_of, chunk, x.size, figures, outside))
             else:
                 parts.append(ready(self.measure(chunk, x.view(a.dtype), y.view(b.dtype))))
         return merged_later(self, parts)
@@ -95,6 +95,11 @@ class DifferenceFold(FusedFold[Difference]):
             part = slice(at, at + CHUNK_VALUES)
             self._casts = casts = frozenset(c for c in casts if c.explains(a[part], b[part]))
         return result._replace(casts=casts)
+
+    def needs_values(self, a: Array, b: Array) -> bool:
+        """Whether it takes more than a kernel's sums, given some values that may refute a cast."""
+        self._casts = frozenset(cast for cast in self._casts if cast.explains(a, b))
+        return bool(self._casts or self._bounds)
 
     def merge(self, first: Difference, second: Difference, /) -> Difference:
         return first.merge(second)
@@ -118,7 +123,7 @@ class DifferenceFold(FusedFold[Difference]):
         ):
             return None
         outside = self._outside(chunk, x, y) if count else NONE
-        return self._difference_of(chunk, x.size, figures, outside)
+        return self.difference_of(chunk, x.size, figures, outside)
 
     def _outside(self, chunk: Chunk, x: Array, y: Array) -> Tally:
         if not self._bounds:
@@ -128,7 +133,7 @@ class DifferenceFold(FusedFold[Difference]):
         count, first_at = count_outside(x, y, *self._bounds)
         return Tally(count, chunk.position(first_at)) if count else NONE
 
-    def _difference_of(self, chunk: Chunk, n: int, figures: "Gaps", outside: Tally) -> Difference:
+    def difference_of(self, chunk: Chunk, n: int, figures: "Gaps", outside: Tally) -> Difference:
         _, count, first_at, top, top_at, l1, dd, aa, bb, ab = figures
         norm_a, norm_b = math.sqrt(aa), math.sqrt(bb)
         return Difference(

@@ -24,6 +24,9 @@ class RowwiseDifferenceFold(DifferenceFold):
         super().__init__(a, b, bounds, clamping)
         self.arrays, self.stretches = self.unflattened, ()
 
+    def needs_values(self, a: Array, b: Array) -> bool:
+        return True
+
     def measure(self, chunk: Chunk, /, *values: Array) -> Difference:
         a, b = values
         squares = np.empty(len(chunk.region[0]))

@@ -55,7 +55,7 @@ class _Codes:
         return joined(loaded(builder, builder.gep(self._levels, [at]), SINGLE, 1) for at in places)
 
 
-def _decoder(levels_of: Callable[[_Codes], Vector]) -> Any:
+def _decoder(levels_of: Callable[[_Codes], Vector] | None) -> Any:
     """A loop for kernels to call. The width of a row, and `run`, are multiples of eight."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -81,8 +81,10 @@ def _decoder(levels_of: Callable[[_Codes], Vector]) -> Any:
             end = builder.add(start, run)
             stop = builder.select(builder.icmp_signed("<", end, width), end, width)
             with cgutils.for_range_slice(builder, start, stop, _LONG(_LANES)) as (at, _):
-                level = levels_of(_Codes(builder, source, at, levels.data, flip))
-                eight = (level - zero).apply("fmul", scale).apply("fadd", bias).value
+                eight = scale.value
+                if levels_of:
+                    level = levels_of(_Codes(builder, source, at, levels.data, flip))
+                    eight = (level - zero).apply("fmul", scale).apply("fadd", bias).value
                 place = builder.bitcast(builder.gep(target, [at]), eight.type.as_pointer())
                 builder.store(eight, place, align=1)
         return context.get_dummy_value()
@@ -93,6 +95,9 @@ def _decoder(levels_of: Callable[[_Codes], Vector]) -> Any:
         return types.none(codes, levels, s, z, b, values, types.int64, types.int64), generate
 
     return intrinsic(typer)
+
+
+_scales_alone = _decoder(None)
 
 
 @_decoder
@@ -136,11 +141,12 @@ def decode(
 def fill(scales: Array, run: int, values: Array) -> None:
     """Each scale over its run of a row."""
     rows, width = values.shape
+    if run % _LANES == 0 and width % _LANES == 0:
+        _scales_alone(scales, scales, scales, scales, scales, values, run, 0)
+        return
     for row in range(rows):
-        for group in range(scales.shape[1]):
-            scale, start = scales[row, group], group * run
-            for at in range(np.uint64(start), np.uint64(min(start + run, width))):
-                values[row, at] = scale
+        for at in range(width):
+            values[row, at] = scales[row, at // run]
 
 
 @kernel

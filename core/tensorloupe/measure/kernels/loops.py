@@ -28,7 +28,7 @@ from tensorloupe.tensor.dtypes import Array
 Moments: TypeAlias = tuple[bool, int, float, int, float, int, float, float, float, float]
 Gaps: TypeAlias = tuple[bool, int, int, float, int, float, float, float, float, float]
 
-_BLOCK = 4096
+BLOCK = 4096
 # A block is searched for its extreme in strides of this many values.
 _STRIDE = 128
 # Taking the mean's part out of a sum of squares costs at most 4 bits while it is below this share.
@@ -63,8 +63,8 @@ def moments(values: Array) -> Moments:
     lowest = highest = first = float(np.float64(load(values[0])))
     low_at = high_at = zeros = 0
     offset = squares = magnitude = 0.0
-    for start in range(0, values.size, _BLOCK):
-        size = _BLOCK if start + _BLOCK < values.size else values.size - start
+    for start in range(0, values.size, BLOCK):
+        size = BLOCK if start + BLOCK < values.size else values.size - start
         stop, centre = start + size, 0.0
         low, high, nil, l1, block_sum, block_squares = _plain_moments(start, stop, (values,))
         if not math.isfinite(l1):
@@ -99,7 +99,7 @@ def moments(values: Array) -> Moments:
 
 
 @reduction(6)
-def _gaps(a: Items, b: Items) -> tuple[Term, ...]:
+def gaps_between(a: Items, b: Items) -> tuple[Term, ...]:
     x, y = a.wide(), b.wide()
     gap = abs(y - x)
     return count(a.differ_from(b)), greatest(gap), total(gap), dot(gap, gap), dot(x, x), dot(y, y)
@@ -122,9 +122,9 @@ def difference(a: Array, b: Array, rows: Array) -> Gaps:
     width = a.size // rows.size
     for row in range(rows.size):
         end, row_dd = (row + 1) * width, 0.0
-        for start in range(row * width, end, _BLOCK):
-            stop = start + _BLOCK if start + _BLOCK < end else end
-            unequal, top, d, dd, aa, bb = _gaps(start, stop, (a, b))
+        for start in range(row * width, end, BLOCK):
+            stop = start + BLOCK if start + BLOCK < end else end
+            unequal, top, d, dd, aa, bb = gaps_between(start, stop, (a, b))
             if not math.isfinite(d):
                 return False, 0, 0, 0.0, 0, 0.0, 0.0, 0.0, 0.0, 0.0
             if changed == 0:
@@ -181,8 +181,8 @@ def excess(a: Array, b: Array, steps: Array) -> tuple[float, float]:
     steps' squares. The arithmetic is in float32, so the caller must see that the sum is in range.
     """
     worst = squares = 0.0
-    for start in range(0, a.size, _BLOCK):
-        top, more = _shares_of_steps(start, min(start + _BLOCK, a.size), (a, b, steps))
+    for start in range(0, a.size, BLOCK):
+        top, more = _shares_of_steps(start, min(start + BLOCK, a.size), (a, b, steps))
         worst = max(worst, top)
         squares += more
     return worst, squares

@@ -63,7 +63,9 @@ class Items:
     def differ_from(self, other: "Items") -> Vector:
         """Of finite values."""
         if self.dtype != other.dtype:
-            return self.wide().holds("!=", other.wide())
+            if types.float64 in (self.dtype, other.dtype):
+                return self.wide().holds("!=", other.wide())
+            return self.narrow().holds("!=", other.narrow())
         unequal = self.raw.holds("!=", other.raw)
         if not self.is_short:
             return unequal

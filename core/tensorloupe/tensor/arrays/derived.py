@@ -36,8 +36,7 @@ class Derived(LazyArray):
         # Flat, because numpy turns the result of arithmetic on a 0-d array into a scalar.
         return self._function(*(part.reshape(-1) for part in parts)).reshape(parts[0].shape)
 
-    def over(self, change: Callable[[LazyArray], LazyArray]) -> "Derived":
-        """The same, of inputs that give the same values in another way."""
+    def over(self, change: Callable[[LazyArray], LazyArray]) -> LazyArray:
         other = copy(self)
         other._inputs = tuple(map(change, self._inputs))
         return other

@@ -1,7 +1,7 @@
 """The lazy array: a dtype, a shape and one primitive, reading a region."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from math import ceil, prod
 from typing import ClassVar, NamedTuple
 
@@ -76,6 +76,11 @@ class LazyArray(ABC):
     def made_of(self, region: Region) -> Iterable[tuple["LazyArray", Region]]:
         """What reading a region reads of other arrays, if that is known: it is fetched ahead."""
         return ()
+
+    def over(self, change: Callable[["LazyArray"], "LazyArray"]) -> "LazyArray":
+        """The same values, from what `change` puts in place of the arrays that it is made of.
+        Those must give the same values in another way."""
+        return self
 
     @property
     def size(self) -> int:

@@ -1,5 +1,7 @@
 """A view with the positions along one axis in another order."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from tensorloupe.tensor.arrays.lazy import Backing, LazyArray
@@ -32,6 +34,9 @@ class Reordered(LazyArray):
             around = (*region[:axis], range(run[0], run[-1] + 1), *region[axis + 1 :])
             parts.append(self._base.read(around).take(run - run[0], axis))
         return np.concatenate(parts, axis).take(np.searchsorted(ordered, wanted), axis)
+
+    def over(self, change: Callable[[LazyArray], LazyArray]) -> LazyArray:
+        return Reordered(change(self._base), self._axis, self._order)
 
     @property
     def strides(self) -> Shape:

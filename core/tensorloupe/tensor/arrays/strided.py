@@ -1,5 +1,6 @@
 """Strided arrays over a store: the common, fast kind of lazy array."""
 
+from collections.abc import Callable
 from math import prod
 
 import numpy as np
@@ -7,7 +8,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from tensorloupe.storage.base import Storage
 from tensorloupe.tensor.arrays.lazy import Backing, LazyArray
-from tensorloupe.tensor.arrays.stores import ByteStore, Store
+from tensorloupe.tensor.arrays.stores import ByteStore, RowMajorStore, Store
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.encodings import Encoding
 from tensorloupe.tensor.regions import Region, Shape, extent, row_major_strides, whole
@@ -42,6 +43,12 @@ class Strided(LazyArray):
     @property
     def backing(self) -> Backing:
         return self.store.backing
+
+    def over(self, change: Callable[[LazyArray], LazyArray]) -> LazyArray:
+        if not isinstance(self.store, RowMajorStore):
+            return self
+        store = RowMajorStore(change(self.store.array))
+        return Strided(store, self.shape, self._strides, self.offset)
 
     def fits_its_store(self) -> bool:
         """Whether every index lies in the store. Readers check this of a file's strides."""

@@ -1,7 +1,7 @@
 """Views of any lazy array: indexing, axis orders and reshaping. None of them reads a value."""
 
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from math import prod
 from typing import SupportsIndex
@@ -58,6 +58,9 @@ class View(LazyArray):
         shown = [axis for axis in self.axes if axis is not None]
         hidden = [axis for axis in range(len(picks)) if axis not in shown]
         return values.transpose(shown + hidden).reshape(extent(region))
+
+    def over(self, change: Callable[[LazyArray], LazyArray]) -> LazyArray:
+        return View(change(self.base), self.picks, self.axes, self.shape)
 
     @property
     def strides(self) -> Shape:

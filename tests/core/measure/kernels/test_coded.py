@@ -11,8 +11,9 @@ from tensorloupe.anatomy.quantization.coded import Coded
 from tensorloupe.anatomy.quantization.packed import Unpacked
 from tensorloupe.api.sources import opened
 from tensorloupe.engine.runner import run_fold
-from tensorloupe.measure.difference.excess import ExcessFold, WithExcess
+from tensorloupe.measure.difference.excess import ExcessFold
 from tensorloupe.measure.difference.fold import DifferenceFold
+from tensorloupe.measure.difference.with_excess import WithExcess
 from tensorloupe.measure.kernels import bands
 from tensorloupe.measure.kernels.coded import compiled
 from tensorloupe.tensor.arrays.memory import InMemory
@@ -64,18 +65,22 @@ def test_stacked_matrices_with_ragged_blocks_or_shuffled_groups(block, rounded_t
 
 
 @pytest.mark.parametrize("scheme", QUANTIZED)
-@pytest.mark.parametrize("size", [1, 1e-20])
-def test_one_pass_gives_the_excess_of_float64(tmp_path, scheme, size):
+@pytest.mark.parametrize(("size", "coded"), [(1, 0), (1, 1), (1e-20, 1)])
+def test_one_pass_gives_the_figures_of_float64(tmp_path, scheme, size, coded):
     source = WEIGHT * np.float32(size)
     if size < 1 and (scheme.isupper() or scheme == "nvfp4"):
         pytest.skip("Its scales cannot be so small.")
     with opened(SCHEMES[scheme](tmp_path / "m", {"fc.weight": source})) as snapshot:
         (weight,) = Model(snapshot).quantized.values()
-        sides, allowance = (InMemory(source), weight.array), weight.allowance
-        both = WithExcess(DifferenceFold(*sides), ExcessFold(*sides, [allowance]))
+        sides, allowance = (InMemory(source), weight.array)[:: 1 if coded else -1], weight.allowance
+        both = WithExcess(DifferenceFold(*sides), ExcessFold(*sides, [allowance]), coded)
         difference, excess = run_fold(both)
         errors = np.abs(weight.array.values().astype(np.float64) - source)
         steps = allowance.steps.values().astype(np.float64)
+    assert (difference.max_abs, difference.max_at) == (errors.max(), errors.argmax())
+    assert difference.changed == (np.count_nonzero(errors), np.flatnonzero(errors)[0])
+    own = difference.norm_a if coded else difference.norm_b
+    assert own == pytest.approx(np.linalg.norm(source.astype(np.float64)), rel=1e-9, abs=0)
     assert difference.l2_distance == pytest.approx(np.linalg.norm(errors), rel=1e-9, abs=0)
     assert excess.worst == pytest.approx((errors / steps).max() / allowance.worst, rel=1e-6)
     assert excess.steps == pytest.approx([np.linalg.norm(steps)], rel=1e-5, abs=0)
