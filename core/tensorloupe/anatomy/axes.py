@@ -16,11 +16,13 @@ _BY_TERM = {
     "positions": (Term.POSITIONS, "positions"),
     "experts": (Term.EXPERTS, "experts"),
     "inner": (Term.INNER, "inner units"),
+    "expert_inner": (Term.EXPERT_INNER, "inner units"),
     "encoder_inner": (Term.ENCODER_INNER, "inner units"),
     "decoder_inner": (Term.DECODER_INNER, "inner units"),
 }
 _OTHERS = {
-    "expert_inner": "inner units",
+    "gates_ups": "gates and ups",
+    "expert_gates_ups": "gates and ups",
     "queries": "heads",
     "keys": "key heads",
     "fused": "queries, keys and values",
@@ -68,7 +70,9 @@ class Layout:
 
 @lru_cache(maxsize=8)
 def _compiled(table: tuple[tuple[str, str], ...]) -> re.Pattern[str]:
-    return re.compile(rf"{layouts.ROOT}(?:{'|'.join(f'({path})' for path, _ in table)})\.weight")
+    return re.compile(
+        rf"{layouts.ROOT}(?:{'|'.join(f'({path})' for path, _ in table)})(?:\.weight)?"
+    )
 
 
 def _sizes(settings: Settings, family: Family | None) -> dict[Term, Given]:
@@ -93,6 +97,10 @@ def _axes(
     channels = axes["channels"]
     if family and family.inner_ratio and not axes["inner"].length:
         axes["inner"] = _times(axes["inner"], family.inner_ratio, channels)
+    if not axes["expert_inner"].length and not settings.architecture:
+        axes["expert_inner"] = axes["inner"]
+    for kind in ("", "expert_"):
+        axes[f"{kind}gates_ups"] = _times(axes["gates_ups"], 2, axes[f"{kind}inner"])
     if channels.length and not any(key.startswith("pruned_heads.") for key in settings.stated):
         axes["fused"] = _times(axes["fused"], 3, channels)
         axes |= _attention(sizes, axes)

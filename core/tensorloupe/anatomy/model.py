@@ -16,8 +16,10 @@ from tensorloupe.anatomy.names.vocabulary import Bookkeeping, Hint
 from tensorloupe.anatomy.quantization.methods import setting
 from tensorloupe.anatomy.quantization.schemes import decoded_weights
 from tensorloupe.anatomy.quantization.unknown import unknown_codes
+from tensorloupe.anatomy.settings.defaults import defaults_of
 from tensorloupe.anatomy.settings.settings import Settings
 from tensorloupe.anatomy.settings.terms import Term
+from tensorloupe.anatomy.settings.values import is_set
 from tensorloupe.anatomy.weight import Weight
 from tensorloupe.engine.cache.origins import Origins, derived
 from tensorloupe.tensor.dtypes import Kind, kind_of
@@ -96,6 +98,29 @@ class Model:
     @cached_property
     def is_adapter(self) -> bool:
         return is_adapter(self.snapshot)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether a tensor that it lacks is missing from the model, and not merely not at hand."""
+        snapshot = self.snapshot
+        is_part = any(each.kind in ("piece", "left_out") for each in snapshot.findings)
+        return snapshot.is_whole and not (
+            is_part or snapshot.damage or Trait.LIVE in snapshot.traits
+        )
+
+    @property
+    def generates(self) -> bool:
+        """Whether its config says that it predicts tokens."""
+        return re.search("ForCausalLM|LMHeadModel", str(self.settings["architectures"])) is not None
+
+    @property
+    def is_tied(self) -> bool | None:
+        """Whether the head is the embedding. None if the config does not tell."""
+        given = self.settings["tie_word_embeddings"]
+        if given is None and self.family and self.settings.model_type:
+            given = (defaults_of(self.settings.model_type) or {}).get("tie_word_embeddings")
+        is_nested = self.settings["text_config.model_type"] is not None
+        return None if given is None or is_nested or self.settings.architecture else is_set(given)
 
     @property
     def is_export(self) -> bool:

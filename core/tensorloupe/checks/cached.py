@@ -6,20 +6,22 @@ from tensorloupe.engine.cache.origins import Origin, Origins
 from tensorloupe.engine.cache.recall import Kind
 from tensorloupe.formats.zipped.checksums import is_verifying
 from tensorloupe.measure.cached import pack_summary, unpack_summary
+from tensorloupe.measure.statistics.rows import OddRows
 from tensorloupe.measure.statistics.summary import Summary
 from tensorloupe.measure.statistics.zero_lines import ZeroLines
 from tensorloupe.tensor.snapshot import Snapshot, Trait
 
-Figures: TypeAlias = tuple[Summary, tuple[ZeroLines, ...]]
+Figures: TypeAlias = tuple[Summary, tuple[ZeroLines, ...], OddRows | None]
 
 VERIFIED = "verified"
 
 
 def _unpack(data: Any) -> Figures:
-    return unpack_summary(data[0]), tuple(map(ZeroLines._make, data[1]))
+    odd = data[2] and OddRows._make((*map(tuple, data[2][:3]), tuple(map(tuple, data[2][3]))))
+    return unpack_summary(data[0]), tuple(map(ZeroLines._make, data[1])), odd
 
 
-FIGURES = Kind[Figures]("scan", lambda it: (pack_summary(it[0]), it[1]), _unpack)
+FIGURES = Kind[Figures]("scan", lambda it: (pack_summary(it[0]), *it[1:]), _unpack)
 DIGEST = Kind[str]("digest", str, str)
 
 

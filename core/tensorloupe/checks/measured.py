@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from tensorloupe.anatomy.names.parts import Part, part_of
+from tensorloupe.measure.statistics.rows import OddRows
 from tensorloupe.measure.statistics.summary import Summary
 from tensorloupe.measure.statistics.zero_lines import ZeroLines
 from tensorloupe.tensor.snapshot import Entry
@@ -19,6 +20,9 @@ class Measured(NamedTuple):
     """Looked for in weight matrices only."""
     digest: str = ""
     """Taken only of a weight that has the same summary as another."""
+
+    odd_rows: OddRows | None = None
+    """Looked for in embeddings, heads and stacks of experts."""
 
     @property
     def part(self) -> Part:

@@ -6,12 +6,12 @@ The rules see a quantized weight decoded and under its plain name, whichever ten
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from tensorloupe.anatomy.decoded import about_stored, decoded
 from tensorloupe.anatomy.model import Model
 from tensorloupe.anatomy.names.parts import part_of
-from tensorloupe.anatomy.names.vocabulary import MATRICES
+from tensorloupe.anatomy.names.vocabulary import MATRICES, Role
 from tensorloupe.checks import cached
 from tensorloupe.checks.measured import Measured
 from tensorloupe.checks.rules.all_rules import findings_among
@@ -25,9 +25,11 @@ from tensorloupe.engine.folds import Fold
 from tensorloupe.engine.job import Job
 from tensorloupe.engine.runner import run_folds
 from tensorloupe.measure.statistics.digest import DigestFold
-from tensorloupe.measure.statistics.summary import Summary, SummaryFold
+from tensorloupe.measure.statistics.rows import RowsFold, odd_rows
+from tensorloupe.measure.statistics.summary import SummaryFold
 from tensorloupe.measure.statistics.zero_lines import LinesFold, zero_lines
-from tensorloupe.system.errors import Error
+from tensorloupe.system.errors import Error, SourceChanged
+from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.findings import Finding, gravest_first
 from tensorloupe.tensor.snapshot import Entry, Snapshot
 
@@ -111,14 +113,13 @@ def measure_tensors(
     entries = snapshot.entries
 
     def measure(wanted: Sequence[str]) -> Iterator[cached.Figures | Error]:
-        folds = (_fold(name, entries[name]) for name in wanted)
-        for name, result in zip(wanted, run_folds(folds, job), strict=True):
-            if isinstance(result, Error):
-                yield result
-            elif isinstance(result, Summary):
-                yield result, ()
-            else:
-                yield result[0], zero_lines(entries[name].array.shape, result)
+        kinds = [_kind_of_fold(name, entries[name]) for name in wanted]
+        arrays = [entries[name].array for name in wanted]
+        folds: Iterator[Fold[Any]] = (
+            kind(array) for kind, array in zip(kinds, arrays, strict=True)
+        )
+        for kind, array, result in zip(kinds, arrays, run_folds(folds, job), strict=True):
+            yield result if isinstance(result, Error) else _figures(kind, array, result, job)
 
     def size(name: str) -> int:
         return entries[name].array.size
@@ -129,26 +130,42 @@ def measure_tensors(
         if isinstance(result, Error):
             yield Measured(name, entries[name], None, str(result))
         else:
-            yield Measured(name, entries[name], result[0], zero_lines=result[1])
+            yield Measured(name, entries[name], result[0], zero_lines=result[1], odd_rows=result[2])
 
 
 def _origins(snapshot: Snapshot, names: Sequence[str]) -> list[Origin | None]:
-    """Without its prefix, a name may say otherwise about whether to look for zero lines."""
+    """Without its prefix, a name may say otherwise about what to look for."""
     origins, entries, stored = Origins(snapshot), snapshot.entries, snapshot.stored_names
     found = [origins.of(name) for name in names]
     for at, name in enumerate(names if origins and stored else ()):
-        lines = _has_lines(name, entries[name])
-        if lines != _has_lines(stored.get(name, name), entries[name]):
-            found[at] = derived(lines, found[at])
+        kind = _kind_of_fold(name, entries[name])
+        if kind is not _kind_of_fold(stored.get(name, name), entries[name]):
+            found[at] = derived(kind.__name__, found[at])
     return found
 
 
-def _has_lines(name: str, entry: Entry) -> bool:
-    return len(entry.array.shape) > 1 and part_of(name, entry).purpose in MATRICES
+_Kind: TypeAlias = type[SummaryFold] | type[LinesFold] | type[RowsFold]
 
 
-def _fold(name: str, entry: Entry) -> Fold[Any]:
-    return LinesFold(entry.array) if _has_lines(name, entry) else SummaryFold(entry.array)
+def _kind_of_fold(name: str, entry: Entry) -> _Kind:
+    shape = entry.array.shape
+    if len(shape) < 2 or (part := part_of(name, entry)).purpose not in MATRICES:
+        return SummaryFold
+    is_table = part.role in (Role.EMBEDDING, Role.HEAD) and len(shape) == 2 and shape[0] > shape[1]
+    return RowsFold if is_table or part.is_stack(shape) else LinesFold
+
+
+def _figures(kind: _Kind, array: LazyArray, result: Any, job: Job) -> cached.Figures | Error:
+    if kind is SummaryFold:
+        return result, (), None
+    if kind is LinesFold:
+        return result[0], zero_lines(array.shape, result), None
+    try:
+        return result[0][0], zero_lines(array.shape, result[0]), odd_rows(array, result, job)
+    except SourceChanged:
+        raise
+    except Error as error:
+        return error
 
 
 def with_digests(snapshot: Snapshot, measured: Sequence[Measured], job: Job) -> Sequence[Measured]:
@@ -181,7 +198,7 @@ def with_digests(snapshot: Snapshot, measured: Sequence[Measured], job: Job) -> 
 def conclude(
     snapshot: Snapshot, measured: Iterable[Measured], thresholds: Thresholds = DEFAULTS
 ) -> Scan:
-    """Of a snapshot whose weights are decoded. Reads nothing."""
+    """Of a snapshot whose weights are decoded. Reads no values."""
     tensors, model = tuple(measured), Model(snapshot)
     findings = [*snapshot.findings, *findings_among(tensors, model, thresholds)]
     findings += snapshot.late_findings()

@@ -21,6 +21,10 @@ KINDS = {
     "duplicate": "Duplicated tensors",
     "out_of_line": "A scale unlike the other layers'",
     "config_shape": "A shape that contradicts config.json",
+    "missing": "Tensors that are missing or empty",
+    "untied": "A tied head that differs from the embedding",
+    "untrained": "Tokens that were never trained",
+    "blended": "Positions that are no whole numbers",
     "vanishing_gradient": "Vanishing gradients",
     "exploding_gradient": "Exploding gradients",
 }

@@ -14,6 +14,7 @@ FindingKind: TypeAlias = Literal[
     # Of values
     "nan", "inf", "extreme", "vanishing", "zero", "constant", "dead_rows", "duplicate",
     "out_of_line", "config_shape", "vanishing_gradient", "exploding_gradient", "overflow",
+    "untied", "untrained", "blended",
     # Of a source
     "unreadable", "pickle", "stray_bytes", "trailing_bytes", "external_link", "dangling_link",
     "packed", "duplicate_name", "repeats", "left_out", "choice", "component",
@@ -25,7 +26,7 @@ FindingKind: TypeAlias = Literal[
     "over_budget", "converted",
     # Of a run
     "explosion", "surge", "drift", "jump", "frozen", "stalled", "vanished", "appeared", "reshaped",
-    "steps", "restart",
+    "steps", "restart", "copy", "reset",
 ]  # fmt: skip
 
 

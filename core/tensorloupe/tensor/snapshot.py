@@ -89,6 +89,8 @@ class Snapshot:
     stored_names: Mapping[str, str] = field(default_factory=dict)
     """In a subtree, what each tensor is called in the whole source."""
     traits: Trait = Trait.NONE
+    is_whole: bool = True
+    """Not if the user has chosen some of its tensors."""
 
     @property
     def remote(self) -> bool:
@@ -123,7 +125,12 @@ class Snapshot:
         name = f"{self.name}::{prefix}"
         stored = {short: self.stored_names.get(long, long) for short, long in whole.items()}
         return replace(
-            self, name=name, entries=entries, findings=tuple(findings), stored_names=stored
+            self,
+            name=name,
+            entries=entries,
+            findings=tuple(findings),
+            stored_names=stored,
+            is_whole=False,
         )
 
     def matching(self, patterns: Sequence[str], also: Container[str] = ()) -> "Snapshot":
@@ -137,7 +144,7 @@ class Snapshot:
 
         entries = {name: entry for name, entry in self.entries.items() if matches(name)}
         findings = tuple(f for f in self.findings if not f.tensors or any(map(matches, f.tensors)))
-        return replace(self, entries=entries, findings=findings)
+        return replace(self, entries=entries, findings=findings, is_whole=False)
 
     def check_unchanged(self) -> None:
         """Raise `SourceChanged` if one of its files is no longer as it was when opened."""

@@ -16,6 +16,7 @@ from tensorloupe.comparison.verdict.summary import sentence, tally
 from tensorloupe.engine.job import Job
 from tensorloupe.measure.difference.figures import Difference
 from tensorloupe.measure.magnitudes import normalised
+from tensorloupe.report.view.figures import PAIR_FIGURES, Figure
 from tensorloupe.report.view.marks import (
     PAIR_MARKS,
     QUIET_MARKS,
@@ -37,10 +38,17 @@ from tensorloupe_app.gui.sheets.sheet import Batch, Column, Conclusion, Sheet, S
 _IDENTICAL, _ROUNDING, _CHANGED, _BOOKKEEPING, _ONLY_A, _INCOMPARABLE = map(
     STATUSES.index, ("identical", "rounding", "changed", "bookkeeping", "only in A", "incomparable")
 )
+_STYLES: dict[str, tuple[int, Callable[[float | None], Cell]]] = {
+    "share": (10, facts.share_cell),
+    "number": (10, figure),
+    "cosine": (9, facts.cosine_cell),
+    "count": (11, figure),
+}
+"""The width of a column in characters, and its cells."""
 
 
 class CompareSheet(Sheet):
-    FIGURES = ("status", "rel_l2", "max_abs", "cosine", "changed", "share", "turn", "l2", "norm")
+    FIGURES = ("status", *(each.name for each in PAIR_FIGURES), "share", "turn", "l2", "norm")
     MEASURES = (
         RELATIVE_CHANGE,
         Measure("max |Δ|", "max_abs"),
@@ -152,27 +160,26 @@ class CompareSheet(Sheet):
             return status, *[None] * (len(self.FIGURES) - 1)
         changed, turn = d.changed.total, None if d.cosine is None else 1 - d.cosine
         share = changed / d.size if d.size else None
-        return status, d.rel_l2, d.max_abs, d.cosine, changed, share, turn, d.l2_distance, d.norm_a
+        return status, *(each.of(d) for each in PAIR_FIGURES), share, turn, d.l2_distance, d.norm_a
 
     def _findings_of(self, result: Pair) -> Sequence[Finding]:
         return findings_about(result)
 
     def columns(self) -> Sequence[Column]:
-        def measured(heading: Heading, name: str, cell: Callable[[Difference], Cell]) -> Column:
-            return Column(heading, partial(self._cell, cell), partial(self.figure, name))
+        def measured(each: Figure) -> Column:
+            width, cell = _STYLES[each.style]
+            shown = partial(self._cell, lambda d: cell(each.of(d)))
+            return Column(
+                Heading(each.short_title, width, True), shown, partial(self.figure, each.name)
+            )
 
-        rows = self._rows
-        change = measured(
-            Heading("rel. L2", 10, True), "rel_l2", lambda d: facts.share_cell(d.rel_l2)
-        )
+        rows, (change, *others) = self._rows, map(measured, PAIR_FIGURES)
         return (
             self._name_column(lambda row: Cell(self.names[row])),
             Column(Heading("status", 12), self._status_cell, partial(self.figure, "status")),
             change._replace(key=self._gravity),
             *self._counterpart_columns(),
-            measured(Heading("max |Δ|", 10, True), "max_abs", lambda d: figure(d.max_abs)),
-            measured(Heading("cosine", 9, True), "cosine", lambda d: facts.cosine_cell(d.cosine)),
-            measured(Heading("changed", 11, True), "changed", lambda d: figure(d.changed.total)),
+            *others,
             self._shape_column(lambda row: Cell(rows[row].shapes)),
             self._text_column("dtype", lambda row: rows[row].types),
         )

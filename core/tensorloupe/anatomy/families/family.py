@@ -32,6 +32,8 @@ class Family:
     """Whether llama.cpp rotates its positions as the config says."""
     layout: Mapping[str, str] = field(default_factory=dict)
     """Weights that it names or lays out in a way of its own, as in `layouts.py`."""
+    optional: str = ""
+    """A pattern for tensors that some of its layers lack by design."""
     unused: str = ""
     """A pattern for tensors that its checkpoints may have, and that its loader passes over."""
     unmatched: str = ""

@@ -7,6 +7,7 @@ has a word from `axes.py` for each axis of the module's `weight`.
 _LAYER = r"(?:(?:encoder|decoder|transformer)\.)?(?:layers?|h|block)\.#\."
 _T5 = _LAYER + r"layer\.#\."
 _BERT_ATTENTION = _LAYER + r"attention\.(?:self|attention)\."
+_MIXTURE = _LAYER + r"(?:mlp|block_sparse_moe)\."
 IN_TRANSFORMERS = {
     r"(?:(?:en|de)coder\.)?(?:embed_tokens|embed_in|wte|shared)": "tokens channels",
     r"embed_out|lm_head": "tokens channels",
@@ -19,6 +20,12 @@ IN_TRANSFORMERS = {
     _LAYER + r"(?:self_attn|attention)\.(?:o|out)_proj": "channels queries",
     _LAYER + r"mlp\.(?:gate_proj|up_proj|dense_h_to_4h)": "inner channels",
     _LAYER + r"mlp\.(?:down_proj|dense_4h_to_h)": "channels inner",
+    _LAYER + r"mlp\.gate_up_proj": "gates_ups channels",
+    _MIXTURE + r"(?:gate|router)": "experts channels",
+    _MIXTURE + r"experts\.#\.(?:gate_proj|up_proj|w1|w3)": "expert_inner channels",
+    _MIXTURE + r"experts\.#\.(?:down_proj|w2)": "channels expert_inner",
+    _MIXTURE + r"experts\.gate_up_proj": "experts expert_gates_ups channels",
+    _MIXTURE + r"experts\.down_proj": "experts channels expert_inner",
     _LAYER + r"attn\.c_attn": "channels fused",
     _LAYER + r"attn\.c_proj": "queries channels",
     r"h\.#\.mlp\.c_fc": "channels inner",
@@ -51,6 +58,13 @@ IN_GGUF = {
     r"blk\.#\.ffn_(?:gate|up)_exps": "experts expert_inner channels",
     r"blk\.#\.ffn_down_exps": "experts channels expert_inner",
 }
+ODD_ATTENTION = {_LAYER + r"self_attn\.\w+": ""}
+"""For a family whose heads are gated, latent, or differ by layer."""
+TURNED_EXPERTS = {
+    _MIXTURE + r"experts\.gate_up_proj": "experts channels expert_gates_ups",
+    _MIXTURE + r"experts\.down_proj": "experts expert_inner channels",
+}
+ODD_INNER = {_LAYER + r"(?:mlp|feed_forward)\..*": ""}
 ROOT = (
     r"(?:(?:model|transformer|bert|distilbert|roberta|mpnet|vit|deit|dinov2|wav2vec2|hubert"
     r"|gpt_neox|text_model)\.)?"

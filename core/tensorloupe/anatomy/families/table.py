@@ -6,47 +6,70 @@ llama.cpp's `conversion/*.py` for the rest. `make sweep` holds the rows against 
 
 from tensorloupe.anatomy.families import recipes as r
 from tensorloupe.anatomy.families.family import Family
+from tensorloupe.anatomy.families.layouts import ODD_ATTENTION, ODD_INNER, TURNED_EXPERTS
 from tensorloupe.anatomy.settings.settings import Settings
 
 _XIELU = {f"act_fn.{key}": f"xielu.{key}" for key in ("alpha_n", "alpha_p", "beta", "eps")}
+_SHARED_KEYS = r"[._][kv](_proj|_norm)?\.weight"
 
 FAMILIES = (
     # Q and K are permuted.
-    Family("llama mistral mixtral", "llama minicpm mistral3 arcee", r.PERMUTED),
+    Family("llama mistral mixtral ministral3 arcee", "llama minicpm mistral3 arcee", r.PERMUTED),
     Family("olmo smollm3", "olmo smollm3", r.PERMUTED),
-    Family("granite", "granite granitemoe granite_swa", (*r.PERMUTED, *r.GRANITE_EXPERTS)),
-    Family("", "granitehybrid", (*r.PERMUTED, *r.GRANITE_EXPERTS, *r.STATE_SPACE)),
+    Family(
+        "granite granitemoe granitemoeshared",
+        "granite granitemoe granite_swa",
+        (*r.PERMUTED, *r.GRANITE_EXPERTS),
+    ),
+    Family(
+        "bamba granitemoehybrid", "granitehybrid", (*r.PERMUTED, *r.GRANITE_EXPERTS, *r.STATE_SPACE)
+    ),
     Family("", "muse-glimmer", r.MUSE_GLIMMER, unmatched=r"attn_[qk]_norm"),
     # The weights stay as they are, but for experts being stacked.
     Family("qwen2 qwen2_moe qwen3 qwen3_moe", "qwen2 qwen2moe qwen2vl qwen3 qwen3moe qwen3vl", ()),
-    Family("phi3 olmo2", "phi2 phi3 olmo2 olmoe", ()),
-    Family("stablelm starcoder2", "stablelm starcoder2", ()),
-    Family("cohere", "command-r cohere2 cohere2moe", ()),
-    Family("", "afmoe beam chatglm dots1 ernie4_5 ernie4_5-moe eurobert exaone4 exaone-moe", ()),
-    Family("", "flint gemma4 gemma-embedding2 glm4moe hunyuan-dense hunyuan-moe", ()),
-    Family("", "hy_v3 jais2 kolibri1 laguna lfm2 lfm2moe lfm3 mellum minicpm3 minimax-m2", ()),
-    Family("", "modern-bert paddleocr seed_oss", ()),
-    Family("", "apertus", (), as_keys=_XIELU),
+    Family("phi phi3 olmo2 olmo3 olmoe", "phi2 phi3 olmo2 olmoe", ()),
+    Family("stablelm starcoder2 seed_oss", "stablelm starcoder2 seed_oss", ()),
+    Family("cohere cohere2", "command-r cohere2 cohere2moe", ()),
+    Family("glm glm4_moe dots1", "chatglm glm4moe dots1", ()),
+    Family("ernie4_5 ernie4_5_moe exaone4", "ernie4_5 ernie4_5-moe exaone4 exaone-moe", ()),
+    Family("hunyuan_v1_dense minimax_m2", "hunyuan-dense hunyuan-moe hy_v3 minimax-m2", ()),
+    Family("lfm2 lfm2_moe", "lfm2 lfm2moe lfm3", (), layout=ODD_INNER),
+    Family("", "afmoe beam eurobert flint jais2 kolibri1 laguna mellum minicpm3 paddleocr", ()),
+    Family(
+        "gemma4_text",
+        "gemma4 gemma-embedding2",
+        (),
+        layout=ODD_ATTENTION | ODD_INNER,
+        optional=_SHARED_KEYS,
+    ),
+    Family("", "modern-bert", (), optional=r"\.0\.attn_norm"),
+    Family("apertus", "apertus", (), as_keys=_XIELU),
     Family("", "starcoder", (), is_rotary=False),
     # Norms gain 1.
     Family("gemma gemma2 gemma3_text", "gemma gemma2 gemma3 gemma-embedding", r.NORMS_PLUS_ONE),
-    Family("", "nemotron", r.NORMS_PLUS_ONE),
+    Family("nemotron", "nemotron", r.NORMS_PLUS_ONE),
     # Fused or stacked tensors are regrouped.
     Family("gpt_neox", "gptneox", r.HEADS_BY_KIND),
-    Family("", "bloom", r.HEADS_BY_KIND, is_rotary=False),
-    Family("", "falcon", r.GROUPS_BY_KIND),
-    Family("", "deepseek2 deepseek32 glm-dsa", r.LATENT),
-    Family("", "llama4 qwen3vlmoe", r.TURNED_EXPERTS),
-    Family("", "gpt-oss", r.GPT_OSS),
-    Family("", "gemma3n", r.GEMMA3N),
+    Family("bloom", "bloom", r.HEADS_BY_KIND, is_rotary=False),
+    Family("falcon", "falcon", r.GROUPS_BY_KIND, layout=ODD_INNER),
+    Family(
+        "deepseek_v2 deepseek_v3 deepseek_v32 glm4_moe_lite",
+        "deepseek2 deepseek32 glm-dsa",
+        r.LATENT,
+        layout=ODD_ATTENTION,
+        optional=r"indexer",
+    ),
+    Family("llama4_text", "llama4 qwen3vlmoe", r.TURNED_EXPERTS, layout=ODD_INNER),
+    Family("gpt_oss", "gpt-oss", r.GPT_OSS, layout=TURNED_EXPERTS),
+    Family("", "gemma3n", r.GEMMA3N, optional=_SHARED_KEYS),
     Family("", "dbrx", r.DBRX),
-    Family("", "glm4", r.GLM4),
+    Family("glm4", "glm4", r.GLM4),
     # With state-space or linear layers.
-    Family("", "mamba mamba2 jamba", r.STATE_SPACE, is_rotary=False),
+    Family("mamba mamba2 falcon_mamba jamba", "mamba mamba2 jamba", r.STATE_SPACE, is_rotary=False),
     Family("", "nemotron_h nemotron_h_moe", (*r.STATE_SPACE, *r.PERMUTED), is_rotary=False),
-    Family("", "falcon-h1", r.FALCON_H1),
-    Family("", "qwen3next", r.QWEN3_NEXT),
-    Family("", "qwen35 qwen35moe", r.QWEN3_5),
+    Family("falcon_h1", "falcon-h1", r.FALCON_H1),
+    Family("qwen3_next", "qwen3next", r.QWEN3_NEXT, layout=ODD_ATTENTION),
+    Family("qwen3_5_text qwen3_5_moe_text", "qwen35 qwen35moe", r.QWEN3_5, layout=ODD_ATTENTION),
     # With learned positions.
     Family("gpt2", "gpt2", r.CONV1D, is_rotary=False, inner_ratio=4),
     Family(
@@ -61,6 +84,7 @@ FAMILIES = (
         "t5 t5encoder",
         (),
         is_rotary=False,
+        optional="relative_attention_bias|attn_rel_b",
         unused=r"EncDecAttention\.relative_attention_bias",
     ),
     Family("bart mbart whisper detr", is_rotary=False),

@@ -32,6 +32,10 @@ class Part(NamedTuple):
     def suggests(self, hint: Hint) -> bool:
         return hint in self.reading.hints
 
+    def is_stack(self, shape: Shape) -> bool:
+        """Whether the first axis runs over experts."""
+        return len(shape) == 3 and self.expert is None and self.suggests(Hint.EXPERTS)
+
     @property
     def is_batch_counter(self) -> bool:
         return self.reading.bookkeeping is Bookkeeping.BATCH_COUNTER

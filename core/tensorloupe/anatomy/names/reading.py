@@ -123,6 +123,13 @@ def is_training_state(name: str) -> bool:
     return reading_of(name).bookkeeping is Bookkeeping.TRAINING
 
 
+def is_step_counter(name: str) -> bool:
+    """An optimizer's, which may also be all that a file holds."""
+    reading = reading_of(name)
+    is_state = reading.bookkeeping is Bookkeeping.TRAINING or reading.as_vector is Purpose.MOMENT
+    return is_state and Hint.STEP in reading.hints
+
+
 def _role_of_module(parts: list[str]) -> Role | None:
     module = ".".join(part[-_LONGEST_PART:] for part in parts[-_MODULE_PARTS:])
     return next((role for role, found in _roles() if found.search(module)), None)

@@ -128,6 +128,14 @@ HINTS: dict[Hint, str] = {
         r"(?:scale|zero_point)|scale_input|qscale_act)$"
     ),
     Hint.SCALE: r"(?:scale|zero_point)_?$",
+    Hint.ZERO_POINT: r"zero_point$",
+    Hint.BIAS: "bias",
+    Hint.FIRST_FACTOR: "lora_(?:a|down)",
+    Hint.HEAD: r"head|embed_out|^output\.|output_projection|decoder\.weight$",
+    Hint.VARIANCE: r"(?:running_var|moving_variance)$",
+    Hint.EXPERTS: r"experts|_exps|switch_mlp|_moe\.",
+    Hint.POSITIONS: r"(?:^|\.)position_ids$",
+    Hint.STEP: r"(?:^|\.)(?:step|count|iterations?)$",
     Hint.LEARNED: r"weight|bias|kernel|embed|lora",
 }
 ENDS_BRANCH = words(

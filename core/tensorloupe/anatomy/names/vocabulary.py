@@ -95,5 +95,17 @@ class Hint(Enum):
     """In a quantized model, a scale or zero point of activations."""
     SCALE = auto()
     """A quantizer's scale or zero point of anything."""
+    ZERO_POINT = auto()
+    BIAS = auto()
+    FIRST_FACTOR = auto()
+    """LoRA's A, whose gradient is zero while B is."""
+    HEAD = auto()
+    """Any last layer that may be tied to an embedding."""
+    VARIANCE = auto()
+    EXPERTS = auto()
+    POSITIONS = auto()
+    """The numbers 0, 1, 2 and so on."""
+    STEP = auto()
+    """In an optimizer's state, its count of steps."""
     LEARNED = auto()
     """It has a word that only learned tensors have."""

@@ -15,6 +15,7 @@ class Term(Enum):
     INNER = "feed_forward_length", "intermediate_size n_inner d_ff hidden_dim"
     ENCODER_INNER = "", "encoder_ffn_dim"
     DECODER_INNER = "", "decoder_ffn_dim"
+    EXPERT_INNER = "expert_feed_forward_length", "moe_intermediate_size"
     EXPERTS = "expert_count", "num_local_experts num_experts n_routed_experts"
     DRAFT_LAYERS = "nextn_predict_layers", "num_nextn_predict_layers mtp_num_hidden_layers"
     TOKENS = "vocab_size", "vocab_size"
@@ -52,7 +53,14 @@ class Term(Enum):
 
 SIZES = (
     *(Term.LAYERS, Term.POSITIONS, Term.CHANNELS, Term.INNER, Term.ENCODER_INNER),
-    *(Term.DECODER_INNER, Term.EXPERTS, Term.TOKENS, Term.HEAD_WIDTH, Term.DRAFT_LAYERS),
+    *(
+        Term.DECODER_INNER,
+        Term.EXPERTS,
+        Term.TOKENS,
+        Term.HEAD_WIDTH,
+        Term.DRAFT_LAYERS,
+        Term.EXPERT_INNER,
+    ),
 )
 """The tensors tell where these are wrong, or converters change them on purpose."""
 

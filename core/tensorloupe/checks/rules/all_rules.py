@@ -5,10 +5,13 @@ from collections.abc import Sequence
 from tensorloupe.anatomy.model import Model
 from tensorloupe.checks.measured import Measured
 from tensorloupe.checks.rules import peers
+from tensorloupe.checks.rules.absent import absent, empty_weights
 from tensorloupe.checks.rules.config_shapes import config_shapes
 from tensorloupe.checks.rules.dead_rows import with_pruning_told
 from tensorloupe.checks.rules.duplicates import duplicates
+from tensorloupe.checks.rules.odd_rows import untrained_tokens
 from tensorloupe.checks.rules.single import findings_about, judged
+from tensorloupe.checks.rules.ties import untied
 from tensorloupe.checks.subject import subject_of
 from tensorloupe.checks.thresholds import Thresholds
 from tensorloupe.tensor.findings import Finding
@@ -33,4 +36,9 @@ def findings_among(
     findings += (finding for finding in strays if finding.tensors[0] not in told)
     findings += duplicates(tensors)
     findings += config_shapes(measured, model)
+    findings += untied(tensors, model)
+    findings += (finding for tensor in tensors for finding in untrained_tokens(tensor, model))
+    parts = {tensor.name: tensor.part for tensor in tensors}
+    parts |= {tensor.name: tensor.part for tensor in measured if tensor.name not in parts}
+    findings += (*absent(model, parts), *empty_weights(model, parts))
     return thresholds.kept(findings)

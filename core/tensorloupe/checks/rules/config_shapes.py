@@ -23,10 +23,14 @@ def config_shapes(tensors: Sequence[Measured], model: Model) -> Iterator[Finding
         if not (axes and layout):
             continue
         layers, layer = layout.sizes.get(Term.LAYERS), tensor.part.layer
-        if layers and layer is not None and layer >= layers.whole:
+        if (
+            layers
+            and layer is not None
+            and layer >= layers.whole + layout.settings.count(Term.DRAFT_LAYERS)
+        ):
             surplus[layout].append(name)
         expected = tuple(axis.length for axis in axes)
-        if all(expected) and shape != expected:
+        if all(expected) and shape != expected and tensor.entry.array.size:
             wrong = [a for at, a in enumerate(axes) if shape[at : at + 1] != (a.length,)]
             keys = {_told(layout, given) for axis in wrong or axes for given in axis.rests_on}
             faults[layout, tuple(sorted(keys))].append((name, shape, expected))
@@ -36,6 +40,8 @@ def config_shapes(tensors: Sequence[Measured], model: Model) -> Iterator[Finding
         cause = "a config from another model, or a resize that was not saved to it"
         if shape == expected[::-1]:
             cause = "a conversion that missed a transposition"
+        elif len(shape) == 1 < len(expected):
+            cause = "FSDP, which left one rank's flat shard in the file"
         message = (
             f"{name} contradicts {layout.settings.file}{others}: it is "
             f"{text.shape(shape)}, but {' and '.join(told)}, which makes it "

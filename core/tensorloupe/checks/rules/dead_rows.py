@@ -22,6 +22,8 @@ _PRUNED_SHARE = 0.1
 def dead_rows(tensor: Subject, thresholds: Thresholds) -> Iterator[Finding]:
     for lines in () if tensor.is_zero else tensor.measured.zero_lines:
         length = tensor.shape[lines.axis]
+        if lines.axis == 0 and tensor.part.is_stack(tensor.shape):
+            continue  # The rule about experts names them.
         if lines.total <= thresholds.dead_rows * length or _is_padding_token(tensor, lines):
             continue
         noun = ("row", "column")[lines.axis] if len(tensor.shape) == 2 else "channel"

@@ -1,5 +1,7 @@
 """The rules about a gradient."""
 
+from tensorloupe.anatomy.names.reading import suggests
+from tensorloupe.anatomy.names.vocabulary import Hint
 from tensorloupe.checks.thresholds import DEFAULTS, Thresholds
 from tensorloupe.measure.statistics.stats import TensorStats
 from tensorloupe.tensor import text
@@ -61,9 +63,8 @@ def norm_findings(
 
 
 def _why_none_is_due(name: str, norm: float) -> str:
-    lowered = name.lower()
-    if not norm and ("lora_a" in lowered or "lora_down" in lowered):
+    if not norm and suggests(name, Hint.FIRST_FACTOR):
         return "That is normal for LoRA's first matrix while the second is still zero."
-    if "bias" in lowered:
+    if suggests(name, Hint.BIAS):
         return "That is normal for a bias that a softmax or a normalization cancels."
     return ""

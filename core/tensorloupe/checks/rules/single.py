@@ -7,6 +7,7 @@ from tensorloupe.anatomy.names.vocabulary import MATRICES, Hint, Purpose
 from tensorloupe.checks.measured import Measured
 from tensorloupe.checks.rules.dead_rows import dead_rows
 from tensorloupe.checks.rules.gradients import norm_findings
+from tensorloupe.checks.rules.odd_rows import experts, numbered
 from tensorloupe.checks.subject import Subject, subject_of
 from tensorloupe.checks.thresholds import DEFAULTS, Thresholds
 from tensorloupe.tensor import text
@@ -44,7 +45,8 @@ def _nan(tensor: Subject, thresholds: Thresholds) -> Iterator[Finding]:
     if (at := tensor.summary.nan_at) is not None:
         count, shape = tensor.stats.nan_count, tensor.shape
         told = f"holds {text.counted(count, 'NaN value')}"
-        detail = f"{_where(count, at, shape)}. NaN usually comes from a step that diverged."
+        where = _where(count, at, shape) + _in_experts(tensor)
+        detail = f"{where}. NaN usually comes from a step that diverged."
         yield tensor.finding("nan", "critical", told, unravel(at, shape), detail=detail)
 
 
@@ -64,8 +66,16 @@ def _inf(tensor: Subject, thresholds: Thresholds) -> Iterator[Finding]:
     elif _is_graph_constant(tensor):
         severity, cause = "info", "That is normal for a constant with which a graph masks or clips."
     count, shape = tensor.stats.inf_count, tensor.shape
-    told, detail = f"holds {text.counted(count, noun)}", f"{_where(count, at, shape)}. {cause}"
+    told, detail = (
+        f"holds {text.counted(count, noun)}",
+        f"{_where(count, at, shape)}{_in_experts(tensor)}. {cause}",
+    )
     yield tensor.finding("inf", severity, told, unravel(at, shape), detail=detail)
+
+
+def _in_experts(tensor: Subject) -> str:
+    odd = tensor.measured.odd_rows if tensor.part.is_stack(tensor.shape) else None
+    return f", in {numbered('expert', odd.broken)}" if odd and odd.broken else ""
 
 
 def _is_mask(tensor: Subject) -> bool:
@@ -165,9 +175,33 @@ def _flat(tensor: Subject, thresholds: Thresholds) -> Iterator[Finding]:
         yield tensor.finding("vanishing", "warning", told, detail=detail)
 
 
+def _blended_positions(tensor: Subject, thresholds: Thresholds) -> Iterator[Finding]:
+    """They should be 0, 1, 2 and so on, whose mean and spread are known exactly."""
+    stats, count = tensor.stats, tensor.stats.count
+    if not (tensor.purpose is Purpose.DATA and tensor.part.suggests(Hint.POSITIONS) and stats.std):
+        return
+    errors = (
+        abs((stats.mean or 0) - (count - 1) / 2),
+        abs(stats.std - math.sqrt((count**2 - 1) / 12)),
+    )
+    if 1e-12 * count < max(errors) < 0.5:
+        told = "is not quite the whole numbers 0, 1, 2 and so on"
+        detail = ". A loader truncates them. That usually comes from a merge, or a narrow type."
+        yield tensor.finding("blended", "warning", told, detail=detail)
+
+
 def _gradient(tensor: Subject, thresholds: Thresholds) -> Iterator[Finding]:
     if tensor.purpose is Purpose.GRADIENT:
         yield from norm_findings(tensor.name, tensor.name, tensor.stats, thresholds)
 
 
-_RULES: tuple[TensorRule, ...] = (_nan, _inf, _extreme, _flat, dead_rows, _gradient)
+_RULES: tuple[TensorRule, ...] = (
+    _nan,
+    _inf,
+    _extreme,
+    _flat,
+    dead_rows,
+    experts,
+    _blended_positions,
+    _gradient,
+)

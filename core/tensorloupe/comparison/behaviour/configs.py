@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 
 from tensorloupe.anatomy.companions import bytes_beside, is_at_home, json_beside
 from tensorloupe.anatomy.model import Model
-from tensorloupe.anatomy.names.reading import role_of
-from tensorloupe.anatomy.names.vocabulary import Role
+from tensorloupe.anatomy.names.reading import suggests
+from tensorloupe.anatomy.names.vocabulary import Hint
 from tensorloupe.anatomy.settings import keys
 from tensorloupe.anatomy.settings.defaults import defaults_of
 from tensorloupe.anatomy.settings.settings import Given
@@ -112,8 +112,4 @@ def _is_tied_alike(given: Given, lacking: Model, having: Model) -> bool:
 
 
 def _has_head(model: Model) -> bool:
-    """Or a layer of any other name that may be one."""
-    return any(
-        role_of(name) is Role.HEAD or "head" in name or name.endswith("decoder.weight")
-        for name in model.snapshot.entries
-    )
+    return any(suggests(name, Hint.HEAD) for name in model.snapshot.entries)

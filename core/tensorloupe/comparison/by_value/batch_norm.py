@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorloupe.anatomy.names.patterns import NORM_PARTS, leaf_of, module_of
+from tensorloupe.anatomy.names.reading import suggests
+from tensorloupe.anatomy.names.vocabulary import Hint
 from tensorloupe.anatomy.transforms import Which, transform
 from tensorloupe.anatomy.weight import Weight
 from tensorloupe.engine.cache.origins import derived
@@ -63,7 +65,7 @@ class Folding(NamedTuple):
 
 
 def is_variance(name: str) -> bool:
-    return name.endswith(NORM_PARTS[3])
+    return suggests(name, Hint.VARIANCE)
 
 
 def foldings(free: Sequence[Weight], every: Mapping[str, Weight], side: Which) -> Iterator[Folding]:

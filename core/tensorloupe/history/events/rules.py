@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tensorloupe.history.events import series
+from tensorloupe.history.events import files, series
 from tensorloupe.history.events.course import Course
 from tensorloupe.history.events.series import Shift
 from tensorloupe.history.events.story import Event, story
@@ -298,6 +298,6 @@ _DRIFTS = {
     ),
 }
 _RULES: tuple[Callable[[Course], Iterator[Event]], ...] = (
-    *(_frozen, _stalled, _jumps, _drift),
+    *(files.copies, files.restarts, _frozen, _stalled, _jumps, _drift),
     *(_explosions, _surges, _non_finite, _nan_beside_weights),
 )

@@ -80,3 +80,6 @@ SPARSE_SHARE = 0.5
 
 MOST_OF_MODEL = 0.5
 """If more is frozen, that is a way of fine-tuning. If more is not finite, the step is ruined."""
+
+LEAST_FOR_COPY = 16
+"""A tensor of fewer values in a narrow type may come back to the same figures by chance."""

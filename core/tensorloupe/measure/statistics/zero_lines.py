@@ -26,7 +26,7 @@ _LISTED = 8
 
 _Covered: TypeAlias = dict[int, Array]
 """By axis: for each line, how many of its values lie in parts that are all zero."""
-_Part: TypeAlias = tuple[Summary, _Covered]
+Lines: TypeAlias = tuple[Summary, _Covered]
 
 
 class ZeroLines(NamedTuple):
@@ -36,7 +36,7 @@ class ZeroLines(NamedTuple):
     """The indices of the first few."""
 
 
-class LinesFold(Fold[_Part]):
+class LinesFold(Fold[Lines]):
     """A `SummaryFold` that also looks along the outermost and innermost axes."""
 
     vouches = True
@@ -49,19 +49,29 @@ class LinesFold(Fold[_Part]):
     def read(self, array: LazyArray, region: Region, buffer: Array) -> Array:
         return self._summary.read(array, region, buffer)
 
-    def empty(self) -> _Part:
+    def empty(self) -> Lines:
         return Summary(), {}
 
-    def measure(self, chunk: Chunk, /, *values: Array) -> _Part:
+    def measure(self, chunk: Chunk, /, *values: Array) -> Lines:
         summary = self._summary.measure(chunk, *values)
         zeros = summary.stats.zero_count
         return summary, self._covered(chunk, values[0], zeros) if zeros else {}
 
-    def sweep(self, chunks: Sequence[Chunk], job: Job) -> Callable[[], _Part]:
-        if not self._summary.stretches:
-            return super().sweep(chunks, job)
+    def sweep(self, chunks: Sequence[Chunk], job: Job) -> Callable[[], Lines]:
+        return self.watched(chunks, job) if self.is_fused else super().sweep(chunks, job)
+
+    @property
+    def is_fused(self) -> bool:
+        return bool(self._summary.stretches)
+
+    def watched(
+        self, chunks: Sequence[Chunk], job: Job, watch: Callable[[Chunk, Array], None] | None = None
+    ) -> Callable[[], Lines]:
+        """`sweep` for a fused fold. `watch` sees each chunk's values in their buffer."""
         summaries, covered = [], _Covered()
         for chunk, operand, zeros, summary in self._summary.glances(chunks, job):
+            if watch:
+                watch(chunk, operand.view(self.arrays[0].dtype))
             summaries.append(summary)
             if zeros:
                 _add(covered, self._covered(chunk, operand.view(self.arrays[0].dtype), zeros))
@@ -76,7 +86,7 @@ class LinesFold(Fold[_Part]):
                 counts[start + dead] += lines.shape[1]
         return covered
 
-    def merge(self, first: _Part, second: _Part, /) -> _Part:
+    def merge(self, first: Lines, second: Lines, /) -> Lines:
         _add(first[1], second[1])
         return self._summary.merge(first[0], second[0]), first[1]
 
@@ -95,7 +105,7 @@ class LinesFold(Fold[_Part]):
                 yield (axis, row, block) if is_outer else (axis, column, block.T)
 
 
-def zero_lines(shape: Shape, part: _Part) -> tuple[ZeroLines, ...]:
+def zero_lines(shape: Shape, part: Lines) -> tuple[ZeroLines, ...]:
     """From the result of a `LinesFold`."""
     summary, covered = part
     found = []

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 from tensorloupe.comparison.pairs.measured import Pair
 from tensorloupe.comparison.verdict.result import Comparison
 from tensorloupe.report.text.listing import stored_type
+from tensorloupe.report.view.figures import PAIR_FIGURES, Figure
 from tensorloupe.report.view.rows import PairRow, lone_rows
 from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import blamed_by
@@ -29,10 +30,7 @@ _PAIR_COLUMNS = (
     Column("Transforms", "prose"),
     Column("Types"),
     Column("Status", "status"),
-    Column("Change", "figure"),
-    Column("Max abs", "figure"),
-    Column("Cosine", "figure"),
-    Column("Values changed", "figure"),
+    *(Column(figure.title, "figure") for figure in PAIR_FIGURES),
 )
 _UNPAIRED_COLUMNS = (
     Column("Name", "name"),
@@ -62,7 +60,7 @@ def rows_of(comparison: Comparison) -> list[Row]:
     for pair in comparison.pairs:
         name, d = pair.match.a, pair.difference
         figures = (d.rel_l2, d.changed.total) if d else (None, 0)
-        cells = *_described(pair), *_figures(pair)
+        cells = *_described(pair), *(_figure(figure, pair) for figure in PAIR_FIGURES)
         rows.append(Row(len(rows), name, pair.status, True, name in blamed, *figures, cells))
     for lone in _in_order(list(lone_rows(comparison.pairing))):
         name, cells = lone.name, _lone_cells(lone)
@@ -110,18 +108,21 @@ def _described(pair: Pair) -> tuple[Cell, ...]:
     )
 
 
-def _figures(pair: Pair) -> tuple[Cell, ...]:
-    d, shape = pair.difference, pair.match.left.shape
-    if d is None:
-        return ("",) * 4
-    where = ""
-    if d.max_abs and d.max_at is not None and shape:
-        where = f" at {text.index(unravel(d.max_at, shape))}"
-    return (
-        text.UNDEFINED
-        if d.rel_l2 is None
-        else (f"{text.number(100.0 * d.rel_l2)} %", text.exact(d.rel_l2)),
-        (text.number(d.max_abs), text.exact(d.max_abs) + where),
-        text.UNDEFINED if d.cosine is None else (text.cosine(d.cosine), text.exact(d.cosine)),
-        (f"{d.changed.total:,}", f"{d.changed.total} of {d.size}"),
-    )
+def _figure(figure: Figure, pair: Pair) -> Cell:
+    """With its exact value as the tooltip."""
+    if (d := pair.difference) is None:
+        return ""
+    if (value := figure.of(d)) is None:
+        return text.UNDEFINED
+    exact, shape = text.exact(value), pair.match.left.shape
+    if value and shape and (at := figure.position(d)) is not None:
+        exact += f" at {text.index(unravel(at, shape))}"
+    match figure.style:
+        case "share":
+            return f"{text.number(100.0 * value)} %", exact
+        case "count":
+            return (f"{value:,}", f"{value} of {d.size}")
+        case "cosine":
+            return text.cosine(value), exact
+        case "number":
+            return text.number(value), exact

@@ -14,6 +14,6 @@ def place_in(model: Model, name: str) -> dict[str, str]:
         "role": part.role,
         "layer": part.layer if part.role else None,
         "expert": part.expert,
-        "axes": ", ".join(map(str, axes)) if axes and fits else None,
+        **{f"axis {at}": axis for at, axis in enumerate(axes if fits else ())},
     }
     return {label: str(value) for label, value in known.items() if value is not None}

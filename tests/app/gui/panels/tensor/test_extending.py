@@ -72,7 +72,7 @@ def test_the_manuals_family_is_one_row(user, tmp_path, monkeypatch):
         for fact in user.open(right).session.sheet.facts(0)
         if fact.value
     }
-    assert (told["role"], told["axes"]) == ("query", "2 heads × 4, channels")
+    assert (told["role"], told["axis 0"]) == ("query", "2 heads × 4")
 
 
 def test_the_manuals_scheme_is_one_module_and_one_line(user, monkeypatch):

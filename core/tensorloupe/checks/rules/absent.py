@@ -1,0 +1,201 @@
+"""Tensors that a whole model ought to have, by its config or by its other layers and experts."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from tensorloupe.anatomy.model import Model
+from tensorloupe.anatomy.names.parts import Part, is_code_type
+from tensorloupe.anatomy.names.patterns import module_of, split_at_counters
+from tensorloupe.anatomy.names.vocabulary import Purpose, Role
+from tensorloupe.anatomy.settings.terms import Term
+from tensorloupe.checks.rules.odd_rows import numbered
+from tensorloupe.tensor import text
+from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.names import natural_key
+
+_FEWEST_LIKE = 4
+"""In a model of no known family, so many layers must have a tensor for each that lacks it."""
+_MOST_KINDS = 64
+_MOST_COUNTED = 100_000
+_RANDOM = "A loader would start it at random, or refuse the file."
+
+
+class _Member(NamedTuple):
+    """A layer or an expert."""
+
+    stack: str
+    """What its tensors' names have before its number."""
+    number: int
+    prefix: str
+
+
+def absent(model: Model, parts: Mapping[str, Part]) -> Iterator[Finding]:
+    if not model.is_whole or model.is_adapter or model.is_graph:
+        return
+    layers: dict[_Member, set[str]] = defaultdict(set)
+    experts: dict[_Member, set[str]] = defaultdict(set)
+    for name, part in parts.items():
+        if part.layer is not None and part.reading.bookkeeping is None:
+            pieces = split_at_counters(name)
+            at = part.reading.expert_at
+            if at is not None:
+                _note(experts, pieces, at)
+            elif pieces[1:]:
+                _note(layers, pieces, 0)
+    yield from _from_like(experts, model, parts, noun="expert")
+    yield from _from_like(layers, model, parts, noun="layer")
+    yield from _scales(model, parts)
+    yield from _whole_experts(experts, model)
+    if model.family is not None and layers:
+        yield from _whole_layers(layers, model)
+        yield from _ends(model, parts)
+
+
+def _note(members: dict[_Member, set[str]], pieces: Sequence[str], at: int) -> None:
+    stack, number = "".join(pieces[: 2 * at + 1]), pieces[2 * at + 1]
+    members[_Member(stack, int(number), stack + number)].add("".join(pieces[2 * at + 2 :]))
+
+
+def _from_like(
+    members: Mapping[_Member, set[str]], model: Model, parts: Mapping[str, Part], noun: str
+) -> Iterator[Finding]:
+    """One whose tensors are a part of what more others have. Other kinds have other names too."""
+    stacks: dict[str, dict[frozenset[str], list[_Member]]] = defaultdict(lambda: defaultdict(list))
+    for member, endings in members.items():
+        stacks[member.stack][frozenset(endings)].append(member)
+    lost: dict[str, list[_Member]] = defaultdict(list)
+    for kinds in (each for each in stacks.values() if 1 < len(each) <= _MOST_KINDS):
+        numbers = [member.number for group in kinds.values() for member in group]
+        for own, few in kinds.items():
+            whole = max((k for k in kinds if k > own), key=lambda k: len(kinds[k]), default=None)
+            if whole is None or len(kinds[whole]) < len(few):
+                continue
+            is_inner = all(min(numbers) < member.number < max(numbers) for member in few)
+            is_rare = len(few) == 1 and len(kinds[whole]) >= _FEWEST_LIKE and is_inner
+            for ending in sorted(whole - own):
+                like = parts[kinds[whole][0].prefix + ending]
+                if _is_needed(
+                    few[0].prefix + ending, like, model, is_sure=is_rare or noun == "expert"
+                ):
+                    lost[ending] += few
+    for ending, few in lost.items():
+        few.sort(key=lambda member: natural_key(member.prefix))
+        more = f" and {len(few) - 1:,} more like it" if few[1:] else ""
+        message = (
+            f"{few[0].prefix}{ending}{more} is missing, although other {noun}s have it. {_RANDOM}"
+        )
+        near = (member.prefix + min(members[member]) for member in few)
+        yield Finding("missing", "warning", tuple(near), message)
+
+
+def _is_needed(name: str, part: Part, model: Model, *, is_sure: bool) -> bool:
+    if part.role is None or not name.endswith(("weight", "bias", "kernel", "_proj")):
+        return False
+    family = model.family
+    if family is None or not (family.model_types or model.settings.architecture):
+        return is_sure and part.role is not Role.NORM
+    return not (family.optional and re.search(family.optional, name))
+
+
+def _scales(model: Model, parts: Mapping[str, Part]) -> Iterator[Finding]:
+    """A quantized module that lacks a tensor which nearly all of its like have."""
+    entries = model.snapshot.entries
+    coded = {
+        name: entry.decoded_from or (name,)
+        for name, entry in entries.items()
+        if entry.decoded_from
+        or entry.packed
+        or (is_code_type(entry.array.dtype) and parts[name].purpose is Purpose.CODES)
+    }
+    modules: dict[str, set[str]] = {module_of(name): set() for name in coded}
+    for name, entry in entries.items() if modules else ():
+        if (module := module_of(name)) in modules:
+            modules[module].update(each[len(module) :] for each in entry.decoded_from or (name,))
+    groups: dict[Hashable, dict[str, str]] = defaultdict(dict)
+    for name in coded:
+        groups[parts[name].reading.template.rpartition(".")[0]].setdefault(module_of(name), name)
+    lost: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    for group in groups.values():
+        kinds = Counter(frozenset(modules[module]) for module in group)
+        ((usual, count),) = kinds.most_common(1)
+        for module, name in group.items() if 2 * count > len(group) else ():
+            for ending in sorted(usual - modules[module]) if modules[module] < usual else ():
+                if not ending.endswith("bias"):
+                    lost[ending].append((module, name))
+    for ending, found in lost.items():
+        found.sort(key=lambda each: natural_key(each[0]))
+        more = f" and {len(found) - 1:,} more like it" if found[1:] else ""
+        message = (
+            f"{found[0][0]}{ending}{more} is missing, although the other quantized layers or "
+            "experts have it. That usually comes from a calibration that never reached it."
+        )
+        yield Finding("missing", "warning", tuple(name for _, name in found), message)
+
+
+def _whole_experts(experts: Mapping[_Member, set[str]], model: Model) -> Iterator[Finding]:
+    stacks: dict[str, dict[int, str]] = defaultdict(dict)
+    for member, endings in experts.items():
+        stacks[member.stack][member.number] = member.prefix + min(endings)
+    counted = model.settings.count(Term.EXPERTS) if model.family else 0
+    for stack, there in stacks.items():
+        is_routed = "shared" not in stack
+        wanted = range(min(max(max(there) + 1, counted * is_routed), _MOST_COUNTED))
+        if gone := [number for number in wanted if number not in there]:
+            message = f"{stack[:-1]} lacks {numbered('expert', gone)}. {_RANDOM}"
+            yield Finding("missing", "warning", (there[min(there)],), message)
+
+
+def _whole_layers(layers: Mapping[_Member, set[str]], model: Model) -> Iterator[Finding]:
+    settings, layout = model.settings, model.layout_of("")
+    given = layout.sizes.get(Term.LAYERS) if layout else None
+    sizes = Counter[str]()
+    for member, endings in layers.items():
+        sizes[member.stack] += len(endings)
+    stack = max(sizes, key=sizes.__getitem__)
+    count = (
+        given.whole - settings.count(Term.DRAFT_LAYERS) * bool(settings.architecture)
+        if given
+        else 0
+    )
+    there = {member.number for member in layers if member.stack == stack}
+    gone = [number for number in range(min(count, _MOST_COUNTED)) if number not in there]
+    if given and gone and len(gone) < count:
+        message = (
+            f"The file lacks {numbered('layer', gone)} of {stack[:-1]}, since {given}. {_RANDOM}"
+        )
+        yield Finding("missing", "warning", (), message)
+
+
+def _ends(model: Model, parts: Mapping[str, Part]) -> Iterator[Finding]:
+    """What lies before and after the layers."""
+    outer = {part.role for part in parts.values() if part.layer is None}
+    has_norms = any(part.role is Role.NORM for part in parts.values())
+    if model.generates and Role.HEAD not in outer and model.is_tied is False:
+        message = f"The output head is missing, and is not tied to the embedding. {_RANDOM}"
+        yield Finding("missing", "warning", (), message)
+    if (
+        model.generates
+        and Role.EMBEDDING not in outer
+        and not (model.is_tied and Role.HEAD in outer)
+    ):
+        yield Finding("missing", "warning", (), f"The embedding is missing. {_RANDOM}")
+    if has_norms and Role.NORM not in outer and Role.EMBEDDING in outer:
+        message = f"The final norm is missing, although the layers have theirs. {_RANDOM}"
+        yield Finding("missing", "warning", (), message)
+
+
+def empty_weights(model: Model, parts: Mapping[str, Part]) -> Iterator[Finding]:
+    entries = model.snapshot.entries
+    names = [
+        n
+        for n, part in parts.items()
+        if not entries[n].array.size and n.endswith(".weight") and part.role
+    ]
+    if names and not model.is_adapter and not any(entries[name].is_share for name in names):
+        message = (
+            f"{text.listed(names, 1)} {'are' if names[1:] else 'is'} empty. That usually comes "
+            "from a model that was saved under ZeRO-3 or FSDP without gathering its weights."
+        )
+        yield Finding("missing", "warning", tuple(names), message)
