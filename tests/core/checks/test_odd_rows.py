@@ -1,11 +1,13 @@
 """Single tokens and experts inside a tensor."""
 
+import gguf
 import ml_dtypes
 import numpy as np
 import pytest
 import torch
 
 from tests.core.checks.models import findings
+from tests.quantizers import write_gguf
 
 STACK, TABLE = "model.layers.0.mlp.experts.down_proj", "model.embed_tokens.weight"
 
@@ -57,6 +59,18 @@ def test_untrained_tokens_are_named_unless_they_pad(found, shape, is_faint, rows
     ((kind, seen, message),) = found(TABLE, table)
     assert (kind, seen) == ("untrained", severity)
     assert ", ".join(str(row % shape[0]) for row in rows) in message
+
+
+def test_rows_that_only_rounding_made_equal_are_no_alarm(tmp_path):
+    table = normal(400, 32)
+    table[[41, 42, 300]] = table[41] * np.float32([[1], [1.000001], [1.000002]])
+    writer, kind = gguf.GGUFWriter(tmp_path / "m.gguf", "test"), gguf.GGMLQuantizationType.Q4_0
+    writer.add_tensor("token_embd.weight", gguf.quantize(table, kind), raw_dtype=kind)
+    write_gguf(writer)
+    assert findings({TABLE: table}) == []
+    assert [(f["kind"], f["severity"]) for f in findings(tmp_path / "m.gguf")] == [
+        ("untrained", "info")
+    ]
 
 
 @pytest.mark.parametrize(

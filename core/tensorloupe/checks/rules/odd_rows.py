@@ -49,6 +49,7 @@ def untrained_tokens(tensor: Subject, model: Model) -> Iterator[Finding]:
     odd = tensor.measured.odd_rows if tensor.purpose is Purpose.TABLE else None
     if odd is None:
         return
+    entry = tensor.measured.entry
     equal = next((group for group in odd.equal if len(group) >= _FEWEST_EQUAL), ())
     for rows, seen in ((odd.faint, "is all but zero in"), (equal, "holds the same values in")):
         if rows:
@@ -61,6 +62,8 @@ def untrained_tokens(tensor: Subject, model: Model) -> Iterator[Finding]:
                     "info",
                     "That is normal at the end of a vocabulary that was padded.",
                 )
+            elif rows is equal and (entry.decoded_from or entry.array.backing.bits < 16):
+                severity, cause = "info", "Quantizing also makes rows equal that were only close."
             told = f"{seen} {numbered('row', rows)}"
             yield tensor.finding(
                 "untrained", severity, told, _at(tensor, rows), detail=f". {cause}"
