@@ -48,6 +48,8 @@ sweep: $(VENV)/.installed-test $(SWEEP)/.installed
 	$(SWEEP)/bin/python -m sweep.gguf.build $(SWEEP)/llama.cpp $(SWEEP)/gguf
 	TENSORLOUPE_CACHE=off $(BIN)/python -m sweep.gguf.judge $(SWEEP)/gguf
 	$(BIN)/python -m sweep.gguf.table
+	$(SWEEP)/bin/python -m sweep.adapters.build $(SWEEP)/adapters
+	TENSORLOUPE_CACHE=off $(BIN)/python -m sweep.adapters.judge $(SWEEP)/adapters
 
 defaults: $(SWEEP)/.installed
 	PYTHONPATH=core $(SWEEP)/bin/python -m sweep.defaults

@@ -90,6 +90,13 @@ def _of_comparisons(normal):
     adapter = {"fc.lora_A.weight": normal(4, 16), "fc.lora_B.weight": normal(32, 4)}
     yield _diff("lora", embedding, {f"base_model.model.{n}": v for n, v in adapter.items()})
     Path("lora-b/adapter_config.json").write_text(json.dumps({"lora_alpha": 8}))
+    yield _diff("dora", embedding, adapter | {"fc.lora_magnitude_vector": normal(32)})
+    yield _diff("ia3", embedding, {"fc.ia3_l": normal(32, 1)})
+    yield _diff(
+        "lokr",
+        embedding,
+        {"fc.lokr_w1": normal(4, 4), "fc.lokr_w2": normal(8, 4), "fc.alpha": np.ones(())},
+    )
 
     folder(Path("chat"), config={"novel": 1})
     folder(Path("plain"), template=None, config={"novel": 2})

@@ -53,7 +53,8 @@ def tensorloupe() -> None:
     a run's folder. --select chooses a tensor in it, and --screenshot saves its picture and quits.
 
     A source is a file, a checkpoint folder, a shard index, a URL (hf://owner/model, https://,
-    s3://), or live:NAME for a watched process. SOURCE::PREFIX takes one subtree.
+    s3://), BASE+ADAPTER for the two merged, or live:NAME for a watched process.
+    SOURCE::PREFIX takes one subtree.
 
     Exit status: 0 all is well, 1 a difference or a critical finding, 2 trouble.
     """

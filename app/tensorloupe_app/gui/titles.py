@@ -27,6 +27,9 @@ def _parts(source: Source) -> list[str]:
     match source.kind:
         case "live":
             return [str(source)]
+        case "merged":
+            *above, base = _parts(source.merged[0])
+            parts = [*above, f"{base}+{short_names(source.merged[1:])[0]}"]
         case "url":
             parts = _url_parts(source.place)
         case "path" if source.lasting:

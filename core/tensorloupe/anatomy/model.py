@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from tensorloupe.anatomy import graph
+from tensorloupe.anatomy.adapters.arrays import with_merge_told
 from tensorloupe.anatomy.adapters.factors import is_adapter
 from tensorloupe.anatomy.axes import Axis, Layout
 from tensorloupe.anatomy.families.family import Family
@@ -77,7 +78,9 @@ class Model:
         """Every stored tensor as if it were a weight, with nothing decoded."""
         origin, clamps = self._origins.of, self.is_graph
         return {
-            name: Weight(name, name, entry.array, origin=origin(name), may_be_clamped=clamps)
+            name: with_merge_told(
+                Weight(name, name, entry.array, origin=origin(name), may_be_clamped=clamps)
+            )
             for name, entry in self.snapshot.entries.items()
         }
 

@@ -1,12 +1,14 @@
 """A weight: the values that a model computes with, and what is known of how they were stored."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from tensorloupe.anatomy.transforms import Transform
 from tensorloupe.engine.cache.origins import Origin
 from tensorloupe.tensor.arrays.lazy import LazyArray
+from tensorloupe.tensor.dtypes import DType
 
 EVEN_ERRORS = 12**-0.5
 """The root mean square, in steps, of errors that are spread evenly over a step."""
@@ -48,3 +50,5 @@ class Weight:
     """Why `array` is not the weight, and it cannot be had: a clause, to follow "In B,"."""
     guess: str = ""
     """Why its decoding is not sure, as a clause without a full stop."""
+    leeway: Callable[[DType], LazyArray] | None = None
+    """If an adapter was merged into it: the steps by which a merge in that type may be off."""

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import TypeAlias
 
 from tensorloupe.anatomy.quantization.schemes import with_packed_marked
@@ -28,7 +28,7 @@ def source_of(given: SourceLike) -> Source:
 
 
 def open_source(given: SourceLike) -> Snapshot:
-    """A path, URL or `live:NAME` with any `::PREFIX`, or tensors in memory. The caller closes."""
+    """What `Source` names, or tensors in memory. The caller closes it."""
     source = source_of(given)
     snapshot = _open_whole(source)
     try:
@@ -46,6 +46,16 @@ def _open_whole(source: Source) -> Snapshot:
             from tensorloupe.formats.remote import open_url
 
             return with_packed_marked(open_url(source.address))
+        case "merged":
+            from tensorloupe.anatomy.merged import merged
+
+            with ExitStack() as parts:
+                base, adapter = (
+                    parts.enter_context(closing(open_source(s))) for s in source.merged
+                )
+                snapshot = merged(source.place, base, adapter)
+                parts.pop_all()
+                return snapshot
         case "live":
             from tensorloupe.live.wire.sources import open_live
 

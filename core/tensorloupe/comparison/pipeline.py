@@ -14,6 +14,7 @@ from tensorloupe.comparison.by_name.quantized import decoded_after_all
 from tensorloupe.comparison.by_value.inference import infer
 from tensorloupe.comparison.faults.arithmetic import is_offset, with_arithmetic
 from tensorloupe.comparison.faults.evidence import SAME, Evidence
+from tensorloupe.comparison.faults.merges import idle_adapter
 from tensorloupe.comparison.faults.rules import faults_of
 from tensorloupe.comparison.faults.single import findings_about
 from tensorloupe.comparison.pairs.measured import (
@@ -25,6 +26,7 @@ from tensorloupe.comparison.pairs.measured import (
 from tensorloupe.comparison.pairs.pairing import Pairing
 from tensorloupe.comparison.pairs.remainders import remainders
 from tensorloupe.comparison.pairs.tolerance import Tolerance, resolve
+from tensorloupe.comparison.pairs.unadapted import with_unadapted_norm
 from tensorloupe.comparison.verdict.doubts import with_doubts
 from tensorloupe.comparison.verdict.graph_tables import computed_tables
 from tensorloupe.comparison.verdict.reasons import uncompared, verdict_on
@@ -65,6 +67,9 @@ def conclude(
         if first.inferring:
             findings[:0] = faults_of(Evidence(first, pairing, pairs, job), findings)
     findings += uncompared(pairing, pairs)
+    findings += idle_adapter(pairing, pairs)
+    if pairing.base is not None and any(pair.status == "changed" for pair in pairs):
+        pairing = with_unadapted_norm(pairing, job)
     behaviour = compare_behaviour(*pairing.models) if pairing.is_whole else Behaviour()
     if 2 * sum(pair.status == "changed" for pair in pairs) <= len(pairs):  # A fine-tune means it.
         findings += (Finding(each.kind, "warning", (), each.message) for each in behaviour.changes)

@@ -1,4 +1,5 @@
-"""What a user names to be opened: a path, a URL or `live:NAME`, with any `::PREFIX`."""
+"""What a user names to be opened: a path, a URL, `BASE+ADAPTER` or `live:NAME`, with any
+`::PREFIX`."""
 
 import os
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,7 @@ from tensorloupe.storage.urls import is_url, shown, split_url
 from tensorloupe.system.errors import Error
 from tensorloupe.system.paths import path_of
 
-Kind = Literal["path", "url", "live", "memory"]
+Kind = Literal["path", "url", "live", "memory", "merged"]
 
 PARTS = ("", "gradients", "activations", "evidence", "inspected")
 """Of a process. The first is the model itself. The last is what was given to `inspect_tensor`."""
@@ -17,6 +18,8 @@ PARTS = ("", "gradients", "activations", "evidence", "inspected")
 _LIVE = "live:"
 _FILE = "file://"
 _MARK = "::"
+_PLUS = "+"
+_MOST_PLUSES = 16
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -33,6 +36,8 @@ class Source:
     """One of a process's `PARTS`."""
     tensors: object = field(default=None, compare=False)
     """What lies in memory."""
+    merged: tuple["Source", ...] = ()
+    """The base and the adapter. The address is then theirs, without any secrets."""
     _identity: int = 0
     """Tells tensors in memory apart, which are not to be compared by their values."""
     _typed: str = field(default="", compare=False)
@@ -48,6 +53,8 @@ class Source:
             return given
         if not isinstance(given, str | os.PathLike):
             return cls.in_memory(given)
+        if found := cls._of_sum(os.fsdecode(given)):
+            return found
         if is_url(given):
             return cls("url", *split_url(given))
         is_named_live = isinstance(given, str) and given.startswith(_LIVE)
@@ -55,6 +62,23 @@ class Source:
         if is_named_live and not os.path.lexists(text.partition(_MARK)[0]):
             return cls.of_process(text)
         return cls("path", *_split_path(text), _typed=text)
+
+    @classmethod
+    def _of_sum(cls, text: str) -> "Source | None":
+        """`BASE+ADAPTER`, unless a file has that very name. Either name may have pluses too."""
+        if not 0 < text.count(_PLUS) <= _MOST_PLUSES or text.startswith(_LIVE) or _exists(text):
+            return None
+        pieces = text.split(_PLUS)
+        cuts = [(_PLUS.join(pieces[:at]), _PLUS.join(pieces[at:])) for at in range(1, len(pieces))]
+        # A plus is common in a URL, so there the adapter must be sure.
+        sure = [(x, y) for x, y in cuts if x and (is_url(y) or _exists(y))]
+        likely = [(x, y) for x, y in cuts if y and _exists(x)]
+        found = [cut for cut in sure if cut in likely] or sure[-1:] or likely[-1:]
+        if not found:
+            return None
+        base, adapter = cls.of(found[0][0]), cls.of(found[0][1])
+        prefix, adapter = adapter.prefix, adapter.whole() if adapter.prefix else adapter
+        return cls("merged", f"{base}{_PLUS}{adapter}", prefix, merged=(base, adapter))
 
     @classmethod
     def of_process(cls, text: str) -> Self:
@@ -106,6 +130,8 @@ class Source:
         """What names it from any folder and may be stored, if anything does."""
         if self.kind == "memory" or not self.address or "\0" in self.address:
             return None
+        if self.merged:
+            return _PLUS.join(each.lasting or "" for each in self.merged) + self.suffix
         if self.kind == "path":
             return os.path.abspath(self.address) + self.suffix  # noqa: PTH100 (keeps links)
         return str(self)
@@ -122,6 +148,10 @@ class Source:
 
     def __repr__(self) -> str:
         return f"<Source {str(self)!r}>"
+
+
+def _exists(text: str) -> bool:
+    return bool(text) and not is_url(text) and os.path.lexists(_split_path(text)[0])
 
 
 def _split_path(text: str) -> tuple[str, str]:

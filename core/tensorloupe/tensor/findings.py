@@ -14,7 +14,7 @@ FindingKind: TypeAlias = Literal[
     # Of values
     "nan", "inf", "extreme", "vanishing", "zero", "constant", "dead_rows", "duplicate",
     "out_of_line", "config_shape", "vanishing_gradient", "exploding_gradient", "overflow",
-    "untied", "untrained", "blended",
+    "untied", "untrained", "blended", "adapter",
     # Of a source
     "unreadable", "pickle", "stray_bytes", "trailing_bytes", "external_link", "dangling_link",
     "packed", "duplicate_name", "repeats", "left_out", "choice", "component",

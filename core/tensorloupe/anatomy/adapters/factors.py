@@ -1,50 +1,81 @@
 """The tensors of an adapter, by the names that PEFT, Kohya, diffusers and llama.cpp give them."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from tensorloupe.tensor.snapshot import Snapshot
 
-_UP = re.compile(r"(.+)\.(lora_B|lora_embedding_B|lora_up|lora\.up|lora_b)((?:\.\w+)*)")
-_DOWN = {
-    "lora_B": "lora_A",
-    "lora_embedding_B": "lora_embedding_A",
-    "lora_up": "lora_down",
-    "lora.up": "lora.down",
-    "lora_b": "lora_a",
-}
 _OWN = re.compile(
     r"\.(lora[_.]\w|ia3_l|hada_[wt]|lokr_[wt]|oft_|boft_|vera_|dora_scale|trainable_tokens_delta)"
 )
-PREFIX = re.compile(r"^(base_model\.model\.|lora_(unet|te\d?|transformer)_)")
+_PART = re.compile(r"\.((?:lora\.|lora_linear_layer\.)?[^.]*)(.*?)(?:\.weight|(\.bias))?", re.S)
+_ROLES = {
+    f"lora{spelling}": role
+    for role, spellings in (
+        ("up", ("_B", "_embedding_B", "_up", ".up", "_linear_layer.up", "_b")),
+        ("down", ("_A", "_embedding_A", "_down", ".down", "_linear_layer.down", "_a")),
+    )
+    for spelling in spellings
+}
+_INNER = re.compile(r"\.(base_layer|token_adapter|modules_to_save(\.default)?)(?=\.|$)")
+_KOHYA = re.compile(r"lora_(unet|transformer|te\d?)_")
+_COMPONENT = re.compile(r"(unet|text_encoder(?:_\d)?)\.")
+PEFT_PREFIX = "base_model.model."
 
 
-class Factors(NamedTuple):
+class Module(NamedTuple):
+    """The tensors that together change one module of the base."""
+
     stem: str
-    """What the names of the module's tensors begin with."""
-    up: str
-    down: str
-    rank: int
-    is_embedding: bool
+    """What their names begin with."""
+    parts: Mapping[str, str]
+    """Their names by role: `up`, `down`, `up.bias`, `alpha`, or the writer's own word."""
+    label: str = ""
+    """The adapter's own name, such as `default`, where the keys have it."""
 
     @property
-    def module(self) -> str:
-        return PREFIX.sub("", self.stem).removesuffix(".weight")
+    def name(self) -> str:
+        """The tensor that stands for them all."""
+        return self.parts.get("up") or min(n for r, n in self.parts.items() if r != "alpha")
+
+    @property
+    def component(self) -> str:
+        """The part of a diffusion pipeline that it is for, if its name says."""
+        if kohya := _KOHYA.match(self.stem):
+            number = kohya[1].removeprefix("te")
+            if number == kohya[1]:
+                return "unet"
+            return "text_encoder" + f"_{number}" * (number not in ("", "1"))
+        return found[1] if (found := _COMPONENT.match(self.stem)) else ""
+
+    @property
+    def path(self) -> str:
+        """Of the module in the base, or in that component."""
+        found = _KOHYA.match(self.stem) or _COMPONENT.match(self.stem)
+        return plain_name(self.stem[found.end() if found else 0 :]).removesuffix(".weight")
+
+    @property
+    def is_embedding(self) -> bool:
+        return "lora_embedding_" in self.name or self.stem == "token_embd.weight"
 
 
-def factors_of(snapshot: Snapshot) -> Iterator[Factors]:
-    entries = snapshot.entries
-    for up in filter(None, (_UP.fullmatch(name) for name in entries if "lora" in name)):
-        down = f"{up[1]}.{_DOWN[up[2]]}{up[3]}"
-        if down in entries and len(shape := entries[up[0]].array.shape) > 1 and shape[1]:
-            is_embedding = "embedding" in up[2] or up[1] == "token_embd.weight"
-            yield Factors(up[1], up[0], down, shape[1], is_embedding)
+def modules_of(snapshot: Snapshot) -> list[Module]:
+    found: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+    for name in snapshot.entries:
+        if (own := _OWN.search(name)) and (part := _PART.fullmatch(name, own.start())):
+            role = _ROLES.get(part[1], part[1]) + (part[3] or "")
+            found[name[: own.start()], part[2].removeprefix(".")][role] = name
+    for (stem, _), parts in found.items():
+        if (alpha := f"{stem}.alpha") in snapshot.entries:
+            parts["alpha"] = alpha
+    return [Module(stem, parts, label) for (stem, label), parts in found.items()]
 
 
-def own_tensors(snapshot: Snapshot) -> list[str]:
-    """Those that are no weight of a model, but say how to change one."""
-    return [name for name in snapshot.entries if _OWN.search(name)]
+def plain_name(name: str) -> str:
+    """Without what PEFT puts around a model and around a module."""
+    return _INNER.sub("", name.removeprefix(PEFT_PREFIX))
 
 
 def is_adapter(snapshot: Snapshot) -> bool:

@@ -1,100 +1,125 @@
-"""What an adapter's options say about merging it. What is not known to be harmless stops that."""
+"""An adapter's options: from `adapter_config.json`, GGUF's keys, or diffusers' header."""
 
 import json
-import math
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import lru_cache
 
-from tensorloupe.anatomy.adapters.factors import Factors
-from tensorloupe.anatomy.settings.values import is_set, number_in
+from tensorloupe.anatomy.adapters.factors import Module
+from tensorloupe.anatomy.adapters.patterns import matches
+from tensorloupe.anatomy.settings.values import number_in
 from tensorloupe.formats.common.documents import flattened
-from tensorloupe.tensor.dtypes import as_reals
 from tensorloupe.tensor.snapshot import Plain, Snapshot
 
-_PLAIN_STARTS = ("true", "false", "gaussian", "eva", "orthogonal")
-"""The other values of `init_lora_weights` take a part out of the base model when they load."""
-_UNDERSTOOD = re.compile(
-    r"(peft_type|init_lora_weights|lora_alpha|alpha_pattern|r|rank_pattern|use_rslora|bias"
-    r"|fan_in_fan_out|(target|exclude)_modules|layers_\w+|modules_to_save|lora_dropout|task_type"
-    r"|base_model_name_or_path|revision|auto_mapping|inference_mode|\w*version|megatron_core"
-    r"|qalora_group_size|eva_config|runtime_config|ensure_weight_tying|merge_weights"
-    r"|lora\.alpha|type|unsloth\w*)(\.|$)"
-)
 _OFF: tuple[Plain, ...] = (None, False, "", [])
-_MOST_REPEATS, _LONGEST_PATTERN, _LONGEST_NAME = 3, 400, 200
-_REPEAT = re.compile(r"[*+?{]")
-_REPEATED_GROUP = re.compile(r"\)[*+{]")
+_NUMBERED = re.compile(r"\.[^.]*\.(\d+)\.")
 
 
-def method_of(snapshot: Snapshot) -> str:
-    """How it departs from plain LoRA, in its config's words; nothing if it does not."""
-    options = _options(snapshot)
-    kind, start = options.get("peft_type", "LORA"), options.get("init_lora_weights", True)
-    if str(kind).upper() != "LORA":
-        return str(kind)
-    if str(start).lower() not in _PLAIN_STARTS:
-        return f"LoRA with init_lora_weights “{start}”"
-    used = (key for key, value in options.items() if value not in _OFF)
-    unknown = sorted({key.partition(".")[0] for key in used if not _UNDERSTOOD.match(key)})
-    return f"LoRA with {' and '.join(unknown)}" if unknown else ""
+class Options:
+    """Of one adapter, or of its part for one component of a pipeline."""
 
+    def __init__(self, given: Mapping[str, Plain], component: str = "") -> None:
+        self.given = given
+        self.component = component
+        self._tables: dict[str, dict[str, Plain]] = defaultdict(dict)
+        for key, value in given.items():
+            option, dot, inner = key.partition(".")
+            if dot:
+                self._tables[option][inner] = value
 
-def is_turned(snapshot: Snapshot) -> bool:
-    return is_set(_options(snapshot).get("fan_in_fan_out"))
+    def __getitem__(self, key: str) -> Plain:
+        return self.given.get(key)
 
+    @property
+    def kind(self) -> str:
+        """PEFT's `peft_type`, if there is one."""
+        return str(self["peft_type"] or "").upper()
 
-def scale_of(snapshot: Snapshot, factors: Factors) -> float | None:
-    """What the product of the factors is multiplied by, if that is known."""
-    options = _options(snapshot, factors.stem)
-    stored = snapshot.entries.get(f"{factors.stem}.alpha")
-    if stored and stored.array.size == 1:
-        alpha = number_in(float(as_reals(stored.array.run(0, 1))[0]))
-    elif "lora.alpha" in options:  # llama.cpp takes 0 to mean no scaling.
-        alpha = number_in(options["lora.alpha"] or factors.rank)
-    elif options or factors.stem.startswith("base_model.") or factors.up.endswith("lora_b"):
-        alpha = _alpha(options, factors.module)
-    else:  # Kohya's and diffusers' files need no config: their loaders then scale by 1.
-        alpha = factors.rank
-    is_stabilised = is_set(options.get("use_rslora"))
-    return alpha and alpha / (math.sqrt(factors.rank) if is_stabilised else factors.rank)
+    @property
+    def used(self) -> set[str]:
+        """The options that are switched on."""
+        return {key.partition(".")[0] for key, value in self.given.items() if value not in _OFF}
 
+    def table(self, option: str) -> Mapping[str, Plain]:
+        return self._tables.get(option, {})
 
-def _options(snapshot: Snapshot, stem: str = "") -> Mapping[str, Plain]:
-    """From `adapter_config.json`, GGUF's keys, or diffusers' header, which has each component's."""
-    metadata = snapshot.metadata
-    if isinstance(header := metadata.get("lora_adapter_metadata"), str):
-        found, component = _header(header), f"{stem.partition('.')[0]}." if stem else ""
-        own = {k.partition(".")[2]: v for k, v in found.items() if k.startswith(component)}
-        return found if "lora_alpha" in found or not own else own
-    return {k.removeprefix("adapter."): v for k, v in metadata.items() if k.startswith("adapter.")}
+    def listed(self, option: str) -> list[Plain]:
+        value = self[option]
+        return value if isinstance(value, list) else [] if value in (None, "") else [value]
 
+    def key_of(self, module: Module) -> str:
+        """The module's name as these options know it."""
+        return module.path.removeprefix(f"{self.component}.")
 
-@lru_cache(maxsize=2)
-def _header(written: str) -> Mapping[str, Plain]:
-    with suppress(ValueError, RecursionError):
-        return flattened(json.loads(written))
-    return {"lora_alpha": None}
+    def number(self, option: str, table: str, key: str) -> float | None:
+        """PEFT takes the first pattern in the table that matches the end of the key."""
+        for pattern, value in self.table(table).items():
+            found = matches(pattern, key, as_ending=True)
+            if found is not False:
+                return number_in(value) if found else None
+        return number_in(self.table(table).get(key, self[option]))
 
+    def parameters_in(self, key: str) -> list[str]:
+        """The names of the module's parameters that `target_parameters` takes."""
+        split = (str(each).rpartition(".") for each in self.listed("target_parameters"))
+        stack = key.endswith("experts")
+        return [name for owner, _, name in split if (_ends(key, owner) if owner else stack)]
 
-def _alpha(options: Mapping[str, Plain], module: str) -> float | None:
-    """PEFT takes the first key of `alpha_pattern` that matches the end of the module's name."""
-    patterns = {
-        k.partition(".")[2]: v for k, v in options.items() if k.startswith("alpha_pattern.")
-    }
-    if module in patterns:
-        return number_in(patterns[module])
-    for pattern, value in patterns.items():
-        # One from a file could take for ever to match.
-        is_slow = len(_REPEAT.findall(pattern)) > _MOST_REPEATS or _REPEATED_GROUP.search(pattern)
-        if is_slow or pattern.count("(") > 2 * _MOST_REPEATS:
+    def targets(self, key: str) -> bool | None:
+        """Whether PEFT would adapt this module. None if the options do not tell."""
+        if self.parameters_in(key) or (key.endswith("lm_head") and self["ensure_weight_tying"]):
+            return True
+        excluded, wanted = (self._names(f"{word}_modules", key) for word in ("exclude", "target"))
+        if excluded:
+            return False
+        if wanted is False and key.endswith(("experts", ".gate")):
+            # Experts are targeted under the names that they had before they were stacked.
             return None
-        if len(pattern) > _LONGEST_PATTERN or len(module) > _LONGEST_NAME:
+        targets, layers = self["target_modules"], self.listed("layers_to_transform")
+        if wanted and layers and isinstance(targets, list) and key not in targets:
+            return self._layer_of(key) in layers
+        return wanted
+
+    def _names(self, option: str, key: str) -> bool | None:
+        value = self[option]
+        if isinstance(value, str) and value not in ("", "all-linear"):
+            return matches(value, key)
+        # Metadata keeps only the start of a long list.
+        if not isinstance(value, list) or not value or str(value[-1]).startswith("…"):
             return None
-        try:
-            if re.match(rf"(.*\.)?({pattern})$", module):
-                return number_in(value)
-        except re.error:
-            return None
-    return number_in(options.get("lora_alpha"))
+        return any(_ends(key, str(each)) for each in value)
+
+    def _layer_of(self, key: str) -> int | None:
+        if not (patterns := self.listed("layers_pattern")):
+            return int(found[1]) if (found := _NUMBERED.search(key)) else None
+        numbers = list(re.finditer(r"\.(\d{1,9})(?=\.)", key))
+        for pattern in patterns:
+            for number in numbers:
+                if matches(str(pattern), key[: number.start()], as_ending=True):
+                    return int(number[1])
+        return None
+
+
+class AllOptions:
+    """diffusers' header has a set for each component."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        metadata, self._parts = snapshot.metadata, dict[str, Options]()
+        own = {k[8:]: v for k, v in metadata.items() if k.startswith("adapter.")}
+        if isinstance(header := metadata.get("lora_adapter_metadata"), str):
+            own = {"lora_alpha": None}
+            with suppress(ValueError, RecursionError):
+                own = flattened(json.loads(header))
+        self._whole = Options(own)
+        if isinstance(header, str) and own and "lora_alpha" not in own:
+            parts = {key.partition(".")[0] for key in own}
+            self._parts = {part: Options(self._whole.table(part), part) for part in sorted(parts)}
+        self.each = list(self._parts.values()) or [self._whole]
+
+    def of(self, module: Module) -> Options:
+        return self._parts.get(module.stem.partition(".")[0], self._whole)
+
+
+def _ends(key: str, ending: str) -> bool:
+    return key == ending or key.endswith(f".{ending}")

@@ -8,6 +8,7 @@ from tensorloupe.anatomy.names.patterns import split_at_counters
 from tensorloupe.anatomy.names.vocabulary import EMBEDDINGS, Bookkeeping, Hint, Purpose, Role
 
 _DOTTED = str.maketrans("/", ".", ":")
+_PEFT_WRAPPER = ".base_layer"
 _NO_DIGITS = str.maketrans("/", ".", "0123456789:")
 _MODULE_PARTS = 4
 _LONGEST_PART = 64
@@ -21,8 +22,12 @@ class Reading:
         """`texts` are what lies around the numbers that are whole parts of a name."""
         self.template = "#".join(texts)
         self._texts = texts
-        self._plain = "".join(texts).lower().translate(_NO_DIGITS)
-        self._dotted = re.sub(":[0-9]+$", "", self.template).lower().translate(_DOTTED)
+        self._plain = "".join(texts).replace(_PEFT_WRAPPER, "").lower().translate(_NO_DIGITS)
+        self._dotted = (
+            re.sub(":[0-9]+$", "", self.template.replace(_PEFT_WRAPPER, ""))
+            .lower()
+            .translate(_DOTTED)
+        )
 
     @cached_property
     def role(self) -> Role | None:

@@ -68,6 +68,7 @@ class Bookkeeping(StrEnum):
     UNUSED = "not used by the model"
     NOT_CONVERTED = "not converted"
     IN_METADATA = "in the other side's metadata"
+    NOT_LOADED = "not loaded"
     NOT_ADAPTED = "not adapted"
     GRAPH_CONSTANT = "a constant of the graph"
 

@@ -6,6 +6,7 @@ from tensorloupe.anatomy.model import Model
 from tensorloupe.checks.measured import Measured
 from tensorloupe.checks.rules import peers
 from tensorloupe.checks.rules.absent import absent, empty_weights
+from tensorloupe.checks.rules.adapters import adapter_findings
 from tensorloupe.checks.rules.config_shapes import config_shapes
 from tensorloupe.checks.rules.dead_rows import with_pruning_told
 from tensorloupe.checks.rules.duplicates import duplicates
@@ -41,4 +42,5 @@ def findings_among(
     parts = {tensor.name: tensor.part for tensor in tensors}
     parts |= {tensor.name: tensor.part for tensor in measured if tensor.name not in parts}
     findings += (*absent(model, parts), *empty_weights(model, parts))
+    findings += adapter_findings(measured, model)
     return thresholds.kept(findings)

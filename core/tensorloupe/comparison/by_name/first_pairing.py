@@ -35,9 +35,13 @@ def first_pairing(a: Snapshot, b: Snapshot, rules: Rules | None = None) -> Pairi
         if rules.infer
         else [as_stored("a", models[0]), as_stored("b", models[1])]
     )
+    unloaded: list[str] = []
     if base is not None:
-        merged = applied(models[1 - base], models[base])
-        stocks[1 - base] = replace(stocks[1 - base], weights=merged)
+        adapter, merged, unloaded = applied(models[1 - base], models[base])
+        stocks[1 - base] = Stock(stocks[1 - base].which, adapter, adapter.snapshot, merged)
+        # Both sides have the base's own rounding, so it excuses nothing.
+        exact = {name: replace(w, allowance=None) for name, w in stocks[base].weights.items()}
+        stocks[base] = replace(stocks[base], weights=exact)
     stock_a, stock_b = stocks
 
     matches = list(ruled_matches(rules, stock_a, stock_b))
@@ -54,7 +58,7 @@ def first_pairing(a: Snapshot, b: Snapshot, rules: Rules | None = None) -> Pairi
         return list(free_a.values()), list(free_b.values())
 
     rest = take(names.with_equal_names(*take((), "rule")), "name")
-    if rules.infer and all(rest):
+    if rules.infer and all(rest) and base is None:
         sizes = (sum(not stock.bookkeeping(name) for name in stock.weights) for stock in stocks)
         rest = take(names.under_prefixes(*rest, min(sizes)), "prefix")
         if gguf := converted(*models):
@@ -74,7 +78,18 @@ def first_pairing(a: Snapshot, b: Snapshot, rules: Rules | None = None) -> Pairi
         return pairing
     excused = list(pairing.excused)
     excused[base] = dict.fromkeys((pairing.only_a, pairing.only_b)[base], Bookkeeping.NOT_ADAPTED)
-    return replace(pairing, excused=(excused[0], excused[1]))
+    excused[1 - base] = {**excused[1 - base], **dict.fromkeys(unloaded, Bookkeeping.NOT_LOADED)}
+    grown = tuple(_grown(match, stock_a, stock_b) for match in pairing.matches)
+    return replace(pairing, matches=grown, excused=(excused[0], excused[1]), base=base)
+
+
+def _grown(match: Match, a: Stock, b: Stock) -> Match:
+    """An adapter that adds tokens brings an embedding with more rows than the base's."""
+    x, y = match.left.shape, match.right.shape
+    if match.obstacle or x == y or not (x and y) or x[1:] != y[1:]:
+        return match
+    step = transform("overlap", axis=0, a=x[0], b=y[0])
+    return matched(a.weights[match.a], b.weights[match.b], match.how, [step])
 
 
 def with_matches(pairing: Pairing, matches: Sequence[Match], *, excuse: bool = True) -> Pairing:

@@ -35,7 +35,7 @@ def with_arithmetic(pairs: Sequence[Pair], job: Job) -> list[Pair]:
     results = []
     for pair in pairs:
         match = pair.match
-        if pair.status == "changed" and pair.difference and not match.step("lora"):
+        if pair.status == "changed" and pair.difference and not match.step("lora", "adapter"):
             noise = usual.get(match.types, _UNKNOWN_NOISE) if match.allowances else 0.0
             if step := _explanation(pair, pair.difference, noise, job):
                 pair = replace(pair, match=replace(match, transforms=(*match.transforms, step)))

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from tensorloupe.anatomy.names.patterns import layer_of, pattern_of
 from tensorloupe.anatomy.transforms import Transform
-from tensorloupe.comparison.faults import layouts, moved_lines, strays, swaps
+from tensorloupe.comparison.faults import layouts, merges, moved_lines, strays, swaps
 from tensorloupe.comparison.faults.conversions import misconverted
 from tensorloupe.comparison.faults.evidence import Evidence, critical
 from tensorloupe.tensor import text
@@ -148,6 +148,7 @@ def _ambiguous(evidence: Evidence) -> Iterator[Finding]:
 
 
 _RULES = (
+    merges.wrong_strength,
     swaps.swapped,
     strays.copied_over,
     layouts.transposition,

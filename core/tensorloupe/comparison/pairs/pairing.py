@@ -95,6 +95,10 @@ class Pairing:
     """Whether the values may yet overrule the names."""
     is_whole: bool = True
     """Not if the user chose some tensors. Then they alone decide, and not the models' settings."""
+    base: int | None = None
+    """If one side is an adapter and the other is not, the number of the other."""
+    unadapted_norm: float | None = 0.0
+    """Of the base's weights that the adapter leaves alone. None if it could not be measured."""
 
     @property
     def stocks(self) -> tuple[Stock, Stock]:
@@ -156,6 +160,11 @@ def matched(a: Weight, b: Weight, how: How, steps: Sequence[Transform] = ()) -> 
         if weight.magnitudes:
             other = (b if weight is a else a).array.dtype
             allowances.append(_float_error(laid_out(weight.magnitudes, side), 0.0, other))
+        if weight.leeway:
+            result = b if weight is a else a
+            # What was quantized may have been merged in a narrow type first.
+            merged_in = np.dtype(ml_dtypes.bfloat16) if result.allowance else result.array.dtype
+            allowances.append(Allowance(laid_out(weight.leeway(merged_in), side, sizes=True)))
         for step in steps:
             if step.is_arithmetic and step.is_undone and step.side == side:
                 allowances.append(

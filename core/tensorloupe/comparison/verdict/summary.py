@@ -25,10 +25,11 @@ _PHRASES = {
     "batch_norm": "with BatchNorm folded in",
     "labels": "lined up by label",
     "lora": "adapted by LoRA",
+    "adapter": "adapted",
 }
-_CAUSES = ("stale", "unrelated", "reordered", "scale", "offset")
+_CAUSES = ("stale", "unrelated", "reordered", "scale", "offset", "adapter")
 """Warnings that say why a conversion differs."""
-_CAVEATS = ("coarse", "config")
+_CAVEATS = ("coarse", "config", "adapter")
 """Those that say why the same model may give other answers."""
 _NAMED = 3
 _NOTHING_HIDDEN = 0.001
@@ -96,7 +97,7 @@ def _difference(comparison: Comparison, counts: str) -> Iterator[str]:
         count = text.counted(overruled, "pair is", "pairs are")
         yield f"{count} only rounded, but by more than the tolerance that was given."
     if farthest and (farthest.beyond_rounding or faint):
-        yield from _whole(pairs)
+        yield from _whole(pairs, pairing.unadapted_norm)
         if share := farthest.beyond_rounding:
             about = "about " * bool(farthest.rounding.usual)
             yield f"The largest change is {about}{text.percent(share)}, in {farthest.match.a}."
@@ -185,7 +186,7 @@ def _in_layers(chosen: Sequence[Pair], pairs: Sequence[Pair]) -> str:
     return f"{', '.join(named)}{f' and {more:,} more' if more else ''}"
 
 
-def _whole(pairs: Sequence[Pair]) -> Iterator[str]:
+def _whole(pairs: Sequence[Pair], unadapted: float | None) -> Iterator[str]:
     """How far the model is from A. Counters would swamp the weights, and are left out."""
     weights = [(p, d) for p in pairs if (d := p.difference) and not is_integral(p.match.left.dtype)]
     changed = [(pair, d) for pair, d in weights if pair.status == "changed" and pair.movement]
@@ -195,11 +196,12 @@ def _whole(pairs: Sequence[Pair]) -> Iterator[str]:
     if any(pair.match.quantized and pair.distance for pair, _ in weights):
         subject = f"Apart from rounding, {len(changed):,} tensors moved by about {{}}."
         counted = changed
-    elif any(pair.match.step("lora") for pair, _ in weights):
+    elif unadapted is None:
         subject = "The adapted weights moved by {} in all."
     distance = math.hypot(*(pair.movement or 0.0 for pair, _ in counted))
-    norm = math.hypot(*(d.norm_a for _, d in counted))
-    if 2 * sum(d.size for p, d in weights if is_unrelated(p)) > sum(d.size for _, d in weights):
+    norm = math.hypot(unadapted or 0.0, *(d.norm_a for _, d in counted))
+    unrelated = sum(d.size for pair, d in weights if is_unrelated(pair))
+    if unadapted == 0 and 2 * unrelated > sum(d.size for _, d in weights):
         yield "Most values are unrelated, as in models that were trained apart."
     elif norm and 0 < distance / norm < math.inf:
         yield subject.format(text.percent(distance / norm))

@@ -29,7 +29,7 @@ def add_adapter_config(contents: Contents, folder: Folder) -> None:
     """Only to an adapter: its folder may hold the base model too."""
     files = {entry.file for entry in contents.entries.values()}
     is_named = any(PureWindowsPath(file).name.startswith("adapter") for file in files)
-    if is_named or any("lora_" in name for name in contents.entries):
+    if is_named or not files or any("lora_" in name for name in contents.entries):
         add_json(contents, folder, "adapter_config.json", "adapter", "warning")  # It scales LoRA.
         if odd := [key for key, value in contents.metadata.items() if _is_odd_scale(key, value)]:
             keys = listed([key.removeprefix("adapter.") for key in odd], 3)

@@ -1,0 +1,1 @@
+"""Adapters, held against the merges of PEFT and diffusers."""
