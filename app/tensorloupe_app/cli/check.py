@@ -16,8 +16,8 @@ from tensorloupe_app.cli import options, scan_options, streams
 @options.as_json
 def command(as_json: bool, **asked: Any) -> int:
     """Read every value and print the findings. Exits 1 if one is critical, such as a NaN."""
-    with verifying(), of_today():
-        result = scan_options.scanned("Checking", "judged", **asked)
+    with verifying(), of_today(), scan_options.scanned("Checking", "judged", **asked) as scanned:
+        result = scanned.scan
     if as_json:
         streams.write_json(check_document(result))
     else:

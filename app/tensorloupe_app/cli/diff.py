@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 
+from tensorloupe.anatomy.divisions.division import By
 from tensorloupe.api.moments import of_one_step
 from tensorloupe.comparison.by_name.first_pairing import first_pairing
 from tensorloupe.comparison.pairs.subset import narrowed
@@ -20,7 +21,7 @@ from tensorloupe.report.html import write_html
 from tensorloupe.report.json.results import comparison_document
 from tensorloupe.report.text.comparison import comparison_lines
 from tensorloupe.system.errors import Error
-from tensorloupe_app.cli import options, streams
+from tensorloupe_app.cli import options, parts, streams
 from tensorloupe_app.cli.scheduler import scheduled
 from tensorloupe_app.cli.selection import check_filters, selected
 
@@ -58,6 +59,7 @@ from tensorloupe_app.cli.selection import check_filters, selected
 @click.option(
     "--html", metavar="OUT", type=options.report, help="Also write the comparison as one web page."
 )
+@parts.arguments
 @options.filters
 @options.scheduler
 @options.as_json
@@ -73,6 +75,8 @@ def command(
     rule_file: Path | None,
     by_name: bool,
     html: Path | None,
+    by: By | None,
+    heads: int | None,
     filters: Sequence[str],
     scheduler: str | None,
     as_json: bool,
@@ -99,14 +103,17 @@ def command(
                 raise Error(f"{rule_file} ignores every tensor that there is to compare.")
             with scheduled(scheduler) as run:
                 result = run("Comparing", partial(compare, pairing, tolerance))
-        if max_error is not None:
-            result = held_to(result, max_error)
-        if html is not None:
-            write_html(result, html)
+                found = parts.measured(by, heads, result.pairing, run)
+                if max_error is not None:
+                    result = held_to(result, max_error)
+                if html is not None:
+                    run("Writing the report", partial(write_html, result, html))
         if as_json:
-            streams.write_json(comparison_document(result))
+            streams.write_json(comparison_document(result) | found.document)
         else:
             streams.write_lines(comparison_lines(result, streams.page()))
+            streams.write_lines(found.lines(streams.page()))
     differs = result.verdict == "different" or (strict and result.verdict == "equivalent")
     differs |= any(finding.kind == "over_budget" for finding in result.findings)
-    return streams.conclude(result.trouble or ([] if differs else result.reasons[:1]), differs)
+    trouble = result.trouble or found.trouble
+    return streams.conclude(trouble or ([] if differs else result.reasons[:1]), differs)

@@ -1,9 +1,10 @@
 """What `stats` and `check` share: their arguments, and the scan that these ask for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import click
 
@@ -13,8 +14,9 @@ from tensorloupe.api.sources import opened
 from tensorloupe.checks.scan import Scan, scan_snapshot
 from tensorloupe.checks.thresholds import KINDS, SETTABLE, Thresholds
 from tensorloupe.checks.unjudged import FILTERED
+from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.cli import options
-from tensorloupe_app.cli.scheduler import scheduled
+from tensorloupe_app.cli.scheduler import Runner, scheduled
 from tensorloupe_app.cli.selection import check_filters
 
 _thresholds = click.option(
@@ -33,6 +35,16 @@ _ignored = click.option(
 )
 
 
+class Scanned(NamedTuple):
+    """While the source is still open."""
+
+    scan: Scan
+    weights: Snapshot
+    chosen: Snapshot
+    """Those of the weights that pass the filters."""
+    run: Runner
+
+
 def arguments(function: Callable[..., int]) -> Callable[..., int]:
     """Those of `scanned`."""
     for add in (options.scheduler, _ignored, _thresholds, options.filters):
@@ -40,6 +52,7 @@ def arguments(function: Callable[..., int]) -> Callable[..., int]:
     return click.argument("source")(function)
 
 
+@contextmanager
 def scanned(
     doing: str,
     listing: Literal["stored", "weights", "judged"],
@@ -49,7 +62,7 @@ def scanned(
     thresholds: Sequence[str] = (),
     ignored: Sequence[str] = (),
     scheduler: str | None = None,
-) -> Scan:
+) -> Iterator[Scanned]:
     given = Thresholds.of(dict(each.partition("=")[::2] for each in thresholds), ignored)
     with opened(source) as whole:
         all_weights = decoded(whole)
@@ -61,4 +74,6 @@ def scanned(
         with scheduled(scheduler) as run, of_one_step(chosen) as taken:
             scan = partial(scan_snapshot, taken[0], thresholds=given, weights=taken[-1])
             result = run(doing, scan)
-    return replace(result, unjudged=(*result.unjudged, FILTERED)) if filters else result
+            if filters:
+                result = replace(result, unjudged=(*result.unjudged, FILTERED))
+            yield Scanned(result, all_weights, taken[-1], run)

@@ -19,7 +19,7 @@ NAMES = "#pairs tbody td:first-child"
 
 def write(a, b, path):
     with opened(a) as first, opened(b) as second:
-        write_html(compare(first_pairing(first, second), None, Job()), path)
+        write_html(compare(first_pairing(first, second), None, Job()), path, Job())
     return path
 
 

@@ -43,5 +43,5 @@ class SaveReport(Request):
     path: Path
 
     def run(self, job: Job) -> Iterator[Path]:
-        write_html(self.comparison, self.path)
+        write_html(self.comparison, self.path, job)
         yield self.path

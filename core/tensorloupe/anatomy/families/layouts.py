@@ -65,6 +65,26 @@ TURNED_EXPERTS = {
     _MIXTURE + r"experts\.down_proj": "experts expert_inner channels",
 }
 ODD_INNER = {_LAYER + r"(?:mlp|feed_forward)\..*": ""}
+CONV1D = r"\.c_(?:attn|proj|fc)\.weight$"
+NORMS_OF_HEADS = r"(?:^|[._])(?:[qkv]|query|key)_(?:layer)?norm"
+TOWERS = {r"vision|visual": "vision_config.", r"audio": "audio_config."}
+"""Parts of a model that have sizes of their own, and where its config gives those."""
+GATED_QUERIES = (
+    "qwen3_next",
+    "qwen3_5_text",
+    "qwen3_5_moe_text",
+    "qwen3next",
+    "qwen35",
+    "qwen35moe",
+)
+"""Each head's query is followed by a gate of its width."""
+FUSED_BY_HEAD = ("gpt_neox", "bloom", "falcon", "persimmon", "gpt_bigcode", "internlm2")
+"""Their fused weight has each key head's queries, key and value together. Most have all queries,
+then all keys, then all values."""
+FUSED_EITHER_WAY = r"query_key_value|\.wqkv\."
+FUSED_IN_ORDER = ("chatglm",)
+"""Of those whose names do not tell."""
+FUSED_OTHERWISE = ("codegen", "moss", "deberta", "phi3small", "levit")
 ROOT = (
     r"(?:(?:model|transformer|bert|distilbert|roberta|mpnet|vit|deit|dinov2|wav2vec2|hubert"
     r"|gpt_neox|text_model)\.)?"

@@ -7,7 +7,9 @@ from pathlib import Path
 
 from tensorloupe.comparison.verdict.result import Comparison
 from tensorloupe.comparison.verdict.summary import sentence
+from tensorloupe.engine.job import Job
 from tensorloupe.report.html.change_map import change_map, shade_rules
+from tensorloupe.report.html.division_maps import sections
 from tensorloupe.report.html.tables import rows_of, tables_of
 from tensorloupe.report.text.listing import totals
 from tensorloupe.storage.output import REPORT, written_whole
@@ -17,14 +19,14 @@ from tensorloupe_resources import resource
 _AFTER_SEPARATOR = re.compile(r"(?<=[./_])")
 
 
-def write_html(comparison: Comparison, path: Path) -> None:
+def write_html(comparison: Comparison, path: Path, job: Job) -> None:
     """Whole or not at all, and over no file but an earlier report."""
-    page = _page(comparison)
+    page = _page(comparison, job)
     with written_whole(path, (comparison.pairing.a, comparison.pairing.b), REPORT) as temporary:
         temporary.write_text(page, encoding="utf-8", newline="\n")
 
 
-def _page(comparison: Comparison) -> str:
+def _page(comparison: Comparison, job: Job) -> str:
     import jinja2
 
     template, style, script = (
@@ -47,6 +49,7 @@ def _page(comparison: Comparison) -> str:
         sentence=sentence(comparison),
         sources={"A": comparison.pairing.a, "B": comparison.pairing.b},
         map=change_map(rows),
+        divisions=list(sections(comparison, job)),
         tables=tables_of(rows),
         row_of={row.name: row.number for row in reversed(rows)},
         style=shade_rules() + style,

@@ -16,7 +16,7 @@ from tensorloupe.report.view.marks import Mark
 from tensorloupe.report.view.scales import RELATIVE_CHANGE, FigureScale
 from tensorloupe.tensor import text
 
-_SHADES = 12  # The style sheet has a class for each.
+SHADES = 12  # The style sheet has a class for each.
 _MOST_STACKS = 8
 _MOST_LAYERS = 128
 _MOST_ROLES = 48
@@ -69,7 +69,7 @@ def shade_rules() -> str:
     """The style sheet's colour for each shade, on either ground."""
 
     def variables(stops: tuple[str, ...]) -> str:
-        colours = ramps.shade(np.linspace(0, 1, _SHADES), stops)
+        colours = ramps.shade(np.linspace(0, 1, SHADES), stops)
         return " ".join(f"--s{at}: #{rgba[:3].tobytes().hex()};" for at, rgba in enumerate(colours))
 
     light, dark = (variables(each.sequential) for each in (ramps.ON_LIGHT, ramps.ON_DARK))
@@ -103,7 +103,7 @@ def _drawn(rows: Sequence[Row]) -> tuple[list[_Drawn], FigureScale]:
         np.array([row.is_blamed for row in rows], bool),
     )
     scale = FigureScale.fitting(change[numbers == 0], RELATIVE_CHANGE)
-    shades = np.rint(np.nan_to_num(scale.shares(change)).clip(0, 1) * (_SHADES - 1))
+    shades = np.rint(np.nan_to_num(scale.shares(change)).clip(0, 1) * (SHADES - 1))
     drawn = []
     for row, number, shade in zip(rows, numbers.tolist(), shades.tolist(), strict=True):
         urgency = -number if number <= marks.QUIET_MARKS else number

@@ -1,0 +1,1 @@
+"""Where a model's heads, experts and channels lie inside its weights."""
