@@ -77,8 +77,11 @@ def _in_gguf(kind, path, weights):
 def _in_folder(quantize, config, path, weights):
     tensors = {}
     for name, values in weights.items():
-        parts = quantize(values) if values.ndim == 2 else {"weight": values}
-        tensors |= {name.removesuffix("weight") + part: each for part, each in parts.items()}
+        stem = name.removesuffix("weight")
+        if values.ndim == 2:
+            tensors |= {stem + part: each for part, each in quantize(values).items()}
+        else:
+            tensors[name] = values
     return write_folder(path, tensors, **config)
 
 

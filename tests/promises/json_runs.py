@@ -87,6 +87,11 @@ def _of_comparisons(normal):
     vocabulary = {"model": {"vocab": {f"t{n}": n for n in range(300)}}}
     Path("tuned-a/tokenizer.json").write_text(json.dumps(vocabulary))
 
+    norm, query, factors = "h.0.norm.weight", "h.0.q_proj.", np.linspace(0.5, 2, 32, dtype="f")
+    layer = {norm: np.ones(32, "f"), f"{query}weight": normal(32, 32)}
+    codes = np.round(layer[f"{query}weight"] * factors * 256).astype(np.int8)
+    moved = {f"{query}weight": codes, f"{query}weight_scale": np.array(1 / 256, "f")}
+    yield _diff("smoothed", layer, moved | {norm: 1 / factors})
     adapter = {"fc.lora_A.weight": normal(4, 16), "fc.lora_B.weight": normal(32, 4)}
     yield _diff("lora", embedding, {f"base_model.model.{n}": v for n, v in adapter.items()})
     Path("lora-b/adapter_config.json").write_text(json.dumps({"lora_alpha": 8}))

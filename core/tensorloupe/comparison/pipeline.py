@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from tensorloupe.checks.scan import measure_tensors
 from tensorloupe.comparison.behaviour.rules import Behaviour, compare_behaviour
 from tensorloupe.comparison.by_name.first_pairing import with_matches
 from tensorloupe.comparison.by_name.quantized import decoded_after_all
+from tensorloupe.comparison.by_value.channel_factors import with_factors_cancelled
 from tensorloupe.comparison.by_value.inference import infer
 from tensorloupe.comparison.faults.arithmetic import is_offset, with_arithmetic
 from tensorloupe.comparison.faults.evidence import SAME, Evidence
@@ -23,7 +25,7 @@ from tensorloupe.comparison.pairs.measured import (
     is_measurable,
     measure_pairs,
 )
-from tensorloupe.comparison.pairs.pairing import Pairing
+from tensorloupe.comparison.pairs.pairing import Match, Pairing
 from tensorloupe.comparison.pairs.remainders import remainders
 from tensorloupe.comparison.pairs.tolerance import Tolerance, resolve
 from tensorloupe.comparison.pairs.unadapted import with_unadapted_norm
@@ -60,6 +62,7 @@ def conclude(
     pairing = first
     with np.errstate(all="ignore"):  # Sums that overflow are like nothing, and that is all.
         if first.inferring:
+            pairs = with_factors_cancelled(first, pairs, partial(_measured, tolerance, job))
             pairs = with_arithmetic(_inferred(first, pairs, tolerance, job), job)
             pairs = with_doubts(first, pairs)
             pairing = _with_excuses(with_matches(first, [pair.match for pair in pairs]), job)
@@ -94,6 +97,11 @@ def conclude(
     return Comparison(pairing, tuple(pairs), ordered, verdict, reasons, behaviour)
 
 
+def _measured(tolerance: Tolerance | str | None, job: Job, matches: Sequence[Match]) -> list[Pair]:
+    job.total += sum(match.right.size for match in matches if is_measurable(match))
+    return list(measure_pairs(matches, tolerance, job))
+
+
 def _with_decoded(
     first: Pairing, pairs: list[Pair], tolerance: Tolerance | str | None, job: Job
 ) -> tuple[Pairing, list[Pair]]:
@@ -104,9 +112,8 @@ def _with_decoded(
     if not matches:
         return first, pairs
     replaced = {name for match in matches for name in (match.a, *match.companions[0])}
-    job.total += sum(match.right.size for match in matches if is_measurable(match))
     pairs = [pair for pair in pairs if pair.match.a not in replaced]
-    pairs += measure_pairs(matches, tolerance, job)
+    pairs += _measured(tolerance, job, matches)
     return with_matches(pairing, [pair.match for pair in pairs]), pairs
 
 

@@ -12,6 +12,7 @@ from tensorloupe.anatomy.transforms import Transform
 from tensorloupe.comparison.faults import layouts, merges, moved_lines, strays, swaps
 from tensorloupe.comparison.faults.conversions import misconverted
 from tensorloupe.comparison.faults.evidence import Evidence, critical
+from tensorloupe.comparison.faults.scales import wrong_scales
 from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import Finding, FindingKind, Severity, blamed_by
 from tensorloupe.tensor.names import natural_key
@@ -31,7 +32,9 @@ def faults_of(evidence: Evidence, known: Sequence[Finding]) -> list[Finding]:
     ]
     found = [finding for each in by_rule for finding in _across_layers(each)]
     explained = {name for f in (*known, *found) if f.severity != "info" for name in f.tensors}
-    return [*found, *strays.strays(evidence, explained), *strays.coarse(evidence)]
+    scales = list(wrong_scales(evidence, blamed_by([*known, *found])))
+    explained |= blamed_by(scales)
+    return [*found, *scales, *strays.strays(evidence, explained), *strays.coarse(evidence)]
 
 
 def _across_layers(findings: Sequence[Finding]) -> Iterator[Finding]:

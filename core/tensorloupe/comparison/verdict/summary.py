@@ -23,6 +23,7 @@ _PHRASES = {
     "overlap": "resized",
     "index": "taken from stacks",
     "batch_norm": "with BatchNorm folded in",
+    "channel_factors": "rescaled by factors that cancel",
     "labels": "lined up by label",
     "lora": "adapted by LoRA",
     "adapter": "adapted",

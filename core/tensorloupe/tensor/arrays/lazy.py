@@ -78,8 +78,8 @@ class LazyArray(ABC):
         return ()
 
     def over(self, change: Callable[["LazyArray"], "LazyArray"]) -> "LazyArray":
-        """The same values, from what `change` puts in place of the arrays that it is made of.
-        Those must give the same values in another way."""
+        """The same view or function, of what `change` puts in place of each array that it is
+        made of. That must have the same shape and type."""
         return self
 
     @property

@@ -73,8 +73,10 @@ def test_known_names_under_an_unknown_method_are_not_called_another_model(tmp_pa
 def test_factors_that_were_moved_into_the_norms_are_not_called_training(tmp_path):
     factors = np.random.default_rng(0).uniform(0.6, 1.6, 256).astype(np.float32)
     smoothed = {name: w * factors if w.ndim == 2 else w / factors for name, w in WEIGHTS.items()}
+    # Where the channels are the rows, it is not known which matrices must share their factors.
+    source, smoothed = ({n: w.T.copy() for n, w in side.items()} for side in (WEIGHTS, smoothed))
     rest = {"final_norm.weight": factors}
-    document = diff(WEIGHTS | rest, SCHEMES["int8"](tmp_path / "b", smoothed | rest))
+    document = diff(source | rest, SCHEMES["int8"](tmp_path / "b", smoothed | rest))
     assert document["verdict"] == "undecided" and "SmoothQuant" in document["summary"]
 
 

@@ -1,0 +1,91 @@
+"""Quantized weights whose codes are right, and whose scales, zero points or groups are not.
+
+Training and a stale checkpoint change the codes too, so this is a positive sign of a mistake.
+"""
+
+from collections.abc import Collection, Iterator
+from statistics import median
+
+import numpy as np
+
+from tensorloupe.anatomy.names.patterns import pattern_of
+from tensorloupe.anatomy.quantization.arrays import FLOAT32, spread
+from tensorloupe.anatomy.quantization.coded import Coded
+from tensorloupe.comparison.faults.evidence import Evidence, critical
+from tensorloupe.comparison.pairs.measured import Pair
+from tensorloupe.tensor import text
+from tensorloupe.tensor.arrays.lazy import LazyArray
+from tensorloupe.tensor.arrays.memory import InMemory
+from tensorloupe.tensor.dtypes import Array, as_reals
+from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.regions import Region, unravel
+
+_RUN = 16
+"""No scheme has a scale for fewer values."""
+_WINDOW, _FEWEST_VALUES = 256, 32
+_CLEARLY = 2.0
+"""The codes must fit by this factor better than the weights, and no worse than sound ones do."""
+_BEYOND_DOUBT = 3.0
+_LEAST_ERROR = 0.01
+_MOST_SUSPECTS = 500
+
+
+def wrong_scales(evidence: Evidence, explained: Collection[str]) -> Iterator[Finding]:
+    quantized = [pair for pair in evidence.pairs if pair.match.quantized]
+    sound = [pair.distance for pair in quantized if pair.status == "rounding"]
+    usual = max(median(sound or [0.0]), _LEAST_ERROR)
+    suspects = [p for p in quantized if p.status == "changed" and p.match.a not in explained]
+    for pair in suspects[:_MOST_SUSPECTS] if evidence.is_conversion else ():
+        alike = evidence.patterns[pattern_of(pair.match.a)]
+        # A merged IA3 or DoRA rescales the rows or columns of one role in every layer.
+        is_everywhere = len(alike) > 1 and all(each.status == "changed" for each in alike)
+        if not is_everywhere and _do_codes_fit(pair, usual):
+            name, sides = pair.match.a, " or ".join(pair.match.quantized).upper()
+            message = (
+                f"{name} has the wrong scales in {sides}: its codes fit, yet its weights differ by "
+                f"{text.percent(pair.distance)}. That usually comes from scales, zero points or a "
+                "g_idx that belong to another tensor, or from a factor that nothing cancels."
+            )
+            yield critical("scale", name, message)
+
+
+def _do_codes_fit(pair: Pair, usual: float) -> bool:
+    """Along a row or a column, around the largest difference."""
+    match, at = pair.match, pair.difference and pair.difference.max_at
+    if at is None or len(shape := match.left.shape) < 2:
+        return False
+    index, sides = unravel(at, shape), {"a": match.left, "b": match.right}
+    for axis in (len(shape) - 1, len(shape) - 2):
+        start = index[axis] // _WINDOW * _WINDOW
+        start = max(min(start, shape[axis] // _RUN * _RUN - _WINDOW), 0)
+        span = range(start, min(start + _WINDOW, shape[axis] // _RUN * _RUN))
+        region = tuple(span if n == axis else range(i, i + 1) for n, i in enumerate(index))
+        for side in match.quantized if len(span) >= _FEWEST_VALUES else ():
+            own, other = sides[side], _runs(sides["a" if side == "b" else "b"], region)
+            distance = np.linalg.norm(_runs(own, region) - other)
+            forms = own, _without_scales(own)
+            rest = min(_unexplained(other, _runs(each, region)) for each in forms)
+            is_usual = rest < _CLEARLY * usual * np.linalg.norm(other)
+            if distance > (_CLEARLY if is_usual else _BEYOND_DOUBT) * rest and (
+                rest < np.linalg.norm(other) / 2
+            ):
+                return True
+    return False
+
+
+def _without_scales(array: LazyArray) -> LazyArray:
+    if not isinstance(array, Coded):
+        return array.over(_without_scales)
+    one = spread(InMemory(np.ones(1, FLOAT32)), array.shape)
+    return Coded(array.codes, one, levels=array.levels)
+
+
+def _runs(array: LazyArray, region: Region) -> Array:
+    return as_reals(array.values(region)).reshape(-1, _RUN)
+
+
+def _unexplained(values: Array, codes: Array) -> float:
+    """The norm of what is left when each run has the scale and the zero point that suit it best."""
+    values, codes = (each - each.mean(1, keepdims=True) for each in (values, codes))
+    slopes = (values * codes).sum(1) / np.maximum((codes * codes).sum(1), 1e-300)
+    return float(np.linalg.norm(values - slopes[:, None] * codes))
