@@ -1,4 +1,5 @@
-"""Statistics of GGUF's block types against `gguf.quants` with numpy, on as many threads."""
+"""Statistics of GGUF's block types against `gguf.quants` with numpy, on as many threads, and the
+comparison of a model with its 4-bit forms. Needs 3 GB in the temporary folder."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,10 +10,13 @@ from tempfile import TemporaryDirectory
 import gguf
 import numpy as np
 
+import tensorloupe
+from benchmarks import four_bits
 from benchmarks.peers import check_agreement
+from benchmarks.processes import TENSORLOUPE, cost_of
 from benchmarks.scripts import Figures
 from benchmarks.stats import scan
-from benchmarks.table import Row, faster
+from benchmarks.table import Row, faster, slower
 from benchmarks.timing import best_times
 from tensorloupe.engine.pool import thread_count
 
@@ -59,7 +63,26 @@ def _script(path: Path) -> Figures:
         return dict(zip((t.name for t in tensors), pool.map(_figures, tensors), strict=True))
 
 
+def _diffs(folder: Path) -> Iterator[Row]:
+    """As whole processes, which is what a user waits for, and then without the start."""
+    labels = ("fine-tune", *four_bits.LAYOUTS)
+    pairs = [(folder / "source", folder / label) for label in labels]
+    commands = [partial(cost_of, *TENSORLOUPE, "diff", *pair) for pair in pairs]
+    whole = best_times(*commands, rounds=3)
+    alone = best_times(*(partial(tensorloupe.compare, *pair) for pair in pairs), rounds=3)
+    for at, label in list(enumerate(labels))[1:]:
+        if tensorloupe.compare(*pairs[at]).verdict != "equivalent":
+            raise SystemExit(f"{label} is not found equivalent to its source.")
+        job, peak = f"`diff`, source and {label}", commands[at]().mebibytes
+        yield slower(job, whole[at], "its fine-tune", whole[0], at_most=1.5)
+        yield slower(f"{job}, in process", alone[at], "its fine-tune", alone[0], at_most=1.5)
+        yield Row(f"Memory of {job}", f"{peak:.0f} MiB", "", "", "under 300 MiB", peak < 300)
+
+
 def rows() -> Iterator[Row]:
+    with TemporaryDirectory() as folder:
+        four_bits.write(Path(folder))
+        yield from _diffs(Path(folder))
     for name in _SCALES:
         with TemporaryDirectory() as folder:
             path = Path(folder, "model.gguf")

@@ -12,9 +12,14 @@ from tensorloupe.anatomy.quantization.arrays import (
     spread_in_any,
     whole_numbers,
 )
-from tensorloupe.anatomy.quantization.levels import as_scales, four_bit_floats, small_floats
+from tensorloupe.anatomy.quantization.levels import (
+    as_scales,
+    four_bit_floats,
+    searched,
+    small_floats,
+)
 from tensorloupe.anatomy.quantization.linear import compensated, scaled
-from tensorloupe.anatomy.quantization.methods import block_sizes, stated_bits
+from tensorloupe.anatomy.quantization.methods import block_sizes, may_be_searched, stated_bits
 from tensorloupe.anatomy.quantization.packed import Unpacked
 from tensorloupe.anatomy.quantization.scheme import Packing, decoded, type_of
 from tensorloupe.anatomy.weight import Allowance, Weight
@@ -48,6 +53,8 @@ def decode(snapshot: Snapshot, name: str) -> Weight:
         array, allowance = four_bit_floats(words, scales, overall)
     else:
         array, allowance = _integers(snapshot, weight, words, scales)
+    if words.dtype == np.uint8 and may_be_searched(snapshot):
+        allowance = searched(allowance, array.backing.bits)
     companions = present(snapshot, weight, *_PARTS)
     return decoded(name, weight, array, allowance, "compressed-tensors", companions)
 

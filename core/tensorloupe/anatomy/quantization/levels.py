@@ -60,6 +60,12 @@ def uneven(
     return values, Allowance(steps, worst)
 
 
+def searched(allowance: Allowance, bits: float) -> Allowance:
+    """For a method that makes up for one value's error in others. Near 0, where the steps of
+    floats are tiny, that takes any number of them."""
+    return allowance._replace(worst=2.0**20, typical=0.8 if bits > 4 else 0.5)
+
+
 def four_bit_floats(
     words: LazyArray, scales: LazyArray, overall: LazyArray | None = None
 ) -> tuple[LazyArray, Allowance]:

@@ -36,6 +36,16 @@ def stated_bits(snapshot: Snapshot) -> list[int]:
     return [bits for bits in given if isinstance(bits, int)]
 
 
+def may_be_searched(snapshot: Snapshot) -> bool:
+    """Whether the config shows more than rounding to nearest: GPTQ's order of columns, a search
+    for the scales that clips, or AutoRound's tuning."""
+    groups = takewhile(partial(_has_group, snapshot), count())
+    return setting(snapshot, "quant_method") == "auto-round" or any(
+        setting(snapshot, f"{stem}actorder") or "mse" in str(setting(snapshot, f"{stem}observer"))
+        for stem in map(_GROUP.format, groups)
+    )
+
+
 def _has_group(snapshot: Snapshot, number: int) -> bool:
     return setting(snapshot, f"{_GROUP.format(number)}num_bits") is not None
 

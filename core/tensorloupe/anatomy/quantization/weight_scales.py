@@ -4,9 +4,14 @@ import numpy as np
 
 from tensorloupe.anatomy.quantization.arrays import held, present, require, spread_in_any
 from tensorloupe.anatomy.quantization.coded import Coded
-from tensorloupe.anatomy.quantization.levels import as_scales, four_bit_floats, small_floats
+from tensorloupe.anatomy.quantization.levels import (
+    as_scales,
+    four_bit_floats,
+    searched,
+    small_floats,
+)
 from tensorloupe.anatomy.quantization.linear import SIGNED_NIBBLES, compensated, nearest, scaled
-from tensorloupe.anatomy.quantization.methods import block_sizes, setting
+from tensorloupe.anatomy.quantization.methods import block_sizes, may_be_searched, setting
 from tensorloupe.anatomy.quantization.packed import Unpacked
 from tensorloupe.anatomy.quantization.scheme import decoded, with_input_factors
 from tensorloupe.anatomy.weight import Weight
@@ -51,6 +56,7 @@ def decode(snapshot: Snapshot, scale_name: str) -> Weight:
         worst = 2.01 if stored.dtype.itemsize == 1 else 0.6
         scales = _spread(snapshot, as_scales(stored), codes.shape)
         array, allowance = small_floats(codes, codes.dtype, scales, worst)
+        allowance = searched(allowance, 8) if may_be_searched(snapshot) else allowance
     else:
         require(codes.dtype == np.int8 or (codes.dtype == np.uint8 and extras))
         scales = _spread(snapshot, stored, codes.shape)

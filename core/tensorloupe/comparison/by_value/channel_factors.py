@@ -46,6 +46,7 @@ _GAINS_LESS_ONE = re.compile(
 """The model types whose norms multiply by one more than they store."""
 _SURE = 64
 """Factors that explain so many times one value's noise are four deviations from chance."""
+_HELPS = 0.7
 _CAST_ERROR = 2.0**-5
 """The step of a rescaled float, as a share of it: each of a few casts to bfloat16 adds to it."""
 _UNCONFIRMED = (
@@ -159,7 +160,9 @@ class _Layer:
             }
             anew |= {bias: _rescaled(bias, columns=divisors)} if bias else {}
             pairs = self._measured(anew)
-            if all(pair.status != "changed" for pair in pairs.values()):
+            # Their wider allowance must not be all that the factors bring.
+            help_ = (pairs[m].distance < _HELPS * self.pairs[m].distance for m in (first, second))
+            if all(pair.status != "changed" for pair in pairs.values()) and (is_sure or all(help_)):
                 self.pairs |= pairs
             elif is_sure:
                 self._doubt([first, bias], before.rest, second, after.rest)

@@ -3,8 +3,8 @@
 Training and a stale checkpoint change the codes too, so this is a positive sign of a mistake.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
-from statistics import median
 
 import numpy as np
 
@@ -26,20 +26,34 @@ _WINDOW, _FEWEST_VALUES = 256, 32
 _CLEARLY = 2.0
 """The codes must fit by this factor better than the weights, and no worse than sound ones do."""
 _BEYOND_DOUBT = 3.0
+_APART = 1.5
+_INFLATED = 1.25
+"""Rounding to even steps leaves a weight's size as it was, or shrinks it."""
 _LEAST_ERROR = 0.01
 _MOST_SUSPECTS = 500
 
 
 def wrong_scales(evidence: Evidence, explained: Collection[str]) -> Iterator[Finding]:
     quantized = [pair for pair in evidence.pairs if pair.match.quantized]
-    sound = [pair.distance for pair in quantized if pair.status == "rounding"]
-    usual = max(median(sound or [0.0]), _LEAST_ERROR)
-    suspects = [p for p in quantized if p.status == "changed" and p.match.a not in explained]
-    for pair in suspects[:_MOST_SUSPECTS] if evidence.is_conversion else ():
+    sound = defaultdict(list)
+    for pair in quantized:
+        if pair.status == "rounding":
+            sound[pair.match.types].append((pair.distance, _slope(pair)))
+    usuals = {types: np.median(each, axis=0) for types, each in sound.items() if each[2:]}
+    suspects = []
+    for pair in quantized if evidence.is_conversion else ():
+        error, slope = usuals.get(pair.match.types, (0.0, 1.0))
+        # At two bits, steps that are too large excuse the error that they make.
+        has_peers = pair.match.types in usuals or len(pair.match.quantized) == 2
+        is_apart = has_peers and pair.status == "rounding" and pair.distance > _APART * error
+        is_inflated = is_apart and _slope(pair) > _INFLATED * max(slope, 1.0)
+        if (pair.status == "changed" or is_apart) and pair.match.a not in explained:
+            suspects.append((pair, max(error, _LEAST_ERROR), is_inflated))
+    for pair, usual, is_inflated in suspects[:_MOST_SUSPECTS]:
         alike = evidence.patterns[pattern_of(pair.match.a)]
         # A merged IA3 or DoRA rescales the rows or columns of one role in every layer.
         is_everywhere = len(alike) > 1 and all(each.status == "changed" for each in alike)
-        if not is_everywhere and _do_codes_fit(pair, usual):
+        if not is_everywhere and (is_inflated or _do_codes_fit(pair, usual)):
             name, sides = pair.match.a, " or ".join(pair.match.quantized).upper()
             message = (
                 f"{name} has the wrong scales in {sides}: its codes fit, yet its weights differ by "
@@ -47,6 +61,13 @@ def wrong_scales(evidence: Evidence, explained: Collection[str]) -> Iterator[Fin
                 "g_idx that belong to another tensor, or from a factor that nothing cancels."
             )
             yield critical("scale", name, message)
+
+
+def _slope(pair: Pair) -> float:
+    """The multiple of the other side that is nearest to the quantized one."""
+    if not (d := pair.difference) or not d.cosine:
+        return 0.0
+    return d.cosine * (d.norm_b / d.norm_a if "b" in pair.match.quantized else d.norm_a / d.norm_b)
 
 
 def _do_codes_fit(pair: Pair, usual: float) -> bool:

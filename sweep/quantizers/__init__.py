@@ -1,0 +1,1 @@
+"""A tiny model through each quantizer, and tensorloupe held against the libraries."""
