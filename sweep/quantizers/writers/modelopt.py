@@ -11,11 +11,11 @@ from sweep.quantizers.writers.llama import Right, linears, plain, samples, sourc
 
 def _write(config: str, home: Path) -> Right:
     model = mtq.quantize(source(home), getattr(mtq, config), lambda model: model(samples()))
-    # The export moves these factors into the neighbours, so that only the model as a whole stays.
-    is_smoothed = "AWQ" in config or "SMOOTH" in config
+    # For these the export shares scales among neighbours anew, so only the verdict can be held.
+    is_redone = any(word in config for word in ("AWQ", "SMOOTH", "BLOCKWISE"))
     right = {
         f"{name}.weight": plain(layer.weight_quantizer(layer.weight))
-        for name, layer in (() if is_smoothed else linears(model))
+        for name, layer in (() if is_redone else linears(model))
     }
     export_hf_checkpoint(model, model.dtype, export_dir=home / "quantized")
     return right

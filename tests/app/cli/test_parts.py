@@ -162,7 +162,9 @@ def test_the_change_of_each_head(cli, tmp_path):
 
     report = tmp_path / "report.html"
     lines = cli("diff", *folders, "--by", "head", "--html", report).out.splitlines()
-    assert lines[-len(found)].split()[1:4] == list(map(str, max(found, key=lambda k: found[k]["rel_l2"])))
+    assert lines[-len(found)].split()[1:4] == list(
+        map(str, max(found, key=lambda k: found[k]["rel_l2"]))
+    )
     assert "Most: layer 3, head 1" in report.read_text("utf-8")
 
 

@@ -53,7 +53,8 @@ def with_input_factors(weight: Weight, snapshot: Snapshot, name: str) -> Weight:
     return replace(
         weight,
         array=floats(np.multiply, weight.array, factors),
-        allowance=weight.allowance._replace(steps=steps),
+        # The weight was divided by them in 16 bits, which at 8 bits is up to a step.
+        allowance=weight.allowance._replace(steps=steps, worst=weight.allowance.worst + 1),
         companions=tuple(dict.fromkeys((*weight.companions, name))),
     )
 

@@ -142,8 +142,7 @@ class _Layer:
         """Unless it `is_sure` that factors were moved, both sides of a seam must have changed."""
         for first, second, rows, channels in self._seams():
             bias = self._bias_of(first)
-            changed = [self._changed(each) for each in (first, second, bias)]
-            if not (any(changed) if is_sure else all(changed[:2])):
+            if not (is_sure or (self._changed(first) and self._changed(second))):
                 continue
             before = fits.of_rows(self.pairs[first].match, rows)
             after = fits.of_columns(second)

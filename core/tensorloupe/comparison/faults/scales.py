@@ -47,7 +47,8 @@ def wrong_scales(evidence: Evidence, explained: Collection[str]) -> Iterator[Fin
         has_peers = pair.match.types in usuals or len(pair.match.quantized) == 2
         is_apart = has_peers and pair.status == "rounding" and pair.distance > _APART * error
         is_inflated = is_apart and _slope(pair) > _INFLATED * max(slope, 1.0)
-        if (pair.status == "changed" or is_apart) and pair.match.a not in explained:
+        is_far = is_inflated or (is_apart and pair.distance > _BEYOND_DOUBT * error)
+        if (pair.status == "changed" or is_far) and pair.match.a not in explained:
             suspects.append((pair, max(error, _LEAST_ERROR), is_inflated))
     for pair, usual, is_inflated in suspects[:_MOST_SUSPECTS]:
         alike = evidence.patterns[pattern_of(pair.match.a)]
