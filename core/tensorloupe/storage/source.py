@@ -76,9 +76,7 @@ class Source:
         found = [cut for cut in sure if cut in likely] or sure[-1:] or likely[-1:]
         if not found:
             return None
-        base, adapter = cls.of(found[0][0]), cls.of(found[0][1])
-        prefix, adapter = adapter.prefix, adapter.whole() if adapter.prefix else adapter
-        return cls("merged", f"{base}{_PLUS}{adapter}", prefix, merged=(base, adapter))
+        return cls.of(found[0][0]).plus(cls.of(found[0][1]))
 
     @classmethod
     def of_process(cls, text: str) -> Self:
@@ -139,6 +137,11 @@ class Source:
     def whole(self) -> Self:
         """Without its prefix."""
         return replace(self, prefix="", _typed="")
+
+    def plus(self, adapter: "Source") -> "Source":
+        """With the adapter merged. Its prefix becomes that of the result."""
+        prefix, adapter = adapter.prefix, adapter.whole() if adapter.prefix else adapter
+        return Source("merged", f"{self}{_PLUS}{adapter}", prefix, merged=(self, adapter))
 
     def with_part(self, part: str) -> Self:
         return replace(self, part=part)

@@ -19,6 +19,8 @@ Dot: TypeAlias = Callable[[Array, Array], Array]
 FLOAT64: DType = np.dtype(np.float64)
 _FLOAT32: DType = np.dtype(np.float32)
 _BAND_VALUES = 512 * 1024
+_UNTHREADED, _NARROWEST_STRIP = 256 * 1024, 16
+_EXPONENT_BITS = 0x7FF << 52
 _DECOMPOSITION_ERROR = 2.0**-11
 """Of an SVD or QR in float32, as a share of a typical weight."""
 
@@ -59,12 +61,22 @@ class Change:
 
 def added(step: Transform, shape: Shape, formula: Callable[..., Array]) -> Change:
     """`formula` takes the function that multiplies matrices, and a slice for each axis."""
-    update = Computed(shape, lambda *key: formula(np.matmul, *key))
+    update = Computed(shape, lambda *key: formula(_product, *key))
     return Change(step, update, Computed(shape, lambda *key: np.abs(formula(_in_squares, *key))))
 
 
+def _product(left: Array, right: Array) -> Array:
+    """In strips so small that BLAS starts no threads of its own, beside those of the pool."""
+    result = np.empty((*left.shape[:-1], right.shape[-1]))
+    width = max(_UNTHREADED // max(left.shape[-2] * left.shape[-1], 1), _NARROWEST_STRIP)
+    for start in range(0, right.shape[-1], width):
+        strip = slice(start, start + width)
+        np.matmul(left, right[..., strip], out=result[..., strip])
+    return result
+
+
 def _in_squares(left: Array, right: Array) -> Array:
-    return np.asarray(np.sqrt(np.square(left) @ np.square(right)))
+    return np.asarray(np.sqrt(_product(np.square(left), np.square(right))))
 
 
 def bands(matrix: LazyArray) -> Iterator[Array]:
@@ -142,8 +154,8 @@ class Merged(LazyArray):
 
 def _spacing(sizes: Array, dtype: DType) -> Array:
     precision = ml_dtypes.finfo(dtype)
-    exponents = np.frexp(np.maximum(sizes, float(precision.smallest_normal)))[1]
-    return np.asarray(np.ldexp(float(precision.eps) / 2, exponents))
+    bits = np.maximum(sizes, float(precision.smallest_normal)).view(np.int64)
+    return np.asarray(float(precision.eps) * (bits & _EXPONENT_BITS).view(np.float64))
 
 
 class Unmerged(Unreadable):

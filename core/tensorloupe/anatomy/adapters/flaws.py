@@ -1,7 +1,7 @@
 """What an adapter's headers alone show to be wrong: it would load nothing, or not everything."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tensorloupe.anatomy.adapters.factors import PEFT_PREFIX, Module, modules_of
@@ -57,6 +57,33 @@ def flaws_of(adapter: Snapshot) -> Iterator[Flaw]:
             "exclude_modules and layers_to_transform.",
             is_all,
         )
+    if not empty:
+        yield from misranked([site_of(adapter, module, options) for module in modules])
+    if bare := [
+        m for m in modules if "adapter.peft_type" in adapter.metadata and PEFT_PREFIX not in m.stem
+    ]:
+        yield Flaw(
+            tuple(name for module in bare for name in module.parts.values()),
+            f"the adapter's keys, such as {bare[0].name}, lack the prefix “{PEFT_PREFIX}”, so "
+            "PeftModel.from_pretrained would load none of them.",
+            is_fatal=False,
+        )
+
+
+def misranked(sites: Sequence[Site]) -> Iterator[Flaw]:
+    """The factors of stacked experts hold the ranks of all experts together, and are left out."""
+    for site in sites:
+        is_stack = site.key.endswith("experts") or site.options.parameters_in(site.key)
+        if site.options.kind == "LORA" and site.has("down") and not is_stack:
+            stated = site.options.number("r", "rank_pattern", site.key)
+            shape = site.array("down").shape
+            if stated and shape[1:] and shape[0] != stated and is_loaded(site.module, site.options):
+                clause = (
+                    f"the adapter's config gives {site.key} the rank {stated:g}, but its factors "
+                    f"have {shape[0]:,}, so PEFT would refuse it."
+                )
+                yield Flaw(tuple(site.module.parts.values()), clause)
+                return
 
 
 def is_loaded(module: Module, options: Options) -> bool:

@@ -73,7 +73,7 @@ def plan_of(adapter: Snapshot, targets: Targets) -> Plan:
             plan.refused.append((module, weight, plan.obstacle))
         elif not is_loaded(module, site.options):
             plan.unloaded += module.parts.values()
-        elif present and module.component and module.component not in present:
+        elif present and module.component not in present and targets.lacks(module.component):
             elsewhere.append(module)
         else:
             try:
@@ -88,6 +88,7 @@ def plan_of(adapter: Snapshot, targets: Targets) -> Plan:
         plan.unloaded += names
     if not plan.refused:
         plan.findings += _untrained(plan, sites, targets)
+        plan.findings += _nested(sites, found, targets)
     return plan
 
 
@@ -181,6 +182,20 @@ def _array(site: Site, name: str, targets: Targets, plan: Plan, axes: int = 2) -
         raise Refused("the adapter is not applied to a weight that is not of floats.")
     fit(array.size > 0 and (len(array.shape) == 1 if axes == 1 else len(array.shape) >= axes))
     return array
+
+
+def _nested(sites: list[Site], found: dict[str, str | None], targets: Targets) -> Iterator[Finding]:
+    """A model that was trained inside another module. A file may itself lack the outermost name,
+    and a model with vision is renamed as it loads, so those are left alone."""
+    is_plain = targets.settings.model_type and not any("vis" in name for name in targets.weights)
+    for site in sites[:1] if is_plain and sites and sites[0].options.kind else ():
+        name, own = found[site.module.name] or "", f"{site.module.path}.weight"
+        if name.startswith(("model.", "transformer.")) and own.endswith(f".{name}"):
+            message = (
+                f"The adapter's keys have the prefix “{own.removesuffix(name)}”, which the base's "
+                "lack. It is merged here, but PEFT would load none of it into this base alone."
+            )
+            yield Finding("adapter", "warning", (), message)
 
 
 def _untrained(plan: Plan, sites: list[Site], targets: Targets) -> Iterator[Finding]:

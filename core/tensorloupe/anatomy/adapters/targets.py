@@ -16,6 +16,7 @@ _CONV1D = re.compile(r"(.*)\.(attn|crossattention|mlp)\.(c_\w+|q_attn)\.weight")
 _TOKENS = re.compile(
     r"(^|\.)(embed_tokens|wte|word_embeddings|embed_in|shared|embeddings?)\.weight$"
 )
+_ONE_FILE = re.compile(r"(model\.diffusion_model|cond_stage_model|conditioner|text_encoders)\.")
 _NUMBER = re.compile(r"(?<=[._])\d+(?=[._])")
 HEAD = "lm_head.weight"
 
@@ -42,6 +43,12 @@ class Targets:
                         own = [n for n in found if n.startswith(f"{component}.")] or list(found)
                         return own[0] if len(own) == 1 else None
         return None
+
+    def lacks(self, component: str) -> bool:
+        """Whether it surely has no such part. One file may hold a whole pipeline in other names."""
+        return bool(component) and not any(
+            name.startswith(f"{component}.") or _ONE_FILE.match(name) for name in self.weights
+        )
 
     def has_its_like(self, name: str) -> bool:
         """Whether another layer has such a weight."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tensorloupe.anatomy.adapters.factors import is_adapter, modules_of
-from tensorloupe.anatomy.adapters.flaws import is_loaded, site_of
+from tensorloupe.anatomy.adapters.flaws import is_loaded, misranked, site_of
 from tensorloupe.anatomy.adapters.methods.site import Refused, Site
 from tensorloupe.anatomy.adapters.methods.starts import STARTS
 from tensorloupe.anatomy.adapters.methods.table import method_at, unknown_method
@@ -90,19 +90,9 @@ def _methods(a: list[Site], b: list[Site]) -> Iterator[Outcome]:
         if all(rows) and rows[0] != rows[1]:
             message = "The adapter's trainable tokens replace other rows in B than in A."
             yield Change("setting", "tokens that the adapter trains", "", "other rows", message)
-    if any(a[0].options[key] != b[0].options[key] for key in ("r", "rank_pattern")):
-        for name, side in (("A", a), ("B", b)):
-            yield from _refused_rank(name, side[0])
-
-
-def _refused_rank(name: str, site: Site) -> Iterator[Outcome]:
-    stated = site.options.number("r", "rank_pattern", site.key)
-    is_plain = site.options.kind == "LORA" and not site.options.parameters_in(site.key)
-    if stated and is_plain and site.has("down") and site.array("down").shape[:1] != (stated,):
-        message = (
-            f"The adapter's config in {name} gives the rank {stated:g}, which its factors lack."
-        )
-        yield Change("setting", "rank of the adapter", "", f"{stated:g}", message)
+    flaws = {name: flaw for name, side in (("A", a), ("B", b)) for flaw in misranked(side)}
+    for name, flaw in flaws.items() if len(flaws) == 1 else ():
+        yield Change("setting", "rank of the adapter", "", "", f"In {name}, {flaw.clause}")
 
 
 def _method(site: Site) -> str:

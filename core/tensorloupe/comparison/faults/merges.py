@@ -4,11 +4,9 @@ Its distance from the base is fitted to the update. That sees through a quantiza
 larger than the update, since the error of many values averages out.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from tensorloupe.anatomy.adapters.arrays import Merged
@@ -18,7 +16,7 @@ from tensorloupe.comparison.pairs.measured import Pair
 from tensorloupe.comparison.pairs.pairing import Pairing
 from tensorloupe.system.errors import Error, SourceChanged
 from tensorloupe.tensor import text
-from tensorloupe.tensor.dtypes import as_reals
+from tensorloupe.tensor.dtypes import Array, as_reals
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.names import natural_key
 
@@ -27,7 +25,9 @@ _FEWEST_VALUES = 16
 _SIGMAS = 5
 _SAME_STRENGTH = 0.03
 _QUANTIZERS_BIAS = 0.15
-"""One that fits its scales to the values shrinks them a little, and the update with them."""
+"""The share by which a fit through a quantization may be off, however many values it has."""
+_LOST = 2.0**-8
+"""An update below this share of the weight is partly lost in a merge in bfloat16."""
 
 
 class _Fit(NamedTuple):
@@ -83,18 +83,47 @@ def _fitted(pairing: Pairing, pair: Pair, side: Which) -> _Fit | None:
     )
     if not is_same and update.any() and not moved.any():
         return _Fit(match.a, 0.0, 0.0, scale, False)
-    # Rounding to the base's own type swallows a small update, which would bias the fit.
-    grid = float(ml_dtypes.finfo(merged.base.dtype).eps) * np.abs(before)
-    clear = np.abs(update) > 2 * grid if match.quantized else np.abs(update) > 2 * steps
-    if np.count_nonzero(clear) < _FEWEST_VALUES:
+    if not (np.isfinite(update).all() and np.isfinite(moved).all()):
         return None
-    update, moved, steps = update[clear], moved[clear], steps[clear]
+    if match.quantized:
+        fit = _through_noise(before, update, moved, steps)
+    else:  # Rounding to the base's own type swallows a small update, so only large ones count.
+        clear = np.abs(update) > 2 * steps
+        fit = _strength(update[clear], moved[clear], steps[clear])
+    return fit and _Fit(match.a, *fit, scale, is_same)
+
+
+def _through_noise(
+    before: Array, update: Array, moved: Array, steps: Array
+) -> tuple[float, float] | None:
+    """Errors average out only over values that span several steps, and only if the update was
+    not rounded away before. A quantizer that shrinks the base shrinks the update as much."""
+    norm = float(np.linalg.norm(before))
+    if (
+        not norm
+        or np.median(steps) > 3 * np.median(np.abs(before))
+        or np.linalg.norm(update) <= _LOST * norm
+    ):
+        return None
+    along = before / norm
+    apart = update - along * (along @ update)
+    if np.linalg.norm(apart) < 0.1 * np.linalg.norm(update):
+        return None
+    if (fit := _strength(apart, moved - along * (along @ moved), steps)) is None:
+        return None
+    kept = 1 + float(along @ (moved - fit[0] * update)) / norm
+    return (fit[0] / kept, fit[1] / kept) if abs(kept - 1) < _QUANTIZERS_BIAS else None
+
+
+def _strength(update: Array, moved: Array, steps: Array) -> tuple[float, float] | None:
+    """With its standard error, if rounding explains all that is left."""
+    if update.size < _FEWEST_VALUES:
+        return None
     strength = float(update @ moved / (update @ update))
-    rest = float(np.linalg.norm(moved - strength * update))
-    if not rest <= 0.5 * max(abs(strength), 1.0) * float(np.linalg.norm(steps)):
+    rest = moved - strength * update
+    if not np.linalg.norm(rest) <= 0.5 * max(abs(strength), 1.0) * np.linalg.norm(steps):
         return None
-    error = rest / float(np.linalg.norm(update)) / math.sqrt(update.size)
-    return _Fit(match.a, strength, error + 1e-9, scale, is_same)
+    return strength, float(np.linalg.norm(rest * update) / (update @ update)) + 1e-9
 
 
 def _groups(fits: list[_Fit]) -> Iterator[list[_Fit]]:

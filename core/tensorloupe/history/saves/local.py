@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable, Hashable
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
@@ -50,6 +50,8 @@ class Save:
     shards: tuple[Path, ...] = ()
     is_root: bool = False
     """It is named as the one model of its folder, whose other files then describe it."""
+    base: Source | None = field(default=None, kw_only=True)
+    """What it is merged into, if it is an adapter."""
 
     @property
     def place(self) -> str:
@@ -59,7 +61,11 @@ class Save:
     @property
     def location(self) -> Source:
         """The file or the folder itself, in which the model may lie deeper."""
-        return Source("path", str(self.path), self.prefix)
+        return self._source_at(self.path)
+
+    def _source_at(self, path: Path) -> Source:
+        own = Source("path", str(path), self.prefix)
+        return self.base.plus(own) if self.base else own
 
     def folder(self) -> Folder:
         if os.path.isfile(self.path):  # noqa: PTH113
@@ -79,7 +85,7 @@ class Save:
     ) -> "Save":
         """What lies in its `folder`."""
         paths = tuple(self.path / shard for shard in shards)
-        return Save(file, self.path / file, name, self.prefix, paths, is_root)
+        return Save(file, self.path / file, name, self.prefix, paths, is_root, base=self.base)
 
     def holds_model(self) -> bool:
         with suppress(Error):
@@ -106,7 +112,7 @@ class Save:
             return self.location
         if (found := model_in(self.path)) is None:
             raise Error(f"{self.path} holds no weights; it may still be being written.")
-        return Source("path", str(found), self.prefix)
+        return self._source_at(found)
 
     def stored_steps(self, opener: Opener) -> dict[str, int]:
         """The counters in it or beside it that may be its step. Raises `Error`."""
@@ -131,7 +137,7 @@ def is_training_state(stem: str) -> bool:
 def is_one_rank(source: Source, path: Path) -> bool:
     """Whether `source` is one of several ranks that the folder `path` holds."""
     inner = source.address.removeprefix(str(path))
-    if source.is_url or not _RANK.search(inner):
+    if source.kind != "path" or not _RANK.search(inner):
         return False
     name = re.sub("[0-9]+", "#", Path(inner).parts[1])
     return sum(re.sub("[0-9]+", "#", other.name) == name for other in path.iterdir()) > 1

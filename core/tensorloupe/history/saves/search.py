@@ -108,6 +108,11 @@ def locate(sources: Sequence[Source], stored: Stored) -> Steps:
 
 
 def _given(source: Source) -> Save:
+    if source.merged:
+        base, adapter = source.merged
+        if adapter.is_url:
+            raise Error(f"A history merges only adapters that are on disk, unlike {adapter}.")
+        return replace(_given(adapter), label=str(source), prefix=source.prefix, base=base)
     if source.is_url:
         from tensorloupe.history.saves.remote import RemoteSave
 

@@ -16,6 +16,7 @@ from tensorloupe.anatomy.adapters.subspaces import leading_directions
 from tensorloupe.api.sources import opened
 from tensorloupe.storage.source import Source
 from tensorloupe.tensor.arrays.memory import InMemory
+from tensorloupe_app.cli.main import run as command
 from tests.quantizers import SCHEMES, model
 
 BASE = model(np.random.default_rng(0), layers=3)
@@ -183,6 +184,42 @@ def test_an_adapter_that_loads_nothing(base, tmp_path, tensors, told):
     assert diff(adapter(tmp_path / "whole"), broken)["verdict"] == "different"
 
 
+@pytest.mark.parametrize(
+    ("prefix", "told"), [("", "lack the prefix"), ("base_model.model.net.model.", "“net.”")]
+)
+def test_keys_that_are_nested_otherwise_than_peft_expects(tmp_path, prefix, told):
+    (base := tmp_path / "base").mkdir()
+    save_file(
+        {f"model.{name}": values for name, values in BASE.items()}, base / "model.safetensors"
+    )
+    (base / "config.json").write_text(json.dumps({"model_type": "novel"}))
+    tensors = {name.replace("base_model.model.", prefix): v for name, v in factors().items()}
+    (message,) = alarms(diff(base, adapter(tmp_path / "lora", tensors)))
+    assert told in message
+
+
+def test_a_rank_that_the_factors_lack(tmp_path):
+    wrong = adapter(tmp_path / "wrong", r=8, lora_alpha=16)
+    assert "rank 8" in alarms(tensorloupe.scan(wrong).to_dict())[0]
+    assert diff(adapter(tmp_path / "right"), wrong)["verdict"] == "different"
+
+
+def test_a_run_of_adapters_has_a_history_as_merged_models(base, tmp_path, capsys):
+    (run := tmp_path / "run").mkdir()
+    steps = [adapter(run / f"checkpoint-{step}", factors(step / 1000)) for step in (10, 20)]
+    for sources in ([f"{base}+{run}"], [f"{base}+{step}" for step in steps]):
+        assert command(["history", *sources, "--json"]) == 0
+        document = json.loads(capsys.readouterr().out)
+        assert document["steps"] == [10, 20] and UP.format(0) in json.dumps(document)
+        assert not alarms(document)
+
+
+def test_a_right_merge_of_a_faint_update_is_not_blamed_after_quantizing(base, tmp_path):
+    source = f"{base}+{adapter(tmp_path / 'lora', factors(0.001))}"
+    right = SCHEMES["Q4_0"](tmp_path / "right", merge(factors(0.001)))
+    assert diff(source, right)["verdict"] == "equivalent"
+
+
 def test_an_adapter_without_tensors(base, tmp_path):
     empty = adapter(tmp_path / "empty", {})
     assert "no tensors" in alarms(tensorloupe.scan(empty).to_dict())[0]
@@ -268,3 +305,12 @@ def test_a_merged_weight_is_never_held_whole_and_can_go_to_a_worker(tmp_path, mo
         tracemalloc.stop()
     np.testing.assert_allclose(np.linalg.norm(rows, axis=1), 3, rtol=1e-6)
     assert peak < weight.nbytes
+
+
+def test_a_cached_result_minds_the_adapters_config(cache, source, tmp_path):
+    save_file(merge(factors()), other := tmp_path / "merged.safetensors")
+    for alpha, verdict in ((8, "equivalent"), (4, "different"), (8, "equivalent")):
+        (tmp_path / "lora/adapter_config.json").write_text(
+            json.dumps(CONFIG | {"lora_alpha": alpha})
+        )
+        assert diff(source, other)["verdict"] == verdict
