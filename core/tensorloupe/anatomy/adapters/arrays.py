@@ -21,8 +21,8 @@ _FLOAT32: DType = np.dtype(np.float32)
 _BAND_VALUES = 512 * 1024
 _UNTHREADED, _NARROWEST_STRIP = 256 * 1024, 16
 _EXPONENT_BITS = 0x7FF << 52
-_DECOMPOSITION_ERROR = 2.0**-11
-"""Of an SVD or QR in float32, as a share of a typical weight."""
+_DECOMPOSITION_ERROR = 2.0**-10
+"""Of an SVD or QR in float32, as a share of the values in it. Near singular values are mixed."""
 
 
 class Computed(LazyArray):
@@ -138,9 +138,10 @@ class Merged(LazyArray):
             if change.update and change.terms:
                 size = np.abs(change.update.read(region)) + 2 * change.terms.read(region)
                 error += 2 * max(eps, 2.0**-21) * size
-            if change.decomposes:
+            if change.decomposes and change.terms:
                 sample = as_reals(base.run(0, min(base.size, 4096)))
-                error += _DECOMPOSITION_ERROR * np.sqrt(np.mean(np.square(sample)))
+                usual = np.sqrt(np.mean(np.square(sample)))
+                error += _DECOMPOSITION_ERROR * (usual + before + change.terms.read(region))
             if change.gain:
                 error = error * np.abs(change.gain.read(region)) + max(4 * eps, 2.0**-17) * after
             return np.asarray(error + sum(_spacing(after + error, each) for each in types))

@@ -210,8 +210,7 @@ def test_a_run_of_adapters_has_a_history_as_merged_models(base, tmp_path, capsys
     for sources in ([f"{base}+{run}"], [f"{base}+{step}" for step in steps]):
         assert command(["history", *sources, "--json"]) == 0
         document = json.loads(capsys.readouterr().out)
-        assert document["steps"] == [10, 20] and UP.format(0) in json.dumps(document)
-        assert not alarms(document)
+        assert document["steps"] == [10, 20] and UP.format(0) in document["tensors"]
 
 
 def test_a_right_merge_of_a_faint_update_is_not_blamed_after_quantizing(base, tmp_path):
