@@ -28,6 +28,7 @@ def _base(case: Case, folder: Path) -> Any:
             model = train(kind.from_pretrained(home), 0.002)
             model.to(torch.bfloat16 if case.base.endswith("bf16") else torch.float32)
             model.save_pretrained(home)
+    kind = getattr(transformers, case.loaded_as or name)
     model = kind.from_pretrained(home, dtype=getattr(torch, case.dtype))
     if case.added_tokens:
         model.resize_token_embeddings(tiny.TOKENS + case.added_tokens, mean_resizing=False)

@@ -11,6 +11,8 @@ class Case(NamedTuple):
     dtype: str = "float32"
     """In which the base is loaded and merged."""
     added_tokens: int = 0
+    loaded_as: str = ""
+    """The model's class, if it is not the base's."""
     is_known: bool = True
     """If not, the right answer is `undecided`."""
 
@@ -104,6 +106,14 @@ CASES = {
     "saved-embedding-tied": Case("tied", _LORA | {"modules_to_save": ["embed_tokens"]}),
     "saved-kept-tied": Case(
         "tied", _LORA | {"modules_to_save": ["embed_tokens"], "ensure_weight_tying": True}
+    ),
+    "classifier": Case(
+        "llama", _LORA | {"task_type": "SEQ_CLS"}, loaded_as="LlamaForSequenceClassification"
+    ),
+    "tagger": Case(
+        "bert",
+        _LORA | {"target_modules": ["query"], "task_type": "TOKEN_CLS"},
+        loaded_as="BertForTokenClassification",
     ),
     "grown": Case("tied", _LORA, added_tokens=3),
     "tokens": Case("llama", _LORA | {"trainable_token_indices": [30, 7, 31]}),

@@ -15,6 +15,11 @@ from tensorloupe.tensor.dtypes import as_reals
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.snapshot import Entry, Plain, Snapshot, Trait
 
+_KEEPS_TIE = "adapter.ensure_weight_tying"
+_OTHER_TASKS = ("SEQ_CLS", "TOKEN_CLS", "QUESTION_ANS")
+_LANGUAGE_HEADS = ("lm_head.", "cls.", "embed_out.", "vocab_")
+"""A model that is loaded for another task, with the adapter's head, has none of these."""
+
 
 class Applied(NamedTuple):
     model: Model
@@ -80,6 +85,10 @@ def merged(name: str, base: Snapshot, adapter: Snapshot) -> Snapshot:
     entries = dict[str, Entry]()
     replaced = {w.name: w for plain, w in targets.weights.items() if plain in made}
     parts = {part for weight in replaced.values() for part in weight.companions}
+    is_new = not made.keys() <= targets.weights.keys()
+    has_other_head = is_new and adapter.metadata.get("adapter.task_type") in _OTHER_TASKS
+    if has_other_head:
+        parts |= {key for key in base.entries if key.startswith(_LANGUAGE_HEADS)}
     for key, entry in base.entries.items():
         if weight := replaced.get(key):
             new = made.pop(weight.plain_name)
@@ -92,6 +101,8 @@ def merged(name: str, base: Snapshot, adapter: Snapshot) -> Snapshot:
         f"merged.{k}" if k.startswith("merged.") else k: v for k, v in base.metadata.items()
     }
     metadata |= {f"merged.{k}": v for k, v in adapter.metadata.items() if v is not None}
+    if has_other_head:
+        metadata.pop("config.architectures", None)
     findings += (replace(each, tensors=()) for each in (*adapter.findings, *plan.findings))
     return replace(
         base,
@@ -142,9 +153,6 @@ def _merged_entries(plan: Plan, adapter: Model, targets: Targets) -> dict[str, E
         if _is_copied(plan, tied, adapter) and not adapter.snapshot.metadata.get(_KEEPS_TIE):
             made[HEAD] = Entry(targets.weights[tied].array, note="no longer tied")
     return made
-
-
-_KEEPS_TIE = "adapter.ensure_weight_tying"
 
 
 def _is_copied(plan: Plan, name: str, adapter: Model) -> bool:
