@@ -10,11 +10,8 @@ from onnx import helper, numpy_helper
 from onnxruntime import quantization as q
 from onnxruntime.quantization import matmul_nbits_quantizer as nbits
 
-_SHAPES = {
-    f"layers.{n}.{role}": s
-    for n in (0, 1)
-    for role, s in (("up", (112, 128)), ("down", (128, 112)))
-}
+_ROLES = {"up": (112, 128), "down": (128, 112)}
+_SHAPES = {f"layers.{n}.{role}": shape for n in (0, 1) for role, shape in _ROLES.items()}
 
 
 def _source(home: Path) -> onnx.ModelProto:

@@ -1,5 +1,6 @@
-"""A BatchNorm that an export has folded into the convolution before it."""
+"""A BatchNorm that an export has folded into the convolution before it, or into itself."""
 
+import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -25,6 +26,9 @@ EPSILONS = (1e-5, 1e-3, 1e-4, 2e-5, 1.001e-5, 1e-6)
 
 _NEAR_MODULES = 12
 _CANDIDATES = 3
+# Keras 3 numbers a layer's variables.
+_KERAS_NORM = re.compile(r"(?i)(?:batch_?norm|bn)[^/]*/vars/[0-3]$")
+_KERAS_LAYER = {"0": "kernel", "1": "bias"}
 
 
 class Folding(NamedTuple):
@@ -65,34 +69,65 @@ class Folding(NamedTuple):
 
 
 def is_variance(name: str) -> bool:
-    return suggests(name, Hint.VARIANCE)
+    return suggests(name, Hint.VARIANCE) or (name.endswith("3") and bool(_KERAS_NORM.search(name)))
+
+
+def as_affine(norm: Sequence[Weight], epsilon: float) -> tuple[Weight, Weight]:
+    """The factor that its scale and variance come to, and the addend of its offset and mean."""
+    scale, offset, mean, variance = map(_values, norm)
+    made_by = (transform("batch_norm", epsilon=epsilon),)
+
+    def weight(named: Weight, other: Weight, values: Array, terms: Array) -> Weight:
+        origin = derived((made_by, "affine", named.name), *(part.origin for part in norm))
+        array, parts = InMemory(values), (other.name,)
+        return Weight(
+            named.name, named.plain_name, array, None, made_by, parts, InMemory(terms), origin
+        )
+
+    with np.errstate(all="ignore"):
+        factor = scale / np.sqrt(variance + epsilon)
+        addend, terms = offset - mean * factor, np.abs(offset) + np.abs(mean * factor)
+    return weight(norm[0], norm[3], factor, factor), weight(norm[1], norm[2], addend, terms)
+
+
+def free_norms(
+    free: Sequence[Weight], every: Mapping[str, Weight]
+) -> Iterator[tuple[str, tuple[Weight, ...]]]:
+    """Each BatchNorm whose variance is `free`: its module, and its four parts."""
+    unpaired = {weight.name for weight in free}
+    for module, members in _modules(every).items() if any(map(is_variance, unpaired)) else ():
+        norm = tuple(members[leaf] for names in NORM_PARTS for leaf in names if leaf in members)
+        shapes = {part.array.shape for part in norm}
+        if len(norm) == 4 and len(shapes) == 1 == len(shapes.pop()) and norm[3].name in unpaired:
+            yield module, norm
+
+
+def _modules(every: Mapping[str, Weight]) -> dict[str, dict[str, Weight]]:
+    modules: dict[str, dict[str, Weight]] = defaultdict(dict)
+    for name, weight in ((weight.name, weight) for weight in every.values()):
+        module, leaf = module_of(name), leaf_of(name)
+        if _KERAS_NORM.search(name):
+            leaf = next(iter(NORM_PARTS[int(leaf)]))
+        elif module.endswith("/vars"):
+            leaf = _KERAS_LAYER.get(leaf, leaf)
+        if is_numeric(weight.array.dtype):
+            modules[module][leaf] = weight
+    return modules
 
 
 def foldings(free: Sequence[Weight], every: Mapping[str, Weight], side: Which) -> Iterator[Folding]:
     """For each BatchNorm among the `free` weights, the few layers that it most likely follows."""
     if not any(is_variance(weight.name) for weight in free):
         return
-    modules: dict[str, dict[str, Weight]] = defaultdict(dict)
-    for weight in every.values():
-        if is_numeric(weight.array.dtype):
-            modules[module_of(weight.name)][leaf_of(weight.name)] = weight
-    unpaired = {weight.name for weight in free}
+    modules, unpaired = _modules(every), {weight.name for weight in free}
     layers: dict[int, list[tuple[str, Weight]]] = defaultdict(list)
     for module in sorted(modules, key=natural_key):
         for leaf, axis in (("weight", 0), ("kernel", -1)):
             kernel = modules[module].get(leaf)
             if kernel and len(kernel.array.shape) >= 2 and kernel.name in unpaired:
                 layers[kernel.array.shape[axis]].append((module, kernel))
-    for module, members in modules.items():
-        norm = tuple(members[leaf] for names in NORM_PARTS for leaf in names if leaf in members)
-        shapes = {part.array.shape for part in norm}
-        if (
-            len(norm) != 4
-            or len(shapes) > 1
-            or len(shape := shapes.pop()) != 1
-            or norm[3].name not in unpaired
-        ):
-            continue
+    for module, norm in free_norms(free, every):
+        shape = norm[0].array.shape
         for name, kernel in _nearest(module, layers[shape[0]]):
             bias = modules[name].get("bias")
             yield Folding(side, kernel, bias if bias and bias.array.shape == shape else None, norm)

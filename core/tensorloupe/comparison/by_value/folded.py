@@ -7,14 +7,24 @@ import numpy as np
 
 from tensorloupe.anatomy.names.patterns import module_of
 from tensorloupe.anatomy.weight import Weight
-from tensorloupe.comparison.by_value.batch_norm import EPSILONS, Folding, foldings, is_variance
+from tensorloupe.comparison.by_value.batch_norm import (
+    EPSILONS,
+    Folding,
+    as_affine,
+    foldings,
+    free_norms,
+    is_variance,
+)
 from tensorloupe.comparison.by_value.layouts import arrangements, best_fit
 from tensorloupe.comparison.by_value.likeness import Found
 from tensorloupe.comparison.by_value.search import Search
 from tensorloupe.comparison.pairs.fingerprints import Item, probe, take_fingerprints
 from tensorloupe.comparison.pairs.pairing import How, matched
+from tensorloupe.tensor.dtypes import as_reals
 
 _NEAR_BIAS = 0.1
+_EQUAL = 5e-7
+"""A few roundings of float32."""
 
 
 def folded_kernels(search: Search, side: int) -> dict[Item, Folding]:
@@ -26,6 +36,35 @@ def folded_kernels(search: Search, side: int) -> dict[Item, Folding]:
         (f.folded_kernel(EPSILONS[0]), f) for f in foldings(free, stock.weights, stock.which)
     )
     return {Item(kernel, kernel.array): folding for kernel, folding in kernels}
+
+
+def take_affine(search: Search, side: int) -> None:
+    """A BatchNorm that cannot be folded into a layer is exported as a product, and then a sum."""
+    if any(is_variance(name) for name in search.stocks[1 - side].weights):
+        return
+    free = [item.weight for item in search.items(side)]
+    for _, norm in free_norms(free, search.stocks[side].weights):
+        if not {part.name for part in norm} <= search.free[side].keys():
+            continue
+        size = norm[0].array.size
+        others = [i for i in search.items(1 - side) if i.is_vector and i.array.size == size]
+        take_fingerprints(others, search.job)
+        if _equal(norm[3], others):  # It is still a BatchNorm there.
+            continue
+        for factor, addend in (as_affine(norm, epsilon) for epsilon in EPSILONS):
+            if (found := _equal(factor, others)) and _take(search, side, factor, found, "value"):
+                if not _equal(norm[2], others) and (found := _equal(addend, others)):
+                    _take(search, side, addend, found, "value")
+                break
+
+
+def _equal(weight: Weight, vectors: Sequence[Item]) -> Item | None:
+    wanted = as_reals(weight.array.values())
+    limit = _EQUAL * np.abs(wanted).sum()
+    known = (item for item in vectors if item.marginals)
+    return next(
+        (i for i in known if np.abs(max(i.marginals, key=len) - wanted).sum() <= limit), None
+    )
 
 
 def take_folded(search: Search, found: Found, folding: Folding) -> None:

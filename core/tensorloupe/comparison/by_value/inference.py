@@ -153,6 +153,8 @@ def _guard(search: Search, doubted: Sequence[Match]) -> Callable[[Found], bool]:
 
 
 def _whole_tensors(search: Search, allowed: Callable[[Found], bool]) -> list[Twins]:
+    for side in (0, 1):
+        folded.take_affine(search, side)
     kernels = [folded.folded_kernels(search, side) for side in (0, 1)]
     a, b = ([*search.items(side), *kernels[side]] for side in (0, 1))
     singles, twins = find_by_value(a, b, search.job, allowed)

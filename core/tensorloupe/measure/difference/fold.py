@@ -33,6 +33,8 @@ if TYPE_CHECKING:
     from tensorloupe.measure.kernels.loops import Gaps
 
 _GLANCE = 1024
+_BEYOND_CASTS = 2.0**-6
+"""Twice the step of bfloat16, as a share of the value."""
 
 
 class Bounds(NamedTuple):
@@ -97,7 +99,14 @@ class DifferenceFold(FusedFold[Difference]):
         return result._replace(casts=casts)
 
     def needs_values(self, a: Array, b: Array) -> bool:
-        """Whether it takes more than a kernel's sums, given some values that may refute a cast."""
+        """Whether it takes more than a kernel's sums, given some values that may refute a cast.
+
+        For types of 16 bits or more.
+        """
+        x, y = as_reals(a), as_reals(b)
+        with np.errstate(all="ignore"):
+            if np.abs(y - x).max() > _BEYOND_CASTS * np.abs(x).max() + 1e-6:
+                self._casts = frozenset()
         self._casts = frozenset(cast for cast in self._casts if cast.explains(a, b))
         return bool(self._casts or self._bounds)
 

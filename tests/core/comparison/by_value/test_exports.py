@@ -225,3 +225,22 @@ def test_a_nameless_bias_of_a_few_values_is_no_constant_of_the_graph(export, fac
     nodes = (helper.make_node("Add", ["x", name], [f"y_{name}"]) for name in constants)
     document = diff(model() | {"head.bias": bias}, export(model() | constants, *nodes))
     assert document["verdict"] == verdict
+
+
+@pytest.mark.parametrize("form", ["three nodes", "two nodes", "folded"])
+@pytest.mark.parametrize(("error", "verdict"), [(1, "equivalent"), (1.5, "different")])
+def test_a_batch_norm_of_keras_in_each_form_that_exports_give_it(export, form, error, verdict):
+    rng = np.random.default_rng(0)
+    kernel = rng.normal(0, 0.2, (24, 32)).astype("f")
+    bias, scale, offset, mean, variance = rng.uniform(0.5, 1.5, (5, 32)).astype("f")
+    keras = {"layers/dense/vars/0": kernel, "layers/dense/vars/1": bias}
+    for at, values in enumerate((scale, offset, mean, variance * np.float32(error))):
+        keras[f"layers/batch_normalization/vars/{at}"] = values
+    factor = scale / np.sqrt(variance + np.float32(1e-3))
+    tensors = {
+        "three nodes": [kernel, bias, mean[None], factor[None], offset[None]],
+        "two nodes": [kernel, bias, factor, offset - mean * factor],
+        "folded": [kernel * factor, (bias - mean) * factor + offset],
+    }[form]
+    path = export({f"const_{at}": values for at, values in enumerate(tensors)})
+    assert diff(keras, path)["verdict"] == diff(path, keras)["verdict"] == verdict
