@@ -18,7 +18,7 @@ from tensorloupe.formats.discovery.versions import holds_weights, read_model
 from tensorloupe.formats.readers import is_index, read_file
 from tensorloupe.storage.base import Storage
 from tensorloupe.storage.files import FileStorage
-from tensorloupe.system.errors import Error
+from tensorloupe.system.errors import Ambiguous, Error
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.names import natural_key
 from tensorloupe.tensor.snapshot import Snapshot
@@ -87,6 +87,9 @@ def read_chosen_file(storage: Storage, file: str, folder: Folder) -> Contents:
 def read_chosen_folder(folder: Folder) -> tuple[Contents, str]:
     if found := read_model(folder):
         return found
+    if inner := models_below(folder):
+        told = f"{folder.name} holds no weights itself; choose a folder in it: {listed(inner)}."
+        raise Ambiguous(told, inner)
     raise Error(_why_no_weights(folder))
 
 
@@ -112,22 +115,22 @@ def _hub_revision(folder: LocalFolder) -> Path:
         if main in revisions:
             return snapshots.path / main
     if len(revisions) > 1:
-        raise Error(
+        choices = [f"snapshots/{name}" for name in revisions]
+        raise Ambiguous(
             f"{folder.name} holds {len(revisions):,} revisions and none is main; "
-            f"choose one of them: {listed([f'snapshots/{name}' for name in revisions])}."
+            f"choose one of them: {listed(choices)}.",
+            choices,
         )
     return snapshots.path / revisions[0] if revisions else folder.path
 
 
 def _why_no_weights(folder: Folder) -> str:
-    if inner := _models_below(folder):
-        return f"{folder.name} holds no weights itself; choose a folder in it: {listed(inner)}."
     if held := [*folder.files(), *(f"{name}/" for name in folder.folders())]:
         return f"{folder.name} holds no weights, only {listed(held)}."
     return f"{folder.name} holds no weights: there are no files in it."
 
 
-def _models_below(folder: Folder) -> list[str]:
+def models_below(folder: Folder) -> list[str]:
     """The nearest folders with weights, such as Lightning's `version_0/checkpoints`."""
     level, allowance = [""], _FOLDERS_TO_SEARCH
     while level:

@@ -48,11 +48,27 @@ NO_FILE = Replaceable(lambda _: False, "exists already")
 REPORT = _of_kind("a report of tensorloupe's", rb"<!doctype html>.*>tensorloupe diff<")
 PNG = _of_kind("a PNG picture", rb"\x89PNG\r\n")
 SVG = _of_kind("an SVG picture", rb"(<\?xml[^>]*>\s*)?<svg\s")
+PDF = _of_kind(
+    "a PDF of tensorloupe's", rb"%PDF-.*\x00t\x00e\x00n\x00s\x00o\x00r\x00l|%PDF-.*tensorloupe"
+)
+_PICTURES = {".png": PNG, ".svg": SVG, ".pdf": PDF}
 
 
 def pictures_like(path: Path) -> Replaceable:
-    """A picture is SVG if its path ends so, and otherwise PNG."""
-    return SVG if path.suffix.lower() == ".svg" else PNG
+    """By its suffix. Raises `Error` for one that would promise another format."""
+    if path.suffix.lower() in (
+        ".jpg",
+        ".jpeg",
+        ".eps",
+        ".ps",
+        ".tif",
+        ".tiff",
+        ".webp",
+        ".gif",
+        ".bmp",
+    ):
+        raise Error(f"{path} cannot be written: a picture is saved as .png, .svg or .pdf.")
+    return _PICTURES.get(path.suffix.lower(), PNG)
 
 
 @contextmanager

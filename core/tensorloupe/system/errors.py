@@ -1,8 +1,19 @@
 """What is raised about input."""
 
+from collections.abc import Sequence
+
 
 class Error(Exception):
     """Something is wrong with the input. The message is a sentence that names it and the cause."""
+
+
+class Ambiguous(Error):
+    """A folder holds several things to open."""
+
+    def __init__(self, message: str, choices: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.choices = choices
+        """Their paths from that folder."""
 
 
 class SourceChanged(Error):

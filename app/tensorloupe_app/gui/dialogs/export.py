@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from PySide6.QtWidgets import QComboBox, QDialog, QDialogButtonBox, QFormLayout, QWidget
 
+from tensorloupe.anatomy.decoded import as_float_model
 from tensorloupe.report.export.casts import cast_type
 from tensorloupe.report.export.writer import TARGETS, Order
 from tensorloupe.storage.output import ANY_FILE, NO_FILE
@@ -69,6 +70,8 @@ class ExportDialog(QDialog):
         if isinstance(sheet := self._sheet, CompareSheet):  # Each side has its own names.
             rows = (sheet.counterparts(sheet.row_of[name]) for name in choice.names)
             wanted = {(row.a, row.b)[self.side.currentIndex()] for row in rows}
+        elif any(entry.decoded_from for entry in snapshot.entries.values()):
+            snapshot = as_float_model(snapshot)
         entries = {name: entry for name, entry in snapshot.entries.items() if name in wanted}
         cast = cast_type(self.cast.currentText()) if self.cast.currentIndex() else None
         over = ANY_FILE if path.exists() else NO_FILE  # Of one that exists, the user was asked.

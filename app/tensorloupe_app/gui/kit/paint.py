@@ -39,6 +39,20 @@ def image_of(rgba: Array) -> QImage:
     return QImage(rgba.data, width, height, 4 * width, QImage.Format.Format_RGBA8888)
 
 
+def draw_cells(painter: QPainter, area: QRectF, rgba: Array) -> None:
+    """Enlarged beforehand, since the viewer of a saved figure would blur them."""
+    painter.drawImage(area, image_of(rgba).scaled(area.size().toSize() * 2))
+
+
+def draw_upright(painter: QPainter, left: float, beside: QRectF, text: str) -> None:
+    """The title of an upright axis."""
+    painter.save()
+    painter.rotate(-90)
+    box = QRectF(-beside.bottom(), left, beside.height(), painter.fontMetrics().height())
+    draw_text(painter, box, CENTRE, text)
+    painter.restore()
+
+
 def ink_on(red: int, green: int, blue: int) -> QColor:
     """Black or white, whichever reads on this colour."""
     return QColor("#101218" if 0.3 * red + 0.59 * green + 0.11 * blue > 140 else "#ffffff")
@@ -66,6 +80,10 @@ def elided(metrics: QFontMetrics, text: str, cut: Qt.TextElideMode, width: int) 
         return shown
     block = metrics.elidedText(found[0], cut, room)
     return block + metrics.elidedText(rest, cut, width - advance(block))
+
+
+def scale_width(metrics: QFontMetrics, ends: tuple[str, str]) -> int:
+    return _BAR_WIDTH + sum(metrics.horizontalAdvance(end) + 6 for end in ends)
 
 
 def draw_scale(

@@ -4,7 +4,7 @@ from typing import Literal
 
 Need = Literal[
     "nothing", "page", "sheet", "values", "tensor", "zoom", "comparison", "tokens",
-    "waiting", "withheld",
+    "waiting", "withheld", "back", "forward", "still", "codes", "held",
     "run", "checkpoints", "series", "process", "following", "kept",
 ]  # fmt: skip
 """What an action may need in order to be enabled."""

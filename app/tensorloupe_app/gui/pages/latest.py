@@ -3,7 +3,7 @@
 from tensorloupe_app.gui.pages.actions import Need
 from tensorloupe_app.gui.pages.page import Page
 from tensorloupe_app.gui.panels.live.bar import LiveBar
-from tensorloupe_app.gui.panels.overview import OverviewPanel
+from tensorloupe_app.gui.panels.model.panel import ModelPanel
 from tensorloupe_app.gui.process.copies import Copied, steps_text
 from tensorloupe_app.gui.session.pulse import Pulse
 from tensorloupe_app.gui.session.session import Session
@@ -13,7 +13,7 @@ from tensorloupe_app.gui.sheets.compare import CompareSheet
 
 class LatestPage(Page):
     def __init__(self, session: Session, pulse: Pulse, settings: Settings) -> None:
-        super().__init__(session, settings, OverviewPanel(session))
+        super().__init__(session, settings, ModelPanel(session))
         self.bar = LiveBar(pulse)
         self.strips.insertWidget(0, self.bar)
         self.commands["pause"] = self.bar.toggle_pause

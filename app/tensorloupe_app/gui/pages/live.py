@@ -128,10 +128,6 @@ class LivePage(RunPage):
     def holds(self, path: Path) -> bool:
         return self.series.is_recording and path.resolve() == self.sources[0].path.resolve()
 
-    def show_list(self, panel: QWidget) -> None:
-        self.lists.setCurrentWidget(panel)
-        panel.setFocus()
-
     def open_steps(self, *columns: int) -> None:
         self.told.emit("Earlier steps have figures, but no values. “Keep this step” keeps some.")
 

@@ -1,6 +1,7 @@
 """One tab of the window: a source, or the comparison of two, with all its panels."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
@@ -8,54 +9,71 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import (
     QApplication,
     QHBoxLayout,
-    QSplitter,
+    QMenu,
+    QPushButton,
     QStackedWidget,
     QTabWidget,
+    QToolButton,
     QWidget,
 )
 
 from tensorloupe.storage.source import Source
 from tensorloupe.tensor import text
-from tensorloupe_app.gui.kit.widgets import Covered, Line, button, column, label, row, tooltip
+from tensorloupe.tensor.findings import Finding
+from tensorloupe_app.gui.kit.crumbs import Crumbs
+from tensorloupe_app.gui.kit.widgets import (
+    Covered,
+    Line,
+    button,
+    column,
+    label,
+    menu_text,
+    row,
+    tooltip,
+)
 from tensorloupe_app.gui.pages.actions import Command, Need
+from tensorloupe_app.gui.pages.arrangement import Arrangement
 from tensorloupe_app.gui.panels.layers import LayersPanel
 from tensorloupe_app.gui.panels.lists.findings import FindingsPanel
 from tensorloupe_app.gui.panels.lists.metadata import MetadataPanel
 from tensorloupe_app.gui.panels.lists.rows import RowsPanel
 from tensorloupe_app.gui.panels.lists.rules import RulesPanel
-from tensorloupe_app.gui.panels.notices import ExportNotice, FetchNotice, VersionNotice
+from tensorloupe_app.gui.panels.notices import ExportNotice, FetchNotice, ModelNotice, VersionNotice
 from tensorloupe_app.gui.panels.overview import Overview
 from tensorloupe_app.gui.panels.tensor.changes import ChangesView
 from tensorloupe_app.gui.panels.tensor.panel import VIEWS, TensorPanel
 from tensorloupe_app.gui.requests.worker import Channel
 from tensorloupe_app.gui.session.session import Session
 from tensorloupe_app.gui.settings import Settings
+from tensorloupe_app.gui.sheets.remarks import Target
 from tensorloupe_app.gui.titles import short_names
 
 
 class Page(QWidget):
-    WHOLE: ClassVar[str] = "‹ Whole model"
+    WHOLE: ClassVar[str] = "Whole model"
     FINDINGS: ClassVar[str] = "Findings"
     LAYOUT: ClassVar[str] = ""
     """What sets its layout apart in the settings."""
-    STAGE_SHARE: ClassVar[int] = 70
+    STAGE_SHARE: ClassVar[int] = 80
     """Of its height, in percent."""
     ZOOMS_WHOLE: ClassVar[bool] = False
     """Whether the menu zooms its map, and not only a tensor."""
 
     wanted = Signal(object, object)
     """With one or two sources for a page of their own, and the tensor to choose there."""
+    replaced = Signal(object)
+    """With a source to open in its place."""
     told = Signal(str)
     changed = Signal()
     """Something that the window's title, menus or status bar show."""
 
     def __init__(self, session: Session, settings: Settings, overview: Overview) -> None:
         super().__init__()
-        self._settings = settings
         self.session = session
         self.commands: dict[Command, Callable[[], object]] = {}
         session.setParent(self)
         session.thresholds = settings.thresholds
+        session.listing = session.listing._replace(by_execution=settings.by_execution)
         self.names = short_names(session.sources)
         self.layers = LayersPanel(session)
         self.overview = overview
@@ -67,13 +85,23 @@ class Page(QWidget):
 
         self.notice = label(wrap=True)
         self.remedy = button("", self._remedy)
-        self._banner = row(self.notice, self.remedy, margins=(10, 5, 8, 5), grow=0)
+        self.choices = QPushButton("Choose one")
+        self.choices.setMenu(QMenu(self.choices))
+        self._banner = row(self.notice, self.choices, self.remedy, margins=(10, 5, 8, 5), grow=0)
         self._banner.setObjectName("banner")
         self.versions, self.exports = VersionNotice(session), ExportNotice(session.worker)
-        self.fetching = FetchNotice(session)
-        self.heading, self.caption = Line("title", stretch=False), Line("muted")
+        self.fetching, self.model_notice = FetchNotice(session), ModelNotice(session)
+        self.heading, self.caption = Crumbs(), Line("muted")
+        self.arrows = {way: _arrow(way, session) for way in (-1, 1)}
         self.back = button(self.WHOLE, self.show_whole_model)
-        header = row(self.back, self.heading, self.caption, grow=2)
+        header = row(
+            *self.arrows.values(),
+            self.back,
+            self.heading,
+            self.caption,
+            grow=4,
+            margins=(4, 4, 8, 4),
+        )
         header.setObjectName("header")
         header.setFixedHeight(self.layers.header.sizeHint().height())
         self.stage = QStackedWidget()
@@ -95,23 +123,20 @@ class Page(QWidget):
         top = QWidget()
         self.upper = column(top, header, self.stage)
         self.upper.setStretch(1, 1)
-        down, across = QSplitter(Qt.Orientation.Vertical), QSplitter()
-        for splitter, first, second in ((down, top, self.lists), (across, self.layers, down)):
-            splitter.addWidget(first)
-            splitter.addWidget(second)
-        self._splitters = {"across": across, "down": down, "facts": self.tensor}
-        self.cover = Covered(across, surface=False)
-        notices = self._banner, self.versions, self.fetching, self.exports
+        side, main = (self.layers, self.tensor.facts), (top, self.lists)
+        self.arrangement = Arrangement(settings, self.LAYOUT, self.STAGE_SHARE, side, main)
+        self.cover = Covered(self.arrangement, surface=False)
+        notices = self._banner, self.versions, self.model_notice, self.fetching, self.exports
         self.strips = column(self, *notices, self.cover)
         self.strips.setStretch(len(notices), 1)
-        self._restore_layout()
 
         self._is_led_by_table = False
         """Whether the table has had the keyboard since the tree last did."""
         application = QApplication.instance()
         assert isinstance(application, QApplication)
         application.focusChanged.connect(self._note_focus)
-        overview.tokens.clicked.connect(self.show_tokens)
+        overview.verdict.followed.connect(self._follow)
+        self.heading.chosen.connect(session.choose_above)
         self.findings.counted.connect(self._count_findings)
         self.metadata.counted.connect(self._count_metadata)
         self.rules.counted.connect(self._count_rules)
@@ -119,7 +144,12 @@ class Page(QWidget):
         self._count_findings(0)
         self._count_metadata(0)
         session.state_changed.connect(self.show_state)
-        for signal in (session.selection_changed, session.shown_changed, session.figures_changed):
+        for signal in (
+            session.selection_changed,
+            session.shown_changed,
+            session.figures_changed,
+            session.surveyor.changed,
+        ):
             signal.connect(self._show_selection)
 
     @property
@@ -139,6 +169,10 @@ class Page(QWidget):
             "waiting": session.state == "waiting",
             "withheld": session.withheld_of_choice,
             "tokens": sheet and sheet.embedding is not None,
+            "back": session.trail.can_go(-1),
+            "forward": session.trail.can_go(1),
+            "still": sheet and session.steps.IS_STILL,
+            "codes": (survey := session.surveyor.survey) and survey.has_codes,
         }
         return {need for need, met in needs.items() if met} | (self._offers if sheet else set())
 
@@ -161,12 +195,14 @@ class Page(QWidget):
 
     @property
     def _sides(self) -> str:
-        names = self.names
+        survey, names = self.session.surveyor.survey, list(self.names)
+        for side, is_adapter in enumerate(survey.adapters if survey and self.is_comparison else ()):
+            names[side] += " (adapter)" * is_adapter
         return f"A  {names[0]}   ⇄   B  {names[1]}" if self.is_comparison else names[0]
 
     @property
     def _whole_caption(self) -> str:
-        return ""
+        return survey.architecture if (survey := self.session.surveyor.survey) else ""
 
     def _caption(self, row: int) -> str:
         return self.session.sheet.caption(row) if self.session.sheet else ""
@@ -210,6 +246,26 @@ class Page(QWidget):
         if now is self.rows.table or now is self.layers.tree:
             self._is_led_by_table = now is self.rows.table
 
+    def _follow(self, target: Target) -> None:
+        session, lists = (
+            self.session,
+            {"rows": self.rows, "findings": self.findings, "metadata": self.metadata},
+        )
+        if isinstance(target, Finding):
+            session.show_finding(target)
+        elif isinstance(target, tuple) and session.sheet:
+            session.choose(session.sheet.row_of.get(target[0]))
+        elif target == "tokens":
+            self.show_tokens()
+        elif isinstance(target, str):
+            self.show_list(lists[target])
+
+    def show_list(self, panel: QWidget) -> None:
+        if self.arrangement.is_stage_alone:
+            self.arrangement.toggle_stage_alone()
+        self.lists.setCurrentWidget(panel)
+        panel.setFocus()
+
     def show_tokens(self) -> None:
         if self.session.sheet and (row := self.session.sheet.embedding) is not None:
             self.session.choose(row)
@@ -231,35 +287,6 @@ class Page(QWidget):
             channel.drop()
         self.session.close()
 
-    def forget_layout(self) -> None:
-        self._default_layout()
-        self._note_layout()
-
-    def _default_layout(self) -> None:
-        digit = self.fontMetrics().horizontalAdvance("0")
-        across, down, facts = self._splitters.values()
-        across.setSizes([digit * 38, digit * 100])
-        across.setStretchFactor(1, 1)
-        down.setSizes([100 * self.STAGE_SHARE, 100 * (100 - self.STAGE_SHARE)])
-        facts.setSizes([digit * 60, digit * 34])
-
-    def _restore_layout(self) -> None:
-        self._default_layout()
-        for name, splitter in self._splitters.items():
-            splitter.restoreState(self._settings.layout(self.LAYOUT + name))
-            splitter.setHandleWidth(1)
-            splitter.setChildrenCollapsible(False)
-            splitter.splitterMoved.connect(self._note_layout)
-        self._moved = False
-
-    def _note_layout(self) -> None:
-        self._moved = True
-
-    def save_layout(self) -> None:
-        for name, splitter in self._splitters.items() if self._moved else ():
-            self._settings.set_layout(self.LAYOUT + name, splitter.saveState())
-        self._moved = False
-
     def show_state(self) -> None:
         state, trouble = self.session.state, self.trouble
         if state == "opening":  # A and B may have been swapped.
@@ -269,14 +296,27 @@ class Page(QWidget):
             error=state == "failed",
         )
         hints = {
-            "failed": "Open another source, or try again once this one is mended.",
+            "failed": "This folder holds several models."
+            if self.session.choices
+            else "Open another source, or try again once this one is mended.",
             "stale": f"{trouble} What is shown is from before that.",
         }
         self.notice.setText(text.printable(hints.get(state, trouble)))
         self.remedy.setText({"stopped": "Resume", "failed": "Try again"}.get(state, "Reload"))
         self.remedy.setVisible(trouble != self._slip)
+        self._offer_choices()
         self._banner.setVisible(bool(trouble))
         self._show_selection()
+
+    def _offer_choices(self) -> None:
+        choices, (first, *others) = self.session.choices, self.sources
+        is_offered = self.session.state == "failed" and first.kind == "path" and not others
+        self.choices.setVisible(is_offered and bool(choices))
+        self.choices.menu().clear()
+        for name in choices if is_offered else ():
+            self.choices.menu().addAction(
+                menu_text(name), partial(self.replaced.emit, first.path / name)
+            )
 
     def _remedy(self) -> None:
         if self.session.state == "stopped":
@@ -288,6 +328,10 @@ class Page(QWidget):
         session = self.session
         sheet, chosen = session.sheet, session.row
         self.stage.setCurrentWidget(self.tensor if self.shows_tensor else self.overview)
+        self.tensor.facts.setVisible(self.shows_tensor)
+        self.heading.is_name = chosen is not None
+        for way, arrow in self.arrows.items():
+            arrow.setEnabled(session.trail.can_go(way))
         self.back.setVisible(chosen is not None or session.scope is not None)
         if sheet and chosen is not None:
             self.heading.set(sheet.names[chosen])
@@ -316,3 +360,14 @@ class Page(QWidget):
     def _count_metadata(self, count: int) -> None:
         told = text.counted(count, "change matters", "changes matter")
         self._entitle(self.metadata, f"Metadata ({told})" if count else "Metadata")
+
+
+def _arrow(way: int, session: Session) -> QToolButton:
+    arrow, name = QToolButton(), "Back" if way < 0 else "Forward"
+    arrow.setObjectName("arrow")
+    arrow.setText("‹" if way < 0 else "›")
+    arrow.setAccessibleName(name)
+    arrow.setToolTip(name)
+    arrow.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    arrow.clicked.connect(partial(session.trail.go, way))
+    return arrow

@@ -21,7 +21,7 @@ from tensorloupe_app.gui.titles import short_names
 
 
 class RunPage(Page):
-    WHOLE = "‹ Whole run"
+    WHOLE = "Whole run"
     LAYOUT = "run-"
     STAGE_SHARE = 68
     ZOOMS_WHOLE = True

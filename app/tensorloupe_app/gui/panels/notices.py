@@ -1,4 +1,4 @@
-"""Lines above a page: its model's other versions, what fetching would cost, an export's trouble."""
+"""Lines above a page: other versions, codes, what fetching would cost, an export's trouble."""
 
 from functools import partial
 
@@ -12,6 +12,7 @@ from tensorloupe.system.errors import Error
 from tensorloupe.tensor.text import byte_size, printable
 from tensorloupe_app.gui.kit.widgets import Line, button, column, label, menu_text, row
 from tensorloupe_app.gui.requests.export import Export
+from tensorloupe_app.gui.requests.start import FindBase
 from tensorloupe_app.gui.requests.worker import Channel, Worker
 from tensorloupe_app.gui.session.session import Session
 from tensorloupe_app.gui.titles import short_names
@@ -56,6 +57,53 @@ class VersionNotice(QWidget):
         sources = list(self._session.sources)
         sources[side] = source
         self.chosen.emit(sources)
+
+
+class ModelNotice(QWidget):
+    """Says that weights are decoded, with a switch to their codes; or offers an adapter's base."""
+
+    wanted = Signal(object)
+    """With the sources to compare."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self.line = Line("muted")
+        self.switch = button("", self.toggle_codes)
+        self.base = button("Compare with its base", self._find_base)
+        bar = row(self.line, self.switch, self.base, margins=(10, 3, 8, 3), grow=0)
+        bar.setObjectName("header")
+        column(self, bar)
+        self.hide()
+        self._finder = Channel(session.worker, self)
+        self._finder.answered.connect(self._open_base)
+        session.surveyor.changed.connect(self._show)
+
+    def toggle_codes(self) -> None:
+        listing = self._session.listing
+        self._session.set_listing(listing._replace(decoded=not listing.decoded))
+
+    def _show(self) -> None:
+        if (survey := self._session.surveyor.survey) is None:
+            return
+        is_decoded = self._session.listing.decoded
+        if survey.base:
+            self.line.set(f"This is an adapter for {survey.base}.")
+        elif is_decoded:
+            self.line.set("Quantized weights are shown decoded, as the model computes with them.")
+        else:
+            self.line.set("These are the stored codes and scales, not the weights.")
+        self.switch.setText("Show the codes" if is_decoded else "Show the weights")
+        self.switch.setVisible(survey.has_codes)
+        self.base.setVisible(bool(survey.base))
+        self.setVisible(survey.has_codes or bool(survey.base))
+
+    def _find_base(self) -> None:
+        if survey := self._session.surveyor.survey:
+            self._finder.send(FindBase(survey.base))
+
+    def _open_base(self, base: str) -> None:
+        self.wanted.emit([base, *self._session.sources])
 
 
 class ExportNotice(QWidget):

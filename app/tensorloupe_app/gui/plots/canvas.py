@@ -10,10 +10,13 @@ from typing import NamedTuple
 from PySide6.QtCore import QRectF, Signal
 from PySide6.QtGui import QMouseEvent, QPainter, QPaintEvent
 
+from tensorloupe.anatomy.divisions.division import Division
 from tensorloupe.tensor import text
+from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.planes import Cell, Plane
 from tensorloupe_app.gui.kit import paint
 from tensorloupe_app.gui.kit.theme import SIDE_COLOURS, theme_of
+from tensorloupe_app.gui.plots.edges import EDGE, draw_heads, draw_norms
 from tensorloupe_app.gui.plots.painting import Painting, Pane
 from tensorloupe_app.gui.plots.panes import RINGS_UP_TO, PanePainter
 from tensorloupe_app.gui.plots.viewport import Viewport, ticks
@@ -25,7 +28,7 @@ _CRITICAL = {"negative_inf": "−Inf", "positive_inf": "+Inf", "nan": "NaN"}
 
 
 class AxisHeading(NamedTuple):
-    """What a labelled axis shows in place of positions."""
+    """An axis's title, and what it shows at a position."""
 
     title: str
     tick: Callable[[int], str]
@@ -44,6 +47,10 @@ class Canvas(Zoomable):
         """The whole matrix, which shows wherever `painting` does not reach."""
         self.row_name: Callable[[int], str] | None = None
         self.headings: tuple[AxisHeading | None, AxisHeading | None] = None, None
+        self.heads: Sequence[Division] = ()
+        self.has_edges = False
+        self.norms: Sequence[Sequence[Array]] = ()
+        """For each side, of its rows and of its columns, once they are known."""
         self.marked: Cell | None = None
         self._standing_in: Painting | None = None
         """The picture before, which spares a blank while that of the same view is made."""
@@ -54,6 +61,7 @@ class Canvas(Zoomable):
         self.plane, self.titles = plane, titles
         self._standing_in = self.painting or self._standing_in
         self.painting = self.backdrop = None
+        self.norms = ()
         if plane and not (keep_view and plane.matrix.shape == self.view.shape):
             self.view = Viewport((plane.matrix.shape[0], plane.matrix.shape[1]))
             self._standing_in = self.marked = self.cursor_cell = None
@@ -73,8 +81,9 @@ class Canvas(Zoomable):
         if self.plane.is_line:
             each = height // count
             return [QRectF(left, at * each + top, width, each - top) for at in range(count)]
-        each = (width + _GAP) // count
-        return [QRectF(left + at * each, top, each - _GAP, height - top) for at in range(count)]
+        each, edge = (width + _GAP) // count, EDGE * self.has_edges
+        size = max(each - _GAP - edge, 1), max(height - top - edge, 1)
+        return [QRectF(left + at * each, top + edge, *size) for at in range(count)]
 
     def tick(self, plane: Plane, direction: int, at: int) -> str:
         heading = self.headings[direction]
@@ -109,6 +118,7 @@ class Canvas(Zoomable):
                 draw.image(self.backdrop, self.backdrop.panes[side])
             draw.image(painting, pane)
             draw.grid(self.plane.group)
+            draw_heads(painter, area, self.view, self.plane, self.heads, theme)
             draw.numbers(painting, pane)
             draw.rings(painting, pane)
         for cell, colour, width in ((self.marked, "text", 3), (self.cursor_cell, "text", 1)):
@@ -117,7 +127,9 @@ class Canvas(Zoomable):
         painter.setClipping(False)
         painter.setPen(theme.colour("accent" if self.hasFocus() else "border"))
         painter.drawRect(area.adjusted(-1, -1, 0, 0))
-        self._draw_heading(painter, side, area, pane)
+        if self.norms:
+            draw_norms(painter, area, self.view, self.norms[side], theme)
+        self._draw_heading(painter, side, area.translated(0, -EDGE * self.has_edges), pane)
         if self.plane.is_line and pane:
             draw.line_axis(pane)
         elif side == 0 and not self.plane.is_line:
@@ -135,8 +147,9 @@ class Canvas(Zoomable):
             return
         strip.setLeft(strip.left() + painter.fontMetrics().horizontalAdvance(title) + 10)
         if not self.plane.is_line:
-            ends = text.number(-pane.limit), text.number(pane.limit)
-            strip.setRight(paint.draw_scale(painter, strip, theme.ramps.diverging, ends, theme))
+            ends = text.number(-pane.limit if pane.is_signed else 0), text.number(pane.limit)
+            stops = theme.ramps.stops(signed=pane.is_signed)
+            strip.setRight(paint.draw_scale(painter, strip, stops, ends, theme))
         for colour, meaning in _CRITICAL.items():
             if any(ring.colour == colour for ring in pane.rings):
                 strip.setRight(
@@ -160,11 +173,7 @@ class Canvas(Zoomable):
                     box.setWidth(_TOKEN_MARGIN - 4)
                     paint.draw_text(painter, box, paint.RIGHT, self.row_name(row))
         if heading := self.headings[0]:
-            painter.save()
-            painter.rotate(-90)
-            box = QRectF(-area.bottom(), 3, area.height(), line)
-            paint.draw_text(painter, box, paint.CENTRE, heading.title)
-            painter.restore()
+            paint.draw_upright(painter, 3, area, heading.title)
 
     def _draw_column_labels(self, painter: QPainter, area: QRectF, plane: Plane) -> None:
         view, metrics = self.view, painter.fontMetrics()

@@ -32,9 +32,10 @@ def robust_limit(*pictures: Array) -> float:
     return float(np.quantile(some, _LIMIT_QUANTILE, method="higher"))
 
 
-def colourise(pixels: Array, limit: float, theme: Theme) -> Array:
+def colourise(pixels: Array, limit: float, theme: Theme, *, signed: bool = True) -> Array:
     with np.errstate(all="ignore"):
-        image = shade(pixels / (limit or 1.0) / 2 + 0.5, theme.ramps.diverging)
+        shares = pixels / (limit or 1.0)
+        image = shade(shares / 2 + 0.5 if signed else shares, theme.ramps.stops(signed=signed))
     for colour, mask in _non_finite(pixels):
         image[mask] = rgba(getattr(theme, colour))
     return np.ascontiguousarray(image)

@@ -120,7 +120,7 @@ class ModelMap(QWidget):
 
     def _draw_cells(self, painter: QPainter, shaded: Shaded, area: QRectF) -> None:
         grid, size = shaded.grid, _cell(area, shaded.grid, 0, 0).size()
-        painter.drawImage(area, paint.image_of(shaded.rgba))
+        paint.draw_cells(painter, area, shaded.rgba)
         painter.setPen(theme_of(self).colour("base"))
         for role in range(1, len(grid.roles)):
             x = area.left() + role * size.width()
@@ -128,6 +128,10 @@ class ModelMap(QWidget):
         for layer in range(1, len(grid.layers) if size.height() >= 6 else 0):
             y = area.top() + layer * size.height()
             painter.drawLine(QPointF(area.left(), y), QPointF(area.right(), y))
+
+        painter.setPen(QPen(theme_of(self).colour("warning"), 2))
+        for layer, role in np.argwhere(shaded.warned)[:_MOST_SIGNS].tolist():
+            painter.drawRect(_cell(area, grid, layer, role).adjusted(2, 2, -1, -1))
 
         metrics = painter.fontMetrics()
         roomy = (
@@ -182,6 +186,10 @@ class ModelMap(QWidget):
         strip = QRectF(seen.left() + 8, 4, seen.width() - 20, painter.fontMetrics().height() + 2)
         if any(ends):
             strip.setRight(paint.draw_scale(painter, strip, stops, ends, theme) - 6)
+        if any(each.warned.any() for each in self.shaded):
+            strip.setRight(
+                paint.draw_key(painter, strip, theme.colour("warning"), "▢", "warning", theme)
+            )
         for number, mark in reversed(list(enumerate(marks, 1))):
             if any((each.marks == number).any() for each in self.shaded):
                 colour = theme.colour(mark.colour)

@@ -32,6 +32,8 @@ class Pane:
     rings: tuple[Ring, ...]
     numbers: tuple[str, ...]
     """Every cell's, row by row, if there are few enough to read."""
+    is_signed: bool = True
+    """If not, its scale runs from zero."""
 
 
 @dataclass(frozen=True, eq=False)

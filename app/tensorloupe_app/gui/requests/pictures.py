@@ -35,6 +35,8 @@ class Paint(Request):
     last: Painting | None
     """Of the same sides and reduction. Its pixels are not read again, where they fit."""
     sketch_only: bool = False
+    limit: float = 0.0
+    """Where the colours saturate, if the user chose that."""
 
     def run(self, job: Job) -> Iterator[Painting]:
         last, frame, reduction = self.last, self.frame, self.reduction
@@ -63,14 +65,21 @@ class Paint(Request):
             scales[shared] = Scale(limit, _ends([pictures[at] for at in group]))
         panes = []
         for side, picture, values in zip(self.sides, pictures, pixels, strict=True):
-            limit, ends = scales[side.scale].covering(self.beside)
+            own = scales[side.scale]
+            limit, ends = own if side.stands_apart else own.covering(self.beside)
+            limit = (
+                self.limit if self.limit and (side.is_difference or len(self.sides) < 3) else limit
+            )
+            is_size = self.reduction == "rms" and values.shape[0] > 1
             span = min(ends, default=0.0), max(ends, default=0.0)
             rgba, rings = (
-                colours.colourise(values, limit, self.theme),
+                colours.colourise(values, limit, self.theme, signed=not is_size),
                 colours.rings_for(values, limit),
             )
-            panes.append(Pane(picture, rgba, limit, span, rings, self._numbers(side, values)))
-        return Painting(self.frame, tuple(panes), scales[False], self.beside)
+            panes.append(
+                Pane(picture, rgba, limit, span, rings, self._numbers(side, values), not is_size)
+            )
+        return Painting(self.frame, tuple(panes), scales.get(False, Scale()), self.beside)
 
     def _numbers(self, side: Side, pixels: Array) -> tuple[str, ...]:
         if not pixels.size == self.frame.cells <= _MOST_NUMBERS:

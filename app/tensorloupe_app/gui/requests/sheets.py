@@ -5,25 +5,45 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from tensorloupe.anatomy.tokenizer.tokens import vocabulary_of
+from tensorloupe.anatomy.decoded import decoded
+from tensorloupe.anatomy.names.execution import execution_order
+from tensorloupe.anatomy.tokenizer.tokens import tokens_in, vocabulary_of
 from tensorloupe.api.sources import open_source
 from tensorloupe.comparison.by_name.first_pairing import first_pairing
 from tensorloupe.comparison.rule_files.rules import FaultyRule, Rules
 from tensorloupe.engine.job import Job
 from tensorloupe.storage.source import Source
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor.dtypes import Array
+from tensorloupe.tensor.outline import tree_order
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.requests.base import Request, Stage
 from tensorloupe_app.gui.sheets.browse import BrowseSheet
 from tensorloupe_app.gui.sheets.compare import CompareSheet
 from tensorloupe_app.gui.sheets.glance import Glance, glance_at
-from tensorloupe_app.gui.sheets.sheet import Sheet
+from tensorloupe_app.gui.sheets.sheet import Order, Sheet
 
 _BATCH_SECONDS = 0.15
+
+
+class Listing(NamedTuple):
+    """How a sheet lists its tensors."""
+
+    decoded: bool = True
+    """Whether one model's quantized weights stand in place of their codes and scales."""
+    by_execution: bool = False
+
+    @property
+    def order(self) -> Order:
+        return execution_order if self.by_execution else tree_order
+
+
+AS_STORED = Listing(decoded=False)
 
 
 class Opened(NamedTuple):
@@ -40,6 +60,7 @@ class Open(Request):
     sources: tuple[Source, ...]
     rules: Rules
     opener: Callable[[Source], Snapshot] = open_source
+    listing: Listing = AS_STORED
 
     def run(self, job: Job) -> Iterator[Opened]:
         with ExitStack() as on_failure:
@@ -49,7 +70,11 @@ class Open(Request):
                 on_failure.callback(snapshots[-1].close)
                 job.check()
             first, *others = snapshots
-            opened = self._paired(first, others[0], job) if others else Opened(BrowseSheet(first))
+            if others:
+                opened = self._paired(first, others[0], job)
+            else:
+                shown = decoded(first) if self.listing.decoded else first
+                opened = Opened(BrowseSheet(shown, self.listing.order))
             on_failure.pop_all()
         yield opened
 
@@ -58,7 +83,9 @@ class Open(Request):
         faults: list[FaultyRule] = []
         while True:
             try:
-                return Opened(CompareSheet(first_pairing(a, b, rules)), tuple(faults))
+                return Opened(
+                    CompareSheet(first_pairing(a, b, rules), self.listing.order), tuple(faults)
+                )
             except FaultyRule as fault:
                 faults.append(fault)
                 rules = replace(rules, pairs=tuple(r for r in rules.pairs if r != fault.rule))
@@ -208,7 +235,16 @@ class Vocabulary(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class ReadTokens(Request):
     sheet: Sheet
+    path: Path | None = None
+    """Of a tokenizer that the user chose."""
 
     def run(self, job: Job) -> Iterator[Vocabulary]:
         troubles: list[str] = []
-        yield Vocabulary(vocabulary_of(self.sheet.snapshots, troubles).all_spelled(), troubles)
+        try:
+            found = (
+                tokens_in(self.path) if self.path else vocabulary_of(self.sheet.snapshots, troubles)
+            )
+        except Error as error:
+            yield Vocabulary((), [str(error)])
+        else:
+            yield Vocabulary(found.all_spelled(), troubles)

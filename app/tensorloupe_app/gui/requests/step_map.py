@@ -19,7 +19,7 @@ from tensorloupe_app.gui.sheets.timeline import INF, MARKS, PENDING, Timeline
 
 _BLOCK_CELLS = 250_000
 _MOST_NUMBERS = 1500
-_MOST_RINGS = 12
+_MOST_RINGS = 200
 _FADED = 0.4
 _REACH = 1000
 """Times the median. Beyond it, an explosion would bleach the steps that led to it."""
@@ -89,11 +89,11 @@ class ShadeSteps(Request):
     def _rings(self, marks: Array) -> tuple[colours.Ring, ...]:
         down, across = self.frame
         rings = []
-        for row, column in self.timeline.origins:
+        for row, column, severity in self.timeline.origins:
             at = int(self.rows.searchsorted(row))
             is_seen = down.start <= at < down.stop and across.start <= column < across.stop
             if is_seen and self.rows[at] == row:
                 y, x = (at - down.start) // down.step, (column - across.start) // across.step
-                colour = MARKS[marks[y, x] - 1].colour if marks[y, x] >= INF else "critical"
+                colour = MARKS[marks[y, x] - 1].colour if marks[y, x] >= INF else severity
                 rings.append(colours.Ring(y, x, colour))
         return tuple(rings[:_MOST_RINGS])

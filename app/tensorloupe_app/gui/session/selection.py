@@ -7,6 +7,7 @@ from PySide6.QtCore import QObject, QTimer, Signal
 
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.names import split_name
 from tensorloupe.tensor.outline import Node
 from tensorloupe.tensor.regions import Index
 from tensorloupe_app.gui.requests import sheets
@@ -34,6 +35,8 @@ class Selection(QObject):
         """The layer to which the table is narrowed."""
         self.target: Index | None = None
         """The value of the chosen tensor that the user asked to go to."""
+        self.key = ""
+        """The slice with which the tensor was chosen, such as a head's."""
         self.shown: Array | None = None
         """The rows that pass the filter, or None if there is no filter."""
         self.filtering = False
@@ -51,10 +54,10 @@ class Selection(QObject):
         """Of the chosen tensor, in its source."""
         return self.sheet.stored_name(self.row) if self.sheet and self.row is not None else None
 
-    def choose(self, row: int | None, target: Index | None = None) -> None:
-        """Choose a tensor, and maybe one of its values; with None, the whole model."""
-        if row != self.row:
-            self.row, self.target = row, None
+    def choose(self, row: int | None, target: Index | None = None, key: str = "") -> None:
+        """Choose a tensor, and maybe a value or a slice; with None, the whole model."""
+        if row != self.row or key not in ("", self.key):
+            self.row, self.target, self.key = row, None, key
             if row is not None and self.scope and not self.scope.start <= row < self.scope.stop:
                 self.scope = None
                 self.shown_changed.emit()
@@ -73,6 +76,17 @@ class Selection(QObject):
     def choose_finding(self, finding: Finding) -> None:
         if self.sheet and finding.tensors and finding.tensors[0] in self.sheet.row_of:
             self.choose(self.sheet.row_of[finding.tensors[0]], finding.index)
+
+    def choose_above(self, depth: int) -> None:
+        """The layer that so many of the chosen name's first parts spell."""
+        if self.sheet and (row := self.row) is not None:
+            node = self.sheet.root
+            while node is self.sheet.root or len(split_name(self.sheet.layer_name(node))) < depth:
+                inner = next(each for each in node.children if each.start <= row < each.stop)
+                if not inner.children:
+                    break
+                node = inner
+            self.choose_layer(None if node is self.sheet.root else node)
 
     def choose_layer(self, node: Node | None) -> None:
         self.choose(None)

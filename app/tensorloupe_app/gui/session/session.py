@@ -1,6 +1,7 @@
 """The work behind one page: opening its sources, measuring them, and noticing that they change."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from PySide6.QtCore import QObject, QTimer, Signal
 from PySide6.QtGui import QGuiApplication
@@ -9,7 +10,7 @@ from PySide6.QtWidgets import QWidget
 from tensorloupe.checks.thresholds import DEFAULTS, Thresholds
 from tensorloupe.comparison.rule_files.rules import FaultyRule, PairRule, Rules, swapped
 from tensorloupe.storage.source import Source
-from tensorloupe.system.errors import Error, SourceChanged, Unavailable
+from tensorloupe.system.errors import Ambiguous, Error, SourceChanged, Unavailable
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.names import no_such_name
@@ -20,6 +21,8 @@ from tensorloupe_app.gui.requests.worker import Channel, Worker
 from tensorloupe_app.gui.session.fetch_policy import FetchPolicy
 from tensorloupe_app.gui.session.selection import Selection
 from tensorloupe_app.gui.session.steps.base import State, StepSource
+from tensorloupe_app.gui.session.surveyor import Surveyor
+from tensorloupe_app.gui.session.trail import Trail
 from tensorloupe_app.gui.sheets import costs
 from tensorloupe_app.gui.sheets.browse import BrowseSheet
 from tensorloupe_app.gui.sheets.compare import CompareSheet
@@ -43,11 +46,14 @@ class Session(Selection):
         super().__init__(worker)
         self.steps, self.cursor, self._policy = steps, steps.cursor, policy
         self.rules = Rules()
+        self.listing = sheets.Listing()
         self.thresholds = DEFAULTS
         self.faults: dict[PairRule, FaultyRule] = {}
         """The rules that do not fit the sources, and are left out."""
         self.state: State = "opening"
         self.trouble = ""
+        self.choices: Sequence[str] = ()
+        """What the folder holds, if it could not be opened because those are several."""
         self.not_found = ""
         """A sentence, if the tensor that was asked for by name is not there."""
         self.tokens: tuple[str, ...] | None = None
@@ -73,6 +79,7 @@ class Session(Selection):
         self._scan_timer.timeout.connect(self.scan)
         self._check_timer = QTimer(self, interval=steps.poll_ms)
         self._check_timer.timeout.connect(self._check_unless_draining)
+        self.surveyor, self.trail = Surveyor(self, is_wanted=steps.IS_STILL), Trail(self)
         steps.setParent(self)
         steps.serve(self)
 
@@ -80,6 +87,11 @@ class Session(Selection):
     def sources(self) -> tuple[Source, ...]:
         """Of the values that are shown."""
         return self.steps.shown
+
+    @property
+    def choice(self) -> str | None:
+        """The tensor that is chosen, or is to be once there is a sheet."""
+        return self.stored_name or self._wanted
 
     @property
     def obstacle(self) -> str:
@@ -128,7 +140,7 @@ class Session(Selection):
     def open(self, select: str | None = None) -> None:
         """Open the sources, or open them again. Nothing of the old figures stays."""
         select = self.steps.reset(select)
-        self._wanted, self._insists = select or self.stored_name or self._wanted, True
+        self._wanted, self._insists = select or self.choice, True
         self.close()
         self.sheet = self.row = self.scope = self.target = self.shown = self.tokens = None
         self.not_found, self.faults = "", {}
@@ -162,6 +174,14 @@ class Session(Selection):
             self.rules = rules
             self.open()
         self._insists = False
+
+    def set_listing(self, listing: sheets.Listing) -> None:
+        """A weight stays chosen as its codes."""
+        sheet, name = self.sheet, self.stored_name
+        entry = sheet.snapshots[0].entries.get(name or "") if sheet else None
+        self.listing = listing
+        if self.steps.IS_STILL:
+            self.open(entry.decoded_from[0] if entry and entry.decoded_from else None)
 
     def set_thresholds(self, thresholds: Thresholds) -> None:
         """Judge anew what has been measured. A comparison has rules of its own."""
@@ -215,9 +235,13 @@ class Session(Selection):
         if self._policy.reads_tokenizer_for(sheet, row):
             self._tokenizer.send(sheets.ReadTokens(sheet))
 
-    def choose(self, row: int | None, target: Index | None = None) -> None:
+    def read_tokens(self, path: Path) -> None:
+        if self.sheet:
+            self._tokenizer.send(sheets.ReadTokens(self.sheet, path))
+
+    def choose(self, row: int | None, target: Index | None = None, key: str = "") -> None:
         is_other = row != self.row
-        super().choose(row, target)
+        super().choose(row, target, key)
         if is_other:
             self._measurer.drop()
         if is_other and self.not_found:
@@ -313,6 +337,7 @@ class Session(Selection):
         super()._settle()
 
     def stop(self, error: Error | None = None) -> None:
+        self.choices = error.choices if isinstance(error, Ambiguous) else ()
         if self.state != "stale":
             cancelled = "The scan was cancelled." if self.sheet else "Opening was cancelled."
             self.set_state("stopped" if self.sheet else "failed", str(error or cancelled))

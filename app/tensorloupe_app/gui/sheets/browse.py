@@ -9,6 +9,8 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from tensorloupe.anatomy.model import Model
+from tensorloupe.anatomy.names.parts import part_of
+from tensorloupe.anatomy.names.vocabulary import Purpose
 from tensorloupe.checks.measured import Measured
 from tensorloupe.checks.rules.single import findings_about
 from tensorloupe.checks.scan import judge, measure_tensors
@@ -25,10 +27,17 @@ from tensorloupe.tensor.dtypes import Array, is_numeric
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.outline import Node, tree_order
 from tensorloupe.tensor.snapshot import Entry, Snapshot
+from tensorloupe_app.gui.kit.theme import Tone
 from tensorloupe_app.gui.sheets import facts
 from tensorloupe_app.gui.sheets.cells import Cell, Heading, figure
 from tensorloupe_app.gui.sheets.glance import Glance
-from tensorloupe_app.gui.sheets.sheet import Column, Conclusion, Sheet, Side
+from tensorloupe_app.gui.sheets.remarks import Remark, remark
+from tensorloupe_app.gui.sheets.sheet import Column, Conclusion, Order, Sheet, Side
+
+_HEADLINES: dict[str, tuple[str, Tone]] = {
+    "critical": ("Critical", "critical"),
+    "warning": ("Warning", "warning"),
+}
 
 
 class Renewal(NamedTuple):
@@ -68,7 +77,8 @@ class BrowseSheet(Sheet):
         Heading("size", 8, True),
     )
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, order: Order = tree_order) -> None:
+        self._order = order
         stored = list(snapshot.entries)
         names = self._in_order(stored)
         super().__init__([snapshot], names, [snapshot.entries[name].array for name in names])
@@ -77,9 +87,22 @@ class BrowseSheet(Sheet):
         self._weights: Sequence[Measured] = ()
         self._stored_rows = [self.row_of[name] for name in stored]
         self._sharing = _sharing(names, self.arrays)
+        for row, name in enumerate(names):  # A weight is also found by what it is made of.
+            for part in snapshot.entries[name].decoded_from:
+                self.row_of.setdefault(part, row)
+
+    @property
+    def headline(self) -> tuple[str, Tone]:
+        if self.conclusion is None:
+            return "", "text"
+        gravest = self.conclusion.findings[0].severity if self.conclusion.findings else "info"
+        calm: tuple[str, Tone] = (
+            ("Partly judged", "muted") if self.conclusion.unjudged else ("No faults", "added")
+        )
+        return _HEADLINES.get(gravest, calm)
 
     def _in_order(self, names: Sequence[str]) -> list[str]:
-        return [names[at] for at in tree_order(names)]
+        return [names[at] for at in self._order(names)]
 
     def renewal(self, snapshot: Snapshot) -> Renewal:
         """From a snapshot that has all of its names. Called on the worker."""
@@ -105,9 +128,12 @@ class BrowseSheet(Sheet):
         thresholds = self.thresholds
         scan = judge(self.snapshot, results, job, thresholds, known=self._weights)
         unjudged = tuple(each.message for each in scan.unjudged)
+        remarks: tuple[Remark, ...] = ()
         if grave := [finding for finding in scan.findings if finding.severity != "info"]:
             more = f" {text.counted(len(grave) - 1, 'more finding')}." if len(grave) > 1 else ""
             sentence = grave[0].message + more
+            remarks = (remark(grave[0].message, scan.findings_by_row, self.row_of, "findings"),)
+            remarks += (Remark(more.strip(), "findings"),) * bool(more)
         elif unjudged:
             sentence = "Nothing amiss was found, but not everything could be judged."
             sentence += f" {thresholds.caveat}"
@@ -117,6 +143,7 @@ class BrowseSheet(Sheet):
             scan.findings_by_row,
             sentence.rstrip(),
             unjudged=unjudged,
+            remarks=remarks,
             results=scan.tensors,
             weights=scan.judged,
         )
@@ -222,8 +249,10 @@ class BrowseSheet(Sheet):
         result, glance = self.results[row], self.glances.get(row)
         sharers = [other for other in self._sharing.get(array.backing.key, ()) if other != name]
         entry = self.snapshot.entries[name]
+        are_codes = part_of(name, entry).purpose is Purpose.CODES
+        codes = f"{entry.packed}'s packed codes" if entry.packed else "codes" * are_codes
         return [
-            *facts.statistics_facts(array, result and result.summary, glance, entry.packed),
+            *facts.statistics_facts(array, result and result.summary, glance, codes),
             *facts.place_facts(place_in(Model(self.snapshot), name)),
             *facts.storage_facts(entry, sharers),
             *facts.preview_facts(array, glance),

@@ -30,10 +30,16 @@ from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array, is_integral
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.outline import Node, tree_order
+from tensorloupe_app.gui.kit.theme import Tone
 from tensorloupe_app.gui.sheets import facts
 from tensorloupe_app.gui.sheets.cells import Cell, Heading, figure
-from tensorloupe_app.gui.sheets.pair_details import pairing_facts, sides_of, stored_facts
-from tensorloupe_app.gui.sheets.sheet import Batch, Column, Conclusion, Sheet, Side
+from tensorloupe_app.gui.sheets.pair_details import (
+    pairing_facts,
+    remarks_about,
+    sides_of,
+    stored_facts,
+)
+from tensorloupe_app.gui.sheets.sheet import Batch, Column, Conclusion, Order, Sheet, Side
 
 _IDENTICAL, _ROUNDING, _CHANGED, _BOOKKEEPING, _ONLY_A, _INCOMPARABLE = map(
     STATUSES.index, ("identical", "rounding", "changed", "bookkeeping", "only in A", "incomparable")
@@ -45,6 +51,8 @@ _STYLES: dict[str, tuple[int, Callable[[float | None], Cell]]] = {
     "count": (11, figure),
 }
 """The width of a column in characters, and its cells."""
+
+_VERDICT_TONES: dict[str, Tone] = {"different": "text", "undecided": "warning"}
 
 
 class CompareSheet(Sheet):
@@ -62,10 +70,11 @@ class CompareSheet(Sheet):
     TREE_HEADINGS = (Heading("change", 13, True),)
     SORTED_BY = "rel. L2"
 
-    def __init__(self, pairing: Pairing) -> None:
+    def __init__(self, pairing: Pairing, in_order: Order = tree_order) -> None:
+        self._in_order = in_order
         found = rows_of(pairing)
         labels = labels_of(found)
-        order, aside = tree_order(labels), set_aside(found, labels)
+        order, aside = in_order(labels), set_aside(found, labels)
         order.sort(key=aside.__contains__)
         self._rows = [found[at] for at in order]
         names = [labels[at] for at in order]
@@ -104,6 +113,16 @@ class CompareSheet(Sheet):
         return f"The names leave {left} without a partner. Pairing by values has yet to end."
 
     @property
+    def headline(self) -> tuple[str, Tone]:
+        if not (self.conclusion and self.comparison):
+            return "", "text"
+        findings, verdict = self.comparison.findings, self.comparison.verdict
+        is_grave = any(finding.severity == "critical" for finding in findings[:1])
+        return verdict.capitalize(), "critical" if is_grave else _VERDICT_TONES.get(
+            verdict, "added"
+        )
+
+    @property
     def embedding(self) -> int | None:
         moved = self.conclusion and self.comparison and self.comparison.moved_rows
         return self.row_of[moved.match.label] if moved else None
@@ -130,7 +149,9 @@ class CompareSheet(Sheet):
         pairs = (results[row] for row in self._paired_rows)
         self.comparison = comparison = pipeline.conclude(self.pairing, pairs, None, job)
         brief = f"{comparison.verdict} · {tally(comparison.pairing, comparison.pairs)}"
-        return Conclusion(comparison.findings, sentence(comparison), brief, self._anew(comparison))
+        anew = self._anew(comparison)
+        remarks = tuple(remarks_about(comparison, (anew or self).row_of))
+        return Conclusion(comparison.findings, sentence(comparison), brief, anew, remarks=remarks)
 
     def _anew(self, comparison: Comparison) -> "CompareSheet | None":
         """The sheet of the final pairing, unless that is the one that the names gave."""
@@ -140,7 +161,7 @@ class CompareSheet(Sheet):
             and final.excused == self.pairing.excused
         ):
             return None
-        sheet = CompareSheet(final)
+        sheet = CompareSheet(final, self._in_order)
         sheet.comparison = comparison
         by_match = {pair.match: pair for pair in comparison.pairs}
         sheet.absorb(
@@ -282,7 +303,7 @@ class CompareSheet(Sheet):
             *pairing_facts(own),
         ]
         if pair and pair.difference:
-            told += facts.difference_facts(pair, pair.difference)
+            told += facts.difference_facts(pair.difference, pair.match.left.shape, pair)
         elif pair and pair.is_open:
             told.append(facts.Fact("because", Cell(pair.reason)))
         elif own.match is None:

@@ -10,7 +10,7 @@ from tensorloupe.measure.statistics.summary import Summary
 from tensorloupe.tensor import text
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import is_numeric
-from tensorloupe.tensor.regions import Index, unravel
+from tensorloupe.tensor.regions import Index, Shape, unravel
 from tensorloupe.tensor.snapshot import Entry
 from tensorloupe_app.gui.kit.theme import Tone
 from tensorloupe_app.gui.sheets.cells import Cell, figure
@@ -39,7 +39,7 @@ class Fact(NamedTuple):
 
 
 def statistics_facts(
-    array: LazyArray, summary: Summary | None, glance: Glance | None, packed: str = ""
+    array: LazyArray, summary: Summary | None, glance: Glance | None, codes: str = ""
 ) -> Iterator[Fact]:
     """Exact if there is a summary, and otherwise from the sample."""
     stats = summary.stats if summary else glance.stats if glance else None
@@ -52,9 +52,9 @@ def statistics_facts(
         return None if position is None else unravel(position, array.shape)
 
     yield Fact(f"Sample of {stats.count:,} values" if sampled else "Exact statistics")
-    if packed:
-        told = f"These figures describe {packed}'s packed codes, not the weights."
-        yield Fact("of", Cell("packed codes", told, "warning"))
+    if codes:
+        told = f"These figures describe {codes}, not the weights."
+        yield Fact("of", Cell(codes.rpartition("'s ")[2], told, "warning"))
     counts = (("NaN", stats.nan_count, places.nan_at), ("Inf", stats.inf_count, places.inf_at))
     for name, count, position in counts:
         if count:
@@ -84,6 +84,7 @@ def storage_facts(entry: Entry, sharers: Sequence[str], title: str = "Storage") 
     if entry.note:
         yield Fact("note", Cell(entry.note))
     yield Fact("dtype", Cell(array.backing.type_name))
+    yield from (Fact("made of", Cell(part)) for part in entry.decoded_from[:_MOST_SHARERS])
     yield Fact("shape", Cell(text.shape(array.shape)))
     yield Fact("strides", Cell(", ".join(map(str, array.strides)) or text.UNDEFINED))
     yield Fact("logical", size_cell(array.nbytes))
@@ -105,9 +106,11 @@ def preview_facts(array: LazyArray, glance: Glance | None) -> Iterator[Fact]:
             yield Fact(text.index(unravel(position, array.shape)), figure(value, dtype=array.dtype))
 
 
-def difference_facts(pair: Pair, difference: Difference) -> Iterator[Fact]:
+def difference_facts(
+    difference: Difference, shape: Shape, pair: Pair | None = None
+) -> Iterator[Fact]:
     def at(position: int | None) -> Index | None:
-        return None if position is None else unravel(position, pair.match.left.shape)
+        return None if position is None else unravel(position, shape)
 
     for name, tally in (
         ("new NaN", difference.new_nan),
@@ -119,9 +122,9 @@ def difference_facts(pair: Pair, difference: Difference) -> Iterator[Fact]:
             yield Fact(name, count_cell(tally.total, False, "critical"), at(tally.first_at))
     changed = difference.changed
     yield Fact("rel. L2", share_cell(difference.rel_l2))
-    if pair.could_hide:
+    if pair and pair.could_hide:
         yield Fact("could hide", share_cell(pair.could_hide))
-    elif pair.rounding.usual and pair.movement:
+    elif pair and pair.rounding.usual and pair.movement:
         yield Fact("not rounding", share_cell(pair.beyond_rounding, sampled=True))
     yield Fact("cosine", cosine_cell(difference.cosine))
     yield Fact(

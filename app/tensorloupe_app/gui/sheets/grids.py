@@ -52,6 +52,8 @@ class Shaded:
     rgba: Array
     marks: Array
     """For each cell, 0 or the number of one of the legend's marks."""
+    warned: Array
+    """The cells with a warning that their mark does not tell."""
 
 
 class Legend(NamedTuple):

@@ -1,5 +1,6 @@
 """The sheet of a run: a row for every tensor that it ever had, and the values of one step."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,9 +16,11 @@ from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.findings import Finding, gravest_first
 from tensorloupe.tensor.outline import Node
 from tensorloupe.tensor.snapshot import Entry, Snapshot
+from tensorloupe_app.gui.kit.theme import Tone
 from tensorloupe_app.gui.sheets.browse import BrowseSheet
 from tensorloupe_app.gui.sheets.cells import Cell, Heading, figure
 from tensorloupe_app.gui.sheets.facts import Fact, share_cell
+from tensorloupe_app.gui.sheets.remarks import Remark, remark
 from tensorloupe_app.gui.sheets.sheet import Column
 from tensorloupe_app.gui.sheets.timeline import CHANGE, Timeline
 
@@ -65,6 +68,15 @@ class RunSheet(BrowseSheet):
     @property
     def sentence(self) -> str:
         return self.timeline.history.story or "No step has been measured yet."
+
+    @property
+    def headline(self) -> tuple[str, Tone]:
+        return "", "text"
+
+    @property
+    def remarks(self) -> Sequence[Remark]:
+        sentences = re.split(r"(?<=\.) (?=[A-Z]|\S+\.\S)", self.sentence)
+        return [remark(each, (), self.row_of, "") for each in sentences]
 
     def show_step(self, timeline: Timeline, column: int) -> None:
         self.timeline, self.column = timeline, column

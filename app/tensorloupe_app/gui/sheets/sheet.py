@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -22,15 +22,21 @@ from tensorloupe.tensor.labels import AxisLabels
 from tensorloupe.tensor.names import split_name
 from tensorloupe.tensor.outline import Node, outline
 from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe_app.gui.kit.theme import Tone
 from tensorloupe_app.gui.sheets.cells import SEVERITY_MARKS, Cell, Heading
 from tensorloupe_app.gui.sheets.facts import Fact
 from tensorloupe_app.gui.sheets.glance import Glance
 from tensorloupe_app.gui.sheets.grids import Grid, grids_of
+from tensorloupe_app.gui.sheets.remarks import Remark
 
 _MOST_CHILDREN = 500
 
 FITTED = -1
 """The width of a column whose text is known from the start, and decides it."""
+
+
+Order: TypeAlias = Callable[[Sequence[str]], list[int]]
+"""Puts names in the order of a tree."""
 
 
 class Side(NamedTuple):
@@ -77,6 +83,7 @@ class Conclusion:
     """One to take the place of that which was measured."""
     unjudged: tuple[str, ...] = ()
     """A sentence for each thing that the findings say nothing about."""
+    remarks: tuple[Remark, ...] = ()
 
 
 class Sheet(ABC):
@@ -134,6 +141,16 @@ class Sheet(ABC):
     def sentence(self) -> str:
         """The conclusion, or what it is waiting for."""
         return self.conclusion.sentence if self.conclusion else "Not every value has been read yet."
+
+    @property
+    def headline(self) -> tuple[str, Tone]:
+        """The conclusion in a word or two."""
+        return "", "text"
+
+    @property
+    def remarks(self) -> Sequence[Remark]:
+        """The rest of it."""
+        return (self.conclusion and self.conclusion.remarks) or (Remark(self.sentence),)
 
     @property
     def embedding(self) -> int | None:

@@ -11,6 +11,7 @@ from tensorloupe.tensor.labels import AxisLabels, spelled
 from tensorloupe.tensor.planes import Cell, Framing, Plane
 from tensorloupe.tensor.regions import Index
 from tensorloupe_app.gui.sheets.sheet import Side
+from tensorloupe_app.gui.sheets.survey import Ruling
 
 
 class Legend(NamedTuple):
@@ -34,6 +35,7 @@ class Group:
     tokens: tuple[str, ...] = ()
     legends: tuple[Legend, ...] = ()
     """One for each axis of a labelled block, once they are read."""
+    ruling: Ruling | None = None
 
     @property
     def plane(self) -> Plane:
@@ -131,6 +133,7 @@ def groups_of(
     framing: Framing,
     tokens: tuple[str, ...],
     legends: Mapping[AxisLabels, Legend],
+    ruling: Ruling | None = None,
 ) -> tuple[Group, ...]:
     """One group, or one for each side if their shapes differ. Raises `Error` for a bad slice."""
     linked = len({side.array.shape for side in sides}) == 1
@@ -142,6 +145,7 @@ def groups_of(
             tuple(Plane(side.array, framing) for side in part),
             tokens,
             _legends_of(part, legends),
+            ruling if part[0] is sides[0] else None,
         )
         for part in ([sides] if linked else [(side,) for side in sides])
     )

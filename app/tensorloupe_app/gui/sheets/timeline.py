@@ -9,6 +9,7 @@ from tensorloupe.report.view.marks import Mark
 from tensorloupe.report.view.scales import Measure
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array
+from tensorloupe.tensor.findings import Finding, gravest_first
 from tensorloupe_app.gui.sheets.browse import BrowseSheet
 
 CHANGE = Measure("change since the step before", "rel_change", is_share=True)
@@ -80,14 +81,22 @@ class Timeline:
             self.flags |= {self.column_of(number): mark for number in numbers if number is not None}
         self.flags |= {at: _DAMAGE for at, s in enumerate(self.steps) if s.problem}
         row_of = {name: row for row, name in enumerate(names)}
+        likes: dict[str, list[str]] = {}
+        for name, twin in self.twins.items():
+            likes.setdefault(twin, []).append(name)
         self.origins = [
-            (row_of[name], self.column_of(finding.step))
-            for finding in history.findings
-            if finding.severity == "critical" and finding.step is not None
-            for name in (finding.tensors if len(finding.tensors) <= _FEW else ())
-            if name in row_of
+            (row_of[each], self._column_of_finding(finding), finding.severity)
+            for finding in gravest_first(history.findings)
+            if finding.severity != "info" and self.steps
+            for name in (finding.tensors if len(finding.tensors) <= _FEW else finding.tensors[:1])
+            for each in (name, *likes.get(name, ()))
+            if each in row_of
         ]
-        """The cells at which a critical finding about a few tensors begins."""
+        """The cells at which warnings and critical findings begin. One of many tensors has its
+        first."""
+
+    def _column_of_finding(self, finding: Finding) -> int:
+        return len(self.steps) - 1 if finding.step is None else self.column_of(finding.step)
 
     def _by_row(self, by_name: Sequence[object], otherwise: object) -> Array:
         filled = np.array([*by_name, otherwise])

@@ -51,6 +51,8 @@ def _shown(sources: Sequence[SourceLike], select: str | None, screenshot: Path |
     window = Window(Settings(None if screenshot else settings_path()))
     if sources:
         window.workspace.open(sources, select)
+    else:
+        window.workspace.restore()
     if screenshot is None:
         window.fit_screen()
     window.show()

@@ -24,7 +24,7 @@ from tensorloupe_app.gui.shell import exporter, pictures
 from tensorloupe_app.gui.shell.workspace import Workspace
 
 _RULE_FILES = "Rules (*.toml)"
-_PICTURES = {"PNG (*.png)": ".png", "SVG (*.svg)": ".svg"}
+_PICTURES = {"PNG (*.png)": ".png", "SVG (*.svg)": ".svg", "PDF (*.pdf)": ".pdf"}
 
 
 def ask_for_sources(workspace: Workspace, title: str, *, folder: bool) -> list[str]:
@@ -61,13 +61,14 @@ def show_view(page: Page, number: int) -> None:
 
 def show_map(page: Page) -> None:
     page.session.choose(None)
-    if plot := next(filter(pictures.is_plot, page.overview.findChildren(QWidget)), None):
+    plots = filter(pictures.is_plot, page.overview.findChildren(QWidget))
+    if plot := next(filter(QWidget.isVisible, plots), None):
         plot.setFocus()
 
 
 def show_list(page: Page, number: int) -> None:
     panels = page.rows, page.findings, page.metadata, page.rules
-    page.lists.setCurrentWidget(panels[number])
+    page.show_list(panels[number])
     panels[number].table.setFocus()
 
 
@@ -104,13 +105,21 @@ def save_table(workspace: Workspace, page: Page) -> None:
         workspace.exporter.save(table, path, workspace.snapshots)
 
 
-def save_plot(workspace: Workspace, page: Page) -> None:
+def save_plot(workspace: Workspace, page: Page, *, as_figure: bool = False) -> None:
+    """A figure is of the stage, and a PDF unless the user says otherwise."""
+    if as_figure:
+        page.stage.setFocus()
     plot = _nearest(page, pictures.is_plot, page.stage)
+    kinds = dict(reversed(_PICTURES.items())) if as_figure else _PICTURES
     if plot is None:
         workspace.status.tell("There is no plot in view to save.")
-    elif path := ask_where(workspace, plot.accessibleName(), _PICTURES, over=pictures_like):
+    elif path := ask_where(workspace, plot.accessibleName(), kinds, over=pictures_like):
+        title = plot.property("title") or plot.accessibleName()
+        if page.tensor.isAncestorOf(plot):
+            key = page.tensor.slice.text().strip()
+            title = f"{title} of {page.heading.text()}{key and f'[{key}]'}"
         try:
-            pictures.save_picture(plot, path, workspace.snapshots)
+            pictures.save_picture(plot, path, workspace.snapshots, titles=(title, page.title))
         except Error as error:
             workspace.warn(str(error))
         else:

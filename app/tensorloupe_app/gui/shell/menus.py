@@ -11,9 +11,10 @@ from PySide6.QtWidgets import QMenu, QMenuBar
 from tensorloupe_app.gui.kit.theme import SCHEMES
 from tensorloupe_app.gui.kit.widgets import menu_text
 from tensorloupe_app.gui.pages.actions import Command, Need
+from tensorloupe_app.gui.panels.model.panel import TITLES
 from tensorloupe_app.gui.panels.tensor.panel import VIEWS
 from tensorloupe_app.gui.plots.zoomable import ZOOM_STEP
-from tensorloupe_app.gui.shell import commands
+from tensorloupe_app.gui.shell import commands, navigation
 from tensorloupe_app.gui.shell.live_commands import (
     attach,
     compare_kept,
@@ -33,6 +34,8 @@ class Item(NamedTuple):
     """Shortcuts, separated by semicolons."""
     needs: Need
     run: Callable[[Workspace], object]
+    is_on: Callable[[Workspace], bool] | None = None
+    """For a toggle. Asked only while its need is met."""
 
 
 class Submenu(NamedTuple):
@@ -98,14 +101,17 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
             "Open &folder…", "Ctrl+Shift+O", "nothing", partial(commands.open_sources, folder=True)
         ),
         Item("Ope&n URL…", "Ctrl+Shift+U", "nothing", commands.open_url),
+        Item("Start page", "Ctrl+N", "nothing", Workspace.toggle_start, lambda w: w.is_at_start),
         Submenu("Open &recent", "nothing", _recent),
         Item("Re&load", "F5; Ctrl+R", "page", lambda w: w.page.session.reload()),
         Item("Fetch th&is tensor", "", "withheld", lambda w: w.page.session.fetch_choice()),
         Item("Fetch e&verything", "Ctrl+Shift+F", "waiting", lambda w: w.page.session.scan()),
         None,
         Item("&Copy", "Ctrl+C", "sheet", lambda w: commands.copy(w, w.page)),
+        Item("Copy the tensor's name", "", "tensor", lambda w: navigation.copy_name(w.page)),
         Item("Copy the &summary", "Ctrl+Shift+C", "sheet", commands.copy_summary),
         Item("Save &plot as picture…", "Ctrl+S", "sheet", lambda w: commands.save_plot(w, w.page)),
+        Item("Save figure…", "", "sheet", lambda w: commands.save_plot(w, w.page, as_figure=True)),
         Item(
             "Save &table as CSV…", "Ctrl+Shift+S", "sheet", lambda w: commands.save_table(w, w.page)
         ),
@@ -119,6 +125,11 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
     ),
     "&View": (
         Item("&Whole model", "Esc", "sheet", lambda w: w.page.show_whole_model()),
+        *(
+            Item(title, f"Ctrl+Alt+{at}", "sheet", partial(navigation.show_model_view, title=title))
+            for at, title in enumerate(TITLES, 1)
+        ),
+        None,
         *_views(),
         None,
         Item("M&ap", "Ctrl+Shift+M", "sheet", lambda w: commands.show_map(w.page)),
@@ -129,16 +140,45 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
         Item("&Metadata", "Ctrl+M", "sheet", partial(_on_page, commands.show_list, 2)),
         Submenu("S&ort by", "sheet", _sorting),
         None,
-        Item("&Filter…", "Ctrl+F", "sheet", lambda w: commands.edit(w.page.layers.filter)),
-        Item("&Slice…", "Ctrl+E", "tensor", lambda w: commands.edit(w.page.tensor.slice)),
-        Item("&Go to index…", "Ctrl+G", "tensor", lambda w: commands.go_to_index(w.page)),
+        Item(
+            "Order of execution",
+            "",
+            "still",
+            Workspace.toggle_order,
+            lambda w: w.page.session.listing.by_execution,
+        ),
+        Item(
+            "Stored codes",
+            "",
+            "codes",
+            lambda w: w.page.model_notice.toggle_codes(),
+            lambda w: not w.page.session.listing.decoded,
+        ),
+        Item(
+            "Only the picture",
+            "F11",
+            "page",
+            lambda w: w.page.arrangement.toggle_stage_alone(),
+            lambda w: w.page.arrangement.is_stage_alone,
+        ),
         None,
         Item("Zoom in", "Ctrl++; Ctrl+=", "zoom", lambda w: w.page.zoom(ZOOM_STEP)),
         Item("Zoom out", "Ctrl+-", "zoom", lambda w: w.page.zoom(1 / ZOOM_STEP)),
         Item("Zoom to fit", "Ctrl+0", "zoom", lambda w: w.page.zoom(None)),
         None,
         Submenu("T&heme", "nothing", _themes),
-        Item("&Reset the layout", "", "page", lambda w: w.page.forget_layout()),
+        Item("&Reset the layout", "", "page", lambda w: w.page.arrangement.forget()),
+    ),
+    "&Go": (
+        Item("Find a&nything…", "Ctrl+K", "nothing", navigation.find),
+        Item("&Filter…", "Ctrl+F", "sheet", lambda w: commands.edit(w.page.layers.filter)),
+        Item("&Slice…", "Ctrl+E", "tensor", lambda w: commands.edit(w.page.tensor.slice)),
+        Item("&Go to index…", "Ctrl+G", "tensor", lambda w: commands.go_to_index(w.page)),
+        None,
+        Item("&Back", "Ctrl+[", "back", lambda w: w.page.session.trail.go(-1)),
+        Item("For&ward", "Ctrl+]", "forward", lambda w: w.page.session.trail.go(1)),
+        Item("Next &layer", "Ctrl+Down", "tensor", partial(_on_page, navigation.step_layer, 1)),
+        Item("&Previous layer", "Ctrl+Up", "tensor", partial(_on_page, navigation.step_layer, -1)),
     ),
     "&Compare": (
         Item("With &file…", "Ctrl+D", "values", partial(commands.compare_with, folder=False)),
@@ -148,6 +188,8 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
         Item("&With URL…", "", "values", commands.compare_with_url),
         Submenu("With open or &recent", "values", _others),
         Item("With a r&unning process…", "", "values", compare_with_process),
+        Item("Hol&d this tensor", "", "tensor", navigation.hold),
+        Item("With the h&eld tensor", "", "held", navigation.compare_with_held),
         None,
         Item("&Next change or finding", "F8; Alt+Down", "sheet", lambda w: w.page.step(1)),
         Item(
@@ -157,10 +199,11 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
             lambda w: w.page.step(-1),
         ),
         Item(
-            "&Hide or show identical pairs",
+            "&Hide identical pairs",
             "Ctrl+Shift+H",
             "comparison",
             lambda w: w.page.layers.hide_identical.toggle(),
+            lambda w: w.page.layers.hide_identical.isChecked(),
         ),
         Item("To&kens that moved most", "Ctrl+7", "tokens", lambda w: w.page.show_tokens()),
         Item("&Swap A and B", "Ctrl+Shift+X", "comparison", lambda w: w.page.session.swap()),
@@ -170,10 +213,11 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
         Item("&Ignore…", "Ctrl+Shift+I", "comparison", lambda w: w.page.rules.ignore()),
         Item("Re&move the rule", "", "comparison", lambda w: w.page.rules.remove()),
         Item(
-            "Turn inferen&ce off or on",
+            "Inferen&ce of pairs",
             "Ctrl+Shift+N",
             "comparison",
             lambda w: w.page.rules.toggle_inference(),
+            lambda w: w.page.session.rules.infer,
         ),
         Item("&Load rules…", "", "comparison", commands.load_rules),
         Item("Sa&ve rules…", "", "comparison", commands.save_rules),
@@ -196,7 +240,7 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
         Item("Compare &two steps…", "Ctrl+Shift+B", "checkpoints", _own("compare steps")),
         None,
         Item("Cur&ves", "Ctrl+U", "run", _own("curves")),
-        Item("&Keep or drop this curve", "Ctrl+K", "run", _own("keep curve")),
+        Item("&Keep or drop this curve", "Ctrl+Alt+K", "run", _own("keep curve")),
     ),
     "&Live": (
         Item("&Attach…", "Ctrl+Shift+A", "nothing", attach),
@@ -215,7 +259,11 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
         Submenu("&Open a kept step", "kept", partial(list_kept, open_kept)),
         Submenu("&Save a kept step", "kept", partial(list_kept, save_kept)),
     ),
-    "&Help": (Item("&About tensorloupe", "", "nothing", commands.about),),
+    "&Help": (
+        Item("&Manual", "F1", "nothing", navigation.show_manual),
+        Item("Try the &demo", "", "nothing", Workspace.try_demo),
+        Item("&About tensorloupe", "", "nothing", commands.about),
+    ),
 }
 
 
@@ -225,7 +273,7 @@ class Menus(QObject):
         self._workspace = workspace
         self.actions: dict[str, QAction] = {}
         """By their text, without its ampersand."""
-        self._needs: dict[str, Need] = {}
+        self._items: dict[str, Item | Submenu] = {}
         for title, items in MENUS.items():
             menu = QMenu(title, bar)
             bar.addMenu(menu)
@@ -234,7 +282,7 @@ class Menus(QObject):
                     menu.addSeparator()
                 else:
                     name = item.text.replace("&", "")
-                    self.actions[name], self._needs[name] = self._add(menu, item), item.needs
+                    self.actions[name], self._items[name] = self._add(menu, item), item
 
     def menu_of(self, *names: str) -> QMenu:
         menu = QMenu(self._workspace)
@@ -243,7 +291,10 @@ class Menus(QObject):
 
     def enable(self, met: set[Need]) -> None:
         for name, action in self.actions.items():
-            action.setEnabled(self._needs[name] in met)
+            item = self._items[name]
+            action.setEnabled(item.needs in met)
+            if isinstance(item, Item) and item.is_on:
+                action.setChecked(item.needs in met and item.is_on(self._workspace))
 
     def _refill(self, menu: QMenu, item: Submenu) -> None:
         menu.clear()
@@ -257,5 +308,12 @@ class Menus(QObject):
             return submenu.menuAction()
         action = menu.addAction(item.text)
         action.setShortcuts(QKeySequence.listFromString(item.keys))
-        action.triggered.connect(lambda: item.run(self._workspace))
+        action.setObjectName("item")
+        action.setCheckable(item.is_on is not None)
+        action.triggered.connect(partial(self._run, item))
         return action
+
+    def _run(self, item: Item, *_: object) -> None:
+        item.run(self._workspace)
+        if item.is_on:
+            self.enable(self._workspace.needs_met)

@@ -33,7 +33,7 @@ class Tabs(QTabWidget):
 
     def close_page(self, at: int) -> None:
         page = self.pages[at]
-        page.save_layout()
+        page.arrangement.save()
         page.shut()
         self.removeTab(at)
         page.deleteLater()
@@ -41,7 +41,7 @@ class Tabs(QTabWidget):
     def save_layouts(self) -> None:
         """Call it before a page is made, which starts from the layout that was saved."""
         for page in self.pages:
-            page.save_layout()
+            page.arrangement.save()
 
     def show_titles(self) -> None:
         for at, page in enumerate(self.pages):

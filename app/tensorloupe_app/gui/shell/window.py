@@ -7,6 +7,7 @@ from PySide6.QtGui import (
     QDragEnterEvent,
     QDropEvent,
     QIcon,
+    QMouseEvent,
 )
 from PySide6.QtWidgets import (
     QMainWindow,
@@ -33,6 +34,11 @@ _COMPARING = (
     "With URL…",
     "With open or recent",
     "With a running process…",
+)
+_OF_TENSORS = (
+    *("Copy the tensor's name", "Next layer", "Previous layer", "Stored codes"),
+    *("Hold this tensor", "With the held tensor", "Export tensors…"),
+    *("Pair by hand…", "Change the transforms…", "Ignore…", "Keep or drop this curve"),
 )
 _SIZE = (1440, 900)
 _SMALLEST = (860, 480)
@@ -97,13 +103,26 @@ class Window(QMainWindow):
         focused, names = self.focusWidget(), []
         if focused and focused.rect().contains(focused.mapFromGlobal(event.globalPos())):
             if is_plot(focused):
-                names += ["Save plot as picture…", "Zoom to fit"]
+                names += ["Save plot as picture…", "Zoom to fit", "Only the picture"]
             if is_table(focused):
                 names += ["Copy", "Save table as CSV…"]
-        if names:
+            if not self.workspace.is_at_start:
+                page = self.workspace.page
+                if focused is page.layers.tree:
+                    names += ["Order of execution"]
+                if focused in (page.layers.tree, page.rows.table) or page.tensor.isAncestorOf(
+                    focused
+                ):
+                    names += [name for name in _OF_TENSORS if self.menus.actions[name].isEnabled()]
+        if names and not self.workspace.is_at_start:
             menu = self.menus.menu_of(*names)
             menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
             menu.popup(event.globalPos())
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        names = {Qt.MouseButton.BackButton: "Back", Qt.MouseButton.ForwardButton: "Forward"}
+        if name := names.get(event.button()):
+            self._trigger(name)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         if _dropped(event):

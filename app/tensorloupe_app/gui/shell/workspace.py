@@ -1,6 +1,8 @@
 """The open pages, and what they share: the worker, the settings, the status bar and kept steps."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
 
 from PySide6.QtCore import QTimer, Signal
 from PySide6.QtGui import (
@@ -12,10 +14,12 @@ from PySide6.QtWidgets import (
 )
 
 from tensorloupe.api.sources import SourceLike, source_of
+from tensorloupe.comparison.rule_files.rules import Rules
 from tensorloupe.history.saves.search import are_steps
 from tensorloupe.storage.source import Source
+from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.snapshot import Snapshot
-from tensorloupe_app import demo
 from tensorloupe_app.gui.kit.theme import Scheme, apply_theme, theme_for
 from tensorloupe_app.gui.kit.widgets import button, column
 from tensorloupe_app.gui.pages.actions import Need
@@ -24,11 +28,11 @@ from tensorloupe_app.gui.pages.live import LivePage
 from tensorloupe_app.gui.pages.page import Page
 from tensorloupe_app.gui.pages.run import RunPage
 from tensorloupe_app.gui.pages.start import Welcome
-from tensorloupe_app.gui.panels.overview import OverviewPanel
+from tensorloupe_app.gui.panels.model.panel import ModelPanel
 from tensorloupe_app.gui.process.parts import PARTS
 from tensorloupe_app.gui.requests.charts import LoadCharts
-from tensorloupe_app.gui.requests.kept_steps import FOLDER as KEPT_FOLDER
 from tensorloupe_app.gui.requests.runs import Kind, Recognise
+from tensorloupe_app.gui.requests.start import TrainDemo
 from tensorloupe_app.gui.requests.worker import Channel, Worker
 from tensorloupe_app.gui.session.fetch_policy import FetchPolicy
 from tensorloupe_app.gui.session.session import Session
@@ -39,11 +43,11 @@ from tensorloupe_app.gui.session.steps.still import Still
 from tensorloupe_app.gui.settings import Settings
 from tensorloupe_app.gui.shell.exporter import TableExporter
 from tensorloupe_app.gui.shell.keeper import Keeper
+from tensorloupe_app.gui.shell.memory import Memory, lasting, rules_of
 from tensorloupe_app.gui.shell.status import StatusBar
 from tensorloupe_app.gui.shell.tabs import Tabs
 
-_PASSING = (demo.FOLDER_PREFIX, KEPT_FOLDER)  # These folders go when the window closes.
-_WELCOMING = ("Open file…", "Open folder…", "Open URL…", "Attach…")
+_WELCOMING = ("Open file…", "Open folder…", "Try the demo")
 # pyqtgraph is imported once the window has been painted, and before a chart is likely to be wanted.
 _LOAD_CHARTS_MS = 1500
 
@@ -64,10 +68,19 @@ class Workspace(QWidget):
         self.exporter.told.connect(self.status.tell)
         self.exporter.failed.connect(self.warn)
 
-        self.welcome = Welcome(*(button(name, self._asker(name)) for name in _WELCOMING))
-        self.welcome.chosen.connect(self._open_recent)
+        self.welcome = Welcome(
+            self.worker, *(button(name, self._asker(name)) for name in _WELCOMING)
+        )
+        self.welcome.chosen.connect(self.open)
         self.tabs: Tabs = Tabs()
         self.tabs.currentChanged.connect(self._show_page)
+        self.memory = Memory(settings, self.tabs)
+        self.held: tuple[str, str, LazyArray] | None = None
+        """A tensor to compare another with: its model, its name and its values."""
+        self._is_at_start = False
+        self._demos, self._trainer = ExitStack(), Channel(self.worker, self)
+        self._trainer.answered.connect(self._open_demo)
+        self._trainer.failed.connect(self._tell_failure)
         self._stack = QStackedWidget()
         self._stack.addWidget(self.welcome)
         self._stack.addWidget(self.tabs)
@@ -110,7 +123,39 @@ class Workspace(QWidget):
     @property
     def needs_met(self) -> set[Need]:
         met: set[Need] = {"nothing", "kept"} if self.keeper.kept else {"nothing"}
-        return met | self.page.needs_met if self.pages else met
+        met |= self.page.needs_met if self.pages and not self._is_at_start else set()
+        return met | {"held"} if self.held and "tensor" in met else met
+
+    @property
+    def is_at_start(self) -> bool:
+        return self._stack.currentWidget() is self.welcome
+
+    def toggle_start(self) -> None:
+        self._is_at_start = not self.is_at_start
+        self._show_page()
+
+    def restore(self) -> None:
+        """Open the tabs that were left when the last window closed or crashed."""
+        front = None
+        for tab in self.memory.left_behind():
+            select = tab.select or None
+            if tab.kind == "series":
+                page: Page = self.open_live(tab.sources[0], select)
+            elif tab.kind == "run":
+                page = self.open_run(tab.sources, select)
+            else:
+                page = self.open_plain(tab.sources[:2], select, rules_of(tab))
+            front = page if tab.is_front else front
+        if front:
+            self.tabs.setCurrentWidget(front)
+
+    def try_demo(self) -> None:
+        if not self._trainer.busy:
+            self._trainer.send(TrainDemo(self._demos))
+
+    def toggle_order(self) -> None:
+        self.settings.by_execution = follows = not self.page.session.listing.by_execution
+        self.page.session.set_listing(self.page.session.listing._replace(by_execution=follows))
 
     def open(self, given: Sequence[SourceLike], select: str | None = None) -> Page:
         """One source, the comparison of two, or more as the steps of a run, on a new page.
@@ -140,9 +185,12 @@ class Workspace(QWidget):
         for group in [sources] if together else [[source] for source in sources]:
             self.open(group)
 
-    def open_plain(self, given: Sequence[SourceLike], select: str | None = None) -> Page:
+    def open_plain(
+        self, given: Sequence[SourceLike], select: str | None = None, rules: Rules | None = None
+    ) -> Page:
         """One source as a snapshot, or two compared."""
         page = self._add_plain(tuple(map(source_of, given)))
+        page.session.rules = rules or Rules()
         page.session.open(select)
         return page
 
@@ -197,19 +245,23 @@ class Workspace(QWidget):
             )
         else:
             session = Session(self.worker, Still(sources), FetchPolicy())
-            page = Page(session, self.settings, OverviewPanel(session))
+            page = Page(session, self.settings, ModelPanel(session))
         self._add(page)
         return page
 
     def _remember_sources(self) -> None:
         for page in self.pages:
             if page.session is self.sender() and page.session.sheet and len(page.sources) <= 2:
-                for name in (source.lasting for source in page.sources if not source.is_live):
-                    if name and not any(folder in name for folder in _PASSING):
-                        self.settings.remember(name)
+                for name in filter(None, names := lasting(page)):
+                    self.settings.remember(name)
+                if all(names):
+                    self.settings.remember_work(names)
 
     def _add(self, page: Page) -> None:
         page.wanted.connect(self.open_plain)
+        page.replaced.connect(self._replace)
+        page.model_notice.wanted.connect(self.open_plain)
+        page.overview.figure_asked.connect(self._asker("Save figure…"))
         page.told.connect(self.status.tell)
         page.changed.connect(self._show_page)
         page.versions.chosen.connect(self.open_plain)
@@ -219,7 +271,14 @@ class Workspace(QWidget):
         page.rules.load_asked.connect(self._asker("Load rules…"))
         page.rules.save_asked.connect(self._asker("Save rules…"))
         page.session.sheet_changed.connect(self._remember_sources)
+        self._is_at_start = False
         self.tabs.add_page(page)
+
+    def _replace(self, source: Path) -> None:
+        at = self.tabs.currentIndex()
+        page = self.open([source])
+        self.close_page(at)
+        self.tabs.tabBar().moveTab(self.tabs.indexOf(page), at)
 
     def close_page(self, at: int) -> None:
         self.tabs.close_page(at)
@@ -245,24 +304,31 @@ class Workspace(QWidget):
             page.refresh()
         self._show_page()
 
-    def _open_recent(self, source: str) -> None:
-        self.open([source])
+    def _open_demo(self, folder: Path) -> None:
+        self.open_run([folder])
+
+    def _tell_failure(self, error: Error) -> None:
+        self.status.tell(str(error))
 
     def shut(self) -> None:
         """Close every page, wait for the worker, and remove the kept steps."""
+        self.memory.close()
         while self.tabs.count():
             self.close_page(0)
         self.worker.shut_down()
         self.keeper.shelf.clear()
+        self._demos.close()
 
     def _asker(self, action: str) -> Callable[[], None]:
         return lambda: self.action_asked.emit(action)
 
     def _show_page(self) -> None:
-        page = self.page if self.tabs.count() else None
+        page = self.page if self.tabs.count() and not self._is_at_start else None
+        was_at_start = self.is_at_start and self.isVisible()
         self._stack.setCurrentWidget(self.tabs if page else self.welcome)
         self.status.summary.set(page.summary if page else "")
         self.tabs.show_titles()
-        if page is None:
-            self.welcome.show_recent(self.settings.recent)
+        if page is None and not (was_at_start and self.pages):
+            self.welcome.show_recent(self.settings.works)
+        self.memory.note_change()
         self.changed.emit()

@@ -2,11 +2,14 @@
 
 from collections.abc import Container, Mapping, Sequence
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensorloupe.anatomy.companions import MOST_BYTES
 from tensorloupe.formats.common import limits
 from tensorloupe.formats.common.documents import parse_json
+from tensorloupe.storage.base import Storage
+from tensorloupe.storage.files import FileStorage
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.snapshot import Snapshot
 
@@ -73,14 +76,28 @@ def read_tokens(snapshot: Snapshot) -> Tokens:
         raise Error(f"{where} is not a tokenizer whose tokens can be read.") from None
 
 
+def tokens_in(path: Path) -> Tokens:
+    """Of a `tokenizer.json` under any name."""
+    with closing(FileStorage(path)) as file:
+        document = _document(file)
+    try:
+        return tokens_of(document, {})
+    except (LookupError, TypeError, AttributeError):
+        raise Error(f"{path} is not a tokenizer whose tokens can be read.") from None
+
+
 def read_tokenizer(snapshot: Snapshot) -> dict[str, Any] | None:
     """`tokenizer.json`."""
     if (file := snapshot.beside and snapshot.beside(_TOKENIZER)) is None:
         return None
     with closing(file):
-        limits.check(file.name, file.size, MOST_BYTES, "bytes")
-        # Hooks in Python let other threads run meanwhile; the window would stall without them.
-        document = parse_json(file, parse_int=_integer, parse_float=_real, parse_constant=str)
+        return _document(file)
+
+
+def _document(file: Storage) -> dict[str, Any]:
+    limits.check(file.name, file.size, MOST_BYTES, "bytes")
+    # Hooks in Python let other threads run meanwhile; the window would stall without them.
+    document = parse_json(file, parse_int=_integer, parse_float=_real, parse_constant=str)
     if not isinstance(document, dict):
         raise Error(f"{file.name} is not a tokenizer whose tokens can be read.")
     return document

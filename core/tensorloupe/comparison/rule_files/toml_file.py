@@ -28,7 +28,11 @@ _POSITION = re.compile(r" \(at (?:line (\d+), column (\d+)|end of document)\)$")
 
 def read_rules(path: Path) -> Rules:
     """Raises `Error`."""
-    source = _text_of(path)
+    return parse_rules(_text_of(path), path)
+
+
+def parse_rules(source: str, path: Path | str) -> Rules:
+    """`path` is what a fault calls the text."""
     try:
         document = tomllib.loads(source)
     except (ValueError, RecursionError) as error:
@@ -44,6 +48,11 @@ def read_rules(path: Path) -> Rules:
 
 def write_rules(rules: Rules, path: Path, sources: Iterable[Snapshot] = ()) -> None:
     """Whole or not at all, and never over one of the sources. Raises `Error`."""
+    with written_whole(path, sources) as temporary:
+        temporary.write_text(rules_text(rules), "utf-8", "replace", newline="\n")
+
+
+def rules_text(rules: Rules) -> str:
     lines = [f"format = {FORMAT}"]
     if rules.ignore:
         lines += ["", "ignore = [", *(f"    {_quoted(each)}," for each in rules.ignore), "]"]
@@ -51,8 +60,7 @@ def write_rules(rules: Rules, path: Path, sources: Iterable[Snapshot] = ()) -> N
         lines += ["", "[[pair]]", f"a = {_quoted(rule.a)}", f"b = {_quoted(rule.b)}"]
         if rule.transforms:
             lines.append(f"transforms = [{', '.join(_quoted(str(s)) for s in rule.transforms)}]")
-    with written_whole(path, sources) as temporary:
-        temporary.write_text("\n".join(lines) + "\n", "utf-8", "replace", newline="\n")
+    return "\n".join(lines) + "\n"
 
 
 def _quoted(value: str) -> str:
@@ -77,7 +85,7 @@ def _text_of(path: Path) -> str:
 
 
 class _Reader:
-    def __init__(self, path: Path, lines: dict[_Place, int]) -> None:
+    def __init__(self, path: Path | str, lines: dict[_Place, int]) -> None:
         self._path, self._lines = path, lines
 
     def rules(self, document: dict[str, Any]) -> Rules:

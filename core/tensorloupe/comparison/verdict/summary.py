@@ -54,6 +54,10 @@ def tally(pairing: Pairing, pairs: Sequence[Pair]) -> str:
 
 
 def sentence(comparison: Comparison) -> str:
+    return " ".join(sentences(comparison))
+
+
+def sentences(comparison: Comparison) -> list[str]:
     """The verdict, with what a reader would ask next."""
     pairing, pairs, findings = comparison.pairing, comparison.pairs, comparison.findings
     conversion = ", ".join(_conversion(pairing, pairs, findings))
@@ -75,7 +79,7 @@ def sentence(comparison: Comparison) -> str:
         if not hidden and comparison.unchecked:
             opening = "The same weights."
         parts = [opening, conversion or counts, *hidden, *caveats, *comparison.unchecked]
-    return " ".join(filter(None, [*parts, *budget]))
+    return list(filter(None, [*parts, *budget]))
 
 
 def _difference(comparison: Comparison, counts: str) -> Iterator[str]:

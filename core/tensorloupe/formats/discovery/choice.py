@@ -19,7 +19,7 @@ from tensorloupe.formats.discovery.candidates import (
 from tensorloupe.formats.discovery.tags import has_precision, step_of, untagged
 from tensorloupe.formats.readers import folder_reader_for, is_known, read_file, read_whole_folder
 from tensorloupe.formats.shards import read_shards
-from tensorloupe.system.errors import Error
+from tensorloupe.system.errors import Ambiguous, Error
 from tensorloupe.tensor.text import listed
 
 
@@ -77,9 +77,11 @@ def _choose(folder: Folder, candidates: list[Candidate]) -> Candidate:
         # llama.cpp keeps a model's vision projector and importance matrix beside it.
         forms = [c for c in forms if not re.search("(?i)mmproj|^imatrix", c.file)] or forms
         if len({untagged(candidate.stem) for candidate in forms}) > 1:
-            raise Error(
+            files = [candidate.file for candidate in forms]
+            raise Ambiguous(
                 f"{folder.name} holds {len(forms):,} separate checkpoints; "
-                f"choose one of them: {listed([candidate.file for candidate in forms])}."
+                f"choose one of them: {listed(files)}.",
+                files,
             )
         latest = max(step_of(candidate.stem) for candidate in forms)
         forms = [candidate for candidate in forms if step_of(candidate.stem) == latest]

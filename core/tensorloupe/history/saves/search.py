@@ -13,6 +13,7 @@ from typing import NoReturn
 from tensorloupe.formats.discovery.candidates import find_candidates, has_usual_name
 from tensorloupe.formats.discovery.local_folder import LocalFolder
 from tensorloupe.formats.discovery.pipelines import PIPELINE_INDEX
+from tensorloupe.formats.local import models_below
 from tensorloupe.formats.readers import folder_reader_for
 from tensorloupe.history.saves.local import Save, is_training_state, model_in
 from tensorloupe.history.saves.order import (
@@ -71,7 +72,10 @@ def opens_as_run(source: Source) -> bool:
     with suppress(Error):
         # A model's folder in the Hub's cache opens as its snapshot.
         if not (model_in(path, depth=0) or LocalFolder(path).has("snapshots")):
-            return _run_below(path) is not None
+            run = _run_below(path)
+            models = (path / name for name in models_below(LocalFolder(path)))
+            # Beside other models, the user chooses.
+            return run is not None and all(each.is_relative_to(run) for each in models)
     return False
 
 

@@ -79,6 +79,17 @@ class DivisionMaps:
             groups[template if by == "channel" else (stack, repeat)].append(panel)
         self.groups = {_title(panels): panels for panels in groups.values()}
 
+    def unmeasured(self, group: str) -> Plan:
+        wanted: dict[str, tuple[Whole, list[Division]]] = {}
+        for panel in self.groups[group]:
+            for whole, each in panel.planned:
+                if (
+                    panel.states[self._places[whole.label, each.role][1], each.first or 0]
+                    == PENDING
+                ):
+                    wanted.setdefault(whole.label, (whole, []))[1].append(each)
+        return [(whole, tuple(found)) for whole, found in wanted.values()]
+
     def take(self, divided: Divided) -> None:
         whole, division, lines = divided
         panel, layer = self._places[whole.label, division.role]

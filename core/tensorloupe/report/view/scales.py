@@ -40,6 +40,12 @@ class FigureScale(NamedTuple):
     high: float = 0.0
     """0 if there is nothing to scale."""
     saturates: bool = False
+    is_given: bool = False
+    """Whether the user chose its ends. It is then linear between them."""
+
+    @classmethod
+    def between(cls, ends: tuple[float, float], measure: Measure) -> Self:
+        return cls(measure, *ends, is_given=True)
 
     @classmethod
     def fitting(cls, basis: Array, measure: Measure, reach: float = np.inf) -> Self:
@@ -59,6 +65,8 @@ class FigureScale(NamedTuple):
     def shares(self, values: Array) -> Array:
         """Each value's place on the scale, which runs from 0 to 1."""
         with np.errstate(all="ignore"):
+            if self.is_given:
+                return (values - self.low) / (self.high - self.low)
             if not self.high:
                 return np.asarray(values * 0 + 0.5 * self.measure.signed)
             if self.measure.signed:
@@ -72,6 +80,8 @@ class FigureScale(NamedTuple):
     def ends(self) -> tuple[str, str]:
         """What a legend says at either end; nothing if there is nothing to scale."""
         write = text.percent if self.measure.is_share else text.number
+        if self.is_given:
+            return write(self.low), write(self.high)
         if not self.high:
             return "", ""
         if self.measure.signed:

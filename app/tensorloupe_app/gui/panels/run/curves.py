@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Sequence
-from itertools import chain, cycle
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -64,6 +64,8 @@ class Curves(QFrame):
         self.key.setSelectionMode(Table.SelectionMode.NoSelection)
         self.key.setAlternatingRowColors(False)
         self._column = self._column_read = 0
+        self._styles: dict[str, int] = {}
+        self._shown_styles: list[tuple[Tone, str, str]] = []
         self._logarithmic = self._zoomed = False
         self._layout = QHBoxLayout(self)
         self._layout.setContentsMargins(0, 0, 0, 0)
@@ -87,7 +89,8 @@ class Curves(QFrame):
             chart.set_axis(0, "", (x[0] - spare, end + spare))
         span = max(low - margin, -most), min(high + 2 * margin, most)
         chart.set_axis(1, "", span, logarithmic=logarithmic)
-        for y, (colour, symbol, _) in zip(heights, cycle(_STYLES)):
+        self._keep_styles([traces.timeline.names[at] for at in traces.rows])
+        for y, (colour, symbol, _) in zip(heights, self._shown_styles, strict=True):
             chart.add_line(x, y, colour, width=2 if x.size <= _MOST_SYMBOLS else 1)
             at = _thinned(np.isfinite(y), x.size)
             chart.add_points(x[at], y[at], colour, size=7, alpha=255, symbol=symbol)
@@ -95,6 +98,19 @@ class Curves(QFrame):
             top = np.full(at.size, min(high + 1.2 * margin, most))
             chart.add_points(x[at], top, "nan", size=10, alpha=255, symbol="x")
         self.show_column(self._column)
+
+    def _keep_styles(self, names: Sequence[str]) -> None:
+        """A tensor keeps its style, unless it comes back when another has taken that."""
+        taken: dict[str, int] = {}
+        for name in reversed(self._styles):
+            if name in names and self._styles[name] not in taken.values():
+                taken[name] = self._styles[name]
+        for name in (name for name in names if name not in taken):
+            ever, now = list(self._styles.values()), list(taken.values())
+            taken[name] = min(range(len(_STYLES)), key=lambda at: (now.count(at), ever.count(at)))
+            self._styles.pop(name, None)
+            self._styles[name] = taken[name]
+        self._shown_styles = [_STYLES[taken[name]] for name in names]
 
     def show_column(self, column: int) -> None:
         self._column = column
@@ -151,7 +167,7 @@ class Curves(QFrame):
             return
         timeline, measure, rows, values, bad = self.traces
         lines, self._column_read = [], column
-        for at, (tone, _, sign) in zip(range(len(rows)), cycle(_STYLES)):
+        for at, (tone, _, sign) in enumerate(self._shown_styles):
             name, value = timeline.names[rows[at]], float(values[at, column])
             known = None if np.isnan(value) else value
             written = share_cell if measure.is_share else figure

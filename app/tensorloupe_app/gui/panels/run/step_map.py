@@ -4,12 +4,12 @@ from copy import copy
 
 import numpy as np
 from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtWidgets import QComboBox
 
 from tensorloupe.report.view.scales import Measure
-from tensorloupe.tensor import text
 from tensorloupe.tensor.planes import Cell
 from tensorloupe_app.gui.kit.theme import theme_of
-from tensorloupe_app.gui.kit.widgets import Covered
+from tensorloupe_app.gui.kit.widgets import Covered, column, label, row
 from tensorloupe_app.gui.panels.overview import Overview
 from tensorloupe_app.gui.panels.run.measure_box import chosen_of
 from tensorloupe_app.gui.plots.painting import StepShading
@@ -33,7 +33,13 @@ class StepMapPanel(Overview):
         self.map = StepMap()
         self._cover = Covered(self.map)
         self._session = session
-        super().__init__(self._cover)
+        super().__init__()
+        self.measure = QComboBox()
+        self.measure.setAccessibleName("Colour the map by")
+        self.measure.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
+        footer = row(self.readout, label("colour by", "muted"), self.measure, margins=(8, 2, 8, 3))
+        column(self, self.verdict, self._cover, footer).setStretch(1, 1)
+        self.measure.currentIndexChanged.connect(self.refresh)
         self.hint = _HINT
         self._sheet: Sheet | None = None
         self._asked: ShadeSteps | None = None
@@ -55,7 +61,8 @@ class StepMapPanel(Overview):
         if not self.isVisible():
             return
         rows = np.flatnonzero(session.in_view())
-        self.sentence.setText(text.printable(sheet.sentence) if sheet else "")
+        if sheet:
+            self.verdict.show_sheet(sheet)
         shown, measure = self.map, self._chosen_measure()
         is_same = (sheet, measure) == (self._sheet, shown.measure) and np.array_equal(
             rows, shown.rows
@@ -64,6 +71,7 @@ class StepMapPanel(Overview):
             self._ask_soon()  # New steps appear together with their picture, and not blank first.
             return
         self._sheet, shown.measure = sheet, measure
+        shown.setProperty("title", f"{measure.title} by tensor and step")
         shown.show_rows(sheet, session.cursor.timeline, rows)
         empty = "No tensor passes the filter." if session.shown is not None else "No tensors yet."
         self._cover.say("" if rows.size else empty)

@@ -2,14 +2,15 @@
 
 import sys
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 from PySide6.QtCore import QModelIndex
-from PySide6.QtWidgets import QComboBox, QHBoxLayout, QSizePolicy, QWidget
+from PySide6.QtWidgets import QComboBox, QFileDialog, QHBoxLayout, QSizePolicy, QWidget
 
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array
-from tensorloupe_app.gui.kit.widgets import Covered, Field, Line, column, row
+from tensorloupe_app.gui.kit.widgets import Covered, Field, Line, button, column, label, row
 from tensorloupe_app.gui.panels.tensor.view import View
 from tensorloupe_app.gui.plots import new_chart
 from tensorloupe_app.gui.requests.changes import Profile, ProfileChange, RankChanges, Ranking
@@ -48,7 +49,12 @@ class ChangesView(View):
             layout.setStretch(direction, 1)
             chart.pointed.connect(self._describe)
         choices = row(self._title, self.search, self.direction, self.order, spacing=4)
-        column(leaders, choices, self.cover).setStretch(1, 1)
+        self.why = label(style="muted", wrap=True)
+        self.chooser = button("Choose…", self._choose_tokenizer)
+        self.nameless = row(self.why, self.chooser, grow=0)
+        self.nameless.hide()
+        column(leaders, choices, self.nameless, self.cover).setStretch(2, 1)
+        self.session.tokens_changed.connect(self._explain_tokens)
         leaders.setMaximumWidth(self.fontMetrics().horizontalAdvance("0") * 50)
         self.search.hide()
         charts.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
@@ -85,6 +91,24 @@ class ChangesView(View):
         if not self.renewing:
             self.direction.setCurrentIndex(int(group.plane.is_line or group.names_tokens(1)))
         self._profiler.send(ProfileChange(group))
+        self._explain_tokens()
+
+    def _explain_tokens(self) -> None:
+        sheet, tokens = self.session.sheet, self.session.tokens
+        is_table = sheet is not None and self.session.row == sheet.embedding and bool(self.groups)
+        self.nameless.setVisible(
+            is_table and tokens is not None and self.groups[0].token_axis is None
+        )
+        self.why.setText(
+            f"The rows have no names: the tokenizer's {len(tokens):,} tokens do not fit them."
+            if tokens
+            else "The rows have no names: no tokenizer.json could be read beside either model."
+        )
+
+    def _choose_tokenizer(self) -> None:
+        kinds = "Tokenizers (*.json);;All files (*)"
+        if path := QFileDialog.getOpenFileName(self, "Choose a tokenizer.json", "", kinds)[0]:
+            self.session.read_tokens(Path(path))
 
     def zoom(self, factor: float | None) -> None:
         if factor is None:
@@ -164,5 +188,5 @@ class ChangesView(View):
 
 def _name_cell(group: Group, direction: int, at: int) -> Cell:
     """A label's names would not fit, and are left to the tooltip."""
-    name, label = group.name(direction, at), group.label(direction, at)
-    return Cell(", ".join(map(str, label)), name) if label else Cell(name)
+    name, values = group.name(direction, at), group.label(direction, at)
+    return Cell(", ".join(map(str, values)), name) if values else Cell(name)

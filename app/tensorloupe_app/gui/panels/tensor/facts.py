@@ -51,18 +51,26 @@ class FactTable(Table):
 
 
 class FactsPanel(FactTable):
-    """The pane beside the plots."""
+    """The pane beneath the tree."""
 
     def __init__(self, session: Session) -> None:
         super().__init__("Figures of the chosen tensor", session)
         self._row: int | None = None
+        self._of_slice: Sequence[Fact] = ()
         self.setMinimumWidth(self.fontMetrics().horizontalAdvance("0") * 26)
         session.selection_changed.connect(self._fill)
         session.figures_changed.connect(self._fill)
 
+    def show_slice(self, facts: Sequence[Fact]) -> None:
+        """They stand above the whole tensor's."""
+        self._of_slice = facts
+        self._fill()
+
     def _fill(self) -> None:
         sheet, row = self._session.sheet, self._session.row
         facts = sheet.facts(row) if sheet and row is not None else ()
+        if facts and self._of_slice:
+            facts = [*self._of_slice, Fact("The whole tensor"), *facts[facts[0].value is None :]]
         if facts != self.facts:
             self.show_facts(facts, renewed=row == self._row)
             self._row = row

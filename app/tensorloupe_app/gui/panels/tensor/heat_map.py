@@ -1,5 +1,6 @@
 """The heat map view: it asks for a picture of whatever its canvas has in view."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import get_args
@@ -9,20 +10,24 @@ from PySide6.QtWidgets import QComboBox, QWidget
 
 from tensorloupe.measure.pictures import Frame, Reduction
 from tensorloupe.tensor import text
+from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.planes import Cell
 from tensorloupe.tensor.regions import Index
+from tensorloupe_app.gui.kit.range_field import RangeField
 from tensorloupe_app.gui.kit.theme import theme_of
 from tensorloupe_app.gui.kit.widgets import Line, column, label, row
 from tensorloupe_app.gui.panels.tensor.view import View
 from tensorloupe_app.gui.plots.canvas import AxisHeading, Canvas
 from tensorloupe_app.gui.plots.painting import Painting, Scale
 from tensorloupe_app.gui.requests.pictures import Paint
+from tensorloupe_app.gui.requests.slices import NormLines
 from tensorloupe_app.gui.requests.values import ReadValues, Values
 from tensorloupe_app.gui.sheets.subject import Group
 
 _REDUCTIONS: tuple[Reduction, ...] = get_args(Reduction)
 _HINT = "The wheel zooms, a drag pans, and a double click closes in."
 _REPAINT_MS = 25
+_FEWEST_LINES, _MOST_LINES = 16, 1 << 19
 
 
 class LinkedMaps(QWidget):
@@ -41,8 +46,10 @@ class LinkedMaps(QWidget):
         self._group: Group | None = None
         self._reduction: Reduction = "extreme"
         self._asked: object = None
-        self._beside = Scale()
+        self._beside, self.limit = Scale(), 0.0
         self._painter, self._reader = view.channel(self), view.channel(self)
+        self._normer = view.session.channel(self)
+        self._normer.answered.connect(self._take_norms)
         self._painter.answered.connect(self._take)
         self._reader.answered.connect(self._describe)
         self._timer = QTimer(self, singleShot=True)
@@ -58,12 +65,27 @@ class LinkedMaps(QWidget):
         self._beside = Scale()
         self._painter.drop()
         self._reader.drop()
+        self._normer.drop()
+        self.canvas.heads = group.ruling.heads if group and group.ruling else ()
+        self.canvas.has_edges = group is not None and self._has_edges(group)
         self.canvas.row_name = partial(group.token, 0) if group and group.names_tokens(0) else None
         self.canvas.headings = _headings(group) if group else (None, None)
         titles = [side.title for side in group.sides] if group else []
         self.canvas.show_plane(group.plane if group else None, titles, keep_view=keep_view)
         if renewed:  # At once, or still newer values could slip in ahead of these.
             self._ask()
+
+    def _has_edges(self, group: Group) -> bool:
+        """Their norms take another pass, which only values that stay are given."""
+        lengths, session = group.plane.matrix.shape, self._session
+        fits = min(lengths) >= _FEWEST_LINES and max(lengths) <= _MOST_LINES
+        is_plain = group.plane.group == (1, 1) and not group.sides[0].labels
+        is_remote = session.sheet is not None and any(s.remote for s in session.sheet.snapshots)
+        return fits and is_plain and session.steps.IS_STILL and not is_remote
+
+    def _take_norms(self, norms: Sequence[Sequence[Array]]) -> None:
+        self.canvas.norms = norms
+        self.canvas.update()
 
     def go_to(self, index: Index) -> None:
         if self._group and (cell := self._group.cell_of(index)):
@@ -99,7 +121,9 @@ class LinkedMaps(QWidget):
             return
         sides, theme, last = self._group.matrices, theme_of(self), self.canvas.painting
         sketch = self.canvas.backdrop is None
-        paint = Paint(sides, frame, self._reduction, theme, sketch, self._beside, last)
+        paint = Paint(
+            sides, frame, self._reduction, theme, sketch, self._beside, last, limit=self.limit
+        )
         if self._session.withheld(side._replace(array=frame.of(side.array)) for side in sides):
             paint = replace(paint, sketch_only=True)
         self._painter.send(paint)
@@ -109,6 +133,9 @@ class LinkedMaps(QWidget):
         self.canvas.painting = painting
         if painting.exact and painting.frame.cells == height * width:
             self.canvas.backdrop = painting
+        lacks_norms = self.canvas.has_edges and not (self.canvas.norms or self._normer.busy)
+        if self._group and painting.exact and lacks_norms:
+            self._normer.send(NormLines(self._group, tuple(pane.limit for pane in painting.panes)))
         self.canvas.update()
         self._read(self.canvas.cursor_cell)
         if painting.beside != self._beside:
@@ -157,8 +184,14 @@ def _headings(group: Group) -> tuple[AxisHeading | None, AxisHeading | None]:
         def tick(at: int | None) -> str:
             return ", ".join(map(str, group.label(direction, at)))
 
-        names = group.label_names(direction)
-        return AxisHeading(", ".join(names) + remark, tick, tick(None)) if names else None
+        if names := group.label_names(direction):
+            return AxisHeading(", ".join(names) + remark, tick, tick(None))
+        plane, titles = group.plane, group.ruling.titles if group.ruling else ()
+        if not titles or len(axes := plane.source_axes(direction)) != 1 or not plane.matrix.size:
+            return None
+        position = partial(plane.label, direction)
+        widest = max(position(0), position(plane.matrix.shape[direction] - 1), key=len)
+        return AxisHeading(titles[axes[0]], position, widest)
 
     held = group.held_labels
     return heading(0, ""), heading(1, f"   ·   at {held}" if held else "")
@@ -180,8 +213,12 @@ class HeatMapView(View):
         self.reduction.setAccessibleName("What a pixel shows of its cells")
         self.reduction.addItems(["extreme", "mean", "RMS"])
         self.reduction.currentIndexChanged.connect(self._reduce_anew)
+        self.range = RangeField()
+        self.range.chosen.connect(self._reduce_anew)
         both = row(*self.maps, margins=(0, 2, 0, 0))
-        footer = row(self.readout, label("pixel", "muted"), self.reduction, margins=(8, 0, 8, 4))
+        footer = row(
+            self.readout, label("pixel", "muted"), self.reduction, self.range, margins=(8, 0, 8, 4)
+        )
         self.labels = Line()
         self.labels.setContentsMargins(8, 0, 8, 0)
         column(self.content, both, self.labels, footer).setStretch(0, 1)
@@ -201,7 +238,10 @@ class HeatMapView(View):
         groups = [group for group in self.groups if group.plane.matrix.size]
         self.maps[1].setVisible(len(groups) > 1)
         reduction = _REDUCTIONS[self.reduction.currentIndex()]
+        if not same_tensor:
+            self.range.forget()
         for each, group in zip(self.maps, groups, strict=False):
+            each.limit = max(map(abs, self.range.ends or (0.0,)))
             each.show_group(group, reduction, same_tensor, renewed=self.renewing)
 
     def go_to(self, index: Index) -> None:

@@ -1,9 +1,10 @@
-"""The chosen tensor: its views, the slice that they show, and its facts beside them."""
+"""The chosen tensor: its views, the slice that they show, and its facts."""
 
 from dataclasses import replace
 
-from PySide6.QtWidgets import QSplitter, QTabWidget, QWidget
+from PySide6.QtWidgets import QTabWidget, QWidget
 
+from tensorloupe.anatomy.names.reading import reading_of
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.dtypes import is_numeric
 from tensorloupe.tensor.labels import AxisLabels
@@ -20,6 +21,7 @@ from tensorloupe_app.gui.panels.tensor.spectrum import SpectrumView
 from tensorloupe_app.gui.panels.tensor.values import ValuesView
 from tensorloupe_app.gui.panels.tensor.view import View
 from tensorloupe_app.gui.requests.labels import ReadLabels
+from tensorloupe_app.gui.requests.slices import MeasureSlice
 from tensorloupe_app.gui.session.session import Session
 from tensorloupe_app.gui.sheets.subject import Group, Legend, groups_of
 
@@ -33,14 +35,17 @@ VIEWS: tuple[type[View], ...] = (
 )
 
 
-class TensorPanel(QSplitter):
+class TensorPanel(QWidget):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._session = session
         self._framing = Framing()
         self._groups: tuple[Group, ...] = ()
         self._legends: dict[AxisLabels, Legend] = {}
-        self._labeller = session.channel(self)
+        self._labeller, self._measurer = session.channel(self), session.channel(self)
+        self._kind: object = None
+        """What the tensor that is shown has in common with its like in other layers."""
+        self._is_like = False
         pairs = len(session.sources) == 2
         self.views = [view(session) for view in VIEWS if pairs or not view.FOR_PAIRS_ONLY]
         self.tabs = QTabWidget()
@@ -57,11 +62,8 @@ class TensorPanel(QSplitter):
         self._fault.hide()
         self.framing_bar = FramingBar()
         self.facts = FactsPanel(session)
-        left = QWidget()
-        column(left, self.tabs, self._fault, self.framing_bar).setStretch(0, 1)
-        self.addWidget(left)
-        self.addWidget(self.facts)
-        self.setStretchFactor(0, 1)
+        """For the page to place."""
+        column(self, self.tabs, self._fault, self.framing_bar).setStretch(0, 1)
 
         self.slice.returnPressed.connect(self._take_slice)
         self.tabs.currentChanged.connect(self._show_framing)
@@ -73,6 +75,8 @@ class TensorPanel(QSplitter):
         session.values_changed.connect(self._renew)
         session.target_changed.connect(self._go_to_target)
         session.tokens_changed.connect(self._name_tokens)
+        session.surveyor.changed.connect(self._take_survey)
+        self._measurer.answered.connect(self.facts.show_slice)
 
     @property
     def view(self) -> View:
@@ -105,11 +109,27 @@ class TensorPanel(QSplitter):
             self._labeller.send(ReadLabels(tuple(axes)))
 
     def _start_over(self) -> None:
-        self._framing, self._legends = Framing(), {}
+        """The same role in another layer keeps the slice and the zoom."""
+        sheet, row, key = self._session.sheet, self._session.row, self._session.key
+        kind = None
+        if sheet and row is not None:
+            kind = reading_of(sheet.names[row]).template, [s.array.shape for s in sheet.sides(row)]
+        self._is_like = kind is not None and kind == self._kind and not key
+        self._kind, self._legends = kind, {}
         self._labeller.drop()
-        self.slice.clear()
+        if not self._is_like:
+            self._framing = Framing(parse_key(key))
+            self.slice.setText(key)
         self._set_fault("")
-        self._show((), same_tensor=False)
+        self._show((), same_tensor=self._is_like)
+
+    def _take_survey(self) -> None:
+        sheet, row = self._session.sheet, self._session.row
+        survey = self._session.surveyor.survey
+        if self._groups and sheet and survey and row is not None:
+            ruling = survey.ruling(sheet.names[row], sheet.arrays[row].shape)
+            if any(ruling) or survey.update_of(sheet.names[row]):
+                self.refresh()
 
     def _show_selection(self) -> None:
         sheet, row = self._session.sheet, self._session.row
@@ -122,15 +142,18 @@ class TensorPanel(QSplitter):
         if len(array.shape) <= 2:
             self._session.want_tokens()
         self._ask_labels()
-        self._reframe(self._framing, same_tensor=False)
+        self._reframe(self._framing, same_tensor=self._is_like)
         self._go_to_target()
 
     def _reframe(self, framing: Framing, same_tensor: bool = True, renewed: bool = False) -> None:
         sheet, row = self._session.sheet, self._session.row
         if sheet is None or row is None:
             return
+        sides, name, survey = sheet.sides(row), sheet.names[row], self._session.surveyor.survey
+        ruling = survey.ruling(name, sides[0].array.shape) if survey else None
+        sides += survey.update_of(name) if survey and not framing.key else ()
         try:
-            groups = groups_of(sheet.sides(row), framing, self._session.tokens or (), self._legends)
+            groups = groups_of(sides, framing, self._session.tokens or (), self._legends, ruling)
         except Error as error:
             self._set_fault(str(error))
             return
@@ -145,6 +168,18 @@ class TensorPanel(QSplitter):
             self._show_framing()
         for view in self.views:
             view.show_groups(groups, same_tensor=same_tensor, renewed=renewed)
+        self._measure_slice(renewed)
+
+    def _measure_slice(self, renewed: bool) -> None:
+        self._measurer.drop()
+        if not renewed:
+            self.facts.show_slice(())
+        if len(self._groups) != 1 or not self._framing.key or self._session.obstacle:
+            return
+        (group,) = self._groups
+        has_numbers = group.plane.sliced.size and is_numeric(group.plane.source.dtype)
+        if has_numbers and len(group.sides) != 2 and not self._session.withheld(group.sliced):
+            self._measurer.send(MeasureSlice(group, self.slice.text().strip()))
 
     def _show_framing(self) -> None:
         if self._groups:

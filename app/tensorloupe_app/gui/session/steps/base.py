@@ -10,7 +10,7 @@ from tensorloupe.system.errors import Error
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.regions import Index
 from tensorloupe_app.gui.requests.base import Request
-from tensorloupe_app.gui.requests.sheets import Opened
+from tensorloupe_app.gui.requests.sheets import Listing, Opened
 from tensorloupe_app.gui.session.cursor import Cursor
 from tensorloupe_app.gui.sheets.sheet import Sheet
 
@@ -29,6 +29,7 @@ class Host(Protocol):
     target: Index | None
     state: State
     rules: Rules
+    listing: Listing
 
     @property
     def is_on_screen(self) -> bool: ...
@@ -52,6 +53,8 @@ class StepSource(QObject):
 
     HAS_FILES: ClassVar[bool] = True
     """Whether the sheet's files are checked for changes."""
+    IS_STILL: ClassVar[bool] = False
+    """Whether the sheet's values stay the same."""
 
     _host: Host
 

@@ -135,6 +135,7 @@ class Series(StepSource):
         known = (*(self.history.findings if self.history else ()), finding)
         whole = next(f for f in known if finding in (f, parts.finding_in(f, self._shown_part)))
         here = [name for name in whole.tensors if parts.split(name)[0] == self.part]
+        here = [] if finding == whole else here  # A whole alert speaks of its first tensor.
         self.show_series(next(iter(here or whole.tensors), None), whole.step)
 
     def show_series(self, series: str | None, step: int | None = None) -> None:

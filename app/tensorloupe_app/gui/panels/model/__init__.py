@@ -1,0 +1,1 @@
+"""The views of a whole model: roles, heads, experts, channels and depth."""

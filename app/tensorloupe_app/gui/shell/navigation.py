@@ -1,0 +1,96 @@
+"""The actions that find things: a tensor, an action, the manual, a tensor's like."""
+
+from PySide6.QtGui import QAction, QGuiApplication
+
+from tensorloupe.anatomy.names.patterns import numbers_of, with_numbers
+from tensorloupe.api.sources import SnapshotHolder
+from tensorloupe.tensor.snapshot import Entry, Snapshot
+from tensorloupe_app.gui.dialogs.finder import Finder
+from tensorloupe_app.gui.dialogs.manual import Manual
+from tensorloupe_app.gui.pages.page import Page
+from tensorloupe_app.gui.panels.model.panel import ModelPanel
+from tensorloupe_app.gui.shell.workspace import Workspace
+
+_FURTHEST_LIKE = 16
+"""In layers. A hybrid has attention in only some."""
+
+
+def find(workspace: Workspace) -> None:
+    session = workspace.page.session if workspace.pages else None
+    names = session.sheet.names if session and session.sheet else ()
+    actions = [
+        each for each in workspace.window().findChildren(QAction) if each.objectName() == "item"
+    ]
+    finder = Finder(workspace, actions, names, lambda row: workspace.page.session.choose(row))
+    chosen = finder.chosen if finder.exec() else None
+    finder.deleteLater()
+    if chosen and (
+        chosen.kind != "tensor" or (session and session.sheet and session.sheet.names is names)
+    ):
+        chosen.run()
+
+
+def show_manual(workspace: Workspace) -> None:
+    manual = workspace.findChild(Manual) or Manual(workspace)
+    manual.show()
+    manual.raise_()
+
+
+def show_model_view(workspace: Workspace, title: str) -> None:
+    page = workspace.page
+    page.session.choose(None)
+    if not (isinstance(page.overview, ModelPanel) and page.overview.show_view(title)):
+        workspace.status.tell(f"There is no view of {title.lower()} here.")
+
+
+def step_layer(page: Page, direction: int) -> None:
+    """To the same role in the next layer that has it."""
+    sheet, row = page.session.sheet, page.session.row
+    if sheet and row is not None and (numbers := numbers_of(name := sheet.names[row])):
+        layers = (int(numbers[0]) + direction * far for far in range(1, _FURTHEST_LIKE + 1))
+        likes = (with_numbers(name, [str(layer), *numbers[1:]]) for layer in layers)
+        if like := next((each for each in likes if each in sheet.row_of), None):
+            page.session.choose(sheet.row_of[like])
+            return
+    page.told.emit(f"No {'later' if direction > 0 else 'earlier'} layer has this tensor.")
+
+
+def copy_name(page: Page) -> None:
+    QGuiApplication.clipboard().setText(page.session.stored_name or "")
+
+
+class Held(SnapshotHolder):
+    """One tensor as a source. Its files stay its page's, and close with that."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+
+
+def hold(workspace: Workspace) -> None:
+    page = workspace.page
+    if (sheet := page.session.sheet) and (row := page.session.row) is not None:
+        workspace.held = page.names[0], sheet.names[row], sheet.arrays[row]
+        workspace.status.tell("Now choose another tensor, and compare it with the held one.")
+        workspace.changed.emit()
+
+
+def compare_with_held(workspace: Workspace) -> None:
+    """Both go by the held one's name, so that they pair."""
+    page = workspace.page
+    if workspace.held and (sheet := page.session.sheet) and (row := page.session.row) is not None:
+        both, paired = (
+            (workspace.held, (page.names[0], sheet.names[row], sheet.arrays[row])),
+            workspace.held[1],
+        )
+        is_one_model = both[0][0] == both[1][0]
+        sides = [
+            Held(
+                Snapshot(
+                    name if is_one_model else f"{model} {name}",
+                    "one tensor",
+                    {paired: Entry(array)},
+                )
+            )
+            for model, name, array in both
+        ]
+        workspace.open_plain(sides, paired)
