@@ -64,7 +64,7 @@ def draw_heads(
             continue
         axis = sources.index([division.axis])
         size = division.width * view.scale(axis)
-        lead = f"{division.role[0].upper()} " if heads[1:] else "head "
+        lead = division.role[0].upper() if heads[1:] else "head "
         for number, start in enumerate(division.starts):
             at = view.to_pixel(axis, start - lines.start)
             is_first = not number and bool(heads[1:])

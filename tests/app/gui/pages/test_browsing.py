@@ -22,7 +22,7 @@ def spot_of(page, name):
     row = page.session.sheet.row_of[name]
     return next(
         Spot(at, *cell)
-        for at, shaded in enumerate(page.overview.map.shaded)
+        for at, shaded in enumerate(page.overview.roles.map.shaded)
         for cell in np.argwhere(shaded.leaders == row).tolist()
     )
 
@@ -109,7 +109,9 @@ def test_the_panels_share_one_selection(user, weights, where):
     elif where == "table":
         user.click_cell(page.rows.table, row)
     elif where == "map":
-        user.click(page.overview.map, page.overview.map.cell_area(spot_of(page, name)).center())
+        user.click(
+            page.overview.roles.map, page.overview.roles.map.cell_area(spot_of(page, name)).center()
+        )
     else:
         user.click_cell(user.click_tab(page.lists, "Findings (1)").table, 0)
         assert canvas_of(page).marked == (3, 5)
@@ -123,15 +125,15 @@ def test_the_panels_share_one_selection(user, weights, where):
 
 
 def test_the_map_has_a_place_for_every_tensor(user, weights):
-    layers, loose = user.open(weights).overview.map.shaded
+    layers, loose = user.open(weights).overview.roles.map.shaded
     np.testing.assert_array_equal(layers.leaders, np.arange(36).reshape(12, 3))
     assert loose.grid.layers == ("wte.weight",)
 
 
 def test_the_map_is_coloured_by_the_chosen_statistic(user, weights):
     page = user.open(weights)
-    user.pick(page.overview.measure, "values")
-    rgba = page.overview.map.shaded[0].rgba
+    user.pick(page.overview.roles.measure, "values")
+    rgba = page.overview.roles.map.shaded[0].rgba
     assert (rgba[:, :2] == rgba[0, 0]).all()
     assert (rgba[:, 2] == rgba[0, 2]).all()
     assert (rgba[0, 0] != rgba[0, 2]).any()
@@ -139,11 +141,11 @@ def test_the_map_is_coloured_by_the_chosen_statistic(user, weights):
 
 def test_the_map_works_by_keyboard(user, weights):
     page = user.open(weights)
-    page.overview.map.setFocus()
+    page.overview.roles.map.setFocus()
     user.press("Down", "Down", "Down", "Right", "Return")
     assert chosen(page) == "h.2.attn.v.weight"
     user.press("Esc")
-    assert page.overview.map.isVisible()
+    assert page.overview.roles.map.isVisible()
 
 
 @pytest.mark.parametrize("cell", [(0, 0), (3217, 811), (5002, 1200)])
@@ -151,7 +153,7 @@ def test_one_nan_shows_at_every_level_and_is_two_clicks_away(user, save, weights
     weights["wte.weight"] = normal(5003, 1201)
     weights["wte.weight"][cell] = np.nan
     page = user.open(save(weights))
-    colour, whole, spot = theme_of(page).nan, page.overview.map, spot_of(page, "wte.weight")
+    colour, whole, spot = theme_of(page).nan, page.overview.roles.map, spot_of(page, "wte.weight")
     in_tree = page.layers.model.index_of_row(page.session.sheet.row_of["wte.weight"])
     assert page.layers.model.cells(in_tree)[1].full == "1 critical finding"
     assert sum(has_colour(shaded.rgba, colour).sum() for shaded in whole.shaded) == 1

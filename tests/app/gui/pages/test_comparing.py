@@ -53,14 +53,14 @@ def test_any_two_open_sources_can_be_compared(user, save, a, b):
     others["z"].trigger()
     user.settle()
     assert user.workspace.page.title == "y ⇄ z"
-    assert "identical" in user.workspace.page.overview.sentence.text().lower()
+    assert "identical" in user.workspace.page.overview.verdict.accessibleDescription().lower()
 
 
 def test_it_opens_on_the_map_with_the_largest_change_first(user, a, b):
     page = user.open(a, b)
     expected = sorted(MOVED, key=MOVED.get, reverse=True)
-    assert page.overview.map.isVisible()
-    assert expected[0] in page.overview.sentence.text()
+    assert page.overview.roles.map.isVisible()
+    assert expected[0] in page.overview.verdict.accessibleDescription()
     assert column_of(page.rows.table, "name")[:3] == expected
     shown = [float(each) for each in column_of(page.rows.table, "rel. L2")[:3]]
     assert shown == pytest.approx([change(a[name], b[name]) for name in expected], rel=1e-9)
@@ -268,6 +268,6 @@ def test_bookkeeping_outside_the_model_comes_last_and_is_not_mapped(user):
     counters = {f"{layer}.num_batches_tracked": np.array(7) for layer in ("bn", "h.0")}
     page = user.open(a, a | counters)
     names = page.session.sheet.names
-    mapped = {names[row] for each in page.overview.map.shaded for row in each.grid.rows}
+    mapped = {names[row] for each in page.overview.roles.map.shaded for row in each.grid.rows}
     assert names[-1] == "bn.num_batches_tracked"
     assert mapped == set(names[:-1])

@@ -89,9 +89,9 @@ def test_a_fault_of_ours_becomes_a_message_and_leaves_its_trace(qtbot, worker):
 
 def test_an_exception_in_a_paint_reaches_the_suite(qtbot, user, monkeypatch):
     page = user.open({"w": normal(3)})
-    monkeypatch.setattr(page.overview.map, "areas", lambda: 1 / 0)
+    monkeypatch.setattr(page.overview.roles.map, "areas", lambda: 1 / 0)
     with qtbot.captureExceptions() as caught:
-        page.overview.map.update()
+        page.overview.roles.map.update()
         try:
             user.settle()
         except ZeroDivisionError as error:  # PySide may hand it to whoever ran the loop.

@@ -153,10 +153,10 @@ def test_nothing_is_called_one_sided_while_tensors_are_being_paired(user, monkey
     table = page.rows.table
     try:
         user.until(lambda: user.workspace.status.activity.text() == "pairing tensors…")
-        user.until(lambda: table.cells.count and page.overview.map.shaded)
+        user.until(lambda: table.cells.count and page.overview.roles.map.shaded)
         assert column_of(table, "status") == ["not paired yet"] * 3
-        assert not any(shaded.marks.any() for shaded in page.overview.map.shaded)
-        assert "3 tensors without a partner" in page.overview.sentence.text()
+        assert not any(shaded.marks.any() for shaded in page.overview.roles.map.shaded)
+        assert "3 tensors without a partner" in page.overview.verdict.accessibleDescription()
     finally:
         gate.set()
     user.settle()
@@ -167,6 +167,6 @@ def test_a_tensor_that_the_sample_covers_is_not_marked_on_the_map(user, gated):
     large, small = gated(), normal(4, 4)
     page = user.workspace.open([{"large": tensor_of(large), "small": small}])
     user.until(lambda: page.session.sheet and len(page.session.sheet.glances) == 2)
-    sheet, number = page.session.sheet, page.overview._number
+    sheet, number = page.session.sheet, page.overview.roles._number
     assert not sheet.exact.any()
     assert (number(0)[0], number(1)) == ("≈", f"{small.std(dtype=float):#.4g}")

@@ -40,7 +40,7 @@ def test_a_process_that_is_not_there_is_named(user):
 def test_a_process_that_has_shown_nothing_yet_fills_its_page_later(user):
     with Inspector().start(name="early") as inspector:
         page = user.open("live:early")
-        assert page.overview.sentence.text() == "No step has been measured yet."
+        assert page.overview.verdict.accessibleDescription() == "No step has been measured yet."
         inspector.inspect_tensor(np.arange(6.0), "w")
         user.until(lambda: list(page.session.sheet.names) == ["w"])
         user.until(lambda: column_of(page.rows.table, "max") == ["5.0"])

@@ -64,7 +64,7 @@ def test_curves_can_be_kept_and_a_click_on_them_chooses_the_step(user, run):
     assert next(iter(curves_of(page))) == SPOILED
     user.click(page.overview.map, middle(page, NAMES[1], 200), CONTROL)
     user.click(page.overview.map, middle(page, NAMES[2], 200))
-    user.press("Ctrl+K", "Esc")
+    user.press("Ctrl+Alt+K", "Esc")
     expected = {name: [norm(name, step) for step in STEPS] for name in NAMES[1:3]}
     assert curves_of(page).keys() == expected.keys()
     np.testing.assert_allclose(list(curves_of(page).values()), list(expected.values()))

@@ -28,7 +28,10 @@ from tests.app.gui.pages.run.runs import (
 def test_a_runs_folder_opens_on_its_story_and_the_map_of_change(user, run):
     user.drop(run)
     (page,) = user.workspace.pages
-    assert SPOILED in page.overview.sentence.text() and "400" in page.overview.sentence.text()
+    assert (
+        SPOILED in page.overview.verdict.accessibleDescription()
+        and "400" in page.overview.sentence.text()
+    )
     expected = [[change(name, step) for step in STEPS[1:]] for name in NAMES[1:4]]
     np.testing.assert_allclose(mapped(page)[1:4, 1:], expected, rtol=1e-6)
     marks = page.overview.map.shading.marks

@@ -110,6 +110,6 @@ def test_the_map_takes_odd_tensors_under_every_measure(user, sides):
     odd = EXTREMES | NOT_DRAWN
     page = user.open(*[odd, {name: np.asarray(np.flip(a)) for name, a in odd.items()}][:sides])
     for measure in page.session.sheet.MEASURES:
-        user.pick(page.overview.measure, measure.title)
+        user.pick(page.overview.roles.measure, measure.title)
         pixels_of(user.window)
-        assert sorted(page.overview.map.shaded[0].leaders.ravel()) == list(range(len(odd)))
+        assert sorted(page.overview.roles.map.shaded[0].leaders.ravel()) == list(range(len(odd)))
