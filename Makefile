@@ -50,13 +50,16 @@ sweep: $(VENV)/.installed-test $(SWEEP)/.installed
 	$(BIN)/python -m sweep.gguf.table
 	$(SWEEP)/bin/python -m sweep.adapters.build $(SWEEP)/adapters
 	TENSORLOUPE_CACHE=off $(BIN)/python -m sweep.adapters.judge $(SWEEP)/adapters
+	$(SWEEP)/bin/python -m sweep.quantizers.build $(SWEEP)/quantizers
+	TENSORLOUPE_CACHE=off $(BIN)/python -m sweep.quantizers.judge $(SWEEP)/quantizers
 
 defaults: $(SWEEP)/.installed
 	PYTHONPATH=core $(SWEEP)/bin/python -m sweep.defaults
 
-$(SWEEP)/.installed: sweep/requirements.txt
+$(SWEEP)/.installed: sweep/requirements.txt sweep/quantizers/requirements.txt
 	$(PYTHON) -m venv $(SWEEP)
 	$(SWEEP)/bin/python -m pip install --requirement $<
+	$(SWEEP)/bin/python -m pip install --no-deps --requirement sweep/quantizers/requirements.txt
 	$(SWEEP)/bin/python -m sweep.llama_cpp $(SWEEP)/llama.cpp
 	touch $@
 

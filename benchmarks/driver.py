@@ -11,6 +11,7 @@ from PySide6.QtCore import QEvent, QPoint, QPointF, Qt, QTimer
 from PySide6.QtGui import QKeyEvent, QMouseEvent, QWheelEvent
 from PySide6.QtWidgets import QApplication, QWidget
 
+from tensorloupe_app.gui.panels.model.panel import TITLES
 from tensorloupe_app.gui.requests.pictures import Paint
 from tensorloupe_app.gui.settings import Settings
 from tensorloupe_app.gui.shell.application import application, responsive
@@ -43,6 +44,18 @@ def many_tensors(window: Window, path: str) -> Steps:
         yield 0.3
         page.show_whole_model()
         yield lambda: window.workspace.is_settled
+
+
+def model_views(window: Window, path: str) -> Steps:
+    page = window.workspace.open([path])
+    yield lambda: page.session.surveyor.survey
+    for _ in ("while scanning", "afterwards"):
+        for title in TITLES[::-1]:
+            assert page.overview.show_view(title), title
+            yield 0.5
+        page.overview.show_view("Experts")
+        yield lambda: window.workspace.is_settled
+    figures["peak"] = _memory("VmHWM")
 
 
 def huge_tensor(window: Window, path: str) -> Steps:

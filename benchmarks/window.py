@@ -69,6 +69,9 @@ def rows() -> Iterator[Row]:
         many = _drive("many_tensors", _write_many(Path(folder, "many.safetensors")))
         yield _stall("Window, 100,000 tensors: open, scan, filter, sort, scroll", many)
 
+        views = _drive("model_views", _write_mixture(Path(folder, "mixture")))
+        yield _stall("Window, 90,000 tensors: every view of the whole model", views)
+
         huge = _drive("huge_tensor", _write_huge(Path(folder, "huge.npy")))
         job, first, peak = "Window, one tensor of 4 GiB", huge["first_picture"], huge["peak"]
         yield Row(
@@ -99,6 +102,19 @@ def _write_many(path: Path) -> Path:
     places = np.ndindex(values.shape[:3])
     save_file({f"layers.{i}.experts.{j}.{roles[k]}": values[i, j, k] for i, j, k in places}, path)
     return path
+
+
+def _write_mixture(folder: Path) -> Path:
+    values = np.random.default_rng(0).standard_normal((78, 385, 3, 16, 16), np.float32)
+    tensors = {}
+    for layer, expert, role in np.ndindex(values.shape[:3]):
+        name = f"mlp.experts.{expert}.{('gate', 'up', 'down')[role]}"
+        name = f"self_attn.{'qkv'[role]}" if expert == values.shape[1] - 1 else name
+        tensors[f"model.layers.{layer}.{name}_proj.weight"] = values[layer, expert, role]
+    folder.mkdir()
+    save_file(tensors, folder / "model.safetensors")
+    (folder / "config.json").write_text('{"hidden_size": 16, "num_attention_heads": 4}')
+    return folder
 
 
 def _write_huge(path: Path) -> Path:

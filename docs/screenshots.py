@@ -72,6 +72,7 @@ def models(window: Window) -> None:
     save(window, "compare")
 
     page = show(window, "light", download("openai-community/gpt2"))
+    page.overview.show_view("Channels")
     save(window, "model")
     page.session.choose(page.session.sheet.row_of["wte.weight"], (4000, 447))
     save(window, "values")
@@ -82,7 +83,10 @@ def models(window: Window) -> None:
     smol = "HuggingFaceTB/SmolLM2-135M"
     show(window, "dark", download(smol), download(f"{smol}-Instruct")).show_tokens()
     save(window, "tokens")
+    show(window, "light", download(smol), download(f"{smol}-Instruct")).overview.show_view("Heads")
+    save(window, "heads")
     window.workspace.close_page(0)
+    save(window, "start")
 
 
 def runs(window: Window) -> None:

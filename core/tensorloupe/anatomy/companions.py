@@ -17,7 +17,9 @@ def is_at_home(snapshot: Snapshot) -> bool:
     """Whether the files beside it are its own. Beside a loose file, they may be any model's."""
     if snapshot.beside is None:
         return False
-    if any(key.startswith(("config.", "adapter.")) for key in snapshot.metadata):
+    # An exported file has copies of those settings that are text.
+    read = (key for key, value in snapshot.metadata.items() if not isinstance(value, str))
+    if any(key.startswith(("config.", "adapter.")) for key in read):
         return True
     files = {entry.file for entry in snapshot.entries.values()}
     return any(has_usual_name(PureWindowsPath(file).name) for file in files)

@@ -11,6 +11,8 @@ from safetensors import safe_open
 from safetensors import torch as safetensors_torch
 from safetensors.numpy import load_file, save_file
 
+from tests.quantizers import write_folder
+
 
 def load_h5(path):
     with h5py.File(path) as file:
@@ -196,3 +198,10 @@ def test_memory_stays_far_below_the_size_of_a_tensor(cli, save, tmp_path, suffix
         tracemalloc.stop()
     assert peak < values.nbytes / 4
     assert np.array_equal(LOADERS[suffix](tmp_path / f"out.{suffix}")["w"], values)
+
+
+def test_an_export_is_not_blamed_for_the_settings_that_it_cannot_hold(cli, tmp_path):
+    tensors = {"w": np.ones((4, 4), np.float32)}
+    folder = write_folder(tmp_path / "m", tensors, model_type="bert", num_attention_heads=2)
+    cli("export", folder, exported := tmp_path / "x.safetensors")
+    assert cli("diff", exported, folder).status == 0

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QGuiApplication
-from PySide6.QtWidgets import QFileDialog, QLabel, QLineEdit, QMessageBox, QWidget
+from PySide6.QtWidgets import QFileDialog, QLabel, QLineEdit, QListView, QMessageBox, QWidget
 
 from tensorloupe import __version__
 from tensorloupe.storage.output import ANY_FILE, REPORT, Replaceable, check_writable, pictures_like
@@ -31,8 +31,24 @@ def ask_for_sources(workspace: Workspace, title: str, *, folder: bool) -> list[s
     recent = [source for source in workspace.settings.recent if not Source.of(source).is_url]
     start = str(Path(recent[0]).parent) if recent else ""
     if folder:
-        return list(filter(None, [QFileDialog.getExistingDirectory(workspace, title, start)]))
+        return _ask_for_folder(workspace, title, start)
     return QFileDialog.getOpenFileNames(workspace, title, start)[0]
+
+
+def _ask_for_folder(workspace: Workspace, title: str, start: str) -> list[str]:
+    """Qt's own dialog selects each folder that the typing passes, and would give that one."""
+    dialog = QFileDialog(workspace, title, start)
+    dialog.setFileMode(QFileDialog.FileMode.Directory)
+    dialog.setOption(QFileDialog.Option.ShowDirsOnly)
+    field, view = (
+        dialog.findChild(QLineEdit, "fileNameEdit"),
+        dialog.findChild(QListView, "listView"),
+    )
+    if field and view:
+        field.textChanged.connect(lambda: field.isModified() and view.clearSelection())
+    chosen = dialog.selectedFiles() if dialog.exec() else []
+    dialog.deleteLater()
+    return chosen
 
 
 def open_sources(workspace: Workspace, *, folder: bool) -> None:

@@ -30,7 +30,7 @@ _TIED = "tie_word_embeddings"
 
 
 def configs(a: Model, b: Model) -> Iterator[Outcome]:
-    if a.settings.stated and b.settings.stated:
+    if _has_config(a) and _has_config(b):
         yield from _on_both_sides(a, b)
         yield from _on_one_side("B", b, a)
         yield from _on_one_side("A", a, b)
@@ -38,9 +38,16 @@ def configs(a: Model, b: Model) -> Iterator[Outcome]:
         written = [bytes_beside(side.snapshot, "config.json") for side in (a, b)]
         for side in (a, b) if written[0] != written[1] else ():
             json_beside(side.snapshot, "config.json")  # If it is there, it cannot be read.
-        if (a.settings.stated or b.settings.stated) and not (a.is_adapter or b.is_adapter):
-            has = "A" if a.settings.stated else "B"
+        if (_has_config(a) or _has_config(b)) and not (a.is_adapter or b.is_adapter):
+            has = "A" if _has_config(a) else "B"
             yield Unchecked(f"Only {has} has a config.json, so no setting was compared.")
+
+
+def _has_config(model: Model) -> bool:
+    """An exported file keeps only those of its source's settings that are text."""
+    stated = model.settings.stated.values()
+    is_remnant = all(isinstance(given.value, str) for given in stated)
+    return bool(stated) and not (is_remnant and not is_at_home(model.snapshot))
 
 
 def _on_both_sides(a: Model, b: Model) -> Iterator[Outcome]:

@@ -46,7 +46,8 @@ def test_the_values_save_as_csv(user, tmp_path):
 def test_a_saved_heat_map_has_its_colours(user, tmp_path):
     page = user.look_at(np.full((3, 3), np.nan))
     image = QImage(str(saved(user, "Ctrl+S", tmp_path / "map").with_suffix(".png")))
-    assert image.size() == canvas_of(page).size() * 2
+    assert image.width() == canvas_of(page).width() * 2
+    assert 0 < image.height() - canvas_of(page).height() * 2 < 100  # Its title.
     assert image.pixelColor(image.width() // 3 + 90, image.height() // 3 + 40).name() == (
         theme_of(page).nan
     )

@@ -111,6 +111,8 @@ def test_every_enabled_action_runs(user, tmp_path, state):
     select = "wte.weight" if state in ("tensor", "pair") else None
     ran = []
     for name in sorted(ITEMS, key=["Close", "Quit"].__contains__):
+        if user.workspace.pages and user.workspace.is_at_start:
+            user.workspace.toggle_start()
         if state != "nothing" and not user.workspace.pages:
             user.open(*sources)
         if user.workspace.pages and (sheet := user.workspace.page.session.sheet):
@@ -121,6 +123,7 @@ def test_every_enabled_action_runs(user, tmp_path, state):
             ran.append(name)
     assert not user.window.isVisible()
     tested_apart = {"Tokens that moved most", "Fetch everything", "Fetch this tensor", *RUN_ITEMS}
+    tested_apart |= {"Stored codes", "Forward"}
     assert (set(ran) == set(ITEMS) - tested_apart) == (state == "pair")
     assert tested_apart.isdisjoint(ran) and {"Quit", "About tensorloupe"} <= set(ran)
 

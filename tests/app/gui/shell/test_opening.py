@@ -62,7 +62,7 @@ def test_selecting_a_missing_name_says_so_and_shows_the_model(user, model):
 def test_a_recent_source_opens_from_the_welcome_page_and_the_menu(user, model):
     user.open(model)
     user.press("Ctrl+W")
-    recent = user.workspace.welcome.recent
+    recent = user.workspace.welcome.recent.table
     user.click_item(recent, recent.model().index(0, 0))
     user.submenu("Open recent")[model.name].trigger()
     user.settle()

@@ -156,6 +156,9 @@ def test_a_folders_path_typed_into_the_dialog_opens_that_folder(user, save, weig
 
     def type_it(dialog):
         field = dialog.findChild(QLineEdit, "fileNameEdit")
+        dialog.activateWindow()
+        field.setFocus()
+        QTest.qWait(20)
         QTest.keyClicks(field, f"{folder}{ending}")
         QTest.qWait(100)
         QTest.keyClick(QApplication.activePopupWidget() or field, Qt.Key.Key_Return)

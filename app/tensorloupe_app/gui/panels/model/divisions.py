@@ -35,6 +35,7 @@ class DivisionView(ModelView):
         self.heads = QSpinBox(maximum=4096, suffix=" heads")
         self.heads.setSpecialValueText("heads: not given")
         self.heads.setAccessibleName("The number of query heads")
+        self.heads.lineEdit().setAccessibleName(self.heads.accessibleName())
         self.heads.setKeyboardTracking(False)
         super().__init__(session, f"{by.capitalize()}s", self.map, self.heads, self.group)
         self.by = by

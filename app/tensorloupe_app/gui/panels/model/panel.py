@@ -1,5 +1,6 @@
 """The whole model: its verdict, its architecture, and the views that apply to it."""
 
+from PySide6.QtCore import QSize
 from PySide6.QtWidgets import QHBoxLayout, QPushButton, QTabWidget, QWidget
 
 from tensorloupe_app.gui.kit.widgets import button, column, row
@@ -11,6 +12,18 @@ from tensorloupe_app.gui.panels.overview import Overview
 from tensorloupe_app.gui.session.session import Session
 
 TITLES = ("Roles", "Heads", "Experts", "Channels", "Depth")
+
+
+class _Corner(QWidget):
+    """Its boxes shrink before any tab is hidden."""
+
+    def __init__(self, tabs: QTabWidget) -> None:
+        super().__init__()
+        self._tabs = tabs
+
+    def sizeHint(self) -> QSize:
+        room = self._tabs.width() - self._tabs.tabBar().sizeHint().width()
+        return super().sizeHint().boundedTo(QSize(max(room, 0), self._tabs.height()))
 
 
 class ModelPanel(Overview):
@@ -31,7 +44,7 @@ class ModelPanel(Overview):
         self.tabs = QTabWidget()
         self.tabs.setAccessibleName("Views of the whole model")
         self.tabs.tabBar().setStyleSheet("::tab { padding-top: 8px; padding-bottom: 7px; }")
-        self.tabs.setCornerWidget(corner := QWidget())
+        self.tabs.setCornerWidget(corner := _Corner(self.tabs))
         controls = QHBoxLayout(corner)
         controls.setContentsMargins(0, 3, 8, 2)
         for view in self.views:

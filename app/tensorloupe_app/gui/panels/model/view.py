@@ -45,6 +45,7 @@ def choice(name: str) -> QComboBox:
     box = QComboBox()
     box.setAccessibleName(name)
     box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
+    box.setMinimumWidth(box.fontMetrics().horizontalAdvance("0") * 8)
     box.setMaximumWidth(box.fontMetrics().horizontalAdvance("0") * _LONGEST_CHOICE)
     box.currentTextChanged.connect(lambda text: box.setToolTip(tooltip(f"{name}: {text}")))
     return box

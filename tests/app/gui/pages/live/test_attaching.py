@@ -67,7 +67,9 @@ def test_every_enabled_action_runs_on_a_live_page(user, launch, tmp_path, kind):
         user.workspace.tabs.setCurrentWidget(page)
         page.session.choose(page.session.sheet.row_of.get(WEIGHT, 0))
         action = user.window.menus.actions[name]
-        if action.isEnabled() and name not in ("Close", "Quit") + ("Reload",) * (kind != "ended"):
+        if action.isEnabled() and name not in ("Close", "Quit", "Start page") + ("Reload",) * (
+            kind != "ended"
+        ):
             with user.answering():
                 action.trigger()
             ran.append(name)

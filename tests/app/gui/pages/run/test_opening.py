@@ -30,7 +30,7 @@ def test_a_runs_folder_opens_on_its_story_and_the_map_of_change(user, run):
     (page,) = user.workspace.pages
     assert (
         SPOILED in page.overview.verdict.accessibleDescription()
-        and "400" in page.overview.sentence.text()
+        and "400" in page.overview.verdict.lines.text()
     )
     expected = [[change(name, step) for step in STEPS[1:]] for name in NAMES[1:4]]
     np.testing.assert_allclose(mapped(page)[1:4, 1:], expected, rtol=1e-6)
@@ -74,13 +74,14 @@ def test_a_folder_without_steps_says_so(user, tmp_path):
 def test_every_enabled_action_runs_on_a_run(user, run):
     page = user.open(run)
     items = [item for items in MENUS.values() for item in items if type(item) is Item]
-    for item in (item for item in items if item.text not in ("Clos&e", "&Quit")):
+    for item in (item for item in items if item.text not in ("Clos&e", "&Quit", "Start page")):
         user.workspace.tabs.setCurrentWidget(page)
         page.session.choose(page.session.sheet.row_of[SPOILED])
         action = user.window.menus.actions[item.text.replace("&", "")]
         # Its needs are those of a run on disk, with a tensor chosen.
         met = ("nothing", "page", "sheet", "values", "tensor", "zoom", "run", "checkpoints")
-        assert action.isEnabled() == (item.needs in met), item.text
+        if item.needs not in ("back", "forward", "held"):  # These go by what was done before.
+            assert action.isEnabled() == (item.needs in met), item.text
         with user.answering():
             action.trigger()
     assert page.session.state == "complete"

@@ -189,6 +189,9 @@ def test_go_to_leaves_a_slice_that_hides_the_value(user):
     page = user.look_at(values)
     user.type(page.tensor.slice, ":10")
     user.go_to("max")
+    assert canvas_of(page).marked == np.unravel_index(values[:10].argmax(), (10, 70))
+    table = page.tensor.facts
+    user.click_cell(table, max(at for at, fact in enumerate(table.facts) if fact.label == "max"), 2)
     assert canvas_of(page).marked == (50, 60)
     assert not page.tensor.slice.text()
 

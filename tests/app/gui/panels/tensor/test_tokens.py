@@ -97,12 +97,12 @@ def test_a_slice_keeps_each_token_with_its_row(user, view):
 
 
 def test_the_verdict_is_copied_by_key_or_by_selecting_it(user, folders):
-    sentence = user.open(*folders).overview.sentence
-    sentence.setFocus()
-    sentence.setSelection(0, len("Different"))
-    assert user.copied() == "Different"
+    verdict = user.open(*folders).overview.verdict
+    verdict.lines.setFocus()
+    verdict.lines.setSelection(0, len(first := verdict.remarks[0].words))
+    assert user.copied() == first
     user.press("Ctrl+Shift+C")
-    assert QApplication.clipboard().text() == sentence.text()
+    assert QApplication.clipboard().text() == verdict.accessibleDescription()
 
 
 def test_a_broken_tokenizer_is_named(user, folders):
