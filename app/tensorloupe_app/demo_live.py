@@ -83,7 +83,9 @@ def main(recording: str) -> None:
             show(inspector, step)
             if not number:
                 print(inspector.name, flush=True)
-            if over.wait(_PAUSE):
+            # It stops at the first fault, so that the alert's values are still there to look at.
+            is_broken = not all(np.isfinite(values).all() for values in step.weights.values())
+            if is_broken or over.wait(_PAUSE):
                 break
         dismissed.wait()
 

@@ -39,7 +39,22 @@ def lines():
     def normal(*shape):
         return random.normal(0, 0.05, shape).astype(np.float32)
 
-    return [*_of_one_source(normal), *_of_comparisons(normal), *_of_runs(normal)]
+    return [
+        *_of_one_source(normal),
+        *_of_comparisons(normal),
+        *_of_runs(normal),
+        *_of_parts(normal),
+    ]
+
+
+def _of_parts(normal):
+    tensors = {"h.0.q_proj.weight": normal(8, 8), "h.0.other": np.full((2, 2), np.nan)}
+    tensors["mlp.experts.down_proj"] = normal(2, 4, 4)
+    for name, factor in (("parts_a", 1), ("parts_b", 1.5)):
+        np.savez(name, **{key: values * factor for key, values in tensors.items()})
+    for by in ("head", "head --heads 2", "expert", "layer"):
+        yield f"stats parts_a.npz --by {by}"
+        yield f"diff parts_a.npz parts_b.npz --by {by}"
 
 
 def _of_one_source(normal):

@@ -13,7 +13,7 @@ import pytest
 from tensorloupe import Inspector
 from tensorloupe.checks.unjudged import Reason
 from tensorloupe.comparison.behaviour import changes
-from tensorloupe.comparison.pairs import measured, pairing
+from tensorloupe.comparison.pairs import pair, pairing
 from tensorloupe.comparison.verdict import reasons
 from tensorloupe.live.wire.registry import State
 from tensorloupe.measure.statistics import inspection
@@ -42,7 +42,7 @@ CHOICES = {
     "diff.behaviour[].kind": changes.Kind,
     "UNJUDGED.reason": Reason,
     "diff.pairs[].paired_by": pairing.How,
-    "diff.pairs[].status": measured.Status,
+    "diff.pairs[].status": pair.Status,
     "show.statistics.status": inspection.Status,
     "attach.processes[].state": State,
 }
@@ -54,7 +54,11 @@ def printed(line):
         run([*line.split(), "--json"])
     assert out.getvalue().count("\n") == 1, f"{line} must print one document, on one line."
     title = re.match(r"\w+( --full| --analyze)?", line)[0]
-    return title, json.loads(out.getvalue(), parse_constant=pytest.fail)
+    title += " --by" * ("--by " in line)
+    document = json.loads(out.getvalue(), parse_constant=pytest.fail)
+    if title.endswith("--by"):  # The rest is as without it.
+        document = {key: document[key] for key in ("schema", "parts", "parts_left_out")}
+    return title, document
 
 
 def walk(path, value):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from tensorloupe.anatomy.decoded import as_float_model
+from tensorloupe.anatomy.decoding import as_float_model
 from tensorloupe.api.spool import at_one_step
 from tensorloupe.engine.job import Job
 from tensorloupe.report.export.casts import cast_type

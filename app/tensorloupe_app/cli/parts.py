@@ -10,7 +10,7 @@ from tensorloupe.report.json.listing import Document
 from tensorloupe.report.json.parts import part_documents
 from tensorloupe.report.text.page import Page
 from tensorloupe.report.text.parts import part_lines
-from tensorloupe.report.view.divided import Divided, Wholes
+from tensorloupe.report.view.wholes import Divided, Wholes
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.cli.scheduler import Runner

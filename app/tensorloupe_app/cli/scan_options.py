@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import click
 
-from tensorloupe.anatomy.decoded import chosen_weights, decoded, weights_only
+from tensorloupe.anatomy.decoding import chosen_weights, decoded, weights_only
 from tensorloupe.api.moments import of_one_step
 from tensorloupe.api.sources import opened
 from tensorloupe.checks.scan import Scan, scan_snapshot

@@ -17,7 +17,7 @@ def selected(
     with ExitStack() as stack:
         snapshots = [stack.enter_context(opened(source)) for source in sources]
         if decoded:
-            from tensorloupe.anatomy.decoded import weights_only
+            from tensorloupe.anatomy.decoding import weights_only
 
             snapshots = list(map(weights_only, snapshots))
         check_filters(filters, snapshots)

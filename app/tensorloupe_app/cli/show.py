@@ -9,7 +9,7 @@ import click
 
 from tensorloupe.anatomy.model import Model
 from tensorloupe.api.moments import of_one_step
-from tensorloupe.checks.measured import Measured
+from tensorloupe.checks.measurement import Measured
 from tensorloupe.measure.analysis import analyze
 from tensorloupe.measure.analysis.figures import Analysis
 from tensorloupe.measure.statistics.inspection import TensorInspection, inspect

@@ -53,7 +53,7 @@ class Settings:
 
     def __init__(self, path: Path | None) -> None:
         self._file = QSettings(str(path), QSettings.Format.IniFormat) if path else None
-        self.folder = path.parent if path else None
+        self.folder = Path(path).parent if path else None
         self._unsaved: dict[str, object] = {}
 
     @property

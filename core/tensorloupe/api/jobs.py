@@ -5,7 +5,7 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any
 
-from tensorloupe.anatomy import decoded as decoding
+from tensorloupe.anatomy import decoding
 from tensorloupe.api.moments import of_one_step
 from tensorloupe.api.sources import SourceLike, opened
 from tensorloupe.checks.scan import Scan, scan_snapshot

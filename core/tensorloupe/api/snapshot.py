@@ -21,7 +21,7 @@ def open(source: SourceLike, *, decoded: bool = False) -> "Snapshot":
     """
     snapshot = Snapshot(source)
     if decoded:
-        from tensorloupe.anatomy.decoded import weights_only
+        from tensorloupe.anatomy.decoding import weights_only
 
         snapshot._snapshot = weights_only(snapshot._snapshot)
     return snapshot

@@ -47,7 +47,7 @@ def _open_whole(source: Source) -> Snapshot:
 
             return with_packed_marked(open_url(source.address))
         case "merged":
-            from tensorloupe.anatomy.merged import merged
+            from tensorloupe.anatomy.merge import merged
 
             with ExitStack() as parts:
                 base, adapter = (

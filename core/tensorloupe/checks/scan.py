@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
-from tensorloupe.anatomy.decoded import about_stored, decoded
+from tensorloupe.anatomy.decoding import about_stored, decoded
 from tensorloupe.anatomy.model import Model
 from tensorloupe.anatomy.names.parts import part_of
 from tensorloupe.anatomy.names.vocabulary import MATRICES, Role
-from tensorloupe.checks import cached
-from tensorloupe.checks.measured import Measured
+from tensorloupe.checks import packing
+from tensorloupe.checks.measurement import Measured
 from tensorloupe.checks.rules.all_rules import findings_among
 from tensorloupe.checks.rules.duplicates import suspects
 from tensorloupe.checks.subject import subject_of
@@ -67,11 +67,11 @@ def scan_snapshot(
 ) -> Scan:
     """Lists `snapshot`, and judges `weights`, which are by default its own, decoded."""
     job.total += sum(entry.array.size for entry in snapshot.entries.values())
-    proof = cached.proof_of_checksums(snapshot)
-    afresh = proof is not None and not holds(cached.VERIFIED, proof)
+    proof = packing.proof_of_checksums(snapshot)
+    afresh = proof is not None and not holds(packing.VERIFIED, proof)
     measured = list(measure_tensors(snapshot, list(snapshot.entries), job, afresh=afresh))
     if proof and afresh and not any(tensor.problem for tensor in measured):
-        note(cached.VERIFIED, proof)
+        note(packing.VERIFIED, proof)
     return judge(snapshot, measured, job, thresholds, weights)
 
 
@@ -112,7 +112,7 @@ def measure_tensors(
     """Each named tensor, in order, as soon as it is measured or found in the cache."""
     entries = snapshot.entries
 
-    def measure(wanted: Sequence[str]) -> Iterator[cached.Figures | Error]:
+    def measure(wanted: Sequence[str]) -> Iterator[packing.Figures | Error]:
         kinds = [_kind_of_fold(name, entries[name]) for name in wanted]
         arrays = [entries[name].array for name in wanted]
         folds: Iterator[Fold[Any]] = (
@@ -125,7 +125,7 @@ def measure_tensors(
         return entries[name].array.size
 
     origins = _origins(snapshot, names)
-    results = recalled(cached.FIGURES, names, origins, measure, job, size, afresh=afresh)
+    results = recalled(packing.FIGURES, names, origins, measure, job, size, afresh=afresh)
     for name, result in zip(names, results, strict=True):
         if isinstance(result, Error):
             yield Measured(name, entries[name], None, str(result))
@@ -155,7 +155,7 @@ def _kind_of_fold(name: str, entry: Entry) -> _Kind:
     return RowsFold if is_table or part.is_stack(shape) else LinesFold
 
 
-def _figures(kind: _Kind, array: LazyArray, result: Any, job: Job) -> cached.Figures | Error:
+def _figures(kind: _Kind, array: LazyArray, result: Any, job: Job) -> packing.Figures | Error:
     if kind is SummaryFold:
         return result, (), None
     if kind is LinesFold:
@@ -179,7 +179,7 @@ def with_digests(snapshot: Snapshot, measured: Sequence[Measured], job: Job) -> 
     job.total += sum(tensor.entry.array.size for tensor in wanted)
     origins = Origins(snapshot)
     results = recalled(
-        cached.DIGEST,
+        packing.DIGEST,
         [tensor.entry.array for tensor in wanted],
         [origins.of(tensor.name) for tensor in wanted],
         lambda arrays: run_folds(map(DigestFold, arrays), job),

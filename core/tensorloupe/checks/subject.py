@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from tensorloupe.anatomy.names.parts import Part
 from tensorloupe.anatomy.names.vocabulary import Purpose
-from tensorloupe.checks.measured import Measured
+from tensorloupe.checks.measurement import Measured
 from tensorloupe.measure.statistics.stats import TensorStats
 from tensorloupe.measure.statistics.summary import Summary
 from tensorloupe.tensor.findings import Facts, Finding, FindingKind, Severity, stated

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from tensorloupe.anatomy.model import Model
 from tensorloupe.anatomy.names.parts import Part, may_be_codes
 from tensorloupe.anatomy.names.vocabulary import MATRICES, Purpose
-from tensorloupe.checks.measured import Measured
+from tensorloupe.checks.measurement import Measured
 from tensorloupe.checks.rules.config_shapes import unchecked_configs
 from tensorloupe.tensor.dtypes import Kind, kind_of
 from tensorloupe.tensor.text import listed

@@ -15,20 +15,16 @@ from tensorloupe.comparison.by_name.quantized import decoded_after_all
 from tensorloupe.comparison.by_value.channel_factors import with_factors_cancelled
 from tensorloupe.comparison.by_value.inference import infer
 from tensorloupe.comparison.faults.arithmetic import is_offset, with_arithmetic
-from tensorloupe.comparison.faults.evidence import SAME, Evidence
+from tensorloupe.comparison.faults.dossier import SAME, Dossier
 from tensorloupe.comparison.faults.merges import idle_adapter
 from tensorloupe.comparison.faults.rules import faults_of
 from tensorloupe.comparison.faults.single import findings_about
-from tensorloupe.comparison.pairs.measured import (
-    Pair,
-    held_to_tolerance,
-    is_measurable,
-    measure_pairs,
-)
+from tensorloupe.comparison.pairs.pair import Pair, held_to_tolerance, is_measurable, measure_pairs
 from tensorloupe.comparison.pairs.pairing import Match, Pairing
 from tensorloupe.comparison.pairs.remainders import remainders
 from tensorloupe.comparison.pairs.tolerance import Tolerance, resolve
 from tensorloupe.comparison.pairs.unadapted import with_unadapted_norm
+from tensorloupe.comparison.verdict.calibration import without_calibration
 from tensorloupe.comparison.verdict.doubts import with_doubts
 from tensorloupe.comparison.verdict.graph_tables import computed_tables
 from tensorloupe.comparison.verdict.reasons import uncompared, verdict_on
@@ -40,8 +36,6 @@ from tensorloupe.tensor.findings import Finding, blamed_by, gravest_first
 
 # Fingerprints propose; below this cosine over all values, the two are unrelated after all.
 _CONFIRMED = 0.5
-_OTHER_CALIBRATION = 10
-"""No choice of samples changes a scale of activations by this factor."""
 
 
 def compare(first: Pairing, tolerance: Tolerance | str | None, job: Job) -> Comparison:
@@ -58,7 +52,7 @@ def conclude(
 ) -> Comparison:
     """From the measured pairs of the first pairing, which the values may now overrule."""
     first, pairs = _with_decoded(first, list(measured), tolerance, job)
-    first, pairs = _without_calibration(first, pairs)
+    first, pairs = without_calibration(first, pairs)
     pairing = first
     with np.errstate(all="ignore"):  # Sums that overflow are like nothing, and that is all.
         if first.inferring:
@@ -68,7 +62,7 @@ def conclude(
             pairing = _with_excuses(with_matches(first, [pair.match for pair in pairs]), job)
         findings = [finding for pair in pairs for finding in findings_about(pair)]
         if first.inferring:
-            findings[:0] = faults_of(Evidence(first, pairing, pairs, job), findings)
+            findings[:0] = faults_of(Dossier(first, pairing, pairs, job), findings)
     findings += uncompared(pairing, pairs)
     findings += idle_adapter(pairing, pairs)
     if pairing.base is not None and any(pair.status == "changed" for pair in pairs):
@@ -115,26 +109,6 @@ def _with_decoded(
     pairs = [pair for pair in pairs if pair.match.a not in replaced]
     pairs += _measured(tolerance, job, matches)
     return with_matches(pairing, [pair.match for pair in pairs]), pairs
-
-
-def _without_calibration(first: Pairing, pairs: list[Pair]) -> tuple[Pairing, list[Pair]]:
-    """Scales of activations that differ as those of two calibrations do become bookkeeping."""
-
-    def is_calibrated(pair: Pair) -> bool:
-        if pair.status in SAME or pair.match.how == "rule" or not first.inferring:
-            return False
-        if first.stock_a.bookkeeping(pair.match.a) is not Bookkeeping.ACTIVATION_SCALE:
-            return False
-        if (d := pair.difference) is None:  # One library has a scale for each head or channel.
-            return not pair.is_open
-        is_near = max(d.norm_a, d.norm_b) < _OTHER_CALIBRATION * min(d.norm_a, d.norm_b)
-        is_near |= pair.match.a.endswith("zero_point")
-        return is_near and not (d.new_nan.total or d.new_inf.total)
-
-    kept = [pair for pair in pairs if not is_calibrated(pair)]
-    if len(kept) == len(pairs):
-        return first, pairs
-    return with_matches(first, [pair.match for pair in kept]), kept
 
 
 def _inferred(

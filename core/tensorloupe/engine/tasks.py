@@ -20,7 +20,7 @@ _TASK_VALUES = 6 * 1024 * 1024
 _PIECE_OVERHEAD = 48 * 1024
 
 
-class Piece(NamedTuple):
+class Span(NamedTuple):
     """Consecutive chunks of one fold."""
 
     fold: Fold[Any]
@@ -30,8 +30,8 @@ class Piece(NamedTuple):
     """Filled with those that it is read from."""
 
 
-Task: TypeAlias = list[Piece]
-Outcome: TypeAlias = tuple[Piece, Any]
+Task: TypeAlias = list[Span]
+Outcome: TypeAlias = tuple[Span, Any]
 """A piece with its partial result, or with the `Error` that stopped it."""
 
 
@@ -44,7 +44,7 @@ def tasks_of(folds: Iterable[Fold[Any]]) -> Iterator[Task]:
         step = max(_TASK_VALUES // chunks.values_each, 1)
         for start in range(0, max(chunks.count, 1), step):
             numbers = range(start, min(start + step, chunks.count))
-            task.append(Piece(fold, chunks, numbers, set()))
+            task.append(Span(fold, chunks, numbers, set()))
             work += len(numbers) * chunks.values_each + _PIECE_OVERHEAD
             if work >= _TASK_VALUES:
                 yield task
@@ -64,7 +64,7 @@ def outcomes_of(task: Task, job: Job) -> Iterator[Outcome]:
         yield piece, finish()
 
 
-def _swept(task: Task, job: Job) -> Iterator[tuple[Piece, Callable[[], object]]]:
+def _swept(task: Task, job: Job) -> Iterator[tuple[Span, Callable[[], object]]]:
     reads = (
         (array, piece.chunks[number].region)
         for piece in task
@@ -83,6 +83,6 @@ def _swept(task: Task, job: Job) -> Iterator[tuple[Piece, Callable[[], object]]]
             yield piece, finish
 
 
-def _run_piece(piece: Piece, job: Job) -> Callable[[], object]:
+def _run_piece(piece: Span, job: Job) -> Callable[[], object]:
     chunks = [piece.chunks[number] for number in piece.numbers]
     return piece.fold.sweep(chunks, job) if chunks else piece.fold.empty

@@ -8,7 +8,7 @@ import numpy as np
 from tensorloupe.anatomy.names.parts import part_of
 from tensorloupe.anatomy.names.regimes import Regime, regime_of
 from tensorloupe.anatomy.names.vocabulary import Purpose
-from tensorloupe.checks.measured import Measured
+from tensorloupe.checks.measurement import Measured
 from tensorloupe.checks.rules.single import findings_about
 from tensorloupe.engine.cache.origins import Origins, derived
 from tensorloupe.engine.cache.recall import Kind, recalled_one

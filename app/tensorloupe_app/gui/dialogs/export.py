@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from PySide6.QtWidgets import QComboBox, QDialog, QDialogButtonBox, QFormLayout, QWidget
 
-from tensorloupe.anatomy.decoded import as_float_model
+from tensorloupe.anatomy.decoding import as_float_model
 from tensorloupe.report.export.casts import cast_type
 from tensorloupe.report.export.writer import TARGETS, Order
 from tensorloupe.storage.output import ANY_FILE, NO_FILE

@@ -133,7 +133,9 @@ class LivePage(RunPage):
 
     def open_evidence(self) -> None:
         if (evidence := self.series.evidence) is None:
-            self.told.emit("There is no evidence. It is kept once values go non-finite.")
+            self.told.emit(
+                "There is no evidence. Only watch() keeps it, once values go non-finite."
+            )
         else:
             culprit = next((name for name in evidence.entries if "." not in name), None)
             self.wanted.emit([_Evidence(evidence)], culprit)

@@ -9,7 +9,6 @@ import numpy as np
 from tensorloupe.anatomy.divisions.division import By
 from tensorloupe.engine.job import Job
 from tensorloupe.report.view import ramps
-from tensorloupe.report.view.divided import Wholes
 from tensorloupe.report.view.division_maps import (
     NOT_FINITE,
     ZERO,
@@ -19,6 +18,7 @@ from tensorloupe.report.view.division_maps import (
 )
 from tensorloupe.report.view.marks import IDENTICAL, Mark
 from tensorloupe.report.view.scales import FigureScale, Measure
+from tensorloupe.report.view.wholes import Wholes
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe_app.gui.kit.theme import Theme
 from tensorloupe_app.gui.plots.depth_plot import Curve

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorloupe.anatomy.decoded import decoded
+from tensorloupe.anatomy.decoding import decoded
 from tensorloupe.anatomy.names.execution import execution_order
 from tensorloupe.anatomy.tokenizer.tokens import tokens_in, vocabulary_of
 from tensorloupe.api.sources import open_source

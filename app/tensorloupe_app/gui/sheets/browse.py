@@ -11,7 +11,7 @@ import numpy as np
 from tensorloupe.anatomy.model import Model
 from tensorloupe.anatomy.names.parts import part_of
 from tensorloupe.anatomy.names.vocabulary import Purpose
-from tensorloupe.checks.measured import Measured
+from tensorloupe.checks.measurement import Measured
 from tensorloupe.checks.rules.single import findings_about
 from tensorloupe.checks.scan import judge, measure_tensors
 from tensorloupe.checks.thresholds import DEFAULTS

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorloupe.comparison import pipeline
 from tensorloupe.comparison.faults.single import findings_about
-from tensorloupe.comparison.pairs.measured import Pair, measure_pairs
+from tensorloupe.comparison.pairs.pair import Pair, measure_pairs
 from tensorloupe.comparison.pairs.pairing import Pairing
 from tensorloupe.comparison.rule_files.patterns import patterns_of
 from tensorloupe.comparison.verdict.result import Comparison

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Container, Iterator
 
-from tensorloupe.comparison.pairs.measured import is_measurable
+from tensorloupe.comparison.pairs.pair import is_measurable
 from tensorloupe.comparison.pairs.pairing import Pairing
 from tensorloupe.comparison.verdict.result import Comparison
 from tensorloupe.comparison.verdict.summary import sentences

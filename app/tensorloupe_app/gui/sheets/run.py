@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from tensorloupe.anatomy.names.reading import is_training_state
-from tensorloupe.checks.measured import Measured
+from tensorloupe.checks.measurement import Measured
 from tensorloupe.history.figures import History
 from tensorloupe.tensor import text
 from tensorloupe.tensor.arrays.lazy import Unreadable

@@ -7,7 +7,7 @@ from tensorloupe.anatomy.divisions.division import By, Division
 from tensorloupe.anatomy.model import Model
 from tensorloupe.engine.job import Job
 from tensorloupe.report.view.architecture import architecture_of
-from tensorloupe.report.view.divided import Plan, Wholes
+from tensorloupe.report.view.wholes import Plan, Wholes
 from tensorloupe_app.gui.sheets.compare import CompareSheet
 from tensorloupe_app.gui.sheets.sheet import Sheet, Side
 

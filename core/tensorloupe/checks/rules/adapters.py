@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from tensorloupe.anatomy.adapters.factors import modules_of
 from tensorloupe.anatomy.adapters.flaws import flaws_of
 from tensorloupe.anatomy.model import Model
-from tensorloupe.checks.measured import Measured
+from tensorloupe.checks.measurement import Measured
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.snapshot import Trait
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tensorloupe.anatomy.model import Model
-from tensorloupe.checks.measured import Measured
+from tensorloupe.checks.measurement import Measured
 from tensorloupe.checks.rules import peers
 from tensorloupe.checks.rules.absent import absent, empty_weights
 from tensorloupe.checks.rules.adapters import adapter_findings

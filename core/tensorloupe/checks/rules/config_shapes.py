@@ -7,7 +7,7 @@ from tensorloupe.anatomy.axes import SHAPING, Layout
 from tensorloupe.anatomy.model import Model
 from tensorloupe.anatomy.settings.settings import Given
 from tensorloupe.anatomy.settings.terms import Term
-from tensorloupe.checks.measured import Measured
+from tensorloupe.checks.measurement import Measured
 from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import Finding
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 
 from tensorloupe.anatomy.names.vocabulary import MATRICES, Hint, Purpose
-from tensorloupe.checks.measured import Measured
+from tensorloupe.checks.measurement import Measured
 from tensorloupe.checks.rules.dead_rows import dead_rows
 from tensorloupe.checks.rules.gradients import norm_findings
 from tensorloupe.checks.rules.odd_rows import experts, numbered

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tensorloupe.anatomy.conversion.leftovers import leftovers
 from tensorloupe.anatomy.conversion.plan import Plan
-from tensorloupe.anatomy.merged import applied
+from tensorloupe.anatomy.merge import applied
 from tensorloupe.anatomy.model import Model
 from tensorloupe.anatomy.names.vocabulary import Bookkeeping
 from tensorloupe.anatomy.transforms import transform

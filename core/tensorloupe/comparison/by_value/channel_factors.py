@@ -24,8 +24,8 @@ from tensorloupe.anatomy.quantization.arrays import FLOAT32
 from tensorloupe.anatomy.quantization.rescaled import Rescaled
 from tensorloupe.anatomy.transforms import Which, transform
 from tensorloupe.anatomy.weight import Allowance
-from tensorloupe.comparison.by_value import channel_fits as fits
-from tensorloupe.comparison.pairs.measured import Pair
+from tensorloupe.comparison.by_value import channel_fits
+from tensorloupe.comparison.pairs.pair import Pair
 from tensorloupe.comparison.pairs.pairing import Match, Pairing
 from tensorloupe.engine.cache.origins import derived
 from tensorloupe.system.errors import Error, SourceChanged
@@ -113,7 +113,7 @@ class _Layer:
         for group in self._groups() if factors else ():
             width = group[0].left.shape[1]
             fitting = [norm for norm in factors if norm.left.size == width]
-            each = [fits.support_for(m, [factors[n] for n in fitting]) for m in group[:8]]
+            each = [channel_fits.support_for(m, [factors[n] for n in fitting]) for m in group[:8]]
             sums = [np.nansum(column, axis=0) for column in zip(*each, strict=True)]
             if not sums:
                 continue
@@ -144,14 +144,14 @@ class _Layer:
             bias = self._bias_of(first)
             if not (is_sure or (self._changed(first) and self._changed(second))):
                 continue
-            before = fits.of_rows(self.pairs[first].match, rows)
-            after = fits.of_columns(second)
+            before = channel_fits.of_rows(self.pairs[first].match, rows)
+            after = channel_fits.of_columns(second)
             weight = np.bincount(channels, after.weight)
             mean = np.bincount(channels, after.weight * after.logarithm) / weight.clip(1e-30)
-            estimates = [before.inverse(), fits.Estimate(mean, weight)]
+            estimates = [before.inverse(), channel_fits.Estimate(mean, weight)]
             if bias:
                 estimates.append(_of_bias(bias, rows).inverse())
-            factors, divisors = fits.combined(*estimates), np.ones(first.left.shape[0])
+            factors, divisors = channel_fits.combined(*estimates), np.ones(first.left.shape[0])
             divisors[rows.start :] = 1 / factors
             anew = {
                 first: _rescaled(first, divisors, self._columns.get(first)),
@@ -207,7 +207,7 @@ class _Layer:
                     yield first, second, range(rows), shared.reshape(-1)
 
     def _ratio(self, norm: Match) -> Array | None:
-        a, b = (fits.whole(side) + self._offset for side in (norm.left, norm.right))
+        a, b = (channel_fits.whole(side) + self._offset for side in (norm.left, norm.right))
         factors = np.where((a == 0) & (b == 0), 1, a / b)
         return factors if np.isfinite(factors).all() and (factors > 0).all() else None
 
@@ -226,10 +226,10 @@ def _is_gain(name: str) -> bool:
     return role_of(name) is Role.NORM and leaf_of(name) != "bias"
 
 
-def _of_bias(bias: Match, rows: range) -> fits.Estimate:
-    ratios = (fits.whole(bias.right) / fits.whole(bias.left))[rows.start :]
+def _of_bias(bias: Match, rows: range) -> channel_fits.Estimate:
+    ratios = (channel_fits.whole(bias.right) / channel_fits.whole(bias.left))[rows.start :]
     known = np.isfinite(ratios) & (ratios > 0)
-    return fits.Estimate(np.log(np.where(known, ratios, 1)), known * 2.0**20)
+    return channel_fits.Estimate(np.log(np.where(known, ratios, 1)), known * 2.0**20)
 
 
 def _rescaled(

@@ -8,13 +8,19 @@ from tensorloupe.anatomy.graph import consumer_of
 from tensorloupe.anatomy.names.operations import TAKES_BIAS
 from tensorloupe.anatomy.names.patterns import layer_of, pattern_of
 from tensorloupe.anatomy.transforms import Which, undo
-from tensorloupe.comparison.by_value import batch_norm, folded, pieces, ties
+from tensorloupe.comparison.by_value import batch_norm, pieces, ties
+from tensorloupe.comparison.by_value.folding import (
+    folded_kernels,
+    take_affine,
+    take_by_bias,
+    take_folded,
+)
 from tensorloupe.comparison.by_value.layouts import ALIKE, best_fit, overlap, overlap_fit
 from tensorloupe.comparison.by_value.likeness import Found, Twins, are_near_vectors, find_by_value
 from tensorloupe.comparison.by_value.neighbours import Neighbours, layout_of
 from tensorloupe.comparison.by_value.search import Search
 from tensorloupe.comparison.pairs.fingerprints import Item, take_fingerprints
-from tensorloupe.comparison.pairs.measured import Pair
+from tensorloupe.comparison.pairs.pair import Pair
 from tensorloupe.comparison.pairs.pairing import Match, Pairing, matched
 from tensorloupe.engine.job import Job
 from tensorloupe.tensor.dtypes import is_integral
@@ -154,17 +160,17 @@ def _guard(search: Search, doubted: Sequence[Match]) -> Callable[[Found], bool]:
 
 def _whole_tensors(search: Search, allowed: Callable[[Found], bool]) -> list[Twins]:
     for side in (0, 1):
-        folded.take_affine(search, side)
-    kernels = [folded.folded_kernels(search, side) for side in (0, 1)]
+        take_affine(search, side)
+    kernels = [folded_kernels(search, side) for side in (0, 1)]
     a, b = ([*search.items(side), *kernels[side]] for side in (0, 1))
     singles, twins = find_by_value(a, b, search.job, allowed)
     # Folding may barely move a bias, which must not be taken for the unfolded one.
     for found in sorted(singles, key=lambda each: each.a.is_vector):
         if folding := kernels[0].get(found.a) or kernels[1].get(found.b):
-            folded.take_folded(search, found, folding)
+            take_folded(search, found, folding)
         else:
             search.take_found(found)
-    folded.take_by_bias(search, [*kernels[0].values(), *kernels[1].values()])
+    take_by_bias(search, [*kernels[0].values(), *kernels[1].values()])
     return twins
 
 

@@ -11,13 +11,13 @@ from statistics import median
 
 from tensorloupe.anatomy.transforms import Transform, transform
 from tensorloupe.comparison.faults.single import clipped
-from tensorloupe.comparison.pairs.measured import Pair
+from tensorloupe.comparison.pairs.pair import Pair
 from tensorloupe.comparison.pairs.pairing import float_precision
 from tensorloupe.engine.cache.origins import derived
 from tensorloupe.engine.job import Job
-from tensorloupe.measure.cached import recalled_summary
 from tensorloupe.measure.difference.figures import Difference
 from tensorloupe.measure.difference.subtraction import subtracted
+from tensorloupe.measure.packing import recalled_summary
 from tensorloupe.measure.uniformity import is_uniform
 from tensorloupe.tensor.dtypes import Kind, kind_of
 

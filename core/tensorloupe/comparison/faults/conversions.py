@@ -12,10 +12,10 @@ from tensorloupe.anatomy.conversion.plan import Planned
 from tensorloupe.anatomy.settings.terms import Term
 from tensorloupe.anatomy.transforms import Transform, transform, undo_all
 from tensorloupe.comparison.by_value.layouts import ALIKE
-from tensorloupe.comparison.faults.evidence import SAME, Evidence, critical
+from tensorloupe.comparison.faults.dossier import SAME, Dossier, critical
 from tensorloupe.comparison.pairs.conventions import converted
 from tensorloupe.comparison.pairs.fingerprints import probe
-from tensorloupe.comparison.pairs.measured import Pair
+from tensorloupe.comparison.pairs.pair import Pair
 from tensorloupe.comparison.pairs.pairing import Match, float_precision
 from tensorloupe.system.errors import Error, SourceChanged
 from tensorloupe.tensor import text
@@ -54,51 +54,51 @@ _NOT_MADE = "{target} is not what llama.cpp's {kind} must make of {source}."
 _SHUFFLED = "{target} holds the values of {source} in another order than llama.cpp's {kind} needs."
 
 
-def misconverted(evidence: Evidence) -> Iterator[Finding]:
-    planned = {_key(match): match for match in evidence.first.matches if match.planned}
+def misconverted(dossier: Dossier) -> Iterator[Finding]:
+    planned = {_key(match): match for match in dossier.first.matches if match.planned}
     suspects = []
-    for pair in evidence.pairs if planned else ():
+    for pair in dossier.pairs if planned else ():
         if (expected := planned.get(_key(pair.match))) is None or pair.is_open:
             continue
         if pair.match.planned is None:  # The values have overruled the plan.
-            yield from _laid_out_otherwise(pair, expected, evidence)
-        elif pair.status not in SAME and _is_suspect(pair, evidence):
+            yield from _laid_out_otherwise(pair, expected, dossier)
+        elif pair.status not in SAME and _is_suspect(pair, dossier):
             suspects.append(pair)
     suspects = suspects[:_MOST_TRIED]
     found = dict(_misplaced(suspects))
     for pair in suspects:
-        if pair.match not in found and (finding := _by_another_way(pair.match, evidence)):
+        if pair.match not in found and (finding := _by_another_way(pair.match, dossier)):
             found[pair.match] = finding
     yield from dict.fromkeys(found.values())
     rest = [pair for pair in suspects if pair.match not in found]
-    shuffled = list(_shuffled(rest, evidence))
+    shuffled = list(_shuffled(rest, dossier))
     yield from shuffled
     blamed = blamed_by(shuffled)
-    for pair in rest if evidence.is_conversion else ():
+    for pair in rest if dossier.is_conversion else ():
         # Where there was something to do, that is likelier than a weight that was never loaded.
         has_steps = pair.match.planned and pair.match.planned.steps
         if has_steps and pair.distance > _FAR and pair.match.a not in blamed:
-            yield _finding("converted", _NOT_MADE, pair.match, evidence)
+            yield _finding("converted", _NOT_MADE, pair.match, dossier)
 
 
-def _is_suspect(pair: Pair, evidence: Evidence) -> bool:
+def _is_suspect(pair: Pair, dossier: Dossier) -> bool:
     least = _SUSPECT_MATRIX if len(pair.match.left.shape) > 1 else _SUSPECT_VECTOR
-    return evidence.is_conversion or not pair.difference or pair.distance > least
+    return dossier.is_conversion or not pair.difference or pair.distance > least
 
 
 def _key(match: Match) -> tuple[str, str, tuple[Transform, ...]]:
     return match.a, match.b, tuple(step for step in match.transforms if step.is_cut)
 
 
-def _finding(kind: FindingKind, sentence: str, match: Match, evidence: Evidence) -> Finding:
-    gguf = converted(*evidence.pairing.models)
+def _finding(kind: FindingKind, sentence: str, match: Match, dossier: Dossier) -> Finding:
+    gguf = converted(*dossier.pairing.models)
     assert gguf is not None
-    names = (match.b, match.a) if gguf is evidence.pairing.models[0] else (match.a, match.b)
+    names = (match.b, match.a) if gguf is dossier.pairing.models[0] else (match.a, match.b)
     told = sentence.format(source=names[0], target=names[1], kind=gguf.settings.architecture)
     return critical(kind, match.a, told)
 
 
-def _laid_out_otherwise(pair: Pair, expected: Match, evidence: Evidence) -> Iterator[Finding]:
+def _laid_out_otherwise(pair: Pair, expected: Match, dossier: Dossier) -> Iterator[Finding]:
     match = pair.match
     if not pair.difference or abs(pair.difference.cosine or 0.0) < ALIKE:
         return
@@ -107,15 +107,15 @@ def _laid_out_otherwise(pair: Pair, expected: Match, evidence: Evidence) -> Iter
         for each in (match, expected)
     )
     if found["rotary"] != wanted["rotary"]:
-        is_turned_round = converted(*evidence.pairing.models) is evidence.pairing.models[0]
+        is_turned_round = converted(*dossier.pairing.models) is dossier.pairing.models[0]
         ways = (_told(each["rotary"], is_turned_round) for each in (found, wanted))
-        yield _finding("rotary", _rotary_sentence(*ways), match, evidence)
+        yield _finding("rotary", _rotary_sentence(*ways), match, dossier)
     elif bool(found["transpose"]) != bool(wanted["transpose"]):
         fault = _LACKS["transpose"] if wanted["transpose"] else ("transposed", _UNDUE_TURN)
-        yield _finding(*fault, match, evidence)
+        yield _finding(*fault, match, dossier)
     else:
         lost = (s for s in expected.transforms if s.is_converting and not match.step(s.kind))
-        yield from (_finding(*_LACKS[step.kind], match, evidence) for step in islice(lost, 1))
+        yield from (_finding(*_LACKS[step.kind], match, dossier) for step in islice(lost, 1))
 
 
 def _rotary_sentence(found: str, wanted: str) -> str:
@@ -157,7 +157,7 @@ def _misplaced(suspects: Sequence[Pair]) -> Iterator[tuple[Match, Finding]]:
                 yield match, critical("swapped", match.a, message)
 
 
-def _by_another_way(match: Match, evidence: Evidence) -> Finding | None:
+def _by_another_way(match: Match, dossier: Dossier) -> Finding | None:
     assert match.planned is not None
     source, held = (
         match.planned.source.array,
@@ -173,13 +173,13 @@ def _by_another_way(match: Match, evidence: Evidence) -> Finding | None:
         return math.inf
 
     limit = _BETTER * min(distance(match.planned.steps), float(np.linalg.norm(stored)))
-    ways = [(distance(steps), fault) for steps, fault in _other_ways(match.planned, evidence)]
+    ways = [(distance(steps), fault) for steps, fault in _other_ways(match.planned, dossier)]
     apart, fault = min(ways, key=lambda way: way[0], default=(math.inf, None))
-    return _finding(*fault, match, evidence) if fault and apart < limit else None
+    return _finding(*fault, match, dossier) if fault and apart < limit else None
 
 
 def _other_ways(
-    planned: Planned, evidence: Evidence
+    planned: Planned, dossier: Dossier
 ) -> Iterator[tuple[Sequence[Transform], tuple[FindingKind, str]]]:
     """The steps with one left out, changed or added, and what to say if that is what was done."""
     steps = planned.steps
@@ -202,7 +202,7 @@ def _other_ways(
         yield (*steps, transform("offset", value=-1.0)), ("offset", _UNDUE_ONE)
     others = [step for step in steps if step.kind != "rotary"]
     counts = {
-        m.settings.count(t) for m in evidence.pairing.models for t in (Term.HEADS, Term.KEY_HEADS)
+        m.settings.count(t) for m in dossier.pairing.models for t in (Term.HEADS, Term.KEY_HEADS)
     }
     for heads in sorted(counts - {0}):
         for times in (1, 2):
@@ -220,7 +220,7 @@ def _other_cuts(cut: Transform, whole: LazyArray) -> Iterator[Transform]:
         yield cut.changed(start=start, stop=start + 1, groups=length)
 
 
-def _shuffled(suspects: Sequence[Pair], evidence: Evidence) -> Iterator[Finding]:
+def _shuffled(suspects: Sequence[Pair], dossier: Dossier) -> Iterator[Finding]:
     """Far away, with just the norm that it had. Other random values would not come so close."""
     groups = defaultdict(list)
     for pair in suspects:
@@ -238,7 +238,7 @@ def _shuffled(suspects: Sequence[Pair], evidence: Evidence) -> Iterator[Finding]
         precision = float_precision(match.left.dtype, match.right.dtype)
         is_kept = math.isclose(a, b, rel_tol=precision * (precision + 2 / math.sqrt(size)) + 1e-7)
         if a and is_kept and not match.quantized and all((d.cosine or 0) > -0.9 for _, d in group):
-            yield _finding("reordered", _SHUFFLED, match, evidence)
+            yield _finding("reordered", _SHUFFLED, match, dossier)
 
 
 def _sample(array: LazyArray) -> Array:

@@ -10,8 +10,8 @@ from tensorloupe.anatomy.names.vocabulary import Hint
 from tensorloupe.anatomy.transforms import Transform
 from tensorloupe.comparison.by_value.layouts import ALIKE, are_oblong
 from tensorloupe.comparison.faults import conversions
-from tensorloupe.comparison.faults.evidence import Evidence, critical
-from tensorloupe.comparison.pairs.measured import Pair
+from tensorloupe.comparison.faults.dossier import Dossier, critical
+from tensorloupe.comparison.pairs.pair import Pair
 from tensorloupe.comparison.pairs.pairing import Match
 from tensorloupe.comparison.pairs.stocks import Stock
 from tensorloupe.tensor.findings import Finding
@@ -19,10 +19,10 @@ from tensorloupe.tensor.findings import Finding
 _NAMED = ("name", "prefix", "convention")
 
 
-def transposition(evidence: Evidence) -> Iterator[Finding]:
-    if not any(_turned(pair.match) for pair in evidence.unplanned):
+def transposition(dossier: Dossier) -> Iterator[Finding]:
+    if not any(_turned(pair.match) for pair in dossier.unplanned):
         return
-    stock = evidence.pairing.stock_b
+    stock = dossier.pairing.stock_b
 
     def kind(match: Match) -> Hashable:
         """What B's own naming says the tensor is, such as a `kernel`, where it says anything."""
@@ -41,7 +41,7 @@ def transposition(evidence: Evidence) -> Iterator[Finding]:
 
     told = [
         pair.match
-        for pair in evidence.unplanned
+        for pair in dossier.unplanned
         if _shows_layout(pair) and not _scrambled(pair, stock)
     ]
     by_pattern, by_kind = _tally(told, _turned, _pattern), _tally(told, _turned, kind)
@@ -72,19 +72,19 @@ def transposition(evidence: Evidence) -> Iterator[Finding]:
             yield critical("untransposed", match.a, message)
 
 
-def reshaped_for_transposed(evidence: Evidence) -> Iterator[Finding]:
-    for pair in evidence.unplanned:
-        if _scrambled(pair, evidence.pairing.stock_b) and _shows_layout(pair):
+def reshaped_for_transposed(dossier: Dossier) -> Iterator[Finding]:
+    for pair in dossier.unplanned:
+        if _scrambled(pair, dossier.pairing.stock_b) and _shows_layout(pair):
             a, b = pair.match.a, pair.match.b
             message = f"{a} is scrambled in {b}: it was reshaped where it had to be transposed."
             yield critical("untransposed", a, message)
 
 
-def unlike_other_layers(evidence: Evidence) -> Iterator[Finding]:
-    if not any(pair.match.step("rotary") for pair in evidence.unplanned):
+def unlike_other_layers(dossier: Dossier) -> Iterator[Finding]:
+    if not any(pair.match.step("rotary") for pair in dossier.unplanned):
         return
     told = [
-        pair for pair in evidence.unplanned if pair.match.how != "rule" and _cosine(pair) >= ALIKE
+        pair for pair in dossier.unplanned if pair.match.how != "rule" and _cosine(pair) >= ALIKE
     ]
     by_pattern: dict[Hashable, Counter[tuple[bool, ...]]] = defaultdict(Counter)
     for pair in told:

@@ -11,8 +11,8 @@ import numpy as np
 
 from tensorloupe.anatomy.adapters.arrays import Merged
 from tensorloupe.anatomy.transforms import Which, undo_all
-from tensorloupe.comparison.faults.evidence import Evidence
-from tensorloupe.comparison.pairs.measured import Pair
+from tensorloupe.comparison.faults.dossier import Dossier
+from tensorloupe.comparison.pairs.pair import Pair
 from tensorloupe.comparison.pairs.pairing import Pairing
 from tensorloupe.system.errors import Error, SourceChanged
 from tensorloupe.tensor import text
@@ -40,10 +40,10 @@ class _Fit(NamedTuple):
     is_within_rounding: bool
 
 
-def wrong_strength(evidence: Evidence) -> Iterator[Finding]:
+def wrong_strength(dossier: Dossier) -> Iterator[Finding]:
     sides: tuple[Which, Which] = ("a", "b")
     for side in sides:
-        fits = [fit for pair in evidence.pairs if (fit := _fitted(evidence.pairing, pair, side))]
+        fits = [fit for pair in dossier.pairs if (fit := _fitted(dossier.pairing, pair, side))]
         for group in _groups(fits):
             yield from _told(group, "B" if side == "a" else "A")
 

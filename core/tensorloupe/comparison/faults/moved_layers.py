@@ -4,13 +4,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from tensorloupe.anatomy.names.patterns import layer_of, pattern_of
-from tensorloupe.comparison.faults.evidence import Evidence
+from tensorloupe.comparison.faults.dossier import Dossier
 from tensorloupe.comparison.pairs.pairing import Match, Pairing
 from tensorloupe.comparison.pairs.stocks import Stock
 from tensorloupe.tensor.names import natural_key
 
 
-def made_way(moved: Sequence[Match], evidence: Evidence) -> Iterator[Match]:
+def made_way(moved: Sequence[Match], dossier: Dossier) -> Iterator[Match]:
     """Those that went with their layer, in a stack that changed its depth and kept its order."""
     stacks: dict[tuple[str, str], dict[tuple[str, str], list[Match]]] = defaultdict(dict)
     for match in moved:
@@ -20,9 +20,9 @@ def made_way(moved: Sequence[Match], evidence: Evidence) -> Iterator[Match]:
     if not stacks:
         return
     sizes: Counter[str] = Counter()
-    for pair in evidence.pairs:
+    for pair in dossier.pairs:
         sizes[layer_of(pair.match.a)] += pair.match.left.size
-    places_a, places_b = map(_places, evidence.pairing.stocks)
+    places_a, places_b = map(_places, dossier.pairing.stocks)
     for (stack_a, stack_b), layers in stacks.items():
         at_a, at_b = places_a[stack_a], places_b[stack_b]
         whole = sorted(

@@ -8,9 +8,9 @@ import numpy as np
 
 from tensorloupe.anatomy.names.reading import role_of
 from tensorloupe.anatomy.names.vocabulary import EMBEDDINGS, Role
-from tensorloupe.comparison.faults.evidence import Evidence
+from tensorloupe.comparison.faults.dossier import Dossier
 from tensorloupe.comparison.pairs.fingerprints import Item, likeness, take_fingerprints
-from tensorloupe.comparison.pairs.measured import Pair
+from tensorloupe.comparison.pairs.pair import Pair
 from tensorloupe.engine.cache.origins import derived
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array
@@ -27,9 +27,9 @@ _KEPT = 0.25
 _OTHER_SUMS = 0.7
 
 
-def reordered(evidence: Evidence) -> Iterator[Finding]:
-    suspects = filter(_is_suspect, evidence.pairs if evidence.is_conversion else ())
-    stocks = evidence.pairing.stocks
+def reordered(dossier: Dossier) -> Iterator[Finding]:
+    suspects = filter(_is_suspect, dossier.pairs if dossier.is_conversion else ())
+    stocks = dossier.pairing.stocks
     for pair in nlargest(_MOST_SUSPECTS, suspects, key=lambda pair: pair.match.left.size):
         match = pair.match
         a, b = (
@@ -38,7 +38,7 @@ def reordered(evidence: Evidence) -> Iterator[Finding]:
                 stocks, (match.a, match.b), (match.left, match.right), strict=True
             )
         )
-        take_fingerprints((a, b), evidence.job)
+        take_fingerprints((a, b), dossier.job)
         if a.marginals and b.marginals and (told := _moved(a.marginals, b.marginals)):
             # Pruning and added tokens move rows too, but they change the shape.
             is_sure = a.weight.array.size == b.weight.array.size

@@ -11,7 +11,7 @@ from tensorloupe.anatomy.names.patterns import layer_of, pattern_of
 from tensorloupe.anatomy.transforms import Transform
 from tensorloupe.comparison.faults import layouts, merges, moved_lines, strays, swaps
 from tensorloupe.comparison.faults.conversions import misconverted
-from tensorloupe.comparison.faults.evidence import Evidence, critical
+from tensorloupe.comparison.faults.dossier import Dossier, critical
 from tensorloupe.comparison.faults.scales import wrong_scales
 from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import Finding, FindingKind, Severity, blamed_by
@@ -22,19 +22,19 @@ _DECAY = 0.25
 """How far weight decay may take a tensor whose shape training leaves nearly as it was."""
 
 
-def faults_of(evidence: Evidence, known: Sequence[Finding]) -> list[Finding]:
+def faults_of(dossier: Dossier, known: Sequence[Finding]) -> list[Finding]:
     """`known` are the findings about single pairs."""
-    wrong = list(misconverted(evidence))
+    wrong = list(misconverted(dossier))
     blamed = blamed_by(wrong)  # What the recipe has explained needs no guess.
     by_rule = [
         wrong,
-        *([f for f in rule(evidence) if not blamed >= {*f.tensors}] for rule in _RULES),
+        *([f for f in rule(dossier) if not blamed >= {*f.tensors}] for rule in _RULES),
     ]
     found = [finding for each in by_rule for finding in _across_layers(each)]
     explained = {name for f in (*known, *found) if f.severity != "info" for name in f.tensors}
-    scales = list(wrong_scales(evidence, blamed_by([*known, *found])))
+    scales = list(wrong_scales(dossier, blamed_by([*known, *found])))
     explained |= blamed_by(scales)
-    return [*found, *scales, *strays.strays(evidence, explained), *strays.coarse(evidence)]
+    return [*found, *scales, *strays.strays(dossier, explained), *strays.coarse(dossier)]
 
 
 def _across_layers(findings: Sequence[Finding]) -> Iterator[Finding]:
@@ -55,10 +55,10 @@ def _across_layers(findings: Sequence[Finding]) -> Iterator[Finding]:
         yield replace(first, tensors=tuple(names), message=first.message + more)
 
 
-def _scaled(evidence: Evidence) -> Iterator[Finding]:
+def _scaled(dossier: Dossier) -> Iterator[Finding]:
     by_step: dict[Transform, list[str]] = defaultdict(list)
-    drifted = _among_trained(evidence)
-    for pair in evidence.pairs:
+    drifted = _among_trained(dossier)
+    for pair in dossier.pairs:
         for step in pair.match.transforms:
             if not step.is_undone:
                 by_step[step].append(pair.match.a)
@@ -73,12 +73,12 @@ def _scaled(evidence: Evidence) -> Iterator[Finding]:
         usual = {
             pattern
             for pattern, n in counts.items()
-            if n > max(len(evidence.patterns[pattern]) / 2, 1)
+            if n > max(len(dossier.patterns[pattern]) / 2, 1)
         }
         if usual:  # What all norms of the layers have, the final one has by right.
-            usual |= {pattern for pattern in counts if len(evidence.patterns[pattern]) == 1}
+            usual |= {pattern for pattern in counts if len(dossier.patterns[pattern]) == 1}
         # Weight decay alone scales a tensor, so in a trained model this is no sign.
-        trained = drifted if evidence.is_conversion else {*names}
+        trained = drifted if dossier.is_conversion else {*names}
         rest = [name for name in names if pattern_of(name) in usual or name in trained]
         for name in sorted({*names} - {*rest}, key=natural_key):
             yield critical(kind, name, f"{name} is {what} in B, unlike the tensors around it.")
@@ -89,29 +89,29 @@ def _scaled(evidence: Evidence) -> Iterator[Finding]:
             yield Finding(kind, severity, tuple(rest), f"{subject} {what} in B.")
 
 
-def _among_trained(evidence: Evidence) -> set[str]:
+def _among_trained(dossier: Dossier) -> set[str]:
     """The tensors that changed a little, in a layer or a pattern where another just changed."""
-    changed = [pair for pair in evidence.pairs if pair.status == "changed"]
+    changed = [pair for pair in dossier.pairs if pair.status == "changed"]
     plain = (p.match for p in changed if all(step.is_undone for step in p.match.transforms))
     places = {place for match in plain for place in (layer_of(match.a), pattern_of(match.a))}
     near = (pair.match.a for pair in changed if pair.distance < _DECAY)
     return {name for name in near if layer_of(name) in places or pattern_of(name) in places}
 
 
-def _missing(evidence: Evidence) -> Iterator[Finding]:
-    absent = evidence.pairing.unexcused(0)
-    if not absent or evidence.pairing.may_hold_more(1):
+def _missing(dossier: Dossier) -> Iterator[Finding]:
+    absent = dossier.pairing.unexcused(0)
+    if not absent or dossier.pairing.may_hold_more(1):
         return
 
     def place(name: str) -> tuple[str, str]:
         layer = layer_of(name)
         return pattern_of(layer), name[len(layer) :]
 
-    pairing = evidence.pairing
+    pairing = dossier.pairing
     unexplained = [pairing.stock_b.weights[name].array for name in pairing.unexcused(1)]
-    sizes = set() if evidence.is_conversion else {array.size for array in unexplained}
+    sizes = set() if dossier.is_conversion else {array.size for array in unexplained}
     longest = max((array.size for array in unexplained if len(array.shape) == 1), default=0)
-    paired = dict.fromkeys(pair.match.a for pair in evidence.pairs)
+    paired = dict.fromkeys(pair.match.a for pair in dossier.pairs)
     kept, lost = (Counter(map(layer_of, names)) for names in (paired, absent))
     present, lacking = (Counter(map(place, names)) for names in (paired, absent))
     for name in absent:
@@ -125,24 +125,24 @@ def _missing(evidence: Evidence) -> Iterator[Finding]:
             yield critical("missing", name, f"{name} is missing from B, although {others}.")
 
 
-def _missing_piece(evidence: Evidence) -> Iterator[Finding]:
+def _missing_piece(dossier: Dossier) -> Iterator[Finding]:
     covered: Counter[str] = Counter()
-    for pair in evidence.pairs:
+    for pair in dossier.pairs:
         step = pair.match.step("index", "slice")
         if step and step.side == "a" and pair.match.how != "rule" and not pair.match.planned:
             covered[pair.match.a] += pair.match.left.size
-    weights = evidence.pairing.stock_a.weights
+    weights = dossier.pairing.stock_a.weights
     lacking = {name: weights[name].array.size - size for name, size in covered.items()}
     whole = Counter(pattern_of(name) for name, size in lacking.items() if not size)
     partial = Counter(pattern_of(name) for name, size in lacking.items() if size)
-    for name, size in lacking.items() if evidence.is_conversion else ():
+    for name, size in lacking.items() if dossier.is_conversion else ():
         if size > 0 and whole[pattern_of(name)] >= partial[pattern_of(name)]:
             message = f"A part of {name} is missing from B, although other layers have it."
             yield critical("missing", name, message)
 
 
-def _ambiguous(evidence: Evidence) -> Iterator[Finding]:
-    if names := tuple(pair.match.a for pair in evidence.pairs if pair.match.how == "order"):
+def _ambiguous(dossier: Dossier) -> Iterator[Finding]:
+    if names := tuple(pair.match.a for pair in dossier.pairs if pair.match.how == "order"):
         message = (
             f"Neither values nor neighbours tell {text.counted(len(names), 'tensor')} from equal "
             f"ones, such as {names[0]}. They are paired in the order of their names."

@@ -11,8 +11,8 @@ import numpy as np
 from tensorloupe.anatomy.names.patterns import pattern_of
 from tensorloupe.anatomy.quantization.arrays import FLOAT32, spread
 from tensorloupe.anatomy.quantization.coded import Coded
-from tensorloupe.comparison.faults.evidence import Evidence, critical
-from tensorloupe.comparison.pairs.measured import Pair
+from tensorloupe.comparison.faults.dossier import Dossier, critical
+from tensorloupe.comparison.pairs.pair import Pair
 from tensorloupe.tensor import text
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.arrays.memory import InMemory
@@ -33,15 +33,15 @@ _LEAST_ERROR = 0.01
 _MOST_SUSPECTS = 500
 
 
-def wrong_scales(evidence: Evidence, explained: Collection[str]) -> Iterator[Finding]:
-    quantized = [pair for pair in evidence.pairs if pair.match.quantized]
+def wrong_scales(dossier: Dossier, explained: Collection[str]) -> Iterator[Finding]:
+    quantized = [pair for pair in dossier.pairs if pair.match.quantized]
     sound = defaultdict(list)
     for pair in quantized:
         if pair.status == "rounding":
             sound[pair.match.types].append((pair.distance, _slope(pair)))
     usuals = {types: np.median(each, axis=0) for types, each in sound.items() if each[2:]}
     suspects = []
-    for pair in quantized if evidence.is_conversion else ():
+    for pair in quantized if dossier.is_conversion else ():
         error, slope = usuals.get(pair.match.types, (0.0, 1.0))
         # At two bits, steps that are too large excuse the error that they make.
         has_peers = pair.match.types in usuals or len(pair.match.quantized) == 2
@@ -51,7 +51,7 @@ def wrong_scales(evidence: Evidence, explained: Collection[str]) -> Iterator[Fin
         if (pair.status == "changed" or is_far) and pair.match.a not in explained:
             suspects.append((pair, max(error, _LEAST_ERROR), is_inflated))
     for pair, usual, is_inflated in suspects[:_MOST_SUSPECTS]:
-        alike = evidence.patterns[pattern_of(pair.match.a)]
+        alike = dossier.patterns[pattern_of(pair.match.a)]
         # A merged IA3 or DoRA rescales the rows or columns of one role in every layer.
         is_everywhere = len(alike) > 1 and all(each.status == "changed" for each in alike)
         if not is_everywhere and (is_inflated or _do_codes_fit(pair, usual)):

@@ -6,7 +6,7 @@ A finding names A's tensor. Only a positive sign of a mistake is critical: train
 from collections.abc import Iterator
 
 from tensorloupe.checks.rules.single import located
-from tensorloupe.comparison.pairs.measured import Pair
+from tensorloupe.comparison.pairs.pair import Pair
 from tensorloupe.measure.difference.casts import MASK_MAGNITUDE, ONNX_HALF_LIMITS, top_of
 from tensorloupe.measure.difference.figures import Difference, Tally
 from tensorloupe.tensor.dtypes import Kind, as_reals, kind_of

@@ -7,7 +7,7 @@ from statistics import median
 
 import numpy as np
 
-from tensorloupe.comparison.faults.evidence import SAME, Evidence, critical
+from tensorloupe.comparison.faults.dossier import SAME, Dossier, critical
 from tensorloupe.comparison.pairs.fingerprints import probe
 from tensorloupe.comparison.pairs.moved_rows import is_unrelated
 from tensorloupe.tensor import text
@@ -23,15 +23,15 @@ _MOST_SUSPECTS = 500
 _FAR = 0.01
 
 
-def strays(evidence: Evidence, explained: Collection[str]) -> Iterator[Finding]:
+def strays(dossier: Dossier, explained: Collection[str]) -> Iterator[Finding]:
     """Of the tensors that no other finding has `explained`.
 
     Only the size and rarity of a change set them apart, so none is critical.
     """
-    pairs, models = evidence.pairs, evidence.pairing.models
+    pairs, models = dossier.pairs, dossier.pairing.models
     is_port = any(m.is_export for m in models) or any(p.match.step(*_OF_A_PORT) for p in pairs)
     changed = [p for p in pairs if p.status == "changed" and p.match.a not in explained]
-    if not (is_port and evidence.is_conversion) or len(changed) > max(_FEW * len(pairs), 1):
+    if not (is_port and dossier.is_conversion) or len(changed) > max(_FEW * len(pairs), 1):
         return
     same = sum(pair.status in SAME for pair in pairs)
     others = f"while {text.counted(same, 'other tensor is', 'other tensors are')} the same"
@@ -51,10 +51,10 @@ def strays(evidence: Evidence, explained: Collection[str]) -> Iterator[Finding]:
             yield Finding("stale", "warning", (name,), message)
 
 
-def coarse(evidence: Evidence) -> Iterator[Finding]:
+def coarse(dossier: Dossier) -> Iterator[Finding]:
     """Correctly quantized, and yet little is left of them."""
     by_type = defaultdict(list)
-    for pair in evidence.pairs:
+    for pair in dossier.pairs:
         if pair.status == "rounding" and pair.match.quantized:
             by_type[pair.match.types].append(pair)
     for pairs in by_type.values():
@@ -72,9 +72,9 @@ def coarse(evidence: Evidence) -> Iterator[Finding]:
             yield Finding("coarse", "warning", tuple(pair.match.a for pair in far), message)
 
 
-def copied_over(evidence: Evidence) -> Iterator[Finding]:
+def copied_over(dossier: Dossier) -> Iterator[Finding]:
     """A tensor of B that holds, a second time, the values of another of A's tensors."""
-    pairs = evidence.pairs
+    pairs = dossier.pairs
     measured = [
         (pair, pair.difference) for pair in pairs if pair.difference and pair.difference.norm_a
     ]

@@ -20,7 +20,7 @@ from tensorloupe.anatomy.names.patterns import (
 )
 from tensorloupe.anatomy.names.reading import role_of
 from tensorloupe.anatomy.names.vocabulary import FUSED
-from tensorloupe.comparison.faults.evidence import SAME, Evidence, critical
+from tensorloupe.comparison.faults.dossier import SAME, Dossier, critical
 from tensorloupe.comparison.faults.moved_layers import made_way
 from tensorloupe.comparison.pairs.pairing import Match
 from tensorloupe.tensor.findings import Finding
@@ -35,18 +35,18 @@ _WHOLE_LAYER = 4
 _LONGEST_CYCLE = 8
 
 
-def swapped(evidence: Evidence) -> Iterator[Finding]:
-    moved = [p.match for p in evidence.pairs if p.match.how == "value" and p.status in SAME]
+def swapped(dossier: Dossier) -> Iterator[Finding]:
+    moved = [p.match for p in dossier.pairs if p.match.how == "value" and p.status in SAME]
     if not moved:
         return
     # Two exports number their nameless weights differently; the graph says what each one is.
-    a, b = (model.suggested_names for model in evidence.pairing.models)
+    a, b = (model.suggested_names for model in dossier.pairing.models)
     moved = [match for match in moved if match.a not in a or a[match.a] != b.get(match.b)]
-    innocent = set(made_way(moved, evidence))
+    innocent = set(made_way(moved, dossier))
     moved = [match for match in moved if match not in innocent]
-    named = evidence.first.matches
+    named = dossier.first.matches
     owners = {match.b: match.a for match in named}
-    owners = _by_graph(moved, evidence) | owners
+    owners = _by_graph(moved, dossier) | owners
     unowned = [match for match in moved if match.b not in owners and not match.step("batch_norm")]
     whole = [match for match in unowned if not match.step("slice", "index")]
     renumbered = list(_against_other_layers(whole))
@@ -85,9 +85,9 @@ def _whole_layers(found: dict[Match, str]) -> Iterator[tuple[list[Match], str]]:
             yield matches, f"{layer} was swapped: {held}."
 
 
-def _by_graph(moved: Sequence[Match], evidence: Evidence) -> dict[str, str]:
+def _by_graph(moved: Sequence[Match], dossier: Dossier) -> dict[str, str]:
     """The graph's guess counts if it is right about the pattern of most."""
-    a, b = evidence.pairing.stocks
+    a, b = dossier.pairing.stocks
     owners = {x: y for x, y in b.model.suggested_names.items() if y in a.weights}
     right = [pattern_of(owners[m.b]) == pattern_of(m.a) for m in moved if m.b in owners]
     guesses = {x: y for x, y in a.model.suggested_names.items() if y in b.weights}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorloupe.anatomy.tokenizer.tokens import fits, vocabulary_of
-from tensorloupe.comparison.pairs.measured import Pair
+from tensorloupe.comparison.pairs.pair import Pair
 from tensorloupe.comparison.pairs.pairing import Match, Pairing
 from tensorloupe.comparison.pairs.rounding import UNRELATED_BELOW
 from tensorloupe.measure.difference.row_changes import row_distances

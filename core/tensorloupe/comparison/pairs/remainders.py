@@ -7,7 +7,7 @@ from tensorloupe.anatomy.weight import Weight
 from tensorloupe.comparison.pairs.pairing import Match, Pairing
 from tensorloupe.engine.cache.origins import derived
 from tensorloupe.engine.job import Job
-from tensorloupe.measure.cached import recalled_summary
+from tensorloupe.measure.packing import recalled_summary
 from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import Finding
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tensorloupe.anatomy.names.vocabulary import Bookkeeping
 from tensorloupe.comparison.pairs.pairing import Pairing
 from tensorloupe.engine.job import Job
-from tensorloupe.measure.cached import recalled_summary
+from tensorloupe.measure.packing import recalled_summary
 from tensorloupe.system.errors import Error, SourceChanged
 from tensorloupe.tensor.dtypes import Kind, kind_of
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from tensorloupe.comparison.pairs.measured import Pair
+from tensorloupe.comparison.pairs.pair import Pair
 from tensorloupe.comparison.verdict.result import Comparison
 from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import Finding, gravest_first

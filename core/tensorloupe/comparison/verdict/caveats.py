@@ -8,7 +8,7 @@ from tensorloupe.anatomy.names.patterns import layer_of
 from tensorloupe.anatomy.names.reading import is_embedding
 from tensorloupe.anatomy.names.vocabulary import Bookkeeping
 from tensorloupe.comparison.pairs.conventions import converted, is_known
-from tensorloupe.comparison.pairs.measured import Pair
+from tensorloupe.comparison.pairs.pair import Pair
 from tensorloupe.comparison.pairs.pairing import Pairing
 from tensorloupe.tensor import text
 

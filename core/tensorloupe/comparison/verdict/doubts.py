@@ -14,9 +14,9 @@ from tensorloupe.anatomy.names.patterns import layer_of, pattern_of
 from tensorloupe.anatomy.names.reading import role_of
 from tensorloupe.anatomy.names.vocabulary import FUSED, Role
 from tensorloupe.comparison.faults.arithmetic import is_offset
-from tensorloupe.comparison.faults.evidence import SAME
-from tensorloupe.comparison.pairs.measured import Pair
+from tensorloupe.comparison.faults.dossier import SAME
 from tensorloupe.comparison.pairs.moved_rows import is_unrelated
+from tensorloupe.comparison.pairs.pair import Pair
 from tensorloupe.comparison.pairs.pairing import Pairing, float_precision
 
 Doubts: TypeAlias = Iterator[tuple[Pair, str]]

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, TypeAlias
 
 from tensorloupe.comparison.behaviour.rules import Behaviour
-from tensorloupe.comparison.faults.evidence import SAME
+from tensorloupe.comparison.faults.dossier import SAME
 from tensorloupe.comparison.pairs.conventions import converted, is_known
-from tensorloupe.comparison.pairs.measured import Pair
+from tensorloupe.comparison.pairs.pair import Pair
 from tensorloupe.comparison.pairs.pairing import Pairing
 from tensorloupe.comparison.pairs.remainders import SPOILING_KINDS
 from tensorloupe.tensor import text

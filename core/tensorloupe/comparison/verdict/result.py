@@ -4,10 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tensorloupe.comparison.behaviour.rules import Behaviour
-from tensorloupe.comparison.pairs.measured import (
-    Pair,
-)
 from tensorloupe.comparison.pairs.moved_rows import MovedRows, moved_rows
+from tensorloupe.comparison.pairs.pair import Pair
 from tensorloupe.comparison.pairs.pairing import Pairing
 from tensorloupe.comparison.verdict.caveats import caveats
 from tensorloupe.comparison.verdict.reasons import Verdict

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 
 from tensorloupe.anatomy.names.patterns import layer_of
 from tensorloupe.comparison.pairs.conventions import is_known
-from tensorloupe.comparison.pairs.measured import Pair
 from tensorloupe.comparison.pairs.moved_rows import MovedRows, is_unrelated
+from tensorloupe.comparison.pairs.pair import Pair
 from tensorloupe.comparison.pairs.pairing import Pairing
 from tensorloupe.comparison.verdict.result import Comparison
 from tensorloupe.tensor import text

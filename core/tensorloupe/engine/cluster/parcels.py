@@ -16,7 +16,7 @@ import cloudpickle
 import numpy as np
 
 from tensorloupe.engine.job import Job
-from tensorloupe.engine.tasks import Piece, outcomes_of
+from tensorloupe.engine.tasks import Span, outcomes_of
 from tensorloupe.storage.base import BytesStorage, SourceFile
 from tensorloupe.storage.checked import Checked, Receipt
 from tensorloupe.storage.files import FileStorage
@@ -30,7 +30,7 @@ _samples: "WeakKeyDictionary[FileStorage, bytes]" = WeakKeyDictionary()
 
 
 class Parcel(NamedTuple):
-    pieces: list[Piece]
+    pieces: list[Span]
     files: list[SourceFile]
     checked: list[Checked]
     payload: bytes
@@ -66,7 +66,7 @@ class _Bound(Exception):
     """The values are in this process, and not in any storage that a worker could read."""
 
 
-def pack(pieces: list[Piece]) -> Parcel | None:
+def pack(pieces: list[Span]) -> Parcel | None:
     """None if one of the pieces can only be measured here."""
     work = io.BytesIO()
     packer = _Packer(work)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from tensorloupe.engine.job import Job
 from tensorloupe.engine.pool import pool, thread_count
-from tensorloupe.engine.tasks import Outcome, Piece, Task, run_task
+from tensorloupe.engine.tasks import Outcome, Span, Task, run_task
 from tensorloupe.system.errors import ClusterFailed, Error, SourceChanged
 
 if TYPE_CHECKING:
@@ -147,7 +147,7 @@ def _received(sent: _Sent, job: Job) -> list[Outcome]:
     return [(piece, _part(piece, answer, sent, reply.worker, job)) for piece, answer in answers]
 
 
-def _part(piece: Piece, answer: "Answer", sent: _Sent, worker: str, job: Job) -> object:
+def _part(piece: Span, answer: "Answer", sent: _Sent, worker: str, job: Job) -> object:
     if isinstance(answer.part, Error):
         # Only what fails here too is the source's fault, and may be told as such.
         ((_, part),) = run_task([piece], job)

@@ -11,7 +11,7 @@ import numpy as np
 from tensorloupe.anatomy.names.parts import part_of
 from tensorloupe.anatomy.names.regimes import ACTIVATIONS, GRADIENTS, LEARNING, Regime, regime_of
 from tensorloupe.anatomy.names.vocabulary import MATRICES, Purpose
-from tensorloupe.checks.measured import Measured
+from tensorloupe.checks.measurement import Measured
 from tensorloupe.checks.rules.gradients import gradient_findings
 from tensorloupe.checks.rules.single import findings_about
 from tensorloupe.checks.thresholds import Thresholds

@@ -10,9 +10,9 @@ from tensorloupe.anatomy.names.vocabulary import Role
 from tensorloupe.comparison.verdict.result import Comparison
 from tensorloupe.engine.job import Job
 from tensorloupe.report.html.change_map import SHADES
-from tensorloupe.report.view.divided import Wholes
 from tensorloupe.report.view.division_maps import NOT_FINITE, DivisionMaps, Panel, narrowed
 from tensorloupe.report.view.scales import RELATIVE_CHANGE, FigureScale
+from tensorloupe.report.view.wholes import Wholes
 from tensorloupe.tensor import text
 
 _MOST_COLUMNS = 128

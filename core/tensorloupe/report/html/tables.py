@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from tensorloupe.comparison.pairs.measured import Pair
+from tensorloupe.comparison.pairs.pair import Pair
 from tensorloupe.comparison.verdict.result import Comparison
 from tensorloupe.report.text.listing import stored_type
 from tensorloupe.report.view.figures import PAIR_FIGURES, Figure

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from tensorloupe.anatomy.divisions.divider import site_of
 from tensorloupe.report.json.listing import Document
-from tensorloupe.report.view.divided import Divided
+from tensorloupe.report.view.wholes import Divided
 
 _OF_ONE = ("l2_norm", "std", "max_abs")
 _OF_PAIR = ("rel_l2", "l2_distance", "max_abs", "cosine", "changed_count")

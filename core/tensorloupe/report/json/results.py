@@ -3,7 +3,7 @@
 import math
 from typing import TYPE_CHECKING
 
-from tensorloupe.checks.measured import Measured
+from tensorloupe.checks.measurement import Measured
 from tensorloupe.checks.scan import Scan
 from tensorloupe.comparison.verdict.result import Comparison
 from tensorloupe.comparison.verdict.summary import sentence
@@ -14,8 +14,8 @@ from tensorloupe.tensor.regions import Shape, unravel
 if TYPE_CHECKING:  # `stats` and `check` do not wait for these.
     from tensorloupe.anatomy.transforms import Transform
     from tensorloupe.comparison.behaviour.changes import Change
-    from tensorloupe.comparison.pairs.measured import Pair
     from tensorloupe.comparison.pairs.moved_rows import MovedRows
+    from tensorloupe.comparison.pairs.pair import Pair
     from tensorloupe.comparison.verdict.result import Comparison
 
 _COUNTS = ("nan_count", "inf_count", "zero_count")

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from tensorloupe.comparison.metadata import compare_metadata
-from tensorloupe.comparison.pairs.measured import Pair
 from tensorloupe.comparison.pairs.moved_rows import MovedRows
+from tensorloupe.comparison.pairs.pair import Pair
 from tensorloupe.comparison.pairs.pairing import Match, Pairing
 from tensorloupe.comparison.rule_files.patterns import patterns_of
 from tensorloupe.comparison.verdict.reasons import Verdict

@@ -5,7 +5,7 @@ from typing import Any
 
 from tensorloupe.report.json.parts import part_documents
 from tensorloupe.report.text.page import Column, Page, Row, table
-from tensorloupe.report.view.divided import Divided
+from tensorloupe.report.view.wholes import Divided
 from tensorloupe.tensor import text
 from tensorloupe.tensor.names import natural_key
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tensorloupe.checks.measured import Measured
+from tensorloupe.checks.measurement import Measured
 from tensorloupe.checks.scan import Scan
 from tensorloupe.report.text.listing import (
     finding_lines,

@@ -11,8 +11,8 @@ import numpy as np
 from tensorloupe.anatomy.divisions.divider import site_of
 from tensorloupe.anatomy.divisions.division import By, Division
 from tensorloupe.anatomy.names.vocabulary import Role
-from tensorloupe.report.view.divided import Divided, Plan, Whole
 from tensorloupe.report.view.scales import RELATIVE_CHANGE, Measure
+from tensorloupe.report.view.wholes import Divided, Plan, Whole
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.names import natural_key, split_name
 

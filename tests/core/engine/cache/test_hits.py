@@ -13,7 +13,7 @@ import tensorloupe
 from tensorloupe.api.sources import open_source, opened
 from tensorloupe.checks.scan import measure_tensors, scan_snapshot
 from tensorloupe.comparison.by_name.first_pairing import first_pairing
-from tensorloupe.comparison.pairs.measured import measure_pairs
+from tensorloupe.comparison.pairs.pair import measure_pairs
 from tensorloupe.engine import tasks
 from tensorloupe.engine.cache import database
 from tensorloupe.engine.job import Cancelled, Job

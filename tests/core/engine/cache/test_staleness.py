@@ -278,7 +278,7 @@ def test_an_edit_to_the_library_makes_it_other_code(tmp_path, frozen):
     before, module = program(), copy / "measure" / "plain.py"
     assert program() == before
     stamps = module.stat().st_atime_ns, module.stat().st_mtime_ns
-    module.write_bytes(module.read_bytes().replace(b" + ", b" - "))
+    module.write_bytes(module.read_bytes().replace(b"None", b"True"))
     if frozen:  # Some packers give every file one fixed time.
         os.utime(module, ns=stamps)
     assert program() != before

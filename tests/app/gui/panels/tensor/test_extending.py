@@ -13,7 +13,7 @@ from tensorloupe.anatomy.families import table
 from tensorloupe.anatomy.quantization import schemes
 from tensorloupe.checks.rules import single
 from tensorloupe.formats import readers
-from tensorloupe_app.gui.panels.tensor import panel as tensor
+from tensorloupe_app.gui.panels.tensor import panel
 from tests.quantizers import write_folder, write_gguf
 
 MANUAL = Path(__file__).parents[5] / "docs" / "architecture.md"
@@ -37,7 +37,7 @@ def test_the_manuals_format_rule_and_panel_work_together(user, tmp_path, monkeyp
     added = module("rule", RULE, **vars(single))._negative_variance
     monkeypatch.setattr(single, "_RULES", (*single._RULES, added))
     view = module("panel", PANEL).ZerosView
-    monkeypatch.setattr(tensor, "VIEWS", (view, *tensor.VIEWS))
+    monkeypatch.setattr(panel, "VIEWS", (view, *panel.VIEWS))
 
     path = tmp_path / "model.flat"
     path.write_bytes(b"FLAT" + np.array([0, 1, 0, 0, 2], "<f4").tobytes())

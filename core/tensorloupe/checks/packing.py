@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 from tensorloupe.engine.cache.origins import Origin, Origins
 from tensorloupe.engine.cache.recall import Kind
 from tensorloupe.formats.zipped.checksums import is_verifying
-from tensorloupe.measure.cached import pack_summary, unpack_summary
+from tensorloupe.measure.packing import pack_summary, unpack_summary
 from tensorloupe.measure.statistics.rows import OddRows
 from tensorloupe.measure.statistics.summary import Summary
 from tensorloupe.measure.statistics.zero_lines import ZeroLines

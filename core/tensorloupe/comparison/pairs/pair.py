@@ -22,12 +22,12 @@ from tensorloupe.engine.cache.recall import Kind, recalled
 from tensorloupe.engine.folds import Fold
 from tensorloupe.engine.job import Job
 from tensorloupe.engine.runner import run_folds
-from tensorloupe.measure.cached import pack_difference, unpack_difference
 from tensorloupe.measure.difference.excess import Excess, ExcessFold
 from tensorloupe.measure.difference.figures import Difference
 from tensorloupe.measure.difference.fold import DifferenceFold, can_compare
 from tensorloupe.measure.difference.row_changes import RowwiseDifferenceFold
 from tensorloupe.measure.difference.with_excess import WithExcess
+from tensorloupe.measure.packing import pack_difference, unpack_difference
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import is_numeric

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tensorloupe.anatomy.names.patterns import pattern_of
-from tensorloupe.comparison.pairs.measured import Pair
+from tensorloupe.comparison.pairs.pair import Pair
 from tensorloupe.comparison.pairs.pairing import Pairing
 from tensorloupe.engine.job import Job
 from tensorloupe.tensor.findings import Finding, FindingKind
@@ -15,7 +15,7 @@ SAME = ("identical", "rounding", "close")
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Dossier:
     first: Pairing
     """What the names said."""
     pairing: Pairing
