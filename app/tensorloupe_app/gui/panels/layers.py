@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from PySide6.QtCore import QEvent, QModelIndex, QRectF, QSize, Qt
-from PySide6.QtGui import QFocusEvent, QFontMetrics, QPainter, QShowEvent
+from PySide6.QtGui import QFocusEvent, QFontMetrics, QPainter, QResizeEvent, QShowEvent
 from PySide6.QtWidgets import (
     QCheckBox,
     QStyle,
@@ -85,6 +85,15 @@ class _Delegate(QStyledItemDelegate):
 class _Tree(QTreeView):
     def focusInEvent(self, event: QFocusEvent) -> None:
         take_focus(self, event)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        """It shrinks when a tensor is chosen, which is to stay in view."""
+        super().resizeEvent(event)
+        if (
+            event.size().height() < event.oldSize().height()
+            and self.selectionModel().hasSelection()
+        ):
+            self.scrollTo(self.currentIndex())
 
     def viewportEvent(self, event: QEvent) -> bool:
         return super().viewportEvent(event)  # Keeps the interpreter's lock, as in `Table`.

@@ -45,7 +45,7 @@ def _ask_for_folder(workspace: Workspace, title: str, start: str) -> list[str]:
         dialog.findChild(QListView, "listView"),
     )
     if field and view:
-        field.textChanged.connect(lambda: field.isModified() and view.clearSelection())
+        field.textChanged.connect(lambda: view.clearSelection() if field.isModified() else None)
     chosen = dialog.selectedFiles() if dialog.exec() else []
     dialog.deleteLater()
     return chosen
