@@ -104,3 +104,27 @@ def test_a_stack_is_held_against_the_count_of_experts(saved):
     stack = {"model.layers.0.mlp.experts.down_proj": normal(8, 16, 48)}
     (message,) = alarms(saved(trained() | stack, num_local_experts=6))
     assert "num_local_experts is 6" in message
+
+
+@pytest.mark.parametrize(
+    ("lost", "config", "told"),
+    [
+        ([layer(n) for n in range(1, 6)], {}, "and 4 more like it is missing"),
+        (["down_proj"], {}, "No layer has a down_proj"),
+        (
+            [layer(0)],
+            {"model_type": "llava", "text_config": CONFIG},
+            "0.mlp.up_proj.weight is missing",
+        ),
+        ([EMBEDDING], {"architectures": ["LlamaModel"]}, "The embedding is missing"),
+    ],
+)
+def test_it_is_named_also_where_few_layers_are_left_to_tell(saved, lost, config, told):
+    (message,) = alarms(saved(without(trained(), *lost), **config))
+    assert told in message
+
+
+def test_a_router_needs_its_experts(saved):
+    routers = {layer(n, "mlp.gate.weight"): normal(4, 16) for n in range(6)}
+    (message,) = alarms(saved(without(with_experts(), "layers.1.mlp.") | routers))
+    assert "model.layers.1 has a router, but no experts" in message

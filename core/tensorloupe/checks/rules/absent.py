@@ -3,12 +3,15 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import permutations
 from typing import NamedTuple
 
+from tensorloupe.anatomy.families.family import Family
+from tensorloupe.anatomy.families.table import FAMILIES
 from tensorloupe.anatomy.model import Model
 from tensorloupe.anatomy.names.parts import Part, is_code_type
-from tensorloupe.anatomy.names.patterns import module_of, split_at_counters
-from tensorloupe.anatomy.names.vocabulary import Purpose, Role
+from tensorloupe.anatomy.names.patterns import layer_of, module_of, split_at_counters
+from tensorloupe.anatomy.names.vocabulary import Hint, Purpose, Role
 from tensorloupe.anatomy.settings.terms import Term
 from tensorloupe.checks.rules.odd_rows import numbered
 from tensorloupe.tensor import text
@@ -19,6 +22,14 @@ _FEWEST_LIKE = 4
 """In a model of no known family, so many layers must have a tensor for each that lacks it."""
 _MOST_KINDS = 64
 _MOST_COUNTED = 100_000
+_TOWERS = r"vision|visual|audio|projector|connector|qformer"
+_COMPANIONS = (
+    ("up_proj", ("down_proj",)),
+    ("gate_proj", ("up_proj",)),
+    ("q_proj", ("o_proj", "out_proj", "dense")),
+    ("ffn_up", ("ffn_down",)),
+    ("attn_q", ("attn_output", "attn_o")),
+)
 _RANDOM = "A loader would start it at random, or refuse the file."
 
 
@@ -48,9 +59,24 @@ def absent(model: Model, parts: Mapping[str, Part]) -> Iterator[Finding]:
     yield from _from_like(layers, model, parts, noun="layer")
     yield from _scales(model, parts)
     yield from _whole_experts(experts, model)
+    yield from _routed_nowhere(parts)
+    if _family(model) is not None and layers:
+        yield from _in_every_layer(parts)
+        yield from _ends(model, {n: part for n, part in parts.items() if not _in_tower(n)})
     if model.family is not None and layers:
         yield from _whole_layers(layers, model)
-        yield from _ends(model, parts)
+
+
+def _family(model: Model) -> Family | None:
+    """In a model of several parts, that of the language model."""
+    kind = model.settings["text_config.model_type"]
+    is_stock = model.settings["auto_map.AutoConfig"] is None
+    inner = (each for each in FAMILIES if is_stock and kind in each.model_types.split())
+    return model.family or next(inner, None)
+
+
+def _in_tower(name: str) -> bool:
+    return re.search(_TOWERS, name) is not None
 
 
 def _note(members: dict[_Member, set[str]], pieces: Sequence[str], at: int) -> None:
@@ -70,12 +96,15 @@ def _from_like(
         numbers = [member.number for group in kinds.values() for member in group]
         for own, few in kinds.items():
             whole = max((k for k in kinds if k > own), key=lambda k: len(kinds[k]), default=None)
-            if whole is None or len(kinds[whole]) < len(few):
+            if whole is None:
                 continue
             is_inner = all(min(numbers) < member.number < max(numbers) for member in few)
             is_rare = len(few) == 1 and len(kinds[whole]) >= _FEWEST_LIKE and is_inner
             for ending in sorted(whole - own):
                 like = parts[kinds[whole][0].prefix + ending]
+                is_outnumbered = len(kinds[whole]) < len(few)
+                if is_outnumbered and not (_family(model) and _is_in_all_alike(like)):
+                    continue
                 if _is_needed(
                     few[0].prefix + ending, like, model, is_sure=is_rare or noun == "expert"
                 ):
@@ -90,10 +119,16 @@ def _from_like(
         yield Finding("missing", "warning", tuple(near), message)
 
 
+def _is_in_all_alike(part: Part) -> bool:
+    """Whether it is a projection that no design adds to only a few layers."""
+    is_extra = re.search("expert|shexp|_exps|shared|cross", part.reading.template)
+    return part.purpose is Purpose.WEIGHT and part.role is not Role.ROUTER and not is_extra
+
+
 def _is_needed(name: str, part: Part, model: Model, *, is_sure: bool) -> bool:
     if part.role is None or not name.endswith(("weight", "bias", "kernel", "_proj")):
         return False
-    family = model.family
+    family = model.family or (None if _in_tower(name) else _family(model))
     if family is None or not (family.model_types or model.settings.architecture):
         return is_sure and part.role is not Role.NORM
     return not (family.optional and re.search(family.optional, name))
@@ -147,6 +182,29 @@ def _whole_experts(experts: Mapping[_Member, set[str]], model: Model) -> Iterato
             yield Finding("missing", "warning", (there[min(there)],), message)
 
 
+def _routed_nowhere(parts: Mapping[str, Part]) -> Iterator[Finding]:
+    """A router whose layer has no experts, although another has both."""
+    routers, served = dict[str, str](), set[str]()
+    for name, part in parts.items():
+        if part.layer is not None and part.reading.bookkeeping is None:
+            if part.role is Role.ROUTER and part.purpose is Purpose.WEIGHT:
+                routers[layer_of(name)] = name
+            elif part.expert is not None or part.suggests(Hint.EXPERTS):
+                served.add(layer_of(name))
+    if served & routers.keys() and (lost := sorted(routers.keys() - served, key=natural_key)):
+        message = f"{text.listed(lost, 3)} has a router, but no experts. {_RANDOM}"
+        yield Finding("missing", "warning", tuple(map(routers.__getitem__, lost)), message)
+
+
+def _in_every_layer(parts: Mapping[str, Part]) -> Iterator[Finding]:
+    """Projections that go together, where no layer is left to compare with."""
+    modules = {name.rpartition(".")[0].rpartition(".")[2]: name for name in parts}
+    for present, needed in _COMPANIONS:
+        if present in modules and modules.keys().isdisjoint(needed):
+            message = f"No layer has a {needed[0]}, although they have a {present}. {_RANDOM}"
+            yield Finding("missing", "warning", (modules[present],), message)
+
+
 def _whole_layers(layers: Mapping[_Member, set[str]], model: Model) -> Iterator[Finding]:
     settings, layout = model.settings, model.layout_of("")
     given = layout.sizes.get(Term.LAYERS) if layout else None
@@ -172,18 +230,35 @@ def _ends(model: Model, parts: Mapping[str, Part]) -> Iterator[Finding]:
     """What lies before and after the layers."""
     outer = {part.role for part in parts.values() if part.layer is None}
     has_norms = any(part.role is Role.NORM for part in parts.values())
-    if model.generates and Role.HEAD not in outer and model.is_tied is False:
+    settings, key = model.settings, "tie_word_embeddings"
+    is_untied = settings[key] is False and settings[f"text_config.{key}"] is False
+    is_untied &= "ForConditionalGeneration" in str(settings["architectures"])
+    if Role.HEAD not in outer and (is_untied or (model.generates and model.is_tied is False)):
         message = f"The output head is missing, and is not tied to the embedding. {_RANDOM}"
         yield Finding("missing", "warning", (), message)
     if (
         model.generates
         and Role.EMBEDDING not in outer
         and not (model.is_tied and Role.HEAD in outer)
-    ):
+    ) or (not model.generates and _lacks_tokens(model)):
         yield Finding("missing", "warning", (), f"The embedding is missing. {_RANDOM}")
     if has_norms and Role.NORM not in outer and Role.EMBEDDING in outer:
         message = f"The final norm is missing, although the layers have theirs. {_RANDOM}"
         yield Finding("missing", "warning", (), message)
+    for own, other in permutations(("encoder", "decoder")):
+        is_t5 = f"{own}.block.0.layer.0.layer_norm.weight" in parts
+        final = "{}.final_layer_norm.weight".format
+        if is_t5 and final(other) in parts and final(own) not in parts:
+            yield Finding("missing", "warning", (), f"{final(own)} is missing. {_RANDOM}")
+
+
+def _lacks_tokens(model: Model) -> bool:
+    """Whether a model of text has nothing as long as its vocabulary."""
+    if not (model.family and model.family.architectures) or model.is_quantized:
+        return False
+    shapes = (entry.array.shape for entry in model.snapshot.entries.values())
+    longest = max((max(shape) for shape in shapes if shape[1:]), default=0)
+    return 2 * longest < model.settings.count(Term.TOKENS)
 
 
 def empty_weights(model: Model, parts: Mapping[str, Part]) -> Iterator[Finding]:

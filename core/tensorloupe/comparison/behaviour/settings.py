@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tensorloupe.anatomy.families.gguf_keys import MULTIPLIED, read_by
+from tensorloupe.anatomy.families.gguf_values import implied, not_recorded
 from tensorloupe.anatomy.model import Model
 from tensorloupe.anatomy.settings import keys, rotary
 from tensorloupe.anatomy.settings.settings import Given, Settings
@@ -38,6 +39,8 @@ def contradicted(a: Model, b: Model) -> Iterator[Outcome]:
             yield from (left_out(name, *each) for each in _lacked(side, other))
             yield from _looks_ahead(name, side, other)
             yield from _in_metadata(name, side, other)
+            yield from _against_own_tensors(name, side, other)
+            yield from _implied(name, side, other)
     if _is_model(a) and _is_model(b):
         yield from _rotation(a, b)
 
@@ -76,6 +79,54 @@ def _across_formats(a: Model, b: Model) -> Iterator[Outcome]:
                 yield each.change
         elif term not in apart and not each.agrees:
             yield each.change
+
+
+def _against_own_tensors(name: str, side: Model, other: Model) -> Iterator[Change]:
+    """Converters change sizes on purpose, but then the file's own tensors agree with them."""
+    own, theirs = side.settings.known, other.settings.known
+    shared = (term for term in SIZES if term in own and term in theirs and term is not Term.INNER)
+    suspects = [term for term in shared if own[term].whole != theirs[term].whole]
+    if not (suspects and side.is_whole):
+        return
+    here, there = _fits(side), _fits(other)
+    for term in suspects:
+        is_confirmed = term is Term.LAYERS or there.get(theirs[term].key)
+        if here.get(own[term].key) is False and is_confirmed:
+            sides = (own[term], theirs[term])[:: 1 if name == "A" else -1]
+            yield Setting(term.in_gguf, *sides).change
+
+
+def _fits(side: Model) -> dict[str, bool]:
+    """For the keys of the sizes that its tensors bear on, whether all of them agree."""
+    fits, layers, settings = dict[str, bool](), 0, side.settings
+    for tensor, entry in side.snapshot.entries.items():
+        for axis, length in zip(side.axes(tensor), entry.array.shape, strict=False):
+            for given in axis.rests_on:
+                fits[given.key] = fits.get(given.key, True) and axis.length == length
+        if tensor.startswith("blk."):
+            layers = max(layers, (side.part(tensor).layer or 0) + 1)
+    if layers:
+        spare = settings.count(Term.LAYERS) - layers
+        fits[settings.prefix + Term.LAYERS.in_gguf] = (
+            0 <= spare <= settings.count(Term.DRAFT_LAYERS)
+        )
+    return fits
+
+
+def _implied(name: str, side: Model, other: Model) -> Iterator[Outcome]:
+    if other.settings.architecture:
+        return
+    for key, wanted in implied(other.settings, side.settings.architecture):
+        held = side.settings.stated.get(key)
+        # A pattern may also be one number, and a list may go on for draft layers.
+        if held and isinstance(held.value, list) == isinstance(wanted.value, list):
+            value = held.value
+            if isinstance(value, list) and isinstance(wanted.value, list):
+                value = whole_list(value)[: len(wanted.value)]
+            if not agree(value, wanted.value):
+                yield Setting(key, *(held, wanted)[:: 1 if name == "A" else -1]).change
+    for given in not_recorded(other.settings, side.settings):
+        yield Unchecked(f"GGUF does not record that {given}, and llama.cpp may compute otherwise.")
 
 
 def _lacked(side: Model, other: Model) -> Iterator[tuple[Given, str]]:

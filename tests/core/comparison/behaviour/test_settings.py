@@ -11,6 +11,7 @@ from safetensors.numpy import save_file
 import tensorloupe
 from tensorloupe.comparison.metadata import compare_metadata
 from tensorloupe.formats.local import open_path
+from tests.quantizers import write_folder, write_gguf
 
 WEIGHT = np.random.default_rng(0).normal(size=(8, 16)).astype(np.float32)
 CONFIG = {"rope_theta": 100000, "rms_norm_eps": 1e-5, "num_attention_heads": 4}
@@ -97,3 +98,31 @@ def test_the_metadata_table_lines_up_a_setting_under_its_two_names(tmp_path):
     assert changes["config.rope_theta → llama.rope.freq_base"] == "changed"
     assert changes["config.rms_norm_eps → llama.attention.layer_norm_rms_epsilon"] == "same"
     assert "config.rope_theta" not in changes
+
+
+@pytest.mark.parametrize(
+    ("config", "key", "right", "wrong"),
+    [
+        ({"num_hidden_layers": 2}, "block_count", 2, 1),
+        ({"n_groups": 8}, "ssm.group_count", 8, 1),
+        ({"model_type": "glm4_moe"}, "expert_gating_func", 2, 1),
+        ({"model_type": "bert"}, "attention.causal", False, True),
+        (
+            {"layer_types": ["sliding_attention", "full_attention"]},
+            "attention.sliding_window_pattern",
+            [True, False],
+            [False, True],
+        ),
+    ],
+)
+def test_a_key_that_the_config_implies(tmp_path, config, key, right, wrong):
+    tensors = {f"model.layers.{n}.mlp.up_proj.weight": WEIGHT + n for n in range(2)}
+    source = write_folder(tmp_path / "hf", tensors, **config)
+    for value, verdict in ((right, "equivalent"), (wrong, "different")):
+        writer = gguf.GGUFWriter(path := tmp_path / f"{verdict}.gguf", "llama")
+        add = {int: writer.add_uint32, bool: writer.add_bool, list: writer.add_array}[type(value)]
+        add(f"llama.{key}", value)
+        for n in range(2):
+            writer.add_tensor(f"blk.{n}.ffn_up.weight", WEIGHT + n)
+        write_gguf(writer)
+        assert tensorloupe.compare(source, path).verdict == verdict
