@@ -53,7 +53,8 @@ class Finder(QDialog):
         return self.found[max(self.table.currentIndex().row(), 0)] if self.found else None
 
     def _matches(self, words: Sequence[str]) -> Iterator[Found]:
-        for action in self._actions:
+        is_one_letter = len("".join(words)) == 1  # Q is for queries, and not for Quit.
+        for action in () if is_one_letter else self._actions:
             if all(word in action.text().replace("&", "").casefold() for word in words):
                 keys = action.shortcut().toString()
                 yield Found(action.text().replace("&", ""), keys or "action", action.trigger)

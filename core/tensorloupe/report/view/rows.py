@@ -94,8 +94,14 @@ def lone_rows(pairing: Pairing) -> Iterator[PairRow]:
 
 
 def labels_of(rows: Sequence[PairRow]) -> list[str]:
-    """A's names. B's own are marked where A has the same name for another tensor."""
-    of_a = [row.match.label if row.match else row.a for row in rows]
+    """A's names, unless A is an adapter. B's own are marked where A has the same name for another
+    tensor."""
+
+    def label_of(match: Match) -> str:
+        step = match.step("lora", "adapter")
+        return match.b if step and step.side == "a" and match.label == match.a else match.label
+
+    of_a = [label_of(row.match) if row.match else row.a for row in rows]
     taken = set(of_a)
     return [
         label if label is not None else f"{row.b} (B)" if row.b in taken else row.b or ""

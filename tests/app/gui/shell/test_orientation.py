@@ -205,6 +205,7 @@ def test_an_adapter_shows_its_update_and_leads_to_its_base(user, save, tmp_path)
     assert user.workspace.page.heading.text() == "A  base   ⇄   B  lora (adapter)"
     user.press("Ctrl+Shift+X")
     assert user.workspace.page.heading.text() == "A  lora (adapter)   ⇄   B  base"
+    assert list(user.workspace.page.session.sheet.names) == ["h.0.q_proj.weight"]
 
 
 def test_rows_without_a_tokenizer_say_so_and_take_one(user, tmp_path):

@@ -126,3 +126,25 @@ def test_one_cell_among_a_million_stays_visible_in_a_run_without_files(user, mon
     user.click(shown, middle(page, "w.777", 333))
     assert page.tensor.view.message == "The values of step 333 were not kept."
     assert facts_of(page)["change"].text == "900 %"
+
+
+def test_a_curve_keeps_its_colour_as_others_come_and_go(user, run):
+    page = user.open(run)
+    key = page.curves.curves.key
+
+    def tones():
+        names = column_of(key, key.cells.headings[1].title)
+        return {name: key.cells.cell(at, 0).tone for at, name in enumerate(names)}
+
+    for name in NAMES[:2]:
+        user.click(page.overview.map, middle(page, name, 200), CONTROL)
+    before = tones()
+    user.click(page.overview.map, middle(page, NAMES[0], 200), CONTROL)
+    assert len(set(before.values())) == 2 and tones() == {NAMES[1]: before[NAMES[1]]}
+
+
+def test_each_finding_that_the_tree_marks_has_a_ring(user, run):
+    page = user.open(run)
+    sheet, rings = page.session.sheet, page.overview.map.shading.painting.panes[0].rings
+    marked = {row for row in range(len(sheet.names)) if sheet.badge(row, row + 1).text}
+    assert len(marked) > 1 and {ring.row for ring in rings} == marked
