@@ -50,7 +50,10 @@ class Options:
 
     def key_of(self, module: Module) -> str:
         """The module's name as these options know it."""
-        return module.path.removeprefix(f"{self.component}.")
+        key = module.path.removeprefix(f"{self.component}.")
+        # PEFT adapts the output of torch's MultiheadAttention as a part of that module.
+        is_inner = module.stem.endswith(".base_layer.out_proj")
+        return key.removesuffix(".out_proj") if is_inner else key
 
     def number(self, option: str, table: str, key: str) -> float | None:
         """PEFT takes the first pattern in the table that matches the end of the key."""

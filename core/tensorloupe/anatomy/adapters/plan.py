@@ -117,6 +117,7 @@ def _target(site: Site, targets: Targets) -> str | None:
     module = site.module
     name = f"{module.path}.weight"
     found = targets.find(name, module.component)
+    found = found or targets.find(f"{module.path}.in_proj_weight", module.component)
     # PEFT adds to the one tensor, so a tied embedding changes with its head.
     return found or (targets.tied if name == HEAD else None)
 

@@ -10,7 +10,22 @@ from tensorloupe.anatomy.settings.settings import Settings
 from tensorloupe.anatomy.weight import Weight
 
 _DEEPEST_PREFIX = 3
-_RENAMED = ((".mlp.", ".block_sparse_moe."), (".mlp.", ".feed_forward."))
+_RENAMED = (
+    (r"\.mlp\.", ".block_sparse_moe."),
+    (r"\.mlp\.", ".feed_forward."),
+    (r"^lm_head\.", "embed_out."),
+    *(
+        (rf"\blayers\.(\d+)\.{loaded}\.", rf"encoder.layer.\1.{stored}.")
+        for loaded, stored in (  # ViT and its like
+            ("attention.q_proj", "attention.attention.query"),
+            ("attention.k_proj", "attention.attention.key"),
+            ("attention.v_proj", "attention.attention.value"),
+            ("attention.o_proj", "attention.output.dense"),
+            ("mlp.fc1", "intermediate.dense"),
+            ("mlp.fc2", "output.dense"),
+        )
+    ),
+)
 """transformers loads some modules under other names than their files have."""
 _CONV1D = re.compile(r"(.*)\.(attn|crossattention|mlp)\.(c_\w+|q_attn)\.weight")
 _TOKENS = re.compile(
@@ -35,7 +50,7 @@ class Targets:
         for each in (f"{component}.{name}", name):
             if each in self.weights:
                 return each
-        for each in dict.fromkeys([name, *(name.replace(*names) for names in _RENAMED)]):
+        for each in dict.fromkeys([name, *(re.sub(old, new, name) for old, new in _RENAMED)]):
             for cut, spelling in enumerate(_spellings(each)):
                 for depth, found in sorted(self._by_spelling.get(spelling, {}).items()):
                     # `classifier.dense` and `pooler.dense` are not one name under two prefixes.
