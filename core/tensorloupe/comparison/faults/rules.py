@@ -10,6 +10,7 @@ from dataclasses import replace
 from tensorloupe.anatomy.names.patterns import layer_of, pattern_of
 from tensorloupe.anatomy.transforms import Transform
 from tensorloupe.comparison.faults import layouts, merges, moved_lines, strays, swaps
+from tensorloupe.comparison.faults.common_factor import common_factors
 from tensorloupe.comparison.faults.conversions import misconverted
 from tensorloupe.comparison.faults.dossier import Dossier, critical
 from tensorloupe.comparison.faults.scales import wrong_scales
@@ -33,6 +34,7 @@ def faults_of(dossier: Dossier, known: Sequence[Finding]) -> list[Finding]:
     found = [finding for each in by_rule for finding in _across_layers(each)]
     explained = {name for f in (*known, *found) if f.severity != "info" for name in f.tensors}
     scales = list(wrong_scales(dossier, blamed_by([*known, *found])))
+    scales += _across_layers(list(common_factors(dossier, blamed_by([*known, *found, *scales]))))
     explained |= blamed_by(scales)
     return [*found, *scales, *strays.strays(dossier, explained), *strays.coarse(dossier)]
 

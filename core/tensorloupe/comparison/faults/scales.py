@@ -11,6 +11,7 @@ import numpy as np
 from tensorloupe.anatomy.names.patterns import pattern_of
 from tensorloupe.anatomy.quantization.arrays import FLOAT32, spread
 from tensorloupe.anatomy.quantization.coded import Coded
+from tensorloupe.comparison.faults.common_factor import slope_of
 from tensorloupe.comparison.faults.dossier import Dossier, critical
 from tensorloupe.comparison.pairs.pair import Pair
 from tensorloupe.tensor import text
@@ -38,7 +39,7 @@ def wrong_scales(dossier: Dossier, explained: Collection[str]) -> Iterator[Findi
     sound = defaultdict(list)
     for pair in quantized:
         if pair.status == "rounding":
-            sound[pair.match.types].append((pair.distance, _slope(pair)))
+            sound[pair.match.types].append((pair.distance, slope_of(pair)))
     usuals = {types: np.median(each, axis=0) for types, each in sound.items() if each[2:]}
     suspects = []
     for pair in quantized if dossier.is_conversion else ():
@@ -46,7 +47,7 @@ def wrong_scales(dossier: Dossier, explained: Collection[str]) -> Iterator[Findi
         # At two bits, steps that are too large excuse the error that they make.
         has_peers = pair.match.types in usuals or len(pair.match.quantized) == 2
         is_apart = has_peers and pair.status == "rounding" and pair.distance > _APART * error
-        is_inflated = is_apart and _slope(pair) > _INFLATED * max(slope, 1.0)
+        is_inflated = is_apart and slope_of(pair) > _INFLATED * max(slope, 1.0)
         is_far = is_inflated or (is_apart and pair.distance > _BEYOND_DOUBT * error)
         if (pair.status == "changed" or is_far) and pair.match.a not in explained:
             suspects.append((pair, max(error, _LEAST_ERROR), is_inflated))
@@ -62,13 +63,6 @@ def wrong_scales(dossier: Dossier, explained: Collection[str]) -> Iterator[Findi
                 "g_idx that belong to another tensor, or from a factor that nothing cancels."
             )
             yield critical("scale", name, message)
-
-
-def _slope(pair: Pair) -> float:
-    """The multiple of the other side that is nearest to the quantized one."""
-    if not (d := pair.difference) or not d.cosine:
-        return 0.0
-    return d.cosine * (d.norm_b / d.norm_a if "b" in pair.match.quantized else d.norm_a / d.norm_b)
 
 
 def _do_codes_fit(pair: Pair, usual: float) -> bool:

@@ -46,3 +46,21 @@ def test_a_layer_that_was_trained_is_not_blamed(tmp_path, scheme, share):
     name = f"{STEM}weight"
     trained = WEIGHTS | moved({name: WEIGHTS[name]}, share, np.random.default_rng(1))
     assert blamed(WEIGHTS, SCHEMES[scheme](tmp_path / "b", trained)) == []
+
+
+@pytest.mark.parametrize("scheme", ["gptq4", "packed4", "awq"])
+@pytest.mark.parametrize("factor", [0.89, 1.1])
+@pytest.mark.parametrize("stem", [STEM, "layers."])
+def test_a_factor_that_stays_within_the_bounds(tmp_path, scheme, factor, stem):
+    scaled = {n: w * factor for n, w in WEIGHTS.items() if n.startswith(stem) and w.ndim == 2}
+    found = blamed(WEIGHTS, SCHEMES[scheme](tmp_path / "b", WEIGHTS | scaled))
+    assert found and all(kind == "scale" and name.startswith(stem) for kind, name, *_ in found)
+
+
+def test_clipped_outliers_are_no_factor(tmp_path):
+    name = f"{STEM}weight"
+    source, clipped = WEIGHTS[name].copy(), WEIGHTS[name].copy()
+    source[:, ::64], clipped[:, ::64] = 0.25, 0.2
+    folder = SCHEMES["gptq4"](tmp_path / "b", WEIGHTS | {name: clipped})
+    document = tensorloupe.compare(WEIGHTS | {name: source}, folder).to_dict()
+    assert document["verdict"] == "equivalent"
