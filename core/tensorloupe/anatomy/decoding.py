@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from tensorloupe.anatomy.model import Model
 from tensorloupe.anatomy.names.vocabulary import Bookkeeping
+from tensorloupe.anatomy.quantization.contradictions import contradictions
 from tensorloupe.anatomy.quantization.methods import is_about_storage
 from tensorloupe.anatomy.quantization.schemes import decoded_weights, packed_findings
 from tensorloupe.anatomy.weight import Weight
@@ -33,7 +34,7 @@ def decoded(snapshot: Snapshot) -> Snapshot:
             entries[name] = entry
     findings = [
         replace(each, tensors=tuple(dict.fromkeys(shown.get(n, n) for n in each.tensors)))
-        for each in snapshot.findings
+        for each in (*snapshot.findings, *contradictions(snapshot, weights.values()))
         if each.kind != "packed" or not shown.keys() & set(each.tensors)
     ]
     if not any(each.kind == "packed" for each in findings):

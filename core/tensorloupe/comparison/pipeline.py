@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from tensorloupe.anatomy.names.vocabulary import Bookkeeping
+from tensorloupe.anatomy.quantization.contradictions import contradictions
 from tensorloupe.checks.rules import single
 from tensorloupe.checks.scan import measure_tensors
 from tensorloupe.comparison.behaviour.rules import Behaviour, compare_behaviour
@@ -73,8 +74,10 @@ def conclude(
     pairs = [held_to_tolerance(pair, tolerance) for pair in pairs]
     findings += remainders(pairing, job)
     findings += _findings_in_rest_of_b(pairing, job)
-    for side, snapshot in (("A", pairing.a), ("B", pairing.b)):
-        own = snapshot.findings + snapshot.late_findings()
+    for side, stock in zip("AB", pairing.stocks, strict=True):
+        own = stock.snapshot.findings + stock.snapshot.late_findings()
+        if pairing.is_whole:
+            own += tuple(contradictions(stock.model.snapshot, stock.model.quantized.values()))
         findings += (replace(f, message=f"{side}: {f.message}") for f in own)
     blamed = blamed_by(findings)
 

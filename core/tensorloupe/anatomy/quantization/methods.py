@@ -36,6 +36,16 @@ def stated_bits(snapshot: Snapshot) -> list[int]:
     return [bits for bits in given if isinstance(bits, int)]
 
 
+def stated_anywhere(snapshot: Snapshot, *keys: str) -> list[int]:
+    """The values that these options have for any of the weights."""
+    given = (
+        value
+        for key, value in snapshot.metadata.items()
+        if key.startswith(_CONFIG) and key.rpartition(".")[2] in keys and "_activations." not in key
+    )
+    return sorted({value for value in given if isinstance(value, int)})
+
+
 def may_be_searched(snapshot: Snapshot) -> bool:
     """Whether the config shows more than rounding to nearest: GPTQ's order of columns, a search
     for the scales that clips, or AutoRound's tuning."""

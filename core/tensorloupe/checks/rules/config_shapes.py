@@ -1,5 +1,6 @@
 """Shapes that contradict `config.json`, for the architectures whose conventions are known."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -10,6 +11,9 @@ from tensorloupe.anatomy.settings.terms import Term
 from tensorloupe.checks.measurement import Measured
 from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import Finding
+
+_CONV1D = re.compile(r"\.(c_attn|q_attn|c_proj|c_fc)\.weight$")
+"""Some quantizers make a Linear of such a layer, which has its axes the other way round."""
 
 
 def config_shapes(tensors: Sequence[Measured], model: Model) -> Iterator[Finding]:
@@ -30,7 +34,8 @@ def config_shapes(tensors: Sequence[Measured], model: Model) -> Iterator[Finding
         ):
             surplus[layout].append(name)
         expected = tuple(axis.length for axis in axes)
-        if all(expected) and shape != expected and tensor.entry.array.size:
+        is_turned = tensor.entry.decoded_from and shape == expected[::-1] and _CONV1D.search(name)
+        if all(expected) and shape != expected and not is_turned and tensor.entry.array.size:
             wrong = [a for at, a in enumerate(axes) if shape[at : at + 1] != (a.length,)]
             keys = {_told(layout, given) for axis in wrong or axes for given in axis.rests_on}
             faults[layout, tuple(sorted(keys))].append((name, shape, expected))

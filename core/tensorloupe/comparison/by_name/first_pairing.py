@@ -12,6 +12,7 @@ from tensorloupe.anatomy.names.vocabulary import Bookkeeping
 from tensorloupe.anatomy.transforms import transform
 from tensorloupe.anatomy.weight import Weight
 from tensorloupe.comparison.by_name import names
+from tensorloupe.comparison.by_name.norms_from_one import with_sum_rounded
 from tensorloupe.comparison.by_name.quantized import take_stock
 from tensorloupe.comparison.pairs.conventions import as_planned, converted
 from tensorloupe.comparison.pairs.labelled import align_by_label
@@ -51,7 +52,9 @@ def first_pairing(a: Snapshot, b: Snapshot, rules: Rules | None = None) -> Pairi
         namesakes: Iterable[tuple[Weight, Weight]], how: How
     ) -> tuple[list[Weight], list[Weight]]:
         """Pair these, and return what is left."""
-        matches.extend(_namesake(stock_a, stock_b, x, y, how) for x, y in namesakes)
+        found = (_namesake(stock_a, stock_b, x, y, how) for x, y in namesakes)
+        may_round = rules.infer and base is None
+        matches.extend(with_sum_rounded(each, *models) if may_round else each for each in found)
         for match in matches:
             free_a.pop(match.a, None)
             free_b.pop(match.b, None)

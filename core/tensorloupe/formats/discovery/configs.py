@@ -17,6 +17,7 @@ _CONFIGS = {
     "config.json": "config",
     "quantize_config.json": "config.quantization_config",
     "quant_config.json": "config.quantization_config",
+    "hf_quant_config.json": "hf_quant_config",  # ModelOpt
 }
 
 
