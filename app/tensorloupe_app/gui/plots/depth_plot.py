@@ -6,16 +6,15 @@ from itertools import groupby
 from typing import NamedTuple
 
 import numpy as np
-from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
-from PySide6.QtGui import QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QPen
-from PySide6.QtWidgets import QWidget
+from PySide6.QtCore import QPointF, QRectF, Qt
+from PySide6.QtGui import QPainter, QPaintEvent, QPen
 
 from tensorloupe.report.view.scales import LOGARITHMIC_FROM, RELATIVE_CHANGE, Measure, written
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe_app.gui.kit import paint
 from tensorloupe_app.gui.kit.theme import theme_of
+from tensorloupe_app.gui.plots.pointable import Pointable
 from tensorloupe_app.gui.plots.viewport import ticks
-from tensorloupe_app.gui.plots.zoomable import ARROWS
 
 _COLOURS = ("accent", "side_b", "added", "removed", "critical", "warning", "muted")
 _LONGEST_NAME = 260
@@ -30,20 +29,14 @@ class Curve(NamedTuple):
     style: int
 
 
-class DepthPlot(QWidget):
-    pointed = Signal(object)
-    """With a curve's and a layer's number, or None."""
-    chosen = Signal(object)
-    """With one of the sheet's rows."""
+class DepthPlot(Pointable[tuple[int, int]]):
+    """A spot is a curve's and a layer's number. It is `chosen` with one of the sheet's rows."""
 
     def __init__(self) -> None:
-        super().__init__()
-        paint.mark_as_plot(self, "Depth")
-        self.setMouseTracking(True)
+        super().__init__("Depth")
         self.setMinimumSize(240, 150)
         self.curves: Sequence[Curve] = ()
         self.layers: Sequence[str] = ()
-        self.spot: tuple[int, int] | None = None
         self._measure, self._span, self._is_logarithmic = RELATIVE_CHANGE, (0.0, 1.0), False
 
     def show_curves(
@@ -160,37 +153,20 @@ class DepthPlot(QWidget):
         curve = self.curves[spot[0]]
         return int(curve.rows[spot[1]]), written(float(curve.figures[spot[1]]), self._measure)
 
-    def _point_at(self, spot: tuple[int, int] | None) -> None:
-        if spot != self.spot:
-            self.spot = spot
-            self.pointed.emit(spot)
-            self.update()
-
-    def _choose(self) -> None:
-        if self.spot and (row := self.described(self.spot)[0]) >= 0:
+    def _choose(self, spot: tuple[int, int]) -> None:
+        if (row := self.described(spot)[0]) >= 0:
             self.chosen.emit(row)
 
-    def mouseMoveEvent(self, event: QMouseEvent) -> None:
-        area, point, spot = self.area, event.position(), None
-        if self.curves and area.adjusted(0, -6, -0.5, 6).contains(point):
-            layer = int((point.x() - area.left()) / area.width() * len(self.layers))
-            gaps = np.abs([self.points(c.figures)[1][layer] - point.y() for c in self.curves])
-            spot = None if np.isnan(gaps).all() else (int(np.nanargmin(gaps)), layer)
-        self._point_at(spot)
+    def _spot_at(self, point: QPointF) -> tuple[int, int] | None:
+        area = self.area
+        if not (self.curves and area.adjusted(0, -6, -0.5, 6).contains(point)):
+            return None
+        layer = int((point.x() - area.left()) / area.width() * len(self.layers))
+        gaps = np.abs([self.points(each.figures)[1][layer] - point.y() for each in self.curves])
+        return None if np.isnan(gaps).all() else (int(np.nanargmin(gaps)), layer)
 
-    def mousePressEvent(self, event: QMouseEvent) -> None:
-        self.mouseMoveEvent(event)
-        if event.button() == Qt.MouseButton.LeftButton:
-            self._choose()
-
-    def leaveEvent(self, event: QEvent) -> None:
-        self._point_at(None)
-
-    def keyPressEvent(self, event: QKeyEvent) -> None:
-        if event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter, Qt.Key.Key_Space):
-            self._choose()
-        elif self.curves and (move := ARROWS.get(event.key())):
-            (at, layer), (down, across) = self.spot or (0, 0), move if self.spot else (0, 0)
-            self._point_at(((at + down) % len(self.curves), (layer + across) % len(self.layers)))
-        else:
-            super().keyPressEvent(event)
+    def _moved(self, down: int, across: int) -> tuple[int, int] | None:
+        if not self.curves:
+            return None
+        at, layer = self.spot or (0, 0)
+        return (at + down) % len(self.curves), (layer + across) % len(self.layers)

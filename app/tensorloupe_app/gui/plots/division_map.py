@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
-from PySide6.QtGui import QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QPen, QResizeEvent
-from PySide6.QtWidgets import QWidget
+from PySide6.QtCore import QPointF, QRectF, Signal
+from PySide6.QtGui import QPainter, QPaintEvent, QPen, QResizeEvent
 
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe_app.gui.kit import paint
 from tensorloupe_app.gui.kit.theme import theme_of
+from tensorloupe_app.gui.plots.pointable import Pointable
 from tensorloupe_app.gui.plots.viewport import ticks
-from tensorloupe_app.gui.plots.zoomable import ARROWS
 from tensorloupe_app.gui.sheets.grids import Legend
 
 _GAP = 22
@@ -43,19 +42,13 @@ class Spot(NamedTuple):
     column: int
 
 
-class DivisionMap(QWidget):
-    pointed = Signal(object)
-    """With a `Spot`, or None."""
-    chosen = Signal(object)
+class DivisionMap(Pointable[Spot]):
     resized = Signal()
 
     def __init__(self, noun: str) -> None:
-        super().__init__()
-        paint.mark_as_plot(self, f"{noun.capitalize()}s")
-        self.setMouseTracking(True)
+        super().__init__(f"{noun.capitalize()}s")
         self.setMinimumSize(240, 150)
         self.tiles: Sequence[Tile] = ()
-        self.spot: Spot | None = None
         self._noun = noun
 
     @property
@@ -183,51 +176,27 @@ class DivisionMap(QWidget):
             strip.setWidth(min(strip.width(), paint.scale_width(painter.fontMetrics(), ends)))
             paint.draw_scale(painter, strip, stops, ends, theme)
 
-    def _point_at(self, spot: Spot | None) -> None:
-        if spot != self.spot:
-            self.spot = spot
-            self.pointed.emit(spot)
-            self.update()
-
-    def mouseMoveEvent(self, event: QMouseEvent) -> None:
-        spot, point = None, event.position()
+    def _spot_at(self, point: QPointF) -> Spot | None:
         for at, (tile, area) in enumerate(zip(self.tiles, self.areas(), strict=True)):
             if area.adjusted(0, 0, -0.5, -0.5).contains(point):
                 size, offset = _cell(area, tile, 0, 0).size(), point - area.topLeft()
                 layer, first = int(offset.y() / size.height()), int(offset.x() / size.width())
                 sharing = tile.figures[layer, first * tile.step :][: tile.step]
-                spot = Spot(at, layer, first * tile.step + int(np.nan_to_num(sharing).argmax()))
-        self.setCursor(Qt.CursorShape.PointingHandCursor if spot else Qt.CursorShape.ArrowCursor)
-        self._point_at(spot)
+                return Spot(at, layer, first * tile.step + int(np.nan_to_num(sharing).argmax()))
+        return None
 
-    def mousePressEvent(self, event: QMouseEvent) -> None:
-        self.mouseMoveEvent(event)
-        if self.spot and event.button() == Qt.MouseButton.LeftButton:
-            self.chosen.emit(self.spot)
-
-    def leaveEvent(self, event: QEvent) -> None:
-        self._point_at(None)
+    def _moved(self, down: int, across: int) -> Spot | None:
+        if not self.tiles:
+            return None
+        at, layer, column = self.spot or (0, 0, 0)
+        column += across
+        if column not in range(self.tiles[at].figures.shape[1]):
+            at = (at + across) % len(self.tiles)
+            column = 0 if across > 0 else self.tiles[at].figures.shape[1] - 1
+        return Spot(at, max(min(layer + down, len(self.tiles[at].layers) - 1), 0), column)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         self.resized.emit()
-
-    def keyPressEvent(self, event: QKeyEvent) -> None:
-        if self.spot and event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter, Qt.Key.Key_Space):
-            self.chosen.emit(self.spot)
-        elif self.tiles and (move := ARROWS.get(event.key())):
-            (at, layer, column), (down, across) = (
-                self.spot or (0, 0, 0),
-                move if self.spot else (0, 0),
-            )
-            column += across
-            if column not in range(self.tiles[at].figures.shape[1]):
-                at = (at + across) % len(self.tiles)
-                column = 0 if across > 0 else self.tiles[at].figures.shape[1] - 1
-            self._point_at(
-                Spot(at, max(min(layer + down, len(self.tiles[at].layers) - 1), 0), column)
-            )
-        else:
-            super().keyPressEvent(event)
 
 
 def _cell(area: QRectF, tile: Tile, layer: int, at: int) -> QRectF:

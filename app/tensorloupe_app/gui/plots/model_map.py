@@ -5,14 +5,13 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from PySide6.QtCore import QEvent, QPointF, QRectF, Qt, Signal
-from PySide6.QtGui import QFontMetrics, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QPen
-from PySide6.QtWidgets import QWidget
+from PySide6.QtCore import QPointF, QRectF, Qt
+from PySide6.QtGui import QFontMetrics, QPainter, QPaintEvent, QPen
 
 from tensorloupe_app.gui.kit import paint
 from tensorloupe_app.gui.kit.theme import theme_of
+from tensorloupe_app.gui.plots.pointable import Pointable
 from tensorloupe_app.gui.plots.viewport import ticks
-from tensorloupe_app.gui.plots.zoomable import ARROWS
 from tensorloupe_app.gui.sheets.grids import Grid, Legend, Shaded
 
 _SLANT = 35
@@ -30,18 +29,12 @@ class Spot(NamedTuple):
     role: int
 
 
-class ModelMap(QWidget):
-    pointed = Signal(object)
-    """With the `Spot` under the pointer or the keyboard's cursor, or None."""
-    chosen = Signal(object)
-    """With one of the sheet's rows."""
+class ModelMap(Pointable[Spot]):
+    """It is `chosen` with one of the sheet's rows."""
 
     def __init__(self) -> None:
-        super().__init__()
-        paint.mark_as_plot(self, "Map of the whole model")
-        self.setMouseTracking(True)
+        super().__init__("Map of the whole model")
         self.shaded: Sequence[Shaded] = ()
-        self.spot: Spot | None = None
         self._legend = Legend()
         self._number: Callable[[int], str] = str
         self._margins: list[tuple[int, int]] = []
@@ -197,51 +190,25 @@ class ModelMap(QWidget):
                     paint.draw_key(painter, strip, colour, mark.sign, mark.meaning, theme)
                 )
 
-    def _point_at(self, spot: Spot | None) -> None:
-        if spot != self.spot:
-            self.spot = spot
-            self.pointed.emit(spot)
-            self.update()
-
-    def _choose(self) -> None:
-        if self.spot and (row := int(self.shaded[self.spot.grid].leaders[self.spot[1:]])) >= 0:
+    def _choose(self, spot: Spot) -> None:
+        if (row := int(self.shaded[spot.grid].leaders[spot[1:]])) >= 0:
             self.chosen.emit(row)
 
-    def mouseMoveEvent(self, event: QMouseEvent) -> None:
-        spot, point = None, event.position()
+    def _spot_at(self, point: QPointF) -> Spot | None:
         for at, (shaded, area) in enumerate(zip(self.shaded, self.areas(), strict=True)):
             if area.adjusted(0, 0, -0.5, -0.5).contains(point):
                 size, offset = _cell(area, shaded.grid, 0, 0).size(), point - area.topLeft()
-                spot = Spot(at, int(offset.y() // size.height()), int(offset.x() // size.width()))
-        self.setCursor(Qt.CursorShape.PointingHandCursor if spot else Qt.CursorShape.ArrowCursor)
-        self._point_at(spot)
+                return Spot(at, int(offset.y() // size.height()), int(offset.x() // size.width()))
+        return None
 
-    def mousePressEvent(self, event: QMouseEvent) -> None:
-        self.mouseMoveEvent(event)
-        if event.button() == Qt.MouseButton.LeftButton:
-            self._choose()
-
-    def leaveEvent(self, event: QEvent) -> None:
-        self._point_at(None)
-
-    def keyPressEvent(self, event: QKeyEvent) -> None:
-        if event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter, Qt.Key.Key_Space):
-            self._choose()
-        elif self.shaded and (move := ARROWS.get(event.key())):
-            columns = [
-                (at, role) for at, s in enumerate(self.shaded) for role in range(len(s.grid.roles))
-            ]
-            spot, (down, across) = self.spot or Spot(0, 0, 0), move if self.spot else (0, 0)
-            at, role = columns[
-                _within(columns.index((spot.grid, spot.role)) + across, (0, len(columns) - 1))
-            ]
-            self._point_at(
-                Spot(
-                    at, _within(spot.layer + down, (0, len(self.shaded[at].grid.layers) - 1)), role
-                )
-            )
-        else:
-            super().keyPressEvent(event)
+    def _moved(self, down: int, across: int) -> Spot | None:
+        grids, spot = [each.grid for each in self.shaded], self.spot or Spot(0, 0, 0)
+        columns = [(at, role) for at, grid in enumerate(grids) for role in range(len(grid.roles))]
+        if not columns:
+            return None
+        wanted = columns.index((spot.grid, spot.role)) + across
+        at, role = columns[_within(wanted, (0, len(columns) - 1))]
+        return Spot(at, _within(spot.layer + down, (0, len(grids[at].layers) - 1)), role)
 
 
 def _cell(area: QRectF, grid: Grid, layer: int, role: int) -> QRectF:
