@@ -129,9 +129,11 @@ class Divider:
 
     @cached_property
     def _has_conv1d(self) -> bool:
-        """GPT-2's layers hold their matrices turned. Others have their names, and do not."""
+        """GPT-2's layers hold their matrices turned. Others have their names, and do not, and
+        bitsandbytes turns them back."""
         fused = (s for r, s in self._examples.items() if r.template.endswith("c_attn.weight"))
-        return self._model.settings.model_type == "gpt2" or any(out > at for at, out in fused)
+        rows, columns = next(fused, (0, self._model.settings.model_type == "gpt2"))
+        return rows < columns
 
     @cached_property
     def _query_lengths(self) -> Mapping[str, int]:

@@ -122,7 +122,7 @@ def _implied(name: str, side: Model, other: Model) -> Iterator[Outcome]:
         if held and isinstance(held.value, list) == isinstance(wanted.value, list):
             value = held.value
             if isinstance(value, list) and isinstance(wanted.value, list):
-                value = whole_list(value)[: len(wanted.value)]
+                value = list(whole_list(value)[: len(wanted.value)])
             if not agree(value, wanted.value):
                 yield Setting(key, *(held, wanted)[:: 1 if name == "A" else -1]).change
     for given in not_recorded(other.settings, side.settings):
