@@ -68,7 +68,7 @@ def measured(
         Wholes.of_weights(*of, count) if isinstance(of, tuple) else Wholes.of_pairing(of, count)
     )
     plan, left_out = wholes.plan(by), wholes.left_out(by)
-    if by == "head" and wholes.attention and not (plan or heads):
+    if by == "head" and wholes.attention and not (plan or wholes.counts_heads):
         left_out += " Give the number with --heads."
     try:
         return Parts(

@@ -43,6 +43,9 @@ class Tab(NamedTuple):
     """As a rule file has them."""
     infer: bool
     is_front: bool
+    key: str
+    view: str
+    is_decoded: bool
 
 
 _Record = TypeVar("_Record", Work, Tab)

@@ -3,12 +3,14 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from tensorloupe.anatomy.quantization.schemes import with_packed_marked
 from tensorloupe.formats.local import open_path
 from tensorloupe.storage.source import Source
-from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe.tensor.arrays.views import select
+from tensorloupe.tensor.slicing import parse_key
+from tensorloupe.tensor.snapshot import Entry, Plain, Snapshot
 
 SourceLike: TypeAlias = str | os.PathLike[str] | Mapping[str, object] | object
 """What the public functions take."""
@@ -18,6 +20,29 @@ class SnapshotHolder:
     """The base of the public `Snapshot`, by which this module recognises one."""
 
     _snapshot: Snapshot
+
+
+class Excerpt(NamedTuple):
+    """One tensor of a source, or a slice of it, under another name."""
+
+    source: Source
+    name: str
+    key: str
+    called: str
+
+    def open(self) -> Snapshot:
+        from tensorloupe.anatomy.decoding import decoded
+
+        with ExitStack() as on_failure:
+            whole = on_failure.enter_context(closing(open_source(self.source)))
+            entry = decoded(whole).entries.get(self.name) or whole.entry(self.name)
+            entries = {self.called: Entry(select(entry.array, parse_key(self.key)))}
+            on_failure.pop_all()
+        # Cached results go by the metadata too.
+        told: dict[str, Plain] = {"tensor": self.name, "slice": self.key, "of": whole.name}
+        return Snapshot(
+            whole.name, whole.format, entries, told, files=whole.files, owns_files=whole.owns_files
+        )
 
 
 def source_of(given: SourceLike) -> Source:
@@ -61,6 +86,8 @@ def _open_whole(source: Source) -> Snapshot:
 
             return open_live(source)
         case "memory":
+            if isinstance(source.tensors, Excerpt):
+                return source.tensors.open()
             if isinstance(source.tensors, SnapshotHolder):
                 return source.tensors._snapshot.borrowed()
             from tensorloupe.api.in_memory import snapshot_of

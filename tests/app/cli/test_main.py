@@ -82,7 +82,7 @@ def test_an_unexpected_error_is_trouble_and_not_a_difference(cli, model, monkeyp
 def test_ctrl_c_cancels_the_job_without_waiting_for_it(cli, model, monkeypatch):
     jobs, release = [], threading.Event()
 
-    def stuck(snapshot, job, thresholds):
+    def stuck(snapshot, job, **options):
         jobs.append(job)
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         release.wait()
@@ -135,10 +135,10 @@ def test_progress_is_drawn_on_a_terminal_only(cli, model, monkeypatch):
 
     drawn, scan = threading.Event(), scan_options.scan_snapshot
 
-    def slow(snapshot, job, thresholds):
+    def slow(snapshot, job, **options):
         job.done, job.total = 1, 4
         drawn.wait(30)
-        return scan(snapshot, job, thresholds)
+        return scan(snapshot, job, **options)
 
     def watch(content, write=sys.stderr.write):
         if "25%" in content:

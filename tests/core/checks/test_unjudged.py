@@ -34,7 +34,7 @@ def test_all_of_a_known_model_is_judged(tmp_path):
         ("codes", "fc.weight", CODES.astype(ml_dtypes.float8_e4m3fn)),
         ("purpose", "arr_0", np.zeros((8, 8))),
         ("purpose", "fc.weight", CODES.astype(np.complex64)),
-        ("empty", "fc.lora_A.weight", np.zeros(0)),
+        ("empty", "fc.spare", np.zeros(0)),
     ],
 )
 def test_what_no_rule_can_judge_is_named(reason, name, values):

@@ -136,6 +136,8 @@ class Page(QWidget):
         assert isinstance(application, QApplication)
         application.focusChanged.connect(self._note_focus)
         overview.verdict.followed.connect(self._follow)
+        for change in (overview.view_changed, session.sliced):
+            change.connect(self.changed)
         self.heading.chosen.connect(session.choose_above)
         self.findings.counted.connect(self._count_findings)
         self.metadata.counted.connect(self._count_metadata)
@@ -164,6 +166,7 @@ class Page(QWidget):
             "page": True,
             "sheet": sheet,
             "tensor": self.shows_tensor,
+            "one tensor": self.shows_tensor and not self.is_comparison,
             "zoom": session.row is not None or self.ZOOMS_WHOLE,
             "comparison": sheet and self.is_comparison,
             "waiting": session.state == "waiting",

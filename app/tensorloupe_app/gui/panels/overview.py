@@ -12,10 +12,13 @@ class Overview(QWidget):
     """A subclass lays out its verdict, a map, and the line that reads the map."""
 
     figure_asked = Signal()
+    view_changed = Signal()
 
     def __init__(self) -> None:
         super().__init__()
         self.verdict, self.readout = Verdict(), Line("muted")
+        self.wanted_view = ""
+        """The title of the view that the user last chose, if there are several."""
 
     def showEvent(self, event: QShowEvent) -> None:
         self.refresh()

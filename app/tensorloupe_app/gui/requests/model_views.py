@@ -106,6 +106,8 @@ class ShadeDivisions(Request):
             scale = FigureScale.between(self.ends, self.measure)
         elif self.by == "channel" and scale.high:  # Here the outliers are the point.
             scale = scale._replace(high=float(np.nanmax(basis)), saturates=False)
+        elif not self.measure.is_share and scale.low < scale.high < 2 * scale.low:
+            scale = FigureScale.between((scale.low, scale.high), self.measure)
         most = max(self.most * figures.shape[1] // total, 1)
         (values, step), (states, _) = narrowed(figures, most), narrowed(panel.states, most)
         is_pair = "rel_l2" in panel.figures
@@ -147,7 +149,9 @@ class TraceDepth(Request):
         leaders = self.grid.leaders(np.abs(values))
         figures = np.where(leaders >= 0, values[leaders], np.nan)
         every = range(len(self.grid.roles))
-        matrices = [at for at in every if len(arrays[leaders[:, at].max()].shape) > 1]
+        shapes = (arrays[leaders[:, at].max()].shape for at in every)
+        # A causal mask has four axes, of which the first two have length 1.
+        matrices = [at for at, shape in enumerate(shapes) if shape[1:] and shape[:2] != (1, 1)]
         roles = list(matrices or every)[:_MOST_CURVES] if self.role is None else [self.role]
         styles = {at: style for style, at in enumerate(dict.fromkeys([*matrices, *every]))}
         yield [

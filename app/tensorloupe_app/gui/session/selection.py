@@ -25,6 +25,7 @@ class Selection(QObject):
     selection_settled = Signal()
     """The selection has stood long enough to be worth reading."""
     target_changed = Signal()
+    sliced = Signal()
 
     def __init__(self, worker: Worker) -> None:
         super().__init__()
@@ -36,7 +37,9 @@ class Selection(QObject):
         self.target: Index | None = None
         """The value of the chosen tensor that the user asked to go to."""
         self.key = ""
-        """The slice with which the tensor was chosen, such as a head's."""
+        """The slice of the chosen tensor that is shown, such as a head's."""
+        self.is_key_given = False
+        """Whether it came with the choice. If not, a tensor may take over its like's."""
         self.shown: Array | None = None
         """The rows that pass the filter, or None if there is no filter."""
         self.filtering = False
@@ -54,10 +57,11 @@ class Selection(QObject):
         """Of the chosen tensor, in its source."""
         return self.sheet.stored_name(self.row) if self.sheet and self.row is not None else None
 
-    def choose(self, row: int | None, target: Index | None = None, key: str = "") -> None:
+    def choose(self, row: int | None, target: Index | None = None, key: str | None = None) -> None:
         """Choose a tensor, and maybe a value or a slice; with None, the whole model."""
-        if row != self.row or key not in ("", self.key):
-            self.row, self.target, self.key = row, None, key
+        if row != self.row or key not in (None, self.key):
+            self.row, self.target = row, None
+            self.key, self.is_key_given = key or "", key is not None
             if row is not None and self.scope and not self.scope.start <= row < self.scope.stop:
                 self.scope = None
                 self.shown_changed.emit()
@@ -67,6 +71,11 @@ class Selection(QObject):
             self._last_choice = time.monotonic()
         if target is not None:
             self.aim(target)
+
+    def note_slice(self, key: str) -> None:
+        if key != self.key:
+            self.key = key
+            self.sliced.emit()
 
     def aim(self, target: Index | None) -> None:
         """Go to a value of the chosen tensor."""

@@ -137,9 +137,10 @@ class Session(Selection):
         channel.failed.connect(self._notice_change)
         return channel
 
-    def open(self, select: str | None = None) -> None:
+    def open(self, select: str | None = None, key: str = "") -> None:
         """Open the sources, or open them again. Nothing of the old figures stays."""
         select = self.steps.reset(select)
+        self.key = key if select else self.key
         self._wanted, self._insists = select or self.choice, True
         self.close()
         self.sheet = self.row = self.scope = self.target = self.shown = self.tokens = None
@@ -239,7 +240,7 @@ class Session(Selection):
         if self.sheet:
             self._tokenizer.send(sheets.ReadTokens(self.sheet, path))
 
-    def choose(self, row: int | None, target: Index | None = None, key: str = "") -> None:
+    def choose(self, row: int | None, target: Index | None = None, key: str | None = None) -> None:
         is_other = row != self.row
         super().choose(row, target, key)
         if is_other:
@@ -268,7 +269,7 @@ class Session(Selection):
         self.set_state("waiting" if self._policy.is_remote else "scanning")
         wanted, self._wanted = self._wanted, None
         if wanted in sheet.row_of:
-            self.choose(sheet.row_of[wanted])
+            self.choose(sheet.row_of[wanted], key=self.key)
         elif wanted is not None and self._insists:
             self.not_found = no_such_name(sheet.snapshots[0].name, wanted, sheet.names)
             self.state_changed.emit()
@@ -298,6 +299,7 @@ class Session(Selection):
     def replace_sheet(self, sheet: Sheet) -> None:
         """By one with other rows. The chosen tensor stays chosen, if it is among them."""
         chosen = self.sheet.names[self.row] if self.sheet and self.row is not None else None
+        key = self.key
         for channel in (self._measurer, self._sampler, self._glancer, self._checker):
             channel.drop()
         self._filterer.drop()
@@ -305,7 +307,7 @@ class Session(Selection):
         self.row = self.scope = self.target = self.shown = None
         self.sheet_changed.emit()
         self.selection_changed.emit()
-        self.choose(None if chosen is None else sheet.row_of.get(chosen))
+        self.choose(None if chosen is None else sheet.row_of.get(chosen), key=key or None)
 
     def note_renewal(self) -> None:
         """The sheet has taken other values. The selection, the filter and every zoom stay."""

@@ -15,21 +15,29 @@ class Trail(QObject):
         """Each tensor's name, with its slice."""
         self._at = 0
         selection.selection_changed.connect(self._note)
+        selection.sliced.connect(self._note_slice)
 
     def can_go(self, direction: int) -> bool:
         return 0 <= self._at + direction < len(self._places)
 
     def go(self, direction: int) -> None:
-        sheet = self._selection.sheet
-        if sheet and self.can_go(direction):
+        """Past the tensors that are no longer listed."""
+        sheet, here = self._selection.sheet, self._selection.row
+        while sheet and self.can_go(direction):
             self._at += direction
             name, key = self._places[self._at]
-            if name is None or name in sheet.row_of:
-                self._selection.choose(None if name is None else sheet.row_of[name], key=key)
+            row = None if name is None else sheet.row_of.get(name)
+            if (name is None or row is not None) and (row, key) != (here, self._selection.key):
+                self._places[self._at] = None if row is None else sheet.names[row], key
+                self._selection.choose(row, key=key)
+                return
+
+    def _note_slice(self) -> None:
+        self._places[self._at] = self._places[self._at][0], self._selection.key
 
     def _note(self) -> None:
         sheet, row = self._selection.sheet, self._selection.row
-        place = sheet.names[row] if sheet and row is not None else None, self._selection.key
+        place = (sheet.names[row], self._selection.key) if sheet and row is not None else (None, "")
         if sheet and place != self._places[self._at]:
             self._places = [*self._places[: self._at + 1], place][-_LONGEST:]
             self._at = len(self._places) - 1

@@ -37,7 +37,9 @@ class Survey:
             job.wait_turn()
             self.plans[by] = self.wholes.plan(by)
         self.lacks_heads = self.wholes.left_out("head") if self.wholes.attention else ""
-        self._heads = {whole.label: found for whole, found in self.plans["head"]}
+        self._heads = {
+            n: found for whole, found in self.plans["head"] for n in (whole.name, whole.label)
+        }
         job.wait_turn()
         self.adapters = [model.is_adapter for model in self.models]
         self.architecture = architecture_of(self.models[is_pair and self.adapters[0]])

@@ -132,8 +132,9 @@ def save_plot(workspace: Workspace, page: Page, *, as_figure: bool = False) -> N
     elif path := ask_where(workspace, plot.accessibleName(), kinds, over=pictures_like):
         title = plot.property("title") or plot.accessibleName()
         if page.tensor.isAncestorOf(plot):
-            key = page.tensor.slice.text().strip()
+            key = page.session.key
             title = f"{title} of {page.heading.text()}{key and f'[{key}]'}"
+        plot = plot.property("figure") or plot
         try:
             pictures.save_picture(plot, path, workspace.snapshots, titles=(title, page.title))
         except Error as error:
@@ -143,7 +144,7 @@ def save_plot(workspace: Workspace, page: Page, *, as_figure: bool = False) -> N
 
 
 def export(workspace: Workspace, page: Page) -> None:
-    dialog = ExportDialog(page, page.session, page.names, page.tensor.slice.text())
+    dialog = ExportDialog(page, page.session, page.names, page.session.key)
     if dialog.exec():
         suffix = dialog.format.currentText()
         if path := ask_where(workspace, "tensors", {f"{suffix[1:]} (*{suffix})": suffix}):

@@ -90,6 +90,9 @@ class Memory(QObject):
             rules_text(rules) if rules.pairs or rules.ignore else "",
             rules.infer,
             page is self._tabs.currentWidget(),
+            page.session.key,
+            page.overview.wanted_view,
+            page.session.listing.decoded,
         )
 
     def _lock_of(self, owner: str) -> QLockFile | None:

@@ -188,7 +188,7 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
         Item("&With URL…", "", "values", commands.compare_with_url),
         Submenu("With open or &recent", "values", _others),
         Item("With a r&unning process…", "", "values", compare_with_process),
-        Item("Hol&d this tensor", "", "tensor", navigation.hold),
+        Item("Hol&d this tensor", "", "one tensor", navigation.hold),
         Item("With the h&eld tensor", "", "held", navigation.compare_with_held),
         None,
         Item("&Next change or finding", "F8; Alt+Down", "sheet", lambda w: w.page.step(1)),

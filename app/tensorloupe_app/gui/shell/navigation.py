@@ -3,20 +3,21 @@
 from PySide6.QtGui import QAction, QGuiApplication
 
 from tensorloupe.anatomy.names.patterns import numbers_of, with_numbers
-from tensorloupe.api.sources import SnapshotHolder
-from tensorloupe.tensor.snapshot import Entry, Snapshot
+from tensorloupe.api.sources import Excerpt
+from tensorloupe.storage.source import Source
 from tensorloupe_app.gui.dialogs.finder import Finder
 from tensorloupe_app.gui.dialogs.manual import Manual
 from tensorloupe_app.gui.pages.page import Page
 from tensorloupe_app.gui.panels.model.panel import ModelPanel
 from tensorloupe_app.gui.shell.workspace import Workspace
+from tensorloupe_app.gui.titles import short_names
 
 _FURTHEST_LIKE = 16
 """In layers. A hybrid has attention in only some."""
 
 
 def find(workspace: Workspace) -> None:
-    session = workspace.page.session if workspace.pages else None
+    session = None if workspace.is_at_start else workspace.page.session
     names = session.sheet.names if session and session.sheet else ()
     actions = [
         each for each in workspace.window().findChildren(QAction) if each.objectName() == "item"
@@ -59,38 +60,31 @@ def copy_name(page: Page) -> None:
     QGuiApplication.clipboard().setText(page.session.stored_name or "")
 
 
-class Held(SnapshotHolder):
-    """One tensor as a source. Its files stay its page's, and close with that."""
-
-    def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
-
-
 def hold(workspace: Workspace) -> None:
-    page = workspace.page
-    if (sheet := page.session.sheet) and (row := page.session.row) is not None:
-        workspace.held = page.names[0], sheet.names[row], sheet.arrays[row]
-        workspace.status.tell("Now choose another tensor, and compare it with the held one.")
-        workspace.changed.emit()
+    workspace.held = _excerpt(workspace.page)
+    workspace.status.tell("Now choose another tensor, and compare it with the held one.")
+    workspace.changed.emit()
 
 
 def compare_with_held(workspace: Workspace) -> None:
     """Both go by the held one's name, so that they pair."""
-    page = workspace.page
-    if workspace.held and (sheet := page.session.sheet) and (row := page.session.row) is not None:
-        both, paired = (
-            (workspace.held, (page.names[0], sheet.names[row], sheet.arrays[row])),
-            workspace.held[1],
+    if (held := workspace.held) is None:
+        return
+    both = held, _excerpt(workspace.page)._replace(called=held.called)
+    models = short_names([each.source for each in both])
+    sources = [
+        Source.in_memory(
+            e,
+            f"{model} " * (len(set(models)) > 1)
+            + e.name.replace("/", ".")
+            + (e.key and f"[{e.key}]"),
         )
-        is_one_model = both[0][0] == both[1][0]
-        sides = [
-            Held(
-                Snapshot(
-                    name if is_one_model else f"{model} {name}",
-                    "one tensor",
-                    {paired: Entry(array)},
-                )
-            )
-            for model, name, array in both
-        ]
-        workspace.open_plain(sides, paired)
+        for e, model in zip(both, models, strict=True)
+    ]
+    workspace.status.tell("")
+    workspace.open_plain(sources, held.called)
+
+
+def _excerpt(page: Page) -> Excerpt:
+    name = page.session.stored_name or ""
+    return Excerpt(page.session.sources[0], name, page.session.key, name)

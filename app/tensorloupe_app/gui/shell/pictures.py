@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from PySide6.QtCore import QBuffer, QMarginsF, QPoint, QRect, QRectF, QSize, QSizeF
+from PySide6.QtCore import QBuffer, QMarginsF, QPoint, QRect, QRectF, QSize, QSizeF, Qt
 from PySide6.QtGui import QFont, QImage, QPageSize, QPaintDevice, QPainter, QPdfWriter
 from PySide6.QtSvg import QSvgGenerator
 from PySide6.QtWidgets import QWidget
@@ -55,7 +55,7 @@ class _Figure:
                 painter.setFont(font)
                 painter.setPen(theme.colour("muted" if at else "text"))
                 box = QRectF(10, 6 + at * self._line, widget.width() - 20, self._line)
-                paint.draw_text(painter, box, paint.LEFT, title)
+                paint.draw_text(painter, box, paint.LEFT, title, Qt.TextElideMode.ElideMiddle)
             painter.translate(0, self._top)
             widget.render(painter, QPoint())
 

@@ -13,12 +13,10 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from tensorloupe.api.sources import SourceLike, source_of
-from tensorloupe.comparison.rule_files.rules import Rules
+from tensorloupe.api.sources import Excerpt, SourceLike, source_of
 from tensorloupe.history.saves.search import are_steps
 from tensorloupe.storage.source import Source
 from tensorloupe.system.errors import Error
-from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.kit.theme import Scheme, apply_theme, theme_for
 from tensorloupe_app.gui.kit.widgets import button, column
@@ -75,8 +73,8 @@ class Workspace(QWidget):
         self.tabs: Tabs = Tabs()
         self.tabs.currentChanged.connect(self._show_page)
         self.memory = Memory(settings, self.tabs)
-        self.held: tuple[str, str, LazyArray] | None = None
-        """A tensor to compare another with: its model, its name and its values."""
+        self.held: Excerpt | None = None
+        """A tensor to compare another with."""
         self._is_at_start = False
         self._demos, self._trainer = ExitStack(), Channel(self.worker, self)
         self._trainer.answered.connect(self._open_demo)
@@ -124,7 +122,7 @@ class Workspace(QWidget):
     def needs_met(self) -> set[Need]:
         met: set[Need] = {"nothing", "kept"} if self.keeper.kept else {"nothing"}
         met |= self.page.needs_met if self.pages and not self._is_at_start else set()
-        return met | {"held"} if self.held and "tensor" in met else met
+        return met | {"held"} if self.held and "one tensor" in met else met
 
     @property
     def is_at_start(self) -> bool:
@@ -144,7 +142,11 @@ class Workspace(QWidget):
             elif tab.kind == "run":
                 page = self.open_run(tab.sources, select)
             else:
-                page = self.open_plain(tab.sources[:2], select, rules_of(tab))
+                page = self._add_plain(tuple(map(source_of, tab.sources[:2])))
+                page.session.rules = rules_of(tab)
+                page.session.listing = page.session.listing._replace(decoded=tab.is_decoded)
+                page.session.open(select, tab.key)
+            page.overview.wanted_view = tab.view
             front = page if tab.is_front else front
         if front:
             self.tabs.setCurrentWidget(front)
@@ -185,12 +187,9 @@ class Workspace(QWidget):
         for group in [sources] if together else [[source] for source in sources]:
             self.open(group)
 
-    def open_plain(
-        self, given: Sequence[SourceLike], select: str | None = None, rules: Rules | None = None
-    ) -> Page:
+    def open_plain(self, given: Sequence[SourceLike], select: str | None = None) -> Page:
         """One source as a snapshot, or two compared."""
         page = self._add_plain(tuple(map(source_of, given)))
-        page.session.rules = rules or Rules()
         page.session.open(select)
         return page
 

@@ -4,7 +4,7 @@ The sources are transformers' `configuration_*.py` and `modeling_*.py` for sizes
 llama.cpp's `conversion/*.py` for the rest. `make sweep` holds the rows against both.
 """
 
-from tensorloupe.anatomy.families import recipes
+from tensorloupe.anatomy.families import recipes as r
 from tensorloupe.anatomy.families.family import Family
 from tensorloupe.anatomy.families.layouts import ODD_ATTENTION, ODD_INNER, TURNED_EXPERTS
 from tensorloupe.anatomy.settings.settings import Settings
@@ -14,21 +14,19 @@ _SHARED_KEYS = r"[._][kv](_proj|_norm)?\.weight"
 
 FAMILIES = (
     # Q and K are permuted.
-    Family(
-        "llama mistral mixtral ministral3 arcee", "llama minicpm mistral3 arcee", recipes.PERMUTED
-    ),
-    Family("olmo smollm3", "olmo smollm3", recipes.PERMUTED),
+    Family("llama mistral mixtral ministral3 arcee", "llama minicpm mistral3 arcee", r.PERMUTED),
+    Family("olmo smollm3", "olmo smollm3", r.PERMUTED),
     Family(
         "granite granitemoe granitemoeshared",
         "granite granitemoe granite_swa",
-        (*recipes.PERMUTED, *recipes.GRANITE_EXPERTS),
+        (*r.PERMUTED, *r.GRANITE_EXPERTS),
     ),
     Family(
         "bamba granitemoehybrid",
         "granitehybrid",
-        (*recipes.PERMUTED, *recipes.GRANITE_EXPERTS, *recipes.STATE_SPACE),
+        (*r.PERMUTED, *r.GRANITE_EXPERTS, *r.STATE_SPACE),
     ),
-    Family("", "muse-glimmer", recipes.MUSE_GLIMMER, unmatched=r"attn_[qk]_norm"),
+    Family("", "muse-glimmer", r.MUSE_GLIMMER, unmatched=r"attn_[qk]_norm"),
     # The weights stay as they are, but for experts being stacked.
     Family("qwen2 qwen2_moe qwen3 qwen3_moe", "qwen2 qwen2moe qwen2vl qwen3 qwen3moe qwen3vl", ()),
     Family("phi phi3 olmo2 olmo3 olmoe", "phi2 phi3 olmo2 olmoe", ()),
@@ -50,47 +48,41 @@ FAMILIES = (
     Family("apertus", "apertus", (), as_keys=_XIELU),
     Family("", "starcoder", (), is_rotary=False),
     # Norms gain 1.
-    Family(
-        "gemma gemma2 gemma3_text", "gemma gemma2 gemma3 gemma-embedding", recipes.NORMS_PLUS_ONE
-    ),
-    Family("nemotron", "nemotron", recipes.NORMS_PLUS_ONE),
+    Family("gemma gemma2 gemma3_text", "gemma gemma2 gemma3 gemma-embedding", r.NORMS_PLUS_ONE),
+    Family("nemotron", "nemotron", r.NORMS_PLUS_ONE),
     # Fused or stacked tensors are regrouped.
-    Family("gpt_neox", "gptneox", recipes.HEADS_BY_KIND),
-    Family("bloom", "bloom", recipes.HEADS_BY_KIND, is_rotary=False),
-    Family("falcon", "falcon", recipes.GROUPS_BY_KIND, layout=ODD_INNER),
+    Family("gpt_neox", "gptneox", r.HEADS_BY_KIND),
+    Family("bloom", "bloom", r.HEADS_BY_KIND, is_rotary=False),
+    Family("falcon", "falcon", r.GROUPS_BY_KIND, layout=ODD_INNER),
     Family(
         "deepseek_v2 deepseek_v3 deepseek_v32 glm4_moe_lite",
         "deepseek2 deepseek32 glm-dsa",
-        recipes.LATENT,
+        r.LATENT,
         layout=ODD_ATTENTION,
         optional=r"indexer",
     ),
-    Family("llama4_text", "llama4 qwen3vlmoe", recipes.TURNED_EXPERTS, layout=ODD_INNER),
-    Family("gpt_oss", "gpt-oss", recipes.GPT_OSS, layout=TURNED_EXPERTS),
-    Family("", "gemma3n", recipes.GEMMA3N, optional=_SHARED_KEYS),
-    Family("", "dbrx", recipes.DBRX),
-    Family("glm4", "glm4", recipes.GLM4),
+    Family("llama4_text", "llama4 qwen3vlmoe", r.TURNED_EXPERTS, layout=ODD_INNER),
+    Family("gpt_oss", "gpt-oss", r.GPT_OSS, layout=TURNED_EXPERTS),
+    Family("", "gemma3n", r.GEMMA3N, optional=_SHARED_KEYS),
+    Family("", "dbrx", r.DBRX),
+    Family("glm4", "glm4", r.GLM4),
     # With state-space or linear layers.
     Family(
         "mamba mamba2 falcon_mamba jamba",
         "mamba mamba2 jamba",
-        recipes.STATE_SPACE,
+        r.STATE_SPACE,
         is_rotary=False,
     ),
-    Family(
-        "", "nemotron_h nemotron_h_moe", (*recipes.STATE_SPACE, *recipes.PERMUTED), is_rotary=False
-    ),
-    Family("falcon_h1", "falcon-h1", recipes.FALCON_H1),
-    Family("qwen3_next", "qwen3next", recipes.QWEN3_NEXT, layout=ODD_ATTENTION),
-    Family(
-        "qwen3_5_text qwen3_5_moe_text", "qwen35 qwen35moe", recipes.QWEN3_5, layout=ODD_ATTENTION
-    ),
+    Family("", "nemotron_h nemotron_h_moe", (*r.STATE_SPACE, *r.PERMUTED), is_rotary=False),
+    Family("falcon_h1", "falcon-h1", r.FALCON_H1),
+    Family("qwen3_next", "qwen3next", r.QWEN3_NEXT, layout=ODD_ATTENTION),
+    Family("qwen3_5_text qwen3_5_moe_text", "qwen35 qwen35moe", r.QWEN3_5, layout=ODD_ATTENTION),
     # With learned positions.
-    Family("gpt2", "gpt2", recipes.CONV1D, is_rotary=False, inner_ratio=4),
+    Family("gpt2", "gpt2", r.CONV1D, is_rotary=False, inner_ratio=4),
     Family(
         "bert camembert distilbert mpnet roberta xlm-roberta",
         "bert",
-        recipes.BERT,
+        r.BERT,
         is_rotary=False,
         unmatched=r"(^|\.)(pooler|cls|vocab_\w+|lm_head)\.",
     ),

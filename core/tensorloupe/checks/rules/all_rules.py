@@ -10,9 +10,9 @@ from tensorloupe.checks.rules.adapters import adapter_findings
 from tensorloupe.checks.rules.config_shapes import config_shapes
 from tensorloupe.checks.rules.dead_rows import with_pruning_told
 from tensorloupe.checks.rules.duplicates import duplicates
-from tensorloupe.checks.rules.odd_rows import untrained_tokens
 from tensorloupe.checks.rules.single import findings_about, judged
 from tensorloupe.checks.rules.ties import untied
+from tensorloupe.checks.rules.untrained import untrained_tokens
 from tensorloupe.checks.subject import subject_of
 from tensorloupe.checks.thresholds import Thresholds
 from tensorloupe.tensor.findings import Finding

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
 
 from tensorloupe.anatomy.divisions.divider import Divider
 from tensorloupe.anatomy.divisions.division import By, Division
+from tensorloupe.anatomy.divisions.heads import heads_in
 from tensorloupe.anatomy.model import Model
 from tensorloupe.engine.job import Job
 from tensorloupe.engine.runner import run_folds
@@ -57,7 +58,7 @@ class Wholes:
         heads: int,
     ) -> None:
         self.wholes = [w for w in wholes if all(_is_weight(array) for array in w.arrays)]
-        self.is_pair = len(models) == 2
+        self.counts_heads = bool(heads) or any(heads_in(m.settings, "").queries for m in models)
         self._dividers = [
             Divider(
                 model, {n: e.array.shape for n, e in model.snapshot.entries.items()} | shapes, heads
@@ -108,7 +109,7 @@ class Wholes:
             return ""
         return (
             f"The heads of {text.counted(len(lost), 'weight')} cannot be told apart, such as "
-            f"{lost[0]}: their number or their order is not known."
+            f"{lost[0]}: their {'layout' if self.counts_heads else 'number'} is not known."
         )
 
     def measured(self, plan: Plan, job: Job) -> Iterator[Divided]:
@@ -128,8 +129,11 @@ def _is_weight(array: LazyArray) -> bool:
 
 
 def _whole(pairing: "Pairing", match: "Match") -> Whole:
-    """A piece of a fused or stacked tensor of A goes by what it is in B."""
-    arrays, side = (match.left, match.right), int(match.label != match.a)
+    """A piece of a fused or stacked tensor of A goes by what it is in B, as does an adapter's."""
+    arrays, side = (
+        (match.left, match.right),
+        int(match.label != match.a or pairing.models[0].is_adapter),
+    )
     weight = pairing.stocks[side].weights.get(name := (match.a, match.b)[side])
     name = weight.plain_name if weight else name
     turn = match.step("transpose") if side else None

@@ -41,7 +41,7 @@ def test_tabs_selections_and_unsaved_rules_come_back(
     user.open(model, save(weights, "b.safetensors"), select="h.3.mlp.weight").session.set_rules(
         RULES
     )
-    user.open(model, select="wte.weight")
+    user.type(user.open(model, select="wte.weight").tensor.slice, "2:9")
     user.open(weights)
     user.workspace.tabs.setCurrentIndex(0)
     user.until(lambda: [tab.is_front for tab in Settings(settings_file).tabs] == [True, False])
@@ -54,6 +54,7 @@ def test_tabs_selections_and_unsaved_rules_come_back(
     again = restarted(start)
     first, second = again.workspace.pages
     assert (chosen(first), chosen(second)) == ("h.3.mlp.weight", "wte.weight")
+    assert second.tensor.slice.text() == "2:9"
     assert first.session.rules == RULES and again.workspace.page is first
 
 
@@ -77,9 +78,11 @@ def test_stored_tabs_that_make_no_sense_are_passed_over(start, settings_file):
 
 def test_back_forward_and_the_parts_of_a_name(user, model):
     page = user.open(model, select="h.3.attn.q.weight")
+    user.type(page.tensor.slice, "0:4")
+    user.type(page.tensor.slice, "999")
     page.session.choose(page.session.sheet.row_of["wte.weight"])
     user.press("Ctrl+[")
-    assert chosen(page) == "h.3.attn.q.weight"
+    assert (chosen(page), page.tensor.slice.text()) == ("h.3.attn.q.weight", "0:4")
     user.press("Ctrl+[", "Ctrl+]", "Ctrl+]")
     assert chosen(page) == "wte.weight" and not page.arrows[1].isEnabled()
     user.click(page.arrows[-1])
@@ -125,11 +128,14 @@ def test_the_tree_can_follow_the_order_of_execution(start):
 
 def test_any_two_tensors_can_be_compared(user, model, weights):
     page = user.open(model, select="h.0.attn.q.weight")
+    user.type(page.tensor.slice, ":4")
     user.window.menus.actions["Hold this tensor"].trigger()
-    page.session.choose(page.session.sheet.row_of["h.5.attn.v.weight"])
+    user.press("Ctrl+W")
+    user.type(user.open(model, select="h.5.attn.v.weight").tensor.slice, "4:")
     user.window.menus.actions["With the held tensor"].trigger()
     user.settle()
     a, b = (weights[name].astype("f8") for name in ("h.0.attn.q.weight", "h.5.attn.v.weight"))
+    a, b = a[:4], b[4:]
     found = float(facts_of(user.workspace.page)["rel. L2"].exact)
     assert found == pytest.approx(np.linalg.norm(b - a) / np.linalg.norm(a))
 

@@ -76,7 +76,7 @@ class DivisionView(ModelView):
         self.map.show_tiles(())
         self.group.hide()
         survey = self.session.surveyor.survey
-        lacks = bool(survey and survey.lacks_heads)
+        lacks = bool(survey and survey.lacks_heads and not survey.wholes.counts_heads)
         self.heads.setVisible(self.by == "head" and (lacks or bool(self.heads.value())))
         self.refresh()
 
@@ -89,7 +89,10 @@ class DivisionView(ModelView):
         if survey is None or not self.isVisible():
             return
         if not survey.plans[self.by]:
-            self.say(f"{survey.lacks_heads} Give the number of query heads in the box above.")
+            asks = " Give the number of query heads in the box above." * (
+                not survey.wholes.counts_heads or bool(self.heads.value())
+            )
+            self.say(survey.lacks_heads + asks)
         elif session.state in ("waiting", "stale") and not self.panels:
             self.say(session.obstacle or _UNFETCHED)
         elif self._maps is None:

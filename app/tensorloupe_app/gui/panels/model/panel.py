@@ -58,6 +58,7 @@ class ModelPanel(Overview):
         footer = row(self.readout, self.tokens, self.save, margins=(8, 2, 8, 3))
         column(self, self.verdict, self.tabs, footer).setStretch(1, 1)
         self.tabs.currentChanged.connect(self._show_controls)
+        self.tabs.currentChanged.connect(self._note_view)
         for signal in (session.sheet_changed, session.surveyor.changed):
             signal.connect(self._offer_views)
         for signal in (session.sheet_changed, session.figures_changed, session.state_changed):
@@ -90,7 +91,14 @@ class ModelPanel(Overview):
         is_known = self._session.surveyor.survey is not None
         for at, view in enumerate(self.views):
             self.tabs.setTabVisible(at, view.applies or (view is self.view and not is_known))
+        for view in self.views:
+            if view.title == self.wanted_view and view.applies:
+                self.tabs.setCurrentWidget(view)
         self._show_controls()
+
+    def _note_view(self) -> None:
+        self.wanted_view = self.view.title
+        self.view_changed.emit()
 
     def _show_controls(self) -> None:
         for view in self.views:

@@ -213,9 +213,9 @@ class HeatMapView(View):
         self.reduction.setAccessibleName("What a pixel shows of its cells")
         self.reduction.addItems(["extreme", "mean", "RMS"])
         self.reduction.currentIndexChanged.connect(self._reduce_anew)
-        self.range = RangeField()
+        self.range = RangeField(is_limit=True)
         self.range.chosen.connect(self._reduce_anew)
-        both = row(*self.maps, margins=(0, 2, 0, 0))
+        self._both = both = row(*self.maps, margins=(0, 2, 0, 0))
         footer = row(
             self.readout, label("pixel", "muted"), self.reduction, self.range, margins=(8, 0, 8, 4)
         )
@@ -241,7 +241,8 @@ class HeatMapView(View):
         if not same_tensor:
             self.range.forget()
         for each, group in zip(self.maps, groups, strict=False):
-            each.limit = max(map(abs, self.range.ends or (0.0,)))
+            each.canvas.setProperty("figure", self._both if groups[1:] else None)
+            each.limit = self.range.ends[1] if self.range.ends else 0.0
             each.show_group(group, reduction, same_tensor, renewed=self.renewing)
 
     def go_to(self, index: Index) -> None:

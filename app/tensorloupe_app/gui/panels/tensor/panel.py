@@ -1,11 +1,13 @@
 """The chosen tensor: its views, the slice that they show, and its facts."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from PySide6.QtWidgets import QTabWidget, QWidget
 
 from tensorloupe.anatomy.names.reading import reading_of
 from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.views import select
 from tensorloupe.tensor.dtypes import is_numeric
 from tensorloupe.tensor.labels import AxisLabels
 from tensorloupe.tensor.planes import Framing
@@ -46,6 +48,8 @@ class TensorPanel(QWidget):
         self._kind: object = None
         """What the tensor that is shown has in common with its like in other layers."""
         self._is_like = False
+        self._typed = ""
+        """The slice that is shown, as it was typed."""
         pairs = len(session.sources) == 2
         self.views = [view(session) for view in VIEWS if pairs or not view.FOR_PAIRS_ONLY]
         self.tabs = QTabWidget()
@@ -114,12 +118,18 @@ class TensorPanel(QWidget):
         kind = None
         if sheet and row is not None:
             kind = reading_of(sheet.names[row]).template, [s.array.shape for s in sheet.sides(row)]
-        self._is_like = kind is not None and kind == self._kind and not key
+        self._is_like = kind is not None and kind == self._kind and not self._session.is_key_given
         self._kind, self._legends = kind, {}
         self._labeller.drop()
         if not self._is_like:
-            self._framing = Framing(parse_key(key))
-            self.slice.setText(key)
+            self._framing, self._typed = Framing(), ""
+            with suppress(Error):  # One that was stored may no longer fit.
+                if sheet and row is not None:
+                    select(sheet.arrays[row], parse_key(key))
+                    self._framing, self._typed = Framing(parse_key(key)), key
+        self.slice.setText(self._typed)
+        if kind is not None:
+            self._session.note_slice(self._typed)
         self._set_fault("")
         self._show((), same_tensor=self._is_like)
 
@@ -145,7 +155,13 @@ class TensorPanel(QWidget):
         self._reframe(self._framing, same_tensor=self._is_like)
         self._go_to_target()
 
-    def _reframe(self, framing: Framing, same_tensor: bool = True, renewed: bool = False) -> None:
+    def _reframe(
+        self,
+        framing: Framing,
+        same_tensor: bool = True,
+        renewed: bool = False,
+        typed: str | None = None,
+    ) -> None:
         sheet, row = self._session.sheet, self._session.row
         if sheet is None or row is None:
             return
@@ -158,6 +174,9 @@ class TensorPanel(QWidget):
             self._set_fault(str(error))
             return
         self._framing = framing
+        if typed is not None or not framing.key:
+            self._typed = typed or ""
+            self._session.note_slice(self._typed)
         if not renewed:
             self._set_fault("")
         self._show(groups, same_tensor=same_tensor, renewed=renewed)
@@ -179,7 +198,7 @@ class TensorPanel(QWidget):
         (group,) = self._groups
         has_numbers = group.plane.sliced.size and is_numeric(group.plane.source.dtype)
         if has_numbers and len(group.sides) != 2 and not self._session.withheld(group.sliced):
-            self._measurer.send(MeasureSlice(group, self.slice.text().strip()))
+            self._measurer.send(MeasureSlice(group, self._typed))
 
     def _show_framing(self) -> None:
         if self._groups:
@@ -191,7 +210,7 @@ class TensorPanel(QWidget):
         except Error as error:
             self._set_fault(str(error))
         else:
-            self._reframe(Framing(key), same_tensor=False)
+            self._reframe(Framing(key), same_tensor=False, typed=self.slice.text().strip())
 
     def _set_fault(self, message: str) -> None:
         self.slice.set_fault(message)

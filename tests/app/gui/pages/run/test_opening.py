@@ -79,7 +79,17 @@ def test_every_enabled_action_runs_on_a_run(user, run):
         page.session.choose(page.session.sheet.row_of[SPOILED])
         action = user.window.menus.actions[item.text.replace("&", "")]
         # Its needs are those of a run on disk, with a tensor chosen.
-        met = ("nothing", "page", "sheet", "values", "tensor", "zoom", "run", "checkpoints")
+        met = (
+            "nothing",
+            "page",
+            "sheet",
+            "values",
+            "tensor",
+            "one tensor",
+            "zoom",
+            "run",
+            "checkpoints",
+        )
         if item.needs not in ("back", "forward", "held"):  # These go by what was done before.
             assert action.isEnabled() == (item.needs in met), item.text
         with user.answering():
