@@ -113,7 +113,7 @@ def measure_tensors(
     entries = snapshot.entries
 
     def measure(wanted: Sequence[str]) -> Iterator[packing.Figures | Error]:
-        kinds = [_kind_of_fold(name, entries[name]) for name in wanted]
+        kinds = [_kind_of_fold(name, entries[name]) for name in job.paced(wanted)]
         arrays = [entries[name].array for name in wanted]
         folds: Iterator[Fold[Any]] = (
             kind(array) for kind, array in zip(kinds, arrays, strict=True)

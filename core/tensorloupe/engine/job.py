@@ -1,8 +1,12 @@
 """A handle on long work: its progress, and the means to pause or cancel it."""
 
 import threading
-from collections.abc import Iterator
-from typing import Any, Protocol
+from collections.abc import Iterable, Iterator
+from typing import Any, Protocol, TypeVar
+
+T = TypeVar("T")
+
+_PACE = 64
 
 
 class Cancelled(Exception):
@@ -52,6 +56,13 @@ class Job:
         """Raise `Cancelled` if the job has been."""
         if self._cancelled:
             raise Cancelled
+
+    def paced(self, items: Iterable[T]) -> Iterator[T]:
+        """For a long loop in Python, with a `check` now and then."""
+        for at, item in enumerate(items):
+            if not at % _PACE:
+                self.check()
+            yield item
 
     def wait_turn(self) -> None:
         """`check`, after sitting out a pause. Not for the pool's threads, which others need."""

@@ -52,11 +52,12 @@ class Study(Request):
 class LayOut(Request):
     """Answers with `DivisionMaps` that have no figures yet."""
 
+    background = True
     survey: Survey
     by: By
 
     def run(self, job: Job) -> Iterator[DivisionMaps]:
-        yield DivisionMaps(self.by, self.survey.plans[self.by])
+        yield DivisionMaps(self.by, self.survey.plans[self.by], job)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +72,7 @@ class Divide(Request):
 
     def run(self, job: Job) -> Iterator[list[Panel]]:
         panels, due = self.maps.groups[self.group], time.monotonic()
-        for divided in self.wholes.measured(self.maps.unmeasured(self.group), job):
+        for divided in self.wholes.measured(self.maps.unmeasured(self.group, job), job):
             self.maps.take(divided)
             if time.monotonic() > due:
                 yield [panel.copy() for panel in panels]

@@ -28,9 +28,9 @@ class Survey:
         is_pair = isinstance(sheet, CompareSheet)
         self.models = sheet.pairing.models if isinstance(sheet, CompareSheet) else (Model(first),)
         self.wholes = (
-            Wholes.of_pairing(sheet.pairing, heads)
+            Wholes.of_pairing(sheet.pairing, heads, job)
             if isinstance(sheet, CompareSheet)
-            else Wholes.of_weights(first, first, heads)
+            else Wholes.of_weights(first, first, heads, job)
         )
         self.plans: dict[By, Plan] = {}
         for by in _VIEWS:
@@ -42,7 +42,7 @@ class Survey:
         }
         job.wait_turn()
         self.adapters = [model.is_adapter for model in self.models]
-        self.architecture = architecture_of(self.models[is_pair and self.adapters[0]])
+        self.architecture = architecture_of(self.models[is_pair and self.adapters[0]], job)
         is_adapter = self.adapters == [True]
         self.base = base_of(first) if is_adapter else ""
         self._updates = Updates(first) if is_adapter else None

@@ -17,7 +17,7 @@ from tensorloupe.tensor.regions import Shape
 
 _WRITERS = (Role.OUTPUT, Role.DOWN)
 _FEED_FORWARD = (Role.GATE, Role.UP, Role.GATE_UP, Role.DOWN)
-_WEIGHTS = (Purpose.WEIGHT, Purpose.TABLE)
+_WEIGHTS = (Purpose.WEIGHT, Purpose.TABLE, Purpose.DATA)
 
 
 class Site(NamedTuple):

@@ -120,6 +120,9 @@ def _broken(array: LazyArray, summary: Summary, job: Job) -> tuple[int, ...]:
 
 def _equal(array: LazyArray, rows: Array, hashes: Array, job: Job) -> Iterator[tuple[int, ...]]:
     """The largest groups first, so that those are confirmed."""
+    ordered = np.sort(hashes)
+    shared = np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]])
+    rows, hashes = rows[shared], hashes[shared]
     order = np.lexsort((rows, hashes))
     starts = np.flatnonzero(np.diff(hashes[order], prepend=~hashes[order][:1]))
     counts = np.diff(starts, append=order.size)

@@ -49,7 +49,7 @@ def sections(comparison: Comparison, job: Job) -> Iterator[Section]:
     wholes = Wholes.of_pairing(pairing)
     for by in _VIEWS:
         plan = [each for each in wholes.plan(by) if by != "channel" or each[1][0].role == Role.DOWN]
-        maps = DivisionMaps(by, plan)
+        maps = DivisionMaps(by, plan, job)
         for divided in wholes.measured(plan, job):
             maps.take(divided)
         for title, panels in list(maps.groups.items())[:_MOST_GROUPS]:

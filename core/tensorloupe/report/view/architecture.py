@@ -7,20 +7,25 @@ from tensorloupe.anatomy.model import Model
 from tensorloupe.anatomy.names.reading import role_of
 from tensorloupe.anatomy.names.vocabulary import Role
 from tensorloupe.anatomy.settings.terms import Term
+from tensorloupe.engine.job import Job
 from tensorloupe.tensor import text
 
 
-def architecture_of(model: Model) -> str:
+def architecture_of(model: Model, job: Job) -> str:
     """llama · 30 layers · 576 wide · 9 heads, 3 KV · 134.5 M values · bfloat16 · tied"""
     settings, entries = model.settings, model.snapshot.entries
     heads, count = heads_in(settings, ""), settings.count
     sizes, seen, has_head = Counter[str](), set[object](), False
-    for name, weight in model.weights.items():
-        array = weight.array
+    coded = model.quantized
+    parts_of_others = {name for weight in coded.values() for name in weight.companions}
+    for name, entry in job.paced(entries.items()):
+        if name in parts_of_others or model.bookkeeping_of(name):
+            continue
+        array = coded[name].array if name in coded else entry.array
         key = array.backing.key and (array.backing.key, array.shape, getattr(array, "offset", 0))
-        if key is None or key not in seen or weight.made_by:
+        if key is None or key not in seen or name in coded:
             seen.add(key)
-            sizes[entries[name].packed or array.backing.type_name] += array.size
+            sizes[entry.packed or array.backing.type_name] += array.size
             has_head |= role_of(name) is Role.HEAD
     total = sum(sizes.values())
     types = [name for name, size in sizes.most_common(3) if 20 * size >= total]

@@ -11,6 +11,7 @@ import numpy as np
 from tensorloupe.anatomy.divisions.divider import site_of
 from tensorloupe.anatomy.divisions.division import By, Division
 from tensorloupe.anatomy.names.vocabulary import Role
+from tensorloupe.engine.job import Job
 from tensorloupe.report.view.scales import RELATIVE_CHANGE, Measure
 from tensorloupe.report.view.wholes import Divided, Plan, Whole
 from tensorloupe.tensor.dtypes import Array
@@ -64,9 +65,10 @@ class Panel:
 class DivisionMaps:
     """`groups` has the panels that stand side by side, by what their weights' names begin with."""
 
-    def __init__(self, by: By, plan: Plan) -> None:
+    def __init__(self, by: By, plan: Plan, job: Job) -> None:
+        self._paced = job.paced
         planned: dict[tuple[str, str], list[_Planned]] = defaultdict(list)
-        for whole, found in plan:
+        for whole, found in job.paced(plan):
             for each in found:
                 planned[site_of(whole.name).template, each.role].append((whole, each))
         self._places: dict[tuple[str, str], tuple[Panel, int]] = {}
@@ -79,10 +81,10 @@ class DivisionMaps:
             groups[template if by == "channel" else (stack, repeat)].append(panel)
         self.groups = {_title(panels): panels for panels in groups.values()}
 
-    def unmeasured(self, group: str) -> Plan:
+    def unmeasured(self, group: str, job: Job) -> Plan:
         wanted: dict[str, tuple[Whole, list[Division]]] = {}
         for panel in self.groups[group]:
-            for whole, each in panel.planned:
+            for whole, each in job.paced(panel.planned):
                 if (
                     panel.states[self._places[whole.label, each.role][1], each.first or 0]
                     == PENDING
@@ -100,7 +102,7 @@ class DivisionMaps:
         panel.states[cells] = np.select([is_broken, lines.norm == 0], [NOT_FINITE, ZERO], PLAIN)
 
     def _panel(self, template: str, role: str, planned: Sequence[_Planned]) -> Panel:
-        numbers = [site_of(whole.name).numbers for whole, _ in planned]
+        numbers = [site_of(whole.name).numbers for whole, _ in self._paced(planned)]
         layers = {each: at for at, each in enumerate(sorted(set(numbers)))}
         shape = len(layers), max((each.first or 0) + len(each.starts) for _, each in planned)
         measures = OF_PAIR if planned[0][0].arrays[1:] else OF_ONE
@@ -113,7 +115,7 @@ class DivisionMaps:
             np.zeros(shape, np.int8),
             {measure.figure: np.full(shape, np.nan) for measure in measures},
         )
-        for at, ((whole, each), own) in enumerate(zip(planned, numbers, strict=True)):
+        for at, ((whole, each), own) in enumerate(self._paced(zip(planned, numbers, strict=True))):
             panel.owners[layers[own], each.first :][: len(each.starts)] = at
             self._places[whole.label, role] = panel, layers[own]
         return panel

@@ -1,6 +1,6 @@
 """The figures of each head, expert, channel or layer, of one model or of a comparison."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
 
@@ -53,11 +53,15 @@ class Wholes:
     def __init__(
         self,
         models: Sequence[Model],
-        wholes: Sequence[Whole],
+        wholes: Iterable[Whole],
         decoded: Sequence[dict[str, Shape]],
         heads: int,
+        job: Job | None,
     ) -> None:
-        self.wholes = [w for w in wholes if all(_is_weight(array) for array in w.arrays)]
+        self._paced = (job or Job()).paced
+        self.wholes = [
+            w for w in self._paced(wholes) if all(_is_weight(array) for array in w.arrays)
+        ]
         self.counts_heads = bool(heads) or any(heads_in(m.settings, "").queries for m in models)
         self._dividers = [
             Divider(
@@ -67,19 +71,23 @@ class Wholes:
         ]
 
     @classmethod
-    def of_weights(cls, weights: Snapshot, chosen: Snapshot, heads: int = 0) -> Self:
+    def of_weights(
+        cls, weights: Snapshot, chosen: Snapshot, heads: int = 0, job: Job | None = None
+    ) -> Self:
         """Of a snapshot that is decoded, and some or all of it."""
         entries = (item for item in chosen.entries.items() if not item[1].packed)
-        wholes = [Whole(name, name, name, (entry.array,)) for name, entry in entries]
-        return cls([Model(weights)], wholes, [{}], heads)
+        wholes = (Whole(name, name, name, (entry.array,)) for name, entry in entries)
+        return cls([Model(weights)], wholes, [{}], heads, job)
 
     @classmethod
-    def of_pairing(cls, pairing: "Pairing", heads: int = 0) -> Self:
+    def of_pairing(cls, pairing: "Pairing", heads: int = 0, job: Job | None = None) -> Self:
         fitting = (m for m in pairing.matches if not m.obstacle and m.left.shape == m.right.shape)
         decoded = [
             {w.plain_name: w.array.shape for w in s.weights.values()} for s in pairing.stocks
         ]
-        return cls(pairing.models, [_whole(pairing, match) for match in fitting], decoded, heads)
+        return cls(
+            pairing.models, (_whole(pairing, match) for match in fitting), decoded, heads, job
+        )
 
     def divisions(self, by: By, whole: Whole) -> tuple[Division, ...]:
         shape, order = whole.arrays[0].shape, list(whole.order)
@@ -90,12 +98,19 @@ class Wholes:
         return tuple(each._replace(axis=order.index(each.axis)) for each in found)
 
     def plan(self, by: By) -> Plan:
-        return [(whole, found) for whole in self.wholes if (found := self.divisions(by, whole))]
+        wholes = self.attention if by == "head" else self.wholes
+        return [
+            (whole, found) for whole in self._paced(wholes) if (found := self.divisions(by, whole))
+        ]
 
     @cached_property
     def attention(self) -> list[Whole]:
         dividers = self._dividers
-        return [w for w in self.wholes if dividers[w.side].has_heads(w.name, w.arrays[0].shape)]
+        return [
+            w
+            for w in self._paced(self.wholes)
+            if dividers[w.side].has_heads(w.name, w.arrays[0].shape)
+        ]
 
     def left_out(self, by: By) -> str:
         """A sentence about what ought to divide so, and does not."""
