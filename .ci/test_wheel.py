@@ -109,6 +109,12 @@ def test_the_wheel_holds_the_three_packages_whole_and_nothing_else(built):
         for path in (ROOT / package).rglob("[!.]*")
         if path.is_file() and "__pycache__" not in path.parts
     }
+    # The manual's folders are links into docs/, which rglob does not follow.
+    wanted |= {
+        f"tensorloupe_resources/manual/{path.relative_to(ROOT / 'docs').as_posix()}"
+        for folder in ("guides", "images", "reference")
+        for path in (ROOT / "docs" / folder).iterdir()
+    }
     with zipfile.ZipFile(built[1]) as wheel:
         assert {name for name in wheel.namelist() if ".dist-info/" not in name} == wanted
     assert {f"{Path(package).name}/py.typed" for package in _PACKAGES} <= wanted

@@ -68,7 +68,8 @@ def test_what_is_missing_is_named(saved, lost, config, told):
 )
 def test_an_expert_is_held_against_the_others(saved, lost, quantized, told):
     tensors = with_experts(quantized=quantized)
-    (message,) = alarms(saved(without(tensors, lost), num_local_experts=4))
+    config = {"quantization_config": {"quant_method": "compressed-tensors"}} if quantized else {}
+    (message,) = alarms(saved(without(tensors, lost), num_local_experts=4, **config))
     assert told in message
 
 
