@@ -72,6 +72,7 @@ def snapshot_from(contents: Contents, name: str, **place: Any) -> Snapshot:
         metadata=contents.metadata,
         findings=contents.all_findings(),
         damage=tuple(contents.damage),
+        trace=contents.trace,
         **place,
     )
 

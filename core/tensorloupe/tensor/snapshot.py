@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 from tensorloupe.storage.base import SourceFile
 from tensorloupe.system.errors import Error, UnknownName
 from tensorloupe.tensor.arrays.lazy import LazyArray
+from tensorloupe.tensor.calls import Trace
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.labels import AxisLabels
 from tensorloupe.tensor.names import SEPARATORS, glob_matcher, no_such_name, split_name
@@ -91,6 +92,8 @@ class Snapshot:
     traits: Trait = Trait.NONE
     is_whole: bool = True
     """Not if the user has chosen some of its tensors."""
+    trace: Trace | None = None
+    """If its tensors are the values of a run, the calls that made them."""
 
     @property
     def remote(self) -> bool:
@@ -131,6 +134,7 @@ class Snapshot:
             findings=tuple(findings),
             stored_names=stored,
             is_whole=False,
+            trace=None,
         )
 
     def matching(self, patterns: Sequence[str], also: Container[str] = ()) -> "Snapshot":

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from tensorloupe.formats.common import limits
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.arrays.lazy import LazyArray
+from tensorloupe.tensor.calls import Trace
 from tensorloupe.tensor.findings import Finding, FindingKind
 from tensorloupe.tensor.snapshot import Entry, Plain, Trait
 
@@ -27,6 +28,7 @@ class Contents:
     """Of a folder: the files that were chosen, by relative path."""
     others: list[str] = field(default_factory=list)
     """Of a folder: the versions that were passed over, each by a relative path that opens it."""
+    trace: Trace | None = None
 
     def add(self, name: str, array: LazyArray, note: str = "") -> None:
         self.add_entry(name, Entry(array, self.source, note))
