@@ -11,6 +11,8 @@ from tensorloupe.formats.common.contents import Contents
 from tensorloupe.formats.common.diagnosis import cut_off
 from tensorloupe.formats.common.documents import flattened
 from tensorloupe.formats.common.folder import Folder
+from tensorloupe.formats.common.type_codes import DTYPES
+from tensorloupe.formats.trace import manifest
 from tensorloupe.storage.base import Storage
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.arrays.lazy import Backing, LazyArray, Unreadable
@@ -21,19 +23,6 @@ from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.regions import Shape
 from tensorloupe.tensor.text import counted, printable
 
-DTYPES = {
-    "BOOL": "bool",
-    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
-    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
-    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
-    "BF16": "bfloat16",
-    "F8_E4M3": "float8_e4m3fn",
-    "F8_E4M3FNUZ": "float8_e4m3fnuz",
-    "F8_E5M2": "float8_e5m2",
-    "F8_E5M2FNUZ": "float8_e5m2fnuz",
-    "F8_E8M0": "float8_e8m0fnu",
-    "C64": "complex64",
-}
 # The format names these, but does not say how their six bits are packed into bytes.
 _SIX_BITS = {"F6_E2M3": "float6_e2m3fn", "F6_E3M2": "float6_e3m2fn"}
 
@@ -49,8 +38,7 @@ class _Listing(NamedTuple):
 def read(storage: Storage, folder: Folder) -> Contents:
     header, base = _header(storage)
     contents = Contents(storage.name, "safetensors")
-    if (metadata := header.pop("__metadata__", None)) is not None:
-        contents.metadata = flattened(metadata, "" if isinstance(metadata, dict) else "metadata")
+    metadata = header.pop("__metadata__", None)
     limits.check(storage.name, len(header), limits.TENSORS, "tensors")
     listings = [_listing(storage.name, name, fields) for name, fields in header.items()]
     size = base + _check_layout(listings, storage.size - base, contents)
@@ -71,6 +59,10 @@ def read(storage: Storage, folder: Folder) -> Contents:
     if size > storage.size:
         whole = f"{len(listings) - lost:,} of {counted(len(listings), 'tensor')}"
         contents.damage.append(f"{cut_off(storage, size)}, which leaves {whole} whole.")
+    if isinstance(metadata, dict):
+        manifest.take(metadata, contents)
+    if metadata is not None:
+        contents.metadata = flattened(metadata, "" if isinstance(metadata, dict) else "metadata")
     return contents
 
 

@@ -97,6 +97,8 @@ def read_shards(
                 f"{part.source} lacks {counted(len(lacking), 'tensor')} "
                 f"that the index places there: {listed(lacking, 3)}."
             )
+    if len(shards) == 1:
+        contents.trace = next(iter(parts.values())).trace
     formats = " and ".join(dict.fromkeys(part.format for part in parts.values()))
     contents.format = f"{formats}, {len(shards):,} shards" if len(shards) > 1 else formats
     return contents

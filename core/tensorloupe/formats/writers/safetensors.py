@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tensorloupe.formats.common import limits
-from tensorloupe.formats.safetensors import DTYPES
+from tensorloupe.formats.common.type_codes import DTYPES
 from tensorloupe.formats.writers.target import Stream, Target, Unfit, bytes_of
 
 _CODES = {name: code for code, name in DTYPES.items()} | {"float4_e2m1fn": "F4"}

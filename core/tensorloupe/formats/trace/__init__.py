@@ -1,0 +1,1 @@
+"""Stored traces: safetensors files whose metadata lists the calls."""
