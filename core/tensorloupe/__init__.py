@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from tensorloupe.api.probe import watch
     from tensorloupe.api.snapshot import Snapshot, open
     from tensorloupe.api.tensor import Tensor
+    from tensorloupe.api.tracer import trace
     from tensorloupe.api.window import view
     from tensorloupe.comparison.pairs.tolerance import Tolerance
     from tensorloupe.live.inspector.config import InspectorConfig
@@ -35,6 +36,7 @@ __all__ = [
     "compare",
     "open",
     "scan",
+    "trace",
     "view",
     "watch",
 ]
@@ -53,6 +55,7 @@ _HOMES = {
     "compare": "api.jobs",
     "open": "api.snapshot",
     "scan": "api.jobs",
+    "trace": "api.tracer",
     "view": "api.window",
     "watch": "api.probe",
 }

@@ -1,0 +1,1 @@
+"""Following a torch module. torch is never imported: the caller brought it."""
