@@ -16,6 +16,7 @@ from tensorloupe.comparison.pairs.tolerance import NAMED, Tolerance
 from tensorloupe.comparison.pipeline import compare
 from tensorloupe.comparison.rule_files.rules import Rules
 from tensorloupe.comparison.rule_files.toml_file import read_rules
+from tensorloupe.comparison.traces.sides import as_traces
 from tensorloupe.comparison.verdict.budget import held_to
 from tensorloupe.report.html import write_html
 from tensorloupe.report.json.results import comparison_document
@@ -85,6 +86,7 @@ def command(
 
     Sources that differ only by names, layout, rounding or the tolerance are equivalent and exit 0.
     If nothing differs but a weight could not be compared, they are undecided and exit 2.
+    Of two traces, it names the first module that answers otherwise.
     """
     if max_error is not None and not 0 <= max_error < math.inf:
         raise Error(f"--max-error is {max_error}, but must be a share, such as 0.05 for 5 %.")
@@ -95,6 +97,18 @@ def command(
         tolerance = Tolerance(atol or 0.0, rtol or 0.0, outliers or 0.0)
     rules = Rules() if rule_file is None else read_rules(rule_file)
     with selected([a, b], ()) as both:  # Filtered once paired, so that counterparts stay.
+        if traces := as_traces(*both):
+            from tensorloupe_app.cli.trace_diff import diff_traces
+
+            if tolerance or by or filters or scheduler:
+                raise Error(
+                    "Two traces are compared whole, here, and to a tolerance that is worked out: "
+                    "--filter, --by, --scheduler and tolerances do not apply. --max-error does."
+                )
+            rules = replace(rules, infer=not by_name)
+            return diff_traces(
+                *traces, rules, max_error=max_error, strict=strict, html=html, as_json=as_json
+            )
         check_filters(filters, both)
         with of_one_step(both) as (first, second):
             whole = first_pairing(first, second, replace(rules, infer=not by_name))

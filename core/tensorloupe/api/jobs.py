@@ -15,10 +15,14 @@ from tensorloupe.comparison.by_name.first_pairing import first_pairing
 from tensorloupe.comparison.pairs.tolerance import Tolerance
 from tensorloupe.comparison.rule_files.rules import Rules
 from tensorloupe.comparison.rule_files.toml_file import read_rules
+from tensorloupe.comparison.traces.pipeline import compare_traces
+from tensorloupe.comparison.traces.result import TraceComparison
+from tensorloupe.comparison.traces.sides import as_traces
 from tensorloupe.comparison.verdict.result import Comparison
 from tensorloupe.comparison.verdict.summary import sentence
 from tensorloupe.engine.job import Job
 from tensorloupe.report.json.results import comparison_document, scan_document
+from tensorloupe.report.json.traces import traces_document
 from tensorloupe.system.errors import Error
 from tensorloupe.system.paths import path_of
 from tensorloupe.tensor import text
@@ -38,7 +42,7 @@ class ScanResult:
 
 
 class ComparisonResult:
-    def __init__(self, result: Comparison) -> None:
+    def __init__(self, result: Comparison | TraceComparison) -> None:
         self._comparison = result
 
     @property
@@ -48,10 +52,14 @@ class ComparisonResult:
 
     def to_dict(self) -> dict[str, Any]:
         """The JSON of `tensorloupe diff`."""
+        if isinstance(self._comparison, TraceComparison):
+            return traces_document(self._comparison)
         return comparison_document(self._comparison)
 
     def __repr__(self) -> str:
-        return f"<{text.printable(sentence(self._comparison))}>"
+        result = self._comparison
+        words = result.summary if isinstance(result, TraceComparison) else sentence(result)
+        return f"<{text.printable(words)}>"
 
 
 def scan(
@@ -91,6 +99,10 @@ def compare(
     given = replace(Rules() if rules is None else read_rules(path_of(rules)), infer=not by_name)
     with opened(a) as one, opened(b) as other, of_one_step([one, other]) as (first, second):
         _refuse(first.damage + second.damage)
+        if traces := as_traces(first, second):
+            if tolerance is not None:
+                raise Error("Two traces take no tolerance: it is worked out from their types.")
+            return ComparisonResult(compare_traces(*traces, given, Job()))
         result = pipeline.compare(first_pairing(first, second, given), tolerance, Job())
     _refuse(result.trouble[:1])
     return ComparisonResult(result)

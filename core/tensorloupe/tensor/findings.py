@@ -23,7 +23,7 @@ FindingKind: TypeAlias = Literal[
     "incomparable", "zeroed", "swapped", "transposed", "untransposed", "rotary", "scale", "offset",
     "missing", "padding", "resized", "labels", "ambiguous", "non_finite_in_a", "clipped",
     "reordered", "stale", "unrelated", "coarse", "setting", "vocabulary", "tokenizer", "template",
-    "over_budget", "converted",
+    "over_budget", "converted", "divergence",
     # Of a run
     "explosion", "surge", "drift", "jump", "frozen", "stalled", "vanished", "appeared", "reshaped",
     "steps", "restart", "copy", "reset",

@@ -61,6 +61,10 @@ class Divergence:
     """The values that show it."""
     signs: tuple[str, ...] = ()
     """A sentence for each thing about the error that points to its cause."""
+    reason: str = ""
+    """A sentence on how the inputs or the weights differ."""
+    weights_known: bool = True
+    """Not if a trace lacks them. Then the cause `operation` may as well be the weights."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,7 +30,7 @@ _COLUMNS = (
     Column("Cosine", spare=2),
     Column("Values changed", spare=3),
 )
-_VERDICT_STYLES: dict[Verdict, Style] = {
+VERDICT_STYLES: dict[Verdict, Style] = {
     "identical": "good",
     "equivalent": "good",
     "different": "strong",
@@ -77,7 +77,7 @@ def comparison_lines(comparison: Comparison, page: Page) -> Iterator[str]:
         yield ""
         yield from finding_lines(comparison.findings, page)
     yield ""
-    yield from page.paragraph(sentence(comparison), _VERDICT_STYLES[comparison.verdict])
+    yield from page.paragraph(sentence(comparison), VERDICT_STYLES[comparison.verdict])
 
 
 def _moved_rows(moved: MovedRows | None, page: Page) -> Iterator[str]:

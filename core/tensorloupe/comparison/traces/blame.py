@@ -1,0 +1,172 @@
+"""From the first pair that is too far apart to the modules at fault, and the cause."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tensorloupe.comparison.traces import sketches
+from tensorloupe.comparison.traces.bands import Judged
+from tensorloupe.comparison.traces.flow import Flow, Value
+from tensorloupe.comparison.traces.forms import Form
+from tensorloupe.comparison.traces.pairing import SURE, Pairing, Tie
+from tensorloupe.comparison.traces.prompts import first_taker, other_inputs
+from tensorloupe.comparison.traces.result import Cause
+from tensorloupe.comparison.traces.sketches import Known
+from tensorloupe.tensor.text import percent
+
+_EARLY = 24
+"""What a pass is given shows within so many pairs, which is the first layer."""
+_LEVER = 300
+"""A weight's difference explains an error of at most so many times itself."""
+
+
+class Blame(NamedTuple):
+    a: int | None
+    b: int | None
+    """Calls. None is the model itself."""
+    cause: Cause
+    reason: str = ""
+    """A sentence on the inputs or the weights."""
+    weights_known: bool = True
+
+
+def blame(pairing: Pairing, found: Sequence[Judged], place: int) -> Blame:
+    a, b = pairing.flows
+    tie, prompts = found[place].tie, pairing.prompts
+    is_forward = a.run.phase == "forward"
+    if prompts.other_tokens and is_forward:
+        return Blame(first_taker(a), first_taker(b), "inputs", prompts.other_tokens)
+    if tie.a.maker is None or tie.b.maker is None:
+        return Blame(None, None, "inputs")
+    agreeing = _agreeing(pairing, found[:place])
+    makers = tie.a.maker, tie.b.maker
+    if tie.takers:  # The code that went wrong lies between where one was made and where it went.
+        agreeing -= {value for value in (tie.a, tie.b) if len(pairing.partners[value]) == 1}
+        makers = _between(pairing, tie.takers, makers)
+    x, y = _modules(pairing, tie, makers, agreeing)
+    if not is_forward:
+        return Blame(x, y, "operation")
+    weights = _weights(pairing, x, y, found[place], agreeing)
+    if weights.cause == "weights":
+        return weights
+    is_early = len({each.tie.b for each in found[:place]}) < _EARLY
+    if reason := (prompts.unequal if is_early else "") or other_inputs(a, b, x, y):
+        return Blame(x, y, "inputs", reason)
+    return weights
+
+
+def _agreeing(pairing: Pairing, before: Sequence[Judged]) -> set[Value]:
+    """A fused value agrees only if all of its parts do."""
+    covered: dict[Value, int] = defaultdict(int)
+    for tie in (each.tie for each in before if each.standing != "harmless"):
+        for value, form in ((tie.a, tie.left), (tie.b, tie.right)):
+            whole = Form(form.base, form.axes).shape[1]
+            covered[value] += 1 + 1000 * form.shape[1] // whole
+        for copy in pairing.partners[tie.a]:
+            if copy is not tie.b and copy.array.size == tie.b.array.size:
+                covered[copy] = covered[tie.b]
+    return {value for value, thousandths in covered.items() if thousandths > 900}
+
+
+def _between(pairing: Pairing, takers: tuple[int, int], makers: tuple[int, int]) -> tuple[int, int]:
+    """On each side, the calls around the taker up to the one that holds the maker too."""
+    spans = []
+    for flow, taker, maker in zip(pairing.flows, takers, makers, strict=True):
+        around = list(flow.around(taker))
+        last = next((n for n, call in enumerate(around) if maker in flow.within(call)), 0)
+        spans.append(around[1 : last + 1] or [maker])
+    own, theirs = spans
+    if len(own) < len(theirs):
+        return own[-1], max(theirs, key=lambda y: pairing.resemblance(own[-1], y))
+    return max(own, key=lambda x: pairing.resemblance(x, theirs[-1])), theirs[-1]
+
+
+def _modules(
+    pairing: Pairing, tie: Tie, makers: tuple[int, int], agreeing: set[Value]
+) -> tuple[int, int]:
+    a, b = pairing.flows
+    own, theirs = list(a.around(makers[0])), list(b.around(makers[1]))
+    inner = _given_well(a, own, agreeing), _given_well(b, theirs, agreeing)
+    room = 2 * max(a.weight_count(inner[0]), b.weight_count(inner[1]))
+    for x in own[own.index(inner[0]) :]:
+        others = pairing.given_the_same(x) if _is_given_well(a, x, agreeing) else []
+        others = [y for y in others if _is_given_well(b, y, agreeing)]
+        y = next((y for y in theirs if y in others), None)
+        # The value may have been paired with a later layer's.
+        if y is None and not b.is_lone(tie.b):
+            sure = (
+                y for y in others if pairing.resemblance(x, y) >= SURE and _differs(b, y, agreeing)
+            )
+            y = max(sure, key=lambda y: pairing.resemblance(x, y), default=None)
+        if y is not None:
+            # Where the two are built otherwise, each side's own module says more than a large one.
+            return (x, y) if a.weight_count(x) <= room or x == inner[0] else inner
+    return inner
+
+
+def _given_well(flow: Flow, calls: Sequence[int], agreeing: set[Value]) -> int:
+    return next((call for call in calls if _is_given_well(flow, call, agreeing)), calls[-1])
+
+
+def _is_given_well(flow: Flow, call: int, agreeing: set[Value]) -> bool:
+    inputs = flow.inputs(call)
+    return all(value in agreeing for value in (inputs if flow.is_leaf(call) else inputs[:1]))
+
+
+def _differs(flow: Flow, call: int, agreeing: set[Value]) -> bool:
+    return not any(value in agreeing for value in flow.outputs(call)[:1])
+
+
+def _weights(pairing: Pairing, x: int, y: int, first: Judged, agreeing: set[Value]) -> Blame:
+    flows, tie = pairing.flows, first.tie
+    held = [
+        [w for call in flow.within(top) for w in sketches.known(flow, call, flow.weights(call))]
+        for flow, top in zip(flows, (x, y), strict=True)
+    ]
+    listed = [
+        sum(len(flow.weights(call)) for call in flow.within(top))
+        for flow, top in zip(flows, (x, y), strict=True)
+    ]
+    if any(flow.is_lone(v) for flow, v in zip(flows, (tie.a, tie.b), strict=True)) or any(
+        count and not own for count, own in zip(listed, held, strict=True)
+    ):
+        return Blame(x, y, "operation", weights_known=False)
+    error = max(tie.error, tie.worst)
+    namesakes = {w.name: w for w in held[1]}
+    reordered = ""
+    for side, flow in enumerate(flows):
+        for weight in held[side]:
+            twin = None if side else namesakes.get(weight.name)
+            if twin is None and not _may_matter(flow, weight, tie.value(side), agreeing):
+                continue
+            rivals = [twin] if twin else held[1 - side]
+            near = sketches.nearest(weight, rivals)
+            if near is None:
+                if flow.is_leaf(weight.call) and weight.norm and (held[1 - side] or side):
+                    reason = f"{'AB'[1 - side]} has nothing in place of {weight.name}."
+                    return Blame(x, y, "weights", reason)
+                continue
+            one, other = (near.other, weight) if side else (weight, near.other)
+            tolerance = 3 * max(one.precision, other.precision)
+            if near.distance <= tolerance:
+                if sketches.is_transposed(flows[0], one, flows[1], other, tolerance):
+                    reason = f"B's {other.name} has the same values, but transposed."
+                    return Blame(one.call, other.call, "weights", reason)
+            elif any(sketches.is_reordered(weight, w, tolerance) for w in rivals):
+                reordered = f"The values of {weight.name} are in another order in {'AB'[1 - side]}."
+                if flows[0].is_leaf(x) and flows[1].is_leaf(y):
+                    return Blame(x, y, "weights", reordered)
+            elif _LEVER * near.distance >= min(error, 1.0) or near.distance > 1e-2:
+                reason = f"{one.name} differs by about {percent(near.distance)}."
+                return Blame(one.call, other.call, "weights", reason)
+    return Blame(x, y, "operation", reordered)
+
+
+def _may_matter(flow: Flow, weight: Known, fault: Value, agreeing: set[Value]) -> bool:
+    """Not if its module answered well, or ran only later."""
+    for call in flow.around(weight.call):
+        if fault.maker in flow.within(call):
+            break
+        if any(v in agreeing or v.order > fault.order for v in flow.outputs(call)[:1]):
+            return False
+    return True

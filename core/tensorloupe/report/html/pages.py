@@ -1,0 +1,46 @@
+"""Filling a template. Text stays text, and the page may run no code but its own."""
+
+import re
+from base64 import b64encode
+from collections.abc import Sequence
+from hashlib import sha256
+from pathlib import Path
+
+from tensorloupe.report.html.change_map import shade_rules
+from tensorloupe.report.text.listing import totals
+from tensorloupe.storage.output import REPORT, written_whole
+from tensorloupe.tensor import text
+from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe_resources import resource
+
+_AFTER_SEPARATOR = re.compile(r"(?<=[./_])")
+
+
+def write_page(template: str, path: Path, read: Sequence[Snapshot], /, **fields: object) -> None:
+    """Whole or not at all, and over no file but an earlier report."""
+    import jinja2
+
+    source, style, script = (
+        resource(name).read_text(encoding="utf-8") for name in (template, "report.css", "report.js")
+    )
+    environment = jinja2.Environment(
+        autoescape=True,
+        finalize=lambda value: text.printable(value) if type(value) is str else value,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        digest=_digest, totals=totals, counted=text.counted, parts=_AFTER_SEPARATOR.split
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    page = environment.from_string(source).render(
+        fields, style=shade_rules() + style, script=script
+    )
+    with written_whole(path, read, REPORT) as temporary:
+        temporary.write_text(page, encoding="utf-8", newline="\n")
+
+
+def _digest(code: str) -> str:
+    """How the page's security policy names the one script and style sheet that it allows."""
+    return f"sha256-{b64encode(sha256(code.encode()).digest()).decode()}"
