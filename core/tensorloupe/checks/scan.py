@@ -16,6 +16,7 @@ from tensorloupe.checks import packing
 from tensorloupe.checks.measurement import Measured
 from tensorloupe.checks.rules.all_rules import findings_among
 from tensorloupe.checks.rules.duplicates import suspects
+from tensorloupe.checks.rules.traces import findings_in_trace
 from tensorloupe.checks.subject import subject_of
 from tensorloupe.checks.thresholds import DEFAULTS, Thresholds
 from tensorloupe.checks.unjudged import Unjudged, unjudged_among
@@ -200,7 +201,11 @@ def conclude(
 ) -> Scan:
     """Of a snapshot whose weights are decoded. Reads no values."""
     tensors, model = tuple(measured), Model(snapshot)
-    findings = [*snapshot.findings, *findings_among(tensors, model, thresholds)]
-    findings += snapshot.late_findings()
-    unjudged = tuple(unjudged_among(tensors, model))
+    unjudged: tuple[Unjudged, ...] = ()
+    if any(tensor.entry.is_traced for tensor in tensors):
+        found = thresholds.kept(findings_in_trace(tensors, snapshot))
+    else:
+        found = findings_among(tensors, model, thresholds)
+        unjudged = tuple(unjudged_among(tensors, model))
+    findings = [*snapshot.findings, *found, *snapshot.late_findings()]
     return Scan(snapshot, tensors, gravest_first(findings), thresholds, unjudged, judged=tensors)

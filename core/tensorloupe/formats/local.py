@@ -15,7 +15,9 @@ from tensorloupe.formats.discovery.configs import add_adapter_config, add_config
 from tensorloupe.formats.discovery.local_folder import LocalFolder
 from tensorloupe.formats.discovery.ranks import mark_piece
 from tensorloupe.formats.discovery.versions import holds_weights, read_model
+from tensorloupe.formats.dumps.signs import is_logits, read_dump
 from tensorloupe.formats.readers import is_index, read_file
+from tensorloupe.formats.trace.lone_values import as_activations
 from tensorloupe.storage.base import Storage
 from tensorloupe.storage.files import FileStorage
 from tensorloupe.system.errors import Ambiguous, Error
@@ -68,7 +70,7 @@ def snapshot_from(contents: Contents, name: str, **place: Any) -> Snapshot:
         name=name,
         format=contents.format,
         traits=contents.traits,
-        entries=contents.entries,
+        entries=contents.entries if contents.trace is None else as_activations(contents.entries),
         metadata=contents.metadata,
         findings=contents.all_findings(),
         damage=tuple(contents.damage),
@@ -78,6 +80,10 @@ def snapshot_from(contents: Contents, name: str, **place: Any) -> Snapshot:
 
 
 def read_chosen_file(storage: Storage, file: str, folder: Folder) -> Contents:
+    if is_logits(file, folder):
+        from tensorloupe.formats.dumps import logits
+
+        return logits.read(file, folder)
     contents = read_file(storage, folder)
     if has_usual_name(file) or is_index(storage):
         add_configs(contents, folder)
@@ -86,8 +92,17 @@ def read_chosen_file(storage: Storage, file: str, folder: Folder) -> Contents:
 
 
 def read_chosen_folder(folder: Folder) -> tuple[Contents, str]:
-    if found := read_model(folder):
-        return found
+    if dump := read_dump(folder):
+        return dump, ""
+    try:
+        if found := read_model(folder):
+            return found
+    except Ambiguous as several:
+        from tensorloupe.formats.dumps.numbered import read_numbered
+
+        if dump := read_numbered(folder, several.choices):
+            return dump, ""
+        raise
     if inner := models_below(folder):
         told = f"{folder.name} holds no weights itself; choose a folder in it: {listed(inner)}."
         raise Ambiguous(told, inner)

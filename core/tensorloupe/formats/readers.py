@@ -97,6 +97,9 @@ READERS = (
     Reader("tarred.reader", _starts(rb"\x1f\x8b|.{257}ustar")),
     Reader("hdf5.reader", lambda _, storage: _hdf5_start(storage) is not None),
     Reader("hdf5.shards", _text_starts(r'\s*\{.{0,200}"weight_map".*?\.weights\.h5"')),
+    Reader("dumps.debug_tree", _text_starts(r'\s*\{\s*"module_path"\s*:')),
+    Reader("dumps.polygraphy", _text_starts(r'\s*\{\s*"lst"\s*:\s*\[')),
+    Reader("dumps.polygraphy", _text_starts(r'\s*\{\s*"outputs".{0,999}?"(array|tensor)":\s*"')),
     Reader("shards", _has_weight_map),
     # These have no signature, only a usual first field, and so come last.
     Reader("onnx.reader", _starts(rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42\x72]")),

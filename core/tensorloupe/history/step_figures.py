@@ -134,4 +134,6 @@ def _row(entry: Entry, summary: Summary, change: Difference | None) -> list[floa
 
 
 def _is_mask(tensor: Measured) -> bool:
+    if tensor.entry.is_traced and tensor.summary:
+        return tensor.summary.negative_inf_count == tensor.summary.stats.inf_count
     return any(f.kind == "inf" and f.severity == "info" for f in findings_about(tensor))

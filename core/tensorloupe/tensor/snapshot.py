@@ -63,6 +63,8 @@ class Entry:
     """Whether a node of its graph takes it, as an input or as an attribute."""
     is_share: bool = False
     """Whether it is one rank's share of a larger tensor."""
+    is_traced: bool = False
+    """Whether it is a value of a trace, and so no weight, whatever it is called."""
     decoded_from: tuple[str, ...] = ()
     """If it is a decoded weight, the stored tensors that it is made of, with its codes first."""
 

@@ -80,6 +80,8 @@ def _purpose(name: str, entry: Entry, reading: Reading) -> Purpose:
     kind = kind_of(array.dtype)
     if kind not in (Kind.FLOAT, Kind.INTEGER) or entry.packed or entry.labels or not array.size:
         return Purpose.FIXED
+    if entry.is_traced:
+        return Purpose.FIXED
     purpose = _by_file(entry.file) or purpose_by_shape(reading, array.shape)
     if purpose is Purpose.DATA and is_weight_of(name, entry.feeds) and _is_matrix(array.shape):
         purpose = Purpose.WEIGHT

@@ -23,7 +23,7 @@ def findings_about(tensor: Measured, thresholds: Thresholds = DEFAULTS) -> list[
     if tensor.summary is None:
         message = f"{tensor.name} cannot be read. {tensor.problem}"
         return [Finding("unreadable", "critical", (tensor.name,), message)]
-    subject = subject_of(tensor)
+    subject = None if tensor.entry.is_traced else subject_of(tensor)  # Only the whole run tells.
     return judged(subject, thresholds) if subject else []
 
 

@@ -64,6 +64,11 @@ def _kind_of_text(text: str, wanted: str) -> str:
         size = re.search(r"^size ([0-9]{1,20})", text, re.MULTILINE)
         content = f"the {int(size[1]):,} bytes" if size else "the bytes"
         return f"a Git LFS pointer, not {content} of {wanted}; fetch them with `git lfs pull`"
+    if re.search(r" = \(\w{2,9}\) +\w{1,32}\([^\n]{0,400}\) = \{[0-9]+, [0-9]+, ", text):
+        return (
+            "the text of llama.cpp's eval-callback, which shows only a few values of each tensor; "
+            "record them all with `tensorloupe trace MODEL.gguf`"
+        )
     if text.startswith("<") and re.search(r"(?i)<(!doctype html|html|head|body)\b", text):
         title = re.search(r"(?i)<title>([^<]+)", text)
         titled = f" ({_excerpt(title[1])})" if title else ""

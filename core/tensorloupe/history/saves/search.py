@@ -13,6 +13,7 @@ from typing import NoReturn
 from tensorloupe.formats.discovery.candidates import find_candidates, has_usual_name
 from tensorloupe.formats.discovery.local_folder import LocalFolder
 from tensorloupe.formats.discovery.pipelines import PIPELINE_INDEX
+from tensorloupe.formats.dumps.signs import is_dump
 from tensorloupe.formats.local import models_below
 from tensorloupe.formats.readers import folder_reader_for
 from tensorloupe.history.saves.local import Save, is_training_state, model_in
@@ -54,6 +55,8 @@ def is_run(path: Path) -> bool:
 def _is_run(run: Save) -> bool:
     with suppress(Error):
         saves = _saves_in(run)
+        if is_dump(run.folder().files()):
+            return False
         if len(family := _best_family(saves)) > 1:
             # Accelerate saves a second and third model beside the first as model_1 and model_2.
             return family[0].name.is_worded or not any(save.is_root for save in saves)

@@ -1,0 +1,1 @@
+"""The activations that other tools dump, each read as a trace."""
