@@ -5,6 +5,7 @@ ARGS ?= demo
 RIVALS ?= build/rivals
 OLDEST := build/oldest
 SWEEP := build/sweep
+RUNTIMES := build/runtimes
 BUNDLER := build/bundle/venv
 PYTEST := pytest --numprocesses auto --maxprocesses 4 --dist loadfile .ci tests
 
@@ -44,7 +45,7 @@ $(RIVALS)/.installed: benchmarks/rivals.txt
 	$(RIVALS)/bin/python -m pip install --requirement $<
 	touch $@
 
-sweep: $(VENV)/.installed-test $(SWEEP)/.installed
+sweep: $(VENV)/.installed-test $(SWEEP)/.installed $(RUNTIMES)/.installed
 	$(SWEEP)/bin/python -m sweep.gguf.build $(SWEEP)/llama.cpp $(SWEEP)/gguf
 	TENSORLOUPE_CACHE=off $(BIN)/python -m sweep.gguf.judge $(SWEEP)/gguf
 	$(BIN)/python -m sweep.gguf.table
@@ -52,6 +53,13 @@ sweep: $(VENV)/.installed-test $(SWEEP)/.installed
 	TENSORLOUPE_CACHE=off $(BIN)/python -m sweep.adapters.judge $(SWEEP)/adapters
 	$(SWEEP)/bin/python -m sweep.quantizers.build $(SWEEP)/quantizers
 	TENSORLOUPE_CACHE=off $(BIN)/python -m sweep.quantizers.judge $(SWEEP)/quantizers
+	TENSORLOUPE_CACHE=off $(RUNTIMES)/bin/python -m sweep.traces $(SWEEP)/gguf
+
+# llama.cpp is compiled as it is installed.
+$(RUNTIMES)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(RUNTIMES)
+	$(RUNTIMES)/bin/python -m pip install torch==2.13.0 --editable '.[llama-cpp,transformers]'
+	touch $@
 
 defaults: $(SWEEP)/.installed
 	PYTHONPATH=core $(SWEEP)/bin/python -m sweep.defaults

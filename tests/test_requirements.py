@@ -35,6 +35,8 @@ def test_what_is_declared_is_what_is_imported():
     providers = packages_distributions()
     imported = {providers[name][0] for name in modules if not name.startswith("tensorloupe")}
     imported.add("s3fs")  # fsspec imports it.
+    # Only a child process loads these, by name.
+    imported |= {"llama-cpp-python", "onnx", "onnxruntime", "tokenizers", "transformers"}
     declared = {requirement.name for requirement in DECLARED}
     assert set(map(canonicalize_name, imported)) == set(map(canonicalize_name, declared))
 

@@ -6,8 +6,11 @@ import sys
 # install from a wheel or a repository leaves no folder to point at.
 REQUIREMENTS = {
     "cluster": ["cloudpickle>=3", "distributed>=2025.1"],
+    "llama-cpp": ["llama-cpp-python>=0.3.16"],
+    "onnx": ["onnx>=1.20", "onnxruntime>=1.22", "tokenizers>=0.23.3"],
     "orbax": ["tensorstore>=0.1.76"],
     "remote": ["fsspec>=2025.3", "httpx2>=2.18", "huggingface_hub>=2", "s3fs>=2025.3"],
+    "transformers": ["transformers[torch]>=5"],
 }
 
 

@@ -1,0 +1,1 @@
+"""A GGUF file, run by llama.cpp."""

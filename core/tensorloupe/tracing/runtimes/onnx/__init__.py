@@ -1,0 +1,1 @@
+"""An ONNX file, run by onnxruntime."""
