@@ -26,6 +26,8 @@ _GROWTH = 12
 _GROWTH_OF_ONE = 40
 """The same for the worst token."""
 _UNRELATED = 0.6
+_ANY = 1e30
+_KINKED = ("relu", "maxpool")
 _FLOAT32 = 1e-6
 """Sums in another order differ by several of its steps."""
 _WINDOW = 16
@@ -74,6 +76,7 @@ def judged(pairing: Pairing, floors: Sequence[Mapping[str, float]], job: Job) ->
     for place, tie in enumerate(pairing.ties):
         job.check()
         band = _widest([side.band(tie.value(n)) for n, side in enumerate(sides)])
+        band = _widened(pairing, tie, band, sides[0])
         standing: Standing = "rounding" if tie.worst else "identical"
         if has_parted:
             standing = "changed" if tie.worst else standing
@@ -91,6 +94,22 @@ def judged(pairing: Pairing, floors: Sequence[Mapping[str, float]], job: Job) ->
     return found
 
 
+def _widened(pairing: Pairing, tie: Tie, band: Band, side: "_Side") -> Band:
+    flow, maker = pairing.a, tie.a.maker
+    if flow.run.phase == "backward":
+        # At a ReLU's kink, the least error turns a gradient on or off. That hits single tokens,
+        # and attention then spreads a little of it over all.
+        return Band(max(band.expected, band.worst / _GROWTH_OF_ONE), _ANY, band.steps)
+    if maker is not None and flow.is_leaf(maker) and not flow.weights(maker):
+        # An activation that is mostly shut keeps its input's error, in a far smaller output.
+        size = max((side.sizes.get(source, 0.0) for source in tie.a.sources), default=0.0)
+        gain = size / (3 * tie.errors.usual_norm or math.inf)
+        if gain > 1:
+            gain = min(gain, _GROWTH)
+            return Band(gain * band.expected, gain * band.worst, band.steps)
+    return band
+
+
 def _widest(bands: Sequence[Band]) -> Band:
     return Band(*(max(each) for each in zip(*bands, strict=True)))
 
@@ -99,10 +118,11 @@ class _Side:
     def __init__(self, flow: Flow, floors: Mapping[str, float]) -> None:
         self._flow, self._floors = flow, floors
         self._measured: dict[Value, Band] = {}
+        self.sizes: dict[Value, float] = {}
         self._hidden_type = _hidden_type(flow)
 
     def measured(self, value: Value, tie: Tie) -> None:
-        own = Band(tie.error, tie.worst)
+        own, self.sizes[value] = Band(tie.error, tie.worst), tie.errors.usual_norm
         self._measured[value] = _widest([own, self._measured.get(value, own)])
 
     def band(self, value: Value) -> Band:
@@ -125,11 +145,14 @@ class _Side:
 
     def _floor(self, value: Value) -> float:
         floor = max(precision_of(dtype_name(value.array.dtype)), self._hidden_type)
+        carried = self._floors.get(self._flow.module(value.maker), 0.0)
         if value.maker is None:
-            return floor
+            return max(floor, carried)
         call = self._flow.calls[value.maker]
+        if any(word in call.kind.lower() for word in _KINKED):  # Such a share of them flips.
+            carried = max(carried, math.sqrt(carried) / 4)
         weights = (max(w.error, precision_of(w.dtype)) for w in self._flow.weights(value.maker))
-        return max(floor, call.precision / 2, self._floors.get(call.module, 0.0), *weights)
+        return max(floor, call.precision / 2, carried, *weights)
 
 
 @cache
@@ -181,6 +204,13 @@ def _is_undone(pairing: Pairing, place: int, band: Band) -> bool:
         )
         return own.holds(tie) and error <= max(2 * level, was / 10)
 
+    for side, flow in enumerate(pairing.flows):  # A norm would hide a scale, but no matrix does.
+        takers = [n for n in flow.takers.get(first.value(side), ()) if flow.is_leaf(n)]
+        if takers and all(any(len(w.shape) > 1 for w in flow.weights(n)) for n in takers):
+            made = {value for n in takers for value in flow.outputs(n)}
+            ties = [tie for tie in pairing.ties[place:] if tie.value(side) in made]
+            if {tie.value(side) for tie in ties} == made and not few and all(map(is_back, ties)):
+                return True
     for group in _sequels(pairing, place):
         if still := [tie for tie in group if not is_back(tie)]:
             last = still[0]

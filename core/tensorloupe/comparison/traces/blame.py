@@ -2,32 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from tensorloupe.comparison.traces import sketches
 from tensorloupe.comparison.traces.bands import Judged
 from tensorloupe.comparison.traces.flow import Flow, Value
 from tensorloupe.comparison.traces.forms import Form
 from tensorloupe.comparison.traces.pairing import SURE, Pairing, Tie
 from tensorloupe.comparison.traces.prompts import first_taker, other_inputs
-from tensorloupe.comparison.traces.result import Cause
-from tensorloupe.comparison.traces.sketches import Known
-from tensorloupe.tensor.text import percent
+from tensorloupe.comparison.traces.weights import Blame, by_weights
+from tensorloupe.tensor.text import quantity
 
 _EARLY = 24
 """What a pass is given shows within so many pairs, which is the first layer."""
-_LEVER = 300
-"""A weight's difference explains an error of at most so many times itself."""
-
-
-class Blame(NamedTuple):
-    a: int | None
-    b: int | None
-    """Calls. None is the model itself."""
-    cause: Cause
-    reason: str = ""
-    """A sentence on the inputs or the weights."""
-    weights_known: bool = True
 
 
 def blame(pairing: Pairing, found: Sequence[Judged], place: int) -> Blame:
@@ -38,6 +23,8 @@ def blame(pairing: Pairing, found: Sequence[Judged], place: int) -> Blame:
         return Blame(first_taker(a), first_taker(b), "inputs", prompts.other_tokens)
     if tie.a.maker is None or tie.b.maker is None:
         return Blame(None, None, "inputs")
+    if is_forward and (reason := _other_models(pairing)):
+        return Blame(None, None, "weights", reason)
     agreeing = _agreeing(pairing, found[:place])
     makers = tie.a.maker, tie.b.maker
     if tie.takers:  # The code that went wrong lies between where one was made and where it went.
@@ -46,13 +33,23 @@ def blame(pairing: Pairing, found: Sequence[Judged], place: int) -> Blame:
     x, y = _modules(pairing, tie, makers, agreeing)
     if not is_forward:
         return Blame(x, y, "operation")
-    weights = _weights(pairing, x, y, found[place], agreeing)
-    if weights.cause == "weights":
+    weights = by_weights(pairing, x, y, tie, agreeing)
+    if weights.is_final:
         return weights
     is_early = len({each.tie.b for each in found[:place]}) < _EARLY
     if reason := (prompts.unequal if is_early else "") or other_inputs(a, b, x, y):
         return Blame(x, y, "inputs", reason)
     return weights
+
+
+def _other_models(pairing: Pairing) -> str:
+    one, other = (sum(map(flow.weight_count, flow.tops)) for flow in pairing.flows)
+    if any(tie.how == "value" for tie in pairing.ties) or one == other or not (one and other):
+        return ""
+    return (
+        f"these are runs of other models, with {quantity(one)} and {quantity(other)} weights "
+        "and no value alike."
+    )
 
 
 def _agreeing(pairing: Pairing, before: Sequence[Judged]) -> set[Value]:
@@ -115,58 +112,3 @@ def _is_given_well(flow: Flow, call: int, agreeing: set[Value]) -> bool:
 
 def _differs(flow: Flow, call: int, agreeing: set[Value]) -> bool:
     return not any(value in agreeing for value in flow.outputs(call)[:1])
-
-
-def _weights(pairing: Pairing, x: int, y: int, first: Judged, agreeing: set[Value]) -> Blame:
-    flows, tie = pairing.flows, first.tie
-    held = [
-        [w for call in flow.within(top) for w in sketches.known(flow, call, flow.weights(call))]
-        for flow, top in zip(flows, (x, y), strict=True)
-    ]
-    listed = [
-        sum(len(flow.weights(call)) for call in flow.within(top))
-        for flow, top in zip(flows, (x, y), strict=True)
-    ]
-    if any(flow.is_lone(v) for flow, v in zip(flows, (tie.a, tie.b), strict=True)) or any(
-        count and not own for count, own in zip(listed, held, strict=True)
-    ):
-        return Blame(x, y, "operation", weights_known=False)
-    error = max(tie.error, tie.worst)
-    namesakes = {w.name: w for w in held[1]}
-    reordered = ""
-    for side, flow in enumerate(flows):
-        for weight in held[side]:
-            twin = None if side else namesakes.get(weight.name)
-            if twin is None and not _may_matter(flow, weight, tie.value(side), agreeing):
-                continue
-            rivals = [twin] if twin else held[1 - side]
-            near = sketches.nearest(weight, rivals)
-            if near is None:
-                if flow.is_leaf(weight.call) and weight.norm and (held[1 - side] or side):
-                    reason = f"{'AB'[1 - side]} has nothing in place of {weight.name}."
-                    return Blame(x, y, "weights", reason)
-                continue
-            one, other = (near.other, weight) if side else (weight, near.other)
-            tolerance = 3 * max(one.precision, other.precision)
-            if near.distance <= tolerance:
-                if sketches.is_transposed(flows[0], one, flows[1], other, tolerance):
-                    reason = f"B's {other.name} has the same values, but transposed."
-                    return Blame(one.call, other.call, "weights", reason)
-            elif any(sketches.is_reordered(weight, w, tolerance) for w in rivals):
-                reordered = f"The values of {weight.name} are in another order in {'AB'[1 - side]}."
-                if flows[0].is_leaf(x) and flows[1].is_leaf(y):
-                    return Blame(x, y, "weights", reordered)
-            elif _LEVER * near.distance >= min(error, 1.0) or near.distance > 1e-2:
-                reason = f"{one.name} differs by about {percent(near.distance)}."
-                return Blame(one.call, other.call, "weights", reason)
-    return Blame(x, y, "operation", reordered)
-
-
-def _may_matter(flow: Flow, weight: Known, fault: Value, agreeing: set[Value]) -> bool:
-    """Not if its module answered well, or ran only later."""
-    for call in flow.around(weight.call):
-        if fault.maker in flow.within(call):
-            break
-        if any(v in agreeing or v.order > fault.order for v in flow.outputs(call)[:1]):
-            return False
-    return True

@@ -1,7 +1,8 @@
 """How far two matrices lie apart, token by token, in float64."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -14,13 +15,14 @@ _FEWEST_CHANNELS = 8
 _MASKED = -9_900.0
 
 
-class Errors(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Errors:
     distances: Array
     """‖b − a‖ of each row. Infinite where only one side is finite."""
     norms: Array
     """‖a‖ of each row."""
 
-    @property
+    @cached_property
     def usual_norm(self) -> float:
         norms = self.norms[self.norms > 0]
         return float(np.median(norms)) if norms.size else 0.0

@@ -10,6 +10,7 @@ from tensorloupe.comparison.traces.flow import Flow
 from tensorloupe.comparison.traces.pairing import Pairing
 from tensorloupe.tensor.text import percent
 
+_LAST = 8
 _VANISHED = 1e-3
 """A gradient this small beside its module's others is rounding, as that of the keys' bias is."""
 
@@ -27,7 +28,10 @@ class Fault(NamedTuple):
 def carried_errors(pairing: Pairing, found: Sequence[Judged]) -> list[dict[str, float]]:
     """For each side, the largest error that each module worked with in the forward pass."""
     floors: list[dict[str, float]] = [defaultdict(float), defaultdict(float)]
-    for tie in (each.tie for each in found if each.standing != "harmless"):
+    ties = [each.tie for each in found if each.standing != "harmless"]
+    for side in floors:  # The loss is computed from the last values.
+        side[""] = max((tie.error for tie in ties[-_LAST:]), default=0.0)
+    for tie in ties:
         for side, flow in enumerate(pairing.flows):
             value = tie.value(side)
             makers = list(flow.around(value.maker))[:2]

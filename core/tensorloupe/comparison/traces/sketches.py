@@ -28,6 +28,10 @@ class Known(NamedTuple):
     """The sums of its rows and of its columns. A vector has only itself."""
 
     @property
+    def size(self) -> int:
+        return prod(self.sketch.shape)
+
+    @property
     def precision(self) -> float:
         return max(self.sketch.error, precision_of(self.sketch.dtype))
 
@@ -56,7 +60,7 @@ def nearest(weight: Known, others: Sequence[Known]) -> Nearest | None:
 
 
 def distance(x: Known, y: Known) -> float | None:
-    sizes = prod(x.sketch.shape), prod(y.sketch.shape)
+    sizes = x.size, y.size
     if len(x.lines) != len(y.lines) or not x.lines:
         return None
     if sizes[0] > sizes[1]:
@@ -78,7 +82,7 @@ def distance(x: Known, y: Known) -> float | None:
 
 def is_reordered(x: Known, y: Known, tolerance: float) -> bool:
     """Rows in another order leave the sums of the columns as they were, and their own as a set."""
-    x, y = sorted((x, y), key=lambda each: prod(each.sketch.shape))
+    x, y = sorted((x, y), key=lambda each: each.size)
     for u, v in product(x.lines, y.lines):
         if u.size == v.size and _relative(u, v, x.norm) <= tolerance:
             return True

@@ -86,10 +86,8 @@ def _agreement(links: Sequence[Link]) -> Iterator[str]:
             "would hide in it; float32 on both sides shows more."
         )
     if harmless := [link for link in links if link.standing == "harmless"]:
-        yield (
-            f"{text.counted(len(harmless), 'more pair differs', 'more pairs differ')} in a way that "
-            f"is undone later, first in {_named(harmless[0].modules[0])}."
-        )
+        some = text.counted(len(harmless), "more pair differs", "more pairs differ")
+        yield f"{some} in a way that is undone later, first in {_named(harmless[0].modules[0])}."
 
 
 def _named(module: str) -> str:

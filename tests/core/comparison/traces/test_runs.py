@@ -25,7 +25,7 @@ def test_a_run_against_itself_is_identical(reference, tmp_path):
 def test_errors_are_float64s_median_and_worst_over_the_tokens(reference, tmp_path):
     other = traced(copy.deepcopy(llama()).half(), tmp_path / "b")
     one, two = load_file(reference), load_file(other)
-    pairs = [p for p in compared(reference, other)["pairs"] if one[p["a"]].ndim == 3]
+    pairs = [p for p in compared(reference, other)["pairs"] if "layers" in p["a"]]
     assert len(pairs) > 30
     for pair in pairs:
         a, b = one[pair["a"]][0].astype(np.float64), two[pair["b"]][0].astype(np.float64)
@@ -97,7 +97,7 @@ def test_other_models_are_never_equivalent(reference, tmp_path):
     result = compared(reference, traced(llama(seed=1), tmp_path / "b"))
     assert placed(result) == ("model.embed_tokens", "model.embed_tokens", "weights", "forward")
     result = compared(reference, traced(llama(width=96), tmp_path / "b"))
-    assert result["verdict"] == "undecided"
+    assert (result["verdict"], placed(result)[2]) == ("different", "weights")
     assert "runs of other models" in result["summary"]
 
 
@@ -155,6 +155,7 @@ def test_a_layer_that_is_not_run_is_placed(reference, tmp_path):
     del port.stack[2]
     result = compared(reference, traced(port, tmp_path / "b"))
     assert (result["verdict"], placed(result)[:3]) == ("different", ("model", "", "operation"))
+    assert "Only A runs model.layers.2." in result["summary"]
 
 
 def test_one_wrong_row_of_the_embedding_is_found(reference, tmp_path):
