@@ -19,6 +19,7 @@ BENCHMARKS = (
     "threads",
     "rivals",
     "pairing",
+    "traces",
     "growth",
     "scale",
     "history",
