@@ -53,6 +53,7 @@ sweep: $(VENV)/.installed-test $(SWEEP)/.installed $(RUNTIMES)/.installed
 	TENSORLOUPE_CACHE=off $(BIN)/python -m sweep.adapters.judge $(SWEEP)/adapters
 	$(SWEEP)/bin/python -m sweep.quantizers.build $(SWEEP)/quantizers
 	TENSORLOUPE_CACHE=off $(BIN)/python -m sweep.quantizers.judge $(SWEEP)/quantizers
+	$(BIN)/python -m sweep.ports
 	TENSORLOUPE_CACHE=off $(RUNTIMES)/bin/python -m sweep.traces $(SWEEP)/gguf
 
 # llama.cpp is compiled as it is installed.

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import save_file
 
-from tensorloupe import Block
+from tensorloupe import Block, trace
 from tests.chat_models import folder
 from tests.conversions import converted
 from tests.fixtures.converter.make import HERE as CONVERTED
@@ -44,7 +44,25 @@ def lines():
         *_of_comparisons(normal),
         *_of_runs(normal),
         *_of_parts(normal),
+        *_of_traces(normal),
     ]
+
+
+def _of_traces(normal):
+    fused, last = normal(8, 32), normal(8, 16)
+    runs = {
+        "a": (fused, last),
+        "b": (fused[:, 16:], 1.1 * last),
+        "c": (fused, np.full_like(last, np.nan), last + 1),
+        "d": (fused,),
+        "e": (fused, last, last + 1, fused),
+    }
+    for name, values in runs.items():
+        with trace(None, f"{name}.trace") as recorded:
+            for n, each in enumerate(values):
+                recorded.add(f"{name}{n}" if n == 2 else f"step{n % 3}", each)
+    yield from (f"diff {a}.trace {b}.trace" for a, b in ("aa", "ab", "ac", "ca", "ad", "ae"))
+    yield "diff a.trace b.trace --max-error 0"
 
 
 def _of_parts(normal):

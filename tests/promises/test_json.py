@@ -14,9 +14,11 @@ from tensorloupe import Inspector
 from tensorloupe.checks.unjudged import Reason
 from tensorloupe.comparison.behaviour import changes
 from tensorloupe.comparison.pairs import pair, pairing
+from tensorloupe.comparison.traces import result as traces
 from tensorloupe.comparison.verdict import reasons
 from tensorloupe.live.wire.registry import State
 from tensorloupe.measure.statistics import inspection
+from tensorloupe.tensor.calls import Phase
 from tensorloupe.tensor.findings import FindingKind, Severity
 from tensorloupe_app.cli.main import run
 from tests.promises import json_runs
@@ -43,6 +45,12 @@ CHOICES = {
     "UNJUDGED.reason": Reason,
     "diff.pairs[].paired_by": pairing.How,
     "diff.pairs[].status": pair.Status,
+    "diff of traces.verdict": reasons.Verdict,
+    "diff of traces.divergence.cause": traces.Cause,
+    "diff of traces.divergence.phase": Phase,
+    "diff of traces.pairs[].phase": Phase,
+    "diff of traces.pairs[].paired_by": traces.How,
+    "diff of traces.pairs[].status": traces.Standing,
     "show.statistics.status": inspection.Status,
     "attach.processes[].state": State,
 }
@@ -55,6 +63,7 @@ def printed(line):
     assert out.getvalue().count("\n") == 1, f"{line} must print one document, on one line."
     title = re.match(r"\w+( --full| --analyze)?", line)[0]
     title += " --by" * ("--by " in line)
+    title += " of traces" * (title == "diff" and ".trace" in line)
     document = json.loads(out.getvalue(), parse_constant=pytest.fail)
     if title.endswith("--by"):  # The rest is as without it.
         document = {key: document[key] for key in ("schema", "parts", "parts_left_out")}

@@ -58,6 +58,12 @@ from tensorloupe_app.cli.selection import check_filters, selected
 )
 @click.option("--by-name", is_flag=True, help="Infer nothing: pair by equal names and by rules.")
 @click.option(
+    "--as-traces",
+    "insist",
+    is_flag=True,
+    help="Take both for the values of a run, in order, such as two folders of .npy files.",
+)
+@click.option(
     "--html", metavar="OUT", type=options.report, help="Also write the comparison as one web page."
 )
 @parts.arguments
@@ -75,6 +81,7 @@ def command(
     strict: bool,
     rule_file: Path | None,
     by_name: bool,
+    insist: bool,
     html: Path | None,
     by: By | None,
     heads: int | None,
@@ -97,7 +104,7 @@ def command(
         tolerance = Tolerance(atol or 0.0, rtol or 0.0, outliers or 0.0)
     rules = Rules() if rule_file is None else read_rules(rule_file)
     with selected([a, b], ()) as both:  # Filtered once paired, so that counterparts stay.
-        if traces := as_traces(*both):
+        if traces := as_traces(*both, insist=insist):
             from tensorloupe_app.cli.trace_diff import diff_traces
 
             if tolerance or by or filters or scheduler:

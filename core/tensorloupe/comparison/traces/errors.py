@@ -9,7 +9,7 @@ import numpy as np
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import Array, as_reals
 
-_BLOCK = 1 << 17
+_BLOCK = 1 << 16
 _FEWEST_CHANNELS = 8
 """In a narrower row, one value near zero makes any error look large. Such rows count as one."""
 _MASKED = -9_900.0

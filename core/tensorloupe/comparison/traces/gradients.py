@@ -29,8 +29,8 @@ def carried_errors(pairing: Pairing, found: Sequence[Judged]) -> list[dict[str, 
     """For each side, the largest error that each module worked with in the forward pass."""
     floors: list[dict[str, float]] = [defaultdict(float), defaultdict(float)]
     ties = [each.tie for each in found if each.standing != "harmless"]
-    for side in floors:  # The loss is computed from the last values.
-        side[""] = max((tie.error for tie in ties[-_LAST:]), default=0.0)
+    for own in floors:  # The loss is computed from the last values.
+        own[""] = max((tie.error for tie in ties[-_LAST:]), default=0.0)
     for tie in ties:
         for side, flow in enumerate(pairing.flows):
             value = tie.value(side)

@@ -62,8 +62,9 @@ def alike(a: Flow, b: Flow, prompts: Prompts, job: Job) -> list[Edge]:
     ]
     best = _best(edges)
     for side in (0, 1):
+        free = _unmatched(samples[1 - side], best)
         for value in job.paced(v for v in forms[side] if best.get(v, 1.0) > _CLOSE):
-            for form, other, its, distance in _in_part(forms[side][value], samples[1 - side]):
+            for form, other, its, distance in _in_part(forms[side][value], free):
                 pair = (other, value, its, form) if side else (value, other, form, its)
                 edges.append(Edge(*pair, distance))
     best = _best(edges)
@@ -88,6 +89,14 @@ def _best(edges: Iterable[Edge]) -> dict[Value, float]:
         for value in (edge.a, edge.b):
             best[value] = min(best.get(value, 1.0), edge.distance)
     return best
+
+
+def _unmatched(samples: dict[Shape, _Samples], best: dict[Value, float]) -> dict[Shape, _Samples]:
+    found = {}
+    for shape, (owners, vectors) in samples.items():
+        if free := [n for n, (value, _) in enumerate(owners) if best.get(value, 1.0) > _CLOSE]:
+            found[shape] = _Samples([owners[n] for n in free], vectors[free])
+    return found
 
 
 def _sampled(forms: dict[Value, list[Form]], job: Job) -> dict[Shape, _Samples]:

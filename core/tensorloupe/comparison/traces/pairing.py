@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +16,7 @@ from tensorloupe.comparison.traces.likeness import Edge, alike, distance_of
 from tensorloupe.comparison.traces.prompts import Prompts
 from tensorloupe.comparison.traces.result import How
 from tensorloupe.engine.job import Job
+from tensorloupe.engine.pool import pool, thread_count
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor import text
 from tensorloupe.tensor.arrays.lazy import LazyArray
@@ -25,7 +26,7 @@ SURE = 8
 _LOOK_AHEAD = 16
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Tie:
     a: Value
     b: Value
@@ -34,10 +35,8 @@ class Tie:
     how: How
     takers: tuple[int, int] | None = None
     """If only these calls, which took the two values, say that they belong together."""
-
-    @cached_property
-    def errors(self) -> Errors:
-        return errors_of(self.left, self.right)
+    errors: Errors = field(init=False)
+    """Measured once all ties are known."""
 
     @cached_property
     def error(self) -> float:
@@ -72,6 +71,10 @@ class Pairing:
             self._by_order()
             self._by_takers()
         self.ties.sort(key=lambda tie: (tie.a.order, tie.b.order))
+        measured = pool(thread_count()).map(lambda tie: errors_of(tie.left, tie.right), self.ties)
+        for tie, errors in zip(self.ties, measured, strict=True):
+            job.check()
+            tie.errors = errors
 
     def is_paired(self, value: Value) -> bool:
         return value in self.partners

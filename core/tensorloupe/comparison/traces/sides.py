@@ -5,7 +5,9 @@ from tensorloupe.system.errors import Error
 from tensorloupe.tensor.snapshot import Snapshot, Trait
 
 
-def as_traces(a: Snapshot, b: Snapshot, *, insist: bool = False) -> tuple[Snapshot, Snapshot] | None:
+def as_traces(
+    a: Snapshot, b: Snapshot, *, insist: bool = False
+) -> tuple[Snapshot, Snapshot] | None:
     """Beside a trace, any other arrays count as values that were saved in the order of a run."""
     if not (a.trace or b.trace or insist):
         return None
