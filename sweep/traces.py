@@ -71,6 +71,9 @@ def main(folder: str) -> int:
             run_model(Order(str(model), str(out), like=str(home / "torch.trace")), Job())
             with closing(open_path(out)) as traced, closing(open_path(model)) as stored:
                 faults = list(_faults(traced, wanted, len(stored.entries)))
+            compared = tensorloupe.compare(home / "torch.trace", out).to_dict()
+            if compared["verdict"] != "equivalent":
+                faults.append(compared["summary"])
         except tensorloupe.Error as error:
             faults = [str(error)]
         print(name, "; ".join(faults) or "agrees")

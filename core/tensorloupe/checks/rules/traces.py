@@ -126,21 +126,26 @@ def _origin(sight: _Sight, trace: Trace, tensors: Mapping[str, Measured], word: 
     if len(trace.passes) > 1:
         when = f", in {'backward ' if stage.phase == 'backward' else ''}pass {stage.number:,}"
     if maker is None:
-        return f"{_called(sight.taker)} is given {word} from outside{when}"
+        return f"{_called(sight.taker, stage)} is given {word} from outside{when}"
     if not maker.kind:
         return f"{maker.module} is the first value with {word}{when}"
     for weight in trace.weights.get(maker.module, ()):
         if weight.norm is not None and not isfinite(weight.norm):
-            return f"{_called(maker)} makes {word}, as its {weight.name} is not finite{when}"
+            return f"{_called(maker, stage)} makes {word}, as its {weight.name} is not finite{when}"
     given = [tensors.get(port.tensor) for port in maker.inputs]
     has_mask = any(each and each.summary and each.summary.negative_inf_count for each in given)
     source = "inputs that hold only −Inf besides finite values" if has_mask else "finite inputs"
     where = f", in its own code before {sight.taker.module}" if sight.taker else ""
-    return f"{_called(maker)} is the first to make {word} from {source}{where}{when}"
+    return f"{_called(maker, stage)} is the first to make {word} from {source}{where}{when}"
 
 
-def _called(call: Call | None) -> str:
-    return call.module if call and call.module else "The model"
+def _called(call: Call | None, stage: Pass) -> str:
+    """A graph's node may have a name that says nothing of where it is."""
+    if call is None or not call.module:
+        return "The model"
+    outer = "" if call.parent is None else stage.calls[call.parent].module
+    is_placed = not outer or any(mark in call.module for mark in "./")
+    return call.module if is_placed else f"{call.module} of {outer}"
 
 
 def _ends_well(stage: Pass, faulty: set[str]) -> bool:
@@ -168,7 +173,7 @@ def _large(sights: Sequence[_Sight]) -> Iterator[Finding]:
     halves = [each for each in large if each.tensor.entry.array.dtype.name == "float16"]
     beyond = [each for each in large if peak_of(each.tensor) > FLOAT16_MAX]
     told = halves or beyond or large
-    modules = list(dict.fromkeys(_called(each.maker or each.taker) for each in told))
+    modules = list(dict.fromkeys(_called(each.maker or each.taker, each.within) for each in told))
     peak = text.number(max(peak_of(each.tensor) for each in told))
     where = f"in {text.listed(modules, 3)}, and reach {peak}"
     if told is beyond:

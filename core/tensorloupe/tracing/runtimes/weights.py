@@ -1,5 +1,6 @@
 """Sketches of the weights that a graph's nodes use, read from the model's file."""
 
+import re
 from collections.abc import Iterable
 from math import isfinite
 
@@ -15,6 +16,7 @@ from tensorloupe.tensor.dtypes import Kind, as_reals, kind_of
 from tensorloupe.tensor.snapshot import Snapshot
 
 _SAMPLED_ROWS = 64
+_NAMELESS = re.compile(r"onnx::(MatMul|Gemm)|val_[0-9]")
 
 
 class Weights:
@@ -43,7 +45,7 @@ class Weights:
         stored = self._snapshot.entries[weight.name].array.backing.type_name
         # A graph's exporter names biases and gains after their modules, and matrices by number.
         name = "bias" if weight.plain_name.endswith("bias") else weight.plain_name
-        name = "weight" if name.endswith(".weight") or name.startswith("onnx::") else name
+        name = "weight" if name.endswith(".weight") or _NAMELESS.match(name) else name
         array = weight.array
         if weight.obstacle or isinstance(array, Unreadable):
             return Sketch(name, array.shape, stored, None, None, None)
