@@ -163,6 +163,41 @@ def test_weights_are_those_that_the_first_call_computed_with(tmp_path):
     assert own["4", "weight"].error > 0 == own["3", "weight"].error
 
 
+def test_codes_are_summed_as_the_weights_that_they_stand_for(tmp_path):
+    weight = torch.randn(64, 128, generator=torch.Generator().manual_seed(0))
+    scale, layer = weight.abs().amax(1, keepdim=True) / 127, nn.Identity()
+    layer.register_buffer("weight", (weight / scale).round().to(torch.int8))
+    layer.register_buffer("weight_scale", scale)
+    layer.register_buffer("qweight", torch.ones(4, 4, dtype=torch.int32))
+    run = traced(tmp_path, layer, lambda: layer(weight))
+    decoded, packed = run.trace.weights[""]
+    values = layer.weight * scale
+    assert torch.allclose(run.sums(decoded)[0], values.double().sum(1))
+    assert decoded.error == pytest.approx(float((values - weight).norm() / weight.norm()), rel=0.1)
+    assert (packed.name, packed.norm, packed.error > 0.1) == ("qweight", None, True)
+
+
+def test_functional_transforms_run_as_they_did_and_are_left_out(tmp_path):
+    layer, x, found = nn.Linear(2, 1), torch.ones(2), []
+    slope = torch.func.grad(lambda x: layer(x).sum())
+    run = traced(tmp_path, layer, lambda: found.extend((slope(x), layer(x))))
+    assert torch.equal(found[0], layer.weight[0])
+    assert len(run.passes) == 1
+
+
+def test_an_array_that_numpy_cannot_take_comes_by_dlpack(tmp_path):
+    class LikeMlx:
+        values = torch.tensor([1.5, -2]).bfloat16()
+        __dlpack__, __dlpack_device__ = values.__dlpack__, values.__dlpack_device__
+
+        def __array__(self, *_, **__):
+            raise ValueError("'bfloat16' is not a valid PEP 3118 buffer format string")
+
+    with tensorloupe.trace(None, tmp_path / "t") as trace:
+        trace.add("x", LikeMlx())
+    assert torch.equal(Traced(tmp_path / "t").tensors["pass0/x"], LikeMlx.values)
+
+
 def test_autocast_is_noted(tmp_path):
     net = Net()
     run = traced(tmp_path, net, torch.autocast("cpu", torch.bfloat16)(lambda: net(IDS)))

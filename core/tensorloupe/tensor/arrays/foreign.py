@@ -1,7 +1,6 @@
 """Other libraries' tensors as lazy arrays. No framework is imported: the caller brought it."""
 
 import sys
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -49,8 +48,11 @@ def _from_protocols(value: object) -> Array:
     if not hasattr(value, "__dlpack__"):
         return np.asarray(value)
     if hasattr(value, "__array__"):
-        with suppress(TypeError):  # How CuPy and its like refuse to leave their device unasked.
+        try:
             return np.asarray(value)
+        except (TypeError, ValueError):  # CuPy does not leave its device so, nor MLX's bfloat16.
+            if not hasattr(value, "__dlpack_device__"):  # JAX's tracers, which say why.
+                raise
     return dlpack.receive(value)
 
 

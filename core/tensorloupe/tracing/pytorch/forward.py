@@ -94,8 +94,10 @@ class Follower:
 
     def _guard(self, work: Hook) -> Hook:
         def locked(*args: object) -> None:
-            with self._lock:
-                work(*args)
+            # Under vmap and its like, tensors are wrappers that have no values of their own.
+            if torch()._C._functorch.peek_interpreter_stack() is None:
+                with self._lock:
+                    work(*args)
 
         return self.shield(locked)
 

@@ -1,6 +1,6 @@
 """The weights that one module holds, as it computes with them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -9,10 +9,8 @@ from tensorloupe.live.probe.tensors import Tensor, local, torch
 from tensorloupe.tensor.arrays.foreign import as_array
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.regions import Shape
+from tensorloupe.tracing.pytorch import codes
 
-_ERRORS = {8: 0.015, 4: 0.12}
-"""Of rounding normal weights to so many bits, with a scale for each row or group."""
-_CODES = ("qweight", "weight_packed", "W_q")
 _PARTS = ("_g", "_v", "_orig", "_u", "_mask")
 """Of a weight that a hook works out: weight norm, spectral norm and pruning."""
 
@@ -25,10 +23,19 @@ class Held(NamedTuple):
     error: float
 
 
-def held_by(module: Module) -> Iterator[Held]:
-    for name, tensor in _tensors(module).items():
-        if not torch().nn.parameter.is_lazy(tensor):
-            yield _held(name, tensor)
+def held_by(module: Module) -> Iterable[Held]:
+    is_lazy = torch().nn.parameter.is_lazy
+    own = {name: _held(name, t) for name, t in _tensors(module).items() if not is_lazy(t)}
+    if any(each.error and each.array is None for each in own.values()):
+        for weight in codes.decoded_in(module):
+            name, *scales = (
+                n.removeprefix(codes.PREFIX) for n in (weight.name, *weight.companions)
+            )
+            if name in own:
+                array, error = weight.array, codes.error_of(weight)
+                own[name] = Held(name, array.shape, own[name].dtype, array, error)
+                own = {key: each for key, each in own.items() if key not in scales}
+    return own.values()
 
 
 def _tensors(module: Module) -> dict[str, Tensor]:
@@ -55,22 +62,17 @@ def _tensors(module: Module) -> dict[str, Tensor]:
 
 
 def _held(name: str, tensor: Tensor) -> Held:
-    lib = torch()
     shape, dtype = tuple(tensor.shape), str(tensor.dtype).removeprefix("torch.")
-    if tensor.is_quantized:
-        return Held(name, shape, dtype, as_array(tensor), _ERRORS[4 if "4x2" in dtype else 8])
     if tensor.is_meta or hasattr(tensor, "_local_tensor"):  # Offloaded, or one rank's share.
         return Held(name, shape, dtype, None, 0.0)
-    if (values := local(tensor)) is None:
-        kind = type(tensor).__name__
+    if tensor.is_quantized or (values := local(tensor)) is None:
+        kind = dtype if tensor.is_quantized else type(tensor).__name__
+        error = codes.error_by_name(kind)
         with suppress(Exception):  # Whatever its class raises, the weight is only left unknown.
-            plain = local(tensor.detach().dequantize())
-            if plain is not None:
-                return Held(name, shape, kind, as_array(plain), _ERRORS[8 if "8" in kind else 4])
-        return Held(name, shape, kind, None, _ERRORS[4])
-    is_codes = tensor.dtype is not lib.bool and (tensor.itemsize == 1 or name in _CODES)
-    if is_codes and tensor.ndim > 1 and "mask" not in name and name != "bias":
-        is_whole_byte = tensor.dtype is lib.int8 or tensor.is_floating_point()
-        error = 0.03 if tensor.is_floating_point() else _ERRORS[8 if is_whole_byte else 4]
-        return Held(name, shape, dtype, None, error)
+            if (plain := local(tensor.detach().dequantize())) is not None:
+                array = as_array(plain)
+                return Held(name, shape, kind, array, max(error, codes.error_by_spacing(array)))
+        return Held(name, shape, kind, None, error)
+    if codes.are_codes(name, tensor):
+        return Held(name, shape, dtype, None, codes.error_by_name(dtype))
     return Held(name, shape, dtype, as_array(values), 0.0)
