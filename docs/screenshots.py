@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 
 from huggingface_hub import snapshot_download
 
+import tensorloupe
 from tensorloupe_app.demo import run_folder
 from tensorloupe_app.demo_live import trainer
 from tensorloupe_app.gui.kit.theme import Scheme
@@ -89,6 +90,32 @@ def models(window: Window) -> None:
     save(window, "start")
 
 
+def traces(window: Window) -> None:
+    """SmolLM2 against itself in bfloat16, with one layer that rotates the wrong way."""
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    def rotate_back(module, args, kwargs):
+        cos, sin = kwargs["position_embeddings"]
+        return args, kwargs | {"position_embeddings": (cos, -sin)}
+
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    prompt = "The capital of France is Paris. The capital of Japan is Tokyo, and that of Italy is"
+    tokens = tokenizer(prompt, return_tensors="pt")
+    with TemporaryDirectory() as folder, chdir(folder), torch.no_grad():
+        with tensorloupe.trace(model, "reference.trace", tokenizer=tokenizer):
+            model(**tokens)
+        attention = model.bfloat16().model.layers[11].self_attn
+        attention.register_forward_pre_hook(rotate_back, with_kwargs=True)
+        with tensorloupe.trace(model, "port.trace", tokenizer=tokenizer):
+            model(**tokens)
+        show(window, "light", "reference.trace", "port.trace")
+        save(window, "divergence")
+        window.workspace.close_page(0)
+
+
 def runs(window: Window) -> None:
     with run_folder() as run:
         window.workspace.set_scheme("light")
@@ -115,7 +142,7 @@ def main(wanted: list[str]) -> None:
     window = Window(Settings(None))
     window.resize(1400, 820)
     window.show()
-    sets = {make.__name__: make for make in (tutorial, models, runs)}
+    sets = {make.__name__: make for make in (tutorial, models, traces, runs)}
     for name in wanted or sets:
         sets[name](window)
     window.close()

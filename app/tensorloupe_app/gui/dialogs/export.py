@@ -17,6 +17,7 @@ from tensorloupe.tensor.slicing import Key, parse_key
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.session.session import Session
 from tensorloupe_app.gui.sheets.compare import CompareSheet
+from tensorloupe_app.gui.sheets.two_traces import TwoTracesSheet
 
 _CASTS = ("float32", "float16", "bfloat16", "float64", "int64", "int32", "int8")
 
@@ -70,6 +71,9 @@ class ExportDialog(QDialog):
         if isinstance(sheet := self._sheet, CompareSheet):  # Each side has its own names.
             rows = (sheet.counterparts(sheet.row_of[name]) for name in choice.names)
             wanted = {(row.a, row.b)[self.side.currentIndex()] for row in rows}
+        elif isinstance(sheet, TwoTracesSheet):
+            side = self.side.currentIndex()
+            wanted = {sheet.name_in(side, sheet.row_of[name]) for name in choice.names}
         elif any(entry.decoded_from for entry in snapshot.entries.values()):
             snapshot = as_float_model(snapshot)
         entries = {name: entry for name, entry in snapshot.entries.items() if name in wanted}

@@ -5,7 +5,7 @@ from typing import Literal
 Need = Literal[
     "nothing", "page", "sheet", "values", "tensor", "zoom", "comparison", "tokens",
     "waiting", "withheld", "back", "forward", "still", "codes", "one tensor", "held",
-    "run", "checkpoints", "series", "process", "following", "kept",
+    "run", "checkpoints", "series", "process", "following", "kept", "pairing", "two models",
 ]  # fmt: skip
 """What an action may need in order to be enabled."""
 

@@ -169,12 +169,14 @@ class Page(QWidget):
             "one tensor": self.shows_tensor and not self.is_comparison,
             "zoom": session.row is not None or self.ZOOMS_WHOLE,
             "comparison": sheet and self.is_comparison,
+            "pairing": sheet and self.is_comparison and sheet.IS_MODEL,
+            "two models": session.can_run_both,
             "waiting": session.state == "waiting",
             "withheld": session.withheld_of_choice,
             "tokens": sheet and sheet.embedding is not None,
             "back": session.trail.can_go(-1),
             "forward": session.trail.can_go(1),
-            "still": sheet and session.steps.IS_STILL,
+            "still": sheet and sheet.IS_MODEL and session.steps.IS_STILL,
             "codes": (survey := session.surveyor.survey) and survey.has_codes,
         }
         return {need for need, met in needs.items() if met} | (self._offers if sheet else set())
@@ -205,7 +207,8 @@ class Page(QWidget):
 
     @property
     def _whole_caption(self) -> str:
-        return survey.architecture if (survey := self.session.surveyor.survey) else ""
+        sheet, survey = self.session.sheet, self.session.surveyor.survey
+        return survey.architecture if survey else sheet.about if sheet else ""
 
     def _caption(self, row: int) -> str:
         return self.session.sheet.caption(row) if self.session.sheet else ""

@@ -12,6 +12,7 @@ class Overview(QWidget):
     """A subclass lays out its verdict, a map, and the line that reads the map."""
 
     figure_asked = Signal()
+    run_asked = Signal()
     view_changed = Signal()
 
     def __init__(self) -> None:

@@ -42,8 +42,9 @@ class ListMetadata(Request):
         changes = sorted(
             compare_metadata(first, others[0]), key=lambda c: get_args(Change).index(c.change)
         )
-        behaviour = compare_behaviour(Model(first), Model(others[0]))
-        rows: list[Sequence[Cell]] = list(_behaviour_rows(behaviour))
+        are_runs = first.trace and others[0].trace
+        behaviour = None if are_runs else compare_behaviour(Model(first), Model(others[0]))
+        rows: list[Sequence[Cell]] = list(_behaviour_rows(behaviour)) if behaviour else []
         if rows and changes:
             rows.append(_heading("All metadata"))
         for key, change, a, b in changes:
@@ -55,7 +56,7 @@ class ListMetadata(Request):
             ]
             rows.append([c._replace(tone="muted") for c in cells] if change == "same" else cells)
         headings = Heading("key", 0), Heading("status", 10), Heading("A", 0), Heading("B", 0)
-        yield MetadataRows(headings, rows, len(behaviour.changes))
+        yield MetadataRows(headings, rows, len(behaviour.changes) if behaviour else 0)
 
 
 def _behaviour_rows(behaviour: Behaviour) -> Iterator[Sequence[Cell]]:

@@ -45,7 +45,8 @@ class Study(Request):
     heads: int
 
     def run(self, job: Job) -> Iterator[Survey]:
-        yield Survey(self.sheet, self.heads, job)
+        if self.sheet.IS_MODEL:
+            yield Survey(self.sheet, self.heads, job)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,9 +6,11 @@ from pathlib import Path
 
 from tensorloupe.comparison.rule_files.rules import Rules
 from tensorloupe.comparison.rule_files.toml_file import read_rules, write_rules
+from tensorloupe.comparison.traces.result import TraceComparison
 from tensorloupe.comparison.verdict.result import Comparison
 from tensorloupe.engine.job import Job
 from tensorloupe.report.html import write_html
+from tensorloupe.report.html.traces import write_traces_html
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.requests.base import Request
 
@@ -39,9 +41,12 @@ class SaveReport(Request):
     """Answers with the path, once it is written."""
 
     activity = "saving"
-    comparison: Comparison
+    comparison: Comparison | TraceComparison
     path: Path
 
     def run(self, job: Job) -> Iterator[Path]:
-        write_html(self.comparison, self.path, job)
+        if isinstance(self.comparison, TraceComparison):
+            write_traces_html(self.comparison, self.path)
+        else:
+            write_html(self.comparison, self.path, job)
         yield self.path

@@ -16,6 +16,7 @@ from tensorloupe.anatomy.tokenizer.tokens import tokens_in, vocabulary_of
 from tensorloupe.api.sources import open_source
 from tensorloupe.comparison.by_name.first_pairing import first_pairing
 from tensorloupe.comparison.rule_files.rules import FaultyRule, Rules
+from tensorloupe.comparison.traces.sides import as_traces
 from tensorloupe.engine.job import Job
 from tensorloupe.storage.source import Source
 from tensorloupe.system.errors import Error
@@ -26,7 +27,9 @@ from tensorloupe_app.gui.requests.base import Request, Stage
 from tensorloupe_app.gui.sheets.browse import BrowseSheet
 from tensorloupe_app.gui.sheets.compare import CompareSheet
 from tensorloupe_app.gui.sheets.glance import Glance, glance_at
+from tensorloupe_app.gui.sheets.one_trace import OneTraceSheet
 from tensorloupe_app.gui.sheets.sheet import Order, Sheet
+from tensorloupe_app.gui.sheets.two_traces import TwoTracesSheet
 
 _BATCH_SECONDS = 0.15
 
@@ -70,8 +73,12 @@ class Open(Request):
                 on_failure.callback(snapshots[-1].close)
                 job.check()
             first, *others = snapshots
-            if others:
+            if others and (traces := as_traces(first, others[0])):
+                opened = Opened(TwoTracesSheet(*traces, self.rules))
+            elif others:
                 opened = self._paired(first, others[0], job)
+            elif first.trace:
+                opened = Opened(OneTraceSheet(first))
             else:
                 shown = decoded(first) if self.listing.decoded else first
                 opened = Opened(BrowseSheet(shown, self.listing.order))

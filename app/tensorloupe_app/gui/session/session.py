@@ -94,6 +94,12 @@ class Session(Selection):
         return self.stored_name or self._wanted
 
     @property
+    def can_run_both(self) -> bool:
+        """Whether it compares two whole models that lie on this machine."""
+        is_pair = isinstance(self.sheet, CompareSheet)
+        return is_pair and all(each.kind == "path" and not each.prefix for each in self.sources)
+
+    @property
     def obstacle(self) -> str:
         """Why no value of the chosen tensor can be read, if that is known beforehand."""
         stale = "The file has changed, so no more is read from it. Reload to go on."
@@ -164,10 +170,11 @@ class Session(Selection):
         return not loss
 
     def swap(self) -> None:
-        if not (isinstance(self.sheet, CompareSheet) and self._may_open_again()):
+        if not (self.sheet and len(self.sheet.snapshots) == 2 and self._may_open_again()):
             return
+        pairing = self.sheet.pairing if isinstance(self.sheet, CompareSheet) else None
         self.steps.given = self.steps.shown = self.sources[::-1]
-        self.set_rules(swapped(self.rules, self.sheet.pairing))
+        self.set_rules(swapped(self.rules, pairing))
 
     def set_rules(self, rules: Rules) -> None:
         """Compare anew. The chosen tensor stays chosen, unless the rules leave it out."""
@@ -233,7 +240,7 @@ class Session(Selection):
         sheet, row = self.sheet, self.row
         if sheet is None or row is None or self.tokens is not None or self._tokenizer.busy:
             return
-        if self._policy.reads_tokenizer_for(sheet, row):
+        if sheet.IS_MODEL and self._policy.reads_tokenizer_for(sheet, row):
             self._tokenizer.send(sheets.ReadTokens(sheet))
 
     def read_tokens(self, path: Path) -> None:
@@ -267,17 +274,22 @@ class Session(Selection):
         self.sheet_changed.emit()
         self.refilter()
         self.set_state("waiting" if self._policy.is_remote else "scanning")
-        wanted, self._wanted = self._wanted, None
-        if wanted in sheet.row_of:
-            self.choose(sheet.row_of[wanted], key=self.key)
-        elif wanted is not None and self._insists:
-            self.not_found = no_such_name(sheet.snapshots[0].name, wanted, sheet.names)
-            self.state_changed.emit()
+        self._choose_wanted(sheet, self.key)
         if self._policy.recalls:
             self._recaller.send(sheets.Recall(sheet))
         elif not self._policy.is_remote:
             self._scan_timer.start()
         self._check_timer.start()
+
+    def _choose_wanted(self, sheet: Sheet, key: str) -> None:
+        if sheet.is_provisional:
+            return
+        wanted, self._wanted = self._wanted, None
+        if wanted in sheet.row_of:
+            self.choose(sheet.row_of[wanted], key=key)
+        elif wanted is not None and self._insists:
+            self.not_found = no_such_name(sheet.snapshots[0].name, wanted, sheet.names)
+            self.state_changed.emit()
 
     def _absorb(self, answer: Batch | Conclusion | sheets.Glances) -> None:
         if self.sheet is None:
@@ -308,6 +320,7 @@ class Session(Selection):
         self.sheet_changed.emit()
         self.selection_changed.emit()
         self.choose(None if chosen is None else sheet.row_of.get(chosen), key=key or None)
+        self._choose_wanted(sheet, key)
 
     def note_renewal(self) -> None:
         """The sheet has taken other values. The selection, the filter and every zoom stay."""

@@ -40,10 +40,11 @@ def _steps_cell(steps: Sequence[Transform]) -> Cell:
 
 
 def rule_lines(
-    rules: Rules, faults: Mapping[PairRule, FaultyRule], sheet: CompareSheet
+    rules: Rules, faults: Mapping[PairRule, FaultyRule], sheet: CompareSheet | None
 ) -> Iterator[RuleLine]:
+    """Without a sheet, only the user's."""
     mine = Cell("your rule", tone="accent")
-    ruled = {match.a: match for match in sheet.pairing.matches if match.how == "rule"}
+    ruled = {m.a: m for m in (sheet.pairing.matches if sheet else ()) if m.how == "rule"}
     for rule in rules.pairs:
         names = Cell(rule.a), Cell(rule.b)
         if fault := faults.get(rule):
@@ -53,10 +54,12 @@ def rule_lines(
         candidates = [ruled[rule.a]] if rule.a in ruled else ruled.values()
         matches = [match for match in candidates if rule.counterpart(match.a) == match.b]
         steps = _steps_cell(rule.transforms)
-        yield RuleLine(rule, (*names, steps, figure(len(matches)), mine), matches)
+        yield RuleLine(
+            rule, (*names, steps, figure(len(matches) if sheet else None), mine), matches
+        )
     for name in rules.ignore:
         yield RuleLine(name, (Cell(name), Cell(name), Cell("ignored", tone="muted"), Cell(), mine))
-    for each in sheet.patterns:
+    for each in sheet.patterns if sheet else ():
         aside = "" if each.is_regular or "#" not in each.b else "renumbered"
         cells = Cell(each.a), Cell(each.b, aside=aside), _steps_cell(each.transforms)
         how = Cell(each.how, tone="muted")

@@ -49,6 +49,10 @@ class Side(NamedTuple):
     labels: tuple[AxisLabels, ...] = ()
     stands_apart: bool = False
     """Whether its values are of another kind than the other side's, as codes are."""
+    tokens: tuple[int, tuple[str, ...]] | None = None
+    """An axis that runs over a prompt, and the text of each token."""
+    axes: tuple[str, ...] = ()
+    """Their titles, where no survey tells them."""
 
     @property
     def scale(self) -> object:
@@ -98,6 +102,8 @@ class Sheet(ABC):
     TREE_HEADINGS: ClassVar[tuple[Heading, ...]]
     HAS_THRESHOLDS: ClassVar[bool] = False
     """Whether the user's thresholds decide its findings."""
+    IS_MODEL: ClassVar[bool] = True
+    """Whether its rows are a model's weights, with layers and roles to map."""
     SORTED_BY: ClassVar[str | None] = None
     """The column that the table starts with, largest first."""
 
@@ -119,7 +125,7 @@ class Sheet(ABC):
         self._more_rows: dict[str, list[int]] = {}
         """The other rows that a tensor's findings concern: its pieces, or those tied to it."""
         self.root: Node = outline(names, _MOST_CHILDREN)
-        self.grids: tuple[Grid, ...] = grids_of(names[:mapped])
+        self.grids: tuple[Grid, ...] = grids_of(names[:mapped]) if self.IS_MODEL else ()
         self.sizes = np.array([array.size for array in arrays], np.float64)
         self.nbytes = np.array([array.nbytes for array in arrays], np.float64)
 
@@ -136,6 +142,16 @@ class Sheet(ABC):
 
     def figure(self, name: str) -> Array:
         return self.figures[:, self.FIGURES.index(name)]
+
+    @property
+    def is_provisional(self) -> bool:
+        """Whether its rows are yet to come, with the sheet of its conclusion."""
+        return False
+
+    @property
+    def about(self) -> str:
+        """What it holds, if that is no model."""
+        return ""
 
     @property
     def sentence(self) -> str:

@@ -59,7 +59,9 @@ class Group:
 
     @property
     def token_axis(self) -> int | None:
-        """The tensor's axis that runs over the vocabulary."""
+        """The tensor's axis that runs over the vocabulary, or over a prompt."""
+        if prompt := self.sides[0].tokens:
+            return prompt[0]
         shape = self.plane.source.shape
         fitting = (axis for axis, length in enumerate(shape) if fits(self.tokens, length))
         return next(fitting, None) if len(shape) <= 2 and not self.sides[0].labels else None
@@ -136,6 +138,8 @@ def groups_of(
     ruling: Ruling | None = None,
 ) -> tuple[Group, ...]:
     """One group, or one for each side if their shapes differ. Raises `Error` for a bad slice."""
+    tokens = sides[0].tokens[1] if sides[0].tokens else tokens
+    ruling = Ruling(sides[0].axes) if sides[0].axes else ruling
     linked = len({side.array.shape for side in sides}) == 1
     if framing.layout is None and any(side.labels for side in sides):
         framing = replace(framing, layout="stacked")  # Its shape may look like a convolution's.

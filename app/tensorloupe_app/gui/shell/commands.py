@@ -20,6 +20,7 @@ from tensorloupe_app.gui.panels.tensor.panel import VIEWS
 from tensorloupe_app.gui.panels.tensor.values import ValuesView
 from tensorloupe_app.gui.requests.rules import SaveReport, SaveRules
 from tensorloupe_app.gui.sheets.compare import CompareSheet
+from tensorloupe_app.gui.sheets.two_traces import TwoTracesSheet
 from tensorloupe_app.gui.shell import exporter, pictures
 from tensorloupe_app.gui.shell.workspace import Workspace
 
@@ -154,7 +155,7 @@ def export(workspace: Workspace, page: Page) -> None:
 
 def save_report(workspace: Workspace) -> None:
     sheet = workspace.page.session.sheet
-    if not (isinstance(sheet, CompareSheet) and sheet.comparison):
+    if not (isinstance(sheet, CompareSheet | TwoTracesSheet) and sheet.comparison):
         workspace.status.tell("There is no report until every value has been read.")
     elif path := ask_where(
         workspace, "report", {"Web page (*.html)": ".html"}, over=lambda _: REPORT

@@ -24,6 +24,7 @@ from tensorloupe_app.gui.shell.live_commands import (
     open_kept,
     save_kept,
 )
+from tensorloupe_app.gui.shell.runner import run_both
 from tensorloupe_app.gui.shell.workspace import Workspace
 from tensorloupe_app.gui.titles import short_names
 
@@ -206,16 +207,17 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
             lambda w: w.page.layers.hide_identical.isChecked(),
         ),
         Item("To&kens that moved most", "Ctrl+7", "tokens", lambda w: w.page.show_tokens()),
+        Item("Run &both on a prompt…", "", "two models", run_both),
         Item("&Swap A and B", "Ctrl+Shift+X", "comparison", lambda w: w.page.session.swap()),
         None,
-        Item("P&air by hand…", "Ctrl+Shift+P", "comparison", lambda w: w.page.rules.pair()),
-        Item("Change the &transforms…", "F2", "comparison", lambda w: w.page.rules.change()),
-        Item("&Ignore…", "Ctrl+Shift+I", "comparison", lambda w: w.page.rules.ignore()),
+        Item("P&air by hand…", "Ctrl+Shift+P", "pairing", lambda w: w.page.rules.pair()),
+        Item("Change the &transforms…", "F2", "pairing", lambda w: w.page.rules.change()),
+        Item("&Ignore…", "Ctrl+Shift+I", "pairing", lambda w: w.page.rules.ignore()),
         Item("Re&move the rule", "", "comparison", lambda w: w.page.rules.remove()),
         Item(
             "Inferen&ce of pairs",
             "Ctrl+Shift+N",
-            "comparison",
+            "pairing",
             lambda w: w.page.rules.toggle_inference(),
             lambda w: w.page.session.rules.infer,
         ),

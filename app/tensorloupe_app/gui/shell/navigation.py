@@ -41,7 +41,7 @@ def show_model_view(workspace: Workspace, title: str) -> None:
     page = workspace.page
     page.session.choose(None)
     if not (isinstance(page.overview, ModelPanel) and page.overview.show_view(title)):
-        workspace.status.tell(f"There is no view of {title.lower()} here.")
+        workspace.status.tell(f"There is no view {'of ' * (' ' not in title)}{title.lower()} here.")
 
 
 def step_layer(page: Page, direction: int) -> None:

@@ -261,6 +261,7 @@ class Workspace(QWidget):
         page.replaced.connect(self._replace)
         page.model_notice.wanted.connect(self.open_plain)
         page.overview.figure_asked.connect(self._asker("Save figure…"))
+        page.overview.run_asked.connect(self._asker("Run both on a prompt…"))
         page.told.connect(self.status.tell)
         page.changed.connect(self._show_page)
         page.versions.chosen.connect(self.open_plain)

@@ -81,11 +81,11 @@ def ruled_matches(rules: Rules, a: Stock, b: Stock) -> Iterator[Match]:
                 yield _match(rule, a, b, name_a, name_b)
 
 
-def swapped(rules: Rules, pairing: Pairing) -> Rules:
+def swapped(rules: Rules, pairing: Pairing | None) -> Rules:
     """The same rules, for B against A."""
 
     def names(rule: PairRule) -> Iterable[tuple[str, str]]:
-        if len(_WILDCARD.findall(rule.a)) == len(_WILDCARD.findall(rule.b)):
+        if not pairing or len(_WILDCARD.findall(rule.a)) == len(_WILDCARD.findall(rule.b)):
             return [(rule.a, rule.b)]
         # B's name does not tell A's, so each pair is spelled out.
         return list(_names(rule, pairing.stock_a, pairing.stock_b)) or [(rule.a, rule.b)]

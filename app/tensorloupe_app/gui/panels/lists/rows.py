@@ -141,7 +141,8 @@ class RowsPanel(Covered):
             if self._session.shown is not None
             else "There are no tensors in it."
         )
-        self.say("" if rows.size else empty)
+        is_early = self._session.sheet is not None and self._session.sheet.is_provisional
+        self.say("" if rows.size or is_early else empty)
         self.table.scrollToTop()
         self._follow()
         if top is not None:

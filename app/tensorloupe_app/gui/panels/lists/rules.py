@@ -122,6 +122,10 @@ class RulesPanel(QWidget):
         return sheet if isinstance(sheet := self._session.sheet, CompareSheet) else None
 
     @property
+    def _is_of_traces(self) -> bool:
+        return self._session.sheet is not None and not self._session.sheet.IS_MODEL
+
+    @property
     def _subject(self) -> PairRule | str | Pattern | None:
         chosen = self.table.selectionModel().selectedRows() if self.isVisible() else []
         return self._lines[chosen[0].row()].subject if chosen else None
@@ -177,7 +181,10 @@ class RulesPanel(QWidget):
 
     def _fill(self) -> None:
         session, sheet = self._session, self._sheet
-        self._lines = list(rule_lines(session.rules, session.faults, sheet)) if sheet else []
+        is_pair = session.sheet is not None and len(session.sources) == 2
+        self._lines = list(rule_lines(session.rules, session.faults, sheet)) if is_pair else []
+        for editor in (self.infer, *map(self.buttons.__getitem__, ("Pair…", "Change…", "Ignore…"))):
+            editor.setVisible(not self._is_of_traces)
         self.table.show_rows(HEADINGS, [line.cells for line in self._lines])
         self.infer.setChecked(session.rules.infer)
         self.counted.emit(len(self._lines))
@@ -187,6 +194,8 @@ class RulesPanel(QWidget):
     def _explain(self) -> None:
         if self._lines:
             self.cover.say("")
+        elif self._is_of_traces:
+            self.cover.say("Values are paired by order and by value. A rule file overrules that.")
         elif not self._session.rules.infer:
             self.cover.say("Inference is off: tensors are paired by equal names alone.")
         elif self._session.state == "complete":

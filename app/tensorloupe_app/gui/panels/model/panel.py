@@ -4,6 +4,7 @@ from PySide6.QtCore import QSize
 from PySide6.QtWidgets import QHBoxLayout, QPushButton, QTabWidget, QWidget
 
 from tensorloupe_app.gui.kit.widgets import button, column, row
+from tensorloupe_app.gui.panels.model.course import CourseView
 from tensorloupe_app.gui.panels.model.depth import DepthView
 from tensorloupe_app.gui.panels.model.divisions import DivisionView
 from tensorloupe_app.gui.panels.model.roles import RolesView
@@ -11,7 +12,7 @@ from tensorloupe_app.gui.panels.model.view import ModelView
 from tensorloupe_app.gui.panels.overview import Overview
 from tensorloupe_app.gui.session.session import Session
 
-TITLES = ("Roles", "Heads", "Experts", "Channels", "Depth")
+TITLES = ("Roles", "Heads", "Experts", "Channels", "Depth", "Along the run")
 
 
 class _Corner(QWidget):
@@ -34,12 +35,14 @@ class ModelPanel(Overview):
         self.heads = DivisionView(session, "head")
         self.experts = DivisionView(session, "expert")
         self.channels = DivisionView(session, "channel")
+        self.course = CourseView(session)
         self.views: list[ModelView] = [
             self.roles,
             self.heads,
             self.experts,
             self.channels,
             self.by_depth,
+            self.course,
         ]
         self.tabs = QTabWidget()
         self.tabs.setAccessibleName("Views of the whole model")
@@ -54,8 +57,10 @@ class ModelPanel(Overview):
         self.tokens = QPushButton("Tokens…")
         self.tokens.setToolTip("List the tokens by how far they moved")
         self.tokens.clicked.connect(lambda: self.verdict.followed.emit("tokens"))
+        self.run = button("Run both on a prompt…", self.run_asked.emit)
+        self.run.setToolTip("Run the two models, and find the first layer at which they part")
         self.save = button("Save figure…", self.figure_asked.emit)
-        footer = row(self.readout, self.tokens, self.save, margins=(8, 2, 8, 3))
+        footer = row(self.readout, self.tokens, self.run, self.save, margins=(8, 2, 8, 3))
         column(self, self.verdict, self.tabs, footer).setStretch(1, 1)
         self.tabs.currentChanged.connect(self._show_controls)
         self.tabs.currentChanged.connect(self._note_view)
@@ -85,10 +90,11 @@ class ModelPanel(Overview):
         if (sheet := self._session.sheet) and self.isVisible():
             self.verdict.show_sheet(sheet)
             self.tokens.setVisible(sheet.embedding is not None)
+            self.run.setVisible(self._session.can_run_both)
 
     def _offer_views(self) -> None:
         """The one in front stays while its sheet is being opened again."""
-        is_known = self._session.surveyor.survey is not None
+        is_known = self._session.surveyor.survey is not None or self.course.applies
         for at, view in enumerate(self.views):
             self.tabs.setTabVisible(at, view.applies or (view is self.view and not is_known))
         for view in self.views:

@@ -34,6 +34,10 @@ class RolesView(ModelView):
         for signal in (session.figures_changed, session.shown_changed, session.state_changed):
             signal.connect(self.refresh)
 
+    @property
+    def applies(self) -> bool:
+        return self.session.sheet is None or self.session.sheet.IS_MODEL
+
     def _take_sheet(self) -> None:
         self._shader.drop()
         self.map.show_grids((), Legend(), str)
@@ -43,7 +47,7 @@ class RolesView(ModelView):
 
     def refresh(self) -> None:
         sheet = self.session.sheet
-        if sheet is None or not self.isVisible():
+        if sheet is None or not (self.applies and self.isVisible()):
             return
         measure = sheet.MEASURES[self.measure.currentIndex()]
         scaling, lit = SCALINGS[self.scaling.currentIndex()], self.session.in_view()

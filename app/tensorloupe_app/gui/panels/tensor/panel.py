@@ -17,6 +17,7 @@ from tensorloupe_app.gui.panels.tensor.changes import ChangesView
 from tensorloupe_app.gui.panels.tensor.distribution import DistributionView
 from tensorloupe_app.gui.panels.tensor.facts import FactsPanel
 from tensorloupe_app.gui.panels.tensor.heat_map import HeatMapView
+from tensorloupe_app.gui.panels.tensor.logits import LogitsView
 from tensorloupe_app.gui.panels.tensor.scatter import ScatterView
 from tensorloupe_app.gui.panels.tensor.slice_bar import FramingBar
 from tensorloupe_app.gui.panels.tensor.spectrum import SpectrumView
@@ -26,6 +27,7 @@ from tensorloupe_app.gui.requests.labels import ReadLabels
 from tensorloupe_app.gui.requests.slices import MeasureSlice
 from tensorloupe_app.gui.session.session import Session
 from tensorloupe_app.gui.sheets.subject import Group, Legend, groups_of
+from tensorloupe_app.gui.sheets.two_traces import TwoTracesSheet
 
 VIEWS: tuple[type[View], ...] = (
     HeatMapView,
@@ -132,6 +134,21 @@ class TensorPanel(QWidget):
             self._session.note_slice(self._typed)
         self._set_fault("")
         self._show((), same_tensor=self._is_like)
+        if row is not None:
+            link = sheet.link(row) if isinstance(sheet, TwoTracesSheet) else None
+            self._offer_logits(link is not None and link.is_logits)
+
+    def _offer_logits(self, are_logits: bool) -> None:
+        """Their view has a tab only while they are chosen, and comes to the front with them."""
+        has_tab = isinstance(self.views[-1], LogitsView)
+        if are_logits and not has_tab:
+            self.views.append(LogitsView(self._session))
+            self.tabs.setCurrentIndex(self.tabs.addTab(self.views[-1], LogitsView.TITLE))
+        elif has_tab and not are_logits:
+            if self.view is self.views[-1]:
+                self.tabs.setCurrentIndex(0)
+            self.tabs.removeTab(len(self.views) - 1)
+            self.views.pop().deleteLater()
 
     def _take_survey(self) -> None:
         sheet, row = self._session.sheet, self._session.row
