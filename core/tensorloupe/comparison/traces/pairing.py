@@ -202,7 +202,11 @@ class Pairing:
         """A value that only one side has, but gave to a module in place of the other's."""
         for x, y in sorted(self.twins.items()):
             for a, b in zip(self.a.inputs(x)[:1], self.b.inputs(y)[:1], strict=False):
-                is_new = not (self.is_paired(a) and self.is_paired(b))
+                # What a node of a graph made may be a mere step within the other side's module.
+                is_new = any(
+                    not self.is_paired(v) and (v.maker is None or not flow.is_leaf(v.maker))
+                    for flow, v in ((self.a, a), (self.b, b))
+                )
                 if is_new and (forms := self._fitting(a.array, b.array)):
                     self._tie(Tie(a, b, *forms, "order", (x, y)))
 

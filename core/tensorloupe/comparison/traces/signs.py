@@ -13,6 +13,7 @@ from tensorloupe.tensor.dtypes import Array, as_reals, dtype_name
 _EXPLAINED = 0.2
 """A pattern is named if it leaves no more than this share of the error."""
 _FEWEST_TOKENS = 8
+_TREND = 0.5
 _HEAD_WIDTHS = (128, 96, 80, 64, 48, 32, 16, 8)
 
 
@@ -20,7 +21,7 @@ def signs_of(pairing: Pairing, first: Judged) -> tuple[str, ...]:
     if np.isinf(first.tie.worst):
         return (_not_finite(first.tie),)
     with np.errstate(all="ignore"):
-        return (*_by_channel(first.tie), *_by_token(pairing, first))
+        return (*_by_channel(pairing, first.tie), *_by_token(pairing, first))
 
 
 def _not_finite(tie: Tie) -> str:
@@ -33,7 +34,7 @@ def _not_finite(tie: Tie) -> str:
     return f"{side} has NaN or Inf here, in {dtype_name(form.dtype)}{bound}."
 
 
-def _by_channel(tie: Tie) -> Iterator[str]:
+def _by_channel(pairing: Pairing, tie: Tie) -> Iterator[str]:
     rows, width = tie.left.shape
     squares, sums, factors, rests = np.zeros(width), np.zeros(width), [], []
     for a, b in blocks(tie.left, tie.right):
@@ -53,7 +54,7 @@ def _by_channel(tie: Tie) -> Iterator[str]:
             yield "Each token is off by a factor of its own: look at a norm and its epsilon."
     elif rows > 2 and 1 - (sums @ sums) / rows / squares.sum() < _EXPLAINED**2:
         yield "Every token is off by the same vector: look for a bias."
-    else:
+    elif _may_mix(pairing, tie):
         yield from _in_heads(squares)
 
 
@@ -80,19 +81,24 @@ def _by_token(pairing: Pairing, first: Judged) -> Iterator[str]:
         struck = np.flatnonzero(against > max(band.limit, against.max() / 20))
         yield _few(pairing, positions, struck, errors.size)
         return
-    makers = zip(pairing.flows, (tie.a.maker, tie.b.maker), strict=True)
-    if pairing.a.run.phase == "backward" or all(m is not None and f.weights(m) for f, m in makers):
-        return  # What follows is about mixing tokens, which no module with its own weights does.
+    if pairing.a.run.phase == "backward" or not _may_mix(pairing, tie):
+        return
     later = errors[positions > positions.min()]
     if later.size and errors[positions == positions.min()].max() < min(band.limit, tie.error / 10):
         yield "It spares the first token, which attends only to itself: look at the scores."
-    if later.size >= _FEWEST_TOKENS:
-        ranks = later.argsort().argsort()
-        trend = np.corrcoef(ranks, positions[positions > positions.min()])[0, 1]
-        if trend > 0.6:
-            yield "It grows with the position: look at the rotary or other position encoding."
-        elif trend < -0.6 and errors[-1] < tie.error / 4:
-            yield "It falls towards the last token: look at the causal mask."
+    late = positions > positions.max() // 4  # Any fault of the scores grows over the first few.
+    if np.count_nonzero(late) >= _FEWEST_TOKENS:
+        trend = np.corrcoef(errors[late].argsort().argsort(), positions[late])[0, 1]
+        if trend > _TREND:
+            yield "It grows with the position, as with a wrong rotary or other position encoding."
+        elif trend < -_TREND and errors[-1] < tie.error / 4:
+            yield "It falls towards the last token, as with a missing causal mask."
+
+
+def _may_mix(pairing: Pairing, tie: Tie) -> bool:
+    """Attention is no innermost module on both sides, as a norm or a table of angles is."""
+    sides = zip(pairing.flows, (tie.a, tie.b), strict=True)
+    return any(v.maker is None or f.is_lone(v) or not f.is_leaf(v.maker) for f, v in sides)
 
 
 def _few(pairing: Pairing, positions: Array, struck: Array, count: int) -> str:
