@@ -13,7 +13,7 @@ from tensorloupe.tensor.dtypes import Array, as_reals, dtype_name
 _EXPLAINED = 0.2
 """A pattern is named if it leaves no more than this share of the error."""
 _FEWEST_TOKENS = 8
-_TREND = 0.5
+_TREND = 0.6
 _HEAD_WIDTHS = (128, 96, 80, 64, 48, 32, 16, 8)
 
 
@@ -86,10 +86,9 @@ def _by_token(pairing: Pairing, first: Judged) -> Iterator[str]:
     later = errors[positions > positions.min()]
     if later.size and errors[positions == positions.min()].max() < min(band.limit, tie.error / 10):
         yield "It spares the first token, which attends only to itself: look at the scores."
-    late = positions > positions.max() // 4  # Any fault of the scores grows over the first few.
-    if np.count_nonzero(late) >= _FEWEST_TOKENS:
-        trend = np.corrcoef(errors[late].argsort().argsort(), positions[late])[0, 1]
-        if trend > _TREND:
+    if later.size >= _FEWEST_TOKENS:
+        trend = np.corrcoef(later.argsort().argsort(), positions[positions > positions.min()])[0, 1]
+        if trend > _TREND and later[0] < tie.error / 2:
             yield "It grows with the position, as with a wrong rotary or other position encoding."
         elif trend < -_TREND and errors[-1] < tie.error / 4:
             yield "It falls towards the last token, as with a missing causal mask."
