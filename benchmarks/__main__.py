@@ -20,6 +20,7 @@ BENCHMARKS = (
     "rivals",
     "pairing",
     "traces",
+    "ranks",
     "growth",
     "scale",
     "history",

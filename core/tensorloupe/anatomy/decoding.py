@@ -11,7 +11,7 @@ from tensorloupe.anatomy.quantization.schemes import decoded_weights, packed_fin
 from tensorloupe.anatomy.weight import Weight
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.names import glob_matcher
-from tensorloupe.tensor.snapshot import Entry, Snapshot
+from tensorloupe.tensor.snapshot import Entry, Snapshot, Trait
 from tensorloupe.tensor.text import counted
 
 
@@ -44,14 +44,16 @@ def decoded(snapshot: Snapshot) -> Snapshot:
 
 
 def weights_only(snapshot: Snapshot) -> Snapshot:
-    """What `--decoded` lists: without the scales of activations either."""
+    """What `--decoded` lists: no scales of activations either, nor the ranks' training state."""
     snapshot = decoded(snapshot)
-    if not (model := Model(snapshot)).is_quantized:
+    is_joined = Trait.JOINED in snapshot.traits
+    if not ((model := Model(snapshot)).is_quantized or is_joined):
         return snapshot
+    unwanted = (Bookkeeping.ACTIVATION_SCALE, *[Bookkeeping.TRAINING] * is_joined)
     entries = {
         name: entry
         for name, entry in snapshot.entries.items()
-        if model.bookkeeping_of(name) is not Bookkeeping.ACTIVATION_SCALE
+        if model.bookkeeping_of(name) not in unwanted
     }
     return replace(snapshot, entries=entries)
 

@@ -14,6 +14,7 @@ from tensorloupe.anatomy.names.parts import part_of
 from tensorloupe.anatomy.names.vocabulary import MATRICES, Role
 from tensorloupe.checks import packing
 from tensorloupe.checks.measurement import Measured
+from tensorloupe.checks.replicas import drifted
 from tensorloupe.checks.rules.all_rules import findings_among
 from tensorloupe.checks.rules.duplicates import suspects
 from tensorloupe.checks.rules.traces import findings_in_trace
@@ -86,8 +87,9 @@ def judge(
 ) -> Scan:
     """From the listed tensors. Measures the weights that are not among them, nor `known`."""
     weights = weights or decoded(snapshot)
+    drift = thresholds.kept(list(drifted(snapshot, job)))
     if weights is snapshot:
-        return conclude(snapshot, with_digests(snapshot, measured, job), thresholds)
+        return conclude(snapshot, with_digests(snapshot, measured, job), thresholds, drift)
     found = {
         tensor.name: tensor
         for tensor in (*measured, *known)
@@ -98,7 +100,7 @@ def judge(
     job.total += sum(weights.entries[name].array.size for name in wanted)
     found |= {tensor.name: tensor for tensor in measure_tensors(weights, wanted, job)}
     judged = with_digests(weights, [found[name] for name in weights.entries], job)
-    scan = conclude(weights, judged, thresholds)
+    scan = conclude(weights, judged, thresholds, drift)
     # That the listed figures are of codes must still be said.
     packed = (f for f in snapshot.findings if f.kind == "packed" and f not in scan.findings)
     findings = (*scan.findings, *packed)
@@ -197,7 +199,10 @@ def with_digests(snapshot: Snapshot, measured: Sequence[Measured], job: Job) -> 
 
 
 def conclude(
-    snapshot: Snapshot, measured: Iterable[Measured], thresholds: Thresholds = DEFAULTS
+    snapshot: Snapshot,
+    measured: Iterable[Measured],
+    thresholds: Thresholds = DEFAULTS,
+    known: Iterable[Finding] = (),
 ) -> Scan:
     """Of a snapshot whose weights are decoded. Reads no values."""
     tensors, model = tuple(measured), Model(snapshot)
@@ -207,5 +212,5 @@ def conclude(
     else:
         found = findings_among(tensors, model, thresholds)
         unjudged = tuple(unjudged_among(tensors, model))
-    findings = [*snapshot.findings, *found, *snapshot.late_findings()]
+    findings = [*snapshot.findings, *known, *found, *snapshot.late_findings()]
     return Scan(snapshot, tensors, gravest_first(findings), thresholds, unjudged, judged=tensors)

@@ -23,6 +23,7 @@ KINDS = {
     "config_shape": "A shape that contradicts config.json",
     "missing": "Tensors that are missing or empty",
     "untied": "A tied head that differs from the embedding",
+    "replicas": "Copies that differ between ranks",
     "untrained": "Tokens that were never trained",
     "blended": "Positions that are no whole numbers",
     "vanishing_gradient": "Vanishing gradients",

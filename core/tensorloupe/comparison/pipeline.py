@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorloupe.anatomy.names.vocabulary import Bookkeeping
 from tensorloupe.anatomy.quantization.contradictions import contradictions
+from tensorloupe.checks.replicas import drifted
 from tensorloupe.checks.rules import single
 from tensorloupe.checks.scan import measure_tensors
 from tensorloupe.comparison.behaviour.rules import Behaviour, compare_behaviour
@@ -76,6 +77,7 @@ def conclude(
     findings += _findings_in_rest_of_b(pairing, job)
     for side, stock in zip("AB", pairing.stocks, strict=True):
         own = stock.snapshot.findings + stock.snapshot.late_findings()
+        own += tuple(drifted(stock.model.snapshot, job))
         if pairing.is_whole:
             own += tuple(contradictions(stock.model.snapshot, stock.model.quantized.values()))
         findings += (replace(f, message=f"{side}: {f.message}") for f in own)

@@ -7,15 +7,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tensorloupe.formats.common.configs import add_adapter_config, add_configs
 from tensorloupe.formats.common.contents import Contents
 from tensorloupe.formats.common.diagnosis import text_of
 from tensorloupe.formats.common.folder import Folder
 from tensorloupe.formats.discovery.candidates import has_usual_name
-from tensorloupe.formats.discovery.configs import add_adapter_config, add_configs
 from tensorloupe.formats.discovery.local_folder import LocalFolder
-from tensorloupe.formats.discovery.ranks import mark_piece
 from tensorloupe.formats.discovery.versions import holds_weights, read_model
 from tensorloupe.formats.dumps.signs import is_logits, read_dump
+from tensorloupe.formats.ranks.lone_pieces import mark_piece
 from tensorloupe.formats.readers import is_index, read_file
 from tensorloupe.formats.trace.lone_values import as_activations
 from tensorloupe.storage.base import Storage

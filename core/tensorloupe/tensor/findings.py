@@ -18,7 +18,7 @@ FindingKind: TypeAlias = Literal[
     # Of a source
     "unreadable", "pickle", "stray_bytes", "trailing_bytes", "external_link", "dangling_link",
     "packed", "duplicate_name", "repeats", "left_out", "choice", "component",
-    "config", "unfinished", "several_steps", "piece", "unversioned",
+    "config", "unfinished", "several_steps", "piece", "replicas", "unversioned",
     # Of a comparison
     "incomparable", "zeroed", "swapped", "transposed", "untransposed", "rotary", "scale", "offset",
     "missing", "padding", "resized", "labels", "ambiguous", "non_finite_in_a", "clipped",

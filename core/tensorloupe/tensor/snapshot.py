@@ -12,6 +12,7 @@ from tensorloupe.tensor.calls import Trace
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.labels import AxisLabels
 from tensorloupe.tensor.names import SEPARATORS, glob_matcher, no_such_name, split_name
+from tensorloupe.tensor.pieces import Piece, Share
 from tensorloupe.tensor.text import listed
 
 Plain: TypeAlias = "bool | int | float | str | list[Plain] | None"
@@ -65,6 +66,12 @@ class Entry:
     """Whether it is one rank's share of a larger tensor."""
     is_traced: bool = False
     """Whether it is a value of a trace, and so no weight, whatever it is called."""
+    share: Share | None = None
+    """Where that lies, if its file says."""
+    pieces: tuple[Piece, ...] = ()
+    """If it was joined from several ranks' files, what each of them holds."""
+    state_of: str = ""
+    """If it is of an optimizer's state, its parameter, where that is known."""
     decoded_from: tuple[str, ...] = ()
     """If it is a decoded weight, the stored tensors that it is made of, with its codes first."""
 

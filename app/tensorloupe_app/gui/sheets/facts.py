@@ -7,6 +7,7 @@ from tensorloupe.comparison.pairs.pair import Pair
 from tensorloupe.measure.difference.figures import Difference
 from tensorloupe.measure.statistics.stats import TensorStats
 from tensorloupe.measure.statistics.summary import Summary
+from tensorloupe.report.view.ranks import held_parts
 from tensorloupe.tensor import text
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import is_numeric
@@ -18,6 +19,7 @@ from tensorloupe_app.gui.sheets.glance import Glance
 
 _FIRST_VALUES = 8
 _MOST_SHARERS = 8
+_MOST_PIECES = 16
 
 STATUS_TONES: dict[str, Tone] = {
     "identical": "muted",
@@ -93,10 +95,22 @@ def storage_facts(entry: Entry, sharers: Sequence[str], title: str = "Storage") 
         yield Fact("tied to", Cell(name), name)
     if len(sharers) > _MOST_SHARERS:
         yield Fact("tied to", Cell(f"{len(sharers) - _MOST_SHARERS:,} more"))
-    if entry.file:
+    if entry.pieces:
+        yield from _rank_facts(entry)
+    elif entry.file:
         yield Fact("file", Cell(entry.file.replace("\\", "/").rpartition("/")[2], entry.file))
     elif array.backing.device != "cpu":
         yield Fact("device", Cell(array.backing.device))
+
+
+def _rank_facts(entry: Entry) -> Iterator[Fact]:
+    shape, parts = entry.array.shape, held_parts(entry)
+    yield Fact("Held by")
+    for part in parts[:_MOST_PIECES]:
+        start = unravel(part.start[0], shape) if len(part.start) < len(shape) else part.start
+        yield Fact(part.place, Cell(part.ranks, part.ranks), start if len(parts) > 1 else None)
+    if more := len(parts[_MOST_PIECES:]):
+        yield Fact("…", Cell(f"{more:,} more"))
 
 
 def preview_facts(array: LazyArray, glance: Glance | None) -> Iterator[Fact]:

@@ -87,7 +87,7 @@ BOOKKEEPING: dict[Bookkeeping, str] = {
     Bookkeeping.BATCH_COUNTER: r"(?:^|\.)num_batches_tracked$",
     Bookkeeping.BUFFER: (
         rf"(?:^|\.)_?(?:{'|'.join(_BUFFERS)}|position_ids|token_type_ids|causal_mask"
-        r"|rope_(?:freqs|factors_long|factors_short)\.weight)$"
+        r"|rope_(?:freqs|factors_long|factors_short)\.weight|attn\._(?:[qkv]|prob)_scale)$"
     ),
     Bookkeeping.TRAINING: (
         r"^(?:(?:\w+_)?(?:optimi[sz]er\w*|opt_state\w*|optim[sgd]?(?:_\w*)?|rng\w*)"

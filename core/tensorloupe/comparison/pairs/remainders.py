@@ -11,7 +11,7 @@ from tensorloupe.measure.packing import recalled_summary
 from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import Finding
 
-SPOILING_KINDS = ("resized", "labels")
+SPOILING_KINDS = ("resized", "labels", "replicas")
 """Findings of these kinds make the verdict "different"."""
 
 

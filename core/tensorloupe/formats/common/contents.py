@@ -28,6 +28,8 @@ class Contents:
     """Of a folder: the files that were chosen, by relative path."""
     others: list[str] = field(default_factory=list)
     """Of a folder: the versions that were passed over, each by a relative path that opens it."""
+    home: str = ""
+    """Of a folder: the one in it that holds the tokenizer, if not itself."""
     trace: Trace | None = None
 
     def add(self, name: str, array: LazyArray, note: str = "") -> None:
@@ -126,3 +128,10 @@ def surviving(damage: list[str]) -> Iterator[None]:
 def joined(prefix: str, key: str, separator: str = ".") -> str:
     name = f"{prefix}{separator}{key}" if prefix else key
     return name if len(name) <= limits.NAME_LENGTH else f"{name[: limits.NAME_LENGTH]}…"
+
+
+def count_in(contents: Contents, key: str, default: int = 0) -> int:
+    """The largest, where there is one for each group of parameters."""
+    value = contents.metadata.get(key)
+    values = value if isinstance(value, list) else [value]
+    return max((each for each in values if type(each) is int and each > 0), default=default)

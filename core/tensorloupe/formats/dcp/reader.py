@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, lru_cache, partial
 from math import prod
@@ -15,8 +16,9 @@ from tensorloupe.storage.base import Storage
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.arrays.lazy import LazyArray, Unreadable
 from tensorloupe.tensor.dtypes import UNKNOWN, DType, as_dtype
+from tensorloupe.tensor.pieces import Piece
 from tensorloupe.tensor.regions import Shape
-from tensorloupe.tensor.snapshot import Trait
+from tensorloupe.tensor.snapshot import Entry, Trait
 from tensorloupe.tensor.text import counted
 
 _METADATA = ".metadata"
@@ -53,10 +55,20 @@ def _read(storages: list[Storage], folder: Folder) -> Contents:
         if item is None:
             _add_value(contents, parts, name, plan.places.get((name, None)))
         else:
-            contents.add(name, _tensor(contents, plan, parts, name, item))
+            array = _tensor(contents, plan, parts, name, item)
+            pieces = tuple(_pieces(plan, name, item))
+            contents.add_entry(name, Entry(array, contents.source, pieces=pieces))
     contents.sum_up_damage()
     contents.damage[:0] = parts.damage()
     return contents
+
+
+def _pieces(plan: Plan, name: str, item: Sharded) -> Iterator[Piece]:
+    for start, lengths in item.chunks.items():
+        place = plan.places.get((name, start))
+        rank = place and re.match(r"__([0-9]{1,9})_", place.file)
+        if rank and len(start) == len(lengths) == len(item.shape):
+            yield Piece(f"rank {rank[1]}", start, lengths)
 
 
 def _add_value(contents: Contents, parts: Parts, name: str, place: Place | None) -> None:

@@ -17,6 +17,7 @@ from tensorloupe.formats.discovery.candidates import (
     usual_rank,
 )
 from tensorloupe.formats.discovery.tags import has_precision, step_of, untagged
+from tensorloupe.formats.ranks.layouts import read_ranks
 from tensorloupe.formats.readers import folder_reader_for, is_known, read_file, read_whole_folder
 from tensorloupe.formats.shards import read_shards
 from tensorloupe.system.errors import Ambiguous, Error
@@ -27,6 +28,8 @@ def read_folder(folder: Folder) -> Contents | None:
     """The model in a folder, or None if it holds no weights."""
     if reader := folder_reader_for(folder):
         return read_whole_folder(reader, folder)
+    if joined := read_ranks(folder):
+        return joined
     candidates = find_candidates(folder)
     if not candidates:
         return None

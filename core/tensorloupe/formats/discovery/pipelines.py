@@ -3,11 +3,11 @@
 import re
 from dataclasses import replace
 
+from tensorloupe.formats.common.configs import add_configs, add_json
 from tensorloupe.formats.common.contents import Contents
 from tensorloupe.formats.common.documents import read_json
 from tensorloupe.formats.common.folder import Folder
 from tensorloupe.formats.discovery.choice import read_folder, sources_in
-from tensorloupe.formats.discovery.configs import add_configs, add_json
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.names import natural_key
 

@@ -3,13 +3,14 @@
 import re
 from contextlib import suppress
 
+from tensorloupe.formats.common.configs import add_adapter_config, add_configs
 from tensorloupe.formats.common.contents import Contents
 from tensorloupe.formats.common.folder import Folder
 from tensorloupe.formats.discovery.candidates import find_candidates
 from tensorloupe.formats.discovery.choice import sources_in
-from tensorloupe.formats.discovery.configs import add_adapter_config, add_configs
 from tensorloupe.formats.discovery.pipelines import PIPELINE_INDEX, read_components
 from tensorloupe.formats.discovery.tags import PRECISION, STEP_WORD
+from tensorloupe.formats.ranks.layouts import layout_of
 from tensorloupe.formats.readers import folder_reader_for
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.names import natural_key
@@ -51,12 +52,12 @@ def read_model(folder: Folder) -> tuple[Contents, str] | None:
     contents.others += [f"{n}/{file}" for n in conversions for file in sources_in(folder.below(n))]
     if contents.others or is_inner:
         contents.inform("choice", _choice(contents, latest=bool(home and steps)))
-    return contents, home
+    return contents, "/".join(filter(None, (home, contents.home)))
 
 
 def holds_weights(folder: Folder) -> bool:
     with suppress(Error):
-        marked = folder_reader_for(folder) or folder.has(PIPELINE_INDEX)
+        marked = folder_reader_for(folder) or layout_of(folder) or folder.has(PIPELINE_INDEX)
         return bool(marked or find_candidates(folder))
     return False
 

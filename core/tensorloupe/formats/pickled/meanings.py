@@ -7,6 +7,7 @@ from tensorloupe.formats.common import limits
 from tensorloupe.formats.pickled.records import DICT, ITSELF, Global, Record
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.arrays.lazy import LazyArray
+from tensorloupe.tensor.pieces import Share
 
 Meaning: TypeAlias = "Callable[[Record, Resolver], object]"
 """Our stand-in for a function that a pickle names. It gives a lazy array, or a simpler value.
@@ -25,7 +26,7 @@ class Resolver:
         self.source = source
         self.notes: dict[LazyArray, str] = {}
         """What a meaning has to say about the array that it gave."""
-        self.shares: set[LazyArray] = set()
+        self.shares: dict[LazyArray, Share] = {}
         """The arrays that are one rank's share of a tensor."""
         self._meanings = meanings
         self._resolved: dict[Record, object] = {}

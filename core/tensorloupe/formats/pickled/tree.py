@@ -91,8 +91,8 @@ class _Walk:
         if isinstance(value, LazyArray):
             self.visits.seen.add(id(value))
             note = "" if isinstance(value, Unreadable) else note_for(value.dtype)
-            note, is_share = self.resolver.notes.get(value, note), value in self.resolver.shares
-            entry = Entry(value, self.contents.source, note, is_share=is_share)
+            note, share = self.resolver.notes.get(value, note), self.resolver.shares.get(value)
+            entry = Entry(value, self.contents.source, note, is_share=bool(share), share=share)
             self.contents.add_entry(name or self.lone_name, entry)
         elif not isinstance(value, Record | list | tuple):
             self.contents.describe(name or "value", _plain(value))

@@ -5,8 +5,10 @@ follow the order of a model in the same file, and a parameter is named only if e
 the shapes to that order, in every such model, gives the same name.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 from typing import Any, NamedTuple, TypeAlias
 
 from tensorloupe.formats.common.contents import Contents, joined
@@ -60,7 +62,24 @@ def label(contents: Contents, browsed: Browsed) -> None:
             for slot in parameter.slots if name else ():
                 key = joined(optimizer.name, f"state.{parameter.step}.{slot}")
                 if key in contents.entries:
-                    contents.entries[key] = replace(contents.entries[key], note=f"state of {name}")
+                    entry = contents.entries[key]
+                    contents.entries[key] = replace(
+                        entry, note=f"state of {name}", state_of=name or ""
+                    )
+
+
+def names_in_order(
+    shapes: Mapping[int, Shape],
+    firsts: Sequence[int],
+    model: Sequence[tuple[str, LazyArray, Shape]],
+) -> dict[int, str]:
+    """For an optimizer in another file: `shapes` by number, and each group's first number."""
+    groups = [
+        [_Parameter(str(n), shapes[n], ["any"], None) for n in group]
+        for _, group in groupby(sorted(shapes), lambda number: bisect_right(firsts, number))
+    ]
+    fit = _fit(groups, _trainable(model)) if len(groups) * len(model) <= _STEPS else None
+    return {int(number): name for number, name in (fit or {}).items()}
 
 
 def _is_optimizer(record: Record) -> bool:
@@ -125,13 +144,17 @@ def _models(
             tensors = [(names[at][skip:], contents.entries[names[at]].array) for at in entries]
         else:
             tensors = [(key, resolve(value)) for key, value in record.named().items()]
-        distinct: dict[object, tuple[str, Shape]] = {}
-        for key, array in tensors:
-            trainable = isinstance(array, LazyArray) and array.dtype.kind not in "biuOSU"
-            if trainable and key.rpartition(".")[2] not in _BUFFERS:
-                distinct.setdefault(_identity(array), (key, array.shape))
-        if distinct:
-            yield list(distinct.values())
+        arrays = ((key, each, each.shape) for key, each in tensors if isinstance(each, LazyArray))
+        if model := _trainable(arrays):
+            yield model
+
+
+def _trainable(tensors: Iterable[tuple[str, LazyArray, Shape]]) -> _Model:
+    distinct: dict[object, tuple[str, Shape]] = {}
+    for key, array, shape in tensors:
+        if array.dtype.kind not in "biuOSU" and key.rpartition(".")[2] not in _BUFFERS:
+            distinct.setdefault(_identity(array), (key, shape))
+    return list(distinct.values())
 
 
 def _identity(array: LazyArray) -> object:

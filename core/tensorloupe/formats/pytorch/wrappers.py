@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping
 from tensorloupe.formats.common import limits
 from tensorloupe.formats.pickled.meanings import ITEM_COST, Meaning, Resolver, first_argument
 from tensorloupe.formats.pickled.records import DICT, ITSELF, Record, is_record
-from tensorloupe.tensor.arrays.lazy import LazyArray, Unreadable
+from tensorloupe.formats.pytorch.distributed import dtensor, sharded_tensor
+from tensorloupe.tensor.arrays.lazy import Unreadable
 from tensorloupe.tensor.arrays.strided import Strided
 
 _QUANTIZED_CONVOLUTION = re.compile(r"(__torch__\.)?torch\..*\bquantized\..*\.Conv\w*[123]d")
@@ -27,31 +28,18 @@ def _variable(record: Record, _: Resolver) -> object:
 
 
 def _subclass(record: Record, resolve: Resolver) -> object:
-    function, _kind, args, state = record.args
+    function, kind, args, state = record.args
     if function.name == "torch.nested._internal.nested_tensor._rebuild_njt":
         parts = args[0].named()
         return Record(DICT, pairs=[(name, parts[name]) for name in ("values", "offsets")])
     if function.name != "torch._utils._rebuild_wrapper_subclass":
         return _with_state(Record(function.name, tuple(args)), state)
+    if kind.name.endswith(".ShardedTensor"):
+        return sharded_tensor(state, resolve)
     slots = state[1] if isinstance(state, tuple) and len(state) == 2 else state
     if is_record(slots, DICT) and {"_local_tensor", "_spec"} <= slots.named().keys():
-        return _distributed(slots.named(), args[2], resolve)
+        return dtensor(slots.named(), args[2], resolve)
     return Record(DICT, state=state)  # It has no values but those among its attributes.
-
-
-def _distributed(attributes: dict[str, Record], lengths: object, resolve: Resolver) -> object:
-    """A DTensor. The file has only what one rank held of it."""
-    local = resolve(attributes["_local_tensor"])
-    shape = limits.checked_shape(resolve.source, "a DTensor", resolve(lengths))
-    placements = attributes["_spec"].state.named()["placements"]
-    if isinstance(local, LazyArray):
-        if any("Partial" in placement.name for placement in placements):
-            resolve.notes[local] = "one rank's term of a DTensor, not yet reduced"
-            resolve.shares.add(local)
-        elif local.shape != shape:
-            resolve.notes[local] = f"one rank's shard of a DTensor of shape {list(shape)}"
-            resolve.shares.add(local)
-    return local
 
 
 def _nested(record: Record, resolve: Resolver) -> object:

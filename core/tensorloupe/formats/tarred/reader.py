@@ -5,10 +5,10 @@ from contextvars import ContextVar
 from itertools import islice
 
 from tensorloupe.formats.common import limits
+from tensorloupe.formats.common.configs import add_adapter_config, add_configs
 from tensorloupe.formats.common.contents import Contents
 from tensorloupe.formats.common.folder import Folder
 from tensorloupe.formats.discovery.choice import read_folder
-from tensorloupe.formats.discovery.configs import add_adapter_config, add_configs
 from tensorloupe.formats.readers import read_file
 from tensorloupe.formats.tarred.gzipped import decompressed, is_gzip
 from tensorloupe.formats.tarred.members import is_tar, open_tar

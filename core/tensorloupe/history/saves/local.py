@@ -13,6 +13,7 @@ from tensorloupe.formats.common.folder import Folder
 from tensorloupe.formats.discovery.candidates import find_candidates
 from tensorloupe.formats.discovery.local_folder import LocalFolder
 from tensorloupe.formats.discovery.pipelines import PIPELINE_INDEX
+from tensorloupe.formats.ranks.layouts import joins
 from tensorloupe.formats.readers import folder_reader_for
 from tensorloupe.history.saves.step_names import Name
 from tensorloupe.history.saves.trainer_log import STATE_FILE
@@ -144,9 +145,9 @@ def is_one_rank(source: Source, path: Path) -> bool:
 
 
 def model_in(path: Path, depth: int = _DEPTH) -> Path | None:
-    """The folder itself, or what in it holds the model, as Megatron's `mp_rank_00` does."""
+    """The folder itself, or what in it holds the model, as verl's `actor` does."""
     folder = LocalFolder(path)
-    if folder_reader_for(folder) or folder.has(PIPELINE_INDEX):
+    if folder_reader_for(folder) or folder.has(PIPELINE_INDEX) or joins(folder):
         return path
     candidates = find_candidates(folder)
     if models := [candidate for candidate in candidates if not is_training_state(candidate.stem)]:

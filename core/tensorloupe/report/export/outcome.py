@@ -28,6 +28,8 @@ class Exported:
     tensors: tuple[Written, ...]
     left_out: Mapping[str, str]
     """The tensors that could not be read, each with the reason."""
+    drift: tuple[Finding, ...] = ()
+    """About ranks whose copies differ from the one that was written."""
 
     @property
     def summary(self) -> str:
@@ -57,7 +59,7 @@ class Exported:
     @property
     def findings(self) -> tuple[Finding, ...]:
         own = self.snapshot.findings + self.snapshot.late_findings()
-        return gravest_first(filter(None, [self.overflow, *own]))
+        return gravest_first(filter(None, [self.overflow, *self.drift, *own]))
 
     @property
     def trouble(self) -> tuple[str, ...]:

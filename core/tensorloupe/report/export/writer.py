@@ -7,6 +7,7 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
+from tensorloupe.checks.replicas import drifted
 from tensorloupe.engine.job import Job
 from tensorloupe.formats.writers.target import PIECE_VALUES, Stream, Target, Unfit, is_plain_text
 from tensorloupe.report.export.casts import count_overflows, names_to_cast
@@ -109,6 +110,7 @@ def _write(
         if isinstance(value, str) and is_plain_text(key + value)
     }
     job.done, job.total = 0, sum(entry.array.size for entry in entries.values())
+    drift = tuple(drifted(snapshot, job))
     try:
         _check_fit(streams, target, order.path.suffix)
         with written_whole(order.path, (snapshot, *order.spared), order.over) as temporary:
@@ -118,7 +120,7 @@ def _write(
     except Unfit as cause:
         raise Error(f"{order.path} cannot be written: {cause}.") from None
     written = tuple(Written(s.name, entries[s.name], s.dtype, overflows[s.name]) for s in streams)
-    return Exported(snapshot, order.path, size, written, lost)
+    return Exported(snapshot, order.path, size, written, lost, drift)
 
 
 def _check_fit(streams: Sequence[Stream], target: Target, suffix: str) -> None:

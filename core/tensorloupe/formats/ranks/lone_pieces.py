@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import PureWindowsPath
 from typing import NamedTuple, TypeAlias
 
-from tensorloupe.formats.common.contents import Contents
+from tensorloupe.formats.common.contents import Contents, count_in
 from tensorloupe.storage.base import SourceFile
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.findings import Finding
@@ -53,7 +53,7 @@ def mark_piece(contents: Contents, beside: Beside | None) -> None:
     if sign := next(filter(None, (sign_of(opened) for sign_of in _SIGNS)), None):
         message = (
             f"{name} is one rank's piece of a checkpoint: {sign}. "
-            "Nothing is known of the other pieces."
+            "Open its folder for the whole model."
         )
         contents.findings.append(Finding("piece", "warning", (), message))
     elif (shard := _SHARD.fullmatch(name)) and not contents.damage:
@@ -61,15 +61,8 @@ def mark_piece(contents: Contents, beside: Beside | None) -> None:
 
 
 def _distributed_tensors(opened: _Opened) -> str:
-    entries = opened.contents.entries
-    count = sum(entry.is_share for entry in entries.values())
-    for key in opened.contents.metadata:
-        # A ShardedTensor pickles this rank's shards first, and then a list of all there are.
-        if key.endswith(".shard_offsets"):
-            listed = re.fullmatch(r"(.*)1\.shards_metadata\.([0-9]+)\.shard_offsets", key)
-            if listed and f"{listed[1]}0.{listed[2]}.tensor" not in entries:
-                return "it holds only some shards of its ShardedTensors"
-    return f"other ranks hold the rest of {counted(count, 'DTensor')}" if count else ""
+    count = sum(entry.is_share for entry in opened.contents.entries.values())
+    return f"other ranks hold the rest of {counted(count, 'tensor')}" if count else ""
 
 
 def _megatron(opened: _Opened) -> str:
@@ -77,7 +70,7 @@ def _megatron(opened: _Opened) -> str:
     if not (folder or re.fullmatch(r"model(_optim)?_rng\.pt", opened.path.name)):
         return ""  # A merged copy may have kept the arguments.
     for way in _MEGATRON_SIZES:
-        if (size := _count(opened, f"args.{way}_model_parallel_size")) > 1:
+        if (size := count_in(opened.contents, f"args.{way}_model_parallel_size")) > 1:
             return f"its {way}_model_parallel_size is {size:,}"
     return f"it lies in {folder[0]}" if folder and folder[1].strip("_0") else ""
 
@@ -85,7 +78,7 @@ def _megatron(opened: _Opened) -> str:
 def _deepspeed(opened: _Opened) -> str:
     contents = opened.contents
     for key in ("mp_world_size", "optimizer_state_dict.partition_count"):
-        if (size := _count(opened, key)) > 1:
+        if (size := count_in(opened.contents, key)) > 1:
             return f"its {key.rpartition('.')[2]} is {size:,}"
     empty = (n.removeprefix("module.") for n, e in contents.entries.items() if not e.array.size)
     is_hollow = any(f"param_shapes.0.{name}" in contents.metadata for name in empty)
@@ -123,13 +116,6 @@ def _lies_beside(opened: _Opened, name: str) -> bool:
             file.close()
             return True
     return False
-
-
-def _count(opened: _Opened, key: str) -> int:
-    """The largest, where there is one for each group of parameters."""
-    value = opened.contents.metadata.get(key)
-    values = value if isinstance(value, list) else [value]
-    return max((each for each in values if type(each) is int), default=0)
 
 
 _SIGNS = (_distributed_tensors, _megatron, _deepspeed, _meta, _naming)

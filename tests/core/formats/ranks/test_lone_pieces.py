@@ -56,8 +56,8 @@ def deepspeed(module=WEIGHTS, **more):
 
 def test_torchs_sharded_tensors_are_pieces_whatever_the_file_is_called(tmp_path):
     subprocess.run([sys.executable, "-c", _SAVE_SHARDS], cwd=tmp_path, check=True)
-    assert_is_piece(tmp_path / "shard.pt", "1 DTensor")
-    assert_is_piece(tmp_path / "sharded.pt", "ShardedTensors")
+    assert_is_piece(tmp_path / "shard.pt", "the rest of 1 tensor")
+    assert_is_piece(tmp_path / "sharded.pt", "the rest of 1 tensor")
     assert told(tmp_path / "replica.pt") == told(tmp_path / "both.pt") == []
 
 

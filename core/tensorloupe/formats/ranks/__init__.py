@@ -1,0 +1,1 @@
+"""Checkpoints that have a file for each rank, opened as the one model."""
