@@ -5,6 +5,7 @@ from math import prod
 from typing import Any
 
 from tensorloupe.formats.common import limits
+from tensorloupe.formats.common.mosaic import Mosaic, tile_of
 from tensorloupe.formats.pickled.meanings import Resolver
 from tensorloupe.formats.pickled.records import Record
 from tensorloupe.tensor.arrays.lazy import LazyArray
@@ -71,17 +72,21 @@ def _mesh_sizes(mesh: dict[str, Any], resolve: Resolver) -> Sequence[int]:
 
 
 def sharded_tensor(state: Sequence[Any], resolve: Resolver) -> object:
-    """This rank's shard, or the list of them if it has not just one."""
+    """The whole tensor if this rank has all of it; else its shard, or the list of them."""
     about = _fields(state[1])
     whole = limits.checked_shape(resolve.source, "a ShardedTensor", resolve(about["size"]))
     places = (_fields(_fields(each)["placement"]) for each in about["shards_metadata"])
     ranks = 1 + max((p["_rank"] for p in places if type(p.get("_rank")) is int), default=0)
-    parts = []
-    for shard in map(_fields, state[0]):
-        parts.append(local := resolve(shard["tensor"]))
-        offsets = _fields(shard["metadata"])["shard_offsets"]
-        start = limits.checked_shape(resolve.source, "a ShardedTensor", resolve(offsets))
-        if isinstance(local, LazyArray) and local.shape != whole:
-            resolve.notes[local] = f"one rank's shard of a ShardedTensor of shape {list(whole)}"
-            resolve.shares[local] = Share(whole, start, ranks, len(state[0]) > 1)
+    shards = [_fields(each) for each in state[0]]
+    parts = [resolve(each["tensor"]) for each in shards]
+    offsets = (resolve(_fields(each["metadata"])["shard_offsets"]) for each in shards)
+    starts = [limits.checked_shape(resolve.source, "a ShardedTensor", each) for each in offsets]
+    tiles = [tile_of(start, part) for start, part in zip(starts, parts, strict=True)]
+    is_plain = all(each.lies_in(whole) for each in tiles) and len({p.dtype for p in parts}) == 1
+    if is_plain and sum(part.size for part in parts) == prod(whole):
+        gap = f"{resolve.source} is damaged: the shards of a ShardedTensor overlap."
+        return Mosaic(parts[0].dtype, whole, tiles, gap) if parts[1:] else parts[0]
+    for start, part in zip(starts, parts, strict=True):
+        resolve.notes[part] = f"one rank's shard of a ShardedTensor of shape {list(whole)}"
+        resolve.shares[part] = Share(whole, start, ranks, len(parts) > 1)
     return parts[0] if len(parts) == 1 else parts
