@@ -58,6 +58,11 @@ class WebServer(ThreadingHTTPServer):
     def answer(self, asked):
         if listing := re.fullmatch(r"/api/models/([^/]+/[^/]+)(?:/revision/(.+))?", asked.path):
             return self._listing(listing[1], listing[2] or "main")
+        if bucket := re.fullmatch(r"/api/(buckets/[^/]+/[^/]+)/tree.*", asked.path):
+            home = self.folder / bucket[1]
+            paths = (path.relative_to(home).as_posix() for path in home.rglob("*.*"))
+            told = [{"type": "file", "path": path, "size": 0, "xetHash": ""} for path in paths]
+            return Answer(200, body=json.dumps(told).encode())
         file = self.folder / asked.path.replace("/resolve/", "/").lstrip("/")
         if not file.is_file():
             return Answer(404)

@@ -25,7 +25,7 @@ def short_names(sources: Sequence[Source]) -> list[str]:
 
 def _parts(source: Source) -> list[str]:
     match source.kind:
-        case "live":
+        case "live" | "ollama":
             return [str(source)]
         case "merged":
             *above, base = _parts(source.merged[0])

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import NamedTuple, TypeAlias
 
 from tensorloupe.anatomy.quantization.schemes import with_packed_marked
-from tensorloupe.formats.local import open_path
+from tensorloupe.formats.local import open_ollama, open_path
 from tensorloupe.storage.source import Source
 from tensorloupe.tensor.arrays.views import select
 from tensorloupe.tensor.slicing import parse_key
@@ -67,6 +67,8 @@ def _open_whole(source: Source) -> Snapshot:
     match source.kind:
         case "path":
             return with_packed_marked(open_path(source.path))
+        case "ollama":
+            return with_packed_marked(open_ollama(source.address))
         case "url":
             from tensorloupe.formats.remote import open_url
 

@@ -11,12 +11,14 @@ from tensorloupe.formats.common.configs import add_adapter_config, add_configs
 from tensorloupe.formats.common.contents import Contents
 from tensorloupe.formats.common.diagnosis import text_of
 from tensorloupe.formats.common.folder import Folder
+from tensorloupe.formats.discovery import ollama
 from tensorloupe.formats.discovery.candidates import has_usual_name
 from tensorloupe.formats.discovery.local_folder import LocalFolder
 from tensorloupe.formats.discovery.versions import holds_weights, read_model
 from tensorloupe.formats.dumps.signs import is_logits, read_dump
 from tensorloupe.formats.ranks.lone_pieces import mark_piece
 from tensorloupe.formats.readers import is_index, read_file
+from tensorloupe.formats.shards import read_shards
 from tensorloupe.formats.trace.lone_values import as_activations
 from tensorloupe.storage.base import Storage
 from tensorloupe.storage.files import FileStorage
@@ -61,6 +63,28 @@ def open_path(path: Path) -> Snapshot:
         beside=partial(_companion, folder.path / home, (folder.path / home).absolute(), files),
         alternatives=tuple(str(folder.path / other) for other in contents.others),
     )
+
+
+def open_ollama(name: str) -> Snapshot:
+    blobs = ollama.blobs_of(ollama.manifest_of(name))
+    files = blobs["model"] or blobs["tensor"]
+    if not files:
+        raise Error(f"Ollama keeps no weights of {name!r} on this machine: it runs elsewhere.")
+    folder = LocalFolder(files[0].parent)
+    try:
+        contents = read_shards(f"ollama:{name}", folder, dict.fromkeys((f.name for f in files), ()))
+    except BaseException:
+        folder.close()
+        raise
+    if blobs["adapter"]:
+        message = (
+            f"Ollama runs {name} with an adapter, which is not among these weights: "
+            f"{blobs['adapter'][0]}."
+        )
+        contents.findings.append(Finding("piece", "warning", (), message))
+    others = tuple(map(str, blobs["projector"]))
+    opened = tuple(folder.opened.values())
+    return snapshot_from(contents, f"ollama:{name}", files=opened, alternatives=others)
 
 
 def snapshot_from(contents: Contents, name: str, **place: Any) -> Snapshot:

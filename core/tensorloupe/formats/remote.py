@@ -22,7 +22,7 @@ from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe.tensor.text import listed
 
 _HUB_PAGE = (
-    r"/(?P<id>(?:datasets/|spaces/)?[^/?#]+/[^/?#]+)"
+    r"/(?P<id>(?:datasets/|spaces/|kernels/)?[^/?#]+/[^/?#]+)"
     r"(?:/(?:blob|resolve|raw|tree)/(?P<revision>refs/(?:pr|convert)/[^/?#]+|[^/?#]+)"
     r"(?P<path>/[^?#]*)?)?/?(?:[?#].*)?"
 )
@@ -92,6 +92,9 @@ def _from_hub_page(url: str) -> str:
     hubs = [r"https?://(?:www\.)?(?:huggingface|hf)\.co"]
     if endpoint := os.environ.get("HF_ENDPOINT"):
         hubs.append(re.escape(endpoint.rstrip("/")) + r"(?=/.+/(?:blob|resolve|raw|tree)/)")
+    bucket = r"/(buckets/[^/?#]+/[^/?#]+)(?:/(?:blob|resolve|tree)(/[^?#]*))?/?(?:[?#].*)?"
+    if page := re.fullmatch(f"(?:{'|'.join(hubs)}){bucket}", url):
+        return f"hf://{page[1]}{unquote(page[2] or '')}"
     if not (page := re.fullmatch(f"(?:{'|'.join(hubs)}){_HUB_PAGE}", url)):
         return url
     revision = f"@{page['revision']}" if page["revision"] else ""

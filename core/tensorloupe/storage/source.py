@@ -1,5 +1,5 @@
-"""What a user names to be opened: a path, a URL, `BASE+ADAPTER` or `live:NAME`, with any
-`::PREFIX`."""
+"""What a user names to be opened: a path, a URL, `BASE+ADAPTER`, `ollama:NAME` or `live:NAME`,
+with any `::PREFIX`."""
 
 import os
 from dataclasses import dataclass, field, replace
@@ -10,12 +10,13 @@ from tensorloupe.storage.urls import is_url, shown, split_url
 from tensorloupe.system.errors import Error
 from tensorloupe.system.paths import path_of
 
-Kind = Literal["path", "url", "live", "memory", "merged"]
+Kind = Literal["path", "url", "live", "memory", "merged", "ollama"]
 
 PARTS = ("", "gradients", "activations", "evidence", "inspected")
 """Of a process. The first is the model itself. The last is what was given to `inspect_tensor`."""
 
 _LIVE = "live:"
+_OLLAMA = "ollama:"
 _FILE = "file://"
 _MARK = "::"
 _PLUS = "+"
@@ -61,6 +62,9 @@ class Source:
         text = os.fsdecode(given)
         if is_named_live and not os.path.lexists(text.partition(_MARK)[0]):
             return cls.of_process(text)
+        if isinstance(given, str) and text.startswith(_OLLAMA) and not _exists(text):
+            name, _, prefix = text.removeprefix(_OLLAMA).partition(_MARK)
+            return cls("ollama", name, prefix)
         return cls("path", *_split_path(text), _typed=text)
 
     @classmethod
@@ -116,6 +120,8 @@ class Source:
         """Where it is, without its prefix or its secrets."""
         if self.is_live:
             return _LIVE + self.process
+        if self.kind == "ollama":
+            return _OLLAMA + self.address
         return shown(self.address) if self.is_url else self.address
 
     @property

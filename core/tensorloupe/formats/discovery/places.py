@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 from platformdirs import user_cache_path, user_config_path
 
+from tensorloupe.formats.discovery import ollama
+from tensorloupe.system.errors import Error
+
 _SUFFIXES = (".safetensors", ".gguf", ".bin", ".pt", ".pth", ".ckpt", ".onnx", ".h5", ".msgpack")
 _LATER_SHARD = re.compile(r"-(?!0*1-of)\d+-of-\d+\.\w+$")
 _MOST_FILES = 5000
 """Looked at in one place."""
-_OLLAMA_MODEL = "application/vnd.ollama.image.model"
-_OLLAMA_SERVICE = "/usr/share/ollama/.ollama/models"
 
 
 class LocalModel(NamedTuple):
@@ -85,16 +86,10 @@ def _hugging_face() -> Iterator[LocalModel]:
 
 
 def _ollama() -> Iterator[LocalModel]:
-    given = _given("OLLAMA_MODELS")
-    for home in [given] if given else [Path.home() / ".ollama" / "models", Path(_OLLAMA_SERVICE)]:
-        for manifest in islice(home.glob("manifests/*/*/*/*"), _MOST_FILES):
-            owner, model, tag = manifest.parts[-3:]
-            name = f"{owner}/{model}:{tag}".removeprefix("library/")
-            with suppress(OSError, ValueError, LookupError, TypeError):
-                for layer in json.loads(manifest.read_bytes())["layers"]:
-                    if layer["mediaType"] == _OLLAMA_MODEL:
-                        blob = home / "blobs" / re.sub(r"\W", "-", layer["digest"])
-                        yield LocalModel(name, blob, blob.stat().st_size)
+    for name, manifest in ollama.manifests():
+        with suppress(OSError, Error):
+            for blob in ollama.blobs_of(manifest)["model"]:
+                yield LocalModel(name, blob, blob.stat().st_size)
 
 
 def _lm_studio() -> Iterator[LocalModel]:

@@ -1,13 +1,13 @@
-"""A repository on the Hugging Face Hub, at one commit."""
+"""A repository on the Hugging Face Hub, at one commit, or a bucket there."""
 
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import NamedTuple
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import httpx2
-from huggingface_hub import HfApi, get_session, hf_hub_url
+from huggingface_hub import HfApi, constants, get_session, hf_hub_url
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, OfflineModeIsEnabled
 from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
@@ -17,7 +17,7 @@ from tensorloupe.storage.remote.web import WebLink, reaching, refusal
 from tensorloupe.system.errors import Error, Unavailable
 
 _SOURCE = re.compile(
-    r"hf://(?:(?P<kind>dataset|space)s/)?(?P<id>[^/@]+(?:/[^/@]+)?)"
+    r"hf://(?:(?P<kind>model|dataset|space|kernel|bucket)s/)?(?P<id>[^/@]+(?:/[^/@]+)?)"
     r"(?:@(?P<revision>refs/(?:pr|convert)/[^/]+|[^/]+))?(?:/(?P<path>.*))?",
     re.IGNORECASE,
 )
@@ -91,6 +91,15 @@ class HubLink(WebLink):
             return super().get(start, stop)
 
 
+class BucketLink(HubLink):
+    """A bucket has no commits, so its files can be replaced while they are read."""
+
+    is_pinned = False
+
+    def version(self, size: int, headers: httpx2.Headers) -> Version:
+        return WebLink.version(self, size, headers)
+
+
 class HubSite(Site):
     is_listed = True
 
@@ -98,31 +107,40 @@ class HubSite(Site):
         if not (parts := _SOURCE.fullmatch(url)):
             raise Error(f"{url} names no model; write hf://owner/model[@revision][/file].")
         revision = parts["revision"]
-        self._repository = Repository(
-            parts["kind"] or "model", parts["id"], unquote(revision) if revision else None
-        )
+        kind = (parts["kind"] or "model").lower()
+        if revision and kind == "bucket":
+            raise Error(f"{url} names a revision, but a bucket has none.")
+        self._repository = Repository(kind, parts["id"], unquote(revision) if revision else None)
         self._root = self._repository.name + (f"@{revision}" if revision else "")
         self.path = (parts["path"] or "").strip("/")
         self._commit, self._paths = requests.call(self._ask)
 
     def _ask(self) -> tuple[str, list[str]]:
-        kind, identifier, revision = self._repository
         try:
             with _online(self._root), reaching(self._root):
-                info = HfApi(library_name="tensorloupe").repo_info(
-                    identifier,
-                    repo_type=kind,
-                    revision=revision,
-                    timeout=requests.SILENCE_SECONDS,
-                )
+                return self._files(HfApi(library_name="tensorloupe"))
         except HFValidationError:
             raise Error(f"{self._root} is not a valid name of a model on the Hub.") from None
         except HfHubHTTPError as error:
             raise self._repository.refusal(self._root, error.response) from None
         except (ValueError, TypeError, KeyError):
-            info = None
-        if info is None or not info.sha:
-            raise Unavailable(f"{self._root} cannot be listed: the answer is not the Hub's.")
+            raise Unavailable(
+                f"{self._root} cannot be listed: the answer is not the Hub's."
+            ) from None
+
+    def _files(self, api: HfApi) -> tuple[str, list[str]]:
+        """The commit, and the paths in it."""
+        kind, identifier, revision = self._repository
+        if kind == "bucket":
+            tree = api.list_bucket_tree(identifier, self.path.rpartition("/")[0], recursive=True)
+            return "", [each.path for each in tree if each.type == "file"]
+        info = api.repo_info(
+            identifier, repo_type=kind, revision=revision, timeout=requests.SILENCE_SECONDS
+        )
+        if not info.sha:
+            raise KeyError("sha")
+        if kind == "kernel":
+            return info.sha, api.list_repo_files(identifier, repo_type=kind, revision=info.sha)
         return info.sha, [sibling.rfilename for sibling in getattr(info, "siblings", None) or ()]
 
     def name(self, path: str) -> str:
@@ -130,6 +148,9 @@ class HubSite(Site):
 
     def link(self, path: str) -> Link:
         kind, identifier, _ = self._repository
+        if kind == "bucket":
+            url = f"{constants.ENDPOINT}/buckets/{identifier}/resolve/{quote(path, safe='')}"
+            return BucketLink(self.name(path), url, self._repository)
         url = hf_hub_url(identifier, path, repo_type=kind, revision=self._commit)
         return HubLink(self.name(path), url, self._repository)
 

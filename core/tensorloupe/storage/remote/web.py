@@ -27,6 +27,7 @@ from tensorloupe.storage.urls import scrubbed, shown, without_login
 from tensorloupe.system.errors import Error, Unavailable
 
 _PASSING_TROUBLE = (408, 425, 429, 500, 502, 503, 504)
+_QUOTA = re.compile(r";\s*([rt])=([0-9]{1,9})")
 _RANGE = re.compile(r"bytes ([0-9]{1,19})-([0-9]{1,19})/([0-9]{1,19})")
 
 
@@ -80,9 +81,19 @@ def refusal(name: str, response: httpx2.Response) -> Error:
         )
     message = f"{name} cannot be read: its server answers {status}."
     if code in _PASSING_TROUBLE:
-        wait = response.headers.get("Retry-After", "")
-        return Transient(message, float(wait) if wait.isdecimal() else 0.0)
+        wait = _wait(response.headers)
+        return Transient(f"{message} Try again in {wait:,.0f} s." if wait else message, wait)
     return Unavailable(message)
+
+
+def _wait(headers: httpx2.Headers) -> float:
+    """RateLimit has, for each quota, the requests that remain and the seconds until it is reset."""
+    quotas = (dict(_QUOTA.findall(each)) for each in headers.get("RateLimit", "").split(","))
+    # The seconds are rounded down.
+    if resets := [int(each["t"]) + 1 for each in quotas if each.get("r") == "0" and "t" in each]:
+        return max(resets)
+    wait = headers.get("Retry-After", "")
+    return float(wait) if wait.isdecimal() else 0.0
 
 
 class WebLink(Link):

@@ -53,6 +53,7 @@ def test_a_repository_opens_as_its_download_does(web, home, holds):
     [
         "hf://ann/tiny@refs/pr/1/pytorch_model.bin::h.2",
         "hf://ann/tiny@refs%2Fpr%2F1::h.2",
+        "hf://models/ann/tiny@refs/pr/1::h.2",
         "{}/ann/tiny/blob/refs%2Fpr%2F1/pytorch_model.bin::h.2",
         "{}/ann/tiny/resolve/refs/pr/1/pytorch_model.bin?download=true::h.2",
         "{}/ann/tiny/tree/refs%2Fpr%2F1::h.2",
@@ -154,3 +155,31 @@ def test_revisions_are_the_steps_of_a_history(web, home):
     web.revisions = {"step3000": COMMIT, "step500": COMMIT}
     history = feed_of([f"hf://ann/tiny@{name}" for name in web.revisions]).measure(Job())
     assert [(step.number, step.problem) for step in history.steps] == [(500, ""), (3000, "")]
+
+
+@pytest.mark.parametrize(
+    "source", ["hf://buckets/ann/runs/step 1", "{}/buckets/ann/runs/tree/step%201"]
+)
+def test_a_bucket_opens_and_a_replaced_file_is_noticed(web, home, tmp_path, holds, source):
+    folder = shutil.copytree(home, tmp_path / "buckets" / "ann" / "runs" / "step 1")
+    holds(open_source(source.format(web.url)), TENSORS)
+    snapshot = open_source(source.format(web.url))
+    for file in folder.glob("*.safetensors"):
+        shutil.copy(file, tmp_path / "new")
+        (tmp_path / "new").replace(file)
+    with pytest.raises(Error, match="was replaced"):
+        holds(snapshot, TENSORS)
+    with pytest.raises(Error, match="a bucket has none"):
+        open_source("hf://buckets/ann/runs@main")
+
+
+def test_the_rate_limit_is_waited_out_or_told(web, home, monkeypatch):
+    waits = []
+    monkeypatch.setattr("tensorloupe.storage.remote.requests.sleep", waits.append)
+    limited = {"RateLimit": '"api";r=7;t=900, "resolvers";r=0;t=41', "Retry-After": "5"}
+    web.hook = lambda asked: not waits and Answer(429, limited)
+    assert len(open_source("hf://ann/tiny").entries) == len(TENSORS)
+    assert waits == [42]
+    web.hook = lambda asked: Answer(429, {"RateLimit": '"api";r=0;t=250'})
+    with pytest.raises(Error, match=r"429 Too Many Requests\. Try again in 251 s"):
+        open_source("hf://ann/tiny")
