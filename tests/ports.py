@@ -70,8 +70,6 @@ class Mixer(nn.Module):
         self.base = config.rope_parameters["rope_theta"] * (0.1 if fault == "rotary base" else 1)
 
         def paired(weight):
-            if fault == "rotary pairs":
-                return weight
             return weight.unflatten(0, (-1, 2, self.width // 2)).transpose(1, 2).flatten(0, 2)
 
         parts = paired(source.q_proj.weight), paired(source.k_proj.weight), source.v_proj.weight
@@ -79,6 +77,8 @@ class Mixer(nn.Module):
         self.wo = _linear(source.o_proj.weight.T if fault == "transposed" else source.o_proj.weight)
 
     def turned(self, x):
+        if self.fault == "rotary pairs":  # Each channel is turned with one of the other half.
+            x = x.unflatten(-1, (2, -1)).transpose(-1, -2).flatten(-2)
         speeds = self.base ** -(torch.arange(0, self.width, 2) / self.width)
         angles = (torch.arange(len(x))[:, None] * speeds)[:, None, None]
         turns = torch.polar(torch.ones_like(angles), angles)

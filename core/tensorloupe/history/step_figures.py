@@ -15,6 +15,7 @@ from tensorloupe.engine.cache.recall import Kind, recalled_one
 from tensorloupe.engine.folds import Fold
 from tensorloupe.engine.job import Job
 from tensorloupe.engine.runner import run_folds
+from tensorloupe.formats.trace.names import SKETCHES
 from tensorloupe.history.figures import FIGURES
 from tensorloupe.history.saves.trainer_log import LoggedFault, logged_fault
 from tensorloupe.measure.difference.figures import Difference
@@ -71,6 +72,8 @@ _STEP = Kind[_Values](
 
 def measure_step(now: Snapshot, before: Snapshot | None, usual: Layout | None, job: Job) -> Figures:
     entries = now.entries
+    if now.trace:  # The sums of its weights are no values of the run.
+        entries = {name: e for name, e in entries.items() if not name.startswith(SKETCHES)}
     earlier = {
         name: entry.array
         for name, entry in (before.entries if before else {}).items()

@@ -197,3 +197,23 @@ def test_a_port_s_own_names_for_its_inputs_are_understood(decoder, tmp_path):
     traced, _ = run(decoder[1], like=like)
     given = traced.values(traced.call("").inputs)
     assert (given["input_ids"].tolist(), given["position_ids"].tolist()) == ([[3, 9]], [[4, 5]])
+
+
+def test_an_export_is_equivalent_and_a_changed_attribute_is_placed(decoder, tmp_path):
+    model, path = decoder
+    _, like = recorded(tmp_path, model, torch.tensor([[3, 9, 4, 7, 5, 2]]))
+    run(path, like=like)
+    assert (
+        tensorloupe.compare(like, path.with_suffix(".trace")).to_dict()["verdict"] == "equivalent"
+    )
+    graph = onnx.load(path)
+    (softmax,) = (node for node in graph.graph.node if node.name == "/layers.1/attn/Softmax")
+    softmax.attribute[0].i = 1
+    onnx.save(graph, tmp_path / "changed.onnx")
+    run(tmp_path / "changed.onnx", like=like)
+    found = tensorloupe.compare(like, tmp_path / "changed.trace").to_dict()["divergence"]
+    assert [found[key] for key in ("a", "b", "cause")] == [
+        "layers.1.attn",
+        "layers.1.attn",
+        "operation",
+    ]

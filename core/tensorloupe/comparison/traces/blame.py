@@ -25,6 +25,8 @@ def blame(pairing: Pairing, found: Sequence[Judged], place: int) -> Blame:
         return Blame(None, None, "inputs")
     if is_forward and (reason := _other_models(pairing)):
         return Blame(None, None, "weights", reason)
+    if is_forward and (dropout := _dropout(pairing, tie)):
+        return dropout
     agreeing = _agreeing(pairing, found[:place])
     makers = tie.a.maker, tie.b.maker
     if tie.takers:  # The code that went wrong lies between where one was made and where it went.
@@ -35,11 +37,46 @@ def blame(pairing: Pairing, found: Sequence[Judged], place: int) -> Blame:
         return Blame(x, y, "operation")
     weights = by_weights(pairing, x, y, tie, agreeing)
     if weights.is_final:
-        return weights
+        return _level(pairing, weights, agreeing)
     is_early = len({each.tie.b for each in found[:place]}) < _EARLY
     if reason := (prompts.unequal if is_early else "") or other_inputs(a, b, x, y):
         return Blame(x, y, "inputs", reason)
     return weights
+
+
+def _dropout(pairing: Pairing, tie: Tie) -> Blame | None:
+    """Held against the other side's dropout, or the module in which that would run."""
+    for side, (flow, other) in enumerate([pairing.flows, pairing.flows[::-1]]):
+        call, value = tie.value(side).maker, tie.value(1 - side)
+        if call is None or not flow.is_dropout(call):
+            continue
+        if other.is_dropout(value.maker):
+            return Blame(tie.a.maker, tie.b.maker, "operation", sign="Dropout is on in both.")
+        if value in (v for given in flow.inputs(call) for v in pairing.partners.get(given, ())):
+            around = (n for n in other.around(value.maker) if not other.is_leaf(n))
+            its = next(filter(other.is_dropout, other.takers.get(value, ())), next(around, None))
+            x, y = (its, call) if side else (call, its)
+            return Blame(x, y, "operation", sign=f"Dropout is on in {'AB'[side]}: call eval().")
+    return None
+
+
+def _level(pairing: Pairing, at: Blame, agreeing: set[Value]) -> Blame:
+    """Where one side keeps many weights in one module, the other's is the one around its own."""
+    if at.a is None or at.b is None or at.sign or pairing.resemblance(at.a, at.b) >= SURE:
+        return at
+    a, b = pairing.flows
+    x, y = at.a, at.b
+    if _matrices(b, y) > max(_matrices(a, x), 1) or not b.is_leaf(y):
+        peers = [call for call in a.around(x) if pairing.resemblance(call, y) >= SURE]
+        x = _given_well(a, peers or list(a.around(x)), agreeing)
+    elif _matrices(a, x) > max(_matrices(b, y), 1) or not a.is_leaf(x):
+        peers = [call for call in b.around(y) if pairing.resemblance(x, call) >= SURE]
+        y = _given_well(b, peers or list(b.around(y)), agreeing)
+    return at._replace(a=x, b=y)
+
+
+def _matrices(flow: Flow, call: int) -> int:
+    return sum(len(each.shape) > 1 for each in flow.weights(call))
 
 
 def _other_models(pairing: Pairing) -> str:
@@ -84,6 +121,8 @@ def _modules(
     a, b = pairing.flows
     own, theirs = list(a.around(makers[0])), list(b.around(makers[1]))
     inner = _given_well(a, own, agreeing), _given_well(b, theirs, agreeing)
+    if a.is_lone(tie.a):
+        return inner
     room = 2 * max(a.weight_count(inner[0]), b.weight_count(inner[1]))
     for x in own[own.index(inner[0]) :]:
         others = pairing.given_the_same(x) if _is_given_well(a, x, agreeing) else []

@@ -50,8 +50,11 @@ class Flow:
         def end(place: int, before: int) -> None:
             call = self.calls[place]
             self.ends[place] = before
+            step = -1 if self._adds_first(place) else 1  # The sum is made first.
             sources = at_hand(place if call.inputs or seen[place] else call.parent)
-            seen[call.parent] += self._add(call, call.outputs, place, sources)
+            seen[call.parent] += self._add(call, call.outputs[::step], place, sources)
+            for value in self.taken(place)[1:]:
+                self.takers[value].append(place)
 
         for place, call in enumerate(self.calls):
             while running and running[-1] != call.parent:
@@ -83,6 +86,21 @@ class Flow:
 
     def outputs(self, call: int) -> list[Value]:
         return self._among(self.calls[call].outputs)
+
+    def taken(self, call: int) -> list[Value]:
+        """Its first input, and the sum if it works on that."""
+        return self.inputs(call)[:1] + (self.outputs(call)[1:] if self._adds_first(call) else [])
+
+    def _adds_first(self, place: int) -> bool:
+        """Whether it is a norm that adds its two inputs, and returns their sum as well."""
+        call, entries = self.calls[place], self.snapshot.entries
+        if not (len(call.inputs) == len(call.outputs) == 2 and self.is_leaf(place)):
+            return False
+        shapes = {entries[port.tensor].array.shape for port in (*call.inputs, *call.outputs)}
+        return len(shapes) == 1 and {len(each.shape) for each in self.weights(place)} == {1}
+
+    def is_dropout(self, call: int | None) -> bool:
+        return call is not None and self.is_leaf(call) and "drop" in self.calls[call].kind.lower()
 
     def around(self, call: int | None) -> Iterator[int]:
         """A call and those that it ran within, from the innermost."""

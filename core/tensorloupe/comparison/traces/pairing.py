@@ -24,6 +24,8 @@ from tensorloupe.tensor.arrays.lazy import LazyArray
 SURE = 8
 """A resemblance from which two calls are taken for counterparts."""
 _LOOK_AHEAD = 16
+_LOOSE, _LEAP = 0.05, 12
+"""A likeness may be chance from this distance on, if it is so many times that of the inputs."""
 
 
 @dataclass(eq=False)
@@ -62,19 +64,29 @@ class Pairing:
         self.partners: dict[Value, list[Value]] = defaultdict(list)
         """Of both sides, and with the copies that no tie names."""
         self.used_rules: set[PairRule] = set()
+        self._distances: dict[Value, float] = {}
+        """From its nearest, for what was paired by value."""
         for rule in rules.pairs:
             self._by_rule(rule)
         if rules.infer:
             self._by_value(alike(a, b, prompts, job))
         self._by_place(rules.infer, forward.modules if forward else {}, job)
         if rules.infer:
+            self._over_chance()
+            self._by_dropout()
             self._by_order()
             self._by_takers()
-        self.ties.sort(key=lambda tie: (tie.a.order, tie.b.order))
+        self.ties.sort(key=self._order)
         measured = pool(thread_count()).map(lambda tie: errors_of(tie.left, tie.right), self.ties)
         for tie, errors in zip(self.ties, measured, strict=True):
             job.check()
             tie.errors = errors
+
+    def _order(self, tie: Tie) -> tuple[float, int]:
+        """A value that is only wrong for the call that took it comes just before that call's."""
+        calls = self.a.within(tie.takers[0]) if tie.takers else ()
+        made = (v.order for n in calls for v in self.a.outputs(n) if v.maker in calls)
+        return max(tie.a.order, min(made, default=0) - 0.5), tie.b.order
 
     def is_paired(self, value: Value) -> bool:
         return value in self.partners
@@ -88,7 +100,8 @@ class Pairing:
             others = [y for other in self.partners.get(value, ()) for y in givers.get(other, ())]
             for x in calls:
                 alike = (y for y in others if self.a.is_leaf(x) == self.b.is_leaf(y))
-                y = max(alike, key=lambda y: self.resemblance(x, y), default=None)
+                same = self.given_the_same(x)
+                y = max(alike, key=lambda y: (self.resemblance(x, y), y in same), default=None)
                 if y is not None and self.a.weight_count(x) and self.resemblance(x, y) >= SURE:
                     found[x] = y
         return found
@@ -115,7 +128,7 @@ class Pairing:
 
     def given_the_same(self, x: int) -> list[int]:
         """B's calls that took a counterpart of the first value that A's call took."""
-        if not (first := self.a.inputs(x)[:1]):  # Embeddings take ids alone.
+        if not (first := self.a.taken(x)):  # Embeddings take ids alone.
             return self.b.beginners
         others = (other for value in first for other in self.partners.get(value, ()))
         return sorted({y for other in others for y in self.b.takers.get(other, ())})
@@ -153,6 +166,8 @@ class Pairing:
         for edge in edges:
             if edge.a not in ruled and edge.b not in ruled and not self._is_chance(edge):
                 self._join(edge.a, edge.b)
+                for value in (edge.a, edge.b):
+                    self._distances[value] = min(self._distances.get(value, 1.0), edge.distance)
                 is_part = edge.left.channels and edge.left.size < edge.a.array.size
                 part = edge.left.channels.words if is_part and edge.left.channels else ""
                 choices[edge.a, part].append(edge)
@@ -197,6 +212,45 @@ class Pairing:
                 theirs = b.outputs(y)[: None if a.calls[x].parent is None else 1]
                 if (score >= SURE or is_plain) and self._first_fit([value], theirs):
                     break
+
+    def _over_chance(self) -> None:
+        """What a faulty norm gives is rather like what a later one gives on the other side."""
+        for x in range(len(self.a.calls)):
+            if not (self.a.is_leaf(x) and self.a.weights(x) and self._is_astray(0, x)):
+                continue
+            for y in self.given_the_same(x):
+                if self.resemblance(x, y) >= SURE and self._is_astray(1, y):
+                    a, b = self.a.outputs(x)[0], self.b.outputs(y)[0]
+                    is_new = b not in self.partners.get(a, ())
+                    if is_new and (forms := self._fitting(a.array, b.array)):
+                        self._tie(Tie(a, b, *forms, "order"))
+                    break
+
+    def _is_astray(self, side: int, call: int) -> bool:
+        """Whether its input was matched well, and its output at best with that of another input."""
+        flow, other = self.flows[side], self.flows[1 - side]
+        given, made = flow.taken(call)[-1:], flow.outputs(call)[:1]
+        if not (given and made and self._distances.get(given[0], 1.0) < _LOOSE):
+            return False
+        if not self.is_paired(made[0]):
+            return True
+        makers = (v.maker for v in self.partners[made[0]] if v.maker is not None)
+        theirs = {value for maker in makers for value in other.taken(maker)[-1:]}
+        is_far = self._distances.get(made[0], 0.0) > max(_LOOSE, _LEAP * self._distances[given[0]])
+        return is_far and theirs.isdisjoint(self.partners[given[0]])
+
+    def _by_dropout(self) -> None:
+        """One that is off hands its input on, so there is no other value for one that is on."""
+        for side, flow in enumerate(self.flows):
+            for call in filter(flow.is_dropout, range(len(flow.calls))):
+                for given, made in zip(flow.inputs(call)[:1], flow.outputs(call), strict=False):
+                    if made.maker != call or self._distances.get(made, 1.0) < _LOOSE:
+                        continue
+                    for tie in [tie for tie in self.ties if tie.value(side) is given][:1]:
+                        pair = (tie.a, made) if side else (made, tie.b)
+                        is_whole = not (tie.left.channels or tie.right.channels)
+                        if is_whole and (forms := self._fitting(*(v.array for v in pair))):
+                            self._tie(Tie(*pair, *forms, "order"))
 
     def _by_takers(self) -> None:
         """A value that only one side has, but gave to a module in place of the other's."""

@@ -140,7 +140,7 @@ def _divergence(
     at, (tie, band, _) = blame(pairing, found, place), found[place]
     figures = (tie.worst, band.worst) if tie.error <= band.limit else (tie.error, band.expected)
     signs = signs_of(pairing, found[place]) if at.cause == "operation" else ()
-    signs = (at.skipped,) if at.skipped else signs
+    signs = (at.sign,) if at.sign else signs
     where = a.module(at.a), b.module(at.b)
     return Divergence(
         *where, *when, at.cause, *figures, links[place], signs, at.reason, at.weights_known

@@ -75,11 +75,17 @@ def _by_token(pairing: Pairing, first: Judged) -> Iterator[str]:
     errors = tie.errors.by_row
     if not (rows and tie.left.has_tokens and errors.size == rows[0].kept.size > 1):
         return
-    positions = rows[0].kept % rows[0].length
+    sequences, positions = divmod(rows[0].kept, rows[0].length)
+    is_padded = np.bincount(sequences)[sequences] < rows[0].length
+    padded, full = errors[is_padded], errors[~is_padded]
+    if padded.size and full.size and full.max() <= band.limit < np.median(padded):
+        yield "It hits only the padded sequences: look at the mask and the positions."
+        return
     if tie.error <= band.limit:
         against = tie.errors.against_usual
         struck = np.flatnonzero(against > max(band.limit, against.max() / 20))
-        yield _few(pairing, positions, struck, errors.size)
+        if struck.size and tie.error <= band.limit / 3:  # Or it hits all, and most of them less.
+            yield _few(pairing, positions, struck, errors.size)
         return
     if pairing.a.run.phase == "backward" or not _may_mix(pairing, tie):
         return

@@ -53,6 +53,20 @@ def known(flow: Flow, call: int, sketches: Sequence[Sketch]) -> Iterator[Known]:
             yield Known(call, name, sketch, sketch.norm, tuple(s for s in sums if s.size > 1))
 
 
+def held_by(flow: Flow, calls: range) -> list[Known]:
+    once = {flow.module(call): call for call in reversed(calls)}
+    own = (known(flow, call, flow.weights(call)) for call in sorted(once.values()))
+    return [weight for each in own for weight in each]
+
+
+def tolerance_of(x: Known, y: Known) -> float:
+    return 3 * max(x.precision, y.precision)
+
+
+def agree(x: Known, y: Known) -> bool:
+    return bool(fits(x, y))
+
+
 def nearest(weight: Known, others: Sequence[Known]) -> Nearest | None:
     """None if no other could be the same weight, a part of it, or fused from it."""
     found = [Nearest(other, d) for other in others if (d := distance(weight, other)) is not None]
@@ -60,24 +74,29 @@ def nearest(weight: Known, others: Sequence[Known]) -> Nearest | None:
 
 
 def distance(x: Known, y: Known) -> float | None:
-    sizes = x.size, y.size
+    return min((d for d in _distances(x, y) if d is not None), default=None)
+
+
+def fits(x: Known, y: Known) -> set[int]:
+    """How the one lies in the other, as numbers that rise with its place in a fused weight."""
+    tolerance = tolerance_of(x, y)
+    return {n for n, d in enumerate(_distances(x, y)) if d is not None and d <= tolerance}
+
+
+def _distances(x: Known, y: Known) -> list[float | None]:
     if len(x.lines) != len(y.lines) or not x.lines:
-        return None
-    if sizes[0] > sizes[1]:
+        return []
+    if x.size == y.size:
+        return [_apart(x, lines) for lines in (y.lines, y.lines[::-1])]
+    if x.size > y.size:
         x, y = y, x
-    if sizes[0] == sizes[1]:
-        return min(
-            (d for lines in (y.lines, y.lines[::-1]) if (d := _apart(x, lines)) is not None),
-            default=None,
-        )
-    parts = (
+    return [
         _relative(line, fused[choice.picks], x.norm)
         for line, across in zip(x.lines, x.lines[::-1], strict=True)
         for fused, its in zip(y.lines, y.lines[::-1], strict=True)
         if line.size < fused.size and (len(x.lines) == 1 or across.size == its.size)
         for choice in channel_choices(fused.size, line.size)
-    )
-    return min(parts, default=None)
+    ]
 
 
 def is_reordered(x: Known, y: Known, tolerance: float) -> bool:
@@ -93,24 +112,23 @@ def is_reordered(x: Known, y: Known, tolerance: float) -> bool:
     return False
 
 
-def is_transposed(a: Flow, x: Known, b: Flow, y: Known, tolerance: float) -> bool:
+def is_transposed(x: Known, y: Known, is_turned: bool | None, tolerance: float) -> bool:
     """Whether a square weight lies the other way round than its kind of module wants it."""
-    ways = _outputs_first(a, x), _outputs_first(b, y)
-    if len(x.lines) != 2 or x.lines[0].size != x.lines[1].size or None in ways:
+    if len(x.lines) != 2 or x.lines[0].size != x.lines[1].size or is_turned is None:
         return False
-    lines = y.lines if ways[0] == ways[1] else y.lines[::-1]
-    return (_apart(x, lines) or 0.0) > tolerance
+    return (_apart(x, y.lines[::-1] if is_turned else y.lines) or 0.0) > tolerance
 
 
-def _outputs_first(flow: Flow, weight: Known) -> bool | None:
-    """As the weights that are not square show it, in modules of the same kind."""
+def outputs_first(flow: Flow, weight: Known) -> bool | None:
+    """As modules of the same kind show it, if they have one matrix and that is not square."""
     kind = flow.calls[weight.call].kind
     for place, call in enumerate(flow.calls):
         for value in flow.outputs(place)[:1] if call.kind == kind else ():
             width = value.array.shape[-1] if value.array.shape else 1
-            for shape in (each.shape for each in flow.weights(place)):
-                if len(set(shape)) == len(shape) == 2 and width in shape:
-                    return width == shape[0]
+            shapes = [each.shape for each in flow.weights(place) if len(each.shape) == 2]
+            is_plain = len(shapes) == 1 and flow.is_leaf(place)
+            if is_plain and len(set(shapes[0])) == 2 and width in shapes[0]:
+                return width == shapes[0][0]
     return True if kind == "Linear" else None
 
 

@@ -1,9 +1,10 @@
 """Whether the weights of two modules explain why they answered otherwise."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import NamedTuple
 
-from tensorloupe.comparison.traces import sketches
+from tensorloupe.comparison.traces import mixups, sketches
 from tensorloupe.comparison.traces.flow import Flow, Value
 from tensorloupe.comparison.traces.pairing import Pairing, Tie
 from tensorloupe.comparison.traces.result import Cause
@@ -22,8 +23,8 @@ class Blame(NamedTuple):
     reason: str = ""
     """A sentence on the inputs or the weights."""
     weights_known: bool = True
-    skipped: str = ""
-    """A sentence, if one side left a module out."""
+    sign: str = ""
+    """A sentence, if the fault is plain, as when one side left a module out."""
     is_final: bool = True
     """Not if the code is blamed only because nothing else was found."""
 
@@ -31,7 +32,7 @@ class Blame(NamedTuple):
 def by_weights(pairing: Pairing, x: int, y: int, tie: Tie, agreeing: set[Value]) -> Blame:
     flows = pairing.flows
     spans = flows[0].within(x), flows[1].within(y)
-    held = [_known(flow, span) for flow, span in zip(flows, spans, strict=True)]
+    held = [sketches.held_by(flow, span) for flow, span in zip(flows, spans, strict=True)]
     for side, flow in enumerate(flows):
         is_opaque = not held[side] and any(map(flow.weights, spans[side]))
         if is_opaque or flow.is_lone(tie.value(side)):
@@ -49,10 +50,16 @@ def by_weights(pairing: Pairing, x: int, y: int, tie: Tie, agreeing: set[Value])
                     lack = f"{'AB'[1 - side]} has nothing in place of {weight.name}."
                     return Blame(x, y, "weights", lack)
                 continue
+            tolerance = sketches.tolerance_of(weight, near.other)
+            if near.distance > tolerance:  # Among strangers, the nearest is a matter of chance.
+                free = [each for each in rivals if not _has_copy(each, held[side])]
+                kin = [each for each in free if each.sketch.name == weight.sketch.name]
+                near = sketches.nearest(weight, kin) or sketches.nearest(weight, free) or near
             one, other = (near.other, weight) if side else (weight, near.other)
-            tolerance = _tolerance(one, other)
             if near.distance <= tolerance:
-                if sketches.is_transposed(flows[0], one, flows[1], other, tolerance):
+                if sketches.is_transposed(
+                    one, other, _is_turned(flows, one, other, held), tolerance
+                ):
                     reason = f"B's {other.name} has the same values, but transposed."
                     return Blame(one.call, other.call, "weights", reason)
             elif any(sketches.is_reordered(weight, rival, tolerance) for rival in rivals):
@@ -61,27 +68,40 @@ def by_weights(pairing: Pairing, x: int, y: int, tie: Tie, agreeing: set[Value])
                     return Blame(x, y, "weights", doubt)
             elif _LEVER * near.distance >= min(max(tie.error, tie.worst), 1.0):
                 return _changed(flows, one, other, near.distance)
-    return Blame(x, y, "operation", doubt, is_final=False)
+    if moved := mixups.by_role(*held) or mixups.by_layer(flows, (x, y), held):
+        return Blame(moved.one.call, moved.other.call, "weights", moved.reason)
+    return Blame(x, y, "operation", doubt or mixups.crossed(*held), is_final=False)
 
 
-def _known(flow: Flow, calls: range) -> list[Known]:
-    once = {flow.module(call): call for call in reversed(calls)}
-    own = (sketches.known(flow, call, flow.weights(call)) for call in sorted(once.values()))
-    return [weight for each in own for weight in each]
+def _has_copy(weight: Known, others: Sequence[Known]) -> bool:
+    return any(each.size == weight.size and sketches.agree(weight, each) for each in others)
 
 
-def _tolerance(one: Known, other: Known) -> float:
-    return 3 * max(one.precision, other.precision)
+def _is_turned(
+    flows: Sequence[Flow], one: Known, other: Known, held: Sequence[Sequence[Known]]
+) -> bool | None:
+    """Whether B's kind of module wants a matrix the other way round than A's does."""
+    ways = sketches.outputs_first(flows[0], one), sketches.outputs_first(flows[1], other)
+    if None not in ways:
+        return ways[0] != ways[1]
+    kinds = flows[0].calls[one.call].kind, flows[1].calls[other.call].kind
+    oblong = {
+        u.sketch.shape != v.sketch.shape
+        for u, v in product(*held)
+        if (flows[0].calls[u.call].kind, flows[1].calls[v.call].kind) == kinds
+        and u.size == v.size
+        and len(set(u.sketch.shape)) == len(u.sketch.shape) == 2
+        and sketches.agree(u, v)
+    }
+    return oblong.pop() if len(oblong) == 1 else None
 
 
 def _changed(flows: Sequence[Flow], one: Known, other: Known, distance: float) -> Blame:
     """A weight that the other side has elsewhere was misplaced, or a module was left out."""
-    everything = [_known(flow, range(len(flow.calls))) for flow in flows]
+    everything = [sketches.held_by(flow, range(len(flow.calls))) for flow in flows]
 
     def copies(weight: Known, side: int) -> list[Known]:
-        alike = (each for each in everything[side] if each.size == weight.size)
-        apart = ((each, sketches.distance(weight, each)) for each in alike)
-        return [each for each, d in apart if d is not None and d <= _tolerance(weight, each)]
+        return [each for each in everything[side] if _has_copy(weight, [each])]
 
     for side, (lost, early) in enumerate([(one, other), (other, one)]):
         later = [each for each in copies(early, side) if each.call > lost.call]
@@ -94,7 +114,7 @@ def _changed(flows: Sequence[Flow], one: Known, other: Known, distance: float) -
             steps = list(flow.around(later[0].call)).index(around[depth]) if depth else 0
             calls = around[depth], theirs[min(steps, len(theirs) - 1)]
             reason = f"Only {'AB'[side]} runs {skipped}."
-            return Blame(calls[side], calls[1 - side], "operation", skipped=reason)
+            return Blame(calls[side], calls[1 - side], "operation", sign=reason)
     reason = f"{one.name} differs by about {percent(distance)}."
     if len(elsewhere := copies(other, 0)) == 1:
         reason += f" In B it has the values of A's {elsewhere[0].name}."
