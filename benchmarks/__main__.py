@@ -21,6 +21,7 @@ BENCHMARKS = (
     "pairing",
     "traces",
     "ranks",
+    "survey",
     "growth",
     "scale",
     "history",

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from tensorloupe.api.jobs import compare, scan
     from tensorloupe.api.probe import watch
     from tensorloupe.api.snapshot import Snapshot, open
+    from tensorloupe.api.surveys import survey
     from tensorloupe.api.tensor import Tensor
     from tensorloupe.api.tracer import trace
     from tensorloupe.api.window import view
@@ -36,6 +37,7 @@ __all__ = [
     "compare",
     "open",
     "scan",
+    "survey",
     "trace",
     "view",
     "watch",
@@ -55,6 +57,7 @@ _HOMES = {
     "compare": "api.jobs",
     "open": "api.snapshot",
     "scan": "api.jobs",
+    "survey": "api.surveys",
     "trace": "api.tracer",
     "view": "api.window",
     "watch": "api.probe",

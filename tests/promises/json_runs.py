@@ -1,6 +1,8 @@
 """Small files, and the command lines that bring out every field and type of the JSON on them."""
 
 import json
+import shutil
+import struct
 import tarfile
 from pathlib import Path
 
@@ -45,7 +47,21 @@ def lines():
         *_of_runs(normal),
         *_of_parts(normal),
         *_of_traces(normal),
+        *_of_surveys(normal),
     ]
+
+
+def _of_surveys(normal):
+    merges = Path(__file__).parents[1] / "fixtures" / "mergekit"
+    for file in merges.glob("*.safetensors"):
+        shutil.copy(file, f"kin-{file.stem}")
+    yield "survey kin-base kin-a kin-b kin-slerp kin-deeper absent"
+    weight = {"w": normal(4, 4)}
+    np.savez("light", **weight)
+    np.savez("zeros", w=np.zeros((4, 4), np.float32))
+    Path("imatrix").write_bytes(struct.pack("<IIcII4f", 1, 1, b"w", 1, 4, 1, 2, 3, 4))
+    yield "survey zeros.npz light.npz"
+    yield from (f"{verb} light.npz zeros.npz --imatrix imatrix" for verb in ("survey", "diff"))
 
 
 def _of_traces(normal):

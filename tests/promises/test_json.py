@@ -16,6 +16,7 @@ from tensorloupe.comparison.behaviour import changes
 from tensorloupe.comparison.pairs import pair, pairing
 from tensorloupe.comparison.traces import result as traces
 from tensorloupe.comparison.verdict import reasons
+from tensorloupe.kinship.relations import Relation
 from tensorloupe.live.wire.registry import State
 from tensorloupe.measure.statistics import inspection
 from tensorloupe.tensor.calls import Phase
@@ -51,6 +52,7 @@ CHOICES = {
     "diff of traces.pairs[].phase": Phase,
     "diff of traces.pairs[].paired_by": traces.How,
     "diff of traces.pairs[].status": traces.Standing,
+    "survey.models[].relation": Relation,
     "show.statistics.status": inspection.Status,
     "attach.processes[].state": State,
 }
@@ -123,7 +125,7 @@ def test_the_documents_hold_what_was_promised_and_nothing_else(seen):
 
 
 def test_a_field_with_choices_holds_one_of_them(seen):
-    chosen = {(path, value) for path, _, value in seen if path in CHOICES}
+    chosen = {(path, value) for path, _, value in seen if path in CHOICES and value is not None}
     assert {path for path, _ in chosen} == set(CHOICES)
     assert not {(path, value) for path, value in chosen if value not in get_args(CHOICES[path])}
 

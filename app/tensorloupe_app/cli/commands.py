@@ -18,6 +18,7 @@ _COMMANDS = {
     "check": "The findings alone; exits 1 on a critical one",
     "show": "One tensor, or a slice of it",
     "diff": "Compare two sources; exits 1 if they differ",
+    "survey": "How several models relate: fine-tunes, merges, quantizations",
     "trace": "Run a model, and record its layers' values for diff",
     "history": "A run over its steps: what froze, exploded or turned NaN, and when",
     "export": "Write tensors to .safetensors, .npy, .npz, .h5 or .csv",

@@ -11,9 +11,10 @@ import click
 from tensorloupe.anatomy.divisions.division import By
 from tensorloupe.api.moments import of_one_step
 from tensorloupe.comparison.by_name.first_pairing import first_pairing
+from tensorloupe.comparison.pairs.importance import Importance
 from tensorloupe.comparison.pairs.subset import narrowed
 from tensorloupe.comparison.pairs.tolerance import NAMED, Tolerance
-from tensorloupe.comparison.pipeline import compare
+from tensorloupe.comparison.pipeline import compare, weighed
 from tensorloupe.comparison.rule_files.rules import Rules
 from tensorloupe.comparison.rule_files.toml_file import read_rules
 from tensorloupe.comparison.traces.sides import as_traces
@@ -66,6 +67,7 @@ from tensorloupe_app.cli.selection import check_filters, selected
 @click.option(
     "--html", metavar="OUT", type=options.report, help="Also write the comparison as one web page."
 )
+@options.imatrix
 @parts.arguments
 @options.filters
 @options.scheduler
@@ -83,6 +85,7 @@ def command(
     by_name: bool,
     insist: bool,
     html: Path | None,
+    imatrix: Path | None,
     by: By | None,
     heads: int | None,
     filters: Sequence[str],
@@ -103,11 +106,12 @@ def command(
             raise Error("Give either --tolerance, or any of --atol, --rtol and --outliers.")
         tolerance = Tolerance(atol or 0.0, rtol or 0.0, outliers or 0.0)
     rules = Rules() if rule_file is None else read_rules(rule_file)
+    importance = None if imatrix is None else Importance(imatrix)
     with selected([a, b], ()) as both:  # Filtered once paired, so that counterparts stay.
         if traces := as_traces(*both, insist=insist):
             from tensorloupe_app.cli.trace_diff import diff_traces
 
-            if tolerance or by or filters or scheduler:
+            if tolerance or by or filters or scheduler or imatrix:
                 raise Error(
                     "Two traces are compared whole, here, and to a tolerance that is worked out: "
                     "--filter, --by, --scheduler and tolerances do not apply. --max-error does."
@@ -125,6 +129,8 @@ def command(
             with scheduled(scheduler) as run:
                 result = run("Comparing", partial(compare, pairing, tolerance))
                 found = parts.measured(by, heads, result.pairing, run)
+                if importance is not None:
+                    result = run("Weighing", partial(weighed, result, importance))
                 if max_error is not None:
                     result = held_to(result, max_error)
                 if html is not None:

@@ -53,6 +53,12 @@ filters = click.option(
     multiple=True,
     help="Only tensors whose whole name matches, as in '*.attn.*'. May be repeated.",
 )
+imatrix = click.option(
+    "--imatrix",
+    metavar="FILE",
+    type=local,
+    help="Also weigh each column's error by this importance matrix of llama.cpp's.",
+)
 scheduler = click.option(
     "--scheduler",
     metavar="ADDRESS",

@@ -21,6 +21,7 @@ from tensorloupe.comparison.faults.dossier import SAME, Dossier
 from tensorloupe.comparison.faults.merges import idle_adapter
 from tensorloupe.comparison.faults.rules import faults_of
 from tensorloupe.comparison.faults.single import findings_about
+from tensorloupe.comparison.pairs.importance import Importance, weighted_errors
 from tensorloupe.comparison.pairs.pair import Pair, held_to_tolerance, is_measurable, measure_pairs
 from tensorloupe.comparison.pairs.pairing import Match, Pairing
 from tensorloupe.comparison.pairs.remainders import remainders
@@ -94,6 +95,12 @@ def conclude(
     ordered = gravest_first(dict.fromkeys(findings))
     verdict, reasons = verdict_on(pairing, pairs, ordered, behaviour)
     return Comparison(pairing, tuple(pairs), ordered, verdict, reasons, behaviour)
+
+
+def weighed(comparison: Comparison, importance: Importance, job: Job) -> Comparison:
+    matches = [pair.match for pair in comparison.pairs if pair.difference]
+    weighted = weighted_errors(comparison.pairing, matches, importance, job)
+    return replace(comparison, weighted=weighted)
 
 
 def _measured(tolerance: Tolerance | str | None, job: Job, matches: Sequence[Match]) -> list[Pair]:

@@ -1,12 +1,14 @@
 """A finished comparison: its pairs, findings and verdict."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from tensorloupe.comparison.behaviour.rules import Behaviour
 from tensorloupe.comparison.pairs.moved_rows import MovedRows, moved_rows
 from tensorloupe.comparison.pairs.pair import Pair
-from tensorloupe.comparison.pairs.pairing import Pairing
+from tensorloupe.comparison.pairs.pairing import Match, Pairing
 from tensorloupe.comparison.verdict.caveats import caveats
 from tensorloupe.comparison.verdict.reasons import Verdict
 from tensorloupe.tensor.findings import Finding, blamed_by
@@ -22,6 +24,15 @@ class Comparison:
     reasons: tuple[str, ...]
     """Why the verdict is `undecided`, if it is."""
     behaviour: Behaviour
+    weighted: Mapping[Match, float] = field(default_factory=dict)
+    """The relative errors by an importance matrix, if one was given."""
+
+    @property
+    def weighted_in_all(self) -> float | None:
+        """Their root mean square, with each matrix counted by its size."""
+        size = sum(match.left.size for match in self.weighted)
+        squares = sum(match.left.size * error**2 for match, error in self.weighted.items())
+        return math.sqrt(squares / size) if size else None
 
     @cached_property
     def unchecked(self) -> tuple[str, ...]:

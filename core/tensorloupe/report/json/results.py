@@ -44,7 +44,8 @@ def comparison_document(comparison: "Comparison") -> Document:
         "summary": sentence(comparison),
         "behaviour": [_change_document(change) for change in comparison.behaviour.changes],
         "unchecked": list(comparison.unchecked),
-        "pairs": [_pair_document(pair) for pair in comparison.pairs],
+        "weighted_rel_l2": comparison.weighted_in_all,
+        "pairs": [_pair_document(p, comparison.weighted.get(p.match)) for p in comparison.pairs],
         "moved_rows": comparison.moved_rows and _moved_rows_document(comparison.moved_rows),
         "only_a": list(comparison.pairing.only_a),
         "only_b": list(comparison.pairing.only_b),
@@ -58,7 +59,7 @@ def _change_document(change: "Change") -> Document:
     return {field: value or None for field, value in change._asdict().items()}
 
 
-def _pair_document(pair: "Pair") -> Document:
+def _pair_document(pair: "Pair", weighted: float | None) -> Document:
     difference, shape = pair.difference, pair.match.left.shape
     return {
         "a": pair.match.a,
@@ -68,6 +69,7 @@ def _pair_document(pair: "Pair") -> Document:
         "status": pair.status,
         "max_abs": difference and _figure(difference.max_abs),
         "rel_l2": difference and difference.rel_l2,
+        "weighted_rel_l2": weighted,
         "beyond_rounding": _figure(pair.beyond_rounding),
         "could_hide": difference and _figure(pair.could_hide),
         "reason": pair.reason or None,

@@ -25,6 +25,7 @@ _COLUMNS = (
     Column("Status", right=False),
     Column("Types", right=False, spare=4),
     Column("Change"),
+    Column("Weighted"),
     Column("Max abs"),
     Column("Max at", right=False, spare=1),
     Column("Cosine", spare=2),
@@ -55,7 +56,11 @@ def comparison_lines(comparison: Comparison, page: Page) -> Iterator[str]:
     # Of the pairs that their types explain, only the farthest are worth a row.
     folded = {id(p) for p in quiet if p.status == "identical"}
     folded.update([id(p) for p in quiet if p.status == "rounding"][_MOST_ROUNDED:])
-    rows = [_row(p, p.match.a in blamed) for p in comparison.pairs if id(p) not in folded]
+    rows = [
+        _row(p, p.match.a in blamed, comparison.weighted.get(p.match))
+        for p in comparison.pairs
+        if id(p) not in folded
+    ]
     for side, snapshot in (("A", pairing.a), ("B", pairing.b)):
         yield page.line(f"{side}  {snapshot.name}", "strong")
         yield from page.labelled("   ", totals(snapshot), "plain")
@@ -78,6 +83,9 @@ def comparison_lines(comparison: Comparison, page: Page) -> Iterator[str]:
         yield from finding_lines(comparison.findings, page)
     yield ""
     yield from page.paragraph(sentence(comparison), VERDICT_STYLES[comparison.verdict])
+    if (weighted := comparison.weighted_in_all) is not None:
+        told = f"By importance, the matrices are off by {text.percent(weighted)}."
+        yield from page.paragraph(f"{told} That is error in the weights, not quality.")
 
 
 def _moved_rows(moved: MovedRows | None, page: Page) -> Iterator[str]:
@@ -90,16 +98,17 @@ def _moved_rows(moved: MovedRows | None, page: Page) -> Iterator[str]:
         yield from table((Column("Token"), Column("Row"), Column("L2 distance")), rows, page)
 
 
-def _row(pair: Pair, blamed: bool) -> Row:
+def _row(pair: Pair, blamed: bool, weighted: float | None) -> Row:
     match, difference = pair.match, pair.difference
     a_type, b_type = match.left.backing.type_name, match.right.backing.type_name
     described = match.label, pair.status, "" if a_type == b_type else f"{a_type} → {b_type}"
     origin = _origin(match) if blamed or difference is None else ""
     if difference is None:
-        return Row((*described, *[""] * 5), "critical" if blamed else "warning", origin)
+        return Row((*described, *[""] * 6), "critical" if blamed else "warning", origin)
     largest_at = difference.max_at if difference.max_abs and match.left.shape else None
     figures = (
         text.percent(difference.rel_l2),
+        "" if weighted is None else text.percent(weighted),
         text.number(difference.max_abs),
         "" if largest_at is None else text.index(unravel(largest_at, match.left.shape)),
         text.cosine(difference.cosine),

@@ -1,0 +1,38 @@
+"""`tensorloupe survey`."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import click
+
+from tensorloupe.api.surveys import lined_up
+from tensorloupe.comparison.pairs.importance import Importance
+from tensorloupe.kinship.pipeline import survey
+from tensorloupe.report.json.survey import survey_document
+from tensorloupe.report.text.survey import survey_lines
+from tensorloupe_app.cli import options, streams
+from tensorloupe_app.cli.scheduler import scheduled
+
+
+@click.command("survey")
+@click.argument("base")
+@click.argument("others", metavar="OTHER...", nargs=-1, required=True)
+@options.imatrix
+@options.scheduler
+@options.as_json
+def command(
+    base: str, others: Sequence[str], imatrix: Path | None, scheduler: str | None, as_json: bool
+) -> int:
+    """Tell how several models relate to BASE: fine-tunes, merges and quantizations.
+
+    A model that cannot be read is listed with the reason, and the exit status is then 2.
+    """
+    importance = None if imatrix is None else Importance(imatrix)
+    with lined_up(base, others) as (first, rest), scheduled(scheduler) as run:
+        result = run("Surveying", partial(survey, first, rest, importance))
+        if as_json:
+            streams.write_json(survey_document(result))
+        else:
+            streams.write_lines(survey_lines(result, streams.page()))
+    return streams.conclude(result.trouble)

@@ -1,0 +1,1 @@
+"""Several models side by side: how they relate to a base, and to each other."""
