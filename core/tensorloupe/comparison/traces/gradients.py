@@ -1,8 +1,11 @@
 """What a backward pass shows beside its values: the weights' gradients, and where the flow ends."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from tensorloupe.comparison.traces import sketches
 from tensorloupe.comparison.traces.bands import Band, Judged
@@ -13,6 +16,9 @@ from tensorloupe.tensor.text import percent
 _LAST = 8
 _VANISHED = 1e-3
 """A gradient this small beside its module's others is rounding, as that of the keys' bias is."""
+_NARROW = 1e-4
+"""More is never expected of float32."""
+_OUTLIERS = 0.01
 
 
 class Fault(NamedTuple):
@@ -68,9 +74,22 @@ def _unequal(a: Flow, x: int, b: Flow, y: int, expected: float) -> Iterator[tupl
         limit = Band(max(expected, gradient.precision, near.other.precision), 0.0).limit
         least = max(_VANISHED, expected) * max(each.norm for each in own)
         is_off = near.distance > limit and max(gradient.norm, near.other.norm) > least
+        if is_off and expected > _NARROW and _without_outliers(gradient, near) <= limit:
+            continue
         if is_off and not sketches.is_reordered(gradient, near.other, limit):
             off = percent(near.distance)
             yield near.distance, f"The gradient of {gradient.name} differs by about {off}."
+
+
+def _without_outliers(gradient: sketches.Known, near: sketches.Nearest) -> float:
+    """A gain's gradient has its input as a factor, so a few huge channels swell their rounding."""
+    if len(gradient.lines) != 1 or gradient.size != near.other.size:
+        return near.distance
+    squares = np.sort((gradient.lines[0] - near.other.lines[0]) ** 2)
+    if not np.isfinite(near.distance) or not squares.any():
+        return near.distance
+    kept = squares[: squares.size - math.ceil(_OUTLIERS * squares.size)]
+    return near.distance * math.sqrt(kept.sum() / squares.sum())
 
 
 def _stopped(forward: Pairing, backward: Pairing) -> Iterator[Fault]:

@@ -186,3 +186,25 @@ def test_one_layer_whose_rows_were_not_interleaved_has_other_weights(tmp_path):
     port.stack[1].mixer.wqkv.weight.data = torch.cat([part.weight.data for part in parts])
     wanted = "model.layers.1.self_attn.q_proj", "stack.1.mixer.wqkv", "weights"
     assert both_ways(tmp_path, llama(), port)[0] == wanted
+
+
+@pytest.mark.parametrize(
+    ("dtype", "channels", "is_fault"),
+    [(torch.float16, 1, False), (torch.float16, 16, True), (torch.float32, 1, True)],
+    ids=str,
+)
+def test_one_channel_of_a_gain_s_gradient_counts_only_in_float32(
+    tmp_path, dtype, channels, is_fault
+):
+    port, name = copy.deepcopy(llama()).to(dtype), "model.layers.2.input_layernorm"
+    is_struck = torch.arange(64) < channels
+    norm = port.get_submodule(name)
+
+    def forward(x):
+        gain = norm.weight.clone()
+        gain.register_hook(lambda g: g + is_struck * g.norm() / 2)
+        return functional.rms_norm(x, (64,), gain, norm.variance_epsilon)
+
+    norm.forward = forward
+    a, b = (traced(m, tmp_path / n, backward=True) for m, n in ((llama(), "a"), (port, "b")))
+    assert placed(compared(a, b)) == ((name, name, "operation", "backward") if is_fault else None)
