@@ -5,6 +5,7 @@ ARGS ?= demo
 RIVALS ?= build/rivals
 OLDEST := build/oldest
 SWEEP := build/sweep
+DEVICES := build/devices
 RUNTIMES := build/runtimes
 BUNDLER := build/bundle/venv
 PYTEST := pytest --numprocesses auto --maxprocesses 4 --dist loadfile .ci tests
@@ -45,7 +46,7 @@ $(RIVALS)/.installed: benchmarks/rivals.txt
 	$(RIVALS)/bin/python -m pip install --requirement $<
 	touch $@
 
-sweep: $(VENV)/.installed-test $(SWEEP)/.installed $(RUNTIMES)/.installed
+sweep: $(VENV)/.installed-test $(SWEEP)/.installed $(RUNTIMES)/.installed $(DEVICES)/.installed
 	$(SWEEP)/bin/python -m sweep.gguf.build $(SWEEP)/llama.cpp $(SWEEP)/gguf
 	TENSORLOUPE_CACHE=off $(BIN)/python -m sweep.gguf.judge $(SWEEP)/gguf
 	$(BIN)/python -m sweep.gguf.table
@@ -53,8 +54,15 @@ sweep: $(VENV)/.installed-test $(SWEEP)/.installed $(RUNTIMES)/.installed
 	TENSORLOUPE_CACHE=off $(BIN)/python -m sweep.adapters.judge $(SWEEP)/adapters
 	$(SWEEP)/bin/python -m sweep.quantizers.build $(SWEEP)/quantizers
 	TENSORLOUPE_CACHE=off $(BIN)/python -m sweep.quantizers.judge $(SWEEP)/quantizers
+	$(DEVICES)/bin/python -m sweep.devices.build $(SWEEP)/devices
+	TENSORLOUPE_CACHE=off $(BIN)/python -m sweep.devices.judge $(SWEEP)/devices
 	$(BIN)/python -m sweep.ports
 	TENSORLOUPE_CACHE=off $(RUNTIMES)/bin/python -m sweep.traces $(SWEEP)/gguf
+
+$(DEVICES)/.installed: sweep/devices/requirements.txt
+	$(PYTHON) -m venv $(DEVICES)
+	$(DEVICES)/bin/python -m pip install --requirement $<
+	touch $@
 
 # llama.cpp is compiled as it is installed.
 $(RUNTIMES)/.installed: pyproject.toml

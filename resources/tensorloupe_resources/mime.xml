@@ -70,6 +70,36 @@
     <glob pattern="*.nnef.tar" weight="60"/>
     <glob pattern="*.nnef.tgz" weight="60"/>
   </mime-type>
+  <mime-type type="application/x-tflite">
+    <comment>TFLite model</comment>
+    <icon name="tensorloupe"/>
+    <glob pattern="*.tflite"/>
+  </mime-type>
+  <mime-type type="application/x-executorch">
+    <comment>ExecuTorch program</comment>
+    <icon name="tensorloupe"/>
+    <glob pattern="*.pte"/>
+    <glob pattern="*.ptd"/>
+  </mime-type>
+  <mime-type type="application/x-coreml">
+    <comment>Core ML model</comment>
+    <icon name="tensorloupe"/>
+    <glob pattern="*.mlmodel"/>
+  </mime-type>
+  <mime-type type="application/x-tensorflow">
+    <comment>TensorFlow checkpoint</comment>
+    <icon name="tensorloupe"/>
+    <glob pattern="saved_model.pb" weight="60"/>
+    <glob pattern="variables.index" weight="60"/>
+    <glob pattern="*.ckpt.index" weight="60"/>
+    <glob pattern="*ckpt-*.index" weight="60"/>
+  </mime-type>
+  <mime-type type="application/x-openvino">
+    <comment>OpenVINO model</comment>
+    <icon name="tensorloupe"/>
+    <sub-class-of type="application/xml"/>
+    <glob pattern="openvino*model.xml" weight="60"/>
+  </mime-type>
   <mime-type type="application/x-numpy">
     <comment>NumPy arrays</comment>
     <icon name="tensorloupe"/>

@@ -95,7 +95,13 @@ def _entry(codes: Entry, weight: Weight, name: str) -> Entry:
         feeds = feeds._replace(inputs=tuple(name if n == weight.name else n for n in feeds.inputs))
     parts = (weight.name, *weight.companions)
     return replace(
-        codes, array=weight.array, note="decoded", packed="", feeds=feeds, decoded_from=parts
+        codes,
+        array=weight.array,
+        note="decoded",
+        packed="",
+        feeds=feeds,
+        steps=(),
+        decoded_from=parts,
     )
 
 

@@ -41,7 +41,8 @@ class Model:
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot = snapshot
         self.settings = Settings(snapshot)
-        self.is_graph = Trait.ONNX in snapshot.traits
+        self.is_graph = Trait.GRAPH in snapshot.traits
+        self.is_for_device = self.is_graph and Trait.ONNX not in snapshot.traits
 
     @cached_property
     def family(self) -> Family | None:
@@ -165,7 +166,8 @@ class Model:
     def bookkeeping_of(self, name: str) -> Bookkeeping | None:
         reading, array = reading_of(name), self.snapshot.entries[name].array
         if name in self._claimed:
-            return None
+            is_factor = array.size == 1 and self.snapshot.entries[name].steps
+            return Bookkeeping.GRAPH_CONSTANT if is_factor else None
         if reading.bookkeeping:
             return reading.bookkeeping
         if len(array.shape) == 4 and reading.may_be_causal_mask:
@@ -177,7 +179,9 @@ class Model:
             Hint.ACTIVATIONS in reading.hints or (array.size == 1 and Hint.SCALE in reading.hints)
         ):
             return Bookkeeping.ACTIVATION_SCALE
-        is_constant = self.is_graph and graph.is_constant(name, array)
+        if self.is_graph and graph.is_calibrated(self.snapshot, name):
+            return Bookkeeping.ACTIVATION_SCALE
+        is_constant = self.is_graph and graph.is_constant(self.snapshot, name)
         return Bookkeeping.GRAPH_CONSTANT if is_constant else None
 
     @cached_property

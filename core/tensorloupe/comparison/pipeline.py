@@ -30,6 +30,7 @@ from tensorloupe.comparison.pairs.unadapted import with_unadapted_norm
 from tensorloupe.comparison.verdict.calibration import without_calibration
 from tensorloupe.comparison.verdict.doubts import with_doubts
 from tensorloupe.comparison.verdict.graph_tables import computed_tables
+from tensorloupe.comparison.verdict.neutral import NEUTRAL, neutral_tensors
 from tensorloupe.comparison.verdict.reasons import uncompared, verdict_on
 from tensorloupe.comparison.verdict.repeats import tied_duplicates
 from tensorloupe.comparison.verdict.result import Comparison
@@ -152,6 +153,8 @@ def _with_excuses(pairing: Pairing, job: Job) -> Pairing:
 
     tied = [{n: f"tied to {to}" for n, to in tied_duplicates(pairing, s, job)} for s in (0, 1)]
     pairing = replace(excusing(pairing, tied), tied=(tied[0], tied[1]))
+    neutral = (dict.fromkeys(neutral_tensors(pairing, s), NEUTRAL) for s in (0, 1))
+    pairing = excusing(pairing, list(neutral))
     why: str = Bookkeeping.GRAPH_CONSTANT
     return excusing(pairing, (dict.fromkeys(computed_tables(pairing, s), why) for s in (0, 1)))
 

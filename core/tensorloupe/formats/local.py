@@ -14,10 +14,11 @@ from tensorloupe.formats.common.folder import Folder
 from tensorloupe.formats.discovery import ollama
 from tensorloupe.formats.discovery.candidates import has_usual_name
 from tensorloupe.formats.discovery.local_folder import LocalFolder
+from tensorloupe.formats.discovery.parts import head_of
 from tensorloupe.formats.discovery.versions import holds_weights, read_model
 from tensorloupe.formats.dumps.signs import is_logits, read_dump
 from tensorloupe.formats.ranks.lone_pieces import mark_piece
-from tensorloupe.formats.readers import is_index, read_file
+from tensorloupe.formats.readers import is_index, is_known, read_file
 from tensorloupe.formats.shards import read_shards
 from tensorloupe.formats.trace.lone_values import as_activations
 from tensorloupe.storage.base import Storage
@@ -35,6 +36,8 @@ def open_path(path: Path) -> Snapshot:
     """Open a file, an index or a folder, reading headers only. Raises `Error` and nothing else."""
     if "\0" in str(path):
         raise Error(f"{str(path)!r} is not a valid path.")
+    if not os.path.lexists(path) and os.path.lexists(f"{path}.index"):
+        path = Path(f"{path}.index")  # TensorFlow calls a checkpoint by what its files begin with.
     is_folder = os.path.isdir(path)  # noqa: PTH112  Path.is_dir raises some of the system's errors.
     folder = LocalFolder(_hub_revision(LocalFolder(path)) if is_folder else path.parent)
     try:
@@ -108,6 +111,8 @@ def read_chosen_file(storage: Storage, file: str, folder: Folder) -> Contents:
         from tensorloupe.formats.dumps import logits
 
         return logits.read(file, folder)
+    if (head := head_of(file)) and folder.has(head) and is_known(folder, head):
+        storage = folder.open(head)
     contents = read_file(storage, folder)
     if has_usual_name(file) or is_index(storage):
         add_configs(contents, folder)

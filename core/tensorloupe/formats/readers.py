@@ -15,6 +15,8 @@ from tensorloupe.tensor.arrays.ahead import expecting_bytes
 
 _HEAD_BYTES = 4096
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_SIZE = rb"[\x80-\xff]{0,5}[\0-\x7f]"
+"""Of a field of protobuf."""
 # Protocols 0 and 1 have no signature: torch's magic number, or the start of a container or class.
 _PICKLE = (
     rb"\x80[\x02-\x05]|L119547037146038801333356L"
@@ -89,6 +91,8 @@ READERS = (
     Reader("zipped.reader", _starts(rb"PK(\x03\x04|\x05\x06)")),
     Reader("npy", _starts(rb"\x93NUMPY")),
     Reader("gguf.reader", _starts(rb"GGUF")),
+    Reader("tflite.reader", _starts(rb".{4}TFL3")),
+    Reader("executorch.reader", _starts(rb".{4}(ET\d\d|FT01)")),
     Reader("dcp.reader", _starts(rb"\x80.{0,16}torch\.distributed\.(_shard\.)?checkpoint")),
     Reader("pickles", _starts(_PICKLE)),
     Reader("nnef.reader", _starts(rb"\x4e\xef")),
@@ -100,8 +104,13 @@ READERS = (
     Reader("dumps.debug_tree", _text_starts(r'\s*\{\s*"module_path"\s*:')),
     Reader("dumps.polygraphy", _text_starts(r'\s*\{\s*"lst"\s*:\s*\[')),
     Reader("dumps.polygraphy", _text_starts(r'\s*\{\s*"outputs".{0,999}?"(array|tensor)":\s*"')),
+    Reader("openvino.reader", _text_starts(r"\s*(<\?xml[^>]*>\s*)?<net[\s>]")),
+    Reader("coreml.package", _text_starts(r'\s*\{.{0,200}"itemInfoEntries"')),
     Reader("shards", _has_weight_map),
     # These have no signature, only a usual first field, and so come last.
+    Reader("tensorflow.bundle", _starts(rb"\0\0[\x02-\x20]\x08[^\0].{1,4}\x02\x08\x01")),
+    Reader("tensorflow.saved_model", _starts(rb"\x08\x01\x12%b\n%b[\x12\x22]" % (_SIZE, _SIZE))),
+    Reader("coreml.reader", _starts(rb"\x08[\x01-\x1f]\x12%b(\n|\xa2\x01)%b\n" % (_SIZE, _SIZE))),
     Reader("onnx.reader", _starts(rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42\x72]")),
     Reader("flax.reader", _starts(rb"([\x81-\x8f]|\xde..|\xdf....)[\0\1\xa0-\xbf\xd9]")),
     Reader("flax.reader", _starts(rb"(\xc7.|\xc8..|\xc9....|\xd8)[\x01\x03]\x93")),
@@ -122,6 +131,8 @@ FOLDER_READERS = (
     FolderReader("orbax.reader", ("_CHECKPOINT_METADATA", "_METADATA", "manifest.ocdbt")),
     FolderReader("orbax.reader", ("default/_METADATA", "default/checkpoint")),  # Before 0.5.
     FolderReader("nnef.reader", ("graph.nnef",)),
+    FolderReader("tensorflow.saved_model", ("variables/variables.index",)),
+    FolderReader("coreml.package", ("Data/com.apple.CoreML/model.mlmodel",)),
 )
 
 

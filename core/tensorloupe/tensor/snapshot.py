@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Flag, auto
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 from tensorloupe.storage.base import SourceFile
 from tensorloupe.system.errors import Error, UnknownName
@@ -25,6 +25,8 @@ class Trait(Flag):
     NONE = 0
     GGUF = auto()
     ONNX = auto()
+    GRAPH = auto()
+    """Its tensors are the constants of an exported graph, and their names may say nothing."""
     PICKLED = auto()
     """As PyTorch's files are, which may hold its quantized tensors."""
     ZIPPED = auto()
@@ -39,10 +41,23 @@ class Operation(NamedTuple):
     """A node of a graph."""
 
     op: str
+    """As ONNX calls it, whatever the format."""
     inputs: tuple[str, ...]
     """The names of those that are tensors of the snapshot, and nothing for the others."""
     attributes: Mapping[str, int]
     """Those that are one integer."""
+
+
+class Step(NamedTuple):
+    """One thing that a graph does to stored codes, on the way to a weight."""
+
+    kind: Literal["subtract", "multiply", "add", "look_up", "scatter", "reshape", "unknown"]
+    operand: LazyArray | None = None
+    """It has the rank of the codes, and each of its values covers an equal block of them. A table
+    has one more axis, of its levels. To scatter is to fill the places where it is not 0."""
+    name: str = ""
+    """Of the operand, if it is listed as a tensor."""
+    shape: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +77,8 @@ class Entry:
     """The first operation of its graph that takes it."""
     is_operand: bool = False
     """Whether a node of its graph takes it, as an input or as an attribute."""
+    steps: tuple[Step, ...] = ()
+    """If its graph says that it holds codes, how they become the weight."""
     is_share: bool = False
     """Whether it is one rank's share of a larger tensor."""
     is_traced: bool = False

@@ -92,6 +92,8 @@ BOOKKEEPING: dict[Bookkeeping, str] = {
     Bookkeeping.TRAINING: (
         r"^(?:(?:\w+_)?(?:optimi[sz]er\w*|opt_state\w*|optim[sgd]?(?:_\w*)?|rng\w*)"
         r"|callbacks|loops|hyper_parameters)(?:\.|$)"
+        # TensorFlow's.
+        r"|^save_counter$|\.optimizer_slot\.|^model\.optimizer\.|(?:^|\.)keras_api\.metrics\."
         # A module of the model may have one of these names, and then has weights.
         r"|^(?:opt|(?:\w+_)?scheduler\w*|(?:(?:grad|amp|loss|fp)_?)?scaler\w*)"
         r"(?:$|\.(?!(?:.*\.)?(?:weight|bias|kernel)$))"

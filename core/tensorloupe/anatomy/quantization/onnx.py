@@ -16,6 +16,7 @@ from tensorloupe.anatomy.quantization.linear import nearest, scaled
 from tensorloupe.anatomy.quantization.packed import in_blocks
 from tensorloupe.anatomy.quantization.scheme import decoded, in_shape
 from tensorloupe.anatomy.weight import Allowance, Weight
+from tensorloupe.formats.common.code_levels import NF4_LEVELS
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.arrays.views import reshape, transpose
 from tensorloupe.tensor.dtypes import is_integral
@@ -25,11 +26,7 @@ from tensorloupe.tensor.snapshot import Entry, Snapshot, Trait
 _BY_COLUMN = ("MatMul", "Attention", "LSTM")
 _BIAS_INPUT = {"QLinearConv": 8, "QGemm": 6}
 _FP4 = (0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4)
-_NF4 = (
-    *(-1, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0),
-    *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1),
-)
-_BNB_LEVELS = {0: ("fp4", (*_FP4, *(-level for level in _FP4))), 1: ("nf4", _NF4)}
+_BNB_LEVELS = {0: ("fp4", (*_FP4, *(-level for level in _FP4))), 1: ("nf4", NF4_LEVELS)}
 """By MatMulBnb4's `quant_type`."""
 
 

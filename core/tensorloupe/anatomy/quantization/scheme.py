@@ -29,7 +29,7 @@ def decoded(
     name: str,
     plain_name: str,
     array: LazyArray,
-    allowance: Allowance,
+    allowance: Allowance | None,
     scheme: str = "",
     companions: tuple[str, ...] = (),
 ) -> Weight:

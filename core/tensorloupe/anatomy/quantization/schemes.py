@@ -37,6 +37,7 @@ class Scheme(NamedTuple):
 SCHEMES = (
     Scheme("ggml", ("",), Trait.GGUF),
     Scheme("pytorch", ("",), Trait.PICKLED),
+    Scheme("graph_steps", ("",), Trait.GRAPH),
     Scheme("onnx_blocks", ("",), Trait.ONNX),
     Scheme("onnx", ("_quantized", "_Q2", "_Q4", "_Q8", "_Bnb4", "_scale")),
     Scheme("gptq", ("qweight",)),

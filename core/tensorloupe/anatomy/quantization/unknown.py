@@ -9,6 +9,7 @@ from tensorloupe.anatomy.names.parts import is_code_type
 from tensorloupe.anatomy.names.patterns import leaf_of, module_of
 from tensorloupe.anatomy.weight import Weight
 from tensorloupe.tensor import text
+from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import Kind, kind_of
 from tensorloupe.tensor.snapshot import Entry, Snapshot
 
@@ -23,6 +24,13 @@ _KERAS_VARIABLE = re.compile(r"(^|/)vars/[0-9]+$")
 def unknown_codes(snapshot: Snapshot, claimed: Collection[str]) -> Iterator[Weight]:
     """One for each weight, with its codes as the array. `claimed` are the names to pass over."""
     entries = snapshot.entries
+    claimed = set(claimed)
+    for name, entry in entries.items():
+        if entry.steps and name not in claimed:
+            parts = tuple(step.name for step in entry.steps if step.name in entries)
+            claimed.update((name, *parts))
+            obstacle = _obstacle(entry.array, parts)
+            yield Weight(name, name, entry.array, companions=parts, obstacle=obstacle)
     suspects = [n for n, entry in entries.items() if _may_be_codes(entry) and n not in claimed]
     modules: dict[str, list[str]] = defaultdict(list)
     for name in entries if suspects else ():
@@ -36,12 +44,17 @@ def unknown_codes(snapshot: Snapshot, claimed: Collection[str]) -> Iterator[Weig
         if found is not None:
             companions = tuple(each for each in found if each != name and each not in taken)
             taken.update((name, *companions))
-            array, beside = entries[name].array, text.listed([*map(leaf_of, companions)], 3)
-            obstacle = (
-                f"it is stored as {array.backing.type_name} codes{beside and f' beside {beside}'}, "
-                "in a packing that is not decoded."
-            )
+            array = entries[name].array
+            obstacle = _obstacle(array, companions)
             yield Weight(name, _plain_name(name), array, companions=companions, obstacle=obstacle)
+
+
+def _obstacle(codes: LazyArray, companions: tuple[str, ...]) -> str:
+    beside = text.listed([*map(leaf_of, companions)], 3)
+    return (
+        f"it is stored as {codes.backing.type_name} codes{beside and f' beside {beside}'}, "
+        "in a packing that is not decoded."
+    )
 
 
 def _may_be_codes(entry: Entry) -> bool:

@@ -5,6 +5,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,10 @@ EPSILONS = (1e-5, 1e-3, 1e-4, 2e-5, 1.001e-5, 1e-6)
 
 _NEAR_MODULES = 12
 _CANDIDATES = 3
+_CANDIDATES_FOR_DEVICE = 24
+"""Keras numbers each class of layers by itself, so its names do not tell what follows what."""
+_COARSER, _LEAST = 3 * 2**10, 2**-3
+"""Three roundings of float16, and one of its subnormals, in units of float32's allowance."""
 # Keras 3 numbers a layer's variables.
 _KERAS_NORM = re.compile(r"(?i)(?:batch_?norm|bn)[^/]*/vars/[0-3]$")
 _KERAS_LAYER = {"0": "kernel", "1": "bias"}
@@ -39,11 +44,18 @@ class Folding(NamedTuple):
     bias: Weight | None
     norm: tuple[Weight, ...]
     """Its scale, offset, mean and variance."""
+    in_16_bits: bool = False
+    """Whether the result was rounded to float16, though it is stored in a wider type."""
+
+    @property
+    def is_even(self) -> bool:
+        """Whether it scales all channels alike."""
+        return len(np.unique(self._factors(EPSILONS[0]))) == 1
 
     def folded_kernel(self, epsilon: float) -> Weight:
         kernel = self.kernel.array
-        axis = 0 if leaf_of(self.kernel.name) == "weight" else len(kernel.shape) - 1
-        along = [-1 if at == axis else 1 for at in range(len(kernel.shape))]
+        axes = _output_axes(self.kernel)
+        along = [length if at in axes else 1 for at, length in enumerate(kernel.shape)]
         factors = Factors(self._factors(epsilon).reshape(along), kernel.shape)
         array = Derived(lambda w, s: as_reals(w) * s, np.dtype(np.float64), kernel, factors)
         return self._weight(self.kernel, array, array, epsilon)
@@ -64,8 +76,19 @@ class Folding(NamedTuple):
         made_by = (transform("batch_norm", epsilon=epsilon),)
         companions = tuple(part.name for part in self.norm if part is not named)
         parts = filter(None, (named, self.kernel, self.bias, *self.norm))
-        origin = derived((made_by, named.name), *(part.origin for part in parts))
+        origin = derived((made_by, named.name, self.in_16_bits), *(part.origin for part in parts))
+        if self.in_16_bits:
+            terms = Derived(lambda x: np.abs(x) * _COARSER + _LEAST, np.dtype(np.float64), terms)
         return Weight(named.name, named.plain_name, array, None, made_by, companions, terms, origin)
+
+
+def _output_axes(kernel: Weight) -> range:
+    """Keras's depthwise kernel ends in its inputs and the outputs of each."""
+    shape = kernel.array.shape
+    if leaf_of(kernel.name) == "weight":
+        return range(1)
+    is_depthwise = len(shape) > 2 and ("depthwise" in kernel.name or shape[-1] == 1)
+    return range(len(shape) - (2 if is_depthwise else 1), len(shape))
 
 
 def is_variance(name: str) -> bool:
@@ -115,30 +138,35 @@ def _modules(every: Mapping[str, Weight]) -> dict[str, dict[str, Weight]]:
     return modules
 
 
-def foldings(free: Sequence[Weight], every: Mapping[str, Weight], side: Which) -> Iterator[Folding]:
+def foldings(
+    free: Sequence[Weight], every: Mapping[str, Weight], side: Which, *, widely: bool
+) -> Iterator[Folding]:
     """For each BatchNorm among the `free` weights, the few layers that it most likely follows."""
     if not any(is_variance(weight.name) for weight in free):
         return
     modules, unpaired = _modules(every), {weight.name for weight in free}
     layers: dict[int, list[tuple[str, Weight]]] = defaultdict(list)
     for module in sorted(modules, key=natural_key):
-        for leaf, axis in (("weight", 0), ("kernel", -1)):
+        for leaf in ("weight", "kernel", "_kernel", "depthwise_kernel"):
             kernel = modules[module].get(leaf)
             if kernel and len(kernel.array.shape) >= 2 and kernel.name in unpaired:
-                layers[kernel.array.shape[axis]].append((module, kernel))
+                layers[prod(kernel.array.shape[at] for at in _output_axes(kernel))].append(
+                    (module, kernel)
+                )
     for module, norm in free_norms(free, every):
         shape = norm[0].array.shape
-        for name, kernel in _nearest(module, layers[shape[0]]):
+        for name, kernel in _nearest(
+            module, layers[shape[0]], _CANDIDATES_FOR_DEVICE if widely else _CANDIDATES
+        ):
             bias = modules[name].get("bias")
             yield Folding(side, kernel, bias if bias and bias.array.shape == shape else None, norm)
 
 
-def _nearest(module: str, layers: list[tuple[str, Weight]]) -> list[tuple[str, Weight]]:
+def _nearest(module: str, layers: list[tuple[str, Weight]], count: int) -> list[tuple[str, Weight]]:
     at = bisect_left(layers, natural_key(module), key=lambda layer: natural_key(layer[0]))
-    near = layers[max(at - _NEAR_MODULES, 0) : at + _NEAR_MODULES]
-    return sorted(near, key=lambda layer: -SequenceMatcher(None, module, layer[0]).ratio())[
-        :_CANDIDATES
-    ]
+    reach = max(_NEAR_MODULES, count)
+    near = layers[max(at - reach, 0) : at + reach]
+    return sorted(near, key=lambda layer: -SequenceMatcher(None, module, layer[0]).ratio())[:count]
 
 
 def _values(weight: Weight) -> Array:

@@ -1,5 +1,6 @@
 """Pairing a layer and its BatchNorm with the one layer that the other side has folded them into."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
@@ -20,9 +21,10 @@ from tensorloupe.comparison.by_value.likeness import Found
 from tensorloupe.comparison.by_value.search import Search
 from tensorloupe.comparison.pairs.fingerprints import Item, probe, take_fingerprints
 from tensorloupe.comparison.pairs.pairing import How, matched
-from tensorloupe.tensor.dtypes import as_reals
+from tensorloupe.tensor.dtypes import Array, as_reals
 
 _NEAR_BIAS = 0.1
+_FEW_LEVELS = 16
 _EQUAL = 5e-7
 """A few roundings of float32."""
 
@@ -32,8 +34,10 @@ def folded_kernels(search: Search, side: int) -> dict[Item, Folding]:
     if any(is_variance(name) for name in search.stocks[1 - side].weights):
         return {}
     stock, free = search.stocks[side], [item.weight for item in search.items(side)]
+    widely = search.stocks[1 - side].model.is_for_device
     kernels = (
-        (f.folded_kernel(EPSILONS[0]), f) for f in foldings(free, stock.weights, stock.which)
+        (f.folded_kernel(EPSILONS[0]), f)
+        for f in foldings(free, stock.weights, stock.which, widely=widely)
     )
     return {Item(kernel, kernel.array): folding for kernel, folding in kernels}
 
@@ -67,17 +71,30 @@ def _equal(weight: Weight, vectors: Sequence[Item]) -> Item | None:
     )
 
 
+def take_untrained(search: Search, found: Found, foldings: Sequence[Folding]) -> bool:
+    """A BatchNorm as it starts out scales all channels alike, so no likeness shows that it was
+    folded in, or which one it was. `foldings` are those of the kernel that was found."""
+    if not (even := [each for each in foldings if each.is_even]):
+        return False
+    free = search.free["ab".index(even[0].side)]
+    folding = next((each for each in even if each.norm[3].name in free), even[0])
+    if min(_misfits(search, found, folding).values()) > _misfit(found, folding, folding.kernel):
+        return False
+    take_folded(search, found, folding)
+    return True
+
+
 def take_folded(search: Search, found: Found, folding: Folding) -> None:
     """With the epsilon that fits best, and then the bias that folding gives."""
     side, other = (0, found.b.weight) if folding.side == "a" else (1, found.a.weight)
-
-    def misfit(epsilon: float) -> float:
-        pair = _ordered(side, folding.folded_kernel(epsilon), other)
-        match = matched(*pair, "value", found.fit.steps)
-        return float(np.abs(probe(match.left) - probe(match.right)).sum())
-
-    misfits = {epsilon: misfit(epsilon) for epsilon in EPSILONS}
-    epsilon = next((e for e in misfits if misfits[e] <= 2 * min(misfits.values())), EPSILONS[0])
+    if other.array.dtype == np.float32 and not other.allowance and _are_halves(probe(other.array)):
+        folding = folding._replace(in_16_bits=True)
+    misfits, slack = _misfits(search, found, folding), 1.05 if _is_coarse(other) else 2
+    # A kernel that is wrong fits all of them alike, and then has the one that the others have.
+    used = Counter(step.get("epsilon") for m in search.matches if (step := m.step("batch_norm")))
+    is_telling = max(misfits.values()) > slack * min(misfits.values())
+    tried = list(misfits) if is_telling else sorted(misfits, key=lambda e: -used[e])
+    epsilon = next((e for e in tried if misfits[e] <= slack * min(misfits.values())), EPSILONS[0])
     if not search.take(
         *_ordered(side, folding.folded_kernel(epsilon), other), "value", found.fit.steps
     ):
@@ -88,6 +105,41 @@ def take_folded(search: Search, found: Found, folding: Folding) -> None:
         _take(search, side, bias, nearest, "value")
     elif beside := next(_beside(search, 1 - side, other.name, bias.array.size, after=True), None):
         _take(search, side, bias, beside, "neighbours")
+
+
+def _misfits(search: Search, found: Found, folding: Folding) -> dict[float, float]:
+    side = "ab".index(folding.side)
+    misfits = {e: _misfit(found, folding, folding.folded_kernel(e)) for e in EPSILONS}
+    is_coarse = _is_coarse((found.b, found.a)[side].weight)
+    if is_coarse and (bias := _nearest(search, side, folding.folded_bias(EPSILONS[0]))):
+        theirs, coding = probe(bias.array), bias.weight.allowance
+        steps = probe(coding.steps) if coding else 0.0
+        for epsilon in EPSILONS:
+            errors = np.abs(probe(folding.folded_bias(epsilon).array) - theirs)
+            misfits[epsilon] += float(np.maximum(errors - steps / 2, 0).sum())
+    return misfits
+
+
+def _misfit(found: Found, folding: Folding, kernel: Weight) -> float:
+    """Where rounding is larger than what epsilon does, only the errors beyond it tell."""
+    side, other = (0, found.b.weight) if folding.side == "a" else (1, found.a.weight)
+    match = matched(*_ordered(side, kernel, other), "value", found.fit.steps)
+    mine, steps = probe(match.left), np.zeros(1)
+    if other.allowance and match.allowances:
+        steps = probe(match.allowances[0 if side else -1].steps)
+    elif _is_coarse(other):
+        steps = np.abs(np.spacing(mine.astype(np.float16))).astype(np.float64)
+    return float(np.maximum(np.abs(mine - probe(match.right)) - steps / 2, 0).sum())
+
+
+def _is_coarse(weight: Weight) -> bool:
+    return bool(weight.allowance) or weight.array.dtype == np.float16
+
+
+def _are_halves(values: Array) -> bool:
+    return len(np.unique(values)) > _FEW_LEVELS and bool(
+        (values.astype(np.float16) == values).all()
+    )
 
 
 def take_by_bias(search: Search, rest: Sequence[Folding]) -> None:

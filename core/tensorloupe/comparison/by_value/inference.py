@@ -1,19 +1,22 @@
 """Pairing by evidence: what is left after the names, and what does not fit its namesake."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from tensorloupe.anatomy.graph import consumer_of
 from tensorloupe.anatomy.names.operations import TAKES_BIAS
 from tensorloupe.anatomy.names.patterns import layer_of, pattern_of
 from tensorloupe.anatomy.transforms import Which, undo
-from tensorloupe.comparison.by_value import batch_norm, pieces, ties
+from tensorloupe.comparison.by_value import batch_norm, offsets, pieces, ties
 from tensorloupe.comparison.by_value.folding import (
     folded_kernels,
     take_affine,
     take_by_bias,
     take_folded,
+    take_untrained,
 )
 from tensorloupe.comparison.by_value.layouts import ALIKE, best_fit, overlap, overlap_fit
 from tensorloupe.comparison.by_value.likeness import Found, Twins, are_near_vectors, find_by_value
@@ -23,6 +26,7 @@ from tensorloupe.comparison.pairs.fingerprints import Item, take_fingerprints
 from tensorloupe.comparison.pairs.pair import Pair
 from tensorloupe.comparison.pairs.pairing import Match, Pairing, matched
 from tensorloupe.engine.job import Job
+from tensorloupe.system.errors import Error
 from tensorloupe.tensor.dtypes import is_integral
 
 _SIDES: tuple[Which, Which] = ("a", "b")
@@ -57,6 +61,10 @@ def infer(pairing: Pairing, pairs: Sequence[Pair], job: Job) -> list[Match]:
     allowed = _guard(search, list(doubted))
 
     twins = _whole_tensors(search, allowed)
+    for side in (0, 1):
+        if stocks[1 - side].model.is_for_device and not stocks[side].model.is_graph:
+            with suppress(Error):  # Measuring says what cannot be read.
+                offsets.take_biases(search, side)
     _reordered_biases(search, allowed)
     for match in doubted:
         _namesake_anew(search, match)
@@ -88,12 +96,12 @@ def infer(pairing: Pairing, pairs: Sequence[Pair], job: Job) -> list[Match]:
 def _small_biases(pairing: Pairing, side: int, wanted: Sequence[str]) -> list[str]:
     """A nameless bias of a few values looks like a constant of the graph, until one is sought."""
     stock, others = pairing.stocks[side], pairing.stocks[1 - side].weights
-    shapes = {others[name].array.shape for name in wanted}
+    sizes = {others[name].array.size for name in wanted}
     return [
         name
         for name in pairing.excused[side]
         if name in stock.weights and consumer_of(stock.snapshot, name) in TAKES_BIAS
-        if (array := stock.weights[name].array).shape in shapes and not is_integral(array.dtype)
+        if (array := stock.weights[name].array).size in sizes and not is_integral(array.dtype)
     ]
 
 
@@ -164,11 +172,16 @@ def _whole_tensors(search: Search, allowed: Callable[[Found], bool]) -> list[Twi
     kernels = [folded_kernels(search, side) for side in (0, 1)]
     a, b = ([*search.items(side), *kernels[side]] for side in (0, 1))
     singles, twins = find_by_value(a, b, search.job, allowed)
+    of_kernel = defaultdict(list)
+    for each in (*kernels[0].values(), *kernels[1].values()):
+        of_kernel[each.kernel].append(each)
     # Folding may barely move a bias, which must not be taken for the unfolded one.
     for found in sorted(singles, key=lambda each: each.a.is_vector):
         if folding := kernels[0].get(found.a) or kernels[1].get(found.b):
             take_folded(search, found, folding)
-        else:
+        elif not take_untrained(
+            search, found, of_kernel[found.a.weight] + of_kernel[found.b.weight]
+        ):
             search.take_found(found)
     take_by_bias(search, [*kernels[0].values(), *kernels[1].values()])
     return twins

@@ -11,6 +11,7 @@ from tensorloupe.anatomy.transforms import Transform
 from tensorloupe.comparison.by_value.layouts import ALIKE, are_oblong
 from tensorloupe.comparison.faults import conversions
 from tensorloupe.comparison.faults.dossier import Dossier, critical
+from tensorloupe.comparison.faults.graph_layouts import odd_layouts
 from tensorloupe.comparison.pairs.pair import Pair
 from tensorloupe.comparison.pairs.pairing import Match
 from tensorloupe.comparison.pairs.stocks import Stock
@@ -23,6 +24,14 @@ def transposition(dossier: Dossier) -> Iterator[Finding]:
     if not any(_turned(pair.match) for pair in dossier.unplanned):
         return
     stock = dossier.pairing.stock_b
+    told = [
+        pair.match
+        for pair in dossier.unplanned
+        if _shows_layout(pair) and not _scrambled(pair, stock)
+    ]
+    if any(model.is_for_device for model in dossier.pairing.models):
+        yield from odd_layouts(dossier, told)
+        return
 
     def kind(match: Match) -> Hashable:
         """What B's own naming says the tensor is, such as a `kernel`, where it says anything."""
@@ -39,11 +48,6 @@ def transposition(dossier: Dossier) -> Iterator[Finding]:
         is_square = shape[0] == shape[1] and not any(map(is_embedding, (match.a, match.b)))
         return len(shape) == 2 and (is_square or "dense" in said or "matmul" in said)
 
-    told = [
-        pair.match
-        for pair in dossier.unplanned
-        if _shows_layout(pair) and not _scrambled(pair, stock)
-    ]
     by_pattern, by_kind = _tally(told, _turned, _pattern), _tally(told, _turned, kind)
     in_all = Counter(map(_turned, told))
     # A script that goes by shapes turns every dense layer but the square ones.

@@ -21,6 +21,7 @@ from tensorloupe.anatomy.names.patterns import (
 from tensorloupe.anatomy.names.reading import role_of
 from tensorloupe.anatomy.names.vocabulary import FUSED
 from tensorloupe.comparison.faults.dossier import SAME, Dossier, critical
+from tensorloupe.comparison.faults.graph_order import used_out_of_turn
 from tensorloupe.comparison.faults.moved_layers import made_way
 from tensorloupe.comparison.pairs.pairing import Match
 from tensorloupe.tensor.findings import Finding
@@ -59,6 +60,7 @@ def swapped(dossier: Dossier) -> Iterator[Finding]:
         _within_a_norm(whole),
         _out_of_turn(whole),
         _among_pieces(unowned),
+        used_out_of_turn(dossier),
     )
     found: dict[Match, str] = {}
     for match, owner in signs:

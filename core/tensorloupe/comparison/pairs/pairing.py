@@ -126,7 +126,11 @@ class Pairing:
 
     def may_hold_more(self, side: int) -> bool:
         """Whether what the other side has alone may be in a part of this one that was not read."""
-        return bool(self.stocks[side].snapshot.damage or self.undecoded(side))
+        model = self.models[side]
+        is_partly_read = model.is_for_device and any(
+            f.kind == "left_out" for f in model.snapshot.findings
+        )
+        return bool(self.stocks[side].snapshot.damage or is_partly_read or self.undecoded(side))
 
 
 def unpaired(stock: Stock, matches: Iterable[Match]) -> tuple[str, ...]:
@@ -159,7 +163,9 @@ def matched(a: Weight, b: Weight, how: How, steps: Sequence[Transform] = ()) -> 
             )
         if weight.magnitudes:
             other = (b if weight is a else a).array.dtype
-            allowances.append(_float_error(laid_out(weight.magnitudes, side), 0.0, other))
+            error = _float_error(laid_out(weight.magnitudes, side), 0.0, other)
+            # A model may be cast to 16 bits first, and then every term is rounded too.
+            allowances.append(error._replace(worst=1.5) if other.itemsize == 2 else error)
         if weight.leeway:
             result = b if weight is a else a
             # What was quantized may have been merged in a narrow type first.

@@ -11,11 +11,13 @@ from tensorloupe.comparison.pairs.conventions import converted, is_known
 from tensorloupe.comparison.pairs.pair import Pair
 from tensorloupe.comparison.pairs.pairing import Pairing
 from tensorloupe.tensor import text
+from tensorloupe.tensor.snapshot import Trait
 
 
 def caveats(pairing: Pairing, pairs: Sequence[Pair]) -> Iterator[str]:
-    if any(model.is_graph for model in pairing.models):
-        yield "Only the weights of an ONNX graph are compared, not the operations that use them."
+    if graphs := [model.snapshot for model in pairing.models if model.is_graph]:
+        what = "an ONNX graph" if all(Trait.ONNX in each.traits for each in graphs) else "a graph"
+        yield f"Only the weights of {what} are compared, not the operations that use them."
     if (gguf := converted(*pairing.models)) and not is_known(gguf):
         yield (
             f"How llama.cpp wants the weights of “{gguf.settings.architecture}” laid out is not "

@@ -64,6 +64,8 @@ def _differ(pairing: Pairing, pairs: Sequence[Pair], findings: Sequence[Finding]
     for side, stock in enumerate(pairing.stocks):
         alone = pairing.unexcused(side)
         is_known = not (pairing.may_hold_more(1 - side) or pairing.undecoded(side))
+        # What cannot be read cannot be found under another name.
+        is_known &= not (pairing.unexcused(1 - side) and stock.snapshot.damage)
         if alone and is_known and any(name in stock.weights for name in alone):
             return True
     if (pairing.only_a or pairing.only_b) and not pairs:

@@ -23,6 +23,8 @@ _PHRASES = {
     "overlap": "resized",
     "index": "taken from stacks",
     "batch_norm": "with BatchNorm folded in",
+    "norm_offset": "with a norm's offset folded in",
+    "hard_sigmoid": "with a hard sigmoid's shift folded in",
     "channel_factors": "rescaled by factors that cancel",
     "labels": "lined up by label",
     "lora": "adapted by LoRA",

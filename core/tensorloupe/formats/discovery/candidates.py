@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tensorloupe.formats.common import limits
 from tensorloupe.formats.common.documents import read_json
 from tensorloupe.formats.common.folder import Folder
+from tensorloupe.formats.discovery.parts import parts_among
 from tensorloupe.formats.discovery.tags import untagged
 from tensorloupe.formats.readers import is_known
 from tensorloupe.formats.shards import shards_of
@@ -20,7 +21,7 @@ _USUAL_STEMS = (
 )
 _SUFFIXES = (
     *("safetensors", "bin", "pt", "pth", "ckpt", "npz", "npy", "h5", "hdf5"),
-    *("gguf", "onnx", "keras", "msgpack", "mts"),
+    *("gguf", "onnx", "keras", "msgpack", "mts", "tflite", "pte", "mlmodel"),
 )
 
 _SUFFIX = re.compile(r"(?i)(?<=.)\.(pth?\.tar|weights\.(h5|json)|[^.]*)$")
@@ -71,6 +72,7 @@ def find_candidates(folder: Folder) -> list[Candidate]:
     keras = {file for file in files if file.endswith(".weights.json")}
     taken |= {f for f in files if _KERAS_SHARD.sub(".weights.json", f) in keras}
     indexes += (Candidate(file, file) for file in sorted(keras))
+    taken |= parts_among(files)
     rest = [file for file in files if file not in taken]
     weights = [file for file in rest if suffix_rank(file) < len(_SUFFIXES)]
     # Beside an ONNX graph, files of other names are its external data.

@@ -14,7 +14,10 @@ from platformdirs import user_cache_path, user_config_path
 from tensorloupe.formats.discovery import ollama
 from tensorloupe.system.errors import Error
 
-_SUFFIXES = (".safetensors", ".gguf", ".bin", ".pt", ".pth", ".ckpt", ".onnx", ".h5", ".msgpack")
+_SUFFIXES = (
+    *(".safetensors", ".gguf", ".bin", ".pt", ".pth", ".ckpt", ".onnx", ".h5", ".msgpack"),
+    *(".tflite", ".pte"),
+)
 _LATER_SHARD = re.compile(r"-(?!0*1-of)\d+-of-\d+\.\w+$")
 _MOST_FILES = 5000
 """Looked at in one place."""

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from tensorloupe.formats.common import limits
 from tensorloupe.formats.common.contents import joined, surviving
+from tensorloupe.formats.common.protobuf import Field, Repeated, Wire
 from tensorloupe.formats.onnx import types
 from tensorloupe.formats.onnx.tensors import Tensors
-from tensorloupe.formats.onnx.wire import Field, Repeated, Wire
 from tensorloupe.tensor.snapshot import Entry, Operation
 
 NODES = 2_000_000

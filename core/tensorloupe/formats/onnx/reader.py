@@ -3,9 +3,9 @@
 from tensorloupe.formats.common.contents import Contents, surviving
 from tensorloupe.formats.common.diagnosis import cut_off
 from tensorloupe.formats.common.folder import Folder
+from tensorloupe.formats.common.protobuf import Field, Wire
 from tensorloupe.formats.onnx.graphs import Graphs
 from tensorloupe.formats.onnx.tensors import Tensors
-from tensorloupe.formats.onnx.wire import Field, Wire
 from tensorloupe.storage.base import Storage
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.arrays.lazy import Unreadable
@@ -18,8 +18,8 @@ _GRAPH, _OPSET, _PROPERTY, _TRAINING, _FUNCTION = 7, 8, 14, 20, 25
 
 
 def read(storage: Storage, folder: Folder) -> Contents:
-    contents = Contents(storage.name, "ONNX", Trait.ONNX)
-    wire = Wire(storage)
+    contents = Contents(storage.name, "ONNX", Trait.ONNX | Trait.GRAPH)
+    wire = Wire(storage, "ONNX")
     tensors = Tensors(wire, folder)
     graphs = Graphs(wire, tensors)
     seen = set()

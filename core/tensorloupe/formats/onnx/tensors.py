@@ -8,12 +8,13 @@ from math import prod
 import numpy as np
 
 from tensorloupe.formats.common import limits
+from tensorloupe.formats.common.elements import bytes_for, laid_over
+from tensorloupe.formats.common.external import ExternalData, Lost
 from tensorloupe.formats.common.folder import Folder
+from tensorloupe.formats.common.protobuf import Field, Repeated, Wire
+from tensorloupe.formats.common.varints import LONGEST, Varints, count_varints
 from tensorloupe.formats.onnx import types
-from tensorloupe.formats.onnx.external import ExternalData, Lost
 from tensorloupe.formats.onnx.sparse import dense
-from tensorloupe.formats.onnx.varints import LONGEST, Varints, count_varints
-from tensorloupe.formats.onnx.wire import Field, Repeated, Wire
 from tensorloupe.storage.base import BytesStorage, Storage
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.arrays.lazy import Backing, LazyArray, Unreadable
@@ -76,7 +77,7 @@ class Tensors:
         backing = None
         if dtype is not None and proto.code != types.STRING:
             encoding = types.encoding_of(proto.code, raw=True)
-            backing = Backing(encoding.name, encoding.bits, types.bytes_for(encoding, shape))
+            backing = Backing(encoding.name, encoding.bits, bytes_for(encoding, shape))
         array = Unreadable(UNKNOWN if dtype is None else dtype, shape, reason, backing)
         return name, Entry(array, self._source)
 
@@ -146,22 +147,20 @@ class Tensors:
         if code == types.STRING:
             return self.strings(name, proto.strings, shape)
         encoding = types.encoding_of(code, raw=True)
-        nbytes = types.bytes_for(encoding, shape)
+        nbytes = bytes_for(encoding, shape)
         if proto.is_external and nbytes:
             storage, offset = self.external.locate(name, proto.external, nbytes)
-            return Entry(types.laid_over(storage, offset, encoding, shape), storage.name)
+            return Entry(laid_over(storage, offset, encoding, shape), storage.name)
         if raw is not None and raw.stop > raw.start:
             if raw.stop - raw.start != nbytes:
                 raise self._misfit(name)
-            return Entry(
-                types.laid_over(self._wire.storage, raw.start, encoding, shape), self._source
-            )
+            return Entry(laid_over(self._wire.storage, raw.start, encoding, shape), self._source)
         numbers = proto.numbers.get(_FIELD_OF.get(encoding.name, _INT32S), Repeated(self._wire))
         return Entry(self._typed(name, code, numbers.storage(), shape), self._source)
 
     def _typed(self, name: str, code: int, packed: Storage, shape: Shape) -> LazyArray:
         encoding = types.encoding_of(code, raw=False)
-        nbytes = types.bytes_for(encoding, shape)
+        nbytes = bytes_for(encoding, shape)
         if _FIELD_OF.get(encoding.name) not in (_FLOATS, _DOUBLES):
             count = nbytes // encoding.block_bytes
             if not count <= packed.size <= LONGEST * count:
@@ -169,7 +168,7 @@ class Tensors:
             packed = Varints(packed, count, encoding.block_bytes, name)
         if packed.size != nbytes:
             raise self._misfit(name)
-        return types.laid_over(packed, 0, encoding, shape)
+        return laid_over(packed, 0, encoding, shape)
 
     def _misfit(self, name: str) -> Error:
         return Error(f"{self._source} is damaged: the values of {name!r} do not fit its shape.")

@@ -2,15 +2,11 @@
 
 import sys
 from functools import cache, partial
-from math import prod
 
 import numpy as np
 
-from tensorloupe.storage.base import BytesStorage, JoinedStorage, Storage
-from tensorloupe.tensor.arrays.strided import Strided, stored
 from tensorloupe.tensor.dtypes import Array, DType, as_dtype
 from tensorloupe.tensor.encodings import Encoding, packed, plain
-from tensorloupe.tensor.regions import Shape
 
 FLOAT, INT64, STRING = 1, 7, 8
 # By their codes, from 1.
@@ -37,18 +33,6 @@ def encoding_of(code: int, *, raw: bool) -> Encoding:
     if bits == 6 and raw:
         return Encoding(dtype.name, dtype, 4, 3, partial(_unpack_six_bits, dtype=dtype))
     return plain(dtype, swapped=sys.byteorder == "big")
-
-
-def bytes_for(encoding: Encoding, shape: Shape) -> int:
-    """The last block is stored only as far as it is used."""
-    return -(-prod(shape) * encoding.block_bytes // encoding.block_values)
-
-
-def laid_over(storage: Storage, offset: int, encoding: Encoding, shape: Shape) -> Strided:
-    if offset + encoding.bytes_for(prod(shape)) > storage.size:
-        zeros = BytesStorage(storage.name, bytes(encoding.block_bytes))
-        storage = JoinedStorage(storage.name, [storage, zeros])
-    return stored(storage, offset, encoding, shape)
 
 
 def _unpack_six_bits(raw: Array, dtype: DType) -> Array:

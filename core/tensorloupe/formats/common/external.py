@@ -28,7 +28,7 @@ class ExternalData:
         self._lost = Counter[str]()
 
     def locate(self, name: str, keys: Mapping[str, str], nbytes: int) -> tuple[Storage, int]:
-        """The file and offset of a tensor's `nbytes`, by its `external_data`."""
+        """The file and offset of a tensor's `nbytes`, by ONNX's `external_data`."""
         file = keys.get("location", "")
         offset, length = keys.get("offset") or "0", keys.get("length") or str(nbytes)
         numeric = all(re.fullmatch("[0-9]{1,19}", number) for number in (offset, length))
@@ -37,12 +37,16 @@ class ExternalData:
             raise Error(
                 f"{self._source} is damaged: the external data of {name!r} does not fit it."
             )
+        return self.holder(name, file, int(offset) + nbytes), int(offset)
+
+    def holder(self, name: str, file: str, end: int) -> Storage:
+        """The file, if it reaches as far as the `end` of a tensor. Raises `Lost`."""
         if file not in self._files:
             self._files[file] = self._open(file)
-        storage, end = self._files[file], int(offset) + nbytes
+        storage = self._files[file]
         self._needed[file] = max(self._needed[file], end)
         if isinstance(storage, Storage) and end <= storage.size:
-            return storage, int(offset)
+            return storage
         self._lost[file] += 1
         if isinstance(storage, Storage):
             raise Lost(f"{storage.name} is cut off before the end of {name!r}.")

@@ -1,6 +1,7 @@
 """Protobuf's wire format, walked over a storage without reading the fields that are passed over."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 from tensorloupe.formats.common import limits
@@ -29,8 +30,9 @@ class _Cut(Exception):
 
 
 class Wire:
-    def __init__(self, storage: Storage) -> None:
+    def __init__(self, storage: Storage, format: str) -> None:
         self.storage = storage
+        self._format = format
         self.needed = 0
         """The least size that the file should have, by the fields seen so far."""
         self._window = b""
@@ -118,7 +120,52 @@ class Wire:
         raise self._malformed(at)
 
     def _malformed(self, at: int) -> Error:
-        return Error(f"{self.storage.name} is damaged: it is not valid ONNX at byte {at:,}.")
+        return Error(
+            f"{self.storage.name} is damaged: it is not valid {self._format} at byte {at:,}."
+        )
+
+
+class Message:
+    """The fields of one message by number. One that is absent reads as empty, or as 0."""
+
+    def __init__(self, wire: Wire, whole: Field | None = None) -> None:
+        self.wire = wire
+        self.is_cut = whole is not None and wire.is_cut(whole)
+        self.fields: dict[int, list[Field]] = {}
+        for field in wire.fields(whole):
+            self.fields.setdefault(field.number, []).append(field)
+
+    def __contains__(self, number: int) -> bool:
+        return number in self.fields
+
+    def last(self, number: int) -> Field:
+        return self.fields[number][-1] if number in self.fields else Field(number, 0, 0)
+
+    def text(self, number: int) -> str:
+        return self.wire.text(self.last(number))
+
+    def integer(self, number: int) -> int:
+        return self.last(number).value
+
+    def lengths(self, number: int) -> list[int]:
+        """A short list of integers, such as a shape."""
+        every = (n for field in self.fields.get(number, ()) for n in self.wire.integers(field))
+        return list(islice(every, limits.RANK + 1))
+
+    def child(self, number: int) -> "Message":
+        return Message(self.wire, self.last(number))
+
+    def children(self, number: int) -> Iterator["Message"]:
+        return (Message(self.wire, field) for field in self.fields.get(number, ()))
+
+    def mapping(self, number: int) -> dict[str, "Message"]:
+        return {item.text(1): item.child(2) for item in self.children(number)}
+
+    def packed(self, number: int) -> Storage:
+        repeated = Repeated(self.wire)
+        for field in self.fields.get(number, ()):
+            repeated.add(field)
+        return repeated.storage()
 
 
 class Repeated:

@@ -1,0 +1,1 @@
+"""ExecuTorch's programs, and its files of tensors."""

@@ -1,0 +1,1 @@
+"""Small models through the converters for phones and other devices."""
