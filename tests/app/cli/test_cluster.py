@@ -378,3 +378,10 @@ def test_the_results_stay_the_same_when_a_worker_is_killed_with_work_in_hand(das
             dask.kill(victim)
     assert not pieces and job.fraction == 1
     assert scan_document(result.result()) == scan_document(scan_snapshot(snapshot, Job()))
+
+
+def test_a_survey_and_a_folder_of_ranks(same):
+    merges = (FIXTURES / "mergekit" / f"{name}.safetensors" for name in ("base", "a", "b", "slerp"))
+    assert same("survey", *merges).document["recipes"]
+    for folder in ("deepspeed/zero3", "megatron/stages"):
+        assert same("stats", FIXTURES / folder).document["tensors"]
