@@ -98,7 +98,7 @@
     <comment>OpenVINO model</comment>
     <icon name="tensorloupe"/>
     <sub-class-of type="application/xml"/>
-    <glob pattern="openvino*model.xml" weight="60"/>
+    <glob pattern="openvino_model.xml" weight="60"/>
   </mime-type>
   <mime-type type="application/x-numpy">
     <comment>NumPy arrays</comment>

@@ -12,13 +12,33 @@ import numpy as np
 FORMS = {
     "tensorflow": ("checkpoint", "saved"),
     "tflite": ("float32", "float16", "int8", "static"),
-    "openvino": ("float32", "float16", "int8", "int4", "nf4", "static"),
-    "coreml": ("float32", "float16", "int8", "int4", "palette", "groups", "pruned", "network"),
-    "executorch": ("float32", "float16", "apart", "xnnpack", "xnnpack16", "int8", "int4"),
+    "openvino": ("float32", "float16", "int8", "int4", "nf4", "mxfp4", "fp8", "codebook", "static"),
+    "coreml": (
+        "float32",
+        "float16",
+        "int8",
+        "int4",
+        "palette",
+        "groups",
+        "pruned",
+        "joint",
+        "network",
+        "network8",
+    ),
+    "executorch": (
+        "float32",
+        "float16",
+        "apart",
+        "xnnpack",
+        "xnnpack16",
+        "int8",
+        "int4",
+        "portable8",
+    ),
 }
 MODELS = ("mobile", "attention")
 # These quantize only linear layers, of which the first model has one.
-SKIPPED = r"(openvino-(int4|nf4)|executorch-int4)-mobile"
+SKIPPED = r"(openvino-(int4|nf4|mxfp4|fp8|codebook)|executorch-int4)-mobile"
 
 
 def main(out: str, pattern: str = "", writer: str = "") -> None:

@@ -23,7 +23,7 @@ def misread(home: Path) -> Iterator[str]:
         with tensorloupe.open(model_of(home), decoded=decoded) as checkpoint:
             ours += [np.asarray(checkpoint[name]).astype(np.float64).ravel() for name in checkpoint]
     # The makers multiply by scales in float16.
-    error = 2e-3 if re.search("int|nf4|static", home.name) else 0
+    error = 2e-3 if re.search("int|f[p4]|static|codebook|8", home.name) else 0
     with np.load(home / "loaded.npz") as loaded:
         for right in loaded.values():
             alike = (each for each in ours if each.size == right.size)

@@ -13,6 +13,7 @@ from tensorloupe import Block, trace
 from tests.chat_models import folder
 from tests.conversions import converted
 from tests.fixtures.converter.make import HERE as CONVERTED
+from tests.fixtures.devices.make import HERE as DEVICES
 from tests.promises.pinning import STORED
 
 LIMITS_OF_EXACTNESS = (
@@ -48,7 +49,14 @@ def lines():
         *_of_parts(normal),
         *_of_traces(normal),
         *_of_surveys(normal),
+        *_of_devices(),
     ]
+
+
+def _of_devices():
+    with tarfile.open(DEVICES / "sample.tar.xz") as tar:
+        tar.extractall(members=[m for m in tar if m.name.startswith("gated")], filter="data")
+    yield "diff gated/source.keras gated/model.tflite"
 
 
 def _of_surveys(normal):

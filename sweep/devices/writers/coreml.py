@@ -7,6 +7,7 @@ import coremltools as ct
 import coremltools.optimize.coreml as cto
 import numpy as np
 import torch
+from coremltools.models.neural_network import quantization_utils
 
 from sweep.devices.torch_models import made
 
@@ -24,6 +25,7 @@ _COMPRESSIONS = {
             "kmeans", 4, granularity="per_grouped_channel", group_size=8, **_FROM
         ),
     ),
+    "joint": (cto.palettize_weights, cto.OpPalettizerConfig("kmeans", 3, **_FROM)),
     "pruned": (cto.prune_weights, cto.OpThresholdPrunerConfig(1e-12, 0.0, **_FROM)),
 }
 
@@ -34,10 +36,14 @@ def write(folder: Path, kind: str, form: str) -> list[Any]:
         ct.TensorType(shape=example.shape, dtype=np.float32 if kind == "mobile" else np.int32)
     ]
     traced = torch.jit.trace(model, example)
-    if form == "network":
+    if form.startswith("network"):
         converted = ct.convert(traced, inputs=inputs, convert_to="neuralnetwork")
-        converted.save(str(folder / "model.mlmodel"))
-        layers = converted.get_spec().neuralNetwork.layers
+        spec = converted.get_spec()
+        if form == "network8":
+            spec = quantization_utils._quantize_spec_weights(spec, 8, "_linear_quantization")
+        ct.utils.save_spec(spec, str(folder / "model.mlmodel"))
+        quantization_utils._dequantize_nn_spec(spec.neuralNetwork)
+        layers = spec.neuralNetwork.layers
         found = (
             getattr(getattr(each, each.WhichOneof("layer")), "weights", None) for each in layers
         )
@@ -47,13 +53,17 @@ def write(folder: Path, kind: str, form: str) -> list[Any]:
         inputs=inputs,
         compute_precision=ct.precision.FLOAT32 if form == "float32" else ct.precision.FLOAT16,
         minimum_deployment_target=ct.target.iOS18
-        if form in ("int4", "groups")
+        if form in ("int4", "groups", "joint")
         else ct.target.iOS16,
         skip_model_load=True,
     )
     if form in _COMPRESSIONS:
         compress, options = _COMPRESSIONS[form]
         converted = compress(converted, cto.OptimizationConfig(options))
+    if form == "joint":  # The levels of the palettes are quantized in turn.
+        options = cto.OpLinearQuantizerConfig(granularity="per_tensor", weight_threshold=4)
+        config = cto.OptimizationConfig(options)
+        converted = cto.linear_quantize_weights(converted, config, joint_compression=True)
     converted.save(path := str(folder / "model.mlpackage"))
     plain = cto.decompress_weights(ct.models.MLModel(path, skip_model_load=True))
     return [each.val for each in cto.get_weights_metadata(plain, 15).values()]

@@ -17,7 +17,7 @@ def write(folder: Path, kind: str, form: str) -> list[Any]:
     model, example = made(folder, kind)
     if form.endswith("16"):
         model, example = model.half(), example.half() if kind == "mobile" else example
-    if form == "int8":
+    if form.endswith("8"):
         options = xnnpack.get_symmetric_quantization_config(True, is_dynamic=kind != "mobile")
         quantizer = xnnpack.XNNPACKQuantizer().set_global(options)
         model = prepare_pt2e(torch.export.export(model, (example,)).module(), quantizer)
@@ -25,12 +25,14 @@ def write(folder: Path, kind: str, form: str) -> list[Any]:
         model = convert_pt2e(model)
     if form == "int4":
         quantize_(model, Int8DynamicActivationIntxWeightConfig(torch.int4, PerGroup(32)))
+    if form == "portable8":
+        import executorch.kernels.quantized  # noqa: F401  It registers the operators.
     is_portable = form in ("float32", "float16", "apart")
     # The others are changed as they are lowered, and ExecuTorch has no loader that undoes it.
     loaded = [each.detach().numpy().copy() for each in model.parameters()] if is_portable else []
     edge = to_edge_transform_and_lower(
         torch.export.export(model, (example,)),
-        partitioner=[] if is_portable else [XnnpackPartitioner()],
+        partitioner=[] if is_portable or form == "portable8" else [XnnpackPartitioner()],
     )
     program = edge.to_executorch(ExecutorchBackendConfig(external_constants=form == "apart"))
     (folder / "model.pte").write_bytes(program.buffer)

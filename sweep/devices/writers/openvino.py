@@ -8,14 +8,21 @@ import openvino as ov
 
 from sweep.devices.torch_models import made
 
-_MODES = {"int8": "INT8_ASYM", "int4": "INT4_SYM", "nf4": "NF4"}
+_MODES = {
+    "int8": "INT8_ASYM",
+    "int4": "INT4_SYM",
+    "nf4": "NF4",
+    "mxfp4": "MXFP4",
+    "fp8": "FP8_E4M3",
+    "codebook": "CB4",
+}
 
 
 def write(folder: Path, kind: str, form: str) -> list[Any]:
     model, example = made(folder, kind)
     graph = ov.convert_model(model, example_input=example)
     if form in _MODES:
-        options = {} if form == "int8" else {"group_size": 16}
+        options = {} if form == "int8" else {"group_size": 32 if form == "mxfp4" else 16}
         graph = nncf.compress_weights(graph, mode=nncf.CompressWeightsMode[_MODES[form]], **options)
     if form == "static":
         data = nncf.Dataset([example.numpy()])

@@ -60,8 +60,9 @@ def test_checkpoints_are_claimed_and_their_namesakes_are_not(cli, tmp_path):
     shutil.copy(FIXTURES / "gguf/tiny-00001-of-00003.gguf", ours / "sha256-0123")
     for name in ("model.weights.h5", "model.keras", "tract.nnef.tar", "tract.nnef.tgz"):
         shutil.copy(next(FIXTURES.glob(f"*/{name}")), ours)
-    for name in ("a.tflite", "a.pte", "a.mlmodel", "saved_model.pb", "openvino_model.xml"):
+    for name in ("a.tflite", "a.pte", "a.mlmodel", "saved_model.pb", "ckpt-1.index"):
         (ours / name).write_bytes(bytes(range(256)))
+    (ours / "openvino_model.xml").write_text('<?xml version="1.0"?>\n<net name="m"/>')
     (theirs / "pom.xml").write_text('<?xml version="1.0"?><project/>')
     (theirs / "site.pth").write_text("/opt/lib\n")
     (theirs / "page.pt").write_text("<p tal:content='title'/>\n")

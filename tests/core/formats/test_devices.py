@@ -19,10 +19,11 @@ from tensorloupe.formats.local import open_path
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.arrays.lazy import Unreadable
 from tests.mutating import assert_survives, spoiled
+from tests.servers import COMMIT
 
 SAMPLE = Path(__file__).parents[2] / "fixtures/devices/sample.tar.xz"
 with tarfile.open(SAMPLE) as archive:
-    CASES = sorted(name for name in archive.getnames() if "/" not in name and name != "sliced")
+    CASES = sorted(name for name in archive.getnames() if "/" not in name and "-" in name)
 SPEC = "model.mlpackage/Data/com.apple.CoreML/model.mlmodel"
 BLOBS = "model.mlpackage/Data/com.apple.CoreML/weights/weight.bin"
 VARIABLES = "model/variables/variables"
@@ -160,6 +161,30 @@ def test_a_missing_file_of_values_is_named(sample, tmp_path, case, file):
     assert "missing" in snapshot.damage[0]
     assert Path(file).suffix in snapshot.damage[0]
     snapshot.close()
+
+
+def test_a_trained_models_checkpoint_has_its_weights_and_the_rest_is_training_state(sample):
+    assert (
+        tensorloupe.compare(sample / "trained/source.keras", sample / "trained/model").verdict
+        == "equivalent"
+    )
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if "mobile" in case])
+def test_a_model_on_the_hub_holds_what_it_holds_locally(sample, tmp_path, web, case):
+    shutil.copytree(sample / case, tmp_path / "ann/tiny" / COMMIT)
+    model = judge.model_of(sample / case)
+    remote, local = arrays(f"hf://ann/tiny/{model.name}"), arrays(model)
+    assert {n: a.tobytes() for n, a in remote.items()} == {n: a.tobytes() for n, a in local.items()}
+
+
+def test_what_is_folded_into_a_bias_is_allowed_for_and_hides_no_change(sample):
+    source, model = arrays(sample / "gated/source.keras"), sample / "gated/model.tflite"
+    assert tensorloupe.compare(source, model).verdict == "equivalent"
+    for name in (name for name, values in source.items() if values.ndim == 1):
+        assert (
+            tensorloupe.compare(source | {name: source[name] * 1.01}, model).verdict == "different"
+        )
 
 
 def test_a_delegate_that_is_not_read_is_named(sample, tmp_path):

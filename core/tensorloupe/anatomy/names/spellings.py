@@ -94,6 +94,7 @@ BOOKKEEPING: dict[Bookkeeping, str] = {
         r"|callbacks|loops|hyper_parameters)(?:\.|$)"
         # TensorFlow's.
         r"|^save_counter$|\.optimizer_slot\.|^model\.optimizer\.|(?:^|\.)keras_api\.metrics\."
+        r"|^(?:global_)?step$|^beta_power$|seed_generator|\.(?:adam|momentum|rmsprop)_?$"
         # A module of the model may have one of these names, and then has weights.
         r"|^(?:opt|(?:\w+_)?scheduler\w*|(?:(?:grad|amp|loss|fp)_?)?scaler\w*)"
         r"(?:$|\.(?!(?:.*\.)?(?:weight|bias|kernel)$))"

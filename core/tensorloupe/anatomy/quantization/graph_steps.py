@@ -9,7 +9,7 @@ from tensorloupe.anatomy.quantization.palettes import Scattered, from_palette
 from tensorloupe.anatomy.quantization.scheme import decoded, in_shape
 from tensorloupe.anatomy.weight import Allowance, Weight
 from tensorloupe.tensor.arrays.lazy import LazyArray
-from tensorloupe.tensor.dtypes import is_integral
+from tensorloupe.tensor.dtypes import is_integral, is_numeric
 from tensorloupe.tensor.snapshot import Snapshot
 
 _SEARCHES = tuple(f"nncf.weight_compression.{each}" for each in ("gptq", "scale_estimation"))
@@ -17,7 +17,7 @@ _SEARCHES = tuple(f"nncf.weight_compression.{each}" for each in ("gptq", "scale_
 
 def decode(snapshot: Snapshot, name: str) -> Weight:
     entry = snapshot.entries[name]
-    require(entry.steps)
+    require(entry.steps and is_numeric(entry.array.dtype))
     array, allowance = entry.array, None
     zeros: LazyArray | int = 0
     for kind, operand, _, shape in entry.steps:

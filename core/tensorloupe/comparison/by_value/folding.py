@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import dropwhile, islice, pairwise
 
 import numpy as np
 
@@ -24,6 +24,8 @@ from tensorloupe.comparison.pairs.pairing import How, matched
 from tensorloupe.tensor.dtypes import Array, as_reals
 
 _NEAR_BIAS = 0.1
+_SAME_BIAS = 0.01
+_BIAS_WITHIN = 4
 _FEW_LEVELS = 16
 _EQUAL = 5e-7
 """A few roundings of float32."""
@@ -69,6 +71,28 @@ def _equal(weight: Weight, vectors: Sequence[Item]) -> Item | None:
     return next(
         (i for i in known if np.abs(max(i.marginals, key=len) - wanted).sum() <= limit), None
     )
+
+
+def told_by_bias(search: Search, found: Found, foldings: Sequence[Folding]) -> Folding | None:
+    """In a coarse kernel, one BatchNorm's factors look like another's. A device's graph lists a
+    kernel's bias after it, and that is stored finely. `foldings` are those of the kernel."""
+    side = "ab".index(foldings[0].side) if foldings else 0
+    graph, other = search.stocks[1 - side], (found.b, found.a)[side].weight
+    if not (foldings and graph.model.is_for_device and other.allowance):
+        return None
+    size = foldings[0].norm[0].array.size
+    later = islice(dropwhile(lambda name: name != other.name, graph.weights), 1, _BIAS_WITHIN)
+    bias = next((search.free[1 - side][n] for n in later if n in search.free[1 - side]), None)
+    if not (bias and bias.array.size == size and bias.is_vector):
+        return None
+    take_fingerprints([bias], search.job)
+    if not bias.marginals:
+        return None
+    theirs = max(bias.marginals, key=len)
+    errors = [np.abs(f.folded_bias(EPSILONS[0]).array.values() - theirs).sum() for f in foldings]
+    best = foldings[errors.index(min(errors))]
+    is_near = min(errors) < _SAME_BIAS * np.abs(theirs).sum()
+    return best if is_near and not best.is_even else None
 
 
 def take_untrained(search: Search, found: Found, foldings: Sequence[Folding]) -> bool:

@@ -17,6 +17,7 @@ from tensorloupe.comparison.by_value.folding import (
     take_by_bias,
     take_folded,
     take_untrained,
+    told_by_bias,
 )
 from tensorloupe.comparison.by_value.layouts import ALIKE, best_fit, overlap, overlap_fit
 from tensorloupe.comparison.by_value.likeness import Found, Twins, are_near_vectors, find_by_value
@@ -177,11 +178,14 @@ def _whole_tensors(search: Search, allowed: Callable[[Found], bool]) -> list[Twi
         of_kernel[each.kernel].append(each)
     # Folding may barely move a bias, which must not be taken for the unfolded one.
     for found in sorted(singles, key=lambda each: each.a.is_vector):
-        if folding := kernels[0].get(found.a) or kernels[1].get(found.b):
-            take_folded(search, found, folding)
-        elif not take_untrained(
-            search, found, of_kernel[found.a.weight] + of_kernel[found.b.weight]
+        folding = kernels[0].get(found.a) or kernels[1].get(found.b)
+        own = of_kernel[found.a.weight] + of_kernel[found.b.weight]
+        if (
+            folding := told_by_bias(search, found, of_kernel[folding.kernel] if folding else own)
+            or folding
         ):
+            take_folded(search, found, folding)
+        elif not take_untrained(search, found, own):
             search.take_found(found)
     take_by_bias(search, [*kernels[0].values(), *kernels[1].values()])
     return twins

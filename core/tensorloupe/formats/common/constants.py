@@ -128,7 +128,12 @@ class Constants:
 
 
 def _looks_coded(entry: Entry) -> bool:
-    """A matrix of narrow integers is no shape or index, so it must not pass for a constant."""
+    """A matrix of narrow integers is no shape or index, so it must not pass for a constant.
+
+    Nor may a type that is not read leave a weight of the other side without a counterpart.
+    """
     array = entry.array
+    if array.dtype == UNKNOWN:
+        return array.size >= _FEWEST_CODES
     is_narrow = is_integral(array.dtype) and array.dtype.kind != "b" and array.dtype.itemsize == 1
     return is_narrow and array.size >= _FEWEST_CODES and array.size > max(array.shape)

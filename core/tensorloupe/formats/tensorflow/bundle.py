@@ -53,6 +53,8 @@ _OBJECT_GRAPH = b"_CHECKPOINTABLE_OBJECT_GRAPH"
 _VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
 _NUMBERED = re.compile(r"\w*(variables|weights)/[0-9]+")
 """Keras exports its variables as one list."""
+_THROUGH_OPTIMIZER = re.compile(r"^(.*/)?optimizer/_(?=trainable_variables/)")
+"""A variable goes by the shortest path to it, which for a model's may be its optimizer's."""
 _FORMAT = "TensorFlow checkpoint"
 
 
@@ -90,8 +92,9 @@ class _Bundle:
                     name = key.decode(errors="backslashreplace")
                     array = self._tensor(key, name, Message(self._wire, value))
                     own, short = variables.get(name), name.removesuffix(_VALUE)
+                    short = _THROUGH_OPTIMIZER.sub("", short)
                     if own and counts[own] == 1 and _NUMBERED.fullmatch(short):
-                        constants.add(own, array, f"stored as {short}")
+                        constants.add(own, array, f"stored as {name.removesuffix(_VALUE)}")
                     else:
                         constants.add(short, array, f"variable {own}" if own else "")
         constants.finish()
