@@ -22,6 +22,7 @@ BENCHMARKS = (
     "traces",
     "ranks",
     "survey",
+    "ssh",
     "growth",
     "scale",
     "history",

@@ -71,3 +71,17 @@ def bucket(_s3_endpoint, tmp_path, monkeypatch):
 
     servers.isolate(monkeypatch, tmp_path)
     return servers.Bucket(monkeypatch, _s3_endpoint, f"bucket-{os.urandom(4).hex()}")
+
+
+@pytest.fixture(scope="module")
+def far(tmp_path_factory):
+    """Meanwhile `ssh://far/` is this machine. Gives the folder of the keys and configs."""
+    from tensorloupe.storage.ssh.connection import close_all
+    from tests import sshd
+
+    folder = tmp_path_factory.mktemp("ssh")
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in sshd.set_up(folder).items():
+            patch.setenv(name, value)
+        yield folder
+        close_all()

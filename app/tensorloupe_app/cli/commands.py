@@ -55,7 +55,7 @@ def tensorloupe() -> None:
     a run's folder. --select chooses a tensor in it, and --screenshot saves its picture and quits.
 
     A source is a file, a checkpoint folder, a shard index, a URL (hf://owner/model, https://,
-    s3://), BASE+ADAPTER for the two merged, or live:NAME for a watched process.
+    s3://, ssh://host/path), BASE+ADAPTER for the two merged, or live:NAME for a watched process.
     SOURCE::PREFIX takes one subtree.
 
     Exit status: 0 all is well, 1 a difference or a critical finding, 2 trouble.
@@ -65,7 +65,9 @@ def tensorloupe() -> None:
 def dispatch(arguments: list[str]) -> int:
     """Run a command line and give its exit status, or raise its trouble."""
     command: click.Command = tensorloupe
-    if not arguments or arguments[0] not in _COMMANDS:
+    if arguments == ["serve-ssh"]:
+        command, arguments = _load("serve_ssh"), []
+    elif not arguments or arguments[0] not in _COMMANDS:
         if asked := [flag for flag in arguments if flag in (*_HELP_FLAGS, "--version")]:
             arguments = asked
         else:

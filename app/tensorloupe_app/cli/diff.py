@@ -25,7 +25,7 @@ from tensorloupe.report.text.comparison import comparison_lines
 from tensorloupe.system.errors import Error
 from tensorloupe_app.cli import options, parts, streams
 from tensorloupe_app.cli.scheduler import scheduled
-from tensorloupe_app.cli.selection import check_filters, selected
+from tensorloupe_app.cli.selection import announce_travel, check_filters, selected
 
 
 @click.command("diff")
@@ -108,6 +108,7 @@ def command(
     rules = Rules() if rule_file is None else read_rules(rule_file)
     importance = None if imatrix is None else Importance(imatrix)
     with selected([a, b], ()) as both:  # Filtered once paired, so that counterparts stay.
+        announce_travel(both)
         if traces := as_traces(*both, insist=insist):
             from tensorloupe_app.cli.trace_diff import diff_traces
 

@@ -6,8 +6,10 @@ from itertools import filterfalse
 
 from tensorloupe.api.sources import opened
 from tensorloupe.system.errors import Error
+from tensorloupe.tensor import text
 from tensorloupe.tensor.names import glob_matcher
-from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe.tensor.snapshot import Snapshot, travelling
+from tensorloupe_app.cli import streams
 
 
 @contextmanager
@@ -45,3 +47,11 @@ def refuse_unmatched(
         wider = f"*{pattern.strip('*')}*"
         hint = [f"Did you mean {wider!r}?"] if is_matched(wider) else []
         raise Error(" ".join([f"No tensor of {source} matches {pattern!r}.", *hint, *damage]))
+
+
+def announce_travel(snapshots: Sequence[Snapshot]) -> None:
+    """Sources on one host are measured there. With any other, their values must come here."""
+    for each in travelling(*snapshots):
+        if each.host:
+            size = text.byte_size(sum(entry.array.nbytes for entry in each.entries.values()))
+            streams.complain(f"About {size} must travel from {each.host}, as not all lies there.")

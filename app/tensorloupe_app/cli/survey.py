@@ -11,8 +11,10 @@ from tensorloupe.comparison.pairs.importance import Importance
 from tensorloupe.kinship.pipeline import survey
 from tensorloupe.report.json.survey import survey_document
 from tensorloupe.report.text.survey import survey_lines
+from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.cli import options, streams
 from tensorloupe_app.cli.scheduler import scheduled
+from tensorloupe_app.cli.selection import announce_travel
 
 
 @click.command("survey")
@@ -30,6 +32,7 @@ def command(
     """
     importance = None if imatrix is None else Importance(imatrix)
     with lined_up(base, others) as (first, rest), scheduled(scheduler) as run:
+        announce_travel([first, *(each for each in rest if isinstance(each, Snapshot))])
         result = run("Surveying", partial(survey, first, rest, importance))
         if as_json:
             streams.write_json(survey_document(result))

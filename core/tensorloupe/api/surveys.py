@@ -14,7 +14,7 @@ from tensorloupe.kinship.pipeline import MOST_MODELS, Unopened
 from tensorloupe.kinship.result import Survey
 from tensorloupe.report.json.survey import survey_document
 from tensorloupe.report.view.survey import headline
-from tensorloupe.system.errors import Error
+from tensorloupe.system.errors import Error, Unavailable
 from tensorloupe.system.paths import path_of
 from tensorloupe.tensor import text
 from tensorloupe.tensor.snapshot import Snapshot
@@ -55,6 +55,8 @@ def lined_up(
         for other in others:
             try:
                 found.append(stack.enter_context(opened(other)))
+            except Unavailable:
+                raise
             except Error as error:
                 found.append(Unopened(str(source_of(other)), str(error)))
         moving = [each for each in found if isinstance(each, Snapshot)]

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from tensorloupe.engine.chunks import CHUNK_VALUES, Chunk
 from tensorloupe.engine.job import Job
@@ -38,6 +38,10 @@ class Fold(ABC, Generic[P]):
     def merge(self, first: P, second: P, /) -> P:
         """The result for both. It may reuse `first`."""
 
+    def accepts(self, part: Any) -> bool:
+        """Whether it may be a result, where it comes from a machine that is not trusted."""
+        return _is_like(part, self.empty())
+
     def sweep(self, chunks: Sequence[Chunk], job: Job) -> Callable[[], P]:
         """Read and measure at least one chunk; the function returned gives the merged result.
 
@@ -51,3 +55,12 @@ class Fold(ABC, Generic[P]):
 
         total = reduce(self.merge, map(measured, chunks))
         return lambda: total
+
+
+def _is_like(part: Any, blank: Any) -> bool:
+    if isinstance(blank, tuple) and blank:
+        is_same = type(part) is type(blank) and len(part) == len(blank)
+        return is_same and all(map(_is_like, part, blank))
+    if isinstance(blank, int | float | None):
+        return not isinstance(part, str | bytes | dict | list)
+    return type(part) is type(blank)

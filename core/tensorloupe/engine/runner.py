@@ -1,11 +1,11 @@
-"""Running folds, on threads or on a cluster.
+"""Running folds, on threads, on a cluster, or on the host that has their files.
 
 Partial results merge in an order that depends on the arrays alone, so every figure is the same to
 the last bit on any number of threads, and on a cluster.
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from itertools import chain, islice
 from typing import TypeVar
@@ -15,10 +15,12 @@ from tensorloupe.engine.folds import Fold
 from tensorloupe.engine.job import Cancelled, Job
 from tensorloupe.engine.pool import pool, thread_count
 from tensorloupe.engine.tasks import Outcome, Task, run_task, tasks_of
+from tensorloupe.storage.base import SourceFile
 from tensorloupe.storage.checked import Checked
 from tensorloupe.system.errors import Error
 
 P = TypeVar("P")
+T = TypeVar("T")
 
 _TINY_PIECES = 96
 _TASKS_AHEAD = 3
@@ -48,8 +50,7 @@ def run_folds(folds: Iterable[Fold[P]], job: Job) -> Iterator[P | Error]:
 def _totals(folds: Iterable[Fold[P]], job: Job) -> Iterator[Total[P]]:
     total: P | Error | None = None
     checked: set[Checked] = set()
-    run = job.cluster.run if job.cluster else _run_here
-    for piece, part in run(tasks_of(folds), job):
+    for piece, part in _outcomes(tasks_of(folds), job):
         fold = piece.fold
         if total is None:
             total = fold.empty()
@@ -62,6 +63,27 @@ def _totals(folds: Iterable[Fold[P]], job: Job) -> Iterator[Total[P]]:
         if piece.numbers.stop == piece.chunks.count:
             yield Total(total, checked, max(a.nbytes for a in fold.arrays) if checked else 0)
             total, checked = None, set()
+
+
+def _outcomes(tasks: Iterator[Task], job: Job) -> Iterator[Outcome]:
+    otherwise = job.cluster.run if job.cluster else _run_here
+    if not SourceFile.any_far:
+        return otherwise(tasks, job)
+    from tensorloupe.engine.far.runner import run
+
+    return run(tasks, job, otherwise)
+
+
+def mapped(
+    function: Callable[[T], P], items: Sequence[T], job: Job, *, threads: bool = False
+) -> Iterator[P]:
+    """`map`, for a function that reads an item's values and is no fold. It runs where they lie."""
+    if SourceFile.any_far:
+        from tensorloupe.engine.far.runner import mapped_there
+
+        if (there := mapped_there(function, items, job)) is not None:
+            return there
+    return job.paced(pool(thread_count()).map(function, items) if threads else map(function, items))
 
 
 def _run_here(tasks: Iterator[Task], job: Job) -> Iterator[Outcome]:

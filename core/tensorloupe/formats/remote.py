@@ -66,6 +66,13 @@ def folder_at(url: str) -> RemoteFolder | None:
     return RemoteFolder(Visit(site), site.path) if is_folder else None
 
 
+def stamp_at(url: str) -> str | None:
+    if not url.lower().startswith("ssh://"):
+        return None
+    site = _site_of(url)
+    return call(partial(site.stamp, site.path))
+
+
 def _site_of(url: str) -> Site:
     if not url.isprintable():
         raise Error(f"{shown(url)!r} is not a valid URL.")
@@ -76,6 +83,10 @@ def _site_of(url: str) -> Site:
             from tensorloupe.storage.remote.hub import HubSite
 
             return HubSite(shown(url))
+        if url.startswith("ssh://"):
+            from tensorloupe.storage.ssh.site import FarSite
+
+            return FarSite(url)
         if url.startswith(("http://", "https://")):
             from tensorloupe.storage.remote.web import WebSite
 

@@ -46,7 +46,7 @@ class Run(Feed):
     ) -> None:
         self._sources = tuple(map(Source.of, sources))
         self._opener, self._filters = opener, tuple(filters)
-        if any(source.is_url for source in self._sources):
+        if any(each.is_url and not each.address.startswith("ssh:") for each in self._sources):
             self.poll_seconds = REMOTE_POLL_SECONDS
         self._records: dict[int, _Record] = {}
         self._stored: dict[Path, tuple[Hashable, dict[str, int]]] = {}

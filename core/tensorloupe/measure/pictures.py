@@ -139,6 +139,15 @@ class _PictureFold(Fold[_Patch]):
         planes = _reduced(values[0], (row_phase, column_phase), self._steps, self._reduction)
         return _Patch(top, left, [as_reals(plane).copy() for plane in planes])
 
+    def accepts(self, part: _Patch) -> bool:
+        """Its place decides how much memory a merge takes."""
+        whole = self.empty()
+        spans = zip(part[:2], part.corner, whole.corner, strict=True)
+        is_inside = all(0 <= start <= stop <= end for start, stop, end in spans)
+        return is_inside and [p.shape for p in part.planes] == [part.planes[0].shape] * len(
+            whole.planes
+        )
+
     def merge(self, first: _Patch, second: _Patch, /) -> _Patch:
         top, left = min(first.top, second.top), min(first.left, second.left)
         bottom, right = map(max, first.corner, second.corner)
@@ -170,6 +179,9 @@ class _ChangeFold(Fold[list[_Patch]]):
     def measure(self, chunk: Chunk, /, *values: Array) -> list[_Patch]:
         sides = cycle((subtract(*values), values[0]))
         return [fold.measure(chunk, side) for fold, side in zip(self._folds, sides, strict=False)]
+
+    def accepts(self, part: list[_Patch]) -> bool:
+        return all(fold.accepts(each) for fold, each in zip(self._folds, part, strict=True))
 
     def merge(self, first: list[_Patch], second: list[_Patch], /) -> list[_Patch]:
         return [fold.merge(x, y) for fold, x, y in zip(self._folds, first, second, strict=True)]

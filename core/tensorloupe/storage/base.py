@@ -3,7 +3,7 @@
 import io
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import accumulate
 from typing import TYPE_CHECKING, BinaryIO, ClassVar, TypeAlias
@@ -61,6 +61,9 @@ class SourceFile(Storage):
     remote = False
     any_remote: ClassVar[bool] = False
     """Whether this process has ever had a remote file."""
+    host: Hashable = None
+    """The machine, if folds can run where it lies."""
+    any_far: ClassVar[bool] = False
 
     def expecting(self, ranges: Iterable[tuple[int, int]]) -> AbstractContextManager[None]:
         """Meanwhile, the calling thread will read these ranges."""

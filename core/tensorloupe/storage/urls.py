@@ -54,6 +54,7 @@ def scrubbed(text: str, url: str = "") -> str:
 def _login(url: str) -> re.Match[str] | None:
     login = _LOGIN.match(url)
     # These put something else before an @: a model before its revision, and Azure a container.
-    if login and login[1] in ("hf://", "abfs://", "abfss://", "az://"):
+    # And ssh's user is no secret, but part of the address.
+    if login and login[1] in ("hf://", "ssh://", "abfs://", "abfss://", "az://"):
         return login if re.match("[^:]*:[^:]", login[2]) else None
     return login

@@ -5,7 +5,7 @@ import sys
 # A command names these, never `tensorloupe[extra]`: on PyPI that name could be a stranger's, and an
 # install from a wheel or a repository leaves no folder to point at.
 REQUIREMENTS = {
-    "cluster": ["cloudpickle>=3", "distributed>=2025.1"],
+    "cluster": ["distributed>=2025.1"],
     "llama-cpp": ["llama-cpp-python>=0.3.16"],
     "onnx": ["onnx>=1.20", "onnxruntime>=1.22", "tokenizers>=0.23.3"],
     "orbax": ["tensorstore>=0.1.76"],

@@ -1,6 +1,6 @@
 """The snapshot: named lazy tensors with their metadata. Everything that can be opened is one."""
 
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Flag, auto
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
@@ -126,6 +126,12 @@ class Snapshot:
         """Whether reading its values takes requests over a network."""
         return any(file.remote for file in self.files)
 
+    @property
+    def host(self) -> Hashable:
+        """The machine that has all its files and measures them, if that is not this one."""
+        hosts = {file.host for file in self.files}
+        return hosts.pop() if len(hosts) == 1 else None
+
     def entry(self, name: str) -> Entry:
         if name in self.entries:
             return self.entries[name]
@@ -196,3 +202,9 @@ class Snapshot:
     def close(self) -> None:
         for file in self.files if self.owns_files else ():
             file.close()
+
+
+def travelling(*snapshots: Snapshot) -> list[Snapshot]:
+    """Those whose values must be fetched, if all are to be measured together."""
+    hosts = {each.host for each in snapshots}
+    return [] if len(hosts) == 1 and all(hosts) else [each for each in snapshots if each.remote]

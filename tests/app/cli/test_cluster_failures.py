@@ -69,7 +69,7 @@ def once_work_is_sent(monkeypatch, action):
 def test_the_missing_extra_is_named_with_its_install_command(refusal, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with dead_address() as address:
-        assert 'pip install "cloudpickle>=' in refusal(address)
+        assert 'pip install "distributed>=' in refusal(address)
 
 
 @pytest.mark.parametrize("address", ["", "tcp://127.0.0.1", "tcp://127.0.0.1:port", "tcp://:1"])

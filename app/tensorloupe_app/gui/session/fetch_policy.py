@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from tensorloupe.tensor.snapshot import travelling
 from tensorloupe_app.gui.sheets import costs
 from tensorloupe_app.gui.sheets.sheet import Sheet, Side
 
@@ -15,6 +16,8 @@ class FetchPolicy:
         self._samples = samples
         """Whether the rows in view are sampled, which a process would pay for."""
         self.is_remote = False
+        self._is_far = False
+        """Then it is scanned where it lies, sooner than samples could travel."""
         self._awaits_scan = False
         """Whether its figures can only be the cache's: the user has not asked for a scan."""
         self._allowed: set[str] = set()
@@ -22,12 +25,13 @@ class FetchPolicy:
 
     def begin(self, sheet: Sheet) -> None:
         """Nothing that was allowed for an earlier sheet holds for this one."""
-        self.is_remote = any(snapshot.remote for snapshot in sheet.snapshots)
+        self.is_remote = bool(travelling(*sheet.snapshots))
+        self._is_far = any(snapshot.host for snapshot in sheet.snapshots)
         self._awaits_scan, self._allowed = self.recalls, set()
 
     @property
     def samples(self) -> bool:
-        return self._samples and not self.is_remote
+        return self._samples and not (self.is_remote or self._is_far)
 
     @property
     def recalls(self) -> bool:

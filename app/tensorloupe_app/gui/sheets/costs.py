@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from tensorloupe.storage.base import REQUEST_GAP_BYTES
 from tensorloupe.tensor.arrays.lazy import LazyArray
-from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe.tensor.snapshot import Snapshot, travelling
 from tensorloupe_app.gui.sheets.sheet import Sheet, Side
 
 UNASKED_BYTES = 32 * 1024 * 1024
@@ -20,7 +20,7 @@ def cost_of_sides(sheet: Sheet, sides: Iterable[Side]) -> int:
 def cost_of_scan(sheet: Sheet) -> int:
     """Tensors that share their storage count once."""
     total = 0
-    for snapshot in (snapshot for snapshot in sheet.snapshots if snapshot.remote):
+    for snapshot in travelling(*sheet.snapshots):
         stored = sum(file.size for file in snapshot.files)
         sizes = {}
         for array in (entry.array for entry in snapshot.entries.values()):

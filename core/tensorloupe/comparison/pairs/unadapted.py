@@ -9,6 +9,7 @@ from tensorloupe.engine.job import Job
 from tensorloupe.measure.packing import recalled_summary
 from tensorloupe.system.errors import Error, SourceChanged
 from tensorloupe.tensor.dtypes import Kind, kind_of
+from tensorloupe.tensor.snapshot import travelling
 
 
 def with_unadapted_norm(pairing: Pairing, job: Job) -> Pairing:
@@ -20,7 +21,7 @@ def with_unadapted_norm(pairing: Pairing, job: Job) -> Pairing:
         if why == Bookkeeping.NOT_ADAPTED and name in stock.weights and not stock.bookkeeping(name)
     ]
     # A remote base would be fetched whole for the sake of one figure.
-    if weights and (pairing.a.remote or pairing.b.remote or any(w.obstacle for w in weights)):
+    if weights and (travelling(pairing.a, pairing.b) or any(w.obstacle for w in weights)):
         return replace(pairing, unadapted_norm=None)
     weights = [weight for weight in weights if kind_of(weight.array.dtype) is Kind.FLOAT]
     job.total += sum(weight.array.size for weight in weights)

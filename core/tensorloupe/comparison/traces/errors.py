@@ -49,7 +49,9 @@ def _ratios(distances: Array, norms: Array) -> Array:
     return np.asarray(np.divide(distances, norms, out=off, where=norms > 0))
 
 
-def errors_of(left: LazyArray, right: LazyArray) -> Errors:
+def by_row(pair: tuple[LazyArray, LazyArray]) -> tuple[Array, Array]:
+    """The fields of `Errors`."""
+    left, right = pair
     distances, norms = [], []
     for a, b in blocks(left, right):
         with np.errstate(all="ignore"):
@@ -62,7 +64,7 @@ def errors_of(left: LazyArray, right: LazyArray) -> Errors:
     )
     if left.shape[1] < _FEWEST_CHANNELS:
         squares = squares[0].sum(keepdims=True), squares[1].sum(keepdims=True)
-    return Errors(*np.sqrt(squares))
+    return np.sqrt(squares[0]), np.sqrt(squares[1])
 
 
 def blocks(left: LazyArray, right: LazyArray) -> Iterator[tuple[Array, Array]]:

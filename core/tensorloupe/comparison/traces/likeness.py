@@ -1,7 +1,7 @@
 """Which values of two passes are alike, judged by a small sample of each."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from tensorloupe.comparison.traces.flow import Flow, Value
 from tensorloupe.comparison.traces.forms import Form, channel_choices, forms_of
 from tensorloupe.comparison.traces.prompts import Prompts
 from tensorloupe.engine.job import Job
+from tensorloupe.engine.runner import mapped
 from tensorloupe.tensor.dtypes import Array, as_reals
 from tensorloupe.tensor.regions import Shape
 
@@ -63,8 +64,12 @@ def alike(a: Flow, b: Flow, prompts: Prompts, job: Job) -> list[Edge]:
     best = _best(edges)
     for side in (0, 1):
         free = _unmatched(samples[1 - side], best)
-        for value in job.paced(v for v in forms[side] if best.get(v, 1.0) > _CLOSE):
-            for form, other, its, distance in _in_part(forms[side][value], free):
+        rest = [(v, f) for v in forms[side] if best.get(v, 1.0) > _CLOSE for f in forms[side][v]]
+        rest = [(value, form) for value, form in rest if _shapes_in(form, free)]
+        for (value, whole), rows in zip(
+            rest, mapped(_rows, [f for _, f in rest], job), strict=True
+        ):
+            for form, other, its, distance in _in_part(whole, rows, free):
                 pair = (other, value, its, form) if side else (value, other, form, its)
                 edges.append(Edge(*pair, distance))
     best = _best(edges)
@@ -101,29 +106,31 @@ def _unmatched(samples: dict[Shape, _Samples], best: dict[Value, float]) -> dict
 
 def _sampled(forms: dict[Value, list[Form]], job: Job) -> dict[Shape, _Samples]:
     groups: dict[Shape, list[tuple[Value, Form, Array]]] = defaultdict(list)
-    for value in job.paced(forms):
-        for form in forms[value]:
-            if form.size >= _FEWEST and (vector := _sample(form)).min() < vector.max():
-                groups[form.shape].append((value, form, vector))
+    owners = [(value, form) for value in forms for form in forms[value] if form.size >= _FEWEST]
+    vectors = mapped(_sample, [form for _, form in owners], job)
+    for (value, form), vector in zip(owners, vectors, strict=True):
+        if vector.min() < vector.max():
+            groups[form.shape].append((value, form, vector))
     return {
         shape: _Samples([each[:2] for each in group], np.stack([each[2] for each in group]))
         for shape, group in groups.items()
     }
 
 
+def _shapes_in(form: Form, shapes: Iterable[Shape]) -> list[Shape]:
+    count, width = form.shape
+    return [s for s in shapes if s[0] == count and s[1] >= _FEWEST and channel_choices(width, s[1])]
+
+
 def _in_part(
-    forms: Sequence[Form], others: dict[Shape, _Samples]
+    form: Form, rows: Array, others: dict[Shape, _Samples]
 ) -> Iterator[tuple[Form, Value, Form, float]]:
-    for form in forms:
-        count, width = form.shape
-        rows = None
-        for shape, samples in others.items():
-            if shape[0] == count and shape[1] >= _FEWEST and channel_choices(width, shape[1]):
-                rows = _rows(form) if rows is None else rows
-                picks = _picks(count, width, shape[1])
-                vectors = _clean(rows[:, picks]).transpose(1, 0, 2).reshape(len(picks), -1)
-                for at, (value, its), distance in _near(vectors, samples):
-                    yield form.cut(channel_choices(width, shape[1])[at]), value, its, distance
+    count, width = form.shape
+    for shape in _shapes_in(form, others):
+        picks = _picks(count, width, shape[1])
+        vectors = _clean(rows[:, picks]).transpose(1, 0, 2).reshape(len(picks), -1)
+        for at, (value, its), distance in _near(vectors, others[shape]):
+            yield form.cut(channel_choices(width, shape[1])[at]), value, its, distance
 
 
 def _near(vectors: Array, others: _Samples) -> Iterator[tuple[int, tuple[Value, Form], float]]:

@@ -9,14 +9,14 @@ import numpy as np
 
 from tensorloupe.anatomy.transforms import undo_all
 from tensorloupe.comparison.rule_files.rules import FaultyRule, PairRule, Rules
-from tensorloupe.comparison.traces.errors import Errors, errors_of
+from tensorloupe.comparison.traces.errors import Errors, by_row
 from tensorloupe.comparison.traces.flow import Flow, Value
 from tensorloupe.comparison.traces.forms import Form, forms_of
 from tensorloupe.comparison.traces.likeness import Edge, alike, distance_of
 from tensorloupe.comparison.traces.prompts import Prompts
 from tensorloupe.comparison.traces.result import How
 from tensorloupe.engine.job import Job
-from tensorloupe.engine.pool import pool, thread_count
+from tensorloupe.engine.runner import mapped
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor import text
 from tensorloupe.tensor.arrays.lazy import LazyArray
@@ -77,10 +77,9 @@ class Pairing:
             self._by_order()
             self._by_takers()
         self.ties.sort(key=self._order)
-        measured = pool(thread_count()).map(lambda tie: errors_of(tie.left, tie.right), self.ties)
-        for tie, errors in zip(self.ties, measured, strict=True):
-            job.check()
-            tie.errors = errors
+        measured = mapped(by_row, [(tie.left, tie.right) for tie in self.ties], job, threads=True)
+        for tie, rows in zip(self.ties, measured, strict=True):
+            tie.errors = Errors(*rows)
 
     def _order(self, tie: Tie) -> tuple[float, int]:
         """A value that is only wrong for the call that took it comes just before that call's."""

@@ -107,7 +107,7 @@ def _sources_of(snapshot: Snapshot) -> tuple[Files, ...]:
     files = snapshot.files
     # Asked of every file, cache or none: it is also how an open snapshot learns of a write.
     shown = [file.shows_writes for file in files if isinstance(file, FileStorage)]
-    if not (files and database.is_on() and all(shown) and all(map(_is_known, files))):
+    if not (files and database.is_on() and all(shown) and all(map(is_settled, files))):
         return ()
     day = _days[-1] if _days and not snapshot.remote else None
     # A file's name can choose its reader. The metadata holds what configs say about decoding.
@@ -115,7 +115,7 @@ def _sources_of(snapshot: Snapshot) -> tuple[Files, ...]:
     return (Files(digest(_PROGRAM, day, snapshot.format, named, dict(snapshot.metadata)), files),)
 
 
-def _is_known(file: SourceFile) -> bool:
+def is_settled(file: SourceFile) -> bool:
     if isinstance(file, FileStorage):
         tick = TICK_NS if file.changed_ns % 1_000_000_000 else _COARSE_TICK_NS + TICK_NS
         if file.opened_ns - file.changed_ns <= tick:

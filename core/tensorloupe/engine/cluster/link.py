@@ -211,7 +211,7 @@ def _entrance() -> Callable[[str, bytes | None], tuple[str, str, bytes]]:
             return worker, f"has tensorloupe {release()}, but this is {wanted}.", b""
         if payload is None:
             return worker, "", b""
-        from tensorloupe.engine.cluster.parcels import measure
+        from tensorloupe.engine.parcels import measure
         from tensorloupe.system.errors import ClusterFailed, Error
 
         try:

@@ -14,13 +14,13 @@ from itertools import chain, groupby, islice
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from tensorloupe.engine.job import Job
+from tensorloupe.engine.parcels import Answer, Parcel, accounted, pack
 from tensorloupe.engine.pool import pool, thread_count
 from tensorloupe.engine.tasks import Outcome, Span, Task, run_task
-from tensorloupe.system.errors import ClusterFailed, Error, SourceChanged
+from tensorloupe.system.errors import ClusterFailed, Error
 
 if TYPE_CHECKING:
     from tensorloupe.engine.cluster.link import Link, Reply
-    from tensorloupe.engine.cluster.parcels import Answer, Parcel
 
 _T = TypeVar("_T")
 
@@ -34,7 +34,7 @@ _CLOSE_SECONDS = 2.0
 
 
 class _Sent(NamedTuple):
-    parcel: "Parcel"
+    parcel: Parcel
     link: "Link"
     future: "Future[Reply]"
 
@@ -114,17 +114,21 @@ def _batches(tasks: Iterator[Task], threads: Callable[[], int]) -> Iterator[list
         yield batch
 
 
-def _shares(batch: list[Task]) -> Iterator["Parcel | Task"]:
+def _shares(batch: list[Task]) -> Iterator[Parcel | Task]:
     """In order: parcels, and tasks of what can only be measured here."""
-    from tensorloupe.engine.cluster.parcels import pack
-
-    if parcel := pack(list(chain.from_iterable(batch))):
+    if parcel := _packed(list(chain.from_iterable(batch))):
         yield parcel
         return
     for task in batch:
-        for is_bound, group in groupby(task, lambda piece: pack([piece]) is None):
+        for is_bound, group in groupby(task, lambda piece: _packed([piece]) is None):
             pieces = list(group)
-            yield pieces if is_bound else pack(pieces) or pieces
+            yield pieces if is_bound else _packed(pieces) or pieces
+
+
+def _packed(pieces: list[Span]) -> Parcel | None:
+    """A worker has no way to a file behind ssh."""
+    parcel = pack(pieces)
+    return None if parcel is None or any(file.host for file in parcel.files) else parcel
 
 
 def _next(pending: "deque[_Sent | _Kept]", job: Job) -> list[Outcome]:
@@ -147,7 +151,7 @@ def _received(sent: _Sent, job: Job) -> list[Outcome]:
     return [(piece, _part(piece, answer, sent, reply.worker, job)) for piece, answer in answers]
 
 
-def _part(piece: Span, answer: "Answer", sent: _Sent, worker: str, job: Job) -> object:
+def _part(piece: Span, answer: Answer, sent: _Sent, worker: str, job: Job) -> object:
     if isinstance(answer.part, Error):
         # Only what fails here too is the source's fault, and may be told as such.
         ((_, part),) = run_task([piece], job)
@@ -156,15 +160,7 @@ def _part(piece: Span, answer: "Answer", sent: _Sent, worker: str, job: Job) -> 
                 f"The worker at {worker} cannot read what this machine can: {answer.part}"
             )
         return part
-    try:
-        for number, receipts in answer.receipts.items():
-            piece.checked.add(storage := sent.parcel.checked[number])
-            storage.take(receipts)
-    except SourceChanged:
-        raise
-    except Error as error:
-        return error.with_traceback(None)
-    return answer.part
+    return accounted(piece, answer, sent.parcel)
 
 
 def _result(future: "Future[_T]", link: "Link", job: Job) -> _T:

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from tensorloupe.formats.common.folder import Folder
 from tensorloupe.storage.base import Storage
-from tensorloupe.storage.remote.files import RemoteFile
+from tensorloupe.storage.remote.files import Opener, RemoteFile
 from tensorloupe.storage.remote.links import HEAD_BYTES, Listing, Missing, Refused, Site
 from tensorloupe.storage.remote.requests import result, submit
 from tensorloupe.system.errors import Error, Unavailable
@@ -44,6 +44,8 @@ class Visit:
         return self.seen[path]
 
     def _probe(self, path: str) -> RemoteFile:
+        if isinstance(self.site, Opener):
+            return self.site.opened(path)
         link = self.site.link(path)
         return RemoteFile(link, *link.probe(HEAD_BYTES))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from tensorloupe.formats.common.folder import Folder
 from tensorloupe.formats.discovery.remote_folder import RemoteFolder
 from tensorloupe.formats.discovery.versions import holds_weights
-from tensorloupe.formats.remote import folder_at
+from tensorloupe.formats.remote import folder_at, stamp_at
 from tensorloupe.history.saves.local import Save
 from tensorloupe.history.saves.step_names import Name, read_name, without_suffix
 from tensorloupe.storage.source import Source
@@ -57,6 +57,8 @@ class RemoteSave(Save):
 
     def stamp(self) -> Hashable:
         """An object appears whole, so a folder's names tell when its upload has gone on."""
+        if (own := stamp_at(self.url)) is not None:
+            return own or None
         with suppress(Unavailable):
             return self.place, *(self.known.files() if self.known else ())
         return self.place

@@ -14,6 +14,7 @@ from tensorloupe.report.view.division_maps import NOT_FINITE, DivisionMaps, Pane
 from tensorloupe.report.view.scales import RELATIVE_CHANGE, FigureScale
 from tensorloupe.report.view.wholes import Wholes
 from tensorloupe.tensor import text
+from tensorloupe.tensor.snapshot import travelling
 
 _MOST_COLUMNS = 128
 _MOST_GROUPS = 4
@@ -44,7 +45,7 @@ def sections(comparison: Comparison, job: Job) -> Iterator[Section]:
     """They take another pass over the weights, which a remote source is spared."""
     pairing = comparison.pairing
     moved = any(pair.difference and pair.difference.changed.total for pair in comparison.pairs)
-    if not moved or comparison.trouble or pairing.a.remote or pairing.b.remote:
+    if not moved or comparison.trouble or travelling(pairing.a, pairing.b):
         return
     wholes = Wholes.of_pairing(pairing)
     for by in _VIEWS:

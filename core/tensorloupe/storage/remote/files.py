@@ -7,6 +7,7 @@ The last two stop at the end of the tensor.
 
 import hashlib
 import threading
+from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
@@ -181,6 +182,13 @@ class RemoteFile(SourceFile):
         self._pieces.clear()
         if self._spill:
             self._spill.close()
+
+
+class Opener(ABC):
+    """A site whose files are of a kind of their own."""
+
+    @abstractmethod
+    def opened(self, path: str) -> RemoteFile: ...
 
 
 def _window() -> int:

@@ -82,6 +82,10 @@ class Site(ABC):
     def listing(self, path: str) -> Listing | None:
         """What is directly in a folder, or None if the site does not tell. One try."""
 
+    def stamp(self, path: str) -> str | None:
+        """Where files can be written in place: what differs once any at or under a path has."""
+        return None
+
     def is_folder(self, path: str) -> bool:
         """One try."""
         listing = self.listing(path)

@@ -1,10 +1,8 @@
 """`BASE+ADAPTER`, and adapters that do not load. Plain float64 numpy gives the right answers."""
 
 import json
-import pickle
 import tracemalloc
 
-import cloudpickle
 import gguf
 import ml_dtypes
 import numpy as np
@@ -14,6 +12,7 @@ from safetensors.numpy import save_file
 import tensorloupe
 from tensorloupe.anatomy.adapters.subspaces import leading_directions
 from tensorloupe.api.sources import opened
+from tensorloupe.engine import parcels
 from tensorloupe.storage.source import Source
 from tensorloupe.tensor.arrays.memory import InMemory
 from tensorloupe_app.cli.main import run as command
@@ -297,7 +296,9 @@ def test_a_merged_weight_is_never_held_whole_and_can_go_to_a_worker(tmp_path, mo
     tensors["base_model.model.layers.0.up.lora_magnitude_vector"] = np.full(4096, 3, "f4")
     source = f"{base}+{adapter(tmp_path / 'dora', tensors, use_dora=True)}"
     with opened(source) as snapshot:
-        array = pickle.loads(cloudpickle.dumps(snapshot.entries[UP.format(0)].array))
+        (array,), _ = parcels.unpacked(
+            parcels.pickled(snapshot.entries[UP.format(0)].array).payload
+        )
         tracemalloc.start()
         rows = array.values((range(8), range(2048)))
         peak = tracemalloc.get_traced_memory()[1]

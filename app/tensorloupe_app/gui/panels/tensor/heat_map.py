@@ -13,6 +13,7 @@ from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.planes import Cell
 from tensorloupe.tensor.regions import Index
+from tensorloupe.tensor.snapshot import travelling
 from tensorloupe_app.gui.kit.range_field import RangeField
 from tensorloupe_app.gui.kit.theme import theme_of
 from tensorloupe_app.gui.kit.widgets import Line, column, label, row
@@ -80,7 +81,7 @@ class LinkedMaps(QWidget):
         lengths, session = group.plane.matrix.shape, self._session
         fits = min(lengths) >= _FEWEST_LINES and max(lengths) <= _MOST_LINES
         is_plain = group.plane.group == (1, 1) and not group.sides[0].labels
-        is_remote = session.sheet is not None and any(s.remote for s in session.sheet.snapshots)
+        is_remote = session.sheet is not None and travelling(*session.sheet.snapshots)
         return fits and is_plain and session.steps.IS_STILL and not is_remote
 
     def _take_norms(self, norms: Sequence[Sequence[Array]]) -> None:

@@ -9,18 +9,19 @@ import pickle
 from contextlib import closing, suppress
 from functools import partial
 from hashlib import sha256
+from types import FunctionType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-import cloudpickle
 import numpy as np
 
+from tensorloupe.engine import closures
 from tensorloupe.engine.job import Job
 from tensorloupe.engine.tasks import Span, outcomes_of
 from tensorloupe.storage.base import BytesStorage, SourceFile
 from tensorloupe.storage.checked import Checked, Receipt
 from tensorloupe.storage.files import FileStorage
-from tensorloupe.system.errors import ClusterFailed, SourceChanged
+from tensorloupe.system.errors import ClusterFailed, Error, SourceChanged
 from tensorloupe.tensor.arrays.lazy import LazyArray
 
 _SAMPLES = 4
@@ -44,7 +45,7 @@ class Answer(NamedTuple):
     """By the storage's place in `Parcel.checked`."""
 
 
-class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
+class _Packer(pickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self.files: list[SourceFile] = []
@@ -59,37 +60,59 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
             raise _Bound
         elif isinstance(obj, np.dtype) and obj.isbuiltin:
             return np.dtype, (obj.type,)  # numpy's pickle would give a copy, which is not builtin.
-        return super().reducer_override(obj)
+        elif isinstance(obj, FunctionType) and closures.is_nested(obj):
+            return closures.reduced(obj)
+        return NotImplemented
 
 
 class _Bound(Exception):
     """The values are in this process, and not in any storage that a worker could read."""
 
 
-def pack(pieces: list[Span]) -> Parcel | None:
-    """None if one of the pieces can only be measured here."""
-    work = io.BytesIO()
-    packer = _Packer(work)
+class Work(NamedTuple):
+    files: list[SourceFile]
+    checked: list[Checked]
+    payload: bytes
+
+
+def pickled(*work: object) -> Work | None:
+    """None if some of it can only be done here."""
+    payload = io.BytesIO()
+    packer = _Packer(payload)
     try:
-        packer.dump(pieces)
+        packer.dump(work)
     except _Bound:
         return None
-    packer.dump(packer.checked)  # By the same memo, so that these are the ones inside the pieces.
+    packer.dump(packer.checked)  # By the same memo, so that these are the ones inside the work.
     # A remote file's version is checked by each request.
     files = [(file, _kept_sample(file)) for file in packer.files if isinstance(file, FileStorage)]
-    return Parcel(pieces, packer.files, packer.checked, cloudpickle.dumps((files, work.getvalue())))
+    return Work(packer.files, packer.checked, pickle.dumps((files, payload.getvalue())))
 
 
-def measure(payload: bytes) -> bytes:
-    """On a worker: the pickled `Answer` for each piece.
+def pack(pieces: list[Span]) -> Parcel | None:
+    work = pickled(pieces)
+    return work and Parcel(pieces, *work)
 
-    The message of a `ClusterFailed` continues a sentence whose subject is the worker.
-    """
+
+def unpacked(payload: bytes) -> tuple[Any, list[Any]]:
+    """The work, and the storages in it that report what is read."""
     files, work = pickle.loads(payload)
     for file, sample in files:  # First, since unpickling an array may open its file.
         _check(file, sample)
     unpacker = pickle.Unpickler(io.BytesIO(work))
-    pieces, delegates = unpacker.load(), unpacker.load()
+    return unpacker.load(), unpacker.load()
+
+
+def measure(payload: bytes) -> bytes:
+    """On a cluster's worker: the pickled `Answer` for each piece.
+
+    The message of a `ClusterFailed` continues a sentence whose subject is the worker.
+    """
+    return pickle.dumps(answers_to(payload, Job()), pickle.HIGHEST_PROTOCOL)
+
+
+def answers_to(payload: bytes, job: Job) -> list[Answer]:
+    (pieces,), delegates = unpacked(payload)
     receipts: dict[int, list[Receipt]] = {}
 
     def note(number: int, new: list[Receipt]) -> None:
@@ -98,10 +121,23 @@ def measure(payload: bytes) -> bytes:
     for number, delegate in enumerate(delegates):
         delegate.report = partial(note, number)
     answers = []
-    for _, part in outcomes_of(pieces, Job()):
+    for _, part in outcomes_of(pieces, job):
         answers.append(Answer(part, receipts))
         receipts = {}
-    return pickle.dumps(answers, pickle.HIGHEST_PROTOCOL)
+    return answers
+
+
+def accounted(piece: Span, answer: Answer, parcel: Parcel) -> object:
+    """The piece's result, once what was read for it counts towards the checksums here."""
+    try:
+        for number, receipts in answer.receipts.items():
+            piece.checked.add(storage := parcel.checked[number])
+            storage.take(receipts)
+    except SourceChanged:
+        raise
+    except Error as error:
+        return error.with_traceback(None)
+    return answer.part
 
 
 def _check(file: FileStorage, sample: bytes) -> None:

@@ -1,0 +1,1 @@
+"""Folds that run where their files are."""

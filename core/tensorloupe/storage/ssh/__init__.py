@@ -1,0 +1,1 @@
+"""Files on another machine, through a tensorloupe that the system's ssh starts there."""
