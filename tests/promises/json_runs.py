@@ -64,6 +64,7 @@ def _of_surveys(normal):
     for file in merges.glob("*.safetensors"):
         shutil.copy(file, f"kin-{file.stem}")
     yield "survey kin-base kin-a kin-b kin-slerp kin-deeper absent"
+    yield "survey {} {} {} {} --imatrix {}".format(*unevenly_quantized(Path()))
     weight = {"w": normal(4, 4)}
     np.savez("light", **weight)
     np.savez("zeros", w=np.zeros((4, 4), np.float32))

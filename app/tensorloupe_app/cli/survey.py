@@ -9,6 +9,7 @@ import click
 from tensorloupe.api.surveys import lined_up
 from tensorloupe.comparison.pairs.importance import Importance
 from tensorloupe.kinship.pipeline import survey
+from tensorloupe.report.html.survey import write_survey_html
 from tensorloupe.report.json.survey import survey_document
 from tensorloupe.report.text.survey import survey_lines
 from tensorloupe.tensor.snapshot import Snapshot
@@ -20,11 +21,17 @@ from tensorloupe_app.cli.selection import announce_travel
 @click.command("survey")
 @click.argument("base")
 @click.argument("others", metavar="OTHER...", nargs=-1, required=True)
+@click.option("--html", metavar="OUT", type=options.report, help="Also write it as one web page.")
 @options.imatrix
 @options.scheduler
 @options.as_json
 def command(
-    base: str, others: Sequence[str], imatrix: Path | None, scheduler: str | None, as_json: bool
+    base: str,
+    others: Sequence[str],
+    html: Path | None,
+    imatrix: Path | None,
+    scheduler: str | None,
+    as_json: bool,
 ) -> int:
     """Tell how several models relate to BASE: fine-tunes, merges and quantizations.
 
@@ -34,6 +41,8 @@ def command(
     with lined_up(base, others) as (first, rest), scheduled(scheduler) as run:
         announce_travel([first, *(each for each in rest if isinstance(each, Snapshot))])
         result = run("Surveying", partial(survey, first, rest, importance))
+        if html is not None:
+            write_survey_html(result, html)
         if as_json:
             streams.write_json(survey_document(result))
         else:

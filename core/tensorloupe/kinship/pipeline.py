@@ -13,6 +13,7 @@ from tensorloupe.comparison.pairs.pairing import Pairing
 from tensorloupe.comparison.pairs.stocks import Stock
 from tensorloupe.engine.cache.recall import in_one_go
 from tensorloupe.engine.job import Job
+from tensorloupe.kinship.mixtures import mixtures_for
 from tensorloupe.kinship.recipes import recipes_among
 from tensorloupe.kinship.relations import relation_of
 from tensorloupe.kinship.restacking import copied_layers
@@ -22,7 +23,7 @@ from tensorloupe.kinship.sums import Losses, Sums, measured
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import Finding, gravest_first
-from tensorloupe.tensor.snapshot import Snapshot
+from tensorloupe.tensor.snapshot import Snapshot, Trait
 
 MOST_MODELS = 64
 _MISPLACED = 0.7
@@ -76,6 +77,8 @@ def survey(
     trouble += (sentence for each in (base, *opened.values()) for sentence in each.damage)
     trouble += (why for lost in losses.values() for _, why in lost[:1] if why and not trouble)
     merges = tuple(recipe for recipe in recipes if not recipe.is_copy)
+    files = [n for n, each in opened.items() if Trait.GGUF in each.traits]
+    files = [n for n in files if importance and members[n].relation == "quantized"]
     return Survey(
         tuple(members),
         sums,
@@ -83,6 +86,7 @@ def survey(
         gravest_first(findings),
         tuple(trouble),
         importance is not None,
+        tuple(mixtures_for(sums, files)),
     )
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from tensorloupe.kinship.mixtures import Mixture
 from tensorloupe.kinship.recipes import Recipe
 from tensorloupe.kinship.relations import Relation
 from tensorloupe.kinship.restacking import Origins
@@ -63,6 +64,7 @@ class Survey:
     trouble: tuple[str, ...]
     """A sentence for each reason why it is not of everything."""
     is_weighted: bool
+    mixtures: tuple[Mixture, ...] = ()
 
     @cached_property
     def distances(self) -> Array:

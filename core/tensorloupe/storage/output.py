@@ -45,7 +45,7 @@ def _of_kind(name: str, start: bytes) -> Replaceable:
 
 ANY_FILE = Replaceable(lambda _: True, "")
 NO_FILE = Replaceable(lambda _: False, "exists already")
-REPORT = _of_kind("a report of tensorloupe's", rb"<!doctype html>.*>tensorloupe diff<")
+REPORT = _of_kind("a report of tensorloupe's", rb"<!doctype html>.*>tensorloupe (diff|survey)<")
 TRACE = _of_kind("a trace", rb'.{8}\{"__metadata__":\{"tensorloupe\.trace\.')
 PNG = _of_kind("a PNG picture", rb"\x89PNG\r\n")
 SVG = _of_kind("an SVG picture", rb"(<\?xml[^>]*>\s*)?<svg\s")

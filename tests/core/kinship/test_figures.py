@@ -1,6 +1,7 @@
 """A survey's figures against float64 numpy, and models that do not fit."""
 
 import json
+import re
 import struct
 
 import gguf
@@ -12,6 +13,7 @@ from safetensors.numpy import save_file
 import tensorloupe
 from tensorloupe_app.cli.main import run
 from tests.caching import saved
+from tests.core.kinship.files import unevenly_quantized, written
 
 UP, DOWN, TABLE = "blk.0.ffn_up.weight", "blk.1.ffn_down.weight", "token_embd.weight"
 SHAPES = {UP: (1100, 256), DOWN: (16, 64), TABLE: (50, 32), "output_norm.weight": (32,)}
@@ -57,19 +59,6 @@ def test_distances_and_cosines_are_numpys_however_small_the_change():
     assert result["cosines"][0] == [None] * 6
     assert result["layers"][1]["distances"][0][2] == pytest.approx(distance(BASE, tuned, [DOWN]))
     assert [m["relation"] for m in result["models"]] == ["base", *["tuned"] * 4, "unrelated"]
-
-
-def written(path, tensors, kind=None):
-    writer = gguf.GGUFWriter(path, "plain")
-    for name, values in tensors.items():
-        is_coded = kind and values.ndim == 2
-        coded = gguf.quantize(values, kind) if is_coded else values
-        writer.add_tensor(name, coded, raw_dtype=kind if is_coded else None)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return path
 
 
 def test_a_quantization_is_told_from_that_of_a_fine_tune(tmp_path):
@@ -172,3 +161,24 @@ def test_each_file_is_read_once_and_then_not_at_all(tmp_path, cache):
         first,
         0,
     )
+
+
+def test_a_mixture_moves_bits_to_where_they_buy_most(tmp_path):
+    *files, matrix = unevenly_quantized(tmp_path)
+    found = tensorloupe.survey(*files, imatrix=matrix).to_dict()
+    (mixture,) = (each for each in found["mixtures"] if each["model"] == 2)
+    assert mixture["more_bits"] == [{"tensor": "blk.1.ffn_up.weight", "from": "Q4_1", "to": "Q5_0"}]
+    patterns = [each.rpartition("=") for each in mixture["arguments"][1::2]]
+    for layer, kind in enumerate(["q4_0", "q5_0"]):
+        assert [k for p, _, k in patterns if re.search(p, f"blk.{layer}.ffn_up.weight")] == [kind]
+
+
+def test_the_page_keeps_names_as_text(tmp_path):
+    *files, matrix = unevenly_quantized(tmp_path)
+    files[1] = files[1].rename(tmp_path / "<b>")
+    for _ in range(2):  # It replaces itself.
+        assert (
+            run(["survey", *map(str, [*files, "--imatrix", matrix, "--html", tmp_path / "r"])]) == 0
+        )
+    page = (tmp_path / "r").read_text("utf-8")
+    assert ("&lt;b&gt;" in page, "<b>" in page, "llama-quantize" in page) == (True, False, True)

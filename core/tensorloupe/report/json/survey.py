@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+from tensorloupe.kinship.mixtures import Mixture
 from tensorloupe.kinship.recipes import Recipe
 from tensorloupe.kinship.result import Survey
 from tensorloupe.kinship.slots import Slot
@@ -24,6 +25,7 @@ def survey_document(survey: Survey) -> Document:
         "cosines": _table(survey.cosines),
         "recipes": list(map(_recipe, survey.recipes)),
         "layers": layers,
+        "mixtures": list(map(_mixture, survey.mixtures)),
     }
     return document(fields, survey.findings)
 
@@ -65,6 +67,15 @@ def _recipe(recipe: Recipe) -> Document:
         "linear": bool(recipe.is_exact_by_block),
         "by_layer": blocks,
         "residual_by_layer": recipe.residual_by_block,
+    }
+
+
+def _mixture(mixture: Mixture) -> Document:
+    return {
+        "model": mixture.model,
+        "error_share": mixture.share,
+        "more_bits": [{"tensor": n, "from": was, "to": now} for n, was, now in mixture.raised],
+        "arguments": list(mixture.arguments),
     }
 
 

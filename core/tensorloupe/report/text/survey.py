@@ -6,7 +6,14 @@ from collections.abc import Callable, Iterator, Sequence
 from tensorloupe.kinship.result import Survey
 from tensorloupe.report.text.listing import finding_lines
 from tensorloupe.report.text.page import Column, Page, Row, table
-from tensorloupe.report.view.survey import NOT_QUALITY, headline, labels_of, sentences
+from tensorloupe.report.view.survey import (
+    NOT_QUALITY,
+    advice,
+    cells_of,
+    headline,
+    labels_of,
+    sentences,
+)
 from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array
 
@@ -37,6 +44,9 @@ def survey_lines(survey: Survey, page: Page) -> Iterator[str]:
     yield from page.paragraph(headline(survey), "strong")
     for _, sentence in sentences(survey):
         yield from page.paragraph(sentence)
+    if told := advice(survey):
+        yield from page.paragraph(told[0])
+        yield page.line(f"  {told[1]}", "faint")
     if quantized:
         yield from page.paragraph(NOT_QUALITY, "faint")
 
@@ -46,11 +56,8 @@ def _shown(value: float, write: Callable[[float], str] = text.percent) -> str:
 
 
 def _row(survey: Survey, number: int, label: str) -> Row:
-    member, whole = survey.members[number], survey.whole(number)
-    size = "" if member.nbytes is None else text.byte_size(member.nbytes)
-    errors = map(_shown, whole[2:]) if whole and number else ("", "")
-    cells = label, member.relation or "cannot tell", size, f"{whole.bits:.2f}" if whole else ""
-    return Row((*cells, *errors), "plain" if member.relation else "warning")
+    is_known = survey.members[number].relation
+    return Row((label, *cells_of(survey, number)), "plain" if is_known else "warning")
 
 
 def _matrix(

@@ -1,5 +1,6 @@
 """A survey in words and in order, for the terminal, the report and the window alike."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import PureWindowsPath
@@ -127,6 +128,39 @@ def headline(survey: Survey) -> str:
     relations = [member.relation for member in survey.members[1:]]
     counts = (text.counted(n, *noun) for key, noun in _NOUNS.items() if (n := relations.count(key)))
     return f"{labels_of(survey)[0]}, with {', '.join(counts)}."
+
+
+def cells_of(survey: Survey, number: int) -> tuple[str, ...]:
+    """Relation, size, bits, distance from the base, and weighted error."""
+    member, whole = survey.members[number], survey.whole(number)
+    size = "" if member.nbytes is None else text.byte_size(member.nbytes)
+    errors = whole[2:] if whole and number else (np.nan, np.nan)
+    shown = (text.percent(error) if np.isfinite(error) else "" for error in errors)
+    return member.relation or "cannot tell", size, f"{whole.bits:.2f}" if whole else "", *shown
+
+
+def advice(survey: Survey) -> tuple[str, str] | None:
+    """A sentence and a command, for the file that gains most."""
+    if not (best := min(survey.mixtures, key=lambda each: each.share, default=None)):
+        return None
+    raised = text.listed(
+        [f"{each.tensor} ({each.was} → {each.becomes})" for each in best.raised], 3
+    )
+    sentence = (
+        f"In the bytes of {labels_of(survey)[best.model]}, another mixture of these files' types "
+        f"has {text.percent(1 - best.share)} less weighted error."
+    )
+    sentence += f" More bits buy most in {raised}." * bool(raised)
+    words = (
+        "llama-quantize",
+        "--imatrix",
+        "IMATRIX",
+        *best.arguments,
+        "F16.gguf",
+        "OUT.gguf",
+        "Q8_0",
+    )
+    return sentence, shlex.join(words)
 
 
 def clustered(distances: Array) -> list[int]:
