@@ -7,12 +7,13 @@ OLDEST := build/oldest
 SWEEP := build/sweep
 DEVICES := build/devices
 RUNTIMES := build/runtimes
+ZERO := build/zero
 BUNDLER := build/bundle/venv
 PYTEST := pytest --numprocesses auto --maxprocesses 4 --dist loadfile .ci tests
 
 FIXTURES := $(patsubst tests/fixtures/%/make.py,fixtures-%,$(wildcard tests/fixtures/*/make.py))
 
-.PHONY: run bundle test test-oldest lint bench sweep defaults screenshots fixtures $(FIXTURES)
+.PHONY: run bundle test test-oldest lint bench sweep sweep-zero defaults screenshots fixtures $(FIXTURES)
 
 run: $(VENV)/.installed
 	$(BIN)/tensorloupe $(ARGS)
@@ -46,7 +47,7 @@ $(RIVALS)/.installed: benchmarks/rivals.txt
 	$(RIVALS)/bin/python -m pip install --requirement $<
 	touch $@
 
-sweep: $(VENV)/.installed-test $(SWEEP)/.installed $(RUNTIMES)/.installed $(DEVICES)/.installed
+sweep: sweep-zero $(VENV)/.installed-test $(SWEEP)/.installed $(RUNTIMES)/.installed $(DEVICES)/.installed
 	$(SWEEP)/bin/python -m sweep.gguf.build $(SWEEP)/llama.cpp $(SWEEP)/gguf
 	TENSORLOUPE_CACHE=off $(BIN)/python -m sweep.gguf.judge $(SWEEP)/gguf
 	$(BIN)/python -m sweep.gguf.table
@@ -58,6 +59,15 @@ sweep: $(VENV)/.installed-test $(SWEEP)/.installed $(RUNTIMES)/.installed $(DEVI
 	TENSORLOUPE_CACHE=off $(BIN)/python -m sweep.devices.judge $(SWEEP)/devices
 	$(BIN)/python -m sweep.ports
 	TENSORLOUPE_CACHE=off $(RUNTIMES)/bin/python -m sweep.traces $(SWEEP)/gguf
+
+sweep-zero: $(ZERO)/.installed
+	$(ZERO)/bin/python -m sweep.zero
+
+# DeepSpeed has no wheel.
+$(ZERO)/.installed: pyproject.toml tests/fixtures/deepspeed/requirements.txt
+	$(PYTHON) -m venv $(ZERO)
+	$(ZERO)/bin/python -m pip install --requirement $(lastword $^) --editable .
+	touch $@
 
 $(DEVICES)/.installed: sweep/devices/requirements.txt
 	$(PYTHON) -m venv $(DEVICES)

@@ -7,6 +7,7 @@ from numbers import Integral
 from tensorloupe.api.inspector import Inspector
 from tensorloupe.live.inspector.config import InspectorConfig
 from tensorloupe.live.probe.steps import Probe
+from tensorloupe.live.probe.trainers import unwrapped
 from tensorloupe.system.errors import Error
 
 
@@ -29,8 +30,7 @@ def watch(
             f"watch takes a torch module, not a {type(model).__name__}. Other programs use "
             "Inspector().start() and inspect_tensor."
         )
-    while hasattr(optimizer, "optimizer"):  # As Accelerate and Lightning wrap it.
-        optimizer = optimizer.optimizer
+    optimizer = unwrapped(optimizer)
     if optimizer is not None and not isinstance(optimizer, torch.optim.Optimizer):
         raise Error(f"The optimizer must be one of torch's, not a {type(optimizer).__name__}.")
     if step is not None and not (isinstance(step, Integral) and 0 <= int(step) < 2**62):

@@ -115,6 +115,26 @@ def of_update(flaws: Mapping[str, Flaw], step: int) -> Fault:
     return _fault(flaw, (name,), facts, step, owner_of(name))
 
 
+def of_skip(step: int) -> Fault:
+    seen = "DeepSpeed found NaN or Inf in the gradients, and skipped the update of step ", step
+    cause = "a gradient whose norm overflows"
+    if has_other_ranks():
+        cause = f"another rank, or from {cause}"
+    facts = Facts(seen).followed_by(f"None was seen here, so it usually comes from {cause}.")
+    return _fault("nan", (ACTIVATIONS + ROOT,), facts, step, None)
+
+
+def of_shared_update(flaws: Mapping[str, Flaw], step: int) -> Fault:
+    """For weights whose gradients this rank has not seen."""
+    name, flaw = next(iter(flaws.items()))
+    seen = f"The weights held the first {_WORDS[flaw]} after the update of step ", step
+    facts = Facts(seen).followed_by(
+        f"It is in {name}{_more(flaws)}. This rank's share of the gradients was finite, so it "
+        "usually comes from another rank."
+    )
+    return _fault(flaw, (name,), facts, step, owner_of(name))
+
+
 def _fault(
     flaw: Flaw,
     series: tuple[str, ...],

@@ -143,8 +143,8 @@ def _share_note(tensor: Tensor) -> str:
     """Empty unless other ranks hold the rest of it."""
     if (shard := getattr(tensor, "_local_tensor", None)) is not None:
         held, whole = shard.shape, tensor.shape
-    elif hasattr(tensor, "ds_shape"):  # DeepSpeed's ZeRO 3
-        held, whole = tensor.shape, tensor.ds_shape
+    elif hasattr(tensor, "ds_shape"):  # DeepSpeed's
+        held, whole = getattr(local(tensor), "shape", ()), tensor.ds_shape
     else:
         is_flat = any(getattr(tensor, mark, False) for mark in _FSDP_MARKS)
         return "this rank's share of a flat parameter" if is_flat and has_other_ranks() else ""

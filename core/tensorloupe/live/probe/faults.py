@@ -1,13 +1,13 @@
 """Deciding which non-finite values are faults, and telling each once, with its evidence."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from tensorloupe.live.probe import blame
 from tensorloupe.live.probe.blame import Fault
 from tensorloupe.live.probe.loss_scale import Scaling
 from tensorloupe.live.probe.modules import Modules
-from tensorloupe.live.probe.tensors import Flaw, Sweep, has_other_ranks
+from tensorloupe.live.probe.tensors import Flaw, Sweep, Tensor, has_other_ranks
 from tensorloupe.live.probe.trail import Trail
 from tensorloupe.live.thresholds import MOST_SKIPS
 
@@ -18,6 +18,8 @@ class _Update(NamedTuple):
     gradients: Sweep
     overflow: Fault | None
     was_followed: bool
+    held: set[str] | None
+    """Under DeepSpeed, the parameters whose whole share of the gradient was seen."""
 
 
 class Faults:
@@ -30,6 +32,7 @@ class Faults:
         self._overflow: Fault | None = None
         self._skips = 0
         self._update: _Update | None = None
+        self._pieces, self._held = Sweep({}), set[str]()
         self.flawed_weights: dict[str, Flaw] = {}
         self.flawed_gradients: dict[str, Flaw] = {}
 
@@ -38,12 +41,13 @@ class Faults:
         if first and first.site.kind != "gradient":
             self._found(step, lambda: blame.of_forward(first, step, self._modules))
 
-    def after_backward(self, step: int, *, has_optimizer: bool) -> None:
-        """Here is a step's one wait for the device."""
+    def after_backward(self, step: int, *, has_optimizer: bool, has_engine: bool) -> None:
+        """Here is the one wait for the device, while the evidence is still there."""
         trail, modules = self._trail, self._modules
         # Otherwise a stock layer's gradients are looked at only if they spoil its weights.
         is_open = trail.first or trail.has_half or has_other_ranks() or not has_optimizer
-        gradients = Sweep(modules.gradients() if is_open else modules.unusual_gradients())
+        take = modules.gradients if is_open else modules.unusual_gradients
+        gradients = Sweep({} if has_engine else take())  # An engine is moving them just now.
         self.settle(step, gradients)
         self.flawed_gradients = flaws = gradients.flaws()
         first = self._trail.first
@@ -74,12 +78,33 @@ class Faults:
             self._judge(update)
         self.after_forward(step)
 
-    def after_update(self, step: int, was_followed: bool) -> None:
+    def before_pieces(self, gradients: Mapping[str, Tensor]) -> None:
+        """An engine frees them before the update ends."""
+        self._pieces.add(Sweep(gradients))
+        self._held |= {
+            name
+            for name, piece in gradients.items()
+            if not hasattr(piece, "ds_shape") or hasattr(self._modules.parameters[name], "ds_shape")
+        }
+
+    def after_skip(self, step: int, *, scales_loss: bool) -> None:
+        """By an engine, which does so on every rank when one has a gradient that is not finite."""
+        self.settle(step)
+        fault = self._overflow or blame.of_skip(step)
+        if (scales_loss or self._trail.has_half) and self._skips < MOST_SKIPS:
+            self._overflow = fault
+        else:
+            self._found(step, lambda: fault)
+
+    def after_update(self, step: int, was_followed: bool, *, has_engine: bool) -> None:
         trained = {n: p for n, p in self._modules.parameters.items() if p.requires_grad}
         weights = Sweep(trained)
         is_open = bool(weights.pending or weights.flaws())
-        gradients = Sweep(self._modules.gradients() if is_open else {})
-        self._update = _Update(step, weights, gradients, self._overflow, was_followed)
+        if has_engine:
+            gradients, held = self._pieces, self._held
+        else:
+            gradients, held = Sweep(self._modules.gradients() if is_open else {}), None
+        self._update = _Update(step, weights, gradients, self._overflow, was_followed, held)
         if not weights.pending:
             self.settle(step)
 
@@ -87,6 +112,7 @@ class Faults:
         self._skips = self._skips + 1 if self._overflow else 0
         self._overflow = None
         self.flawed_gradients = {}
+        self._pieces, self._held = Sweep({}), set()
         self._trail.end_step()
 
     def _judge(self, update: _Update) -> None:
@@ -96,6 +122,10 @@ class Faults:
         def culprit() -> Fault:
             if update.overflow:
                 return update.overflow
+            if update.held is not None and gradients:
+                return blame.of_gradients(gradients, step, is_followed=update.was_followed)
+            if update.held is not None and has_other_ranks() and not update.held & weights.keys():
+                return blame.of_shared_update(weights, step)
             if not gradients:
                 return blame.of_update(weights, step)
             if update.was_followed:

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 from tensorloupe.live.probe.hooks import Module
 from tensorloupe.live.probe.tensors import Tensor, torch
+from tensorloupe.live.probe.trainers import is_engine
 
 ROOT = "(model)"
 
@@ -30,7 +31,9 @@ class Modules:
         while (inner := _wrapped(model)) is not None:
             wrappers.append(model)
             model = inner
-        self._model = model
+        self.model = model
+        self.engine = next(filter(is_engine, wrappers), None)
+        """DeepSpeed's, if that is what was given."""
         stock = {getattr(nn, name, None) for name in _STOCK.split()}
         self.nodes = {id(each): Node(ROOT, each, False) for each in wrappers}
         for path, module in model.named_modules():
@@ -46,14 +49,15 @@ class Modules:
         self.refresh()
 
     def refresh(self) -> None:
-        """Between two steps, when FSDP has put the shards back."""
+        """Between two steps, when FSDP 1 has put the shards back."""
+        shards = _shards(self.model)
         parameters: dict[str, Tensor] = {}
         seen: set[int] = set()
         state: dict[str, tuple[Any, str]] = {}
         buffers = set()
-        for path, module in self._model.named_modules(remove_duplicate=False):
-            for key, tensor in module._parameters.items():
-                if tensor is not None:
+        for path, module in self.model.named_modules(remove_duplicate=False):
+            for key, held in module._parameters.items():
+                if (tensor := shards.get(id(held), held)) is not None:
                     name = _plain(f"{path}.{key}")
                     state[name] = {key: tensor}, key
                     if id(tensor) not in seen:
@@ -104,9 +108,21 @@ def owner_of(name: str) -> str:
     return name.rpartition(".")[0] or ROOT
 
 
+def _shards(model: Module) -> dict[int, Tensor]:
+    """By the whole copies that FSDP 2 leaves in the modules, as after an evaluation."""
+    return {
+        id(each._unsharded_param): each.sharded_param
+        for module in model.modules()
+        if hasattr(type(module), "_get_fsdp_state")
+        for group in module._get_fsdp_state()._fsdp_param_groups
+        for each in group.fsdp_params
+        if hasattr(each, "_unsharded_param")
+    }
+
+
 def _wrapped(model: Module) -> Module | None:
     nn = torch().nn
-    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+    if is_engine(model) or isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return model.module
     return getattr(model, "_orig_mod", None)
 

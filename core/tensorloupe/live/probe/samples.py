@@ -16,6 +16,7 @@ from tensorloupe.tensor.dtypes import Array
 _BLOCK = 1 << 16
 """Values that numpy works on at once, so that they stay in the cache."""
 _SHORTEST_ROW = 32
+_FLAT_ROW = 1024
 _LEAST_NORM = 1e-15
 
 
@@ -43,7 +44,9 @@ def sample_of(tensor: Tensor, limit: int) -> Sample | None:
 def sample_of_rows(gradient: Tensor, limit: int) -> Sample | None:
     """For an embedding, of which a batch touches so few rows that a sample would miss them all."""
     values = local(gradient)
-    if values is not None and not values.is_sparse and values.ndim == 2 and values.numel() > limit:
+    if values is not None and not values.is_sparse and values.numel() > limit:
+        if values.ndim != 2:  # A rank's flat share.
+            values = values.reshape(-1, math.gcd(values.numel(), _FLAT_ROW))
         rows = (values.amax(1).ne(0) | values.amin(1).ne(0)).nonzero()[:, 0]
         if 0 < len(rows) < len(values) // 2 and (sample := sample_of(values[rows], limit)):
             return sample._replace(unstored=values.numel() - sample.size)
@@ -59,9 +62,15 @@ def outline_of(tensor: Tensor, *, with_extremes: bool) -> Sample | None:
     if not is_plain or (values := floats(tensor)) is None:
         return None
     # By rows, since one long sum in float32 loses digits.
-    axes = -1 if values.shape[-1] >= _SHORTEST_ROW else tuple(range(1, values.ndim))
     norm = torch().linalg.vector_norm
-    figures = [norm(norm(values, dim=axes).float())]
+    if values.ndim == 1:
+        whole = len(values) // _FLAT_ROW * _FLAT_ROW
+        rows, rest = values[:whole].reshape(-1, _FLAT_ROW), values[whole:]
+        norms = torch().cat([norm(rows, dim=1), norm(rest, keepdim=True)])
+    else:
+        is_long = values.shape[-1] >= _SHORTEST_ROW
+        norms = norm(values, dim=-1 if is_long else tuple(range(1, values.ndim)))
+    figures = [norm(norms.float())]
     if with_extremes:
         figures += (end.float() for end in extremes(values))
     return Sample(torch().stack(figures), len(figures))
@@ -86,18 +95,26 @@ def _positions(size: int, limit: int, device: object) -> Tensor:
     return torch().from_numpy(positions).to(device, non_blocking=True)
 
 
-def on_host(samples: Mapping[str, Sample]) -> dict[str, Array]:
-    """As float64, with one transfer for each device and type."""
-    groups: dict[object, list[str]] = defaultdict(list)
-    for name, sample in samples.items():
-        groups[sample.values.device, sample.values.dtype].append(name)
-    arrays: dict[str, Array] = {}
-    for names in groups.values():
-        parts = [samples[name].values for name in names]
-        joined, start = torch().cat(parts).cpu().double().numpy(), 0
-        for name, part in zip(names, parts, strict=True):
-            arrays[name] = joined[start : (start := start + part.numel())]
-    return {name: arrays[name] for name in samples}
+def on_host(*tables: Mapping[str, Sample]) -> list[dict[str, Array]]:
+    """Each table's values as float64, with one transfer for each device."""
+    lib = torch()
+    groups: dict[object, dict[object, list[tuple[int, str]]]] = defaultdict(dict)
+    for at, table in enumerate(tables):
+        for name, (values, _, _) in table.items():
+            groups[values.device].setdefault(values.dtype, []).append((at, name))
+    arrays: dict[tuple[int, str], Array] = {}
+    for by_type in groups.values():
+        # As bytes, since no type holds all others on every device. The widest first, to be aligned.
+        kinds = sorted(by_type.values(), key=lambda k: -tables[k[0][0]][k[0][1]].values.itemsize)
+        parts = [lib.cat([tables[at][name].values for at, name in keys]) for keys in kinds]
+        joined = lib.cat([part.view(lib.uint8) for part in parts]).cpu()
+        pieces = joined.split([part.nbytes for part in parts])
+        for keys, part, piece in zip(kinds, parts, pieces, strict=True):
+            numbers, start = piece.view(part.dtype).double().numpy(), 0
+            for at, name in keys:
+                size = tables[at][name].values.numel()
+                arrays[at, name] = numbers[start : (start := start + size)]
+    return [{name: arrays[at, name] for name in table} for at, table in enumerate(tables)]
 
 
 def rows_of(samples: Mapping[str, Sample], arrays: Mapping[str, Array], step: int) -> Array:
@@ -151,13 +168,13 @@ def _filled(rows: Array, block: Array, counts: Array, unstored: Array) -> Array:
     return rows
 
 
-def count_flaws(values: Tensor) -> Tensor:
+def count_flaws(values: Tensor) -> Sample:
     """How many are NaN and how many infinite, which a sample may miss."""
-    return torch().stack([values.isnan().sum(), values.isinf().sum()])
+    return Sample(torch().stack([values.isnan().sum(), values.isinf().sum()]), 2)
 
 
-def set_counts(row: Array, counts: Tensor) -> None:
-    row["nan_count"], row["inf_count"] = counts.tolist()
+def set_counts(row: Array, counts: Array) -> None:
+    row["nan_count"], row["inf_count"] = counts
     row["finite_count"] = np.maximum(row["count"] - row["nan_count"] - row["inf_count"], 0)
 
 

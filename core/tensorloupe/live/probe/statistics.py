@@ -13,7 +13,7 @@ from tensorloupe.live.inspector.store import Store
 from tensorloupe.live.probe import samples
 from tensorloupe.live.probe.modules import Modules
 from tensorloupe.live.probe.samples import Sample
-from tensorloupe.live.probe.tensors import Tensor, floats
+from tensorloupe.live.probe.tensors import Tensor, floats, shape_of
 
 
 class Measurement:
@@ -24,7 +24,9 @@ class Measurement:
         self._samples: dict[str, Sample] = {}
         self._updated: dict[str, Sample] = {}
         self._outlines: dict[str, Sample] = {}
-        self._flawed: dict[str, Tensor] = {}
+        self._flawed: dict[str, Sample] = {}
+        self._masters: dict[str, Sample] = {}
+        """Before the update, where the optimizer has a finer copy than the model."""
         self._has_weights = False
 
     def weights(self, flawed: Collection[str] = ()) -> None:
@@ -38,29 +40,41 @@ class Measurement:
         if is_flawed or ACTIVATIONS + module not in self._samples:
             self._take(ACTIVATIONS, {module: values}, [module] if is_flawed else [])
 
-    def gradients(self, flawed: Collection[str] = ()) -> None:
-        self._take(GRADIENTS, self._modules.gradients(), flawed)
+    def gradients(self, named: Mapping[str, Tensor], flawed: Collection[str] = ()) -> None:
+        self._take(GRADIENTS, named, flawed)
 
-    def update(self) -> None:
+    def masters(self, named: Mapping[str, Tensor], *, is_updated: bool) -> None:
+        """Rounding to 16 bits hides a small update, or enlarges it, so that is taken from these."""
+        for name, tensor in named.items():
+            is_finer = tensor.itemsize > self._modules.parameters[name].itemsize
+            if is_finer and (sample := samples.sample_of(tensor, self._limit)):
+                (self._updated if is_updated else self._masters)[name] = sample
+
+    def update(self, *, has_masters: bool) -> None:
         """After it."""
         for name, tensor in self._modules.parameters.items():
-            is_trained = tensor.requires_grad and name in self._samples
+            is_rounded = has_masters and tensor.itemsize < 4
+            is_trained = tensor.requires_grad and name in self._samples and not is_rounded
             if is_trained and (sample := samples.sample_of(tensor, self._limit)):
                 self._updated[name] = sample
 
-    def store(self, store: Store) -> None:
+    def store(self, store: Store, *, saw_optimizer: bool = True) -> None:
+        """Unless it did, weights that stayed as they were may be waiting for more gradients."""
         if not self._samples:
             return
-        arrays = samples.on_host(self._samples)
+        arrays, masters, updated, outlines, flawed = samples.on_host(
+            self._samples, self._masters, self._updated, self._outlines, self._flawed
+        )
         rows = samples.rows_of(self._samples, arrays, self._step)
         places = {name: at for at, name in enumerate(self._samples)}
-        for name, after in samples.on_host(self._updated).items():
-            change = samples.relative_change(arrays[name], after)
-            if change or not rows["sampled"][places[name]]:  # A sample cannot prove a zero.
+        for name in updated.keys() & places.keys():
+            change = samples.relative_change(masters.get(name, arrays[name]), updated[name])
+            is_whole = len(updated[name]) == self._updated[name].size
+            if change or (is_whole and saw_optimizer):  # A sample cannot prove a zero.
                 rows["rel_change"][places[name]] = change
-        for name, outline in samples.on_host(self._outlines).items():
+        for name, outline in outlines.items():
             samples.set_outline(rows[places[name]], outline)
-        for name, counts in self._flawed.items():
+        for name, counts in flawed.items():
             samples.set_counts(rows[places[name] : places[name] + 1], counts)
         store.append(list(places), rows, [self._regime(name) for name in places])
 
@@ -83,7 +97,7 @@ class Measurement:
         if (tensor := self._modules.parameters.get(name)) is not None:
             if not tensor.requires_grad:
                 return "state"
-            return regime_of_parameter(name, tuple(tensor.shape))
+            return regime_of_parameter(name, shape_of(tensor))
         buffer = self._modules.tensor(name)
         is_float = buffer is not None and buffer.is_floating_point()
         return regime_of_buffer(name) if is_float else "other"

@@ -34,6 +34,9 @@ def tensors_in(value: object, depth: int = _MOST_NESTED) -> list[Tensor]:
 def local(tensor: Tensor) -> Tensor | None:
     """A plain tensor over this process's share. None if only its class's code could read it."""
     lib = torch()
+    if (partition := getattr(tensor, "ds_tensor", None)) is not None:  # DeepSpeed's ZeRO 3
+        is_in_memory = partition.numel() == partition.ds_numel
+        return partition.detach()[: unpadded_size(tensor)] if is_in_memory else None
     if type(tensor) is not lib.Tensor and type(tensor) is not lib.nn.Parameter:
         if (shard := getattr(tensor, "_local_tensor", None)) is not None:
             return local(shard)
@@ -44,6 +47,18 @@ def local(tensor: Tensor) -> Tensor | None:
     if tensor.is_meta or tensor.is_nested or lib._C._functorch.is_functorch_wrapped_tensor(tensor):
         return None
     return tensor.detach()
+
+
+def unpadded_size(parameter: Tensor) -> int:
+    """Of this rank's partition under ZeRO 3, which fills up the last ones."""
+    size = parameter.ds_tensor.ds_numel
+    start = size * torch().distributed.get_rank(parameter.ds_process_group)
+    return int(max(0, min(size, parameter.ds_numel - start)))
+
+
+def shape_of(tensor: Tensor) -> tuple[int, ...]:
+    """Of the whole, where ranks share it."""
+    return tuple(getattr(tensor, "ds_shape", tensor.shape))
 
 
 def floats(tensor: Tensor) -> Tensor | None:
@@ -127,6 +142,10 @@ class Sweep:
         for group in groups.values():
             norms = torch()._foreach_norm(list(group.values()), math.inf)
             self.pending.update(zip(group, norms, strict=True))
+
+    def add(self, other: "Sweep") -> None:
+        self._flaws |= other._flaws
+        self.pending |= other.pending
 
     def flaws(self) -> dict[str, Flaw]:
         self.receive(fetched(list(self.pending.values())))

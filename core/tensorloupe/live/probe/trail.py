@@ -108,6 +108,11 @@ class Trail:
             self._kept.append((layer, scope, given, given._version, output, output._version))
         return self._passed_over < _MOST_PASSED_OVER
 
+    @property
+    def can_wait(self) -> bool:
+        """Whether its checks may stay on the device. In float16, a scaler will act on them."""
+        return bool(self._queue) and not self.has_half
+
     def end_pass(self) -> None:
         self._kept.clear()
         self._layers.clear()

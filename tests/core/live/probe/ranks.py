@@ -12,6 +12,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 
 import tensorloupe
+from tests.core.live.probe.trainers import under_each
 from tests.core.live.probe.training import Training, rows_by_name
 
 RANK = int(os.environ["RANK"])
@@ -74,5 +75,6 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{sys.argv[1]}", rank=RANK, world_size=2)
     seen = {"ddp": replicated(), "plain": sharded(False), "fsdp": sharded(True)}
+    seen["trainers"] = under_each()
     print(json.dumps(seen | {"flat": [flattened(False), flattened(True)]}))
     dist.destroy_process_group()

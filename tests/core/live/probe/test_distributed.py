@@ -8,6 +8,15 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.core.live.probe import trainers
+
+WORLD = {
+    "WORLD_SIZE": "2",
+    "LOCAL_WORLD_SIZE": "2",
+    "MASTER_ADDR": "127.0.0.1",
+    "OMP_NUM_THREADS": "1",
+}
+
 
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory, pytestconfig):
@@ -19,7 +28,7 @@ def ranks(tmp_path_factory, pytestconfig):
             process = subprocess.Popen(
                 command,
                 cwd=pytestconfig.rootpath,
-                env=os.environ | {"RANK": rank, "WORLD_SIZE": "2"},
+                env=os.environ | {"RANK": rank, "LOCAL_RANK": rank} | WORLD,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 text=True,
@@ -53,3 +62,17 @@ def test_a_shard_says_that_it_is_a_piece_and_a_replica_does_not(ranks):
     for rank in ranks:
         assert all("piece" in kinds for kinds in (rank["fsdp"]["kinds"], *rank["flat"]))
         assert "piece" not in rank["ddp"]["kinds"]
+
+
+@pytest.mark.parametrize("trainer", ["fsdp", "accelerate", "accelerate, early", "trainer"])
+def test_accumulated_steps_have_the_figures_of_one_process_with_the_whole_batch(ranks, trainer):
+    seen = [rank["trainers"][trainer] for rank in ranks]
+    trainers.check_figures(seen, trainers.reference(), copies=1 if trainer == "fsdp" else 2)
+    trainers.check_harmless(seen)
+
+
+@pytest.mark.parametrize("trainer", ["fsdp", "accelerate", "trainer"])
+def test_a_nan_in_an_accumulated_step_is_blamed_on_its_rank_and_module(ranks, trainer):
+    seen = [rank["trainers"][f"{trainer}, spoiled"] for rank in ranks]
+    trainers.check_blame(seen, "backward")
+    trainers.check_harmless(seen)

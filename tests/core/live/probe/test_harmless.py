@@ -133,7 +133,7 @@ def test_an_error_in_the_probe_is_one_warning_and_training_goes_on(
     plain = Training()
     plain.steps(3)
     expected, training = ending(plain), Training()
-    monkeypatch.setattr(owner, member, lambda *_: 1 / 0)
+    monkeypatch.setattr(owner, member, lambda *_, **__: 1 / 0)
     with tensorloupe.watch(training.model, training.optimizer):
         training.optimizer.register_step_post_hook(lambda *_: None)
         training.steps(3)
