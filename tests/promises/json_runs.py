@@ -12,6 +12,7 @@ from safetensors.numpy import save_file
 from tensorloupe import Block, trace
 from tests.chat_models import folder
 from tests.conversions import converted
+from tests.core.kinship.files import unevenly_quantized
 from tests.fixtures.converter.make import HERE as CONVERTED
 from tests.fixtures.devices.make import HERE as DEVICES
 from tests.promises.pinning import STORED

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 
 import click
@@ -38,17 +39,24 @@ def command(
 ) -> int:
     """Open the window on a process that called tensorloupe.watch or Inspector.start.
 
-    Without NAME, on the only one that runs on this machine.
+    Without NAME, on the only one that runs on this machine. ssh://HOST/NAME is one on another.
     """
     if (address is None) != (token_file is None):
         raise Error("--address and --token-file go together.")
+    far, find = "", processes
+    if name is not None and name.startswith("ssh://"):
+        from tensorloupe.live.wire.relay import processes_on
+        from tensorloupe.storage.ssh.address import parsed
+
+        host, name = parsed(name)
+        far, find, name = f"ssh://{host}/", partial(processes_on, host), name.strip("~") or None
     if [name is not None, listing or as_json, address is not None].count(True) > 1:
         raise Error("Give only one of NAME, --list and --address. --json goes with --list.")
     if as_json:
-        streams.write_json(document({"processes": list(map(_document, processes()))}))
+        streams.write_json(document({"processes": list(map(_document, find()))}))
         return status.OK
     if listing:
-        streams.write_lines(_lines(processes()))
+        streams.write_lines(_lines(find()))
         return status.OK
 
     from tensorloupe.live.wire.sources import connect, introduce
@@ -57,13 +65,12 @@ def command(
     if address is not None and token_file is not None:
         source = introduce(address, token_file)
     else:
-        source = _only_source() if name is None else str(Source.of_process(name))
+        source = str(Source.of_process(far + (_only_name(find()) if name is None else name)))
         connect(source).close()  # A wrong name is told here, and not in an empty window.
     return show_or_print([source], select, screenshot)
 
 
-def _only_source() -> str:
-    found = processes()
+def _only_name(found: Sequence[Process]) -> str:
     if not found:
         raise Error(_NONE)
     here = [process for process in found if process.state != "elsewhere"] or found
@@ -71,7 +78,7 @@ def _only_source() -> str:
     if len(chosen) > 1:
         names = ", ".join(process.name for process in here)
         raise Error(f"Several processes are being watched. Name one of: {names}.")
-    return chosen[0].source
+    return chosen[0].name
 
 
 def _document(process: Process) -> Document:

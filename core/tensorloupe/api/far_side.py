@@ -12,7 +12,9 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from hashlib import sha256
+from importlib import import_module
 from itertools import islice
+from types import ModuleType
 from typing import IO, Any, NoReturn
 
 from tensorloupe.engine import parcels
@@ -78,12 +80,18 @@ def _map(job: Job, payload: bytes) -> list[object]:
     return [function(item) for item in job.paced(items)]
 
 
+def _relay() -> ModuleType:
+    return import_module("tensorloupe.live.wire.relay")
+
+
 VERBS: dict[str, Callable[..., object]] = {
     "list": _list,
     "probe": _probe,
     "read": _read,
     "stamp": _stamp,
     "map": _map,
+    "processes": lambda job: _relay().listed_here(),
+    "relay": lambda job, *message: _relay().relayed(*message),
     "measure": lambda job, payload: parcels.answers_to(payload, job),
 }
 

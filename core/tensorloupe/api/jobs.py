@@ -36,6 +36,11 @@ class ScanResult:
         """The JSON of `tensorloupe stats`."""
         return scan_document(self._scan)
 
+    def _repr_html_(self) -> str:
+        from tensorloupe.report.html.notebook import scan_html
+
+        return scan_html(self._scan)
+
     def __repr__(self) -> str:
         tensors = text.counted(len(self._scan.tensors), "tensor")
         return f"<Scan: {tensors}, {text.counted(len(self._scan.findings), 'finding')}>"
@@ -55,6 +60,11 @@ class ComparisonResult:
         if isinstance(self._comparison, TraceComparison):
             return traces_document(self._comparison)
         return comparison_document(self._comparison)
+
+    def _repr_html_(self) -> str:
+        from tensorloupe.report.html.notebook import comparison_html
+
+        return comparison_html(self._comparison)
 
     def __repr__(self) -> str:
         result = self._comparison

@@ -77,5 +77,10 @@ class Snapshot(SnapshotHolder, Mapping[str, Tensor]):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _repr_html_(self) -> str:
+        from tensorloupe.report.html.notebook import snapshot_html
+
+        return snapshot_html(self._snapshot)
+
     def __repr__(self) -> str:
         return f"<Snapshot {self._snapshot.name!r}: {text.counted(len(self), 'tensor')}>"

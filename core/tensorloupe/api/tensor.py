@@ -233,6 +233,11 @@ class Tensor(ArrayHolder):
         slopes = None if gradients is None else Tensor(gradients)._once(stilled)
         return analyze(self._once(stilled), slopes)
 
+    def _repr_html_(self) -> str:
+        from tensorloupe.report.html.notebook import tensor_html
+
+        return tensor_html(self._array)
+
     def __repr__(self) -> str:
         return f"<Tensor {self._array.backing.type_name} {list(self.shape)}>"
 

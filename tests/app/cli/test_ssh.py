@@ -219,3 +219,17 @@ def test_an_unknown_host_key_is_refused(model):
 def test_an_answer_can_only_be_figures(answer):
     with pytest.raises(frames.Garbled):
         answers.decoded(answers.encoded(answer))
+
+
+def test_a_watched_process_is_reached_without_a_tunnel(cli, far_runs):
+    home = shlex.quote(os.environ["TENSORLOUPE_LIVE_DIR"])
+    far_runs(f"TENSORLOUPE_LIVE_DIR={home} {os.environ['TENSORLOUPE_SSH_COMMAND']}")
+    torch.manual_seed(0)
+    model = torch.nn.Linear(4, 3)
+    with tensorloupe.watch(model, name="job"):
+        assert cli("attach", FAR, "--json").document == cli("attach", "--json").document
+        snapshot = tensorloupe.open(f"live:{FAR}/job")
+        np.testing.assert_array_equal(snapshot["weight"].numpy(), model.weight.detach())
+        assert "is being watched on far" in cli("attach", f"{FAR}/other").err
+    with pytest.raises(tensorloupe.Error, match="has ended"):
+        snapshot["bias"].numpy()

@@ -160,7 +160,7 @@ class Client:
         began, patience = time.monotonic(), patience or PATIENCE
         if len(frame := protocol.encode(request)) > protocol.REQUEST_BYTES:
             raise Error(f"A request to {self.name} is at most {protocol.REQUEST_BYTES:,} bytes.")
-        while frames := self._exchange(frame, began + patience):
+        while frames := self.exchange(frame, began + patience):
             with self.decoding():
                 header, data = frames
                 reply = protocol.decode(header)
@@ -181,7 +181,7 @@ class Client:
         )
         raise Unreachable(f"{self.name} has not answered for {patience:g} seconds: {cause}.")
 
-    def _exchange(self, frame: bytes, deadline: float) -> list[bytes] | None:
+    def exchange(self, frame: bytes, deadline: float) -> list[bytes] | None:
         """A socket carries one request at a time, and is dropped with one that goes unanswered."""
         self._check_open()
         with self._lock:

@@ -12,6 +12,7 @@ from tensorloupe.system.errors import Error
 from tensorloupe.tensor.snapshot import Snapshot
 
 _FIRST_WORD = 5.0
+_FAR = "ssh://"
 _introduced: dict[str, tuple[int, bytes]] = {}
 
 
@@ -31,6 +32,12 @@ def connect(source: str | Source) -> Client:
     title = str(Source("live", name))
     if name in _introduced:
         return Client(title, *_introduced[name])
+    if name.startswith(_FAR):
+        from tensorloupe.live.wire.relay import FarClient, processes_on
+        from tensorloupe.storage.ssh.address import parsed
+
+        host, own = parsed(name)
+        return FarClient(title, host, _find(own, processes_on(host), f"on {host}"))
     process = _find(name, processes())
     return Client(title, process.port, read_token(process.token_file), process)
 
@@ -57,16 +64,15 @@ def introduce(address: str, token_file: Path | str) -> str:
     return str(Source("live", name))
 
 
-def _find(name: str, found: list[Process]) -> Process:
+def _find(name: str, found: list[Process], where: str = "on this machine") -> Process:
     named = [p for p in found if p.name == name or (p.rank == 0 and f"{p.name}.0" == name)]
     if named and named[0].state != "elsewhere":
         return named[0]
     if named:
         there = named[-1]
         raise Error(
-            f"{there.source} was started on {there.host}, and listens only there. Open a tunnel "
-            f"with 'ssh -N -L {there.port}:{there.address} {there.host}', then run 'tensorloupe "
-            f"attach --address {there.port} --token-file {there.token_file}'."
+            f"{there.source} was started on {there.host}, and listens only there. "
+            f"Run 'tensorloupe attach ssh://{there.host}/{there.name}'."
         )
     running = [p.name for p in found if p.state != "elsewhere"]
     if owner := next((each for each in running if name.startswith(f"{each}/")), None):
@@ -76,6 +82,6 @@ def _find(name: str, found: list[Process]) -> Process:
         )
     others = f"These are: {', '.join(running)}." if running else "None is."
     raise Error(
-        f"No process named {name!r} is being watched on this machine: it has ended, or has not "
+        f"No process named {name!r} is being watched {where}: it has ended, or has not "
         f"called tensorloupe.watch yet. {others}"
     )

@@ -18,11 +18,15 @@ _AFTER_SEPARATOR = re.compile(r"(?<=[./_])")
 
 def write_page(template: str, path: Path, read: Sequence[Snapshot], /, **fields: object) -> None:
     """Whole or not at all, and over no file but an earlier report."""
+    style, script = (resource(f"report.{kind}").read_text("utf-8") for kind in ("css", "js"))
+    page = filled(template, style=shade_rules() + style, script=script, **fields)
+    with written_whole(path, read, REPORT) as temporary:
+        temporary.write_text(page, encoding="utf-8", newline="\n")
+
+
+def filled(template: str, /, **fields: object) -> str:
     import jinja2
 
-    source, style, script = (
-        resource(name).read_text(encoding="utf-8") for name in (template, "report.css", "report.js")
-    )
     environment = jinja2.Environment(
         autoescape=True,
         finalize=lambda value: text.printable(value) if type(value) is str else value,
@@ -34,11 +38,7 @@ def write_page(template: str, path: Path, read: Sequence[Snapshot], /, **fields:
         digest=_digest, totals=totals, counted=text.counted, parts=_AFTER_SEPARATOR.split
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    page = environment.from_string(source).render(
-        fields, style=shade_rules() + style, script=script
-    )
-    with written_whole(path, read, REPORT) as temporary:
-        temporary.write_text(page, encoding="utf-8", newline="\n")
+    return environment.from_string(resource(template).read_text("utf-8")).render(fields)
 
 
 def _digest(code: str) -> str:
