@@ -283,6 +283,11 @@ class Store:
             self._log("alerts", self._alerts, finding)
             self._journal.add_alert(finding)
 
+    def remark(self, finding: Finding) -> None:
+        """For viewers and recordings. It is no alert of the program's."""
+        with self._lock:
+            self._journal.add_alert(finding)
+
     def alerts(self) -> list[Finding]:
         with self._lock:
             return list(self._alerts)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from tensorloupe.live.probe.blame import Fault
 from tensorloupe.live.probe.modules import Modules
-from tensorloupe.live.probe.tensors import Tensor, floats, has_other_ranks, local, torch
+from tensorloupe.live.probe.tensors import FSDP_MARKS, Tensor, floats, has_other_ranks, local, torch
 from tensorloupe.live.process.exhibit import Exhibit, Item
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.arrays.foreign import as_array
@@ -15,7 +15,6 @@ from tensorloupe.tensor.snapshot import Entry
 
 LINGER = 30.0
 """For how many seconds after a viewer's last look a part is still kept."""
-_FSDP_MARKS = ("_is_flat_param", "_fsdp_flattened")
 
 
 class ModelExhibit(Exhibit):
@@ -146,6 +145,6 @@ def _share_note(tensor: Tensor) -> str:
     elif hasattr(tensor, "ds_shape"):  # DeepSpeed's
         held, whole = getattr(local(tensor), "shape", ()), tensor.ds_shape
     else:
-        is_flat = any(getattr(tensor, mark, False) for mark in _FSDP_MARKS)
+        is_flat = any(getattr(tensor, mark, False) for mark in FSDP_MARKS)
         return "this rank's share of a flat parameter" if is_flat and has_other_ranks() else ""
     return f"this rank's shard of {list(whole)}" if tuple(held) != tuple(whole) else ""

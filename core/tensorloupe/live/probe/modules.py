@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from tensorloupe.live.probe.hooks import Module
-from tensorloupe.live.probe.tensors import Tensor, torch
+from tensorloupe.live.probe.tensors import FSDP_MARKS, Tensor, has_other_ranks, torch
 from tensorloupe.live.probe.trainers import is_engine
 
 ROOT = "(model)"
@@ -99,6 +99,11 @@ class Modules:
             if (gradient := tensor.grad) is not None
         }
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether other ranks hold part of the weights, or of the gradients."""
+        return has_other_ranks() and any(map(_is_shared, self.parameters.values()))
+
     def owned_by(self, module: str) -> dict[str, Tensor]:
         """Its own parameters and buffers, without its children's."""
         return {name: self.tensor(name) for name in self._state if owner_of(name) == module}
@@ -106,6 +111,13 @@ class Modules:
 
 def owner_of(name: str) -> str:
     return name.rpartition(".")[0] or ROOT
+
+
+def _is_shared(parameter: Tensor) -> bool:
+    if (shard := getattr(parameter, "_local_tensor", None)) is not None:
+        return bool(shard.shape != parameter.shape)
+    is_zero = hasattr(parameter, "ds_tensor") or hasattr(parameter, "_hp_mapping")
+    return is_zero or any(getattr(parameter, mark, False) for mark in FSDP_MARKS)
 
 
 def _shards(model: Module) -> dict[int, Tensor]:

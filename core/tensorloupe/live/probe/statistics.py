@@ -14,6 +14,15 @@ from tensorloupe.live.probe import samples
 from tensorloupe.live.probe.modules import Modules
 from tensorloupe.live.probe.samples import Sample
 from tensorloupe.live.probe.tensors import Tensor, floats, shape_of
+from tensorloupe.tensor.findings import Finding
+
+ONLY_A_SHARE = Finding(
+    "piece",
+    "info",
+    (),
+    "This rank holds only a share of the gradients, and maybe of the weights. Their figures are "
+    "those of its share, so norms are smaller than the whole model's.",
+)
 
 
 class Measurement:

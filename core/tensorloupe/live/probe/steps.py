@@ -13,7 +13,7 @@ from tensorloupe.live.probe.faults import Faults
 from tensorloupe.live.probe.hooks import Module, Shield, hooked_call
 from tensorloupe.live.probe.modules import Modules
 from tensorloupe.live.probe.passes import Passes, is_special
-from tensorloupe.live.probe.statistics import Measurement
+from tensorloupe.live.probe.statistics import ONLY_A_SHARE, Measurement
 from tensorloupe.live.probe.tensors import Tensor, local
 from tensorloupe.live.probe.trail import Trail
 from tensorloupe.live.probe.trainers import Piece
@@ -211,6 +211,8 @@ class Probe:
         if self._is_first:  # A checkpoint may have been loaded since, or the model sharded.
             self._is_first = False
             self._modules.refresh()
+            if self._modules.is_shared:
+                self._store.remark(ONLY_A_SHARE)
             if not self._is_step_given:
                 self._step = max(self._step, self._updates.steps_taken)
             self._gate.end_step(self._step)

@@ -10,6 +10,7 @@ from typing import Any, Literal, TypeAlias
 Tensor: TypeAlias = Any
 Flaw: TypeAlias = Literal["nan", "inf", "-inf"]
 
+FSDP_MARKS = ("_is_flat_param", "_fsdp_flattened")
 _MOST_NESTED = 3
 _MOST_ITEMS = 64
 

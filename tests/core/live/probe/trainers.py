@@ -11,6 +11,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
 import tensorloupe
+from tensorloupe.live.viewer.accumulator import Accumulator
 from tests.core.live.probe.training import Gate, rows_by_name
 
 STEPS, MICRO_BATCHES, CLIP, RATE = 3, 2, 0.1, 0.01
@@ -65,13 +66,17 @@ def reference():
 
 
 def figures(inspector):
+    viewer = Accumulator(inspector.name, ())
+    viewer.add(inspector._store.since())
+    remarks = [each.message for each in viewer.history().findings]
     inspector.close()
     keys = "count", "l2_norm", "rel_change"
     rows = {
         name: {str(step): [row[key].item() for key in keys] for step, row in steps.items()}
         for name, steps in rows_by_name(inspector).items()
     }
-    return {"rows": rows, "alerts": [[each.step, each.message] for each in inspector.alerts()]}
+    alerts = [[each.step, each.message] for each in inspector.alerts()]
+    return {"rows": rows, "alerts": alerts, "says_share": "only a share" in " ".join(remarks)}
 
 
 def share(values, count, rank):
@@ -86,6 +91,7 @@ def check_figures(ranks, truth, *, copies, tolerance=1e-3, has_masters=False):
         assert list(seen["rows"]["activations/gate"]) == [str(step) for step in range(STEPS)]
         assert max(int(step) for steps in seen["rows"].values() for step in steps) == STEPS
         assert not seen["alerts"], seen["alerts"]
+        assert seen["says_share"] == (copies == 1)
     for step, named in enumerate(truth):
         for name, (before, gradient, after) in named.items():
             counted = 0
