@@ -116,6 +116,15 @@ def traces(window: Window) -> None:
         window.workspace.close_page(0)
 
 
+def surveys(window: Window) -> None:
+    """The small merges that mergekit made for the tests."""
+    names = "base", "a", "b", "linear", "slerp", "ties"
+    with chdir(IMAGES.parents[1] / "tests" / "fixtures" / "mergekit"):
+        show(window, "light", *(f"{name}.safetensors" for name in names))
+        save(window, "survey")
+        window.workspace.close_page(0)
+
+
 def runs(window: Window) -> None:
     with run_folder() as run:
         window.workspace.set_scheme("light")
@@ -142,7 +151,7 @@ def main(wanted: list[str]) -> None:
     window = Window(Settings(None))
     window.resize(1400, 820)
     window.show()
-    sets = {make.__name__: make for make in (tutorial, models, traces, runs)}
+    sets = {make.__name__: make for make in (tutorial, models, traces, surveys, runs)}
     for name in wanted or sets:
         sets[name](window)
     window.close()

@@ -24,7 +24,7 @@ These commands need no window:
 @options.select
 @options.screenshot
 def command(sources: Sequence[str], select: str | None, screenshot: Path | None) -> int:
-    """Open the window: empty, browsing A, comparing A with B, or on the history of a run."""
+    """Open the window: empty, browsing A, comparing A with B, or on a run or several models."""
     return show_or_print(list(sources), select, screenshot)
 
 
@@ -39,9 +39,9 @@ def show_or_print(sources: Sequence[str], select: str | None, screenshot: Path |
 
 
 def _print_instead(sources: Sequence[str], select: str | None) -> int:
-    from tensorloupe.api.feeds import content_of
+    from tensorloupe.api.feeds import content_of, have_steps
     from tensorloupe.storage.source import Source
-    from tensorloupe_app.cli import diff, history, ls, show, stats
+    from tensorloupe_app.cli import diff, history, ls, show, stats, survey
 
     invoke = click.get_current_context().invoke
     code: int = status.OK
@@ -49,6 +49,8 @@ def _print_instead(sources: Sequence[str], select: str | None) -> int:
     only = Source.of(sources[0]) if len(sources) == 1 else None
     if not sources:
         streams.write_lines([_HINT])
+    elif len(sources) > 2 and not have_steps(list(map(Source.of, sources))):
+        code = invoke(survey.command, base=sources[0], others=sources[1:])
     elif len(sources) > 2 or (only and not only.is_url and content_of(only) != "snapshot"):
         code = invoke(history.command, sources=sources, filters=filters)
     elif only is None:

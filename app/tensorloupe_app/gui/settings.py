@@ -26,7 +26,7 @@ def settings_path() -> Path | None:
 
 
 class Work(NamedTuple):
-    """One source, or two compared."""
+    """One source, or several compared."""
 
     sources: list[str]
     at: float = 0.0

@@ -1,17 +1,19 @@
 """From whatever a user names as a run to its history."""
 
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
 from tensorloupe.api.sources import open_source
 from tensorloupe.history.feed import Feed
 from tensorloupe.history.run import Run
-from tensorloupe.history.saves.search import opens_as_run
+from tensorloupe.history.saves.local import Save
+from tensorloupe.history.saves.search import give_steps, opens_as_run
 from tensorloupe.live.recording.schema import SUFFIX, version_of
 from tensorloupe.live.viewer.recording_feed import RecordingFeed
 from tensorloupe.storage.source import Source
-from tensorloupe.system.errors import Error
+from tensorloupe.system.errors import Error, Unavailable
 
 Content = Literal["snapshot", "checkpoints", "series"]
 """What one source holds: a model, a run's checkpoints, or the series of a process."""
@@ -37,6 +39,21 @@ def content_of(source: Source) -> Content:
     if opens_as_run(source):
         return "checkpoints"
     return "series" if is_recording(source) else "snapshot"
+
+
+def have_steps(sources: Sequence[Source]) -> bool:
+    """Whether their names or contents make several sources one run, and not several models."""
+
+    def stored(save: Save) -> dict[str, int]:
+        try:
+            return save.stored_steps(open_source)
+        except Unavailable:
+            raise
+        except Error:
+            return {}
+
+    are_files = all(source.kind in ("path", "url", "merged") for source in sources)
+    return are_files and give_steps(sources, cache(stored))
 
 
 def is_recording(source: Source) -> bool:

@@ -79,3 +79,11 @@ def test_without_a_window_a_run_prints_its_history(cli, window, tmp_path):
         np.savez(path, w=np.full(4, at + 1.0))
     for sources in ([tmp_path], steps):
         assert cli(*sources)[:2] == cli("history", *sources)[:2]
+
+
+def test_without_a_window_several_models_print_their_survey(cli, window, tmp_path):
+    window(NoWindow("No display."))
+    models = [tmp_path / f"{name}.npz" for name in ("base", "chat", "code")]
+    for at, path in enumerate(models):
+        np.savez(path, w=np.arange(4.0) + at / 100)
+    assert cli(*models)[:2] == cli("survey", *models)[:2]

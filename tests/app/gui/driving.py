@@ -117,7 +117,7 @@ class User:
     def open(self, *sources, select=None):
         self.workspace.open(sources, select)
         self.settle()
-        return self.workspace.page
+        return self.workspace.front
 
     def look_at(self, *arrays):
         return self.open(*({"w": array} for array in arrays), select="w")

@@ -6,6 +6,7 @@ Need = Literal[
     "nothing", "page", "sheet", "values", "tensor", "zoom", "comparison", "tokens",
     "waiting", "withheld", "back", "forward", "still", "codes", "one tensor", "held",
     "run", "checkpoints", "series", "process", "following", "kept", "pairing", "two models",
+    "tab", "figures", "report", "survey", "several",
 ]  # fmt: skip
 """What an action may need in order to be enabled."""
 

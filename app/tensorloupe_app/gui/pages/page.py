@@ -20,6 +20,7 @@ from PySide6.QtWidgets import (
 from tensorloupe.storage.source import Source
 from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.kit.crumbs import Crumbs
 from tensorloupe_app.gui.kit.widgets import (
     Covered,
@@ -163,8 +164,12 @@ class Page(QWidget):
     def needs_met(self) -> set[Need]:
         session, sheet = self.session, self.session.sheet
         needs: dict[Need, object] = {
+            "tab": True,
             "page": True,
             "sheet": sheet,
+            "figures": sheet,
+            "report": sheet and self.is_comparison,
+            "several": len(self.sources) > 2,
             "tensor": self.shows_tensor,
             "one tensor": self.shows_tensor and not self.is_comparison,
             "zoom": session.row is not None or self.ZOOMS_WHOLE,
@@ -238,6 +243,13 @@ class Page(QWidget):
         others = f" So are {len(faults) - 1:,} more." if len(faults) > 1 else ""
         return f"{faults[0]} That rule is left out.{others}"
 
+    @property
+    def snapshots(self) -> tuple[Snapshot, ...]:
+        return self.session.sheet.snapshots if self.session.sheet else ()
+
+    def reload(self) -> None:
+        self.session.reload()
+
     def holds(self, path: Path) -> bool:
         """Whether it is one of the page's files that no open snapshot knows of."""
         return False
@@ -289,6 +301,7 @@ class Page(QWidget):
             self.tensor.view.zoom(factor)
 
     def shut(self) -> None:
+        self.arrangement.save()
         for channel in self.findChildren(Channel):
             channel.drop()
         self.session.close()

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from PySide6.QtWidgets import QWidget
+from PySide6.QtWidgets import QPushButton, QWidget
 
 from tensorloupe.history.figures import Step
 from tensorloupe.storage.source import Source
@@ -34,7 +34,9 @@ class RunPage(Page):
         self.lists.insertTab(0, self.curves, "Curves")
         self.lists.setCurrentIndex(0)
         self.corner.addWidget(self.curves.controls)
-        self.step_bar = StepBar(session, *self._step_buttons())
+        self.as_survey = QPushButton("As a survey")
+        self.step_bar = StepBar(session, *self._step_buttons(), self.as_survey)
+        self.as_survey.setVisible(len(self.sources) > 2)
         self.upper.addWidget(self.step_bar)
         self.steps_map.comparison_asked.connect(self.open_steps)
         self.lists.currentChanged.connect(self._show_controls)

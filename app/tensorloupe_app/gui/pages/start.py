@@ -86,7 +86,7 @@ class Welcome(QFrame):
         icon, words, content = QLabel(), QWidget(), QWidget()
         icon.setPixmap(QIcon(str(resource("icon.svg"))).pixmap(56, 56))
         title = label(
-            "Drop a checkpoint here to look inside it, or two to compare them", "headline"
+            "Drop a checkpoint here to look inside it, or several to compare them", "headline"
         )
         kinds = (
             "A file, a model's folder, a run's folder or a recording. Nothing in it is ever run."
@@ -124,7 +124,7 @@ class Welcome(QFrame):
             names |= zip(alike, short_names(list(map(Source.of, alike))), strict=True)
         rows = [
             (
-                Cell(" ⇄ ".join(map(names.__getitem__, w.sources)), "\n".join(w.sources), "accent"),
+                Cell(_joined([names[each] for each in w.sources]), "\n".join(w.sources), "accent"),
                 Cell(_day(w.at), tone="muted"),
             )
             for w in works
@@ -151,7 +151,7 @@ class Welcome(QFrame):
         headings += [Heading("kept by", 11), Heading("", 8)]
         rows = [
             (
-                Cell("☑" if each in self.ticked else "☐", "Tick it to compare it"),
+                Cell("☑" if each in self.ticked else "☐", "Tick two or more, the base first"),
                 Cell(each.name, str(each.path), "accent"),
                 Cell(byte_size(each.nbytes), tone="muted"),
                 Cell(each.keeper, tone="muted"),
@@ -163,7 +163,7 @@ class Welcome(QFrame):
         ]
         empty = "No model was found where Hugging Face, Ollama and the like keep theirs."
         self.local.fill(headings, rows, empty)
-        self.compare.setEnabled(len(self.ticked) == 2)
+        self.compare.setEnabled(len(self.ticked) > 1)
 
     def _may_pair(self, model: LocalModel) -> bool:
         return len(self.ticked) == 1 and model not in self.ticked
@@ -183,7 +183,7 @@ class Welcome(QFrame):
         elif index.column() == _TICK:
             model = self.models[index.row()]
             others = [each for each in self.ticked if each != model]
-            self.ticked = others if model in self.ticked else [*others[-1:], model]
+            self.ticked = others if model in self.ticked else [*others, model]
             self._take_models(self.models)
         else:
             model = self.models[index.row()]
@@ -197,6 +197,10 @@ class Welcome(QFrame):
         if typed := self.address.text().strip().strip("\"'"):
             self.address.clear()
             self.chosen.emit([typed])
+
+
+def _joined(names: Sequence[str]) -> str:
+    return (", " if len(names) > 2 else " ⇄ ").join(names)
 
 
 def _day(seconds: float) -> str:

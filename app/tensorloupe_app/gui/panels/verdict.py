@@ -46,6 +46,12 @@ class Verdict(QFrame):
             self.headline.setStyleSheet(style)
         self._write()
 
+    def show_remarks(self, remarks: Sequence[Remark]) -> None:
+        """With no headline."""
+        self.remarks = remarks
+        self.headline.hide()
+        self._write()
+
     def _write(self) -> None:
         def link(at: object, words: str) -> str:
             style = f"color:{theme_of(self).accent}; text-decoration:none"

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 from PySide6.QtCore import QPointF, QRectF, Qt
-from PySide6.QtGui import QPainter, QPaintEvent, QPen
+from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen
+from PySide6.QtWidgets import QWidget
 
 from tensorloupe.report.view.scales import LOGARITHMIC_FROM, RELATIVE_CHANGE, Measure, written
 from tensorloupe.tensor.dtypes import Array
@@ -27,6 +28,18 @@ class Curve(NamedTuple):
     rows: Array
     """The sheet's, for each layer."""
     style: int
+
+
+def round_levels(low: float, high: float) -> list[float]:
+    """For the ticks of a linear axis."""
+    gap = max(high / _TICKS - low / _TICKS, 1e-300)
+    power = 10.0 ** math.floor(math.log10(gap))
+    gap = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= gap)
+    return [at * gap for at in range(math.ceil(low / gap), math.floor(high / gap) + 1)]
+
+
+def colour_of(widget: QWidget, style: int) -> QColor:
+    return theme_of(widget).colour(_COLOURS[style % len(_COLOURS)])
 
 
 class DepthPlot(Pointable[tuple[int, int]]):
@@ -92,10 +105,7 @@ class DepthPlot(Pointable[tuple[int, int]]):
         if self._is_logarithmic:
             powers = range(int(low), int(high) + 1, max(int(high - low) // _TICKS, 1))
             return [10.0 ** min(power, 308) for power in powers]
-        gap = max(high / _TICKS - low / _TICKS, 1e-300)
-        power = 10.0 ** math.floor(math.log10(gap))
-        gap = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= gap)
-        return [at * gap for at in range(math.ceil(low / gap), math.floor(high / gap) + 1)]
+        return round_levels(low, high)
 
     def _draw_axes(self, painter: QPainter) -> None:
         theme, area, line = theme_of(self), self.area, painter.fontMetrics().height()
@@ -118,9 +128,9 @@ class DepthPlot(Pointable[tuple[int, int]]):
         paint.draw_upright(painter, 6, area, title)
 
     def _pen(self, curve: Curve, width: float) -> QPen:
-        turn, colour = divmod(curve.style, len(_COLOURS))
+        turn = curve.style // len(_COLOURS)
         dashes = Qt.PenStyle.DashLine if turn % 2 else Qt.PenStyle.SolidLine
-        return QPen(theme_of(self).colour(_COLOURS[colour]), width, dashes)
+        return QPen(colour_of(self, curve.style), width, dashes)
 
     def _draw_curve(self, painter: QPainter, at: int, curve: Curve) -> None:
         is_pointed = self.spot is not None and self.spot[0] == at

@@ -9,7 +9,9 @@ from tensorloupe.comparison.rule_files.toml_file import read_rules, write_rules
 from tensorloupe.comparison.traces.result import TraceComparison
 from tensorloupe.comparison.verdict.result import Comparison
 from tensorloupe.engine.job import Job
+from tensorloupe.kinship.result import Survey
 from tensorloupe.report.html import write_html
+from tensorloupe.report.html.survey import write_survey_html
 from tensorloupe.report.html.traces import write_traces_html
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.requests.base import Request
@@ -41,12 +43,14 @@ class SaveReport(Request):
     """Answers with the path, once it is written."""
 
     activity = "saving"
-    comparison: Comparison | TraceComparison
+    comparison: Comparison | TraceComparison | Survey
     path: Path
 
     def run(self, job: Job) -> Iterator[Path]:
         if isinstance(self.comparison, TraceComparison):
             write_traces_html(self.comparison, self.path)
+        elif isinstance(self.comparison, Survey):
+            write_survey_html(self.comparison, self.path)
         else:
             write_html(self.comparison, self.path, job)
         yield self.path

@@ -1,6 +1,6 @@
 """About how many bytes it takes to fetch what a sheet has from remote sources."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from tensorloupe.storage.base import REQUEST_GAP_BYTES
 from tensorloupe.tensor.arrays.lazy import LazyArray
@@ -18,9 +18,13 @@ def cost_of_sides(sheet: Sheet, sides: Iterable[Side]) -> int:
 
 
 def cost_of_scan(sheet: Sheet) -> int:
+    return cost_of_all(sheet.snapshots)
+
+
+def cost_of_all(snapshots: Sequence[Snapshot]) -> int:
     """Tensors that share their storage count once."""
     total = 0
-    for snapshot in travelling(*sheet.snapshots):
+    for snapshot in travelling(*snapshots):
         stored = sum(file.size for file in snapshot.files)
         sizes = {}
         for array in (entry.array for entry in snapshot.entries.values()):

@@ -16,12 +16,15 @@ from tensorloupe_app.gui.dialogs.cluster import ClusterDialog
 from tensorloupe_app.gui.dialogs.export import ExportDialog
 from tensorloupe_app.gui.dialogs.url import UrlDialog
 from tensorloupe_app.gui.pages.page import Page
+from tensorloupe_app.gui.pages.survey import SurveyPage
 from tensorloupe_app.gui.panels.tensor.panel import VIEWS
 from tensorloupe_app.gui.panels.tensor.values import ValuesView
 from tensorloupe_app.gui.requests.rules import SaveReport, SaveRules
 from tensorloupe_app.gui.sheets.compare import CompareSheet
+from tensorloupe_app.gui.sheets.kin import KinSheet
 from tensorloupe_app.gui.sheets.two_traces import TwoTracesSheet
 from tensorloupe_app.gui.shell import exporter, pictures
+from tensorloupe_app.gui.shell.tabs import AnyPage
 from tensorloupe_app.gui.shell.workspace import Workspace
 
 _RULE_FILES = "Rules (*.toml)"
@@ -54,7 +57,9 @@ def _ask_for_folder(workspace: Workspace, title: str, start: str) -> list[str]:
 
 def open_sources(workspace: Workspace, *, folder: bool) -> None:
     title = (
-        "Open a model's folder, or a run's" if folder else "Open a checkpoint, or two to compare"
+        "Open a model's folder, or a run's"
+        if folder
+        else "Open a checkpoint, or several to compare"
     )
     workspace.open_all(ask_for_sources(workspace, title, folder=folder))
 
@@ -100,7 +105,19 @@ def edit(field: QLineEdit) -> None:
     field.selectAll()
 
 
-def copy(workspace: Workspace, page: Page) -> None:
+def edit_filter(page: AnyPage) -> None:
+    edit(page.layers.filter if isinstance(page, Page) else page.tensors.filter)
+
+
+def choose_imatrix(workspace: Workspace) -> None:
+    page, title = workspace.front, "Open an importance matrix from llama-imatrix"
+    assert isinstance(page, SurveyPage)
+    start = str(page.imatrix or "")
+    if path := QFileDialog.getOpenFileName(workspace, title, start)[0]:
+        page.weigh_by(Path(path))
+
+
+def copy(workspace: Workspace, page: AnyPage) -> None:
     focused = page.focusWidget()
     if isinstance(focused, QLabel) and focused.hasSelectedText():
         QGuiApplication.clipboard().setText(focused.selectedText())
@@ -109,12 +126,13 @@ def copy(workspace: Workspace, page: Page) -> None:
 
 
 def copy_summary(workspace: Workspace) -> None:
-    if sheet := workspace.page.session.sheet:
+    page = workspace.front
+    if sheet := page.session.sheet if isinstance(page, Page) else page.sheet:
         QGuiApplication.clipboard().setText(printable(sheet.sentence))
         workspace.status.tell("Copied the summary.")
 
 
-def save_table(workspace: Workspace, page: Page) -> None:
+def save_table(workspace: Workspace, page: AnyPage) -> None:
     table = _nearest(page, exporter.is_table, page.lists)
     if not isinstance(table, exporter.Tabular):
         workspace.status.tell("There is no table in view to save.")
@@ -122,7 +140,7 @@ def save_table(workspace: Workspace, page: Page) -> None:
         workspace.exporter.save(table, path, workspace.snapshots)
 
 
-def save_plot(workspace: Workspace, page: Page, *, as_figure: bool = False) -> None:
+def save_plot(workspace: Workspace, page: AnyPage, *, as_figure: bool = False) -> None:
     """A figure is of the stage, and a PDF unless the user says otherwise."""
     if as_figure:
         page.stage.setFocus()
@@ -132,7 +150,7 @@ def save_plot(workspace: Workspace, page: Page, *, as_figure: bool = False) -> N
         workspace.status.tell("There is no plot in view to save.")
     elif path := ask_where(workspace, plot.accessibleName(), kinds, over=pictures_like):
         title = plot.property("title") or plot.accessibleName()
-        if page.tensor.isAncestorOf(plot):
+        if isinstance(page, Page) and page.tensor.isAncestorOf(plot):
             key = page.session.key
             title = f"{title} of {page.heading.text()}{key and f'[{key}]'}"
         plot = plot.property("figure") or plot
@@ -154,13 +172,16 @@ def export(workspace: Workspace, page: Page) -> None:
 
 
 def save_report(workspace: Workspace) -> None:
-    sheet = workspace.page.session.sheet
-    if not (isinstance(sheet, CompareSheet | TwoTracesSheet) and sheet.comparison):
+    page = workspace.front
+    sheet = page.session.sheet if isinstance(page, Page) else page.sheet
+    survey = sheet.survey if isinstance(sheet, KinSheet) else None
+    result = sheet.comparison if isinstance(sheet, CompareSheet | TwoTracesSheet) else survey
+    if not result:
         workspace.status.tell("There is no report until every value has been read.")
     elif path := ask_where(
         workspace, "report", {"Web page (*.html)": ".html"}, over=lambda _: REPORT
     ):
-        workspace.exporter.write(SaveReport(sheet.comparison, path))
+        workspace.exporter.write(SaveReport(result, path))
 
 
 def save_rules(workspace: Workspace) -> None:
@@ -179,7 +200,7 @@ def about(workspace: Workspace) -> None:
     QMessageBox.about(workspace, "About tensorloupe", f"tensorloupe {__version__}\n\n{told}")
 
 
-def _nearest(page: Page, wanted: Callable[[QWidget], bool], fallback: QWidget) -> QWidget | None:
+def _nearest(page: AnyPage, wanted: Callable[[QWidget], bool], fallback: QWidget) -> QWidget | None:
     """The widget that has the keyboard if it is of the wanted sort, or the first in `fallback`."""
     candidates = [page.focusWidget(), *fallback.findChildren(QWidget)]
     return next((w for w in candidates if w and w.isVisible() and wanted(w)), None)
@@ -208,8 +229,9 @@ def ask_where(
         return None
     path = Path(chosen[0])
     try:
-        if any(page.holds(path) for page in workspace.pages):
-            raise Error(f"{path} belongs to a run, and is never written over.")
+        if holder := next((page for page in workspace.pages if page.holds(path)), None):
+            whose = "a survey" if isinstance(holder, SurveyPage) else "a run"
+            raise Error(f"{path} belongs to {whose}, and is never written over.")
         check_writable(path, workspace.snapshots, over(path))
     except Error as error:
         workspace.warn(str(error))

@@ -18,13 +18,13 @@ from tensorloupe_app.gui.pages.page import Page
 from tensorloupe_app.gui.pages.run import RunPage
 from tensorloupe_app.gui.requests.kept_steps import FOLDER as KEPT_FOLDER
 from tensorloupe_app.gui.settings import Settings, Tab
-from tensorloupe_app.gui.shell.tabs import Tabs
+from tensorloupe_app.gui.shell.tabs import AnyPage, Tabs
 
 _PASSING = (demo.FOLDER_PREFIX, KEPT_FOLDER)  # These folders go when the window closes.
 _SAVE_MS = 300
 
 
-def lasting(page: Page) -> list[str]:
+def lasting(page: AnyPage) -> list[str]:
     """Its sources as they may be stored, with nothing in place of any that will not last."""
     names = ("" if source.is_live else source.lasting or "" for source in page.sources)
     return ["" if any(folder in name for folder in _PASSING) else name for name in names]
@@ -79,7 +79,13 @@ class Memory(QObject):
             self._lock.tryLock(0)
         self._settings.tabs, self._saved = [*others, *own], own
 
-    def _tab(self, page: Page) -> Tab:
+    def _tab(self, page: AnyPage) -> Tab:
+        """A survey has no slice, and keeps its importance matrix in that place."""
+        is_front = page is self._tabs.currentWidget()
+        if not isinstance(page, Page):
+            imatrix, view = str(page.imatrix or ""), page.stage.wanted_view
+            own = lasting(page), page.choice or "", "", True, is_front, imatrix, view, True
+            return Tab(self._owner, "survey", *own)
         rules = page.session.rules
         is_run = isinstance(page, RunPage)
         return Tab(
@@ -89,7 +95,7 @@ class Memory(QObject):
             page.session.choice or "",
             rules_text(rules) if rules.pairs or rules.ignore else "",
             rules.infer,
-            page is self._tabs.currentWidget(),
+            is_front,
             page.session.key,
             page.overview.wanted_view,
             page.session.listing.decoded,

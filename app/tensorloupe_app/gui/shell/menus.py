@@ -11,6 +11,7 @@ from PySide6.QtWidgets import QMenu, QMenuBar
 from tensorloupe_app.gui.kit.theme import SCHEMES
 from tensorloupe_app.gui.kit.widgets import menu_text
 from tensorloupe_app.gui.pages.actions import Command, Need
+from tensorloupe_app.gui.pages.page import Page
 from tensorloupe_app.gui.panels.model.panel import TITLES
 from tensorloupe_app.gui.panels.tensor.panel import VIEWS
 from tensorloupe_app.gui.plots.zoomable import ZOOM_STEP
@@ -56,7 +57,8 @@ def _recent(workspace: Workspace, menu: QMenu) -> None:
 
 def _others(workspace: Workspace, menu: QMenu) -> None:
     """The other open sources, then the recent ones."""
-    opened = [source for page in workspace.pages for source in page.session.sources]
+    pages = (page for page in workspace.pages if isinstance(page, Page))
+    opened = [source for page in pages for source in page.session.sources]
     known = {s.lasting or s: s for s in [*opened, *workspace.recent]}
     mine = workspace.page.session.sources[0]
     known.pop(mine.lasting or mine, None)
@@ -104,28 +106,35 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
         Item("Ope&n URL…", "Ctrl+Shift+U", "nothing", commands.open_url),
         Item("Start page", "Ctrl+N", "nothing", Workspace.toggle_start, lambda w: w.is_at_start),
         Submenu("Open &recent", "nothing", _recent),
-        Item("Re&load", "F5; Ctrl+R", "page", lambda w: w.page.session.reload()),
+        Item("Re&load", "F5; Ctrl+R", "tab", lambda w: w.front.reload()),
         Item("Fetch th&is tensor", "", "withheld", lambda w: w.page.session.fetch_choice()),
         Item("Fetch e&verything", "Ctrl+Shift+F", "waiting", lambda w: w.page.session.scan()),
         None,
-        Item("&Copy", "Ctrl+C", "sheet", lambda w: commands.copy(w, w.page)),
+        Item("&Copy", "Ctrl+C", "figures", lambda w: commands.copy(w, w.front)),
         Item("Copy the tensor's name", "", "tensor", lambda w: navigation.copy_name(w.page)),
-        Item("Copy the &summary", "Ctrl+Shift+C", "sheet", commands.copy_summary),
-        Item("Save &plot as picture…", "Ctrl+S", "sheet", lambda w: commands.save_plot(w, w.page)),
-        Item("Save figure…", "", "sheet", lambda w: commands.save_plot(w, w.page, as_figure=True)),
+        Item("Copy the &summary", "Ctrl+Shift+C", "figures", commands.copy_summary),
         Item(
-            "Save &table as CSV…", "Ctrl+Shift+S", "sheet", lambda w: commands.save_table(w, w.page)
+            "Save &plot as picture…", "Ctrl+S", "figures", lambda w: commands.save_plot(w, w.front)
+        ),
+        Item(
+            "Save figure…", "", "figures", lambda w: commands.save_plot(w, w.front, as_figure=True)
+        ),
+        Item(
+            "Save &table as CSV…",
+            "Ctrl+Shift+S",
+            "figures",
+            lambda w: commands.save_table(w, w.front),
         ),
         Item("E&xport tensors…", "Ctrl+Shift+E", "values", lambda w: commands.export(w, w.page)),
-        Item("Save report as &HTML…", "Ctrl+P", "comparison", commands.save_report),
+        Item("Save report as &HTML…", "Ctrl+P", "report", commands.save_report),
         None,
         Item("Cl&uster…", "", "nothing", commands.edit_cluster),
-        Item("Cancel the &work", "Ctrl+.", "page", lambda w: w.worker.cancel_all()),
-        Item("Clos&e", "Ctrl+W", "page", lambda w: w.close_page(w.tabs.currentIndex())),
+        Item("Cancel the &work", "Ctrl+.", "tab", lambda w: w.worker.cancel_all()),
+        Item("Clos&e", "Ctrl+W", "tab", lambda w: w.close_page(w.tabs.currentIndex())),
         Item("&Quit", "Ctrl+Q", "nothing", lambda w: w.window().close()),
     ),
     "&View": (
-        Item("&Whole model", "Esc", "sheet", lambda w: w.page.show_whole_model()),
+        Item("&Whole model", "Esc", "figures", lambda w: w.front.show_whole_model()),
         *(
             Item(title, f"Ctrl+Alt+{at}", "sheet", partial(navigation.show_model_view, title=title))
             for at, title in enumerate(TITLES, 1)
@@ -172,7 +181,7 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
     ),
     "&Go": (
         Item("Find a&nything…", "Ctrl+K", "nothing", navigation.find),
-        Item("&Filter…", "Ctrl+F", "sheet", lambda w: commands.edit(w.page.layers.filter)),
+        Item("&Filter…", "Ctrl+F", "figures", lambda w: commands.edit_filter(w.front)),
         Item("&Slice…", "Ctrl+E", "tensor", lambda w: commands.edit(w.page.tensor.slice)),
         Item("&Go to index…", "Ctrl+G", "tensor", lambda w: commands.go_to_index(w.page)),
         None,
@@ -223,6 +232,8 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
         ),
         Item("&Load rules…", "", "comparison", commands.load_rules),
         Item("Sa&ve rules…", "", "comparison", commands.save_rules),
+        None,
+        Item("Importance matri&x…", "", "survey", commands.choose_imatrix),
     ),
     "Hi&story": (
         Item("Open a &run's folder…", "", "nothing", partial(commands.open_run, folder=True)),
@@ -230,6 +241,8 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
             "Open &checkpoints as steps…", "", "nothing", partial(commands.open_run, folder=False)
         ),
         Item("Open the run as one &model", "", "checkpoints", _own("as model")),
+        Item("Open these as a &history", "", "survey", lambda w: w.switch(w.front)),
+        Item("Open these as a &survey", "", "several", lambda w: w.switch(w.front)),
         None,
         Item("Step sli&der", "Ctrl+Shift+L", "run", _own("slider")),
         Item("&Next step", "Alt+Right", "run", _own("next step")),

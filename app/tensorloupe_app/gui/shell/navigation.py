@@ -17,7 +17,7 @@ _FURTHEST_LIKE = 16
 
 
 def find(workspace: Workspace) -> None:
-    session = None if workspace.is_at_start else workspace.page.session
+    session = workspace.page.session if "page" in workspace.needs_met else None
     names = session.sheet.names if session and session.sheet else ()
     actions = [
         each for each in workspace.window().findChildren(QAction) if each.objectName() == "item"

@@ -5,7 +5,9 @@ from PySide6.QtWidgets import QTabBar, QTabWidget, QToolButton
 
 from tensorloupe_app.gui.kit.widgets import menu_text, tooltip
 from tensorloupe_app.gui.pages.page import Page
+from tensorloupe_app.gui.pages.survey import SurveyPage
 
+AnyPage = Page | SurveyPage
 _CLOSER_SIDE = QTabBar.ButtonPosition.RightSide
 
 
@@ -17,11 +19,11 @@ class Tabs(QTabWidget):
         self.setElideMode(Qt.TextElideMode.ElideMiddle)
 
     @property
-    def pages(self) -> list[Page]:
+    def pages(self) -> list[AnyPage]:
         widgets = (self.widget(at) for at in range(self.count()))
-        return [widget for widget in widgets if isinstance(widget, Page)]
+        return [widget for widget in widgets if isinstance(widget, AnyPage)]
 
-    def add_page(self, page: Page) -> None:
+    def add_page(self, page: AnyPage) -> None:
         self.setCurrentIndex(self.addTab(page, ""))
         closer = QToolButton(self)
         closer.setText("×")
@@ -33,7 +35,6 @@ class Tabs(QTabWidget):
 
     def close_page(self, at: int) -> None:
         page = self.pages[at]
-        page.arrangement.save()
         page.shut()
         self.removeTab(at)
         page.deleteLater()
@@ -41,7 +42,8 @@ class Tabs(QTabWidget):
     def save_layouts(self) -> None:
         """Call it before a page is made, which starts from the layout that was saved."""
         for page in self.pages:
-            page.arrangement.save()
+            if isinstance(page, Page):
+                page.arrangement.save()
 
     def show_titles(self) -> None:
         for at, page in enumerate(self.pages):

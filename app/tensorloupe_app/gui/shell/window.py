@@ -84,7 +84,7 @@ class Window(QMainWindow):
         workspace = self.workspace
         self.menus.enable(met := workspace.needs_met)
         self._compare.setEnabled("values" in met)
-        title = f"{printable(workspace.page.title)} – " if workspace.pages else ""
+        title = f"{printable(workspace.front.title)} – " if workspace.pages else ""
         self.setWindowTitle(f"{title}tensorloupe")
 
     def fit_screen(self) -> None:
@@ -106,7 +106,7 @@ class Window(QMainWindow):
                 names += ["Save plot as picture…", "Zoom to fit", "Only the picture"]
             if is_table(focused):
                 names += ["Copy", "Save table as CSV…"]
-            if not self.workspace.is_at_start:
+            if "page" in self.workspace.needs_met:
                 page = self.workspace.page
                 if focused is page.layers.tree:
                     names += ["Order of execution"]

@@ -14,7 +14,6 @@ from PySide6.QtWidgets import (
 )
 
 from tensorloupe.api.sources import Excerpt, SourceLike, source_of
-from tensorloupe.history.saves.search import are_steps
 from tensorloupe.storage.source import Source
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.snapshot import Snapshot
@@ -26,6 +25,7 @@ from tensorloupe_app.gui.pages.live import LivePage
 from tensorloupe_app.gui.pages.page import Page
 from tensorloupe_app.gui.pages.run import RunPage
 from tensorloupe_app.gui.pages.start import Welcome
+from tensorloupe_app.gui.pages.survey import SurveyPage
 from tensorloupe_app.gui.panels.model.panel import ModelPanel
 from tensorloupe_app.gui.process.parts import PARTS
 from tensorloupe_app.gui.requests.charts import LoadCharts
@@ -43,7 +43,7 @@ from tensorloupe_app.gui.shell.exporter import TableExporter
 from tensorloupe_app.gui.shell.keeper import Keeper
 from tensorloupe_app.gui.shell.memory import Memory, lasting, rules_of
 from tensorloupe_app.gui.shell.status import StatusBar
-from tensorloupe_app.gui.shell.tabs import Tabs
+from tensorloupe_app.gui.shell.tabs import AnyPage, Tabs
 
 _WELCOMING = ("Open file…", "Open folder…", "Try the demo")
 # pyqtgraph is imported once the window has been painted, and before a chart is likely to be wanted.
@@ -94,18 +94,24 @@ class Workspace(QWidget):
         QTimer.singleShot(_LOAD_CHARTS_MS, self, self._load_charts)
 
     @property
-    def pages(self) -> list[Page]:
+    def pages(self) -> list[AnyPage]:
         return self.tabs.pages
 
     @property
-    def page(self) -> Page:
-        """The one in front. Only actions that need a page are enabled while there is one."""
+    def front(self) -> AnyPage:
+        """Only actions that need a tab are enabled while there is one."""
         return self.pages[self.tabs.currentIndex()]
 
     @property
+    def page(self) -> Page:
+        """The one in front. Only actions that need a page are enabled while it is one."""
+        page = self.front
+        assert isinstance(page, Page)
+        return page
+
+    @property
     def snapshots(self) -> tuple[Snapshot, ...]:
-        sheets = (page.session.sheet for page in self.pages)
-        return tuple(snapshot for sheet in sheets if sheet for snapshot in sheet.snapshots)
+        return tuple(snapshot for page in self.pages for snapshot in page.snapshots)
 
     @property
     def is_settled(self) -> bool:
@@ -121,7 +127,7 @@ class Workspace(QWidget):
     @property
     def needs_met(self) -> set[Need]:
         met: set[Need] = {"nothing", "kept"} if self.keeper.kept else {"nothing"}
-        met |= self.page.needs_met if self.pages and not self._is_at_start else set()
+        met |= self.front.needs_met if self.pages and not self._is_at_start else set()
         return met | {"held"} if self.held and "one tensor" in met else met
 
     @property
@@ -134,9 +140,14 @@ class Workspace(QWidget):
 
     def restore(self) -> None:
         """Open the tabs that were left when the last window closed or crashed."""
-        front = None
+        front: AnyPage | None = None
         for tab in self.memory.left_behind():
             select = tab.select or None
+            if tab.kind == "survey":
+                survey = self.open_survey(tab.sources, select, Path(tab.key) if tab.key else None)
+                survey.stage.wanted_view = tab.view
+                front = survey if tab.is_front else front
+                continue
             if tab.kind == "series":
                 page: Page = self.open_live(tab.sources[0], select)
             elif tab.kind == "run":
@@ -159,14 +170,16 @@ class Workspace(QWidget):
         self.settings.by_execution = follows = not self.page.session.listing.by_execution
         self.page.session.set_listing(self.page.session.listing._replace(by_execution=follows))
 
-    def open(self, given: Sequence[SourceLike], select: str | None = None) -> Page:
-        """One source, the comparison of two, or more as the steps of a run, on a new page.
+    def open(self, given: Sequence[SourceLike], select: str | None = None) -> AnyPage:
+        """One source, the comparison of two, or the survey of more, on a new page.
 
-        If a path turns out to be a run's or a recording, another page takes that one's place.
+        If they turn out to be a run's or a recording, another page takes that one's place.
         """
         sources = list(map(source_of, given))
         if len(sources) > 2:
-            return self.open_run(sources, select)
+            survey = self._add_survey(sources, select)
+            survey.open_unless_steps()
+            return survey
         source = sources[0]
         if len(sources) == 2 or source.kind == "memory":
             return self.open_plain(sources, select)
@@ -181,11 +194,25 @@ class Workspace(QWidget):
         return page
 
     def open_all(self, given: Sequence[SourceLike]) -> None:
-        """Two sources are compared. More are a run if their names say so, or else open apart."""
-        sources = list(map(source_of, given))
-        together = len(sources) == 2 or (len(sources) > 2 and are_steps(sources))
-        for group in [sources] if together else [[source] for source in sources]:
-            self.open(group)
+        """As `open`, but there may be none."""
+        if given:
+            self.open(given)
+
+    def open_survey(
+        self, given: Sequence[SourceLike], select: str | None = None, imatrix: Path | None = None
+    ) -> SurveyPage:
+        page = self._add_survey(given, select)
+        page.imatrix = imatrix
+        page.reload()
+        return page
+
+    def switch(self, page: AnyPage) -> None:
+        """From a survey to the history of the same sources, or back."""
+        front = self.front
+        if isinstance(page, SurveyPage):
+            self._supplant(page, self.open_run(page.sources, page.choice), front)
+        else:
+            self._supplant(page, self.open_survey(page.sources, page.session.choice), front)
 
     def open_plain(self, given: Sequence[SourceLike], select: str | None = None) -> Page:
         """One source as a snapshot, or two compared."""
@@ -198,6 +225,7 @@ class Workspace(QWidget):
         self.tabs.save_layouts()
         steps = Checkpoints(self.worker, tuple(map(source_of, given)))
         page = RunPage(Session(self.worker, steps, FetchPolicy(scans=False)), self.settings)
+        page.as_survey.clicked.connect(self._asker("Open these as a survey"))
         self._add(page)
         page.session.open(select)
         return page
@@ -221,18 +249,33 @@ class Workspace(QWidget):
         self.open([other, own] if is_later else [own, other], session.stored_name)
 
     def _take_kind(self, kind: Kind) -> None:
-        page = next(page for page in self.pages if page is self.sender().parent())
+        page = self.sender().parent()
+        assert isinstance(page, Page)
         if kind.content == "snapshot":
             page.session.open(kind.select)
             return
-        front, at = self.page, self.tabs.indexOf(page)
+        front = self.front
         if kind.content == "checkpoints":
             run = self.open_run(page.sources, kind.select)
         else:
             run = self.open_live(page.sources[0], kind.select)
-        self.close_page(at)
-        self.tabs.tabBar().moveTab(self.tabs.indexOf(run), at)
-        self.tabs.setCurrentWidget(run if front is page else front)
+        self._supplant(page, run, front)
+
+    def _supplant(self, old: AnyPage, new: AnyPage, front: AnyPage) -> None:
+        self.close_page(at := self.tabs.indexOf(old))
+        self.tabs.tabBar().moveTab(self.tabs.indexOf(new), at)
+        self.tabs.setCurrentWidget(new if front is old else front)
+
+    def _add_survey(self, given: Sequence[SourceLike], select: str | None) -> SurveyPage:
+        page = SurveyPage(self.worker, tuple(map(source_of, given)), select)
+        page.action_asked.connect(self.action_asked)
+        page.steps_found.connect(self._take_steps)
+        page.surveyed.connect(self._remember_sources)
+        self._add_tab(page)
+        return page
+
+    def _take_steps(self) -> None:
+        self.switch(next(page for page in self.pages if page is self.sender()))
 
     def _add_plain(self, sources: tuple[Source, ...]) -> Page:
         self.tabs.save_layouts()
@@ -250,20 +293,18 @@ class Workspace(QWidget):
 
     def _remember_sources(self) -> None:
         for page in self.pages:
-            if page.session is self.sender() and page.session.sheet and len(page.sources) <= 2:
+            is_listed = isinstance(page, SurveyPage) or len(page.sources) <= 2
+            if self.sender() in (page, *page.children()) and page.snapshots and is_listed:
                 for name in filter(None, names := lasting(page)):
                     self.settings.remember(name)
                 if all(names):
                     self.settings.remember_work(names)
 
     def _add(self, page: Page) -> None:
-        page.wanted.connect(self.open_plain)
         page.replaced.connect(self._replace)
         page.model_notice.wanted.connect(self.open_plain)
         page.overview.figure_asked.connect(self._asker("Save figure…"))
         page.overview.run_asked.connect(self._asker("Run both on a prompt…"))
-        page.told.connect(self.status.tell)
-        page.changed.connect(self._show_page)
         page.versions.chosen.connect(self.open_plain)
         page.exports.told.connect(self.status.tell)
         page.rules.told.connect(self.status.tell)
@@ -271,21 +312,25 @@ class Workspace(QWidget):
         page.rules.load_asked.connect(self._asker("Load rules…"))
         page.rules.save_asked.connect(self._asker("Save rules…"))
         page.session.sheet_changed.connect(self._remember_sources)
+        self._add_tab(page)
+
+    def _add_tab(self, page: AnyPage) -> None:
+        page.wanted.connect(self.open_plain)
+        page.told.connect(self.status.tell)
+        page.changed.connect(self._show_page)
         self._is_at_start = False
         self.tabs.add_page(page)
 
     def _replace(self, source: Path) -> None:
-        at = self.tabs.currentIndex()
-        page = self.open([source])
-        self.close_page(at)
-        self.tabs.tabBar().moveTab(self.tabs.indexOf(page), at)
+        front = self.front
+        self._supplant(front, self.open([source]), front)
 
     def close_page(self, at: int) -> None:
         self.tabs.close_page(at)
 
     def warn(self, message: str) -> None:
         """That something was not saved must not pass unseen, as the status bar's messages may."""
-        (self.page.exports.say if self.pages else self.status.tell)(message)
+        (self.front.exports.say if self.pages else self.status.tell)(message)
 
     def set_scheme(self, scheme: Scheme) -> None:
         self.settings.scheme = scheme
@@ -323,7 +368,7 @@ class Workspace(QWidget):
         return lambda: self.action_asked.emit(action)
 
     def _show_page(self) -> None:
-        page = self.page if self.tabs.count() and not self._is_at_start else None
+        page = self.front if self.tabs.count() and not self._is_at_start else None
         was_at_start = self.is_at_start and self.isVisible()
         self._stack.setCurrentWidget(self.tabs if page else self.welcome)
         self.status.summary.set(page.summary if page else "")

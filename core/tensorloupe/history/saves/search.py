@@ -28,7 +28,7 @@ from tensorloupe.history.saves.order import (
 )
 from tensorloupe.history.saves.step_names import read_name, without_suffix
 from tensorloupe.storage.source import Source
-from tensorloupe.system.errors import Error
+from tensorloupe.system.errors import Error, Unavailable
 from tensorloupe.tensor.names import natural_key
 from tensorloupe.tensor.text import listed
 
@@ -39,6 +39,8 @@ _NO_CHECKPOINT = re.compile(
     r"(?i)(?<!index|ights)\.json$|\.(jsonl|txt|log|csv|ya?ml|md|png)$|tfevents"
 )
 _MODEL = re.compile(r"model|weights|param|checkpoint|ckpt|^((global|step|epoch|iter)s?|[# ])+$")
+_VARIANT = re.compile(r"(?<![a-z])([it]?q|int|nf|w|r) #|# (bits?|bpw)(?![a-z])")
+"""A number that tells variants of a model apart, as in `q4_0` or `4bit`, is no step."""
 _LEVELS_TO_SEARCH = 3
 _FOLDERS_TO_SEARCH = 100
 
@@ -82,12 +84,18 @@ def opens_as_run(source: Source) -> bool:
     return False
 
 
-def are_steps(sources: Sequence[Source]) -> bool:
-    """Whether two or more sources are named as steps of one run."""
-    with suppress(Error):
-        saves = _named_by_what_differs([_given(source) for source in sources]) if sources else []
-        return len(saves) > 1 and _families(saves) == [saves] and _is_series(saves)
-    return False
+def give_steps(sources: Sequence[Source], stored: Stored) -> bool:
+    """Whether the names or the contents of two or more of them tell their steps."""
+    try:
+        steps = locate(sources, stored)
+    except Unavailable:
+        raise
+    except Error:
+        return False
+    if any(len(each) > 1 and each[0].name.is_worded for each in _families(steps.saves.values())):
+        return True
+    told = (save for number, save in steps.saves.items() if number not in steps.guessed)
+    return sum(not _VARIANT.search(save.name.family) or bool(stored(save)) for save in told) > 1
 
 
 def locate(sources: Sequence[Source], stored: Stored) -> Steps:

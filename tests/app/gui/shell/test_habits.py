@@ -124,6 +124,7 @@ def test_every_enabled_action_runs(user, tmp_path, state):
     assert not user.window.isVisible()
     tested_apart = {"Tokens that moved most", "Fetch everything", "Fetch this tensor", *RUN_ITEMS}
     tested_apart |= {"Stored codes", "Forward", "Run both on a prompt…"}
+    tested_apart |= {"Importance matrix…", "Open these as a history", "Open these as a survey"}
     ran = [name for name in ran if "held" not in name and "Hold" not in name]
     tested_apart |= {"Hold this tensor", "With the held tensor"}
     assert (set(ran) == set(ITEMS) - tested_apart) == (state == "pair")

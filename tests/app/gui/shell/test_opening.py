@@ -36,10 +36,10 @@ def test_a_cancelled_dialog_opens_nothing(user):
     assert not user.workspace.pages
 
 
-@pytest.mark.parametrize(("count", "sides"), [(1, [1]), (2, [2]), (3, [1, 1, 1])])
-def test_two_dropped_files_are_compared_and_others_opened(user, save, weights, count, sides):
+@pytest.mark.parametrize(("count", "sides"), [(1, [1]), (2, [2]), (3, [3])])
+def test_dropped_files_open_together(user, save, weights, count, sides):
     event = user.drop(*(save(weights, f"é #{n}.safetensors") for n in "abc"[:count]))
-    assert [len(page.session.sheet.snapshots) for page in user.workspace.pages] == sides
+    assert [len(page.snapshots) for page in user.workspace.pages] == sides
     assert event.dropAction() == Qt.DropAction.CopyAction
 
 

@@ -10,7 +10,8 @@ import torch.distributed.checkpoint as dcp
 from safetensors.torch import save_file
 
 from tensorloupe import Error
-from tensorloupe.history.saves.search import are_steps, is_run, opens_as_run
+from tensorloupe.api.feeds import have_steps
+from tensorloupe.history.saves.search import is_run, opens_as_run
 from tensorloupe.storage.source import Source
 
 
@@ -80,7 +81,7 @@ def test_steps_are_found_in_a_folder_and_in_a_list_that_a_shell_sorted(
     (tmp_path / "logs/events.out.tfevents.17.host").write_bytes(b"\x18" + bytes(40))
     assert order(history_of(tmp_path)) == {5: 5, 20: 20, 100: 100}
     assert order(history_of(*sorted(paths, key=str))) == {5: 5, 20: 20, 100: 100}
-    assert are_steps([Source.of(path) for path in paths])
+    assert have_steps([Source.of(path) for path in paths])
 
 
 def test_thousands_and_millions_may_be_shortened(tmp_path, history_of):

@@ -81,7 +81,9 @@ def test_every_enabled_action_runs_on_a_run(user, run):
         # Its needs are those of a run on disk, with a tensor chosen.
         met = (
             "nothing",
+            "tab",
             "page",
+            "figures",
             "sheet",
             "values",
             "tensor",
