@@ -23,12 +23,12 @@ from tensorloupe.checks.thresholds import DEFAULTS, Thresholds
 from tensorloupe.checks.unjudged import Unjudged, unjudged_among
 from tensorloupe.engine.cache.origins import Origin, Origins, derived
 from tensorloupe.engine.cache.recall import holds, note, recalled
-from tensorloupe.engine.folds import Fold
 from tensorloupe.engine.job import Job
 from tensorloupe.engine.runner import run_folds
+from tensorloupe.measure.batches import in_batches
 from tensorloupe.measure.statistics.digest import DigestFold
 from tensorloupe.measure.statistics.rows import RowsFold, odd_rows
-from tensorloupe.measure.statistics.summary import SummaryFold
+from tensorloupe.measure.statistics.summary import SummaryFold, summary_of
 from tensorloupe.measure.statistics.zero_lines import LinesFold, zero_lines
 from tensorloupe.system.errors import Error, SourceChanged
 from tensorloupe.tensor.arrays.lazy import LazyArray
@@ -116,12 +116,9 @@ def measure_tensors(
     entries = snapshot.entries
 
     def measure(wanted: Sequence[str]) -> Iterator[packing.Figures | Error]:
-        kinds = [_kind_of_fold(name, entries[name]) for name in job.paced(wanted)]
-        arrays = [entries[name].array for name in wanted]
-        folds: Iterator[Fold[Any]] = (
-            kind(array) for kind, array in zip(kinds, arrays, strict=True)
-        )
-        for kind, array, result in zip(kinds, arrays, run_folds(folds, job), strict=True):
+        work = [(_kind_of_fold(n, entries[n]), entries[n].array) for n in job.paced(wanted)]
+        results = in_batches(work, _batched, _from_row, lambda each: each[0](each[1]), job)
+        for (kind, array), result in zip(work, results, strict=True):
             yield result if isinstance(result, Error) else _figures(kind, array, result, job)
 
     def size(name: str) -> int:
@@ -158,11 +155,23 @@ def _kind_of_fold(name: str, entry: Entry) -> _Kind:
     return RowsFold if is_table or part.is_stack(shape) else LinesFold
 
 
+def _batched(work: tuple[_Kind, LazyArray]) -> Sequence[LazyArray]:
+    return () if work[0] is RowsFold else work[1:]
+
+
+def _from_row(work: tuple[_Kind, LazyArray], row: list[float]) -> Any:
+    kind, array = work
+    summary = summary_of(size := array.size, row)
+    if kind is SummaryFold:
+        return summary
+    return (summary, {}) if row[1] * max(array.shape) < size else None  # Too few for a dead line.
+
+
 def _figures(kind: _Kind, array: LazyArray, result: Any, job: Job) -> packing.Figures | Error:
     if kind is SummaryFold:
         return result, (), None
     if kind is LinesFold:
-        return result[0], zero_lines(array.shape, result), None
+        return result[0], zero_lines(array.shape, result) if result[1] else (), None
     try:
         return result[0][0], zero_lines(array.shape, result[0]), odd_rows(array, result, job)
     except SourceChanged:

@@ -22,14 +22,16 @@ from tensorloupe.engine.cache.recall import Kind, recalled
 from tensorloupe.engine.folds import Fold
 from tensorloupe.engine.job import Job
 from tensorloupe.engine.runner import run_folds
+from tensorloupe.measure.batches import in_batches
 from tensorloupe.measure.difference.excess import Excess, ExcessFold
 from tensorloupe.measure.difference.figures import Difference
-from tensorloupe.measure.difference.fold import DifferenceFold, can_compare
+from tensorloupe.measure.difference.fold import DifferenceFold, can_compare, from_gaps
 from tensorloupe.measure.difference.row_changes import RowwiseDifferenceFold
 from tensorloupe.measure.difference.with_excess import WithExcess
 from tensorloupe.measure.packing import pack_difference, unpack_difference
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor import text
+from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import is_numeric
 
 Status: TypeAlias = Literal["identical", "rounding", "close", "changed", "incomparable"]
@@ -165,8 +167,16 @@ def _outcomes(
             return WithExcess(plain, excess, int("b" in match.quantized))
         return plain
 
+    def batched(match: Match) -> Sequence[LazyArray]:
+        left, right = match.left, match.right
+        is_plain = tolerance is None and not (match.allowances or match.clamping)
+        return (left, right) if is_plain and not _is_embedding(match) else ()
+
+    def from_row(match: Match, row: list[float]) -> Difference:
+        return from_gaps(match.left.size, row)
+
     def measured() -> Iterator[tuple[Match, _Outcome | Error]]:
-        results = run_folds((fold(match) for match in matches), job)
+        results: Iterator[Any] = in_batches(matches, batched, from_row, fold, job)
         for match, result in zip(matches, results, strict=True):
             if isinstance(result, Error):
                 yield match, result

@@ -64,7 +64,10 @@ class Match:
         return self.left.backing.type_name, self.right.backing.type_name
 
     def step(self, *kinds: str) -> Transform | None:
-        return next((step for step in self.transforms if step.kind in kinds), None)
+        for step in self.transforms:
+            if step.kind in kinds:
+                return step
+        return None
 
     @property
     def label(self) -> str:

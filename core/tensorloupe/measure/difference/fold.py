@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -143,21 +143,7 @@ class DifferenceFold(FusedFold[Difference]):
         return Tally(count, chunk.position(first_at)) if count else NONE
 
     def difference_of(self, chunk: Chunk, n: int, figures: "Gaps", outside: Tally) -> Difference:
-        _, count, first_at, top, top_at, l1, dd, aa, bb, ab = figures
-        norm_a, norm_b = math.sqrt(aa), math.sqrt(bb)
-        return Difference(
-            n,
-            n,
-            Tally(count, chunk.position(first_at)) if count else NONE,
-            int(top) if self._integral else top,
-            chunk.position(top_at),
-            l1,
-            math.sqrt(dd),
-            norm_a,
-            norm_b,
-            ab / (norm_a * norm_b) if ab else 0.0,
-            outside=outside,
-        )
+        return from_gaps(n, figures, chunk.position, outside, is_integral=self._integral)
 
     @np.errstate(all="ignore")  # A distance, or a long double, may lie beyond float64.
     def measure_carefully(self, chunk: Chunk, /, *values: Array) -> Difference:
@@ -208,6 +194,32 @@ class DifferenceFold(FusedFold[Difference]):
             norm_b=norm_b,
             alignment=float((unit_a * unit_b).sum()),
         )
+
+
+def from_gaps(
+    n: int,
+    figures: Sequence[Any],
+    position: Callable[[Any], int] = int,
+    outside: Tally = NONE,
+    *,
+    is_integral: bool = False,
+) -> Difference:
+    """From the kernel's `Gaps` of `n` finite values."""
+    _, count, first_at, top, top_at, l1, dd, aa, bb, ab = figures
+    norm_a, norm_b = math.sqrt(aa), math.sqrt(bb)
+    return Difference(
+        n,
+        n,
+        Tally(int(count), position(first_at)) if count else NONE,
+        int(top) if is_integral else top,
+        position(top_at),
+        l1,
+        math.sqrt(dd),
+        norm_a,
+        norm_b,
+        ab / (norm_a * norm_b) if ab else 0.0,
+        outside=outside,
+    )
 
 
 def _components(values: Array, is_complex: bool) -> Array:

@@ -94,12 +94,8 @@ class SummaryFold(FusedFold[Summary]):
         return self._summary_of(chunk, operand.size, figures)
 
     def _summary_of(self, chunk: Chunk, n: int, figures: "Moments") -> Summary:
-        _, zeros, low, low_at, high, high_at, origin, offset, squares, l1 = figures
-        mean = origin + offset
-        std, l2 = math.sqrt(squares / n), math.sqrt(squares + n * mean * mean)
-        low, high = self._number(low), self._number(high)
-        stats = TensorStats(n, 0, 0, zeros, n, low, high, mean, std, l1, l2, origin, offset)
-        return Summary(stats, chunk.position(low_at), chunk.position(high_at))
+        stats, low_at, high_at, *_ = summary_of(n, figures, self._number)
+        return Summary(stats, chunk.position(low_at or 0), chunk.position(high_at or 0))
 
     def measure_carefully(self, chunk: Chunk, /, *values: Array) -> Summary:
         local = summarize_carefully(values[0])
@@ -126,6 +122,18 @@ class SummaryFold(FusedFold[Summary]):
             earliest(first.inf_at, second.inf_at),
             first.negative_inf_count + second.negative_inf_count,
         )
+
+
+def summary_of(
+    n: int, figures: Sequence[Any], number: Callable[[float], Number] = float
+) -> Summary:
+    """From the kernel's `Moments` of `n` finite values."""
+    _, zeros, low, low_at, high, high_at, origin, offset, squares, l1 = figures
+    mean = origin + offset
+    std, l2 = math.sqrt(squares / n), math.sqrt(squares + n * mean * mean)
+    ends = number(low), number(high)
+    stats = TensorStats(n, 0, 0, int(zeros), n, *ends, mean, std, l1, l2, origin, offset)
+    return Summary(stats, int(low_at), int(high_at))
 
 
 def summarize_carefully(values: Array) -> Summary:
