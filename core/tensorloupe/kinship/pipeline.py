@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorloupe.anatomy.names.parts import part_of
-from tensorloupe.anatomy.names.vocabulary import Role
+from tensorloupe.comparison import pipeline
+from tensorloupe.comparison.by_name.first_pairing import first_pairing
 from tensorloupe.comparison.pairs.importance import Importance
 from tensorloupe.comparison.pairs.pairing import Pairing
 from tensorloupe.comparison.pairs.stocks import Stock
@@ -27,6 +28,7 @@ from tensorloupe.tensor.snapshot import Snapshot, Trait
 
 MOST_MODELS = 64
 _MISPLACED = 0.7
+_ONLY_IN_PART = "It equals the base in what both have, but one has weights that the other lacks."
 
 
 class Unopened(NamedTuple):
@@ -63,7 +65,10 @@ def survey(
         members[number] = replace(
             members[number], relation="merged", reason="", layers_from=origins
         )
-    recipes = recipes_among(sums, [n for n, each in enumerate(members) if each.relation == "tuned"])
+    tuned = [n for n, each in enumerate(members) if each.relation == "tuned"]
+    # Recipes hold over the weights that all have, so a fragment would spoil the others'.
+    tuned = [n for n in tuned if _shared(sums, n) > size / 2 and not members[n].reason]
+    recipes = recipes_among(sums, tuned, job)
     for recipe in recipes:
         member = members[recipe.model]
         members[recipe.model] = (
@@ -99,7 +104,9 @@ def _member(
     losses: Losses,
     job: Job,
 ) -> Member:
-    relation, reason = relation_of(sums, number, size, job)
+    own = sum(weight.array.size for weight in weights_of(pairing.stock_b))
+    least = size if snapshot.damage or pairing.base == 0 else min(size, own) or size
+    relation, reason = relation_of(sums, number, least, job)
     obstacles = [m.obstacle for m in pairing.matches if m.obstacle]
     obstacles += (f"In it, {weight.obstacle}" for weight in pairing.undecoded(1))
     obstacles += snapshot.damage
@@ -108,16 +115,14 @@ def _member(
     # What could not be read may hold the change, or all that the two have in common.
     if obstacles and relation != "tuned":
         return Member(snapshot.name, snapshot, None, f"Not all could be compared. {obstacles[0]}")
-    if relation == "same" and (_own_weights(pairing) or _shared(sums, number) < size):
-        relation = "tuned"
+    if relation == "same" and _shared(sums, number) < max(size, own):
+        # What only one has may be a tied head that was saved twice, which `diff` knows.
+        full = pipeline.compare(first_pairing(pairing.stock_a.snapshot, snapshot), None, job)
+        is_resized = any(slot.rows for slot in sums.slots if number in slot.held)
+        is_uneven = is_resized or full.pairing.unexcused(0) or full.pairing.unexcused(1)
+        if is_uneven and full.verdict == "different":
+            relation, reason = "tuned", _ONLY_IN_PART
     return Member(snapshot.name, snapshot, relation, reason)
-
-
-def _own_weights(pairing: Pairing) -> list[str]:
-    """A head that is saved although it is tied is nothing new."""
-    stock = pairing.stock_b
-    names = (name for name in pairing.unexcused(1) if name in stock.weights)
-    return [n for n in names if part_of(n, stock.snapshot.entries[n]).role is not Role.HEAD]
 
 
 def _shared(sums: Sums, number: int) -> float:

@@ -15,13 +15,14 @@ from tensorloupe.kinship.sums import Sums
 Relation: TypeAlias = Literal["base", "same", "quantized", "tuned", "merged", "unrelated"]
 
 _LEAST_SHARED = 0.3
+_FLOAT8 = 0.03
 _LARGEST_PROOF = 1 << 25
 
 
-def relation_of(sums: Sums, number: int, base_size: int, job: Job) -> tuple[Relation, str]:
-    """With the reason, if it is unrelated."""
+def relation_of(sums: Sums, number: int, size: int, job: Job) -> tuple[Relation, str]:
+    """With the reason, if it is unrelated. `size` counts the smaller one's values."""
     own = sums.where(sums.has[:, 0] & sums.has[:, number])
-    if own.sizes.sum() < _LEAST_SHARED * base_size:
+    if own.sizes.sum() < _LEAST_SHARED * size:
         return "unrelated", "Few of its weights have the names and shapes of the base's."
     first, second = own.squares[:, 0], own.squares[:, number]
     with np.errstate(all="ignore"):
@@ -61,7 +62,7 @@ def _cast_error(base: Held, other: Held) -> float:
 def rounding_error(held: Held) -> float:
     """The relative error of rounding to its stored type, a little above the usual."""
     if held.is_quantized:
-        return float(2 * 2.0**-held.bits)
+        return max(float(2 * 2.0**-held.bits), _FLOAT8 * ("float8" in held.type_name))
     is_float = held.type_name in np.sctypeDict and "float" in held.type_name
     dtype = np.dtype(held.type_name) if is_float else held.array.dtype
     return 0.25 * float(ml_dtypes.finfo(dtype).eps)

@@ -1,7 +1,9 @@
 """Recipes of mergekit's own merges, and none where there is no merge."""
 
+from itertools import accumulate
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -79,3 +81,50 @@ def test_half_a_fine_tune_is_the_merge_and_a_copy_is_none():
     assert relations(result) == ["merged", "tuned", "tuned", "tuned"]
     assert result["recipes"][0]["coefficients"] == pytest.approx([0, 0, 0.5, 0, 0], abs=1e-4)
     assert "again, but for rounding" in result["models"][4]["remark"]
+
+
+def in_bfloat16(model):
+    return {name: values.astype(ml_dtypes.bfloat16) for name, values in model.items()}
+
+
+def test_coefficients_come_back_from_updates_smaller_than_a_step_of_bfloat16():
+    updates = 0.06 * np.random.default_rng(0).normal(size=(2, 4, 40, 40))
+    base, a, b = map(in_bfloat16, models(*updates))
+    merge = {name: 0.6 * a[name].astype("f4") + 0.4 * b[name].astype("f4") for name in base}
+    (recipe,) = tensorloupe.survey(base, a, b, in_bfloat16(merge)).to_dict()["recipes"]
+    assert recipe["linear"]
+    assert recipe["coefficients"] == pytest.approx([0, 0.6, 0.4, 0], abs=0.01)
+
+
+@pytest.mark.parametrize("share", [0.05, 0.1])
+def test_a_merge_that_is_mostly_one_parent_is_still_the_merge(share):
+    a, b = np.random.default_rng(0).normal(size=(2, 4, 40, 40))
+    result = tensorloupe.survey(*map(in_bfloat16, models((1 - share) * a + share * b, a, b)))
+    assert relations(result.to_dict()) == ["merged", "tuned", "tuned"]
+
+
+@pytest.mark.parametrize("steps", [(10, 12, 14), (10, 30, 50), (95, 100)])
+def test_steps_of_a_run_with_momentum_are_no_merges(steps):
+    gradients = np.random.default_rng(0).normal(size=(101, 4, 40, 40))
+    path = np.array([*accumulate(gradients, lambda moment, new: 0.9 * moment + new)]).cumsum(0)
+    assert not tensorloupe.survey(*models(*path[list(steps)] / 50)).to_dict()["recipes"]
+
+
+def test_a_fragment_is_related_and_hides_no_recipe():
+    a, b = np.random.default_rng(0).normal(size=(2, 4, 40, 40))
+    base, *others = models(a, b, (a + b) / 2)
+    fragment = dict(list(others[0].items())[:1])
+    result = tensorloupe.survey(base, *others, fragment).to_dict()
+    assert relations(result) == ["tuned", "tuned", "merged", "tuned"]
+    assert "again" not in result["summary"]
+
+
+def test_a_head_is_the_same_only_if_it_is_the_embedding():
+    (base,) = models()
+    table, own = np.random.default_rng(0).normal(size=(2, 30, 40)).astype("f4")
+    base["embed_tokens.weight"] = table
+    twice, apart = ({**base, "lm_head.weight": head} for head in (table.copy(), own))
+    grown = {**base, "embed_tokens.weight": np.vstack([table, own])}
+    found = relations(tensorloupe.survey(base, twice, apart, grown).to_dict())
+    assert found == ["same", "tuned", "tuned"]
+    assert relations(tensorloupe.survey(twice, base).to_dict()) == ["same"]

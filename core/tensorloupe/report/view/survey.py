@@ -14,6 +14,7 @@ from tensorloupe.tensor import text
 from tensorloupe.tensor.dtypes import Array
 
 NOT_QUALITY = "These are errors in the weights, not a measure of quality."
+_MUCH = 0.1
 _WHOLLY = 0.02
 _NOUNS: dict[Relation | None, tuple[str, str]] = {
     "same": ("copy", "copies"),
@@ -87,13 +88,13 @@ def _merged(recipe: Recipe, labels: Sequence[str]) -> str:
     own = labels[recipe.model]
     terms = " + ".join(f"{recipe.coefficients[n]:.2f} × {labels[n]}" for n in recipe.parents)
     if recipe.is_exact:
-        left = text.percent(recipe.residual)
+        left = text.percent(recipe.residual) + " of rounding" * (recipe.residual > _MUCH)
         return f"{own} is a linear merge: its update is {terms}, but for {left}."
     if not recipe.is_exact_by_block:
         return (
             f"{own} is no linear merge. The best linear recipe, {terms}, leaves "
-            f"{text.percent(recipe.residual)} of its update. TIES, DARE, or training after a merge "
-            "would look like this."
+            f"{text.percent(recipe.residual)} of its update. TIES, DARE, a parent that is not "
+            "here, or training after a merge would look like this."
         )
     left = text.percent(recipe.residual_by_block)
     if copies := _copies(recipe):
