@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tensorloupe.engine.chunks import Chunk
+from tensorloupe.engine.chunks import BUFFER_BYTES, Chunk
 from tensorloupe.engine.folds import Fold
 from tensorloupe.engine.job import Job
 from tensorloupe.engine.runner import run_fold
@@ -24,6 +24,7 @@ _JOINS: dict[Reduction, tuple[np.ufunc, ...]] = {
     "mean": (np.add,),
     "rms": (np.hypot,),
 }
+_HALVES = (np.dtype(np.float16), BFLOAT16)
 _SKETCH_ROWS = 64
 _SKETCH_VALUES = 2 * 1024 * 1024
 _SKETCH_READS = 1536
@@ -128,6 +129,8 @@ class _PictureFold(Fold[_Patch]):
         self.arrays = (matrix,)
         self._steps = steps
         self._reduction: Reduction = reduction
+        if reduction == "extreme" and matrix.dtype in (*_HALVES, np.float32) and min(steps) > 1:
+            self.chunk_values = BUFFER_BYTES // matrix.dtype.itemsize  # Its temporaries are small.
 
     def empty(self) -> _Patch:
         height, width = (-(-n // s) for n, s in zip(self.arrays[0].shape, self._steps, strict=True))
@@ -191,8 +194,9 @@ def _reduced(
     values: Array, phases: tuple[int, int], steps: tuple[int, int], reduction: Reduction
 ) -> list[Array]:
     """The minima and maxima, sums or L2 norms of a block that begins `phases` into a pixel."""
-    narrow = reduction == "extreme" and values.dtype in (np.float32, np.float16, BFLOAT16)
-    reals = convert(values, np.dtype(np.float32)) if narrow else as_reals(values)
+    if reduction == "extreme" and values.dtype in _HALVES:
+        return _extremes_by_bits(values, phases, steps)
+    reals = values if reduction == "extreme" and values.dtype == np.float32 else as_reals(values)
     if reduction != "rms":
         return [_joined(join, reals, phases, steps) for join in _JOINS[reduction]]
     try:
@@ -202,6 +206,28 @@ def _reduced(
         nan = np.isnan(_joined(np.maximum, reals, phases, steps))
         return [np.where(nan, np.nan, _joined(np.hypot, np.abs(reals), phases, steps))]
     return [np.sqrt(_joined(np.add, squares, phases, steps))]
+
+
+def _extremes_by_bits(
+    values: Array, phases: tuple[int, int], steps: tuple[int, int]
+) -> list[Array]:
+    """numpy compares 16-bit integers many times faster than it widens 16-bit floats.
+
+    As integers, the floats of one sign are in the order of their magnitudes, with NaN last.
+    """
+    signed = values.view(np.int16)
+    most_positive = _joined(np.maximum, signed, phases, steps)
+    most_negative = _joined(np.maximum, values.view(np.uint16), phases, steps).view(np.int16)
+    nearest_zero = _joined(np.minimum, signed, phases, steps)  # Where all have one sign.
+    low, high = (
+        convert(np.where(is_there, end, nearest_zero).view(values.dtype), np.dtype(np.float32))
+        for end, is_there in (
+            (most_negative, most_negative < 0),
+            (most_positive, most_positive >= 0),
+        )
+    )
+    is_nan = np.isnan(low) | np.isnan(high)
+    return [np.where(is_nan, np.nan, end) for end in (low, high)]
 
 
 @np.errstate(all="ignore")

@@ -1,3 +1,4 @@
+import ml_dtypes
 import numpy as np
 import pytest
 from hypothesis import given
@@ -76,3 +77,18 @@ def test_rms_holds_where_squares_leave_float64(scale):
     pixels = draw(as_array(values * scale), frame, "rms", Job()).pixels
     expected = np.sqrt(np.square(values).reshape(2, 2, 2, 3).mean((1, 3))) * scale
     np.testing.assert_allclose(pixels, expected, rtol=1e-14)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("order", ["as bits", "shuffled"])
+def test_the_extremes_of_every_16_bit_value_are_those_in_float64(dtype, order):
+    bits = np.arange(2**16, dtype=np.uint16)
+    if order == "shuffled":
+        np.random.default_rng(0).shuffle(bits)
+    values = bits.view(dtype).reshape(-1, 4)
+    frame = Frame(range(0, len(values), 2), range(0, 4, 2))
+    picture = draw(as_array(values), frame, "extreme", Job())
+    with np.errstate(invalid="ignore"):
+        cells = values.astype(np.float64).reshape(-1, 2, 2, 2)
+    np.testing.assert_array_equal(picture.low, cells.min((1, 3)))
+    np.testing.assert_array_equal(picture.high, cells.max((1, 3)))

@@ -1,6 +1,7 @@
 """The singular values of a finite matrix, which is read a block of rows at a time."""
 
 from collections.abc import Iterator
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ _BLOCK_VALUES = 2**22
 # The last step of the exact method cannot be cancelled, and takes the cube of this.
 _EXACT_SIDE = 2048
 _EXACT_WORK = 2**36
+# Down to this share of the largest, a square tells its singular value as well as QR does.
+_TRUSTED_SQUARES = 2.0**-10
 _PASSES = 7
 _WIDTH = 128
 _BASIS_VALUES = 2**24
@@ -44,7 +47,12 @@ def is_exact_for(shape: Shape) -> bool:
 
 
 def passes_for(shape: Shape) -> int:
-    return 1 if is_exact_for(shape) else _PASSES
+    return (2 if _is_long(shape) else 1) if is_exact_for(shape) else _PASSES
+
+
+def _is_long(shape: Shape) -> bool:
+    short, long = sorted(shape)
+    return short * long > _BLOCK_VALUES and long > 2 * short
 
 
 def singular_values(matrix: LazyArray, scale: float, job: Job) -> SingularValues:
@@ -66,13 +74,29 @@ def _blocks(tall: LazyArray, scale: float, job: Job) -> Iterator[Array]:
 
 
 def _exact(tall: LazyArray, scale: float, job: Job) -> SingularValues:
-    """The triangle of a QR decomposition has the singular values of the rows that it replaces."""
+    """AᴴA is quick, but squaring drowns the small values. Their directions get a second pass."""
+    if not _is_long(tall.shape):
+        values = _by_triangles(_blocks(tall, scale, job))
+        return SingularValues(values, values.size)
     blocks = _blocks(tall, scale, job)
+    products = (block.conj().T @ block for block in blocks)
+    squares, directions = np.linalg.eigh(reduce(np.add, products))
+    is_small = squares <= _TRUSTED_SQUARES * squares[-1]
+    values, small = np.sqrt(squares[~is_small]), directions[:, is_small]
+    if small.size:
+        rest = _by_triangles(block @ small for block in _blocks(tall, scale, job))
+        values = np.concatenate([values, rest])
+    else:
+        job.done += tall.size
+    return SingularValues(np.sort(values)[::-1], values.size)
+
+
+def _by_triangles(blocks: Iterator[Array]) -> Array:
+    """The triangle of a QR decomposition has the singular values of the rows that it replaces."""
     kept = next(blocks)
     for block in blocks:
         kept = np.asarray(np.linalg.qr(np.vstack([kept, block]), mode="r"))
-    values = np.linalg.svd(kept, compute_uv=False)
-    return SingularValues(values, values.size)
+    return np.linalg.svd(kept, compute_uv=False)
 
 
 def _estimated(tall: LazyArray, scale: float, job: Job) -> SingularValues:

@@ -155,3 +155,21 @@ def test_no_other_change_is_called_a_lora():
     b[-3:] = noise[:3]
     assert told(a, b).startswith("Only 3 rows changed")
     assert told(a.T, b.T).startswith("Only 3 columns changed")
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.complex128])
+@pytest.mark.parametrize("decades", [0, 1, 2, 6, 14])
+def test_a_long_matrix_keeps_its_small_singular_values(scaled_down, decades, dtype):
+    wanted, turn = np.logspace(0, -decades, 60), 1j if dtype is np.complex128 else 1
+    left = np.linalg.qr(normal(4000, 60) + turn * normal(4000, 60, seed=2))[0]
+    right = np.linalg.qr(normal(60, 60, seed=1) + turn * normal(60, 60, seed=3))[0]
+    job = Job()
+    spectrum = analyze(as_array(left * wanted @ right), job=job).spectrum
+    assert spectrum.singular_values == pytest.approx(wanted, rel=0, abs=1e-14)
+    assert job.done == job.total
+
+
+def test_a_long_matrix_of_low_rank_has_that_rank(scaled_down):
+    values = normal(4000, 7) @ normal(7, 60, seed=1)
+    assert spectrum_of(values).rank == np.linalg.matrix_rank(values) == 7
+    assert spectrum_of(np.zeros((4000, 60))).rank == 0
