@@ -23,6 +23,8 @@ BENCHMARKS = (
     "ranks",
     "survey",
     "ssh",
+    "analysis",
+    "mixture",
     "growth",
     "scale",
     "history",

@@ -29,6 +29,7 @@ def rows() -> Iterator[Row]:
     yield _row("Diff, {:,} small tensors", time_diff, 10_000, (16, 16), _tuned)
     job = "Diff, {:,} tensors of one shape, scrambled and transposed"
     yield _row(job, time_pairing, 1_000, (48, 32), _scrambled)
+    yield _row("Diff, {:,} unrelated tensors of one shape", time_diff, 600, (48, 32), _unrelated)
 
 
 def _row(job: str, timer: Callable, few: int, shape: tuple[int, int], *variants: Callable) -> Row:
@@ -47,6 +48,11 @@ def _row(job: str, timer: Callable, few: int, shape: tuple[int, int], *variants:
 def _tuned(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     noise = np.random.default_rng(1)
     return {n: t + noise.standard_normal(t.shape, np.float32) / 100 for n, t in tensors.items()}
+
+
+def _unrelated(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    noise = np.random.default_rng(1)
+    return {name: noise.standard_normal(t.shape, np.float32) for name, t in tensors.items()}
 
 
 def _scrambled(tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -53,6 +53,30 @@ main()
 """
 
 
+# The command itself, ended when it has the picture of all of a matrix's cells.
+_OUR_PICTURE = """
+import os
+from tensorloupe_app.cli.main import main
+from tensorloupe_app.display import Probe
+def hook(probe, problem=Probe.problem):
+    from tensorloupe_app.gui.panels.tensor.heat_map import LinkedMaps
+    def watch(view, painting, take=LinkedMaps._take):
+        take(view, painting)
+        if painting.exact:
+            view.canvas.repaint()
+            os._exit(0)
+    LinkedMaps._take = watch
+    from tensorloupe_app.gui.session.session import Session
+    def choose(session, opened, take=Session.take_sheet):
+        take(session, opened)
+        session.choose(0)
+    Session.take_sheet = choose
+    return problem(probe)
+Probe.problem = hook
+main()
+"""
+
+
 def rows() -> Iterator[Row]:
     if not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
         os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
@@ -66,13 +90,20 @@ def rows() -> Iterator[Row]:
             "Window, start to a filled tree", ours_time, "bare pyqtgraph", bare, at_most=1.5
         )
 
+        halves = _write_huge(Path(folder, "halves.npy"), np.float16)
+        ours = partial(run, *PYTHON, "-c", _OUR_PICTURE, halves)
+        ours_time, stats = best_times(ours, partial(run, *TENSORLOUPE, "stats", halves), rounds=2)
+        job = "Window, start to the exact picture of 2 GiB in float16"
+        yield slower(job, ours_time, "`stats`", stats, at_most=3)
+        halves.unlink()
+
         many = _drive("many_tensors", _write_many(Path(folder, "many.safetensors")))
         yield _stall("Window, 100,000 tensors: open, scan, filter, sort, scroll", many)
 
         views = _drive("model_views", _write_mixture(Path(folder, "mixture")))
         yield _stall("Window, 90,000 tensors: every view of the whole model", views)
 
-        huge = _drive("huge_tensor", _write_huge(Path(folder, "huge.npy")))
+        huge = _drive("huge_tensor", _write_huge(Path(folder, "huge.npy"), np.float32))
         job, first, peak = "Window, one tensor of 4 GiB", huge["first_picture"], huge["peak"]
         yield Row(
             f"{job}: first picture", milliseconds(first), "", "", "within 200 ms", first <= 0.2
@@ -117,9 +148,9 @@ def _write_mixture(folder: Path) -> Path:
     return folder
 
 
-def _write_huge(path: Path) -> Path:
-    block = np.random.default_rng(0).standard_normal((512, _SIDE), np.float32)
-    header = {"descr": "<f4", "fortran_order": False, "shape": (_SIDE, _SIDE)}
+def _write_huge(path: Path, dtype: type) -> Path:
+    block = np.random.default_rng(0).standard_normal((512, _SIDE), np.float32).astype(dtype)
+    header = {"descr": block.dtype.str, "fortran_order": False, "shape": (_SIDE, _SIDE)}
     with path.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, header)
         file.writelines([block.data] * (_SIDE // len(block)))

@@ -219,7 +219,8 @@ def conclude(
     if any(tensor.entry.is_traced for tensor in tensors):
         found = thresholds.kept(findings_in_trace(tensors, snapshot))
     else:
-        found = findings_among(tensors, model, thresholds)
-        unjudged = tuple(unjudged_among(tensors, model))
+        parts = [tensor.part for tensor in tensors]
+        found = findings_among(tensors, parts, model, thresholds)
+        unjudged = tuple(unjudged_among(tensors, parts, model))
     findings = [*snapshot.findings, *known, *found, *snapshot.late_findings()]
     return Scan(snapshot, tensors, gravest_first(findings), thresholds, unjudged, judged=tensors)

@@ -52,10 +52,10 @@ class Subject(NamedTuple):
         return stated(kind, severity, (self.name,), facts, index=index)
 
 
-def subject_of(tensor: Measured) -> Subject | None:
+def subject_of(tensor: Measured, part: Part | None = None) -> Subject | None:
     """None too for packed codes, which in a float type may even spell NaN."""
     name, entry, summary = tensor.name, tensor.entry, tensor.summary
     if summary is None or entry.packed:
         return None
-    part = tensor.part
+    part = part or tensor.part
     return Subject(name, entry.array.shape, summary, summary.stats, part.purpose, part, tensor)

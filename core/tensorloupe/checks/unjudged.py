@@ -38,10 +38,11 @@ FILTERED = Unjudged(
 )
 
 
-def unjudged_among(tensors: Sequence[Measured], model: Model) -> Iterator[Unjudged]:
+def unjudged_among(
+    tensors: Sequence[Measured], parts: Sequence[Part], model: Model
+) -> Iterator[Unjudged]:
     groups, weights = defaultdict(list), []
-    for tensor in tensors:
-        part = tensor.part
+    for tensor, part in zip(tensors, parts, strict=True):
         groups[_why_not(tensor, part)].append(tensor.name)
         if part.purpose in (*MATRICES, Purpose.CODES) or tensor.entry.packed:
             weights.append(tensor)

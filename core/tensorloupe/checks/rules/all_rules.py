@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tensorloupe.anatomy.model import Model
+from tensorloupe.anatomy.names.parts import Part
 from tensorloupe.checks.measurement import Measured
 from tensorloupe.checks.rules import peers
 from tensorloupe.checks.rules.absent import absent, empty_weights
@@ -22,9 +23,9 @@ _ABOUT_SIZE = ("extreme", "vanishing", "constant")
 
 
 def findings_among(
-    measured: Sequence[Measured], model: Model, thresholds: Thresholds
+    measured: Sequence[Measured], parts: Sequence[Part], model: Model, thresholds: Thresholds
 ) -> list[Finding]:
-    tensors = list(filter(None, map(subject_of, measured)))
+    tensors = list(filter(None, map(subject_of, measured, parts)))
     groups = peers.groups_of(tensors)
     findings = [f for tensor in measured if tensor.summary is None for f in findings_about(tensor)]
     findings += (finding for tensor in tensors for finding in judged(tensor, thresholds))
@@ -39,8 +40,7 @@ def findings_among(
     findings += config_shapes(measured, model)
     findings += untied(tensors, model)
     findings += (finding for tensor in tensors for finding in untrained_tokens(tensor, model))
-    parts = {tensor.name: tensor.part for tensor in tensors}
-    parts |= {tensor.name: tensor.part for tensor in measured if tensor.name not in parts}
-    findings += (*absent(model, parts), *empty_weights(model, parts))
+    by_name = {tensor.name: part for tensor, part in zip(measured, parts, strict=True)}
+    findings += (*absent(model, by_name), *empty_weights(model, by_name))
     findings += adapter_findings(measured, model)
     return thresholds.kept(findings)

@@ -114,14 +114,15 @@ def _doubted(pairs: Sequence[Pair], *, every_change: bool) -> dict[Match, Pair]:
     open_to_doubt = [p for p in open_to_doubt if not _is_planned_piece(p.match)]
     changed = [(p, p.difference) for p in open_to_doubt if p.status == "changed" and p.difference]
     every_change |= len(changed) <= max(_FEW_CHANGED * len(pairs), 4)
-    # A tensor that moved under another's name takes its norm along.
-    norms = {(d.size, f"{d.norm_a:.9g}") for _, d in changed}
+    # A tensor that moved under another's name takes its norm along. Among thousands of experts,
+    # fewer digits would agree by chance.
+    norms = {(d.size, f"{d.norm_a:.12g}") for _, d in changed}
     doubted = [pair for pair in open_to_doubt if pair.status == "incomparable"]
     # Norms differ little between layers, so they are suspect wherever their layer's matrices are.
     far_layers = {layer_of(pair.match.a) for pair, _ in changed if pair.distance > _UNRELATED}
     for pair, d in changed:
         is_vector = len(pair.match.left.shape) == 1
-        moved = d.norm_a != d.norm_b and (d.size, f"{d.norm_b:.9g}") in norms
+        moved = d.norm_a != d.norm_b and (d.size, f"{d.norm_b:.12g}") in norms
         reordered = math.isclose(d.norm_a, d.norm_b, rel_tol=1e-9)
         far = pair.distance > _MISFIT and (is_vector or not _is_aligned(pair))
         suspect = every_change or (is_vector and layer_of(pair.match.a) in far_layers)
