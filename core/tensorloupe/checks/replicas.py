@@ -1,5 +1,6 @@
 """Copies of a tensor that several ranks hold, and that should be equal."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -19,6 +20,7 @@ from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.pieces import replicas
 from tensorloupe.tensor.snapshot import Entry, Snapshot
 
+_FIGURE = re.compile(r"(?i)(?<![a-z])(loss|metrics?|acc|accuracy|rank|seed)(?![a-z])")
 _DIFFERENCE = Kind[Difference]("replicas", pack_difference, unpack_difference)
 
 
@@ -72,6 +74,8 @@ def drifted(snapshot: Snapshot, job: Job) -> Iterator[Finding]:
 
 def _is_own(name: str, entry: Entry) -> bool:
     """Each rank has its own random numbers, and its own statistics of batches."""
+    if entry.array.size == 1 and _FIGURE.search(name):
+        return True
     part = part_of(name, entry)
     if part.purpose is Purpose.MOMENT:
         return "running_" in name

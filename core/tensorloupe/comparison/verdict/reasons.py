@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Literal, TypeAlias
 
+from tensorloupe.anatomy.names.patterns import layer_of
 from tensorloupe.comparison.behaviour.rules import Behaviour
 from tensorloupe.comparison.faults.dossier import SAME
 from tensorloupe.comparison.pairs.conventions import converted, is_known
@@ -63,6 +64,11 @@ def verdict_on(
 def _differ(pairing: Pairing, pairs: Sequence[Pair], findings: Sequence[Finding]) -> bool:
     for side, stock in enumerate(pairing.stocks):
         alone = pairing.unexcused(side)
+        if stock.snapshot.damage:  # A head that cannot be read may be the tied embedding.
+            sizes = {(each.left, each.right)[side].size for each in pairing.matches}
+            heads = (n for n in alone if n in stock.weights and not layer_of(n))
+            tied = {name for name in heads if stock.weights[name].array.size in sizes}
+            alone = [name for name in alone if name not in tied]
         is_known = not (pairing.may_hold_more(1 - side) or pairing.undecoded(side))
         # What cannot be read cannot be found under another name.
         is_known &= not (pairing.unexcused(1 - side) and stock.snapshot.damage)

@@ -78,6 +78,7 @@ def find_candidates(folder: Folder) -> list[Candidate]:
     # Beside an ONNX graph, files of other names are its external data.
     is_plain = any(has_usual_name(file) or file.lower().endswith(".onnx") for file in weights)
     if not indexes and not is_plain:
+        rest = [file for file in rest if not file.endswith(".py")]  # Such as zero_to_fp32.py.
         if folder.is_remote:  # Each look is a request.
             rest = [file for file in rest if not _DOCUMENT.search(file)]
         folder.expect(file for file in rest if suffix_rank(file) == len(_SUFFIXES))
@@ -97,6 +98,11 @@ def find_candidates(folder: Folder) -> list[Candidate]:
     found += map(_numbered, groups.values())
     models = [candidate for candidate in found if not _is_training_state(candidate)]
     return models or idle or found
+
+
+def has_only_training_state(folder: Folder) -> bool:
+    """Of the files directly in it. verl calls its loader's state data.pt."""
+    return all(_is_training_state(c) or c.file == "data.pt" for c in find_candidates(folder))
 
 
 def has_usual_name(file: str) -> bool:

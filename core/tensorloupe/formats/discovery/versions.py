@@ -5,8 +5,9 @@ from contextlib import suppress
 
 from tensorloupe.formats.common.configs import add_adapter_config, add_configs
 from tensorloupe.formats.common.contents import Contents
+from tensorloupe.formats.common.diagnosis import text_of
 from tensorloupe.formats.common.folder import Folder
-from tensorloupe.formats.discovery.candidates import find_candidates
+from tensorloupe.formats.discovery.candidates import find_candidates, has_only_training_state
 from tensorloupe.formats.discovery.choice import sources_in
 from tensorloupe.formats.discovery.pipelines import PIPELINE_INDEX, read_components
 from tensorloupe.formats.discovery.tags import PRECISION, STEP_WORD
@@ -17,6 +18,8 @@ from tensorloupe.tensor.names import natural_key
 from tensorloupe.tensor.text import listed
 
 _STEP = re.compile(rf"(?i){STEP_WORD}{{0,2}}([0-9]{{1,18}})")
+_OF_TRAINERS = ("actor", "pytorch_model", "pytorch_model_fsdp_0", "release")
+"""Where verl, Accelerate and Megatron put the model."""
 _CONVERSION = re.compile(rf"(?i)onnx|gguf|original|{PRECISION}")
 
 
@@ -25,33 +28,39 @@ def read_model(folder: Folder) -> tuple[Contents, str] | None:
 
     With no weights in the folder itself, that is its latest step, or else a conversion.
     """
-    contents, home = read_components(folder), ""
+    numbered = _steps(folder)
+    steps = _readable_steps(folder)
+    contents, home = None if steps and _is_wrapper(folder) else read_components(folder), ""
     if contents is not None and folder_reader_for(folder):
         add_configs(contents, folder)
         return contents, home
-    numbered = _steps(folder)
-    steps = [name for name in numbered if holds_weights(folder.below(name))]
     conversions = [n for n in _conversions(folder) if holds_weights(folder.below(n))]
     is_inner = contents is None
     if contents is None:
         if not (inner := steps or conversions):
             return None
-        name = inner.pop(0)
+        name = outer = inner.pop(0)
+        if inner is steps and _is_wrapper(below := folder.below(name)):
+            name = "/".join([name, *_readable_steps(below)[:1]])
         if (contents := read_components(folder.below(name))) is None:
             return None
-        add_configs(contents, folder.below(name))
+        for each in dict.fromkeys((name, outer)):
+            add_configs(contents, folder.below(each))
         contents.taken = [f"{name}/{file}" for file in contents.taken] or [name]
         contents.others = [f"{name}/{file}" for file in contents.others]
         home = name if inner is steps else ""
-        if home and (later := numbered[: numbered.index(home)]):
+        if home and (later := numbered[: numbered.index(outer)]):
             message = f"{folder.name} holds a later step that cannot be read: {listed(later)}."
             contents.inform("unreadable", message)
+        if home and not (contents.home or folder.below(home).has("config.json")):
+            around = home.rpartition("/")[0]
+            home = around if folder.has(f"{around}/config.json".lstrip("/")) else home
     add_configs(contents, folder)
     add_adapter_config(contents, folder.below(home) if home else folder)
     contents.others += steps
     contents.others += [f"{n}/{file}" for n in conversions for file in sources_in(folder.below(n))]
     if contents.others or is_inner:
-        contents.inform("choice", _choice(contents, latest=bool(home and steps)))
+        contents.inform("choice", _choice(contents, latest=is_inner and bool(steps)))
     return contents, "/".join(filter(None, (home, contents.home)))
 
 
@@ -62,10 +71,29 @@ def holds_weights(folder: Folder) -> bool:
     return False
 
 
+def _readable_steps(folder: Folder) -> list[str]:
+    return [name for name in _steps(folder) if holds_weights(folder.below(name))]
+
+
+def _is_wrapper(folder: Folder) -> bool:
+    """A trainer's checkpoint may have only its random states beside the folder of its ranks."""
+    marked = folder_reader_for(folder) or layout_of(folder) or folder.has(PIPELINE_INDEX)
+    return not marked and has_only_training_state(folder)
+
+
 def _steps(folder: Folder) -> list[str]:
     """The latest first."""
     steps = [(int(step[1]), step[0]) for n in folder.folders() if (step := _STEP.fullmatch(n))]
-    return [name for _, name in sorted(steps, reverse=True)]
+    named = [name for name in (*_tag_of(folder), *_OF_TRAINERS) if name in folder.folders()]
+    return [name for _, name in sorted(steps, reverse=True)] or named[:1]
+
+
+def _tag_of(folder: Folder) -> list[str]:
+    """DeepSpeed calls a step what its user likes, and notes that in `latest`."""
+    if "latest" in folder.files():
+        with suppress(Error), folder.peek("latest") as storage:
+            return [text_of(storage.read(0, min(storage.size, 256))).strip()]
+    return []
 
 
 def _conversions(folder: Folder) -> list[str]:

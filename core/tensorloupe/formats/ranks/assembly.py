@@ -10,6 +10,7 @@ from tensorloupe.formats.common import limits
 from tensorloupe.formats.common.contents import Contents, surviving
 from tensorloupe.formats.common.folder import Folder
 from tensorloupe.formats.common.mosaic import Mosaic, tile_of
+from tensorloupe.formats.ranks.steps import mixed_steps
 from tensorloupe.formats.readers import read_file
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.arrays.joined import Joined
@@ -55,6 +56,8 @@ class Assembly:
                 )
         if files and not parts and not self._count:
             raise Error(contents.damage[0])
+        if not any(each.kind == "replicas" for each in contents.findings):
+            contents.findings += mixed_steps(parts.values())
         return parts
 
     def expect(self, count: int, present: Iterable[int], what: str = "rank", of: str = "") -> None:

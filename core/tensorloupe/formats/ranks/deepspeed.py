@@ -70,6 +70,8 @@ def read(folder: Folder) -> Contents | None:
         assembly.expect(ranks, files, of=" among the optimizer's files, which hold the weights")
     if not parts and is_third:
         raise Error(contents.damage[0])
+    if is_third:
+        parts = _of_this_model(assembly, parts, parameters, ranks)
     cutter = _by_parameter(parameters, ranks) if is_third else _by_group(parameters, parts)
     joined = dict(_entries(assembly, cutter, _buffers(parts, _WEIGHTS)[""])) if parts else {}
     if is_third:
@@ -89,6 +91,23 @@ def read(folder: Folder) -> Contents | None:
         for name, entry in _entries(assembly, cutter, buffers):
             contents.add_entry(f"optimizer.state.{name}.{slot}", entry)
     return assembly.finish(ranks)
+
+
+def _of_this_model(
+    assembly: Assembly, parts: Mapping[int, Contents], parameters: Sequence[_Parameter], ranks: int
+) -> dict[int, Contents]:
+    """Any buffer that is long enough could be cut, so its length is all that tells."""
+    wanted = sum(-(-prod(each.shape) // ranks) for each in parameters)
+    sizes = {
+        r: sum(a.size for a in own.values()) for r, own in _buffers(parts, _WEIGHTS)[""].items()
+    }
+    foreign = [rank for rank, size in sizes.items() if size > wanted and wanted in sizes.values()]
+    assembly.contents.damage += (
+        f"{parts[rank].source} is of another model: it holds {sizes[rank]:,} weights, "
+        f"where each rank has {wanted:,}."
+        for rank in foreign
+    )
+    return {rank: part for rank, part in parts.items() if rank not in foreign}
 
 
 def _listed(model: Contents, pattern: str) -> Iterator[_Parameter]:

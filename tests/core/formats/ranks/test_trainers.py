@@ -1,5 +1,6 @@
 """DeepSpeed's and Megatron Core's own files, and the layouts of Meta and vLLM."""
 
+import argparse
 import json
 import re
 import shutil
@@ -11,6 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
+from tensorloupe_app.cli.main import run
 from tests.core.formats.ranks.wholes import alarms, assert_holds, damage_of, values_in
 from tests.mutating import assert_survives
 
@@ -174,3 +176,34 @@ def test_odd_contents_give_a_snapshot_or_an_error(tmp_path, data):
 
     edited(data.draw(st.sampled_from(sorted(folder.rglob("*model*.pt"))[:2])), spoil)
     assert_survives(folder)
+
+
+@pytest.mark.parametrize("tag", ["global_step1", "pytorch_model", "mine"])
+@pytest.mark.parametrize("opened", ["", "checkpoint-1"])
+def test_a_trainers_checkpoint_opens_as_the_ranks_in_it(tmp_path, tag, opened):
+    folder = tmp_path / "checkpoint-1"
+    shutil.copytree(ZERO / "zero3/global_step1", folder / tag)
+    (folder / "latest").write_text(tag)
+    (folder / "zero_to_fp32.py").write_text('#!/usr/bin/env python\nindex = {"weight_map": {}}\n')
+    for name in ("rng_state_0.pth", "rng_state_1.pth", "training_args.bin"):
+        torch.save({"cpu": torch.get_rng_state()}, folder / name)
+    assert_holds(tmp_path / opened, load_file(ZERO / "zero3.safetensors"))
+
+
+def test_a_rank_of_another_step_is_named(tmp_path):
+    folder = shutil.copytree(MEGATRON / "stages", tmp_path / "copy")
+    file = folder / "mp_rank_01_001/model_optim_rng.pt"
+    with torch.serialization.safe_globals([argparse.Namespace]):
+        torch.save(torch.load(file) | {"iteration": 7}, file)
+    (alarm,) = alarms(folder)
+    assert re.search(r"different steps.*mp_rank_01_001.* of step 7", alarm["message"])
+
+
+def test_a_lost_rank_of_a_model_with_a_tied_head_is_no_difference(tmp_path, capsys):
+    folder = shutil.copytree(ZERO / "zero3", tmp_path / "copy")
+    next(folder.glob("*/*rank_1_*optim*")).unlink()
+    merged = load_file(ZERO / "zero3.safetensors")
+    merged = {k: v for k, v in merged.items() if not k.startswith(("head", "optimizer"))}
+    save_file(merged, tmp_path / "merged.safetensors")
+    assert run(["diff", str(folder), str(tmp_path / "merged.safetensors"), "--json"]) == 2
+    assert json.loads(capsys.readouterr().out)["verdict"] == "undecided"
