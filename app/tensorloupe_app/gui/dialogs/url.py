@@ -10,6 +10,7 @@ _HINT = "Only headers are fetched at first, and then the tensors that you choose
 _EXAMPLES = (
     "hf://owner/model, or a link copied from the Hub\n"
     "https://host/model.safetensors\n"
+    "ssh://host/scratch/run/step_5000\n"
     "s3://bucket/run/checkpoint-500"
 )
 

@@ -1,5 +1,6 @@
 """The start page: a box for any source, recent work, the models on this machine, running jobs."""
 
+import re
 import time
 from collections.abc import Sequence
 from datetime import date
@@ -57,6 +58,8 @@ class Shelf(QFrame):
 class Welcome(QFrame):
     chosen = Signal(object)
     """With the sources to open together."""
+    host_chosen = Signal(str)
+    """With the address of a machine, whose folders are to be shown."""
 
     def __init__(self, worker: Worker, *buttons: QWidget) -> None:
         super().__init__()
@@ -65,7 +68,9 @@ class Welcome(QFrame):
         self.models: Sequence[LocalModel] = ()
         self.processes: Sequence[Process] = ()
         self.ticked: list[LocalModel] = []
-        self.address = Field("A source to open", "A path, hf://owner/model, s3://… or https://…")
+        self.address = Field(
+            "A source to open", "A path, hf://owner/model, ssh://host/path, s3://… or https://…"
+        )
         self.compare = button("Compare the ticked", self._compare_ticked)
         self.compare.setEnabled(False)
         self.recent, self.running = Shelf("Recent"), Shelf("Running now")
@@ -196,7 +201,10 @@ class Welcome(QFrame):
     def _open_address(self) -> None:
         if typed := self.address.text().strip().strip("\"'"):
             self.address.clear()
-            self.chosen.emit([typed])
+            if re.fullmatch("ssh://[^/]+(/~?/?)?", typed):
+                self.host_chosen.emit(typed)
+            else:
+                self.chosen.emit([typed])
 
 
 def _joined(names: Sequence[str]) -> str:

@@ -12,6 +12,8 @@ class Request(ABC):
     """What the status bar calls it. A request with no name is never shown or cancelled there."""
     background: ClassVar[bool] = False
     """Whether it gives way to what the user is looking at."""
+    waits_for_host: ClassVar[bool] = True
+    """Whether it runs again once a lost connection is back, and does not fail."""
 
     @abstractmethod
     def run(self, job: Job) -> Iterator[object]:

@@ -12,6 +12,7 @@ from tensorloupe.kinship.pipeline import survey
 from tensorloupe.storage.source import Source
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.requests.base import Request
+from tensorloupe_app.gui.requests.far import reach_all
 from tensorloupe_app.gui.sheets.costs import cost_of_all
 from tensorloupe_app.gui.sheets.kin import KinSheet
 
@@ -22,6 +23,7 @@ class HaveSteps(Request):
     sources: tuple[Source, ...]
 
     def run(self, job: Job) -> Iterator[bool]:
+        reach_all(self.sources)
         yield have_steps(self.sources)
 
 

@@ -13,9 +13,11 @@ from tensorloupe.engine.job import Job
 from tensorloupe.history.feed import Feed
 from tensorloupe.history.figures import History, Step
 from tensorloupe.storage.source import Source
+from tensorloupe.storage.ssh.connection import Lost
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.requests.base import Request
+from tensorloupe_app.gui.requests.far import reach_all
 from tensorloupe_app.gui.sheets.browse import Renewal
 from tensorloupe_app.gui.sheets.run import RunSheet, padded
 from tensorloupe_app.gui.sheets.timeline import Timeline
@@ -34,6 +36,7 @@ class Recognise(Request):
     select: str | None
 
     def run(self, job: Job) -> Iterator[Kind]:
+        reach_all([self.source])
         yield Kind(feeds.content_of(self.source), self.select)
 
 
@@ -49,6 +52,7 @@ class Histories:
     def updates(self, job: Job, most: int | None = None) -> Iterator[History]:
         """What is new. The last is the latest, even if it has been given before."""
         with self._turn:
+            reach_all(self._sources)
             feed = self._feed = self._feed or feeds.feed_of(self._sources)
             if self._is_closed:
                 feed.close()
@@ -127,6 +131,8 @@ class Arrange(Request):
             try:
                 snapshot = open_source(step.source)
                 reason = f"Step {step.number:,} does not have this tensor."
+            except Lost:
+                raise
             except Error as error:
                 reason = (
                     f"Step {step.number:,} has not been read yet." if step.pending else str(error)

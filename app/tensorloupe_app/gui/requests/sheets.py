@@ -19,6 +19,7 @@ from tensorloupe.comparison.rule_files.rules import FaultyRule, Rules
 from tensorloupe.comparison.traces.sides import as_traces
 from tensorloupe.engine.job import Job
 from tensorloupe.storage.source import Source
+from tensorloupe.storage.ssh.connection import Lost
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.outline import tree_order
@@ -251,6 +252,8 @@ class ReadTokens(Request):
             found = (
                 tokens_in(self.path) if self.path else vocabulary_of(self.sheet.snapshots, troubles)
             )
+        except Lost:
+            raise
         except Error as error:
             yield Vocabulary((), [str(error)])
         else:

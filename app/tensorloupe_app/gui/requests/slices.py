@@ -3,17 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
 from tensorloupe.engine.job import Job
 from tensorloupe.engine.runner import run_fold
-from tensorloupe.measure.analysis.lines import line_sums
+from tensorloupe.measure.analysis.lines import line_norms
 from tensorloupe.measure.difference.fold import DifferenceFold
 from tensorloupe.measure.statistics.summary import summarize
 from tensorloupe.tensor import text
 from tensorloupe.tensor.arrays.views import View
-from tensorloupe.tensor.dtypes import Array, as_reals
-from tensorloupe.tensor.regions import Region
+from tensorloupe.tensor.dtypes import Array
 from tensorloupe_app.gui.requests.base import Request
 from tensorloupe_app.gui.sheets import facts
 from tensorloupe_app.gui.sheets.cells import Cell
@@ -57,11 +54,5 @@ class NormLines(Request):
     """For each side, about the size of its values, so that no square overflows."""
 
     def run(self, job: Job) -> Iterator[list[list[Array]]]:
-        def norms(plane_at: int) -> list[Array]:
-            def squares(_: Region, values: Array) -> Array:
-                with np.errstate(all="ignore"):
-                    return np.asarray(np.square(as_reals(values) / (self.units[plane_at] or 1.0)))
-
-            return list(map(np.sqrt, line_sums(squares, job, self.group.planes[plane_at].matrix)))
-
-        yield [norms(at) for at in range(len(self.units))]
+        sides = zip(self.group.planes, self.units, strict=False)
+        yield [line_norms(plane.matrix, unit or 1.0, job) for plane, unit in sides]

@@ -17,6 +17,8 @@ from PySide6.QtCore import QObject, Qt, Signal, Slot
 from tensorloupe.engine.cluster.runner import Cluster
 from tensorloupe.engine.job import Cancelled, Job
 from tensorloupe.storage.interruption import interruptible
+from tensorloupe.storage.ssh.address import Host
+from tensorloupe.storage.ssh.connection import Lost
 from tensorloupe.system.errors import ClusterFailed, Error
 from tensorloupe_app.gui.requests.base import Request, Stage
 from tensorloupe_app.gui.requests.courtesy import Activity, CourteousJob
@@ -26,6 +28,8 @@ Outcome = Literal["done", "failed", "cancelled"]
 # These threads mostly wait for the engine's pool, which does the reading and computing.
 _THREADS = 6
 _SHOWN_AFTER_SECONDS = 0.1
+_MOST_LOSSES = 5
+"""Of one request, which may be what ends the far side each time."""
 
 
 class Progress(NamedTuple):
@@ -40,18 +44,23 @@ class _End(NamedTuple):
 
 @dataclass(eq=False)
 class _Ticket:
+    number: int
     request: Request
     channel: "Channel | None"
     """None once the request has been replaced, so that its answers go nowhere."""
     job: Job
     sent: float = field(default_factory=time.monotonic)
     stage: Stage | None = None
+    loss: Lost | None = None
+    """While it waits for that host, on no thread."""
+    losses: int = 0
 
 
 class Worker(QObject):
     began = Signal()
     ended = Signal(object, str)
     """A request and its `Outcome`: once for every request."""
+    waiting_changed = Signal()
     _reported = Signal(object, object)
 
     def __init__(self, parent: QObject | None = None) -> None:
@@ -62,6 +71,8 @@ class Worker(QObject):
         self._background = ThreadPoolExecutor(_THREADS, "background")
         self._stopped = False
         self.is_draining = False
+        self.waits_for_hosts = False
+        """Whether someone looks after the `losses`."""
         self._cluster: Cluster | None = None
         self.activity = Activity(self)
         self._reported.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
@@ -69,6 +80,23 @@ class Worker(QObject):
     @property
     def idle(self) -> bool:
         return not self._tickets
+
+    @property
+    def losses(self) -> dict[Host, Lost]:
+        """The hosts for which requests wait."""
+        return {t.loss.host: t.loss for t in self._tickets.values() if t.loss}
+
+    def end_waiting(self, host: Host, error: Error | None) -> None:
+        """The requests that wait for it run again, or fail with the error."""
+        for ticket in [t for t in self._tickets.values() if t.loss and t.loss.host == host]:
+            ticket.loss = None
+            if error:
+                ticket.losses = _MOST_LOSSES
+                self._reported.emit(ticket.number, _End("failed", error))
+            else:
+                ticket.job, ticket.stage = self._job_for(ticket.request), None
+                self._start(ticket)
+        self.waiting_changed.emit()
 
     @contextmanager
     def draining(self) -> Iterator[None]:
@@ -98,14 +126,21 @@ class Worker(QObject):
     def cancel_all(self) -> None:
         """Cancel for the user: the channels are told."""
         for ticket in self._named():
-            ticket.job.cancel()
+            self._cancel(ticket)
+
+    def _cancel(self, ticket: _Ticket) -> None:
+        ticket.job.cancel()
+        if ticket.loss:
+            ticket.loss = None
+            self._reported.emit(ticket.number, _End("cancelled"))
+            self.waiting_changed.emit()
 
     def shut_down(self) -> None:
         """Cancel everything and wait for the threads, so that none outlives the window."""
         self._stopped = True
         for ticket in self._tickets.values():
             ticket.channel = None
-            ticket.job.cancel()
+            self._cancel(ticket)
         self._foreground.shutdown()
         self._background.shutdown()
         if self._cluster:
@@ -117,18 +152,24 @@ class Worker(QObject):
     def _submit(self, channel: "Channel", request: Request) -> _Ticket | None:
         if self._stopped:
             return None
-        job = CourteousJob(self.activity) if request.background else Job()
-        job.cluster = self._cluster if request.background else None
-        number, ticket = next(self._numbers), _Ticket(request, channel, job)
-        self._tickets[number] = ticket
-        self._give_way()
-        threads = self._background if request.background else self._foreground
-        threads.submit(self._run, number, request, ticket.job)
-        self.began.emit()
+        ticket = _Ticket(next(self._numbers), request, channel, self._job_for(request))
+        self._tickets[ticket.number] = ticket
+        self._start(ticket)
         return ticket
 
+    def _job_for(self, request: Request) -> Job:
+        job = CourteousJob(self.activity) if request.background else Job()
+        job.cluster = self._cluster if request.background else None
+        return job
+
+    def _start(self, ticket: _Ticket) -> None:
+        self._give_way()
+        threads = self._background if ticket.request.background else self._foreground
+        threads.submit(self._run, ticket.number, ticket.request, ticket.job)
+        self.began.emit()
+
     def _give_way(self) -> None:
-        wanted = any(not ticket.request.background for ticket in self._named())
+        wanted = any(not (ticket.request.background or ticket.loss) for ticket in self._named())
         for ticket in self._tickets.values():
             if ticket.request.background:
                 (ticket.job.pause if wanted else ticket.job.resume)()
@@ -161,6 +202,13 @@ class Worker(QObject):
         if not isinstance(message, _End):
             if channel:
                 channel.answered.emit(message)
+            return
+        may_wait = self.waits_for_hosts and ticket.request.waits_for_host and channel
+        if isinstance(message.error, Lost) and may_wait and ticket.losses < _MOST_LOSSES:
+            ticket.loss, ticket.losses = message.error, ticket.losses + 1
+            ticket.stage = Stage(f"waiting for {message.error.host}")
+            self._give_way()
+            self.waiting_changed.emit()
             return
         del self._tickets[number]
         self._give_way()
@@ -206,7 +254,7 @@ class Channel(QObject):
     def drop(self) -> None:
         if self._ticket:
             self._ticket.channel = None
-            self._ticket.job.cancel()
+            self._worker._cancel(self._ticket)
             self._ticket = None
 
 

@@ -49,6 +49,8 @@ def run(sources: Sequence[SourceLike], select: str | None, screenshot: Path | No
 
 def _shown(sources: Sequence[SourceLike], select: str | None, screenshot: Path | None) -> Window:
     window = Window(Settings(None if screenshot else settings_path()))
+    if screenshot is None:
+        window.workspace.attend_to_ssh()
     if sources:
         window.workspace.open(sources, select)
     else:

@@ -14,11 +14,13 @@ from tensorloupe.system.errors import Error
 from tensorloupe.tensor.text import printable
 from tensorloupe_app.gui.dialogs.cluster import ClusterDialog
 from tensorloupe_app.gui.dialogs.export import ExportDialog
+from tensorloupe_app.gui.dialogs.far import FarDialog
 from tensorloupe_app.gui.dialogs.url import UrlDialog
 from tensorloupe_app.gui.pages.page import Page
 from tensorloupe_app.gui.pages.survey import SurveyPage
 from tensorloupe_app.gui.panels.tensor.panel import VIEWS
 from tensorloupe_app.gui.panels.tensor.values import ValuesView
+from tensorloupe_app.gui.requests.far import is_far
 from tensorloupe_app.gui.requests.rules import SaveReport, SaveRules
 from tensorloupe_app.gui.sheets.compare import CompareSheet
 from tensorloupe_app.gui.sheets.kin import KinSheet
@@ -269,6 +271,25 @@ def open_url(workspace: Workspace) -> None:
 def compare_with_url(workspace: Workspace) -> None:
     if url := _ask_for_url(workspace, "Compare with a URL"):
         workspace.compare_with(url)
+
+
+def open_far(workspace: Workspace, start: str = "") -> None:
+    workspace.open_all(_ask_for_far(workspace, start))
+
+
+def compare_with_far(workspace: Workspace) -> None:
+    for url in _ask_for_far(workspace, "")[:1]:
+        workspace.compare_with(url)
+
+
+def _ask_for_far(workspace: Workspace, start: str) -> list[str]:
+    """It starts in the folder around the last such source."""
+    last = next((each.place.rstrip("/") for each in workspace.recent if is_far(each)), "")
+    around = last.rpartition("/")[0] + "/" if last.count("/") > 2 else last
+    dialog = FarDialog(workspace, workspace.worker, start or around)
+    chosen = dialog.chosen if dialog.exec() else []
+    dialog.deleteLater()
+    return chosen
 
 
 def _ask_for_url(workspace: Workspace, title: str) -> str:

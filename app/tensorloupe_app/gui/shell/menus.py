@@ -104,6 +104,7 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
             "Open &folder…", "Ctrl+Shift+O", "nothing", partial(commands.open_sources, folder=True)
         ),
         Item("Ope&n URL…", "Ctrl+Shift+U", "nothing", commands.open_url),
+        Item("Open over ssh…", "", "nothing", commands.open_far),
         Item("Start page", "Ctrl+N", "nothing", Workspace.toggle_start, lambda w: w.is_at_start),
         Submenu("Open &recent", "nothing", _recent),
         Item("Re&load", "F5; Ctrl+R", "tab", lambda w: w.front.reload()),
@@ -196,6 +197,7 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
             "With f&older…", "Ctrl+Shift+D", "values", partial(commands.compare_with, folder=True)
         ),
         Item("&With URL…", "", "values", commands.compare_with_url),
+        Item("With one over ssh…", "", "values", commands.compare_with_far),
         Submenu("With open or &recent", "values", _others),
         Item("With a r&unning process…", "", "values", compare_with_process),
         Item("Hol&d this tensor", "", "one tensor", navigation.hold),

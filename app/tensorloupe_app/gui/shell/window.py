@@ -20,18 +20,19 @@ from tensorloupe_app.gui.kit.theme import apply_theme, theme_for
 from tensorloupe_app.gui.kit.widgets import row
 from tensorloupe_app.gui.requests.kept_steps import Kept
 from tensorloupe_app.gui.settings import Settings
-from tensorloupe_app.gui.shell import live_commands
+from tensorloupe_app.gui.shell import commands, live_commands
 from tensorloupe_app.gui.shell.exporter import is_table
 from tensorloupe_app.gui.shell.menus import Menus
 from tensorloupe_app.gui.shell.pictures import is_plot
 from tensorloupe_app.gui.shell.workspace import Workspace
 from tensorloupe_resources import resource
 
-_OPENING = ("Open file…", "Open folder…", "Open URL…", "Open recent")
+_OPENING = ("Open file…", "Open folder…", "Open URL…", "Open over ssh…", "Open recent")
 _COMPARING = (
     "With file…",
     "With folder…",
     "With URL…",
+    "With one over ssh…",
     "With open or recent",
     "With a running process…",
 )
@@ -69,6 +70,7 @@ class Window(QMainWindow):
 
         self.workspace.changed.connect(self._show_workspace)
         self.workspace.action_asked.connect(self._trigger)
+        self.workspace.welcome.host_chosen.connect(self._browse)
         self.workspace.keeper.save_asked.connect(self._save_kept)
         if not self.restoreGeometry(settings.layout("window")):
             self.resize(*_SIZE)
@@ -76,6 +78,9 @@ class Window(QMainWindow):
 
     def _trigger(self, action: str) -> None:
         self.menus.actions[action].trigger()
+
+    def _browse(self, host: str) -> None:
+        commands.open_far(self.workspace, host)
 
     def _save_kept(self, kept: Kept) -> None:
         live_commands.save_kept(self.workspace, kept)

@@ -1,7 +1,8 @@
 """The open pages, and what they share: the worker, the settings, the status bar and kept steps."""
 
+import os
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from PySide6.QtCore import QTimer, Signal
@@ -42,10 +43,12 @@ from tensorloupe_app.gui.settings import Settings
 from tensorloupe_app.gui.shell.exporter import TableExporter
 from tensorloupe_app.gui.shell.keeper import Keeper
 from tensorloupe_app.gui.shell.memory import Memory, lasting, rules_of
+from tensorloupe_app.gui.shell.questions import Questions
+from tensorloupe_app.gui.shell.reconnector import Reconnector
 from tensorloupe_app.gui.shell.status import StatusBar
 from tensorloupe_app.gui.shell.tabs import AnyPage, Tabs
 
-_WELCOMING = ("Open file…", "Open folder…", "Try the demo")
+_WELCOMING = ("Open file…", "Open folder…", "Open over ssh…", "Try the demo")
 # pyqtgraph is imported once the window has been painted, and before a chart is likely to be wanted.
 _LOAD_CHARTS_MS = 1500
 
@@ -87,7 +90,9 @@ class Workspace(QWidget):
         self.keeper.told.connect(self.status.tell)
         self.keeper.changed.connect(self._show_page)
         self.keeper.wanted.connect(self.open)
-        column(self, self._stack, self.keeper).setStretch(0, 1)
+        self.reconnector = Reconnector(self.worker)
+        self._questions: Questions | None = None
+        column(self, self.reconnector, self._stack, self.keeper).setStretch(1, 1)
 
         QGuiApplication.styleHints().colorSchemeChanged.connect(self._apply_scheme)
         self._show_page()
@@ -133,6 +138,13 @@ class Workspace(QWidget):
     @property
     def is_at_start(self) -> bool:
         return self._stack.currentWidget() is self.welcome
+
+    def attend_to_ssh(self) -> None:
+        """Someone sits at the window: ssh asks in dialogs, and a lost host is waited for."""
+        self.worker.waits_for_hosts = True
+        if os.name == "posix":
+            with suppress(OSError):  # With no room for temporary files, ssh asks as it would.
+                self._questions = Questions(self.window())
 
     def toggle_start(self) -> None:
         self._is_at_start = not self.is_at_start
@@ -190,6 +202,7 @@ class Workspace(QWidget):
         page.show_state()
         asker = Channel(self.worker, page)
         asker.answered.connect(self._take_kind)
+        asker.failed.connect(page.session.stop)
         asker.send(Recognise(source, select))
         return page
 
@@ -360,6 +373,9 @@ class Workspace(QWidget):
         self.memory.close()
         while self.tabs.count():
             self.close_page(0)
+        if self._questions:
+            self._questions.close()
+            self._questions = None
         self.worker.shut_down()
         self.keeper.shelf.clear()
         self._demos.close()

@@ -11,7 +11,7 @@ from tensorloupe.engine.job import Job
 from tensorloupe.engine.runner import run_fold
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.arrays.views import reshape
-from tensorloupe.tensor.dtypes import Array
+from tensorloupe.tensor.dtypes import Array, as_reals
 from tensorloupe.tensor.regions import Region
 
 LONGEST = 2**22
@@ -36,6 +36,16 @@ def line_sums(terms: Callable[..., Array], job: Job, *matrices: LazyArray) -> tu
     """Of each row and each column of `terms(region, *values)`."""
     (total,) = run_fold(_LineFold(terms, matrices), job)
     return total.rows, total.columns
+
+
+def line_norms(matrix: LazyArray, unit: float, job: Job) -> list[Array]:
+    """Of the rows and of the columns, in a unit that keeps the squares from overflowing."""
+
+    def squares(_: Region, values: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return np.asarray(np.square(as_reals(values) / unit))
+
+    return list(map(np.sqrt, line_sums(squares, job, matrix)))
 
 
 class _LineFold(Fold[list[_Sums]]):

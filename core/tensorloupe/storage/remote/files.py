@@ -12,6 +12,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import contextmanager
+from copy import copy
 from functools import partial
 
 from tensorloupe.storage.base import REQUEST_GAP_BYTES, RemoteRange, SourceFile
@@ -138,7 +139,7 @@ class RemoteFile(SourceFile):
             yield
         except BaseException as error:
             if isinstance(error, SourceChanged):
-                self.failure = SourceChanged(str(error))
+                self.failure = copy(error)  # Of its kind, but without the reader's frames.
             self._pieces.release(pieces, unwanted=True)
             raise
         self._pieces.release(pieces)

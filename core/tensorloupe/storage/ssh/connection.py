@@ -3,6 +3,7 @@
 import atexit
 import os
 import pickle
+import re
 import subprocess
 import threading
 import time
@@ -15,7 +16,7 @@ from itertools import count
 from queue import SimpleQueue
 from typing import IO, Any, TypeVar
 
-from tensorloupe.storage.remote.requests import SILENCE_SECONDS
+from tensorloupe.storage.remote.requests import SILENCE_SECONDS, result
 from tensorloupe.storage.ssh import answers, frames
 from tensorloupe.storage.ssh.address import Host
 from tensorloupe.system.errors import Error, Unavailable, cause_of
@@ -30,10 +31,19 @@ _MOST_CHATTER = 1024 * 1024
 _SSH_FAILED = 255
 _lock = threading.Lock()
 _connections: dict[Host, "Connection"] = {}
+_greeted: set[Host] = set()
+_REFUSALS = re.compile(r"Permission denied|[Aa]uthentication failures|Host key verification failed")
 
 
 class Lost(Unavailable):
-    """A connection that worked has ended. The next request makes a new one."""
+    """A connection that worked has ended, or cannot be made again. The next request tries anew."""
+
+    def __init__(self, message: str, host: Host) -> None:
+        super().__init__(message)
+        self.host = host
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Lost, (str(self), self.host)
 
 
 def connection_to(host: Host) -> "Connection":
@@ -43,9 +53,15 @@ def connection_to(host: Host) -> "Connection":
         return _connections[host]
 
 
+def reach(host: Host) -> None:
+    """Raises `Unavailable` unless the host answers."""
+    result(connection_to(host).ask("list", "", f"ssh://{host}/", check=bool))
+
+
 @atexit.register
 def close_all() -> None:
     with _lock:
+        _greeted.clear()
         while _connections:
             _connections.popitem()[1].close()
 
@@ -95,7 +111,7 @@ class Connection:
         self._outbox.put(frames.packed(number, pickle.dumps((verb, arguments))))
 
     def close(self) -> None:
-        self._fail(Lost(f"The connection to {self.host} was closed."))
+        self._fail(Lost(f"The connection to {self.host} was closed.", self.host))
 
     def _fail(self, failure: Unavailable) -> None:
         with self._lock:
@@ -123,7 +139,9 @@ class Connection:
         except frames.Garbled:
             self._fail(Unavailable(f"{self.host} answers with nonsense, so it was disconnected."))
         except (EOFError, OSError):
-            self._fail(Lost(f"The connection to {self.host} was lost.{self._last_words()}"))
+            self._fail(
+                Lost(f"The connection to {self.host} was lost.{self._last_words()}", self.host)
+            )
         finally:
             self._ssh.wait()
             stream.close()
@@ -152,6 +170,7 @@ class Connection:
                 theirs = line.partition(frames.GREETING)[2].strip().decode("ascii", "replace")[:80]
         if theirs == release():
             self._heard = time.monotonic()
+            _greeted.add(self.host)
             return
         from tensorloupe.storage.ssh.installation import remedy
 
@@ -161,7 +180,9 @@ class Connection:
         if not room:
             raise Unavailable(f"{self.host} prints without end as one logs in.")
         if self._ssh.wait() == _SSH_FAILED:
-            raise Unavailable(f"ssh cannot connect to {self.host}.{self._last_words()}")
+            trouble = f"ssh cannot connect to {self.host}.{self._last_words()}"
+            is_lost = self.host in _greeted and not _REFUSALS.search(trouble)
+            raise Lost(trouble, self.host) if is_lost else Unavailable(trouble)
         trouble = f"This release of tensorloupe does not start on {self.host}.{self._last_words()}"
         raise Unavailable(f"{trouble} {remedy(self.host)}")
 
@@ -191,7 +212,12 @@ class Connection:
             if self._heard is not None:
                 self._send(frames.PULSE, "pulse", ())
                 if time.monotonic() - self._heard > SILENCE_SECONDS:
-                    self._fail(Lost(f"The connection to {self.host} was lost: it has gone silent."))
+                    self._fail(
+                        Lost(
+                            f"The connection to {self.host} was lost: it has gone silent.",
+                            self.host,
+                        )
+                    )
 
 
 class _Heard:

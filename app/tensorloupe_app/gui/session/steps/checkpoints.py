@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from tensorloupe.history.figures import History, Step
-from tensorloupe.history.run import REMOTE_POLL_SECONDS
+from tensorloupe.history.run import REMOTE_POLL_SECONDS, Run
 from tensorloupe.storage.source import Source
 from tensorloupe.system.errors import Error, SourceChanged
 from tensorloupe.tensor.findings import Finding
+from tensorloupe_app.gui.requests.far import is_far
 from tensorloupe_app.gui.requests.runs import Arrange, Arranged
 from tensorloupe_app.gui.requests.sheets import Opened
 from tensorloupe_app.gui.requests.worker import Worker
@@ -19,8 +20,9 @@ class Checkpoints(StepSource):
     def __init__(self, worker: Worker, given: tuple[Source, ...]) -> None:
         super().__init__(given)
         self.shown = given[:1]
-        if any(source.is_url for source in given):
-            self.poll_ms = int(1000 * REMOTE_POLL_SECONDS)
+        if urls := [source for source in given if source.is_url]:
+            seconds = Run.poll_seconds if all(map(is_far, urls)) else REMOTE_POLL_SECONDS
+            self.poll_ms = int(1000 * seconds)
         self._open: Step | None = None
         """The step whose values the sheet has."""
         self._target_waits = False
