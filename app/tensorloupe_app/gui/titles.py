@@ -44,7 +44,11 @@ def _parts(source: Source) -> list[str]:
 def _url_parts(url: str) -> list[str]:
     parts = url.rstrip("/").split("/")
     own = 4 if url.startswith("hf://") else 3  # A model, a host or a bucket is one part.
-    return ["/".join(parts[:own]), *parts[own:]]
+    is_path = url.startswith("ssh://") and parts[own:]
+    return [
+        "/".join(parts[:own]),
+        *(_path_parts("/".join(parts[own:])) if is_path else parts[own:]),
+    ]
 
 
 def _path_parts(path: str) -> list[str]:

@@ -27,7 +27,7 @@ from tensorloupe.storage.files import FileStorage
 from tensorloupe.storage.remote.links import Missing
 from tensorloupe.storage.ssh import answers, frames
 from tensorloupe.storage.ssh.site import file_there, path_there, tag_of
-from tensorloupe.system.errors import Error, SourceChanged
+from tensorloupe.system.errors import Error, Unavailable
 from tensorloupe.system.release import release
 
 _PATIENCE_SECONDS = 600
@@ -131,9 +131,9 @@ class _Server:
             body = answers.encoded(Error("It was withdrawn."))
         except Error as error:
             body = answers.encoded(error)
-        except Exception as error:  # Like a change, it stops the work and is not taken for damage.
+        except Exception as error:  # It stops the work, and is taken for no damage and no change.
             told = f"The far side was stopped by {type(error).__name__}: {error}"
-            body = answers.encoded(SourceChanged(told))
+            body = answers.encoded(Unavailable(told))
         del self._jobs[number]
         self.send(frames.packed(number, body))
 

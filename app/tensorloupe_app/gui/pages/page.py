@@ -72,6 +72,8 @@ class Page(QWidget):
         super().__init__()
         self.session = session
         self.commands: dict[Command, Callable[[], object]] = {}
+        self.opener: Callable[[], None] | None = None
+        """While it is not known whether its source is a model, this finds that out."""
         session.setParent(self)
         session.thresholds = settings.thresholds
         session.listing = session.listing._replace(by_execution=settings.by_execution)
@@ -248,7 +250,7 @@ class Page(QWidget):
         return self.session.sheet.snapshots if self.session.sheet else ()
 
     def reload(self) -> None:
-        self.session.reload()
+        (self.opener or self.session.reload)()
 
     def holds(self, path: Path) -> bool:
         """Whether it is one of the page's files that no open snapshot knows of."""
@@ -341,7 +343,7 @@ class Page(QWidget):
         if self.session.state == "stopped":
             self.session.scan()
         else:
-            self.session.reload()
+            self.reload()
 
     def _show_selection(self) -> None:
         session = self.session

@@ -20,6 +20,7 @@ from tensorloupe_app.gui.sheets.glance import Glance
 _FIRST_VALUES = 8
 _MOST_SHARERS = 8
 _MOST_PIECES = 16
+_LONGEST_LINE = 32
 
 STATUS_TONES: dict[str, Tone] = {
     "identical": "muted",
@@ -33,7 +34,7 @@ STATUS_TONES: dict[str, Tone] = {
 class Fact(NamedTuple):
     label: str
     value: Cell | None = None
-    """None makes the label a heading."""
+    """None makes the label a heading. A label or a value alone gets the other's room."""
     target: Index | str | None = None
     """The value or the tensor that "go to" leads to."""
     aside: str = ""
@@ -108,7 +109,10 @@ def _rank_facts(entry: Entry) -> Iterator[Fact]:
     yield Fact("Held by")
     for part in parts[:_MOST_PIECES]:
         start = unravel(part.start[0], shape) if len(part.start) < len(shape) else part.start
-        yield Fact(part.place, Cell(part.ranks, part.ranks), start if len(parts) > 1 else None)
+        yield Fact(part.place, Cell(), start if len(parts) > 1 else None)
+        for rank in part.ranks.split("; "):
+            lines = [rank] if len(rank) <= _LONGEST_LINE else rank.replace(", ", ",\n").splitlines()
+            yield from (Fact("", Cell(line, part.ranks)) for line in lines)
     if more := len(parts[_MOST_PIECES:]):
         yield Fact("…", Cell(f"{more:,} more"))
 

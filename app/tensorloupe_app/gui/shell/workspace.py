@@ -199,11 +199,16 @@ class Workspace(QWidget):
             is_whole = source.part in PARTS and not source.prefix
             return self.open_live(source, select) if is_whole else self.open_plain(sources, select)
         page = self._add_plain((source,))
-        page.show_state()
         asker = Channel(self.worker, page)
         asker.answered.connect(self._take_kind)
         asker.failed.connect(page.session.stop)
-        asker.send(Recognise(source, select))
+
+        def recognise() -> None:
+            page.session.set_state("opening")
+            asker.send(Recognise(source, select))
+
+        page.opener = recognise
+        recognise()
         return page
 
     def open_all(self, given: Sequence[SourceLike]) -> None:
@@ -264,6 +269,7 @@ class Workspace(QWidget):
     def _take_kind(self, kind: Kind) -> None:
         page = self.sender().parent()
         assert isinstance(page, Page)
+        page.opener = None
         if kind.content == "snapshot":
             page.session.open(kind.select)
             return

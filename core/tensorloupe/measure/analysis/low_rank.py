@@ -106,14 +106,15 @@ def _evened(
     rows, columns = map(np.ones, a.shape)
     spacings = [_spacing(name) for name in sorted(types)]
 
-    @np.errstate(all="ignore")
     def variances(region: Region, x: Array, y: Array) -> Array:
-        size = np.nan_to_num(np.maximum(np.abs(as_reals(x)), np.abs(as_reals(y))), posinf=0)
-        power = np.ldexp((size > 0) / 2, np.frexp(size)[1])
-        total = np.zeros(size.shape)
-        for relative, least in spacings:
-            total += np.square((np.maximum(power * relative, least) / scale).clip(1e-40, 1e40)) / 12
-        return total * _factors(rows, columns, region)
+        with np.errstate(all="ignore"):  # As a decorator, it would not survive a pickle.
+            size = np.nan_to_num(np.maximum(np.abs(as_reals(x)), np.abs(as_reals(y))), posinf=0)
+            power = np.ldexp((size > 0) / 2, np.frexp(size)[1])
+            total = np.zeros(size.shape)
+            for relative, least in spacings:
+                step = np.maximum(power * relative, least) / scale
+                total += np.square(step.clip(1e-40, 1e40)) / 12
+            return total * _factors(rows, columns, region)
 
     if not types:
         return _Scaled(subtracted(a, b), scale, rows, columns), 0.0

@@ -16,9 +16,9 @@ import numpy as np
 
 from tensorloupe.storage.remote.links import Missing
 from tensorloupe.storage.ssh.frames import Garbled
-from tensorloupe.system.errors import Error, SourceChanged
+from tensorloupe.system.errors import Error, SourceChanged, Unavailable
 
-_ERRORS = (Missing, SourceChanged, Error)
+_ERRORS = (Missing, Unavailable, SourceChanged, Error)
 _HOMES = ("tensorloupe.measure.", "tensorloupe.engine.parcels", "tensorloupe.storage.checked")
 _SETS = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _NUMBERS = re.compile(r"bool|(u?int|b?float|complex)[0-9]{1,3}(_e[0-9]m[0-9][a-z0-9]*)?")

@@ -49,5 +49,7 @@ class Joined(LazyArray):
     @property
     def backing(self) -> Backing:
         first = self._parts[0].backing
-        key = first.key and ("joined", *(part.backing.key for part in self._parts))
+        # The parts of many tensors may lie in one rank's flat buffer.
+        places = ((part.backing.key, getattr(part, "offset", 0)) for part in self._parts)
+        key = first.key and ("joined", *places)
         return Backing(first.type_name, first.bits, int(self.size * first.bits / 8), key)

@@ -15,7 +15,9 @@ from tensorloupe.storage.ssh import connection
 from tensorloupe.storage.ssh.address import Host
 from tensorloupe_app.gui.dialogs.far import FarDialog
 from tensorloupe_app.gui.dialogs.question import QuestionDialog
+from tensorloupe_app.gui.panels.tensor.facts import FactTable
 from tests.app.gui.driving import canvas_of, column_of, facts_of, normal
+from tests.app.gui.pages.test_traces import pair  # noqa: F401
 from tests.sshd import far_processes
 
 Button = QDialogButtonBox.StandardButton
@@ -63,19 +65,33 @@ def asked(user):
 
 def test_sources_on_one_host_are_measured_there_unasked(user, models):
     before = moved()
-    pair = user.open(*map(there, models[:2]))
-    assert (pair.session.state, pair.fetching.isVisible()) == ("complete", False)
+    page = user.open(*map(there, models[:2]))
+    assert (page.session.state, page.fetching.isVisible()) == ("complete", False)
     survey = user.open(*map(there, models))
     assert moved() - before < BIG.nbytes / 10
     here = user.open(*models)
     assert column_of(survey.models, "distance") == column_of(here.models, "distance")
-    assert pair.session.sheet.sentence == user.open(*models[:2]).session.sheet.sentence
+    assert page.session.sheet.sentence == user.open(*models[:2]).session.sheet.sentence
+
+
+def test_every_view_of_a_pair_and_of_two_traces_is_as_it_is_here(user, save, pair):  # noqa: F811
+    paths = [save({"w": normal(90, 70, seed=at)}, f"{at}.safetensors") for at in range(2)]
+    seen = []
+    for named in (there, str):
+        page = user.open(*map(named, paths), select="w")
+        assert [user.view(view.TITLE).message for view in page.tensor.views] == [""] * 6
+        tables = page.tensor.findChildren(FactTable)
+        traces = user.open(*map(named, pair), select="pass0/head/output")
+        assert (page.trouble, traces.trouble, traces.tensor.view.message) == ("", "", "")
+        told = [[fact.value and fact.value.text for fact in table.facts] for table in tables]
+        seen.append((told, traces.session.sheet.sentence))
+    assert seen[0] == seen[1] and any(seen[0][0])
 
 
 def test_values_that_must_travel_are_asked_for_first(user, models):
     before = moved()
-    pair = user.open(models[0], there(models[1]))
-    assert pair.fetching.everything.text() == "Compare everything (11.4 MiB)"
+    page = user.open(models[0], there(models[1]))
+    assert page.fetching.everything.text() == "Compare everything (11.4 MiB)"
     survey = user.open(*models[:2], there(models[2]))
     assert (survey.sheet, survey.remedy.text()) == (None, "Survey everything (11.4 MiB)")
     assert moved() - before < BIG.nbytes / 10
@@ -135,7 +151,7 @@ def test_a_key_and_a_passphrase_are_asked_about_in_dialogs(user, far, config, mo
         user.settle()
         assert "Host key verification failed" in page.trouble and not known.exists()
 
-        page = user.workspace.open([there(models[0])])
+        user.click(page.remedy, wait=False)
         dialog = asked(user)
         assert "SHA256:" in dialog.words.text()
         dialog.buttons.button(Button.Yes).click()

@@ -33,8 +33,10 @@ class FactTable(Table):
         headings = Heading("figure", label), Heading("value", value, True), Heading("", 4)
         (self.renew_rows if renewed else self.show_rows)(headings, [_cells(f) for f in facts])
         for at, fact in enumerate(facts):
-            if fact.value is None:
+            if fact.value is None or not fact.label:
                 self.setSpan(at, 0, 1, 3)
+            elif not fact.value.text:
+                self.setSpan(at, 0, 1, 2)
             elif fact.target is None and self._long_labels:
                 self.setSpan(at, 1, 1, 2)
 
@@ -79,5 +81,7 @@ class FactsPanel(FactTable):
 def _cells(fact: Fact) -> tuple[Cell, Cell, Cell]:
     if fact.value is None:
         return Cell(fact.label, heading=True), Cell(), Cell()
+    if not fact.label:
+        return fact.value._replace(text=f"   {fact.value.text}"), Cell(), Cell()
     label = Cell(fact.label, f"{fact.label} {fact.aside}".strip(), "muted", fact.aside)
     return label, fact.value, Cell() if fact.target is None else _LINK

@@ -76,6 +76,15 @@ def show(user, title):
     return user.click_tab(user.workspace.page.overview.tabs, title)
 
 
+def test_three_ticked_models_are_surveyed_from_the_first(pair, download, start):
+    download("again", pair[0][0], CONFIG)
+    user = start()
+    for model in ("base", "tuned", "again"):
+        click_model(user, model, 0)
+    user.click(user.workspace.welcome.compare)
+    assert column_of(user.workspace.front.models, "relation") == ["base", "tuned", "same"]
+
+
 def test_the_heads_that_tuning_moved_most(pair, start):
     (base, tuned), _ = pair
     click_model(user := start(), "base", 0)
