@@ -233,3 +233,16 @@ def test_a_watched_process_is_reached_without_a_tunnel(cli, far_runs):
         assert "is being watched on far" in cli("attach", f"{FAR}/other").err
     with pytest.raises(tensorloupe.Error, match="has ended"):
         snapshot["bias"].numpy()
+
+
+def test_a_run_is_found_as_it_is_on_that_machine(same, tmp_path):
+    run = tmp_path / "project" / "checkpoints"
+    for step, folder in enumerate(["global_step_1/actor", "global_step_2/actor", "../../final"], 1):
+        (run / folder).mkdir(parents=True)
+        save_file({"w": np.full(3, step / 4)}, run / folder / "model.safetensors")
+    (tmp_path / "final/trainer_state.json").write_text('{"global_step": 9}')
+    for step in run.iterdir():
+        (step / "trainer_state.json").write_text(f'{{"global_step": {step.name[-1]}}}')
+        torch.save({"position": torch.ones(1)}, step / "data.pt")
+    assert same("history", tmp_path / "project")["tensors"]["w"]["max"] == [0.25, 0.5]
+    assert same("history", run, tmp_path / "final")["steps"] == [1, 2, 9]

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from tensorloupe.formats.common.documents import read_json
 from tensorloupe.formats.common.folder import Folder
-from tensorloupe.formats.discovery.candidates import find_candidates
+from tensorloupe.formats.discovery.candidates import find_candidates, has_only_training_state
 from tensorloupe.formats.discovery.local_folder import LocalFolder
 from tensorloupe.formats.discovery.pipelines import PIPELINE_INDEX
 from tensorloupe.formats.ranks.layouts import joins
@@ -68,6 +68,11 @@ class Save:
         own = Source("path", str(path), self.prefix)
         return self.base.plus(own) if self.base else own
 
+    @property
+    def is_searched(self) -> bool:
+        """Whether it may be looked through for runs."""
+        return os.path.isdir(self.path)  # noqa: PTH112
+
     def folder(self) -> Folder:
         if os.path.isfile(self.path):  # noqa: PTH113
             raise self._lone_file()
@@ -90,7 +95,7 @@ class Save:
 
     def holds_model(self) -> bool:
         with suppress(Error):
-            return not os.path.isdir(self.path) or model_in(self.path) is not None  # noqa: PTH112
+            return not os.path.isdir(self.path) or model_in(self.folder()) is not None  # noqa: PTH112
         return False
 
     def stamp(self) -> Hashable:
@@ -111,9 +116,12 @@ class Save:
         """What opens its model. Raises `Error` for a folder that holds none yet."""
         if not os.path.isdir(self.path):  # noqa: PTH112
             return self.location
-        if (found := model_in(self.path)) is None:
+        if (found := model_in(self.folder())) is None:
             raise Error(f"{self.path} holds no weights; it may still be being written.")
-        return self._source_at(found)
+        return self._source_at(self.path / found)
+
+    def _home(self) -> Folder:
+        return LocalFolder(self.path.parent if self.is_root else self.path)
 
     def stored_steps(self, opener: Opener) -> dict[str, int]:
         """The counters in it or beside it that may be its step. Raises `Error`."""
@@ -122,8 +130,7 @@ class Save:
             for key, entry in snapshot.entries.items():
                 if entry.array.size == 1 and _is_step(key):
                     values[key] = entry.array.value_at((0,) * len(entry.array.shape))
-        home = LocalFolder(self.path.parent if self.is_root else self.path)
-        with suppress(Error), home.peek(STATE_FILE) as state:
+        with suppress(Error), self._home().peek(STATE_FILE) as state:
             values["global_step"] = read_json(state).get("global_step")
         digits = {key: re.fullmatch(r"([0-9]{1,15})(\.0)?", str(v)) for key, v in values.items()}
         keys = sorted(digits, key=lambda key: (STEP_KEYS.index(split_name(key)[-1]), len(key)))
@@ -144,21 +151,21 @@ def is_one_rank(source: Source, path: Path) -> bool:
     return sum(re.sub("[0-9]+", "#", other.name) == name for other in path.iterdir()) > 1
 
 
-def model_in(path: Path, depth: int = _DEPTH) -> Path | None:
-    """The folder itself, or what in it holds the model, as verl's `actor` does."""
-    folder = LocalFolder(path)
+def model_in(folder: Folder, depth: int = _DEPTH) -> str | None:
+    """What in it holds the model, as verl's `actor` does, or "" for the folder itself."""
     if folder_reader_for(folder) or folder.has(PIPELINE_INDEX) or joins(folder):
-        return path
+        return ""
     candidates = find_candidates(folder)
-    if models := [candidate for candidate in candidates if not is_training_state(candidate.stem)]:
-        is_split = all(_RANK.search(model.stem) for model in models)
-        is_crowded = len(models) == 1 < len(candidates) and models[0].opens_whole
-        return path / models[0].file if is_split or is_crowded else path
     inner = [n for n in folder.folders() if not (n.startswith(".") or is_training_state(n))]
     inner.sort(key=lambda name: ("ema" in name.lower(), natural_key(name)))
+    models = [candidate for candidate in candidates if not is_training_state(candidate.stem)]
+    if models and not ("actor" in inner and has_only_training_state(folder)):
+        is_split = all(_RANK.search(model.stem) for model in models)
+        is_crowded = len(models) == 1 < len(candidates) and models[0].opens_whole
+        return models[0].file if is_split or is_crowded else ""
     for name in inner[:_MOST_INNER] if depth else ():
-        if found := model_in(path / name, depth - 1):
-            return found
+        if (found := model_in(folder.below(name), depth - 1)) is not None:
+            return f"{name}/{found}".rstrip("/")
     return None
 
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tensorloupe.formats.common.folder import Folder
+from tensorloupe.formats.discovery.candidates import has_usual_name
 from tensorloupe.formats.discovery.remote_folder import RemoteFolder
-from tensorloupe.formats.discovery.versions import holds_weights
 from tensorloupe.formats.remote import folder_at, stamp_at
-from tensorloupe.history.saves.local import Save
+from tensorloupe.history.saves.local import Save, model_in
 from tensorloupe.history.saves.step_names import Name, read_name, without_suffix
 from tensorloupe.storage.source import Source
-from tensorloupe.system.errors import Unavailable
+from tensorloupe.system.errors import Error, Unavailable
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +28,12 @@ class RemoteSave(Save):
     def of(source: Source) -> "RemoteSave":
         path = Path(source.place)
         name = read_name(without_suffix(path.name))
-        return RemoteSave(str(source), path, name, source.prefix, url=source.address)
+        is_root = has_usual_name(path.name)
+        return RemoteSave(str(source), path, name, source.prefix, (), is_root, source.address)
+
+    @property
+    def is_searched(self) -> bool:
+        return not self.url.lower().startswith(("hf:", "http:", "https:"))
 
     @property
     def location(self) -> Source:
@@ -53,7 +58,7 @@ class RemoteSave(Save):
         return RemoteSave(file, self.path / file, name, self.prefix, paths, is_root, url, known)
 
     def holds_model(self) -> bool:
-        return self.known is None or holds_weights(self.known)
+        return self.known is None or model_in(self.known) is not None
 
     def stamp(self) -> Hashable:
         """An object appears whole, so a folder's names tell when its upload has gone on."""
@@ -64,4 +69,15 @@ class RemoteSave(Save):
         return self.place
 
     def source(self) -> Source:
-        return self.location
+        folder = self.known or (folder_at(self.url) if self.is_searched else None)
+        found = folder and model_in(folder)
+        return Source("url", posixpath.join(self.url, found) if found else self.url, self.prefix)
+
+    def _home(self) -> Folder:
+        if not self.is_searched:
+            raise Error(f"{self.place} is not looked through.")
+        return (
+            RemoteSave.of(Source("url", posixpath.dirname(self.url))).folder()
+            if self.is_root
+            else self.folder()
+        )

@@ -51,10 +51,12 @@ class NoSteps(Error):
 
 def is_run(path: Path) -> bool:
     """Whether the names in a folder are those of two or more steps. No checkpoint is opened."""
-    return os.path.isdir(path) and _is_run(Save("", path, read_name("")))  # noqa: PTH112
+    return _is_run(Save("", path, read_name("")))
 
 
 def _is_run(run: Save) -> bool:
+    if not run.is_searched:
+        return False
     with suppress(Error):
         saves = _saves_in(run)
         if is_dump(run.folder().files()):
@@ -68,19 +70,18 @@ def _is_run(run: Save) -> bool:
 def opens_as_run(source: Source) -> bool:
     """Whether a folder is a run or, on disk, has no model of its own and one run further down."""
     if source.is_url:
-        is_bucket = not source.address.lower().startswith(("hf:", "http:", "https:"))
-        return is_bucket and _is_run(_given(source))
+        return _is_run(_given(source))
     if source.kind != "path" or source.prefix or not os.path.isdir(source.address):  # noqa: PTH112
         return False
     if is_run(path := source.path):
         return True
     with suppress(Error):
         # A model's folder in the Hub's cache opens as its snapshot.
-        if not (model_in(path, depth=0) or LocalFolder(path).has("snapshots")):
-            run = _run_below(path)
+        if model_in(LocalFolder(path), depth=0) is None and not LocalFolder(path).has("snapshots"):
+            run = _run_below(_given(source))
             models = (path / name for name in models_below(LocalFolder(path)))
             # Beside other models, the user chooses.
-            return run is not None and all(each.is_relative_to(run) for each in models)
+            return run is not None and all(each.is_relative_to(run.path) for each in models)
     return False
 
 
@@ -104,7 +105,7 @@ def locate(sources: Sequence[Source], stored: Stored) -> Steps:
     given = [_given(source) for source in dict.fromkeys(sources)]
     if len(given) == 1:
         return _in_folder(given[0], stored)
-    runs = [save for save in given if is_run(save.path)]
+    runs = [save for save in given if _is_run(save)]
     others = [save for save in given if save not in runs]
     if runs and not any(run.name.is_worded for run in runs) and _is_series(_best_family(others)):
         return _in_list(others, stored)  # Such as the folder of samples that `run/*` brings.
@@ -186,8 +187,8 @@ def _in_folder(run: Save, stored: Stored) -> Steps:
         loose = [save for save in saves if save.holds_model()]
         if len(loose) > 1 and (steps := by_stored_step(loose, stored)):
             return steps
-        if inner := _run_below(run.path):
-            return _in_folder(replace(run, path=inner), stored)
+        if inner := _run_below(run):
+            return _in_folder(inner, stored)
         if len(loose) > 1 or not family:
             return by_stored_step(loose, stored) or _refuse(run.place, loose)
     steps = numbered(family)
@@ -209,18 +210,20 @@ def _refuse(path: str, loose: Sequence[Save]) -> NoReturn:
     raise NoSteps(f"Nothing tells the steps of {path}; give them in order: {names}.")
 
 
-def _run_below(path: Path) -> Path | None:
+def _run_below(top: Save) -> Save | None:
     """The one run in a folder further down, such as Lightning's `version_0/checkpoints`."""
-    level = [path]
+    level = [top] if top.is_searched else []
     for _ in range(_LEVELS_TO_SEARCH):
-        inner: list[Path] = []
+        inner: list[Save] = []
         for parent in level:
             with suppress(Error):
-                inner += (parent / n for n in LocalFolder(parent).folders() if n[0] != ".")
+                folder = parent.folder()
+                names = (name for name in folder.folders() if name[0] != ".")
+                inner += (parent.inner(folder, name, read_name(name)) for name in names)
         level = inner[:_FOLDERS_TO_SEARCH]
-        if len(runs := list(filter(is_run, level))) > 1:
-            names = [str(run.relative_to(path)) for run in runs]
-            raise Error(f"{path} holds {len(runs):,} runs; choose one of them: {listed(names)}.")
+        if len(runs := list(filter(_is_run, level))) > 1:
+            found = listed([str(run.path.relative_to(top.path)) for run in runs])
+            raise Error(f"{top.place} holds {len(runs):,} runs; choose one of them: {found}.")
         if runs:
             return runs[0]
     return None
