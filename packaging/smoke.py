@@ -17,6 +17,7 @@ import tensorloupe
 
 _FIXTURES = Path(__file__).resolve().parents[1] / "tests/fixtures"
 _SOURCES = (
+    "deepspeed/zero3",
     "flax/train_state.msgpack",
     "gguf/tiny-00001-of-00003.gguf",
     "keras/model.keras",
@@ -86,7 +87,9 @@ def check_measuring(program: Path) -> None:
     expect(kept and kernels() == kept, "the first run keeps its kernels, and the second adds none")
     expect("weight" in Path("report.html").read_text("utf-8"), "it writes a report")
     agrees(program, 1, "diff", "a.npz", "b.npz", "--json")
-    agrees(program, 0, "export", "a.npz", "a.safetensors")
+    agrees(program, 0, "export", "a.npz", "a.safetensors", "--force")
+    merged = (_FIXTURES / f"mergekit/{name}.safetensors" for name in ("base", "a", "b", "linear"))
+    agrees(program, 0, "survey", *merged, "--json")
     for source in _SOURCES:
         agrees(program, 0, "ls", _FIXTURES / source, "--json")
 
