@@ -5,14 +5,15 @@ Of models that depend on each other so, the merge is the one that needs no negat
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import cache, partial
+from itertools import combinations, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from tensorloupe.anatomy.names.vocabulary import Role
 from tensorloupe.engine.job import Job
-from tensorloupe.kinship.fine_values import fine_products
+from tensorloupe.kinship.fine_values import fine_products, is_thinned
 from tensorloupe.kinship.relations import rounding_error
 from tensorloupe.kinship.slots import Slot
 from tensorloupe.kinship.sums import Sums
@@ -25,6 +26,7 @@ _ROUNDINGS = 3
 _LOOSE = 0.9
 _CHANCE = 0.5
 _FLOAT64 = 1e-14
+_NEARER = 0.03
 _EQUAL = 1e-3
 _ALIKE, _KEPT = 0.4, 0.8
 _NEGLIGIBLE = 0.02
@@ -118,6 +120,7 @@ class _Fitter:
             np.add.at(by_block, np.array([places[block] for block in blocks], int), products)
             return _Evidence(by_block, (errors**2 * squares).sum(0))
 
+        self._is_thinned = cache(partial(is_thinned, sums, job=job))
         self._all = evidence(sums.products(), sums.squares)
         self._whole = self._all.products.sum(0)
         self._coded = {n for s in sums.slots for n, held in s.held.items() if held.is_quantized}
@@ -177,7 +180,14 @@ class _Fitter:
             is_close = left_by_block < _CHANCE**2 * size or recipe.is_copy
             # Where rounding is most of an update, any likeness would pass for all that is left.
             return recipe if recipe.parents and (is_close or _collides(whole, recipe)) else None
-        return recipe if recipe.residual < _LOOSE and _collides(whole, recipe) else None
+        if recipe.residual >= _LOOSE or len(parents := tuple(_chief_parents(recipe))) < 2:
+            return None
+        cosines = _unit(whole)[0]
+        apart = np.mean([cosines[pair] for pair in combinations(parents, 2)])
+        is_between = cosines[model, list(parents)].mean() > apart + _NEARER
+        may_be_thinned = is_between and self._coded.isdisjoint((0, model, *parents))
+        is_merge = _collides(whole, recipe) or (may_be_thinned and self._is_thinned(model, parents))
+        return recipe if is_merge else None
 
     def _allowed(self, model: int, coefficients: Array, size: float, noise: Array) -> float:
         """The parents too may have been rounded after the merge, as finely as it was."""
@@ -197,8 +207,8 @@ def _collides(products: Array, recipe: Recipe) -> bool:
         return False
     chosen = [*parents, recipe.model]
     precision = np.linalg.pinv(_unit(products[np.ix_(chosen, chosen)])[0])
-    partial = -_unit(precision)[0][:-1, :-1]
-    return bool(partial[~np.eye(len(parents), dtype=bool)].max() < _COLLIDING / (len(parents) - 1))
+    given = -_unit(precision)[0][:-1, :-1]
+    return bool(given[~np.eye(len(parents), dtype=bool)].max() < _COLLIDING / (len(parents) - 1))
 
 
 def _is_step(products: Array, recipe: Recipe) -> bool:

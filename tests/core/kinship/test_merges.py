@@ -128,3 +128,11 @@ def test_a_head_is_the_same_only_if_it_is_the_embedding():
     found = relations(tensorloupe.survey(base, twice, apart, grown).to_dict())
     assert found == ["same", "tuned", "tuned"]
     assert relations(tensorloupe.survey(twice, base).to_dict()) == ["same"]
+
+
+def test_dare_of_fine_tunes_that_are_alike_is_a_merge():
+    random = np.random.default_rng(0)
+    parents = random.normal(size=(2, 4, 40, 40)) + random.normal(size=(4, 40, 40))
+    dare = (parents * (random.random(parents.shape) < 0.5)).sum(0)
+    (recipe,) = tensorloupe.survey(*models(dare, *parents)).to_dict()["recipes"]
+    assert (recipe["model"], recipe["linear"]) == (1, False)

@@ -103,7 +103,9 @@ def _merged(recipe: Recipe, labels: Sequence[str]) -> str:
     layered = [each for block, each in recipe.by_block.items() if block.layer is not None]
     table = np.array(layered or list(recipe.by_block.values()) or [recipe.coefficients])
     spans = (
-        f"{table[:, n].min():.2f} to {table[:, n].max():.2f} × {labels[n]}" for n in recipe.parents
+        f"{table[:, n].min():.2f} to {table[:, n].max():.2f} × {labels[n]}"
+        for n in recipe.parents
+        if table[:, n].max() > _WHOLLY
     )
     return f"{own} is a merge that varies by layer: {', and '.join(spans)}, but for {left}."
 
