@@ -28,6 +28,10 @@ class Unavailable(SourceChanged):
     """A remote file cannot be had just now. Like a change, it stops all work on its source."""
 
 
+class Disconnected(Unavailable):
+    """The same request will work once the connection is back, so nothing does without it."""
+
+
 class BadIndex(Error, IndexError):
     """An index or an axis does not fit the tensor."""
 

@@ -10,7 +10,7 @@ from tensorloupe.formats.common import limits
 from tensorloupe.formats.common.documents import parse_json
 from tensorloupe.storage.base import Storage
 from tensorloupe.storage.files import FileStorage
-from tensorloupe.system.errors import Error
+from tensorloupe.system.errors import Disconnected, Error
 from tensorloupe.tensor.snapshot import Snapshot
 
 _TOKENIZER = "tokenizer.json"
@@ -54,6 +54,8 @@ def vocabulary_of(
     for snapshot in reversed(snapshots):
         try:
             longest = max(longest, read_tokens(snapshot), key=lambda tokens: len(tokens.stored))
+        except Disconnected:
+            raise
         except Error as error:  # The rows keep their numbers; the weights are what was asked for.
             if troubles is not None:
                 troubles.insert(0, str(error))

@@ -12,7 +12,7 @@ from tensorloupe.comparison.behaviour.changes import Change, Outcome, Unchecked
 from tensorloupe.comparison.behaviour.configs import configs
 from tensorloupe.comparison.behaviour.pre_tokenizers import options, splitting
 from tensorloupe.comparison.behaviour.templates import templates
-from tensorloupe.system.errors import Error
+from tensorloupe.system.errors import Disconnected, Error
 
 _ABOUT_FOLDERS = (side_files.generation, side_files.preprocessing, side_files.pooling)
 _ABOUT_TOKENIZERS = (
@@ -45,6 +45,8 @@ def compare_behaviour(a: Model, b: Model) -> Behaviour:
     for rule in _rules(a, b):
         try:
             outcomes.extend(rule)
+        except Disconnected:
+            raise
         except Error as error:
             outcomes.append(Unchecked(message := f"{error} It was not compared."))
             unreadable += [message] * (not isinstance(error, UnknownForm))

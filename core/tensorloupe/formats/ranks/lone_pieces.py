@@ -6,13 +6,12 @@ in the file, or is the naming of a writer that splits models.
 
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import PureWindowsPath
 from typing import NamedTuple, TypeAlias
 
 from tensorloupe.formats.common.contents import Contents, count_in
 from tensorloupe.storage.base import SourceFile
-from tensorloupe.system.errors import Error
+from tensorloupe.system.errors import Disconnected, Error
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.snapshot import Trait
 from tensorloupe.tensor.text import counted
@@ -111,10 +110,14 @@ def _naming(opened: _Opened) -> str:
 
 
 def _lies_beside(opened: _Opened, name: str) -> bool:
-    with suppress(Error):
+    try:
         if opened.beside and (file := opened.beside(name)):
             file.close()
             return True
+    except Disconnected:
+        raise
+    except Error:
+        pass
     return False
 
 

@@ -28,7 +28,7 @@ from tensorloupe.history.saves.order import (
 )
 from tensorloupe.history.saves.step_names import read_name, without_suffix
 from tensorloupe.storage.source import Source
-from tensorloupe.system.errors import Error, Unavailable
+from tensorloupe.system.errors import Disconnected, Error, Unavailable
 from tensorloupe.tensor.names import natural_key
 from tensorloupe.tensor.text import listed
 
@@ -57,13 +57,17 @@ def is_run(path: Path) -> bool:
 def _is_run(run: Save) -> bool:
     if not run.is_searched:
         return False
-    with suppress(Error):
+    try:
         saves = _saves_in(run)
         if is_dump(run.folder().files()):
             return False
         if len(family := _best_family(saves)) > 1:
             # Accelerate saves a second and third model beside the first as model_1 and model_2.
             return family[0].name.is_worded or not any(save.is_root for save in saves)
+    except Disconnected:
+        raise
+    except Error:
+        pass
     return False
 
 

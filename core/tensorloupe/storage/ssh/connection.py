@@ -19,7 +19,7 @@ from typing import IO, Any, TypeVar
 from tensorloupe.storage.remote.requests import SILENCE_SECONDS, result
 from tensorloupe.storage.ssh import answers, frames
 from tensorloupe.storage.ssh.address import Host
-from tensorloupe.system.errors import Error, Unavailable, cause_of
+from tensorloupe.system.errors import Disconnected, Error, Unavailable, cause_of
 from tensorloupe.system.release import release
 
 T = TypeVar("T")
@@ -35,7 +35,7 @@ _greeted: set[Host] = set()
 _REFUSALS = re.compile(r"Permission denied|[Aa]uthentication failures|Host key verification failed")
 
 
-class Lost(Unavailable):
+class Lost(Disconnected):
     """A connection that worked has ended, or cannot be made again. The next request tries anew."""
 
     def __init__(self, message: str, host: Host) -> None:

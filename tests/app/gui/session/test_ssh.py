@@ -138,6 +138,25 @@ def test_a_run_goes_on_when_the_connection_is_back(user, far, config, save, tmp_
     assert (notice.isVisible(), page.trouble) == (False, "")
 
 
+@pytest.mark.parametrize("lost_at", ["generation_config.json", "step_2"])
+def test_a_loss_while_a_folder_is_searched_changes_no_answer(user, save, monkeypatch, lost_at):
+    folders = [save({"w": normal(9, 9)}, f"step_{n}/model.safetensors").parent for n in (1, 2)]
+    for end, folder in enumerate(folders):
+        (folder / "generation_config.json").write_text(f'{{"eos_token_id": {end}}}')
+    ask, losses = connection.Connection.ask, []
+
+    def losing_once(link, verb, *arguments, check):
+        if not losses and str(arguments[0]).endswith(lost_at):
+            losses.append(link.close())
+        return ask(link, verb, *arguments, check=check)
+
+    monkeypatch.setattr(connection.Connection, "ask", losing_once)
+    sources = [folders[0].parent] if lost_at == "step_2" else folders
+    far, here = user.open(*map(there, sources)), user.open(*sources)
+    assert (losses, type(far), far.trouble) == ([None], type(here), "")
+    assert far.session.sheet.sentence == here.session.sheet.sentence
+
+
 def test_a_key_and_a_passphrase_are_asked_about_in_dialogs(user, far, config, models, tmp_path):
     key = tmp_path / "locked"
     subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", PHRASE, "-f", key], check=True)
