@@ -185,7 +185,7 @@ class SurveyPage(QWidget):
             self._awaits_leave = True
             return
         if self.sheet is None:
-            rows = min(len(sheet.labels), _MOST_ROWS) + 2.6
+            rows = min(len(sheet.labels), _MOST_ROWS) + 3.2
             height = int(rows * self.models.verticalHeader().defaultSectionSize())
             self._down.setSizes([1, height])
         self.sheet, self.imatrix = sheet, self._asked_imatrix

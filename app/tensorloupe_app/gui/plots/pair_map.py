@@ -14,7 +14,7 @@ from tensorloupe_app.gui.kit import paint
 from tensorloupe_app.gui.kit.theme import theme_of
 from tensorloupe_app.gui.plots.pointable import Pointable
 
-_LARGEST_CELL = (150, 56)
+_LARGEST_CELL = (150, 80)
 _MIDDLE = Qt.TextElideMode.ElideMiddle
 
 
