@@ -9,7 +9,7 @@ LARGE = costs.UNASKED_BYTES + 1
 
 
 def sheet_of(*, remote):
-    return SimpleNamespace(snapshots=[SimpleNamespace(remote=remote)], names=["a", "b"])
+    return SimpleNamespace(snapshots=[SimpleNamespace(host=None, remote=remote)], names=["a", "b"])
 
 
 @pytest.fixture(autouse=True)
