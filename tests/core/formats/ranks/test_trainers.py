@@ -207,3 +207,11 @@ def test_a_lost_rank_of_a_model_with_a_tied_head_is_no_difference(tmp_path, caps
     save_file(merged, tmp_path / "merged.safetensors")
     assert run(["diff", str(folder), str(tmp_path / "merged.safetensors"), "--json"]) == 2
     assert json.loads(capsys.readouterr().out)["verdict"] == "undecided"
+
+
+@pytest.mark.parametrize(("name", "drifted"), [("loss", []), ("temperature", ["temperature"])])
+def test_each_rank_may_have_a_loss_of_its_own(tmp_path, name, drifted):
+    for rank in range(2):
+        state = {"fc.weight": torch.eye(4), name: torch.tensor(1.0 + rank)}
+        torch.save(state, tmp_path / f"model_world_size_2_rank_{rank}.pt")
+    assert [name for finding in alarms(tmp_path) for name in finding["tensors"]] == drifted
