@@ -26,6 +26,7 @@ _ROUNDINGS = 3
 _LOOSE = 0.9
 _CHANCE = 0.5
 _FLOAT64 = 1e-14
+_FINER = 1 / 16
 _NEARER = 0.03
 _EQUAL = 1e-3
 _ALIKE, _KEPT = 0.4, 0.8
@@ -138,6 +139,16 @@ class _Fitter:
         return 0, recipe.is_strained, stretch - recipe.is_copy, -noise, -recipe.model
 
     def claim(self, model: int, others: Sequence[int]) -> Recipe | None:
+        """Quantizations of one model share much of their error, so finer parents come first."""
+        noise = self._all.noise
+        finer = [n for n in others if n not in self._coded or noise[n] < _FINER * noise[model]]
+        if model in self._coded and len(finer) < len(others):
+            recipe = self._claim(model, finer)
+            if recipe and recipe.is_exact_by_block:
+                return recipe
+        return self._claim(model, others)
+
+    def _claim(self, model: int, others: Sequence[int]) -> Recipe | None:
         if not (others and self._whole[model, model] > 0):
             return None
         products, noise = self._all

@@ -8,9 +8,11 @@ import numpy as np
 Q = gguf.GGMLQuantizationType
 
 
-def written(path, tensors, kind=None):
+def written(path, tensors, kinds=None):
+    """In one type, or in a type for each name."""
     writer = gguf.GGUFWriter(path, "plain")
     for name, values in tensors.items():
+        kind = kinds[name] if isinstance(kinds, dict) else kinds
         is_coded = kind and values.ndim == 2
         coded = gguf.quantize(values, kind) if is_coded else values
         writer.add_tensor(name, coded, raw_dtype=kind if is_coded else None)

@@ -74,6 +74,20 @@ def test_a_quantization_is_told_from_that_of_a_fine_tune(tmp_path):
     }
 
 
+def test_quantizations_that_share_their_errors_are_no_merges_of_each_other(tmp_path):
+    random, names = np.random.default_rng(0), [f"blk.{n}.ffn_up.weight" for n in range(3)]
+    base, update = random.standard_normal((2, 3, 128, 256), np.float32)
+    tuned = dict(zip(names, base + update / 20, strict=True))
+    files = [written(tmp_path / "base.gguf", dict(zip(names, base, strict=True)))]
+    files.append(written(tmp_path / "tuned.gguf", tuned))
+    for n, name in enumerate(names):
+        kinds = dict.fromkeys(names, Q.Q4_0) | {name: Q.Q5_0}
+        files.append(written(tmp_path / f"mix{n}.gguf", tuned, kinds))
+    found = tensorloupe.survey(*files).to_dict()
+    assert [each["relation"] for each in found["models"][1:]] == ["tuned"] * 4
+    assert found["summary"].count("is tuned.gguf again, but for rounding") == 3
+
+
 @pytest.mark.parametrize("is_older", [False, True], ids=["gguf", "dat"])
 def test_an_importance_matrix_weighs_the_columns(tmp_path, capsys, is_older):
     random = np.random.default_rng(5)
