@@ -38,6 +38,8 @@ def tensor_of(array):
 class Watched(LazyArray):
     """Records the regions that are read, and calls `on_read` before each."""
 
+    portable = False
+
     def __init__(self, values, on_read=lambda: None):
         super().__init__(values.dtype, values.shape)
         self.source = values

@@ -60,12 +60,13 @@ def test_the_diff_document_has_its_promised_fields():
     document = strict(tensorloupe.compare({"w": np.eye(2)}, {"w": np.diag([1.0, 3])}).to_dict())
     pair = {"a": "w", "b": "w", "transforms": [], "status": "changed", "changed_count": 1}
     pair |= {"max_abs": 2, "rel_l2": near(2**0.5), "cosine": near(4 / 20**0.5)}
-    pair |= {"first_changed_index": [1, 1], "max_abs_index": [1, 1]}
+    pair |= {"first_changed_index": [1, 1], "max_abs_index": [1, 1], "weighted_rel_l2": None}
     pair |= {"paired_by": "name", "reason": None, "could_hide": 0, "beyond_rounding": near(2**0.5)}
     rest = {"only_a": [], "only_b": [], "bookkeeping_a": {}, "bookkeeping_b": {}, "findings": []}
     rest |= {
         "summary": "Different: 1 changed. The largest change is 141 %, in w.",
         "moved_rows": None,
+        "weighted_rel_l2": None,
         "behaviour": [],
         "unchecked": [],
     }

@@ -244,7 +244,10 @@ class Job:
 
 
 @pytest.mark.parametrize("part", ["", "/gradients", "/activations"])
-def test_bit_identical_torch_jobs_are_identical(stack, looping, part):
+def test_bit_identical_torch_jobs_are_identical(stack, looping, monkeypatch, part):
+    # On a busy machine, a slow step must not pass for a job that rests, or that is too far behind.
+    monkeypatch.setattr(pace, "IDLE_SECONDS", 600)
+    monkeypatch.setattr(holds, "MEETING", 600)
     ahead, behind = Job("run", stack), Job("other", stack)
     for n in range(30):
         ahead.step(n)

@@ -79,7 +79,7 @@ def test_another_hosts_entry_is_left_and_tells_the_way(program, started, registr
     child.kill()
     edit_entry(registry, host="node7")
     assert [(p.name, p.host, p.state) for p in processes()] == [("run", "node7", "elsewhere")]
-    with pytest.raises(Error, match=r"started on node7.*ssh -N -L.*--token-file"):
+    with pytest.raises(Error, match=r"started on node7.*'tensorloupe attach ssh://node7/run'"):
         tensorloupe.open("live:run")
     started().inspect_tensor(np.ones(1), "w")
     assert names() == ["run", "run"] and values("live:run") == [1]
