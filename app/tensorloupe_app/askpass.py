@@ -9,9 +9,15 @@ import socket
 import sys
 
 
+def family() -> socket.AddressFamily:
+    if sys.platform == "win32":
+        raise OSError("Windows has no socket files.")
+    return socket.AF_UNIX
+
+
 def main(address: str, words: str = "") -> int:
     question = [words, os.environ.get("SSH_ASKPASS_PROMPT", ""), os.getppid()]
-    with socket.socket(socket.AF_UNIX) as line:
+    with socket.socket(family()) as line:
         try:
             line.connect(address)
             line.sendall(json.dumps(question).encode() + b"\n")

@@ -31,7 +31,7 @@ class Questions(QObject):
         command = shlex.join([sys.executable, "-P", "-m", askpass.__name__, str(address)])
         self._script.write_text(f'#!/bin/sh\nexec {command} "$@"\n', "utf-8")
         self._script.chmod(0o700)
-        self._socket = socket.create_server(str(address), family=socket.AF_UNIX)
+        self._socket = socket.create_server(str(address), family=askpass.family())
         self._socket.setblocking(False)
         self._notifier = QSocketNotifier(self._socket.fileno(), _READ, self)
         self._notifier.activated.connect(self._accept)
