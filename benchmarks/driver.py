@@ -50,7 +50,7 @@ def model_views(window: Window, path: str) -> Steps:
     page = window.workspace.open([path])
     yield lambda: page.session.surveyor.survey
     for _ in ("while scanning", "afterwards"):
-        for title in TITLES[::-1]:
+        for title in TITLES[-2::-1]:  # The last is for traces.
             assert page.overview.show_view(title), title
             yield 0.5
         page.overview.show_view("Experts")
