@@ -94,8 +94,7 @@ class SummaryFold(FusedFold[Summary]):
         return self._summary_of(chunk, operand.size, figures)
 
     def _summary_of(self, chunk: Chunk, n: int, figures: "Moments") -> Summary:
-        stats, low_at, high_at, *_ = summary_of(n, figures, self._number)
-        return Summary(stats, chunk.position(low_at or 0), chunk.position(high_at or 0))
+        return summary_of(n, figures, chunk.position, self._number)
 
     def measure_carefully(self, chunk: Chunk, /, *values: Array) -> Summary:
         local = summarize_carefully(values[0])
@@ -125,7 +124,10 @@ class SummaryFold(FusedFold[Summary]):
 
 
 def summary_of(
-    n: int, figures: Sequence[Any], number: Callable[[float], Number] = float
+    n: int,
+    figures: Sequence[Any],
+    position: Callable[[Any], int] = int,
+    number: Callable[[float], Number] = float,
 ) -> Summary:
     """From the kernel's `Moments` of `n` finite values."""
     _, zeros, low, low_at, high, high_at, origin, offset, squares, l1 = figures
@@ -133,7 +135,7 @@ def summary_of(
     std, l2 = math.sqrt(squares / n), math.sqrt(squares + n * mean * mean)
     ends = number(low), number(high)
     stats = TensorStats(n, 0, 0, int(zeros), n, *ends, mean, std, l1, l2, origin, offset)
-    return Summary(stats, int(low_at), int(high_at))
+    return Summary(stats, position(low_at), position(high_at))
 
 
 def summarize_carefully(values: Array) -> Summary:
