@@ -86,6 +86,7 @@ def test_quantizations_that_share_their_errors_are_no_merges_of_each_other(tmp_p
     found = tensorloupe.survey(*files).to_dict()
     assert [each["relation"] for each in found["models"][1:]] == ["tuned"] * 4
     assert found["summary"].count("is tuned.gguf again, but for rounding") == 3
+    assert found["summary"].startswith("base.gguf, with 1 fine-tune, 3 copies of tuned.gguf.")
 
 
 @pytest.mark.parametrize("is_older", [False, True], ids=["gguf", "dat"])

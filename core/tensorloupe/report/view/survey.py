@@ -1,6 +1,7 @@
 """A survey in words and in order, for the terminal, the report and the window alike."""
 
 import shlex
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import PureWindowsPath
@@ -128,9 +129,12 @@ def _copies(recipe: Recipe) -> dict[int, list[int]]:
 
 
 def headline(survey: Survey) -> str:
-    relations = [member.relation for member in survey.members[1:]]
-    counts = (text.counted(n, *noun) for key, noun in _NOUNS.items() if (n := relations.count(key)))
-    return f"{labels_of(survey)[0]}, with {', '.join(counts)}."
+    labels = labels_of(survey)
+    relations = [member.relation for member in survey.members[1:] if not member.copy_of]
+    copies = Counter(member.copy_of for member in survey.members if member.copy_of)
+    counts = [text.counted(n, *noun) for key, noun in _NOUNS.items() if (n := relations.count(key))]
+    counts += (f"{text.counted(n, *_NOUNS['same'])} of {labels[of]}" for of, n in copies.items())
+    return f"{labels[0]}, with {', '.join(counts)}."
 
 
 def cells_of(survey: Survey, number: int) -> tuple[str, ...]:
