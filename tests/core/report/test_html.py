@@ -6,12 +6,14 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+import tensorloupe
 from tensorloupe.api.jobs import opened
 from tensorloupe.comparison.by_name.first_pairing import first_pairing
 from tensorloupe.comparison.pipeline import compare
 from tensorloupe.engine.job import Job
 from tensorloupe.report.html import write_html
 from tensorloupe.system.errors import Error
+from tensorloupe_app.cli.main import run
 from tests import browser
 
 NAMES = "#pairs tbody td:first-child"
@@ -165,6 +167,25 @@ def test_the_policy_stops_any_other_script(tab, tmp_path):
     tab.open(path)
     assert tab.run("window.ran") is None
     assert len(tab.all(NAMES)) == 4
+
+
+@pytest.mark.parametrize("command", ["survey", "diff"], ids=["survey", "traces"])
+def test_a_page_without_a_script_has_its_style_and_may_run_none(tab, tmp_path, command):
+    sources = [tmp_path / name for name in "abc"[: 3 if command == "survey" else 2]]
+    for source in sources:
+        if command == "survey":
+            save_file(fine_tune(2)[0], source)
+        else:
+            with tensorloupe.trace(None, source) as trace:
+                trace.add("x", np.arange(12.0).reshape(3, 4))
+    run([command, *map(str, sources), "--html", str(path := tmp_path / "report.html")])
+    page = path.read_text("utf-8")
+    path.write_text(page + "<script>window.ran = true</script>", encoding="utf-8")
+    tab.open(path)
+    assert "script" not in page
+    assert tab.run("window.ran") is None
+    assert tab.run("document.styleSheets.length") == 1
+    assert tab.run("document.title").startswith(tab.all("h1")[0])
 
 
 def test_a_source_is_never_written_over(tmp_path):

@@ -28,6 +28,7 @@ def filled(template: str, /, **fields: object) -> str:
     import jinja2
 
     environment = jinja2.Environment(
+        loader=jinja2.FunctionLoader(lambda name: resource(name).read_text("utf-8")),
         autoescape=True,
         finalize=lambda value: text.printable(value) if type(value) is str else value,
         undefined=jinja2.StrictUndefined,
@@ -38,7 +39,7 @@ def filled(template: str, /, **fields: object) -> str:
         digest=_digest, totals=totals, counted=text.counted, parts=_AFTER_SEPARATOR.split
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    return environment.from_string(resource(template).read_text("utf-8")).render(fields)
+    return environment.get_template(template).render(fields)
 
 
 def _digest(code: str) -> str:
