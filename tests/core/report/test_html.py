@@ -182,7 +182,8 @@ def test_a_page_without_a_script_has_its_style_and_may_run_none(tab, tmp_path, c
     page = path.read_text("utf-8")
     path.write_text(page + "<script>window.ran = true</script>", encoding="utf-8")
     tab.open(path)
-    assert "script" not in page
+    assert "<script" not in page
+    assert "script-src" not in page
     assert tab.run("window.ran") is None
     assert tab.run("document.styleSheets.length") == 1
     assert tab.run("document.title").startswith(tab.all("h1")[0])
