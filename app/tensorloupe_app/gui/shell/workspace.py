@@ -1,8 +1,7 @@
 """The open pages, and what they share: the worker, the settings, the status bar and kept steps."""
 
-import os
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 from PySide6.QtCore import QTimer, Signal
@@ -42,8 +41,8 @@ from tensorloupe_app.gui.session.steps.still import Still
 from tensorloupe_app.gui.settings import Settings
 from tensorloupe_app.gui.shell.exporter import TableExporter
 from tensorloupe_app.gui.shell.keeper import Keeper
+from tensorloupe_app.gui.shell.logins import Logins
 from tensorloupe_app.gui.shell.memory import Memory, lasting, rules_of
-from tensorloupe_app.gui.shell.questions import Questions
 from tensorloupe_app.gui.shell.reconnector import Reconnector
 from tensorloupe_app.gui.shell.status import StatusBar
 from tensorloupe_app.gui.shell.tabs import AnyPage, Tabs
@@ -91,7 +90,7 @@ class Workspace(QWidget):
         self.keeper.changed.connect(self._show_page)
         self.keeper.wanted.connect(self.open)
         self.reconnector = Reconnector(self.worker)
-        self._questions: Questions | None = None
+        self._logins: Logins | None = None
         column(self, self.reconnector, self._stack, self.keeper).setStretch(1, 1)
 
         QGuiApplication.styleHints().colorSchemeChanged.connect(self._apply_scheme)
@@ -140,11 +139,7 @@ class Workspace(QWidget):
         return self._stack.currentWidget() is self.welcome
 
     def attend_to_ssh(self) -> None:
-        """Someone sits at the window: ssh asks in dialogs, and a lost host is waited for."""
-        self.worker.waits_for_hosts = True
-        if os.name == "posix":
-            with suppress(OSError):  # With no room for temporary files, ssh asks as it would.
-                self._questions = Questions(self.window())
+        self._logins = Logins(self.worker, self.window())
 
     def toggle_start(self) -> None:
         self._is_at_start = not self.is_at_start
@@ -379,9 +374,8 @@ class Workspace(QWidget):
         self.memory.close()
         while self.tabs.count():
             self.close_page(0)
-        if self._questions:
-            self._questions.close()
-            self._questions = None
+        if self._logins:
+            self._logins.close()
         self.worker.shut_down()
         self.keeper.shelf.clear()
         self._demos.close()

@@ -8,9 +8,9 @@ import subprocess
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import count
 from queue import SimpleQueue
@@ -32,6 +32,7 @@ _SSH_FAILED = 255
 _lock = threading.Lock()
 _connections: dict[Host, "Connection"] = {}
 _greeted: set[Host] = set()
+_keepers: list[None] = []
 _REFUSALS = re.compile(r"Permission denied|[Aa]uthentication failures|Host key verification failed")
 
 
@@ -48,9 +49,26 @@ class Lost(Disconnected):
 
 def connection_to(host: Host) -> "Connection":
     with _lock:
-        if host not in _connections or _connections[host].failure:
-            _connections[host] = Connection(host)
-        return _connections[host]
+        last = _connections.get(host)
+        if last is None or (last.failure and not (last.was_refused and _keepers)):
+            last = _connections[host] = Connection(host)
+        return last
+
+
+@contextmanager
+def keeping_refusals() -> Iterator[None]:
+    """Meanwhile a refused login is not tried again, which could lock an account."""
+    _keepers.append(None)
+    try:
+        yield
+    finally:
+        _keepers.pop()
+
+
+def forget_refusals() -> None:
+    with _lock:
+        for host in [host for host, each in _connections.items() if each.was_refused]:
+            del _connections[host]
 
 
 def reach(host: Host) -> None:
@@ -70,6 +88,7 @@ class Connection:
     def __init__(self, host: Host) -> None:
         self.host = host
         self.failure: Unavailable | None = None
+        self.was_refused = False
         self.moved = 0
         """The bytes that have gone either way."""
         self._waiting: dict[int, tuple[Future[Any], Callable[[Any], Any]]] = {}
@@ -181,7 +200,8 @@ class Connection:
             raise Unavailable(f"{self.host} prints without end as one logs in.")
         if self._ssh.wait() == _SSH_FAILED:
             trouble = f"ssh cannot connect to {self.host}.{self._last_words()}"
-            is_lost = self.host in _greeted and not _REFUSALS.search(trouble)
+            self.was_refused = bool(_REFUSALS.search(trouble))
+            is_lost = self.host in _greeted and not self.was_refused
             raise Lost(trouble, self.host) if is_lost else Unavailable(trouble)
         trouble = f"This release of tensorloupe does not start on {self.host}.{self._last_words()}"
         raise Unavailable(f"{trouble} {remedy(self.host)}")

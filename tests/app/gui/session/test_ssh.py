@@ -187,6 +187,13 @@ def test_a_key_and_a_passphrase_are_asked_about_in_dialogs(user, far, config, mo
         asked(user).reject()
         user.settle()
         assert "Permission denied" in page.tensor.view.message and page.session.state == "complete"
+        refused = connection.connection_to(Host("far"))
+        user.open(there(models[1]))
+        assert refused.failure and connection.connection_to(Host("far")) is refused
+
+        user.click(user.workspace.page.remedy, wait=False)  # Until the user acts.
+        asked(user).reject()
+        user.settle()
     finally:
         (far / "user.pub").write_text(allowed)
     folder = Path(connection.prompting["SSH_ASKPASS"]).parent
