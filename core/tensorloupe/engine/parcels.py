@@ -46,13 +46,16 @@ class Answer(NamedTuple):
 
 
 class _Packer(pickle.Pickler):
-    def __init__(self, file: io.BytesIO) -> None:
+    def __init__(self, file: io.BytesIO, reachable: type[SourceFile]) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self._reachable = reachable
         self.files: list[SourceFile] = []
         self.checked: list[Checked] = []
 
     def reducer_override(self, obj: object) -> Any:
         if isinstance(obj, SourceFile):
+            if not isinstance(obj, self._reachable):
+                raise _Bound
             self.files.append(obj)
         elif isinstance(obj, Checked):
             self.checked.append(obj)
@@ -75,10 +78,10 @@ class Work(NamedTuple):
     payload: bytes
 
 
-def pickled(*work: object) -> Work | None:
-    """None if some of it can only be done here."""
+def pickled(*work: object, reachable: type[SourceFile] = SourceFile) -> Work | None:
+    """None, with nothing read, if some of it is in memory or in a file of another kind."""
     payload = io.BytesIO()
-    packer = _Packer(payload)
+    packer = _Packer(payload, reachable)
     try:
         packer.dump(work)
     except _Bound:
@@ -89,8 +92,8 @@ def pickled(*work: object) -> Work | None:
     return Work(packer.files, packer.checked, pickle.dumps((files, payload.getvalue())))
 
 
-def pack(pieces: list[Span]) -> Parcel | None:
-    work = pickled(pieces)
+def pack(pieces: list[Span], reachable: type[SourceFile] = SourceFile) -> Parcel | None:
+    work = pickled(pieces, reachable=reachable)
     return work and Parcel(pieces, *work)
 
 

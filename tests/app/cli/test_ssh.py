@@ -68,6 +68,12 @@ def test_figures_are_the_local_ones_and_no_weights_travel(same, pair, monkeypatc
     assert link().moved - before < 0.03 * 3 * LARGE.nbytes
 
 
+def test_local_work_reads_no_more_beside_a_far_source(cache, tmp_path):
+    save_file({"w": LARGE}, path := tmp_path / "model.safetensors")
+    with opened(f"{FAR}{path}"):
+        assert cache.beyond_headers(tensorloupe.scan, path)[1] == LARGE.nbytes
+
+
 @pytest.mark.parametrize("name", ["deepspeed/zero3", "megatron/stages", "gguf", "quantizers"])
 def test_what_must_be_joined_or_decoded_is_too(same, name):
     home = FIXTURES / name

@@ -41,7 +41,7 @@ def run(
 ) -> Iterator[Outcome]:
     """A job that begins with no far file is left to `here`."""
     first = list(islice(tasks, 1))
-    parcels = (pack([piece]) for task in first for piece in task)
+    parcels = (pack([piece], FarFile) for task in first for piece in task)
     if not any(parcel and host_of(parcel.files) for parcel in parcels):
         yield from here(chain(first, tasks), job)
         return
@@ -60,7 +60,7 @@ def run(
 
 
 def _started(task: Task, job: Job) -> Iterator[tuple[Parcel | None, Future[Any]]]:
-    if (parcel := pack(task)) and (host := host_of(parcel.files)):
+    if (parcel := pack(task, FarFile)) and (host := host_of(parcel.files)):
         yield (
             parcel,
             connection_to(host).ask("measure", parcel.payload, check=partial(_sound, parcel)),
@@ -99,7 +99,8 @@ def mapped_there(function: Callable[[T], R], items: Sequence[T], job: Job) -> It
     sent = []
     for start in range(0, len(items), _AT_ONCE):
         some = items[start : start + _AT_ONCE]
-        if not ((work := pickled(function, some)) and (host := host_of(work.files))):
+        work = pickled(function, some, reachable=FarFile)
+        if not (work and (host := host_of(work.files))):
             return None
         sent.append((host, work.payload, len(some)))
 
