@@ -290,6 +290,8 @@ class Session(Selection):
         elif wanted is not None and self._insists:
             self.not_found = no_such_name(sheet.snapshots[0].name, wanted, sheet.names)
             self.state_changed.emit()
+        elif self.steps.IS_STILL and len(sheet.snapshots) == len(sheet.names) == 1:
+            self.choose(0, key=key or None)  # A map of one cell has nothing to show.
 
     def _absorb(self, answer: Batch | Conclusion | sheets.Glances) -> None:
         if self.sheet is None:

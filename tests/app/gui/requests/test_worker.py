@@ -88,7 +88,7 @@ def test_a_fault_of_ours_becomes_a_message_and_leaves_its_trace(qtbot, worker):
 
 
 def test_an_exception_in_a_paint_reaches_the_suite(qtbot, user, monkeypatch):
-    page = user.open({"w": normal(3)})
+    page = user.open({"w": normal(3), "z": normal(3)})
     monkeypatch.setattr(page.overview.roles.map, "areas", lambda: 1 / 0)
     with qtbot.captureExceptions() as caught:
         page.overview.roles.map.update()

@@ -89,7 +89,7 @@ def test_the_status_bar_tells_of_compiling_while_it_lasts(user, gated, monkeypat
 def test_a_cancelled_picture_leaves_a_message_and_not_a_blank(user, gated):
     array = gated()
     array.gate.set()
-    page = user.open({"w": tensor_of(array)})
+    page = user.open({"w": tensor_of(array), "z": normal(3)})
     array.gate.clear()
     array.reached.clear()
     page.session.choose(0)

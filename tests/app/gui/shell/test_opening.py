@@ -50,6 +50,15 @@ def test_an_argument_can_select_a_tensor(user, model, weights):
     np.testing.assert_array_equal(drawn, weights["h.3.mlp.weight"])
 
 
+def test_the_only_tensor_of_a_file_is_selected(user, tmp_path):
+    np.save(path := tmp_path / "one.npy", values := np.arange(12.0).reshape(3, 4))
+    page = user.open(path)
+    np.testing.assert_array_equal(canvas_of(page).painting.panes[0].picture.pixels, values)
+    user.press("Escape")
+    assert page.overview.isVisible()
+    assert user.open(path, path).overview.isVisible()
+
+
 def test_selecting_a_missing_name_says_so_and_shows_the_model(user, model):
     page = user.open(model, select="wte.wieght")
     assert page.notice.isVisible()
