@@ -29,6 +29,7 @@ def test_a_divergence_is_named_and_exits_1(cli, recorded, tmp_path):
     assert outcome.status == 1
     assert "They agree until <b>second." in outcome.out
     assert "B is A times 3.000" in outcome.out
+    assert "--json lists all" not in outcome.out
     page = (tmp_path / "r.html").read_text("utf-8")
     assert "They agree until &lt;b&gt;second." in page
     assert "<b>second" not in page

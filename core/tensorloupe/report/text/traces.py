@@ -33,8 +33,9 @@ def trace_lines(comparison: TraceComparison, page: Page) -> Iterator[str]:
             for side, own in zip("AB", comparison.only, strict=True)
             if own
         )
-        more = text.counted(len(comparison.links) - len(shown), "more pair")
-        yield from page.paragraph(f"and {', '.join([more, *lone])}; --json lists all", "faint")
+        more = len(comparison.links) - len(shown)
+        if rest := [text.counted(more, "more pair")] * bool(more) + list(lone):
+            yield from page.paragraph(f"and {', '.join(rest)}; --json lists all", "faint")
     if findings := [each for each in comparison.findings if each.kind != "divergence"]:
         yield ""
         yield from finding_lines(findings, page)
