@@ -63,13 +63,14 @@ def open_sources(workspace: Workspace, *, folder: bool) -> None:
         if folder
         else "Open a checkpoint, or several to compare"
     )
-    workspace.open_all(ask_for_sources(workspace, title, folder=folder))
+    if sources := ask_for_sources(workspace, title, folder=folder):
+        workspace.open(sources)
 
 
 def open_run(workspace: Workspace, *, folder: bool) -> None:
     title = "Open a run's folder" if folder else "Open checkpoints as the steps of a run"
     if sources := ask_for_sources(workspace, title, folder=folder):
-        workspace.open_run(sources)
+        workspace.opener.open_run(sources)
 
 
 def compare_with(workspace: Workspace, *, folder: bool) -> None:
@@ -274,7 +275,8 @@ def compare_with_url(workspace: Workspace) -> None:
 
 
 def open_far(workspace: Workspace, start: str = "") -> None:
-    workspace.open_all(_ask_for_far(workspace, start))
+    if sources := _ask_for_far(workspace, start):
+        workspace.open(sources)
 
 
 def compare_with_far(workspace: Workspace) -> None:

@@ -20,7 +20,8 @@ def _ask_for_processes(workspace: Workspace, title: str, most: int) -> list[str]
 
 
 def attach(workspace: Workspace) -> None:
-    workspace.open_all(_ask_for_processes(workspace, "Attach to a process", 2))
+    if sources := _ask_for_processes(workspace, "Attach to a process", 2):
+        workspace.open(sources)
 
 
 def compare_with_process(workspace: Workspace) -> None:

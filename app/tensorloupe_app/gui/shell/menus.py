@@ -50,7 +50,7 @@ class Submenu(NamedTuple):
 def _recent(workspace: Workspace, menu: QMenu) -> None:
     recent = workspace.recent
     for source, name in zip(recent, short_names(recent), strict=True):
-        menu.addAction(menu_text(name), partial(workspace.open_all, [source]))
+        menu.addAction(menu_text(name), partial(workspace.open, [source]))
     menu.addSeparator()
     menu.addAction("Clear the list", workspace.forget_recent).setEnabled(bool(recent))
 
@@ -243,8 +243,8 @@ MENUS: dict[str, tuple[Item | Submenu | None, ...]] = {
             "Open &checkpoints as steps…", "", "nothing", partial(commands.open_run, folder=False)
         ),
         Item("Open the run as one &model", "", "checkpoints", _own("as model")),
-        Item("Open these as a &history", "", "survey", lambda w: w.switch(w.front)),
-        Item("Open these as a &survey", "", "several", lambda w: w.switch(w.front)),
+        Item("Open these as a &history", "", "survey", lambda w: w.opener.switch(w.front)),
+        Item("Open these as a &survey", "", "several", lambda w: w.opener.switch(w.front)),
         None,
         Item("Step sli&der", "Ctrl+Shift+L", "run", _own("slider")),
         Item("&Next step", "Alt+Right", "run", _own("next step")),

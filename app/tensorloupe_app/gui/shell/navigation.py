@@ -82,7 +82,7 @@ def compare_with_held(workspace: Workspace) -> None:
         for e, model in zip(both, models, strict=True)
     ]
     workspace.status.tell("")
-    workspace.open_plain(sources, held.called)
+    workspace.opener.open_plain(sources, held.called)
 
 
 def _excerpt(page: Page) -> Excerpt:

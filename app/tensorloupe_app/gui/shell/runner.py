@@ -33,7 +33,7 @@ class _Runner(QObject):
         self.channel.cancelled.connect(self._note_cancel)
 
     def _open(self, ran: Ran) -> None:
-        self._workspace.open_plain(ran.traces).exports.say(" ".join(ran.notes))
+        self._workspace.opener.open_plain(ran.traces).exports.say(" ".join(ran.notes))
 
     def _fail(self, error: Error) -> None:
         self._notice.say(str(error))

@@ -23,6 +23,10 @@ class Tabs(QTabWidget):
         widgets = (self.widget(at) for at in range(self.count()))
         return [widget for widget in widgets if isinstance(widget, AnyPage)]
 
+    @property
+    def front(self) -> AnyPage:
+        return self.pages[self.currentIndex()]
+
     def add_page(self, page: AnyPage) -> None:
         self.setCurrentIndex(self.addTab(page, ""))
         closer = QToolButton(self)

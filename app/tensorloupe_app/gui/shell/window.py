@@ -135,7 +135,8 @@ class Window(QMainWindow):
             event.accept()
 
     def dropEvent(self, event: QDropEvent) -> None:
-        self.workspace.open_all(_dropped(event))
+        if sources := _dropped(event):
+            self.workspace.open(sources)
         event.setDropAction(Qt.DropAction.CopyAction)
         event.accept()
 

@@ -5,13 +5,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from PySide6.QtCore import QTimer, Signal
-from PySide6.QtGui import (
-    QGuiApplication,
-)
-from PySide6.QtWidgets import (
-    QStackedWidget,
-    QWidget,
-)
+from PySide6.QtGui import QGuiApplication
+from PySide6.QtWidgets import QStackedWidget, QWidget
 
 from tensorloupe.api.sources import Excerpt, SourceLike, source_of
 from tensorloupe.storage.source import Source
@@ -20,29 +15,20 @@ from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.gui.kit.theme import Scheme, apply_theme, theme_for
 from tensorloupe_app.gui.kit.widgets import button, column
 from tensorloupe_app.gui.pages.actions import Need
-from tensorloupe_app.gui.pages.latest import LatestPage
 from tensorloupe_app.gui.pages.live import LivePage
 from tensorloupe_app.gui.pages.page import Page
 from tensorloupe_app.gui.pages.run import RunPage
 from tensorloupe_app.gui.pages.start import Welcome
 from tensorloupe_app.gui.pages.survey import SurveyPage
-from tensorloupe_app.gui.panels.model.panel import ModelPanel
-from tensorloupe_app.gui.process.parts import PARTS
 from tensorloupe_app.gui.requests.charts import LoadCharts
-from tensorloupe_app.gui.requests.runs import Kind, Recognise
 from tensorloupe_app.gui.requests.start import TrainDemo
 from tensorloupe_app.gui.requests.worker import Channel, Worker
-from tensorloupe_app.gui.session.fetch_policy import FetchPolicy
-from tensorloupe_app.gui.session.session import Session
-from tensorloupe_app.gui.session.steps.checkpoints import Checkpoints
-from tensorloupe_app.gui.session.steps.latest import Latest
-from tensorloupe_app.gui.session.steps.series import Series
-from tensorloupe_app.gui.session.steps.still import Still
 from tensorloupe_app.gui.settings import Settings
 from tensorloupe_app.gui.shell.exporter import TableExporter
 from tensorloupe_app.gui.shell.keeper import Keeper
 from tensorloupe_app.gui.shell.logins import Logins
-from tensorloupe_app.gui.shell.memory import Memory, lasting, rules_of
+from tensorloupe_app.gui.shell.memory import Memory, lasting
+from tensorloupe_app.gui.shell.opener import Opener
 from tensorloupe_app.gui.shell.reconnector import Reconnector
 from tensorloupe_app.gui.shell.status import StatusBar
 from tensorloupe_app.gui.shell.tabs import AnyPage, Tabs
@@ -74,6 +60,8 @@ class Workspace(QWidget):
         self.welcome.chosen.connect(self.open)
         self.tabs: Tabs = Tabs()
         self.tabs.currentChanged.connect(self._show_page)
+        self.opener = Opener(self.worker, settings, self.tabs)
+        self.opener.made.connect(self._adopt)
         self.memory = Memory(settings, self.tabs)
         self.held: Excerpt | None = None
         """A tensor to compare another with."""
@@ -104,7 +92,7 @@ class Workspace(QWidget):
     @property
     def front(self) -> AnyPage:
         """Only actions that need a tab are enabled while there is one."""
-        return self.pages[self.tabs.currentIndex()]
+        return self.tabs.front
 
     @property
     def page(self) -> Page:
@@ -147,27 +135,7 @@ class Workspace(QWidget):
 
     def restore(self) -> None:
         """Open the tabs that were left when the last window closed or crashed."""
-        front: AnyPage | None = None
-        for tab in self.memory.left_behind():
-            select = tab.select or None
-            if tab.kind == "survey":
-                survey = self.open_survey(tab.sources, select, Path(tab.key) if tab.key else None)
-                survey.stage.wanted_view = tab.view
-                front = survey if tab.is_front else front
-                continue
-            if tab.kind == "series":
-                page: Page = self.open_live(tab.sources[0], select)
-            elif tab.kind == "run":
-                page = self.open_run(tab.sources, select)
-            else:
-                page = self._add_plain(tuple(map(source_of, tab.sources[:2])))
-                page.session.rules = rules_of(tab)
-                page.session.listing = page.session.listing._replace(decoded=tab.is_decoded)
-                page.session.open(select, tab.key)
-            page.overview.wanted_view = tab.view
-            front = page if tab.is_front else front
-        if front:
-            self.tabs.setCurrentWidget(front)
+        self.opener.restore(self.memory.left_behind())
 
     def try_demo(self) -> None:
         if not self._trainer.busy:
@@ -178,81 +146,7 @@ class Workspace(QWidget):
         self.page.session.set_listing(self.page.session.listing._replace(by_execution=follows))
 
     def open(self, given: Sequence[SourceLike], select: str | None = None) -> AnyPage:
-        """One source, the comparison of two, or the survey of more, on a new page.
-
-        If they turn out to be a run's or a recording, another page takes that one's place.
-        """
-        sources = list(map(source_of, given))
-        if len(sources) > 2:
-            survey = self._add_survey(sources, select)
-            survey.open_unless_steps()
-            return survey
-        source = sources[0]
-        if len(sources) == 2 or source.kind == "memory":
-            return self.open_plain(sources, select)
-        if source.is_live:
-            is_whole = source.part in PARTS and not source.prefix
-            return self.open_live(source, select) if is_whole else self.open_plain(sources, select)
-        page = self._add_plain((source,))
-        asker = Channel(self.worker, page)
-        asker.answered.connect(self._take_kind)
-        asker.failed.connect(page.session.stop)
-
-        def recognise() -> None:
-            page.session.set_state("opening")
-            asker.send(Recognise(source, select))
-
-        page.opener = recognise
-        recognise()
-        return page
-
-    def open_all(self, given: Sequence[SourceLike]) -> None:
-        """As `open`, but there may be none."""
-        if given:
-            self.open(given)
-
-    def open_survey(
-        self, given: Sequence[SourceLike], select: str | None = None, imatrix: Path | None = None
-    ) -> SurveyPage:
-        page = self._add_survey(given, select)
-        page.imatrix = imatrix
-        page.reload()
-        return page
-
-    def switch(self, page: AnyPage) -> None:
-        """From a survey to the history of the same sources, or back."""
-        front = self.front
-        if isinstance(page, SurveyPage):
-            self._supplant(page, self.open_run(page.sources, page.choice), front)
-        else:
-            self._supplant(page, self.open_survey(page.sources, page.session.choice), front)
-
-    def open_plain(self, given: Sequence[SourceLike], select: str | None = None) -> Page:
-        """One source as a snapshot, or two compared."""
-        page = self._add_plain(tuple(map(source_of, given)))
-        page.session.open(select)
-        return page
-
-    def open_run(self, given: Sequence[SourceLike], select: str | None = None) -> RunPage:
-        """A folder, or a list of checkpoints, as a history."""
-        self.tabs.save_layouts()
-        steps = Checkpoints(self.worker, tuple(map(source_of, given)))
-        page = RunPage(Session(self.worker, steps, FetchPolicy(scans=False)), self.settings)
-        page.as_survey.clicked.connect(self._asker("Open these as a survey"))
-        self._add(page)
-        page.session.open(select)
-        return page
-
-    def open_live(self, given: SourceLike, select: str | None = None) -> LivePage:
-        """A process, or a recording of one."""
-        self.tabs.save_layouts()
-        series = Series(self.worker, source_of(given))
-        session = Session(self.worker, series, FetchPolicy(scans=False, samples=False))
-        page = LivePage(session, series, self.settings)
-        page.keep_asked.connect(self._asker("Keep this step"))
-        self._add(page)
-        session.open(select)
-        return page
+        return self.opener.open(given, select)
 
     def compare_with(self, given: SourceLike) -> None:
         session = self.page.session
@@ -260,50 +154,6 @@ class Workspace(QWidget):
         # A process is later than any file, and B − A is to be the change since.
         is_later = own.is_live and not other.is_live
         self.open([other, own] if is_later else [own, other], session.stored_name)
-
-    def _take_kind(self, kind: Kind) -> None:
-        page = self.sender().parent()
-        assert isinstance(page, Page)
-        page.opener = None
-        if kind.content == "snapshot":
-            page.session.open(kind.select)
-            return
-        front = self.front
-        if kind.content == "checkpoints":
-            run = self.open_run(page.sources, kind.select)
-        else:
-            run = self.open_live(page.sources[0], kind.select)
-        self._supplant(page, run, front)
-
-    def _supplant(self, old: AnyPage, new: AnyPage, front: AnyPage) -> None:
-        self.close_page(at := self.tabs.indexOf(old))
-        self.tabs.tabBar().moveTab(self.tabs.indexOf(new), at)
-        self.tabs.setCurrentWidget(new if front is old else front)
-
-    def _add_survey(self, given: Sequence[SourceLike], select: str | None) -> SurveyPage:
-        page = SurveyPage(self.worker, tuple(map(source_of, given)), select)
-        page.action_asked.connect(self.action_asked)
-        page.steps_found.connect(self._take_steps)
-        page.surveyed.connect(self._remember_sources)
-        self._add_tab(page)
-        return page
-
-    def _take_steps(self) -> None:
-        self.switch(next(page for page in self.pages if page is self.sender()))
-
-    def _add_plain(self, sources: tuple[Source, ...]) -> Page:
-        self.tabs.save_layouts()
-        page: Page
-        if any(source.is_live for source in sources):
-            steps = Latest(self.worker, sources)
-            page = LatestPage(
-                Session(self.worker, steps, FetchPolicy()), steps.pulse, self.settings
-            )
-        else:
-            session = Session(self.worker, Still(sources), FetchPolicy())
-            page = Page(session, self.settings, ModelPanel(session))
-        self._add(page)
-        return page
 
     def _remember_sources(self) -> None:
         for page in self.pages:
@@ -314,30 +164,26 @@ class Workspace(QWidget):
                 if all(names):
                     self.settings.remember_work(names)
 
-    def _add(self, page: Page) -> None:
-        page.replaced.connect(self._replace)
-        page.model_notice.wanted.connect(self.open_plain)
+    def _adopt(self, page: AnyPage) -> None:
+        self._is_at_start = False
+        page.told.connect(self.status.tell)
+        page.changed.connect(self._show_page)
+        if isinstance(page, SurveyPage):
+            page.action_asked.connect(self.action_asked)
+            page.surveyed.connect(self._remember_sources)
+            return
         page.overview.figure_asked.connect(self._asker("Save figure…"))
         page.overview.run_asked.connect(self._asker("Run both on a prompt…"))
-        page.versions.chosen.connect(self.open_plain)
         page.exports.told.connect(self.status.tell)
         page.rules.told.connect(self.status.tell)
         page.session.refused.connect(self.status.tell)
         page.rules.load_asked.connect(self._asker("Load rules…"))
         page.rules.save_asked.connect(self._asker("Save rules…"))
         page.session.sheet_changed.connect(self._remember_sources)
-        self._add_tab(page)
-
-    def _add_tab(self, page: AnyPage) -> None:
-        page.wanted.connect(self.open_plain)
-        page.told.connect(self.status.tell)
-        page.changed.connect(self._show_page)
-        self._is_at_start = False
-        self.tabs.add_page(page)
-
-    def _replace(self, source: Path) -> None:
-        front = self.front
-        self._supplant(front, self.open([source]), front)
+        if isinstance(page, LivePage):
+            page.keep_asked.connect(self._asker("Keep this step"))
+        elif isinstance(page, RunPage):
+            page.as_survey.clicked.connect(self._asker("Open these as a survey"))
 
     def close_page(self, at: int) -> None:
         self.tabs.close_page(at)
@@ -364,7 +210,7 @@ class Workspace(QWidget):
         self._show_page()
 
     def _open_demo(self, folder: Path) -> None:
-        self.open_run([folder])
+        self.opener.open_run([folder])
 
     def _tell_failure(self, error: Error) -> None:
         self.status.tell(str(error))

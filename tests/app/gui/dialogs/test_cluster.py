@@ -52,7 +52,7 @@ def test_the_steps_of_a_run_are_measured_on_the_cluster(user, dask, save, tmp_pa
         save({"w": normal(8, 8, seed=step)}, f"run/step-{step}.safetensors")
     set_cluster(user, dask.address)
     with measured_here() as pieces:
-        user.workspace.open_run([str(tmp_path / "run")])
+        user.workspace.opener.open_run([str(tmp_path / "run")])
         user.settle()
     session = user.workspace.page.session
     assert (session.state, pieces) == ("complete", [])

@@ -6,6 +6,8 @@ import pytest
 from PySide6.QtCore import Qt
 
 from tensorloupe.storage.source import Source
+from tensorloupe_app.gui.pages.page import Page
+from tensorloupe_app.gui.pages.run import RunPage
 from tests.app.gui.driving import canvas_of, chosen, column_of, facts_of, normal
 
 
@@ -29,9 +31,10 @@ def test_a_folder_opens_by_dialog(user, save, weights):
     assert set(user.workspace.page.session.sheet.names) == set(weights)
 
 
-def test_a_cancelled_dialog_opens_nothing(user):
+@pytest.mark.parametrize("keys", ["Ctrl+O", "Ctrl+Shift+O"])
+def test_a_cancelled_dialog_opens_nothing(user, keys):
     with user.answering() as dialogs:
-        user.press("Ctrl+O")
+        user.press(keys)
     assert dialogs
     assert not user.workspace.pages
 
@@ -41,6 +44,14 @@ def test_dropped_files_open_together(user, save, weights, count, sides):
     event = user.drop(*(save(weights, f"é #{n}.safetensors") for n in "abc"[:count]))
     assert [len(page.snapshots) for page in user.workspace.pages] == sides
     assert event.dropAction() == Qt.DropAction.CopyAction
+
+
+def test_a_folder_that_turns_out_a_run_keeps_its_place_behind_a_later_tab(user, save, model):
+    steps = [save({"w": normal(4, 4, seed=n)}, f"run/step-{n}.safetensors") for n in (1, 2)]
+    user.workspace.open([steps[0].parent])
+    later = user.open(model)
+    assert [type(page) for page in user.workspace.pages] == [RunPage, Page]
+    assert user.workspace.front is later
 
 
 def test_an_argument_can_select_a_tensor(user, model, weights):

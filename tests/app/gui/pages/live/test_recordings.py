@@ -39,7 +39,7 @@ def test_a_recording_is_shown_before_all_of_it_is_read(user, launch, tmp_path, m
         assert gate.wait(PATIENCE)
 
     monkeypatch.setattr(RecordingFeed, "_catch_up", endless)
-    page = user.workspace.open_live(str(tmp_path / "run.loupe"))
+    page = user.workspace.opener.open_live(str(tmp_path / "run.loupe"))
     try:
         user.until(lambda: page.steps_map.map.shading and user.workspace.status.cancel.isVisible())
         assert list(page.session.sheet.names) == list(NAMES)

@@ -51,7 +51,7 @@ def test_it_fills_step_by_step_and_resumes_after_a_cancel(user, run, monkeypatch
     monkeypatch.setattr(running, "measure_step", held)
     monkeypatch.setattr(feed, "_LEAST_PAUSE", 0)
     monkeypatch.setattr(feed, "_WORK_PER_ASSEMBLY", 0)
-    page = user.workspace.open_run([str(run)])
+    page = user.workspace.opener.open_run([str(run)])
     shown, expected = page.overview.map, [0, 0, *[timeline.PENDING] * 3]
     try:
         user.until(lambda: shown.shading and shown.shading.marks[1].tolist() == expected)

@@ -113,7 +113,7 @@ def test_one_cell_among_a_million_stays_visible_in_a_run_without_files(user, mon
     history = History("kept", tuple(steps), tuple(names), figures)
     updates = "tensorloupe_app.gui.requests.runs.Histories.updates"
     monkeypatch.setattr(updates, lambda *_: iter([history]))
-    page = user.workspace.open_run(["kept"])
+    page = user.workspace.opener.open_run(["kept"])
     user.settle()
     shown = page.overview.map
     rows, columns = shown.shading.painting.frame

@@ -66,7 +66,7 @@ def test_dropped_steps_open_as_one_run_and_its_folder_as_one_model(user, run):
 
 
 def test_a_folder_without_steps_says_so(user, tmp_path):
-    page = user.workspace.open_run([str(tmp_path)])
+    page = user.workspace.opener.open_run([str(tmp_path)])
     user.settle()
     assert "no checkpoints" in page.cover.message
 

@@ -10,7 +10,7 @@ TIED = {"embed.weight", "head.weight"}
 
 @pytest.mark.parametrize("folder", ["megatron/stages", "deepspeed/zero3"])
 def test_each_part_and_its_rank_can_be_read_in_full(user, folder):
-    page = user.workspace.open_plain([FIXTURES / folder])
+    page = user.workspace.opener.open_plain([FIXTURES / folder])
     user.settle()
     sheet, table = page.session.sheet, page.tensor.facts
     entries = sheet.snapshots[0].entries
