@@ -51,12 +51,13 @@ class _Commands(click.Group):
 def tensorloupe() -> None:
     """Open model checkpoints, browse their tensors by layer, and compare two of them.
 
-    Without a command, the window opens: empty, browsing A, comparing A with B, or on the history of
-    a run's folder. --select chooses a tensor in it, and --screenshot saves its picture and quits.
+    Without a command, the window opens: empty, browsing A, comparing A with B, surveying three or
+    more models, or on the history of a run's folder. --select chooses a tensor in it, and
+    --screenshot saves its picture and quits.
 
     A source is a file, a checkpoint folder, a shard index, a URL (hf://owner/model, https://,
-    s3://, ssh://host/path), BASE+ADAPTER for the two merged, or live:NAME for a watched process.
-    SOURCE::PREFIX takes one subtree.
+    s3://, ssh://host/path), BASE+ADAPTER for the two merged, ollama:NAME for a model that Ollama
+    has pulled, or live:NAME for a watched process. SOURCE::PREFIX takes one subtree.
 
     Exit status: 0 all is well, 1 a difference or a critical finding, 2 trouble.
     """
