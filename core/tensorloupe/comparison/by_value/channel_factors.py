@@ -47,6 +47,8 @@ _GAINS_LESS_ONE = re.compile(
 _SURE = 64
 """Factors that explain so many times one value's noise are four deviations from chance."""
 _HELPS = 0.7
+_MOST_FAILURES = 8
+"""In one layer. Each try reads two matrices again, and a layer may have hundreds of experts."""
 _CAST_ERROR = 2.0**-5
 """The step of a rescaled float, as a share of it: each of a few casts to bfloat16 adds to it."""
 _UNCONFIRMED = (
@@ -125,7 +127,9 @@ class _Layer:
             has_them = any(row[best].gain > row[best].expected / 2 for row in each)
             if (has_them if is_clear else is_known and gain > -expected / 2) or is_only:
                 followers[fitting[best]] += group
-                is_sure |= is_clear and has_them
+                # One of several faint matrices often has them by chance.
+                proofs = [(gain, expected, noise), *(row[best] for row in each)]
+                is_sure |= any(e > _SURE * n and g > e / 2 for g, e, n in proofs)
         self._norms = [(norm, factors[norm], group) for norm, group in followers.items()]
         return is_sure
 
@@ -140,9 +144,10 @@ class _Layer:
 
     def cancel_matrices(self, is_sure: bool) -> None:
         """Unless it `is_sure` that factors were moved, both sides of a seam must have changed."""
+        spare = _MOST_FAILURES
         for first, second, rows, channels in self._seams():
             bias = self._bias_of(first)
-            if not (is_sure or (self._changed(first) and self._changed(second))):
+            if not (is_sure or (spare > 0 and self._changed(first) and self._changed(second))):
                 continue
             before = channel_fits.of_rows(self.pairs[first].match, rows)
             after = channel_fits.of_columns(second)
@@ -163,7 +168,10 @@ class _Layer:
             help_ = (pairs[m].distance < _HELPS * self.pairs[m].distance for m in (first, second))
             if all(pair.status != "changed" for pair in pairs.values()) and (is_sure or all(help_)):
                 self.pairs |= pairs
-            elif is_sure:
+                spare += _MOST_FAILURES
+            elif not is_sure:
+                spare -= 1
+            else:
                 self._doubt([first, bias], before.rest, second, after.rest)
                 self._doubt([second], after.rest, first, before.rest)
 

@@ -106,3 +106,20 @@ def test_a_norm_of_gemma_is_one_more_than_it_stores(tmp_path, offset):
     for config in (a / "config.json", b / "config.json"):
         config.write_text(json.dumps(json.loads(config.read_text()) | {"model_type": "gemma"}))
     assert (diff(a, b)["verdict"] == "equivalent") == bool(offset)
+
+
+def test_a_faint_fine_tune_of_many_layers_shows_no_factors(tmp_path):
+    """Its norms move by one step here and there, which some matrix's noise will seem to follow."""
+    rng = np.random.default_rng(3)
+    exact = {"embed.weight": rng.normal(0, 1e-4, (64, 64)), "norm.weight": np.ones(64)}
+    for stem in (f"model.layers.{layer}." for layer in range(20)):
+        exact[f"{stem}post_attention_layernorm.weight"] = rng.normal(1, 0.02, 64)
+        for module in (f"mlp.experts.{n}.{role}_proj" for n in range(4) for role in ("gate", "up")):
+            exact[f"{stem}{module}.weight"] = rng.normal(0, 0.02, (32, 64))
+    moved = {name: values + rng.normal(0, 3e-4, values.shape) for name, values in exact.items()}
+    a, b = (
+        SCHEMES["fp8 by block"](tmp_path / side, {n: narrow(v) for n, v in weights.items()})
+        for side, weights in (("a", exact), ("b", moved))
+    )
+    document = diff(a, b)
+    assert document["verdict"] == "different" and "factors" not in document["summary"]
