@@ -3,6 +3,8 @@ import json
 import numpy as np
 import pytest
 from gguf.vocab import bytes_to_unicode
+from tokenizers import Tokenizer
+from tokenizers.models import BPE
 
 from tensorloupe import Error
 from tensorloupe.anatomy.tokenizer.tokens import fits, read_tokens, vocabulary_of
@@ -87,3 +89,15 @@ def test_a_vocabulary_that_names_every_row_spares_reading_another():
     assert not asked
     vocabulary_of([earlier, later], enough=3)
     assert asked == ["tokenizer.json"]
+
+
+@pytest.mark.parametrize("sort_keys", [False, True])
+def test_tokens_are_the_librarys_wherever_the_merges_lie(tmp_path, sort_keys):
+    words = ["m", "erges", "merges", '"merges": [', ","]
+    tokenizer = Tokenizer(BPE({word: n for n, word in enumerate(words)}, [("m", "erges")]))
+    tokenizer.add_tokens(['","merges":['])
+    tokenizer.save(str(path := tmp_path / "tokenizer.json"))
+    if sort_keys:
+        path.write_text(json.dumps(json.loads(path.read_text()), sort_keys=True))
+    expected = (tokenizer.id_to_token(n).replace(" ", "▁") for n in range(len(words) + 1))
+    assert tokens_in(tmp_path) == tuple(expected)

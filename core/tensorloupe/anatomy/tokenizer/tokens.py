@@ -1,5 +1,6 @@
 """The tokens that name an embedding's rows."""
 
+import re
 from collections.abc import Container, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -8,12 +9,13 @@ from typing import Any, NamedTuple
 from tensorloupe.anatomy.companions import MOST_BYTES
 from tensorloupe.formats.common import limits
 from tensorloupe.formats.common.documents import parse_json
-from tensorloupe.storage.base import Storage
+from tensorloupe.storage.base import BytesStorage, Storage
 from tensorloupe.storage.files import FileStorage
 from tensorloupe.system.errors import Disconnected, Error
 from tensorloupe.tensor.snapshot import Snapshot
 
 _TOKENIZER = "tokenizer.json"
+_MERGES = re.compile(rb'"merges":\s*\[')
 _MAX_TOKENS = 4 * 1024 * 1024
 
 # Byte-level BPE writes a visible Latin-1 byte as itself, and the others as U+0100 onwards.
@@ -69,8 +71,10 @@ def read_tokens(snapshot: Snapshot) -> Tokens:
     listed = snapshot.metadata.get("tokenizer.ggml.tokens")
     if isinstance(listed, list):
         return Tokens(listed, snapshot.metadata.get("tokenizer.ggml.model") == "gpt2")
-    if (document := read_tokenizer(snapshot)) is None:
+    if (file := snapshot.beside and snapshot.beside(_TOKENIZER)) is None:
         return Tokens()
+    with closing(file):
+        document = _without_merges(file)
     try:
         return tokens_of(document, {})
     except (LookupError, TypeError, AttributeError):
@@ -103,6 +107,17 @@ def _document(file: Storage) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise Error(f"{file.name} is not a tokenizer whose tokens can be read.")
     return document
+
+
+def _without_merges(file: Storage) -> dict[str, Any]:
+    """They are most of the file, and the tokenizers library writes them after all else."""
+    limits.check(file.name, file.size, MOST_BYTES, "bytes")
+    if merges := _MERGES.search(data := file.read(0, file.size)):
+        with suppress(Error, LookupError, TypeError):
+            head = _document(BytesStorage(file.name, data[: merges.start()].rstrip()[:-1] + b"}}"))
+            if {"added_tokens", "decoder"} <= head.keys() and head["model"]["vocab"]:
+                return head
+    return _document(BytesStorage(file.name, data))
 
 
 def fits(tokens: Sequence[object], length: int) -> bool:
