@@ -14,6 +14,8 @@ os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 # No test sees the user's cache of results, or is answered by another's. The cache's own tests
 # turn it on, in a folder of their own.
 os.environ["TENSORLOUPE_CACHE"] = "off"
+# Or each of the many child processes would compile the whole source.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # Files in memory are never cached, and some systems keep /tmp there.
 if not has_true_stamps(Path(tempfile.gettempdir()).stat().st_dev) and Path("/var/tmp").is_dir():
     tempfile.tempdir = "/var/tmp"
