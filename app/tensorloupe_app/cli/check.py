@@ -6,7 +6,7 @@ import click
 
 from tensorloupe.engine.cache.origins import of_today
 from tensorloupe.formats.zipped.checksums import verifying
-from tensorloupe.report.json.results import check_document
+from tensorloupe.report.json.scan import check_document
 from tensorloupe.report.text.scan import check_lines
 from tensorloupe_app.cli import options, scan_options, streams
 

@@ -63,7 +63,7 @@ def tensorloupe() -> None:
     """
 
 
-def dispatch(arguments: list[str]) -> int:
+def dispatch(arguments: list[str], kept: list[object]) -> int:
     """Run a command line and give its exit status, or raise its trouble."""
     command: click.Command = tensorloupe
     if arguments == ["serve-ssh"]:
@@ -77,7 +77,11 @@ def dispatch(arguments: list[str]) -> int:
     width = min(shutil.get_terminal_size().columns, 80) - 2  # click's own is never below 50.
     try:
         with command.make_context(
-            "tensorloupe", arguments, help_option_names=_HELP_FLAGS, terminal_width=max(width, 30)
+            "tensorloupe",
+            arguments,
+            obj=kept,
+            help_option_names=_HELP_FLAGS,
+            terminal_width=max(width, 30),
         ) as context:
             code: int = command.invoke(context)
             return code

@@ -20,7 +20,7 @@ from tensorloupe.comparison.rule_files.toml_file import read_rules
 from tensorloupe.comparison.traces.sides import as_traces
 from tensorloupe.comparison.verdict.budget import held_to
 from tensorloupe.report.html import write_html
-from tensorloupe.report.json.results import comparison_document
+from tensorloupe.report.json.comparison import comparison_document
 from tensorloupe.report.text.comparison import comparison_lines
 from tensorloupe.system.errors import Error
 from tensorloupe_app.cli import options, parts, streams
@@ -115,7 +115,8 @@ def command(
             if tolerance or by or filters or scheduler or imatrix:
                 raise Error(
                     "Two traces are compared whole, here, and to a tolerance that is worked out: "
-                    "--filter, --by, --scheduler and tolerances do not apply. --max-error does."
+                    "--filter, --by, --imatrix, --scheduler and tolerances do not apply. "
+                    "--max-error does."
                 )
             rules = replace(rules, infer=not by_name)
             return diff_traces(
@@ -136,8 +137,9 @@ def command(
                     result = held_to(result, max_error)
                 if html is not None:
                     run("Writing the report", partial(write_html, result, html))
+        click.get_current_context().obj.append(result)
         if as_json:
-            streams.write_json(comparison_document(result) | found.document)
+            streams.write_json(comparison_document(result, iter) | found.document)
         else:
             streams.write_lines(comparison_lines(result, streams.page()))
             streams.write_lines(found.lines(streams.page()))

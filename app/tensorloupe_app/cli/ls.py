@@ -19,7 +19,7 @@ def command(source: str, filters: Sequence[str], decoded: bool, as_json: bool) -
     """Print the tree of layers with types, shapes and sizes, from the headers alone."""
     with selected([source], filters, decoded=decoded) as (snapshot,):
         if as_json:
-            streams.write_json(listing_document(snapshot))
+            streams.write_json(listing_document(snapshot, iter))
         else:
             streams.write_lines(listing_lines(snapshot, streams.page()))
         return streams.conclude(snapshot.damage)

@@ -13,14 +13,16 @@ from contextlib import suppress
 from tensorloupe_app.cli import signals, status
 
 # Modules and results stay until the end, so looking among them for garbage finds next to none.
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_BETWEEN_COLLECTIONS = 50_000, 100
 
 
 def main() -> None:
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(*_BETWEEN_COLLECTIONS)
+    kept: list[object] = []
+    kept.append(kept)  # As a cycle it is never freed, which for a large model would take long.
     try:
         with signals.outside_imports():
-            code = run(sys.argv[1:])
+            code = run(sys.argv[1:], kept)
     except KeyboardInterrupt:  # A second one, or one while the trouble was being told.
         code = status.INTERRUPTED
     # A normal exit would wait for a thread that is compiling, and flush into a closed pipe or a
@@ -35,13 +37,13 @@ def main() -> None:
     os._exit(code)
 
 
-def run(arguments: Sequence[str]) -> int:
-    """Run a command line and give its exit status."""
+def run(arguments: Sequence[str], kept: list[object] | None = None) -> int:
+    """Run a command line and give its exit status. Large results are left in `kept`."""
     from tensorloupe_app.cli import commands, streams
 
     streams.prepare()
     try:
-        return commands.dispatch(list(arguments))
+        return commands.dispatch(list(arguments), [] if kept is None else kept)
     except KeyboardInterrupt:
         return status.INTERRUPTED
     except BrokenPipeError:

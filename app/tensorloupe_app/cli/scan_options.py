@@ -76,4 +76,5 @@ def scanned(
             result = run(doing, scan)
             if filters:
                 result = replace(result, unjudged=(*result.unjudged, FILTERED))
+            click.get_current_context().obj.append(result)
             yield Scanned(result, all_weights, taken[-1], run)

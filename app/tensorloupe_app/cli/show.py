@@ -15,7 +15,7 @@ from tensorloupe.measure.analysis.figures import Analysis
 from tensorloupe.measure.statistics.inspection import TensorInspection, inspect
 from tensorloupe.measure.statistics.summary import Summary, summarize
 from tensorloupe.report.json.listing import Document, describe, document
-from tensorloupe.report.json.results import tensor_document
+from tensorloupe.report.json.scan import tensor_document
 from tensorloupe.report.text.analysis import analysis_lines
 from tensorloupe.report.text.listing import finding_lines
 from tensorloupe.report.text.tensor import full_lines, heading, inspection_lines, value_batches
@@ -90,7 +90,7 @@ def _fields(
     if isinstance(figures, TensorInspection):
         return describe(name, entry) | figures.to_dict()
     more = {"analysis": analysis.to_dict()} if analysis else {}
-    return tensor_document(Measured(name, entry, figures)) | more
+    return tensor_document(Measured.of(name, entry, figures)) | more
 
 
 def _with_values(shown: Document, entry: Entry) -> Iterator[str]:

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from tensorloupe.anatomy.divisions.division import By
-from tensorloupe.report.json.results import scan_document
+from tensorloupe.report.json.scan import scan_document
 from tensorloupe.report.text.scan import scan_lines
 from tensorloupe_app.cli import options, parts, scan_options, streams
 
@@ -21,7 +21,7 @@ def command(decoded: bool, by: By | None, heads: int | None, as_json: bool, **as
         result, weights, chosen, run = scanned
         found = parts.measured(by, heads, (weights, chosen), run)
     if as_json:
-        streams.write_json(scan_document(result) | found.document)
+        streams.write_json(scan_document(result, iter) | found.document)
     else:
         streams.write_lines(scan_lines(result, streams.page()))
         streams.write_lines(found.lines(streams.page()))

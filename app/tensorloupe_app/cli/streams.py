@@ -7,8 +7,9 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 # Stand-ins of the same width, so that columns stay aligned in any encoding.
 _LOOKALIKES = str.maketrans("×–−≈→│├└─…‖", "x--~>|+`-~|")
+_ROWS_AT_ONCE = 256
 
 
 def prepare() -> None:
@@ -72,7 +74,25 @@ def write_lines(lines: Iterable[str]) -> None:
 
 
 def write_json(document: Mapping[str, object]) -> None:
-    write_lines([json.dumps(document, allow_nan=False)])
+    write(_json_pieces(document))
+
+
+def _json_pieces(document: Mapping[str, object]) -> Iterator[str]:
+    """A field that is an iterator is written as a list, and is never in memory at once."""
+    encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
+    yield "{"
+    for at, (key, value) in enumerate(document.items()):
+        yield f"{', ' if at else ''}{encode(key)}: "
+        if isinstance(value, Iterator):
+            yield "["
+            comma = ""
+            while rows := list(islice(value, _ROWS_AT_ONCE)):
+                yield comma + encode(rows)[1:-1]
+                comma = ", "
+            yield "]"
+        else:
+            yield encode(value)
+    yield "}\n"
 
 
 def complain(sentence: str) -> None:

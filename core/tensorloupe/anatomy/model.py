@@ -6,13 +6,12 @@ from dataclasses import replace
 from functools import cached_property
 
 from tensorloupe.anatomy import graph
-from tensorloupe.anatomy.adapters.arrays import with_merge_told
 from tensorloupe.anatomy.adapters.factors import is_adapter
 from tensorloupe.anatomy.axes import Axis, Layout
 from tensorloupe.anatomy.families.family import Family
 from tensorloupe.anatomy.families.table import family_of
 from tensorloupe.anatomy.names.parts import Part, is_code_type, part_of
-from tensorloupe.anatomy.names.reading import reading_of
+from tensorloupe.anatomy.names.reading import Reading, reading_of
 from tensorloupe.anatomy.names.vocabulary import Bookkeeping, Hint
 from tensorloupe.anatomy.quantization.methods import setting
 from tensorloupe.anatomy.quantization.schemes import decoded_weights
@@ -21,6 +20,7 @@ from tensorloupe.anatomy.settings.defaults import defaults_of
 from tensorloupe.anatomy.settings.settings import Settings
 from tensorloupe.anatomy.settings.terms import Term
 from tensorloupe.anatomy.settings.values import is_set
+from tensorloupe.anatomy.stored_weights import StoredWeights
 from tensorloupe.anatomy.weight import Weight
 from tensorloupe.engine.cache.origins import Origins, derived
 from tensorloupe.tensor.dtypes import Kind, kind_of
@@ -76,14 +76,7 @@ class Model:
 
     @cached_property
     def stored(self) -> Mapping[str, Weight]:
-        """Every stored tensor as if it were a weight, with nothing decoded."""
-        origin, clamps = self._origins.of, self.is_graph
-        return {
-            name: with_merge_told(
-                Weight(name, name, entry.array, origin=origin(name), may_be_clamped=clamps)
-            )
-            for name, entry in self.snapshot.entries.items()
-        }
+        return StoredWeights(self.snapshot, self._origins)
 
     @cached_property
     def quantized(self) -> Mapping[str, Weight]:
@@ -153,7 +146,7 @@ class Model:
     def layout_of(self, name: str) -> Layout | None:
         return self.layouts.get(name[: name.find(".") + 1]) or self.layouts.get("")
 
-    def axes(self, name: str) -> tuple[Axis, ...]:
+    def axes(self, name: str, reading: Reading | None = None) -> tuple[Axis, ...]:
         """Of a stored tensor. Nothing where they are not known, which is a normal answer."""
         entry, layout = self.snapshot.entries[name], self.layout_of(name)
         dtype = entry.array.dtype
@@ -161,7 +154,7 @@ class Model:
         # A graph lays its weights out as it pleases.
         if not (layout and is_plain) or entry.is_operand or entry.is_share:
             return ()
-        return layout.axes(reading_of(name).template)
+        return layout.axes((reading or reading_of(name)).template)
 
     def bookkeeping_of(self, name: str) -> Bookkeeping | None:
         reading, array = reading_of(name), self.snapshot.entries[name].array

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from tensorloupe.anatomy.transforms import Transform
 from tensorloupe.engine.cache.origins import Origin
+from tensorloupe.system.records import record
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import DType
 
@@ -27,7 +27,7 @@ class Allowance(NamedTuple):
     """What that share comes to as a rule."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Weight:
     name: str
     """Of the stored tensor that holds its values or its codes."""

@@ -146,13 +146,13 @@ class Block:
     def __repr__(self) -> str:
         values = self._block.values
         axes = " × ".join(f"({', '.join(axis.names)})" for axis in self._block.labels)
-        return f"<Block {values.backing.type_name} {list(values.shape)} {axes}>"
+        return f"<Block {values.type_name} {list(values.shape)} {axes}>"
 
 
 def _check_values(block: LabelledBlock) -> None:
     values, lengths = block.values, tuple(axis.length for axis in block.labels)
     if not is_numeric(values.dtype):
-        raise Error(f"A block holds numbers, not {values.backing.type_name} values.")
+        raise Error(f"A block holds numbers, not {values.type_name} values.")
     if values.shape != lengths:
         raise Error(f"The values have shape {values.shape}, but the labels call for {lengths}.")
     components = block.labels[1:-1]

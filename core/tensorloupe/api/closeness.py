@@ -44,5 +44,5 @@ def closeness(a: LazyArray, b: LazyArray, tolerance: Tolerance | str) -> Closene
 
 
 def mismatch(a: LazyArray, b: LazyArray) -> str:
-    first, second = (f"{array.backing.type_name} of shape {array.shape}" for array in (a, b))
+    first, second = (f"{array.type_name} of shape {array.shape}" for array in (a, b))
     return f"A tensor of {first} cannot be compared with one of {second}."

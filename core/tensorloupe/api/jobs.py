@@ -21,7 +21,8 @@ from tensorloupe.comparison.traces.sides import as_traces
 from tensorloupe.comparison.verdict.result import Comparison
 from tensorloupe.comparison.verdict.summary import sentence
 from tensorloupe.engine.job import Job
-from tensorloupe.report.json.results import comparison_document, scan_document
+from tensorloupe.report.json.comparison import comparison_document
+from tensorloupe.report.json.scan import scan_document
 from tensorloupe.report.json.traces import traces_document
 from tensorloupe.system.errors import Error
 from tensorloupe.system.paths import path_of

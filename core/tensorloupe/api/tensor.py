@@ -189,7 +189,7 @@ class Tensor(ArrayHolder):
         first = self._once(lambda array: array.run(0, count))
         shown = [text.exact(value, self.dtype) for value in to_python(first)]
         values = ", ".join(shown + ["..."] * (count < self.size))
-        return f"{self._array.backing.type_name} {list(self.shape)} [{values}]"
+        return f"{self._array.type_name} {list(self.shape)} [{values}]"
 
     def is_uniform(self) -> bool:
         """Whether all values are equal. NaN equals NaN."""
@@ -200,7 +200,7 @@ class Tensor(ArrayHolder):
         if not is_tensor(other):
             return NotImplemented
         a, b = self._array, as_array(other)
-        if a.shape != b.shape or a.backing.type_name != b.backing.type_name:
+        if a.shape != b.shape or a.type_name != b.type_name:
             return False
         return within_one_step(
             lambda: not run_fold(DifferenceFold(a, b)).changed.total, [a, b], bool
@@ -239,7 +239,7 @@ class Tensor(ArrayHolder):
         return tensor_html(self._array)
 
     def __repr__(self) -> str:
-        return f"<Tensor {self._array.backing.type_name} {list(self.shape)}>"
+        return f"<Tensor {self._array.type_name} {list(self.shape)}>"
 
 
 def _integers(given: Sequence[Any]) -> Shape:

@@ -12,6 +12,7 @@ from tensorloupe.tensor.snapshot import Entry
 class Measured(NamedTuple):
     name: str
     entry: Entry
+    part: Part
     summary: Summary | None
     """None if the values could not be read."""
     problem: str = ""
@@ -24,6 +25,6 @@ class Measured(NamedTuple):
     odd_rows: OddRows | None = None
     """Looked for in embeddings, heads and stacks of experts."""
 
-    @property
-    def part(self) -> Part:
-        return part_of(self.name, self.entry)
+    @staticmethod
+    def of(name: str, entry: Entry, summary: Summary | None) -> "Measured":
+        return Measured(name, entry, part_of(name, entry), summary)

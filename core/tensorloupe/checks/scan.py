@@ -6,11 +6,12 @@ The rules see a quantized weight decoded and under its plain name, whichever ten
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import tee
 from typing import Any, TypeAlias
 
 from tensorloupe.anatomy.decoding import about_stored, decoded
 from tensorloupe.anatomy.model import Model
-from tensorloupe.anatomy.names.parts import part_of
+from tensorloupe.anatomy.names.parts import Part, part_of
 from tensorloupe.anatomy.names.vocabulary import MATRICES, Role
 from tensorloupe.checks import packing
 from tensorloupe.checks.measurement import Measured
@@ -113,24 +114,25 @@ def measure_tensors(
     snapshot: Snapshot, names: Sequence[str], job: Job, *, afresh: bool = False
 ) -> Iterator[Measured]:
     """Each named tensor, in order, as soon as it is measured or found in the cache."""
-    entries = snapshot.entries
+    entries = [snapshot.entries[name] for name in names]
+    parts = list(map(part_of, job.paced(names), entries))
 
-    def measure(wanted: Sequence[str]) -> Iterator[packing.Figures | Error]:
-        work = [(_kind_of_fold(n, entries[n]), entries[n].array) for n in job.paced(wanted)]
-        results = in_batches(work, _batched, _from_row, lambda each: each[0](each[1]), job)
-        for (kind, array), result in zip(work, results, strict=True):
+    def measure(wanted: Sequence[int]) -> Iterator[packing.Figures | Error]:
+        ahead, work = tee((_kind_of_fold(parts[n], entries[n]), entries[n].array) for n in wanted)
+        results = in_batches(ahead, _batched, _from_row, lambda each: each[0](each[1]), job)
+        for result, (kind, array) in zip(results, work, strict=True):
             yield result if isinstance(result, Error) else _figures(kind, array, result, job)
 
-    def size(name: str) -> int:
-        return entries[name].array.size
+    def size(at: int) -> int:
+        return entries[at].array.size
 
-    origins = _origins(snapshot, names)
-    results = recalled(packing.FIGURES, names, origins, measure, job, size, afresh=afresh)
-    for name, result in zip(names, results, strict=True):
+    places, origins = range(len(names)), _origins(snapshot, names)
+    results = recalled(packing.FIGURES, places, origins, measure, job, size, afresh=afresh)
+    for name, entry, part, result in zip(names, entries, parts, results, strict=True):
         if isinstance(result, Error):
-            yield Measured(name, entries[name], None, str(result))
+            yield Measured(name, entry, part, None, str(result))
         else:
-            yield Measured(name, entries[name], result[0], zero_lines=result[1], odd_rows=result[2])
+            yield Measured(name, entry, part, result[0], "", result[1], "", result[2])
 
 
 def _origins(snapshot: Snapshot, names: Sequence[str]) -> list[Origin | None]:
@@ -138,20 +140,22 @@ def _origins(snapshot: Snapshot, names: Sequence[str]) -> list[Origin | None]:
     origins, entries, stored = Origins(snapshot), snapshot.entries, snapshot.stored_names
     found = [origins.of(name) for name in names]
     for at, name in enumerate(names if origins and stored else ()):
-        kind = _kind_of_fold(name, entries[name])
-        if kind is not _kind_of_fold(stored.get(name, name), entries[name]):
+        entry = entries[name]
+        kind = _kind_of_fold(part_of(name, entry), entry)
+        if kind is not _kind_of_fold(part_of(stored.get(name, name), entry), entry):
             found[at] = derived(kind.__name__, found[at])
     return found
 
 
 _Kind: TypeAlias = type[SummaryFold] | type[LinesFold] | type[RowsFold]
+_TABLES = Role.EMBEDDING, Role.HEAD
 
 
-def _kind_of_fold(name: str, entry: Entry) -> _Kind:
+def _kind_of_fold(part: Part, entry: Entry) -> _Kind:
     shape = entry.array.shape
-    if len(shape) < 2 or (part := part_of(name, entry)).purpose not in MATRICES:
+    if len(shape) < 2 or part.purpose not in MATRICES:
         return SummaryFold
-    is_table = part.role in (Role.EMBEDDING, Role.HEAD) and len(shape) == 2 and shape[0] > shape[1]
+    is_table = len(shape) == 2 and shape[0] > shape[1] and part.role in _TABLES
     return RowsFold if is_table or part.is_stack(shape) else LinesFold
 
 
@@ -183,6 +187,8 @@ def _figures(kind: _Kind, array: LazyArray, result: Any, job: Job) -> packing.Fi
 def with_digests(snapshot: Snapshot, measured: Sequence[Measured], job: Job) -> Sequence[Measured]:
     """Reads again the few weights that may be duplicates, unless they have their digests."""
     norms = Counter(t.summary.stats.l2_norm for t in measured if t.summary)
+    if len(norms) == len(measured):
+        return measured
     alike = (t for t in measured if t.summary and norms[t.summary.stats.l2_norm] > 1)
     groups = suspects(filter(None, map(subject_of, alike)))
     wanted = [t.measured for group in groups for t in group if not t.measured.digest]
@@ -219,8 +225,7 @@ def conclude(
     if any(tensor.entry.is_traced for tensor in tensors):
         found = thresholds.kept(findings_in_trace(tensors, snapshot))
     else:
-        parts = [tensor.part for tensor in tensors]
-        found = findings_among(tensors, parts, model, thresholds)
-        unjudged = tuple(unjudged_among(tensors, parts, model))
+        found = findings_among(tensors, model, thresholds)
+        unjudged = tuple(unjudged_among(tensors, model))
     findings = [*snapshot.findings, *known, *found, *snapshot.late_findings()]
     return Scan(snapshot, tensors, gravest_first(findings), thresholds, unjudged, judged=tensors)

@@ -20,6 +20,7 @@ class Subject(NamedTuple):
     purpose: Purpose
     part: Part
     measured: Measured
+    rms: float
 
     @property
     def is_finite(self) -> bool:
@@ -32,10 +33,6 @@ class Subject(NamedTuple):
     @property
     def is_zero(self) -> bool:
         return self.stats.zero_count == self.stats.count
-
-    @property
-    def rms(self) -> float:
-        return (self.stats.l2_norm or 0.0) / math.sqrt(self.stats.finite_count or 1)
 
     def finding(
         self,
@@ -52,10 +49,11 @@ class Subject(NamedTuple):
         return stated(kind, severity, (self.name,), facts, index=index)
 
 
-def subject_of(tensor: Measured, part: Part | None = None) -> Subject | None:
+def subject_of(tensor: Measured) -> Subject | None:
     """None too for packed codes, which in a float type may even spell NaN."""
-    name, entry, summary = tensor.name, tensor.entry, tensor.summary
+    name, entry, part, summary = tensor[:4]
     if summary is None or entry.packed:
         return None
-    part = part or tensor.part
-    return Subject(name, entry.array.shape, summary, summary.stats, part.purpose, part, tensor)
+    stats = summary.stats
+    rms = (stats.l2_norm or 0.0) / math.sqrt(stats.finite_count or 1)
+    return Subject(name, entry.array.shape, summary, stats, part.purpose, part, tensor, rms)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from tensorloupe.anatomy.model import Model
-from tensorloupe.anatomy.names.parts import Part, may_be_codes
+from tensorloupe.anatomy.names.parts import may_be_codes
 from tensorloupe.anatomy.names.vocabulary import MATRICES, Purpose
 from tensorloupe.checks.measurement import Measured
 from tensorloupe.checks.rules.config_shapes import unchecked_configs
@@ -38,13 +38,12 @@ FILTERED = Unjudged(
 )
 
 
-def unjudged_among(
-    tensors: Sequence[Measured], parts: Sequence[Part], model: Model
-) -> Iterator[Unjudged]:
+def unjudged_among(tensors: Sequence[Measured], model: Model) -> Iterator[Unjudged]:
     groups, weights = defaultdict(list), []
-    for tensor, part in zip(tensors, parts, strict=True):
-        groups[_why_not(tensor, part)].append(tensor.name)
-        if part.purpose in (*MATRICES, Purpose.CODES) or tensor.entry.packed:
+    weighty = (*MATRICES, Purpose.CODES)
+    for tensor in tensors:
+        groups[_why_not(tensor)].append(tensor.name)
+        if tensor.part.purpose in weighty or tensor.entry.packed:
             weights.append(tensor)
     # The scales beside packed codes need no sentence of their own.
     packed = {name.rpartition(".")[0] for name in groups["packed"]} - {""}
@@ -56,8 +55,8 @@ def unjudged_among(
         yield Unjudged("config", (), message)
 
 
-def _why_not(tensor: Measured, part: Part) -> Reason | None:
-    entry, purpose = tensor.entry, part.purpose
+def _why_not(tensor: Measured) -> Reason | None:
+    entry, part, purpose = tensor.entry, tensor.part, tensor.part.purpose
     if purpose in MATRICES or tensor.summary is None:  # A finding tells of the second.
         return None
     if entry.packed:

@@ -1,8 +1,9 @@
 """The steps of a comparison, from the first pairing to the verdict."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -74,7 +75,8 @@ def conclude(
     behaviour = compare_behaviour(*pairing.models) if pairing.is_whole else Behaviour()
     if 2 * sum(pair.status == "changed" for pair in pairs) <= len(pairs):  # A fine-tune means it.
         findings += (Finding(each.kind, "warning", (), each.message) for each in behaviour.changes)
-    pairs = [held_to_tolerance(pair, tolerance) for pair in pairs]
+    if tolerance is not None:
+        pairs = [held_to_tolerance(pair, tolerance) for pair in pairs]
     findings += remainders(pairing, job)
     findings += _findings_in_rest_of_b(pairing, job)
     for side, stock in zip("AB", pairing.stocks, strict=True):
@@ -83,19 +85,22 @@ def conclude(
         if pairing.is_whole:
             own += tuple(contradictions(stock.model.snapshot, stock.model.quantized.values()))
         findings += (replace(f, message=f"{side}: {f.message}") for f in own)
-    blamed = blamed_by(findings)
-
-    def rank(pair: Pair) -> tuple[bool, bool, bool, bool, float, int]:
-        d = pair.difference
-        changed = d.changed.total if d else 0
-        defined = d is not None and (d.rel_l2 is not None or not changed)
-        is_fine = pair.match.a not in blamed
-        return is_fine, d is not None, pair.status in SAME, defined, -pair.distance, -changed
-
-    pairs.sort(key=rank)
+    ranked = _ranked(pairs, blamed_by(findings))
     ordered = gravest_first(dict.fromkeys(findings))
-    verdict, reasons = verdict_on(pairing, pairs, ordered, behaviour)
-    return Comparison(pairing, tuple(pairs), ordered, verdict, reasons, behaviour)
+    verdict, reasons = verdict_on(pairing, ranked, ordered, behaviour)
+    return Comparison(pairing, tuple(ranked), tuple(pairs), ordered, verdict, reasons, behaviour)
+
+
+def _ranked(pairs: Sequence[Pair], blamed: Container[str]) -> list[Pair]:
+    def rank(pair: Pair) -> tuple[int, float, bool, bool, bool, bool]:
+        """With what counts most at the end."""
+        d, is_fine = pair.difference, pair.match.a not in blamed
+        changed, share = (d.changed.total, d.rel_l2) if d else (0, None)
+        defined = d is not None and (share is not None or not changed)
+        return -changed, -(share or 0.0), defined, pair.status in SAME, d is not None, is_fine
+
+    keys = np.fromiter(chain.from_iterable(map(rank, pairs)), np.float64).reshape(-1, 6)
+    return [pairs[at] for at in np.lexsort(keys.T).tolist()]
 
 
 def weighed(comparison: Comparison, importance: Importance, job: Job) -> Comparison:
@@ -128,6 +133,8 @@ def _inferred(
     first: Pairing, pairs: Sequence[Pair], tolerance: Tolerance | str | None, job: Job
 ) -> list[Pair]:
     matches = infer(first, pairs, job)
+    if matches == [pair.match for pair in pairs]:
+        return list(pairs)
     known = {pair.match.key: pair for pair in pairs}
     new = [match for match in matches if match.key not in known]
     job.total += sum(match.right.size for match in new)

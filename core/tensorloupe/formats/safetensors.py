@@ -4,7 +4,7 @@ import json
 import sys
 from functools import cache
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from tensorloupe.formats.common import limits
 from tensorloupe.formats.common.contents import Contents
@@ -16,46 +16,53 @@ from tensorloupe.formats.trace import manifest
 from tensorloupe.storage.base import Storage
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.arrays.lazy import Backing, LazyArray, Unreadable
-from tensorloupe.tensor.arrays.strided import stored
+from tensorloupe.tensor.arrays.stores import ByteStore
+from tensorloupe.tensor.arrays.strided import Strided
 from tensorloupe.tensor.dtypes import UNKNOWN, as_dtype
 from tensorloupe.tensor.encodings import Encoding, packed, plain
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.regions import Shape
+from tensorloupe.tensor.snapshot import Entry
 from tensorloupe.tensor.text import counted, printable
 
 # The format names these, but does not say how their six bits are packed into bytes.
 _SIX_BITS = {"F6_E2M3": "float6_e2m3fn", "F6_E3M2": "float6_e3m2fn"}
 
 
-class _Listing(NamedTuple):
-    start: int
-    end: int
-    name: str
+class _Form(NamedTuple):
+    """What many tensors have in common."""
+
     code: str
     shape: Shape
+    size: int
+    encoding: Encoding | None
+
+
+_Listing: TypeAlias = tuple[int, int, str, _Form]
+"""The start and end of a tensor's bytes, and its name."""
 
 
 def read(storage: Storage, folder: Folder) -> Contents:
     header, base = _header(storage)
-    contents = Contents(storage.name, "safetensors")
+    source = storage.name
+    contents = Contents(source, "safetensors")
     metadata = header.pop("__metadata__", None)
-    limits.check(storage.name, len(header), limits.TENSORS, "tensors")
-    listings = [_listing(storage.name, name, fields) for name, fields in header.items()]
+    limits.check(source, len(header), limits.TENSORS, "tensors")
+    listings = _listings(source, header)
     size = base + _check_layout(listings, storage.size - base, contents)
 
     lost = 0
-    for start, end, name, code, shape in listings:
-        encoding = _encoding(code)
+    for start, end, name, (code, shape, count, encoding) in listings:
         array: LazyArray
         if encoding is None:
-            array = _undecodable(storage.name, code, shape, end - start)
+            array = _undecodable(source, code, shape, end - start)
         else:
-            array = stored(storage, base + start, encoding, shape)
+            array = Strided(ByteStore(storage, base + start, count, encoding), shape)
         if base + end > storage.size and end > start:
-            reason = f"{storage.name} is cut off before the end of {name!r}."
+            reason = f"{source} is cut off before the end of {name!r}."
             array = Unreadable(array.dtype, shape, reason, array.backing)
             lost += 1
-        contents.add(name, array)
+        contents.entries[name] = Entry(array, source)
     if size > storage.size:
         whole = f"{len(listings) - lost:,} of {counted(len(listings), 'tensor')}"
         contents.damage.append(f"{cut_off(storage, size)}, which leaves {whole} whole.")
@@ -87,30 +94,39 @@ def _header(storage: Storage) -> tuple[dict[str, Any], int]:
         raise Error(f"{storage.name} is damaged: its header is not JSON ({error}).") from None
 
 
-def _listing(source: str, name: str, fields: object) -> _Listing:
-    try:
-        code, lengths = fields["dtype"], fields["shape"]  # type: ignore[index]
-        start, end = fields["data_offsets"]  # type: ignore[index]
-    except (KeyError, TypeError, ValueError):
-        raise Error(f"{source} is damaged: {name!r} lacks a dtype, shape or offsets.") from None
-    if type(code) is not str:
-        raise Error(f"{source} is damaged: the dtype of {name!r} is not a name.")
-    if type(start) is not int or type(end) is not int or not 0 <= start <= end < 2**63:
-        raise Error(f"{source} is damaged: the offsets of {name!r} are not a range of bytes.")
+def _listings(source: str, header: dict[str, Any]) -> list[_Listing]:
+    listings, forms = [], dict[object, _Form]()
+    for name, fields in header.items():
+        try:
+            code, lengths, (start, end) = fields["dtype"], fields["shape"], fields["data_offsets"]
+        except (KeyError, TypeError, ValueError):
+            raise Error(f"{source} is damaged: {name!r} lacks a dtype, shape or offsets.") from None
+        if type(code) is not str:
+            raise Error(f"{source} is damaged: the dtype of {name!r} is not a name.")
+        if type(start) is not int or type(end) is not int or not 0 <= start <= end < 2**63:
+            raise Error(f"{source} is damaged: the offsets of {name!r} are not a range of bytes.")
+        key = code, repr(lengths), end - start  # As numbers, 1, 1.0 and true would be equal.
+        if (form := forms.get(key)) is None:
+            form = forms[key] = _form(source, name, code, lengths, end - start)
+        listings.append((start, end, name, form))
+    return listings
+
+
+def _form(source: str, name: str, code: str, lengths: object, nbytes: int) -> _Form:
     shape = limits.checked_shape(source, name, lengths)
     encoding = _encoding(code)
-    if encoding is not None and (needed := encoding.bytes_for(prod(shape))) != end - start:
+    if encoding is not None and (needed := encoding.bytes_for(prod(shape))) != nbytes:
         raise Error(
-            f"{source} is damaged: {name!r} has {counted(end - start, 'byte')}, "
+            f"{source} is damaged: {name!r} has {counted(nbytes, 'byte')}, "
             f"but its dtype and shape need {needed:,}."
         )
-    return _Listing(start, end, name, code, shape)
+    return _Form(code, shape, prod(shape), encoding)
 
 
 def _check_layout(listings: list[_Listing], available: int, contents: Contents) -> int:
     """Refuse tensors that overlap, note bytes that belong to none, and give the data's length."""
     reach, used, previous = 0, 0, ""
-    for start, end, name, _, _ in sorted(listings):
+    for start, end, name, _ in sorted(listings):
         if end > start:
             if start < reach:
                 raise Error(f"{contents.source} is damaged: {previous!r} and {name!r} overlap.")

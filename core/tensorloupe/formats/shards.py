@@ -1,6 +1,7 @@
 """One model in several files, and the JSON index that names them."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from tensorloupe.formats.common import limits
 from tensorloupe.formats.common.contents import Contents
@@ -28,17 +29,24 @@ def read(storage: Storage, folder: Folder) -> Contents:
 
 def shards_of(source: str, index: Mapping[str, object], folder: Folder) -> dict[str, list[str]]:
     """The files that an index names, in order, each with the names of its tensors."""
+    homes: Any = index.get("weight_map")
+    files = files_of(source, index, folder)
+    shards: dict[str, list[str]] = {file: [] for file in files.values()}
+    for name, home in homes.items():
+        shards[files[home]].append(name)
+    return shards
+
+
+def files_of(source: str, index: Mapping[str, object], folder: Folder) -> dict[str, str]:
+    """In order, and each by what the index calls it."""
     homes = index.get("weight_map")
-    if not isinstance(homes, dict) or not all(isinstance(home, str) for home in homes.values()):
+    if not isinstance(homes, dict) or {*map(type, homes.values())} - {str}:
         raise Error(f"{source} is damaged: its weight_map does not map tensors to files.")
     if not homes:
         raise Error(f"{source} is an index that names no tensors.")
     limits.check(source, len(homes), limits.TENSORS, "tensors")
     files = {home: folder.find(home) for home in dict.fromkeys(homes.values())}
-    shards: dict[str, list[str]] = {}
-    for name, home in homes.items():
-        shards.setdefault(files[home], []).append(name)
-    return {home: shards[home] for home in sorted(shards, key=natural_key)}
+    return dict(sorted(files.items(), key=lambda each: natural_key(each[1])))
 
 
 def read_shards(
@@ -75,15 +83,17 @@ def read_shards(
     if not parts:
         raise Error(contents.damage[0])
 
-    homes = {name: file for file, names in shards.items() for name in names}
+    homes: dict[str, str] = {}
     strays = []
     for file, part in parts.items():
-        for name, entry in part.entries.items():
-            home = homes.get(name, file)
-            if home != file and home in parts and name in parts[home].entries:
-                strays.append((name, entry))  # The copy that the index means keeps the name.
-            else:
-                contents.add_entry(name, entry)
+        entries = dict(part.entries)
+        # The copy that the index means keeps the name.
+        if unlisted := entries.keys() - shards[file]:
+            homes = homes or {name: home for home, names in shards.items() for name in names}
+            for name in [name for name in entries if name in unlisted]:
+                if (home := homes.get(name, "")) in parts and name in parts[home].entries:
+                    strays.append((name, entries.pop(name)))
+        contents.add_entries(entries)
         contents.metadata = part.metadata | contents.metadata
         contents.findings += (f for f in part.all_findings() if f not in contents.findings)
         contents.damage += part.damage

@@ -120,7 +120,7 @@ def _measure(entries: Mapping[str, Entry], earlier: Mapping[str, LazyArray], job
             problems.append(str(summary))
             continue
         table[row] = _row(entry, summary, None if isinstance(change, Error) else change)
-        if summary.negative_inf_count and _is_mask(Measured(name, entry, summary)):
+        if summary.negative_inf_count and _is_mask(Measured.of(name, entry, summary)):
             masks.add(name)
     table[np.isinf(table)] = np.nan
     return _Values(table, frozenset(masks), tuple(problems), is_whole)

@@ -39,7 +39,7 @@ class Held(NamedTuple):
 
     @property
     def type_name(self) -> str:
-        return self.array.backing.type_name
+        return self.array.type_name
 
 
 @dataclass(eq=False)

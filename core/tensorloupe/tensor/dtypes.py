@@ -63,10 +63,12 @@ def kind_of(dtype: DType) -> Kind:
     return Kind.COMPLEX if name.startswith(("complex", "bcomplex")) else Kind.OTHER
 
 
+@cache
 def is_numeric(dtype: DType) -> bool:
     return kind_of(dtype) is not Kind.OTHER
 
 
+@cache
 def is_integral(dtype: DType) -> bool:
     return kind_of(dtype) in (Kind.BOOL, Kind.INTEGER)
 

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 from tensorloupe.storage.base import SourceFile
 from tensorloupe.system.errors import Error, UnknownName
+from tensorloupe.system.records import record
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.calls import Trace
 from tensorloupe.tensor.findings import Finding
@@ -60,7 +61,7 @@ class Step(NamedTuple):
     shape: tuple[int, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Entry:
     """One tensor of a snapshot."""
 

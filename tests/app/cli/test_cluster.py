@@ -28,7 +28,7 @@ from tensorloupe.engine.job import Cancelled, Job
 from tensorloupe.engine.runner import run_folds
 from tensorloupe.formats.local import open_path
 from tensorloupe.measure.statistics.summary import SummaryFold
-from tensorloupe.report.json.results import scan_document
+from tensorloupe.report.json.scan import scan_document
 from tensorloupe.storage.remote.files import RemoteFile
 from tensorloupe.tensor.arrays.derived import cast
 from tensorloupe.tensor.arrays.memory import InMemory

@@ -1,5 +1,9 @@
+import json
+
 import numpy as np
 import pytest
+
+import tensorloupe
 
 
 def test_json_figures_are_numpys(cli, model, weights):
@@ -9,6 +13,12 @@ def test_json_figures_are_numpys(cli, model, weights):
         w = weights[got["name"]].astype(np.float64)
         figures = [got[field] for field in ("min", "max", "mean", "std", "l2_norm")]
         assert figures == pytest.approx([w.min(), w.max(), w.mean(), w.std(), np.linalg.norm(w)])
+
+
+@pytest.mark.parametrize("count", [0, 256, 600])
+def test_json_that_is_written_in_pieces_is_one_document(cli, save, count):
+    path = save({f"é{n}": np.float32([n, 1]) for n in range(count)})
+    assert cli("stats", path, "--json").out == json.dumps(tensorloupe.scan(path).to_dict()) + "\n"
 
 
 def test_text_gives_four_digits_and_integers_in_full(cli, save):

@@ -91,6 +91,7 @@ def test_a_file_cut_off_in_its_header_is_refused(path, refused):
         ({"a": listing(dtype=[])}, "dtype of 'a'"),
         ({"a": listing(shape=[-2])}, "shape of 'a'"),
         ({"a": listing(shape=[2.0])}, "shape of 'a'"),
+        ({"a": listing(), "b": listing(shape=[2.0], offsets=[8, 16])}, "shape of 'b'"),
         ({"a": listing(shape=[3])}, "need 12"),
         ({"a": listing(shape=[1] * 40 + [2])}, "32 axes"),
         ({"a": listing(shape=[0, 2**62], offsets=[0, 0])}, "values in 'a'"),

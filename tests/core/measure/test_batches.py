@@ -8,7 +8,7 @@ from safetensors.numpy import save_file
 import tensorloupe
 from tensorloupe.measure import batches
 
-TYPES = [np.float32, np.float16, ml_dtypes.bfloat16]
+TYPES = [np.float32, np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e5m2]
 
 
 def expert(number):
@@ -22,6 +22,9 @@ def models(request, tmp_path):
         expert(n): random.normal(n % 3, 0.02, (8 + n % 5, 33)).astype(request.param)
         for n in range(60)
     }
+    # These fill more than one buffer, and the last is too large for a batch.
+    for n, rows in enumerate([700, 600, 500, 1025] if a[expert(0)].itemsize > 1 else [90, 80, 130]):
+        a[expert(60 + n)] = random.normal(0, 0.02, (rows, 1024)).astype(request.param)
     a[expert(7)][2, 3] = np.nan
     a[expert(8)][4] = 0
     a[expert(9)][:, 30] = 0
@@ -42,17 +45,17 @@ def documents(left, right):
 def test_every_figure_and_finding_is_that_of_a_tensor_measured_alone(models, monkeypatch):
     monkeypatch.setenv("TENSORLOUPE_CACHE", "off")
     seen = []
-    measure = batches._BatchFold.measure
+    fill = batches._fill
 
-    def counted(fold, chunk, *values):
+    def counted(table, starts, sizes, values):
         seen.append(len(values))
-        return measure(fold, chunk, *values)
+        fill(table, starts, sizes, values)
 
-    monkeypatch.setattr(batches._BatchFold, "measure", counted)
+    monkeypatch.setattr(batches, "_fill", counted)
     together = documents(*models[2:])
     assert set(seen) == {1, 2}
     seen.clear()
-    monkeypatch.setattr(batches, "_FEWEST", 1000)
+    monkeypatch.setattr(batches, "_BATCH_BYTES", 0)
     assert documents(*models[2:]) == together
     assert not seen
 
@@ -60,7 +63,7 @@ def test_every_figure_and_finding_is_that_of_a_tensor_measured_alone(models, mon
 def test_the_figures_are_numpys(models):
     a, b, left, right = models
     scan, comparison = documents(left, right)
-    assert len(scan["tensors"]) == len(comparison["pairs"]) == 60
+    assert len(scan["tensors"]) == len(comparison["pairs"]) == len(a)
     for row in scan["tensors"]:
         values = a[row["name"]].astype(np.float64)
         finite = values[np.isfinite(values)]

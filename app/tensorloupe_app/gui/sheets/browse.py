@@ -241,7 +241,7 @@ class BrowseSheet(Sheet):
 
     def caption(self, row: int) -> str:
         array = self.arrays[row]
-        parts = array.backing.type_name, text.shape(array.shape), text.byte_size(array.nbytes)
+        parts = array.type_name, text.shape(array.shape), text.byte_size(array.nbytes)
         return " · ".join(filter(None, (*parts, self.snapshot.entries[self.names[row]].note)))
 
     def facts(self, row: int) -> Sequence[facts.Fact]:

@@ -86,7 +86,7 @@ def storage_facts(entry: Entry, sharers: Sequence[str], title: str = "Storage") 
     yield Fact(title)
     if entry.note:
         yield Fact("note", Cell(entry.note))
-    yield Fact("dtype", Cell(array.backing.type_name))
+    yield Fact("dtype", Cell(array.type_name))
     yield from (Fact("made of", Cell(part)) for part in entry.decoded_from[:_MOST_SHARERS])
     yield Fact("shape", Cell(text.shape(array.shape)))
     yield Fact("strides", Cell(", ".join(map(str, array.strides)) or text.UNDEFINED))

@@ -11,6 +11,7 @@ from tensorloupe.anatomy.transforms import Transform
 from tensorloupe.anatomy.weight import Allowance, Weight
 from tensorloupe.tensor.arrays.derived import Derived
 from tensorloupe.tensor.arrays.lazy import LazyArray, Unreadable
+from tensorloupe.tensor.arrays.strided import Strided
 from tensorloupe.tensor.dtypes import Array, DType, Kind, as_reals, convert, kind_of
 from tensorloupe.tensor.regions import Region, Shape, extent
 
@@ -171,7 +172,9 @@ class Unmerged(Unreadable):
 
 def with_merge_told(weight: Weight) -> Weight:
     """Of a stored tensor, which in `BASE+ADAPTER` may be computed."""
-    if isinstance(array := weight.array, Merged):
+    if type(array := weight.array) is Strided:  # Asking an abstract class takes far longer.
+        return weight
+    if isinstance(array, Merged):
         made_by = (array.change.step,)
         return replace(weight, allowance=array.allowance, made_by=made_by, leeway=array.leeway)
     return replace(weight, obstacle=array.obstacle) if isinstance(array, Unmerged) else weight

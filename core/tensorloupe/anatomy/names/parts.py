@@ -1,7 +1,7 @@
 """What part of a model a tensor is, told from its name, type and shape."""
 
 import re
-from functools import lru_cache
+from functools import cache, lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -51,6 +51,7 @@ def part_of(name: str, entry: Entry) -> Part:
     return Part(_purpose(name, entry, reading), layer, expert, reading)
 
 
+@cache
 def is_code_type(dtype: DType) -> bool:
     """Whether weights of this type need a scale: integers, and floats of up to 8 bits."""
     kind = kind_of(dtype)
@@ -76,18 +77,26 @@ def purpose_by_shape(reading: Reading, shape: Shape) -> Purpose:
 
 
 def _purpose(name: str, entry: Entry, reading: Reading) -> Purpose:
-    array = entry.array
-    kind = kind_of(array.dtype)
-    if kind not in (Kind.FLOAT, Kind.INTEGER) or entry.packed or entry.labels or not array.size:
+    if entry.packed or entry.labels or entry.is_traced:
         return Purpose.FIXED
-    if entry.is_traced:
+    array, is_fed = entry.array, bool(entry.feeds and is_weight_of(name, entry.feeds))
+    return _purpose_of_kin(reading, array.dtype, array.shape, entry.file, is_fed)
+
+
+@lru_cache(maxsize=1024)
+def _purpose_of_kin(
+    reading: Reading, dtype: DType, shape: Shape, file: str, is_fed: bool
+) -> Purpose:
+    """`is_fed` to an operation of its graph as the weight."""
+    kind, size = kind_of(dtype), prod(shape)
+    if kind not in (Kind.FLOAT, Kind.INTEGER) or not size:
         return Purpose.FIXED
-    purpose = _by_file(entry.file) or purpose_by_shape(reading, array.shape)
-    if purpose is Purpose.DATA and is_weight_of(name, entry.feeds) and _is_matrix(array.shape):
+    purpose = _by_file(file) or purpose_by_shape(reading, shape)
+    if purpose is Purpose.DATA and is_fed and _is_matrix(shape):
         purpose = Purpose.WEIGHT
-    if kind is Kind.INTEGER or array.dtype.itemsize == 1:
+    if kind is Kind.INTEGER or dtype.itemsize == 1:
         return Purpose.CODES if purpose is Purpose.WEIGHT else Purpose.FIXED
-    is_lone = array.size == 1 and purpose in (Purpose.DATA, Purpose.MOMENT)
+    is_lone = size == 1 and purpose in (Purpose.DATA, Purpose.MOMENT)
     return Purpose.FIXED if is_lone else purpose
 
 

@@ -13,9 +13,10 @@ NORM_PARTS = (
 )
 
 _KERAS_NORM = re.compile(r"normalization(?:_[0-9]+)?/vars/([0-3])$")
-NUMBER = re.compile(r"(?<![0-9:])([0-9]+)(?=[./_]|$)")
+# These two look back only from a digit, to which the search can then skip.
+NUMBER = re.compile(r"([0-9](?<![0-9:].)[0-9]*)(?=[./_]|$)")
 """One that ends a word, and may count something. TensorFlow's `:0` does not."""
-_COUNTER = re.compile(r"(?<![^./])([0-9]{1,9})(?![^./])")
+_COUNTER = re.compile(r"([0-9](?<![^./].)[0-9]{0,8})(?![^./])")
 
 
 def split_at_counters(name: str) -> list[str]:

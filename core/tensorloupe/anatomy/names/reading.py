@@ -21,7 +21,7 @@ class Reading:
     def __init__(self, texts: tuple[str, ...]) -> None:
         """`texts` are what lies around the numbers that are whole parts of a name."""
         self.template = "#".join(texts)
-        self._texts = texts
+        self.texts = texts
         self._plain = "".join(texts).replace(_PEFT_WRAPPER, "").lower().translate(_NO_DIGITS)
         self._dotted = (
             re.sub(":[0-9]+$", "", self.template.replace(_PEFT_WRAPPER, ""))
@@ -45,7 +45,7 @@ class Reading:
     @cached_property
     def expert_at(self) -> int | None:
         """Which of the name's numbers is an expert's."""
-        leads = enumerate(self._texts[:-1])
+        leads = enumerate(self.texts[:-1])
         return next((at for at, text in leads if _has(r"experts?[./]$", text.lower())), None)
 
     @cached_property

@@ -7,10 +7,11 @@ alike things inside a layer (experts), and otherwise stays part of the role (T5'
 """
 
 import re
-from collections import Counter, defaultdict
+import sys
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice, repeat
 from typing import NamedTuple, TypeVar
 
 from tensorloupe.anatomy.names.patterns import NUMBER
@@ -55,158 +56,190 @@ class Structure(NamedTuple):
     """The tensors outside any repeat."""
 
 
-class _Name(NamedTuple):
-    tensor: int
-    pieces: Sequence[str]
-    """Text and numbers by turns, with text first and last."""
+class _Kin(NamedTuple):
+    """The names that differ only in their numbers. A model has few, however many tensors."""
+
+    texts: tuple[str, ...]
+    """What lies around the numbers."""
+    tensors: Sequence[int]
+    numbers: Sequence[Sequence[str]]
+    """A column for each."""
 
     def after(self, numbers: int) -> str:
         """What follows so many numbers, with later ones blanked out."""
-        return "#".join(self.pieces[2 * numbers :: 2])
-
-    def number(self, slot: int) -> str:
-        return self.pieces[2 * slot + 1]
+        return "#".join(self.texts[numbers:])
 
     def stands_alone(self, slot: int) -> bool:
         """Whether a number is a part of its own, as in `h.3.` and `h_3_`, and not in `fc3.`."""
-        before, after = self.pieces[2 * slot][-1:], self.pieces[2 * slot + 2][:1]
+        before, after = self.texts[slot][-1:], self.texts[slot + 1][:1]
         return before in SEPARATORS or before == after == "_"
 
 
 def find_structure(names: Sequence[str]) -> Structure:
     stacks: list[Stack] = []
     loose: list[int] = []
-    pending = [_Name(at, NUMBER.split(name, _MOST_NUMBERS)) for at, name in enumerate(names)]
+    pending = _kin_of(enumerate(NUMBER.split(name, _MOST_NUMBERS) for name in names))
     while pending:
         pending = _with_first_siblings(pending)
-        loose += [name.tensor for name in pending if len(name.pieces) == 1]
-        groups = _grouped((n for n in pending if len(n.pieces) > 1), lambda n: n.pieces[0])
+        loose += (tensor for kin in pending if not kin.numbers for tensor in kin.tensors)
+        groups = _grouped((kin for kin in pending if kin.numbers), lambda kin: kin.texts[0])
         pending = []
         for head, group in groups.items():
             for nested, part in _parts(_without_echo(head, group)).items():
                 if nested or _counts_layers(part, len(names)):
                     stacks.append(_stack(head, nested, part))
                 else:  # This number is just spelling; a later one may count layers.
-                    pending += [_Name(at, ["".join(p[:3]), *p[3:]]) for at, p in part]
-    stacks.sort(key=lambda stack: min(place.tensor for place in stack.places))
+                    pending += _kin_of((at, ["".join(p[:3]), *p[3:]]) for at, p in _pieces(part))
+    stacks.sort(key=lambda stack: stack.places[0].tensor)
     return Structure(tuple(stacks), tuple(sorted(loose)))
 
 
-def _grouped(names: Iterable[_Name], key: Callable[[_Name], _K]) -> dict[_K, list[_Name]]:
+def _kin_of(names: Iterable[tuple[int, list[str]]]) -> list[_Kin]:
+    """Each name is its position, and text and numbers by turns, with text first and last."""
+    found: dict[tuple[str, ...], tuple[list[int], list[str]]] = defaultdict(lambda: ([], []))
+    for at, pieces in names:
+        tensors, numbers = found[tuple(pieces[::2])]
+        tensors.append(at)
+        numbers += map(sys.intern, pieces[1::2])
+    return [
+        _Kin(texts, tensors, [numbers[slot :: len(texts) - 1] for slot in range(len(texts) - 1)])
+        for texts, (tensors, numbers) in found.items()
+    ]
+
+
+def _pieces(group: Sequence[_Kin]) -> list[tuple[int, list[str]]]:
+    return sorted(
+        (at, [*chain.from_iterable(zip(texts, own, strict=False)), texts[-1]])
+        for texts, tensors, numbers in group
+        for at, *own in zip(tensors, *numbers, strict=True)
+    )
+
+
+def _grouped(group: Iterable[_Kin], key: Callable[[_Kin], _K]) -> dict[_K, list[_Kin]]:
     groups = defaultdict(list)
-    for name in names:
-        groups[key(name)].append(name)
+    for kin in group:
+        groups[key(kin)].append(kin)
     return groups
 
 
-def _with_first_siblings(names: list[_Name]) -> list[_Name]:
+def _with_first_siblings(group: list[_Kin]) -> list[_Kin]:
     """Keras and Haiku count `dense`, `dense_1`, `dense_2`: the first gets its 0."""
-    counted = {(n.pieces[0], n.number(0)) for n in names if len(n.pieces) > 1}
+    counted = {(kin.texts[0], n) for kin in group if kin.numbers for n in set(kin.numbers[0])}
     bare = {
         head[:-1]
         for head, number in counted
         if head.endswith("_") and number == "1" and (head, "0") not in counted
     }
 
-    def numbered(name: _Name) -> _Name:
-        head, *rest = name.pieces
+    def numbered(kin: _Kin) -> _Kin:
+        head, *rest = kin.texts
         for cut in islice(_SEPARATOR.finditer(head), _MOST_PARTS):
             if (stem := head[: cut.start()]) in bare:
                 word = split_name(stem)[-1]
                 tail = head[cut.start() :]
                 before, echo, after = tail.partition(f"/{word}/")
-                middle = [f"{before}/{word}_", "0", f"/{after}"] if echo else [tail]
-                return _Name(name.tensor, [f"{stem}_", "0", *middle, *rest])
-        return name
+                middle = [f"{before}/{word}_", f"/{after}"] if echo else [tail]
+                zeros = [["0"] * len(kin.tensors)] * len(middle)
+                return _Kin((f"{stem}_", *middle, *rest), kin.tensors, [*zeros, *kin.numbers])
+        return kin
 
-    return list(map(numbered, names)) if bare else names
+    return list(map(numbered, group)) if bare else group
 
 
-def _without_echo(head: str, group: list[_Name]) -> list[_Name]:
+def _without_echo(head: str, group: list[_Kin]) -> list[_Kin]:
     """Keras's HDF5 files name each layer twice: `dense_1/dense_1/kernel:0`."""
     echo = "/" + split_name(head)[-1]
-    if not all(len(p) > 3 and p[2].endswith(echo) and p[3] == p[1] for _, p in group):
+    if not all(n[1:] and t[1].endswith(echo) and n[0] == n[1] for t, _, n in group):
         return group
-    if len({name.number(0) for name in group}) < 2:
+    if _values(group, 0) < 2:
         return group
-    return [_Name(at, [*p[:2], p[2].removesuffix(echo) + p[4], *p[5:]]) for at, p in group]
+    return [
+        _Kin((t[0], t[1].removesuffix(echo) + t[2], *t[3:]), tensors, [n[0], *n[2:]])
+        for t, tensors, n in group
+    ]
 
 
-def _values(group: Sequence[_Name], slot: int) -> int:
-    return len({name.number(slot) for name in group})
+def _size(group: Iterable[_Kin]) -> int:
+    return sum(len(kin.tensors) for kin in group)
 
 
-def _repeats(group: Sequence[_Name], slot: int) -> bool:
+def _values(group: Sequence[_Kin], slot: int) -> int:
+    return len(set(chain.from_iterable(kin.numbers[slot] for kin in group)))
+
+
+def _repeats(group: Sequence[_Kin], slot: int) -> bool:
     """Whether at least half of the names recur under another value of their number `slot`."""
-    tails = [name.after(slot + 1) for name in group]
-    numbers = (name.number(slot) for name in group)
-    occurrences = Counter(tail for tail, _ in set(zip(tails, numbers, strict=True)))
-    return 2 * sum(occurrences[tail] > 1 for tail in tails) >= len(group)
+    tails = _grouped(group, lambda kin: kin.after(slot + 1)).values()
+    return 2 * sum(_size(alike) for alike in tails if _values(alike, slot) > 1) >= _size(group)
 
 
-def _counts_layers(group: list[_Name], total: int) -> bool:
+def _counts_layers(group: list[_Kin], total: int) -> bool:
     """`fc1` and `fc2` are the layers of a small network, but a mere detail of a large one."""
-    values = _values(group, 0)
-    if not any(name.after(1) for name in group):  # Keras's vars/0 to vars/3 are one layer.
-        return values > _SEVERAL or (values > 1 and len(group) == total)
-    is_minor = len(group) < _MINOR_SHARE * total and not group[0].stands_alone(0)
+    values, size = _values(group, 0), _size(group)
+    if not any(kin.after(1) for kin in group):  # Keras's vars/0 to vars/3 are one layer.
+        return values > _SEVERAL or (values > 1 and size == total)
+    is_minor = size < _MINOR_SHARE * total and not group[0].stands_alone(0)
     return not (is_minor and values < _SEVERAL) and _repeats(group, 0)
 
 
-def _parts(group: list[_Name]) -> dict[str, list[_Name]]:
+def _parts(group: list[_Kin]) -> dict[str, list[_Kin]]:
     """The names by the text before a second number that counts layers too; the rest under ""."""
-    inner = _grouped((name for name in group if len(name.pieces) > 3), lambda n: n.pieces[2])
-    nested = {text: names for text, names in inner.items() if _are_blocks(names)}
-    roles = len({name.after(1) for names in nested.values() for name in names})
-    if roles < _NESTED_SHARE * len({name.after(1) for name in group}) or not _repeats(group, 0):
+    inner = _grouped((kin for kin in group if kin.numbers[1:]), lambda kin: kin.texts[1])
+    nested = {text: alike for text, alike in inner.items() if _are_blocks(alike)}
+    roles = len({kin.after(1) for alike in nested.values() for kin in alike})
+    if roles < _NESTED_SHARE * len({kin.after(1) for kin in group}) or not _repeats(group, 0):
         return {"": group}
-    return _grouped(group, lambda n: n.pieces[2] if n.pieces[2] in nested and n.pieces[3:] else "")
+    return _grouped(group, lambda k: k.texts[1] if k.texts[1] in nested and k.numbers[1:] else "")
 
 
-def _are_blocks(names: list[_Name]) -> bool:
+def _are_blocks(group: list[_Kin]) -> bool:
     """Whether the second number counts alike blocks, and not the unlike steps of one."""
-    are_leaves = not all(name.after(2) for name in names)
-    if are_leaves or not (names[0].stands_alone(1) or _values(names, 1) >= _MANY):
+    are_leaves = not all(kin.after(2) for kin in group)
+    if are_leaves or not (group[0].stands_alone(1) or _values(group, 1) >= _MANY):
         return False
-    blocks = {(name.number(0), name.number(1), name.after(2)) for name in names}
-    commonest = max(Counter(tail for _, _, tail in blocks).values())
-    return commonest >= _ALIKE_SHARE * len({block[:2] for block in blocks}) and _repeats(names, 1)
+
+    def blocks(alike: list[_Kin]) -> int:
+        return len(set(chain.from_iterable(zip(*kin.numbers[:2], strict=True) for kin in alike)))
+
+    commonest = max(map(blocks, _grouped(group, lambda kin: kin.after(2)).values()))
+    return commonest >= _ALIKE_SHARE * blocks(group) and _repeats(group, 1)
 
 
-def _stack(head: str, nested: str, group: list[_Name]) -> Stack:
+def _stack(head: str, nested: str, group: list[_Kin]) -> Stack:
     depth = 2 if nested else 1
     folded = set(_folded_slots(group, depth))
-    labelled = []
-    for tensor, pieces in group:
-        role = list(pieces[2 * depth :])
-        for slot in range(depth, len(pieces) // 2):
-            if tuple(pieces[2 : 2 * slot + 1 : 2]) in folded:
-                role[2 * (slot - depth) + 1] = "*"
-        text = "".join(role)
-        layer = ".".join(pieces[1 : 2 * depth : 2])
-        labelled.append((tensor, layer, text[1:]))  # Without the separator after the number.
-    layers = _numbered(layer for _, layer, _ in labelled)
-    roles = _numbered(role for _, _, role in labelled)
-    places = tuple(Place(tensor, layers[layer], roles[role]) for tensor, layer, role in labelled)
+    tensors, in_layers, in_roles = list[int](), list[str](), list[str]()
+    for texts, own, numbers in group:
+        tensors += own
+        in_layers += map(sys.intern, map(".".join, zip(*numbers[:depth], strict=True)))
+        columns: list[Iterable[str]] = [repeat(texts[depth], len(own))]
+        for slot in range(depth, len(numbers)):
+            is_folded = texts[1 : slot + 1] in folded
+            columns += repeat("*") if is_folded else numbers[slot], repeat(texts[slot + 1])
+        # Without the separator after the number.
+        in_roles += (sys.intern("".join(role)[1:]) for role in zip(*columns, strict=False))
+    order = sorted(range(len(tensors)), key=tensors.__getitem__)
+    layers, roles = (_numbered(map(labels.__getitem__, order)) for labels in (in_layers, in_roles))
+    places = tuple(Place(tensors[n], layers[in_layers[n]], roles[in_roles[n]]) for n in order)
     pattern = f"{head}#{nested}#" if nested else f"{head}#"
     return Stack(pattern, tuple(layers), tuple(roles), places)
 
 
-def _folded_slots(group: list[_Name], first: int) -> Iterator[tuple[str, ...]]:
+def _folded_slots(group: list[_Kin], first: int) -> Iterator[tuple[str, ...]]:
     """The texts that lead up to each number that counts many alike things inside a layer."""
-    for slot in range(first, max(len(name.pieces) for name in group) // 2):
+    for slot in range(first, max(len(kin.numbers) for kin in group)):
         leads = defaultdict(list)
-        for name in group:
-            if len(name.pieces) > 2 * slot + 1:
-                leads[tuple(name.pieces[2 : 2 * slot + 1 : 2])].append(name)
-        for lead, names in leads.items():
-            tails = {name.after(slot + 1) for name in names}
+        for kin in group:
+            if len(kin.numbers) > slot:
+                leads[kin.texts[1 : slot + 1]].append(kin)
+        for lead, alike in leads.items():
+            tails = {kin.after(slot + 1) for kin in alike}
             if tails == {""}:  # Numbered leaves are different roles.
                 fewest = _MANY_LEAVES
             else:  # An expert has modules inside; a step of an `nn.Sequential`, just its tensors.
                 has_modules = any(len(_WORD.findall(tail)) > 1 for tail in tails)
-                fewest = _SEVERAL if has_modules and names[0].stands_alone(slot) else _MANY
-            if _values(names, slot) >= fewest and _repeats(names, slot):
+                fewest = _SEVERAL if has_modules and alike[0].stands_alone(slot) else _MANY
+            if _values(alike, slot) >= fewest and _repeats(alike, slot):
                 yield lead
 
 

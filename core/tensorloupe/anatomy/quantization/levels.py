@@ -1,6 +1,6 @@
 """Unevenly spaced codes: a value is levels[code] * scale."""
 
-from functools import cache
+from functools import cache, lru_cache
 from math import log2
 
 import ml_dtypes
@@ -30,6 +30,13 @@ def levels_of(dtype: DType) -> Array:
 
 def gaps_around(levels: Array) -> Array:
     """For each level, the distance to the farther of its two neighbours."""
+    return _gaps_around(levels.tobytes(), levels.dtype)
+
+
+@lru_cache(maxsize=64)
+def _gaps_around(data: bytes, dtype: DType) -> Array:
+    """The weights of a model share a few tables."""
+    levels = np.frombuffer(data, dtype)
     distinct = np.unique(levels[np.isfinite(levels)])
     gaps = np.pad(np.diff(distinct), 1)
     places = np.searchsorted(distinct, levels).clip(max=len(gaps) - 2)

@@ -52,7 +52,7 @@ def unknown_codes(snapshot: Snapshot, claimed: Collection[str]) -> Iterator[Weig
 def _obstacle(codes: LazyArray, companions: tuple[str, ...]) -> str:
     beside = text.listed([*map(leaf_of, companions)], 3)
     return (
-        f"it is stored as {codes.backing.type_name} codes{beside and f' beside {beside}'}, "
+        f"it is stored as {codes.type_name} codes{beside and f' beside {beside}'}, "
         "in a packing that is not decoded."
     )
 

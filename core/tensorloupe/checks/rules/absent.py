@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping
 from itertools import permutations
+from string import digits
 from typing import NamedTuple
 
 from tensorloupe.anatomy.families.family import Family
@@ -45,16 +46,7 @@ class _Member(NamedTuple):
 def absent(model: Model, parts: Mapping[str, Part]) -> Iterator[Finding]:
     if not model.is_whole or model.is_adapter or model.is_graph:
         return
-    layers: dict[_Member, set[str]] = defaultdict(set)
-    experts: dict[_Member, set[str]] = defaultdict(set)
-    for name, part in parts.items():
-        if part.layer is not None and part.reading.bookkeeping is None:
-            pieces = split_at_counters(name)
-            at = part.reading.expert_at
-            if at is not None:
-                _note(experts, pieces, at)
-            elif pieces[1:]:
-                _note(layers, pieces, 0)
+    layers, experts = _members(parts)
     yield from _from_like(experts, model, parts, noun="expert")
     yield from _from_like(layers, model, parts, noun="layer")
     yield from _scales(model, parts)
@@ -79,9 +71,22 @@ def _in_tower(name: str) -> bool:
     return re.search(_TOWERS, name) is not None
 
 
-def _note(members: dict[_Member, set[str]], pieces: Sequence[str], at: int) -> None:
-    stack, number = "".join(pieces[: 2 * at + 1]), pieces[2 * at + 1]
-    members[_Member(stack, int(number), stack + number)].add("".join(pieces[2 * at + 2 :]))
+def _members(parts: Mapping[str, Part]) -> list[dict[_Member, set[str]]]:
+    """The layers and the experts, each with what follows its number in its tensors' names."""
+    layers, experts = found = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
+    for name, (_, layer, _, reading) in parts.items():
+        at, texts = reading.expert_at, reading.texts
+        if layer is not None and reading.bookkeeping is None and len(texts) > 1:
+            after = (at or 0) + 1
+            is_last = after == len(texts) - 1
+            ending = texts[-1] if is_last else "".join(split_at_counters(name)[2 * after :])
+            (layers if at is None else experts)[name.removesuffix(ending)].add(ending)
+    return [{_member(prefix): endings for prefix, endings in each.items()} for each in found]
+
+
+def _member(prefix: str) -> _Member:
+    stack = prefix.rstrip(digits)
+    return _Member(stack, int(prefix[len(stack) :]), prefix)
 
 
 def _from_like(
@@ -184,13 +189,17 @@ def _whole_experts(experts: Mapping[_Member, set[str]], model: Model) -> Iterato
 
 def _routed_nowhere(parts: Mapping[str, Part]) -> Iterator[Finding]:
     """A router whose layer has no experts, although another has both."""
-    routers, served = dict[str, str](), set[str]()
-    for name, part in parts.items():
-        if part.layer is not None and part.reading.bookkeeping is None:
-            if part.role is Role.ROUTER and part.purpose is Purpose.WEIGHT:
-                routers[layer_of(name)] = name
-            elif part.expert is not None or part.suggests(Hint.EXPERTS):
-                served.add(layer_of(name))
+    layered = [
+        (n, p) for n, p in parts.items() if p.layer is not None and not p.reading.bookkeeping
+    ]
+    router, weight = Role.ROUTER, Purpose.WEIGHT
+    routers = {layer_of(n): n for n, p in layered if p.role is router and p.purpose is weight}
+    served = {
+        layer_of(name)
+        for name, part in (layered if routers else ())
+        if (part.expert is not None or part.suggests(Hint.EXPERTS))
+        and not (part.role is router and part.purpose is weight)
+    }
     if served & routers.keys() and (lost := sorted(routers.keys() - served, key=natural_key)):
         message = f"{text.listed(lost, 3)} has a router, but no experts. {_RANDOM}"
         yield Finding("missing", "warning", tuple(map(routers.__getitem__, lost)), message)
@@ -266,7 +275,7 @@ def empty_weights(model: Model, parts: Mapping[str, Part]) -> Iterator[Finding]:
     names = [
         n
         for n, part in parts.items()
-        if not entries[n].array.size and n.endswith(".weight") and part.role
+        if 0 in entries[n].array.shape and n.endswith(".weight") and part.role
     ]
     if names and not model.is_adapter and not any(entries[name].is_share for name in names):
         message = (

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from tensorloupe.anatomy.model import Model
-from tensorloupe.anatomy.names.parts import Part
 from tensorloupe.checks.measurement import Measured
 from tensorloupe.checks.rules import peers
 from tensorloupe.checks.rules.absent import absent, empty_weights
@@ -11,7 +10,7 @@ from tensorloupe.checks.rules.adapters import adapter_findings
 from tensorloupe.checks.rules.config_shapes import config_shapes
 from tensorloupe.checks.rules.dead_rows import with_pruning_told
 from tensorloupe.checks.rules.duplicates import duplicates
-from tensorloupe.checks.rules.single import findings_about, judged
+from tensorloupe.checks.rules.single import findings_about, findings_in_each
 from tensorloupe.checks.rules.ties import untied
 from tensorloupe.checks.rules.untrained import untrained_tokens
 from tensorloupe.checks.subject import subject_of
@@ -23,12 +22,12 @@ _ABOUT_SIZE = ("extreme", "vanishing", "constant")
 
 
 def findings_among(
-    measured: Sequence[Measured], parts: Sequence[Part], model: Model, thresholds: Thresholds
+    measured: Sequence[Measured], model: Model, thresholds: Thresholds
 ) -> list[Finding]:
-    tensors = list(filter(None, map(subject_of, measured, parts)))
+    tensors = list(filter(None, map(subject_of, measured)))
     groups = peers.groups_of(tensors)
     findings = [f for tensor in measured if tensor.summary is None for f in findings_about(tensor)]
-    findings += (finding for tensor in tensors for finding in judged(tensor, thresholds))
+    findings += findings_in_each(tensors, thresholds)
     findings = peers.with_zero_starts_told(groups, with_pruning_told(tensors, findings))
     findings += thresholds.kept(peers.flat_gains(tensors, groups))
     told = {finding.tensors[0] for finding in findings if finding.kind in _ABOUT_SIZE}
@@ -39,8 +38,8 @@ def findings_among(
     findings += duplicates(tensors)
     findings += config_shapes(measured, model)
     findings += untied(tensors, model)
-    findings += (finding for tensor in tensors for finding in untrained_tokens(tensor, model))
-    by_name = {tensor.name: part for tensor, part in zip(measured, parts, strict=True)}
+    findings += (f for t in tensors if t.measured.odd_rows for f in untrained_tokens(t, model))
+    by_name = {tensor.name: tensor.part for tensor in measured}
     findings += (*absent(model, by_name), *empty_weights(model, by_name))
     findings += adapter_findings(measured, model)
     return thresholds.kept(findings)

@@ -23,7 +23,7 @@ def config_shapes(tensors: Sequence[Measured], model: Model) -> Iterator[Finding
     faults, surplus = defaultdict(list), defaultdict(list)
     for tensor in tensors if layouts else ():
         name, shape = tensor.name, tensor.entry.array.shape
-        axes, layout = model.axes(name), model.layout_of(name)
+        axes, layout = model.axes(name, tensor.part.reading), model.layout_of(name)
         if not (axes and layout):
             continue
         layers, layer = layout.sizes.get(Term.LAYERS), tensor.part.layer
@@ -66,7 +66,7 @@ def unchecked_configs(weights: Sequence[Measured], model: Model) -> Iterator[str
     """A sentence for each config that some of these weight matrices were not held against."""
     layouts, left = _configs(model), Counter[Layout | None]()
     for tensor in weights if layouts else ():
-        axes = model.axes(tensor.name)
+        axes = model.axes(tensor.name, tensor.part.reading)
         left[model.layout_of(tensor.name)] += not (axes and all(axis.length for axis in axes))
     for layout in layouts:
         if count := left[layout]:

@@ -1,8 +1,10 @@
 """The rules that hold a tensor against those with its role in the other layers."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from statistics import median
 from typing import NamedTuple
 
@@ -37,6 +39,7 @@ _LARGEST_START = 2.0
 _FEWEST_VALUES = 16
 _EXCEPTIONS = 5
 """At most one in so many is an exception. More are a second kind of layer."""
+_RMS = attrgetter("rms")
 
 
 class Peers(NamedTuple):
@@ -52,15 +55,14 @@ def groups_of(tensors: Sequence[Subject]) -> list[Peers]:
     roles: list[Peers] = []
     for stack in find_structure([tensor.name for tensor in learned]).stacks:
         members = defaultdict(list)
-        for place in sorted(stack.places, key=lambda place: place.layer):
-            tensor = learned[place.tensor]
-            members[place.role, tensor.purpose].append(tensor)
+        for at, _, role in sorted(stack.places, key=attrgetter("layer")):
+            members[role, learned[at].purpose].append(learned[at])
         roles += (Peers(stack.roles[role], group) for (role, _), group in members.items())
     return roles
 
 
 def out_of_line(role: Peers, thresholds: Thresholds) -> Iterator[Finding]:
-    tensors = [t for t in role.tensors if t.is_finite and 0 < t.rms < float("inf")]
+    tensors = [t for t in role.tensors if t.is_finite and 0 < t.rms < math.inf]
     by_shape = defaultdict(list)
     for tensor in tensors:
         by_shape[tensor.shape].append(tensor)
@@ -73,7 +75,7 @@ def out_of_line(role: Peers, thresholds: Thresholds) -> Iterator[Finding]:
     if not is_named:  # The first step may be an embedding, which has a scale of its own.
         few.discard(role.tensors[0].name)
     usual = median(tensor.stats.count for tensor in tensors) if few and tensors else 0
-    alike = [t for t in tensors if usual and _ratio(t.stats.count, usual) < _UNLIKE_COUNT]
+    alike = [t for t in tensors if _ratio(t.stats.count, usual) < _UNLIKE_COUNT] if usual else []
     if len(alike) >= _FEWEST_PEERS:
         strays = _strays(alike, thresholds.out_of_line * _UNLIKE_LEEWAY)
         yield from (finding for finding in strays if finding.tensors[0] in few)
@@ -83,7 +85,9 @@ def _strays(group: list[Subject], factor: float) -> Iterator[Finding]:
     """The few that lie beyond `factor` from the median, and half of that from all the rest."""
     purpose = group[0].purpose
     factor *= _LEEWAY[purpose]
-    ordered = sorted(group, key=lambda tensor: tensor.rms)
+    if max(map(_RMS, group)) / min(map(_RMS, group)) <= factor / 2:
+        return
+    ordered = sorted(group, key=_RMS)
     ends = group[0].name, group[-1].name
     most = max(len(group) // _EXCEPTIONS, 1)
     # A small bias or update has merely not learned much.
@@ -129,8 +133,9 @@ def towering(tensors: Sequence[Subject], thresholds: Thresholds) -> Iterator[Fin
     weights = [t for t in tensors if t.purpose is Purpose.WEIGHT and t.is_finite and t.rms > 0]
     if len(weights) < _FEWEST_WEIGHTS:
         return
-    top, *rest = sorted(weights, key=lambda tensor: tensor.rms, reverse=True)
-    ratio = top.rms / rest[0].rms
+    top, *rest = sorted(weights, key=_RMS, reverse=True)
+    if (ratio := top.rms / rest[0].rms) <= thresholds.out_of_line * _UNLIKE_LEEWAY / 2:
+        return
     factor = _UNLIKE_LEEWAY
     # The more alike all the others are, the less it takes, unless its very size sets it apart.
     if _ratio(top.stats.count, median(tensor.stats.count for tensor in rest)) < _UNLIKE_COUNT:

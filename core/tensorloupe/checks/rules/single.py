@@ -1,13 +1,14 @@
 """The rules about one tensor by itself. A new rule is one function, named in `_RULES`."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from tensorloupe.anatomy.names.vocabulary import MATRICES, Hint, Purpose
 from tensorloupe.checks.measurement import Measured
 from tensorloupe.checks.rules.dead_rows import dead_rows
 from tensorloupe.checks.rules.gradients import norm_findings
 from tensorloupe.checks.rules.odd_rows import experts, numbered
+from tensorloupe.checks.rules.screen import are_ordinary
 from tensorloupe.checks.subject import Subject, subject_of
 from tensorloupe.checks.thresholds import DEFAULTS, Thresholds
 from tensorloupe.tensor import text
@@ -29,6 +30,16 @@ def findings_about(tensor: Measured, thresholds: Thresholds = DEFAULTS) -> list[
 
 def judged(tensor: Subject, thresholds: Thresholds) -> list[Finding]:
     return thresholds.kept([finding for rule in _RULES for finding in rule(tensor, thresholds)])
+
+
+def findings_in_each(tensors: Sequence[Subject], thresholds: Thresholds) -> list[Finding]:
+    unscreened = [rule for rule in _RULES if rule not in _SCREENED]
+    return thresholds.kept(
+        finding
+        for tensor, is_ordinary in zip(tensors, are_ordinary(tensors, thresholds), strict=True)
+        for rule in (unscreened if is_ordinary else _RULES)
+        for finding in rule(tensor, thresholds)
+    )
 
 
 def located(count: int, noun: str, position: int, shape: Shape) -> str:
@@ -195,13 +206,6 @@ def _gradient(tensor: Subject, thresholds: Thresholds) -> Iterator[Finding]:
         yield from norm_findings(tensor.name, tensor.name, tensor.stats, thresholds)
 
 
-_RULES: tuple[TensorRule, ...] = (
-    _nan,
-    _inf,
-    _extreme,
-    _flat,
-    dead_rows,
-    experts,
-    _blended_positions,
-    _gradient,
-)
+_SCREENED = (_nan, _inf, _extreme, _flat, dead_rows, experts, _blended_positions, _gradient)
+"""These have nothing to say of tensors that `are_ordinary`."""
+_RULES: tuple[TensorRule, ...] = (*_SCREENED,)

@@ -28,7 +28,7 @@ def untied(tensors: Sequence[Subject], model: Model) -> Iterator[Finding]:
 
 
 def _are_alike(a: Subject, b: Subject) -> bool:
-    kinds = {each.measured.entry.array.backing.type_name for each in (a, b)}
+    kinds = {each.measured.entry.array.type_name for each in (a, b)}
     is_exact = len(kinds) == 1 and not (
         a.measured.entry.decoded_from or b.measured.entry.decoded_from
     )

@@ -46,26 +46,27 @@ def first_pairing(a: Snapshot, b: Snapshot, rules: Rules | None = None) -> Pairi
     stock_a, stock_b = stocks
 
     matches = list(ruled_matches(rules, stock_a, stock_b))
-    free_a, free_b = dict(stock_a.weights), dict(stock_b.weights)
+    free_a, free_b = stock_a.plain_names(), stock_b.plain_names()
+    weights_a, weights_b = stock_a.weights, stock_b.weights
 
-    def take(
-        namesakes: Iterable[tuple[Weight, Weight]], how: How
-    ) -> tuple[list[Weight], list[Weight]]:
-        """Pair these, and return what is left."""
+    def take(namesakes: Iterable[tuple[Weight, Weight]], how: How) -> None:
         found = (_namesake(stock_a, stock_b, x, y, how) for x, y in namesakes)
-        may_round = rules.infer and base is None
-        matches.extend(with_sum_rounded(each, *models) if may_round else each for each in found)
+        may_round = rules.infer and base is None and any(model.is_quantized for model in models)
+        matches.extend((with_sum_rounded(each, *models) for each in found) if may_round else found)
         for match in matches:
             free_a.pop(match.a, None)
             free_b.pop(match.b, None)
-        return list(free_a.values()), list(free_b.values())
 
-    rest = take(names.with_equal_names(*take((), "rule")), "name")
-    if rules.infer and all(rest) and base is None:
+    def rest() -> tuple[list[Weight], list[Weight]]:
+        return [weights_a[name] for name in free_a], [weights_b[name] for name in free_b]
+
+    take((), "rule")
+    take(((weights_a[x], weights_b[y]) for x, y in names.with_equal_names(free_a, free_b)), "name")
+    if rules.infer and free_a and free_b and base is None:
         sizes = (sum(not stock.bookkeeping(name) for name in stock.weights) for stock in stocks)
-        rest = take(names.under_prefixes(*rest, min(sizes)), "prefix")
+        take(names.under_prefixes(*rest(), min(sizes)), "prefix")
         if gguf := converted(*models):
-            matches += _as_converted(stocks, rest, models.index(gguf))
+            matches += _as_converted(stocks, rest(), models.index(gguf))
 
     pairing = Pairing(
         stock_a,
@@ -101,7 +102,7 @@ def with_matches(pairing: Pairing, matches: Sequence[Match], *, excuse: bool = T
     only = [unpaired(stock, matches) for stock in stocks]
     excused: tuple[dict[str, str], dict[str, str]] = {}, {}
     for side, stock in enumerate(stocks if excuse else ()):
-        helpers = {name for match in matches for name in match.companions[side]}
+        helpers = {name for match in matches if only[side] for name in match.companions[side]}
         for name in only[side]:
             is_part = name in helpers or name not in stock.weights
             if reason := "part of another tensor" if is_part else stock.bookkeeping(name):

@@ -1,7 +1,7 @@
 """Pairing by names: equal ones, and those equal but for a wrapper or a nesting."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from tensorloupe.anatomy.weight import Weight
@@ -24,9 +24,10 @@ _DEEPEST_PREFIX = 4
 _MOST_COPIES = 4
 
 
-def with_equal_names(a: Sequence[Weight], b: Sequence[Weight]) -> Namesakes:
-    others = {weight.plain_name: weight for weight in b}
-    return [(weight, others.pop(weight.plain_name)) for weight in a if weight.plain_name in others]
+def with_equal_names(a: Mapping[str, str], b: Mapping[str, str]) -> list[tuple[str, str]]:
+    """Each side gives the plain name for each stored one, by which the pairs are told."""
+    others = dict(zip(b.values(), b, strict=True))
+    return [(name, others.pop(plain)) for name, plain in a.items() if plain in others]
 
 
 def under_prefixes(a: Sequence[Weight], b: Sequence[Weight], smaller_side: int) -> Namesakes:

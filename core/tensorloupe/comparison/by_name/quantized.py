@@ -30,7 +30,7 @@ def take_stock(a: Model, b: Model, *, may_defer: bool) -> list[Stock]:
     waiting = set(alike if are_copies else ())
     return [
         replace(
-            stock.with_weights(weight for name, weight in found.items() if name not in waiting),
+            stock.with_weights([weight for name, weight in found.items() if name not in waiting]),
             deferred={part: found[n] for n in waiting for part in (n, *found[n].companions)},
         )
         for stock, found in zip(stocks, (mine, theirs), strict=True)
@@ -43,7 +43,9 @@ def decoded_after_all(pairing: Pairing, differing: Iterable[str]) -> tuple[Pairi
     a, b = pairing.stocks
     names = dict.fromkeys(a.deferred[name].name for name in differing if name in a.deferred)
     both = [(a.deferred[name], b.deferred[name]) for name in names if name in b.deferred]
-    stocks = [stock.with_weights(each[side] for each in both) for side, stock in enumerate((a, b))]
+    stocks = [
+        stock.with_weights([each[side] for each in both]) for side, stock in enumerate((a, b))
+    ]
     matches = [matched(x, y, "name") for x, y in both]
     return replace(pairing, stock_a=stocks[0], stock_b=stocks[1]), matches
 
@@ -51,8 +53,8 @@ def decoded_after_all(pairing: Pairing, differing: Iterable[str]) -> tuple[Pairi
 def _are_stored_alike(a: Model, x: Weight, b: Model, y: Weight) -> bool:
     def storage(model: Model, weight: Weight) -> Sequence[object]:
         arrays = (model.snapshot.entries[name].array for name in (weight.name, *weight.companions))
-        made = weight.companions, weight.array.shape, weight.array.backing.type_name
-        return made, *((array.shape, array.backing.type_name) for array in arrays)
+        made = weight.companions, weight.array.shape, weight.array.type_name
+        return made, *((array.shape, array.type_name) for array in arrays)
 
     # What the reader decodes has no entries but the weight itself.
     return bool(x.made_by or x.obstacle) and storage(a, x) == storage(b, y)

@@ -116,19 +116,27 @@ def _doubted(pairs: Sequence[Pair], *, every_change: bool) -> dict[Match, Pair]:
     every_change |= len(changed) <= max(_FEW_CHANGED * len(pairs), 4)
     # A tensor that moved under another's name takes its norm along. Among thousands of experts,
     # fewer digits would agree by chance.
-    norms = {(d.size, f"{d.norm_a:.12g}") for _, d in changed}
+    norms = {_mark(d.size, d.norm_a) for _, d in changed}
     doubted = [pair for pair in open_to_doubt if pair.status == "incomparable"]
     # Norms differ little between layers, so they are suspect wherever their layer's matrices are.
-    far_layers = {layer_of(pair.match.a) for pair, _ in changed if pair.distance > _UNRELATED}
-    for pair, d in changed:
+    distances = [pair.distance for pair, _ in changed]
+    far_ones = (pair for (pair, _), far in zip(changed, distances, strict=True) if far > _UNRELATED)
+    far_layers = {layer_of(pair.match.a) for pair in far_ones}
+    for (pair, d), distance in zip(changed, distances, strict=True):
         is_vector = len(pair.match.left.shape) == 1
-        moved = d.norm_a != d.norm_b and (d.size, f"{d.norm_b:.12g}") in norms
+        moved = d.norm_a != d.norm_b and _mark(d.size, d.norm_b) in norms
         reordered = math.isclose(d.norm_a, d.norm_b, rel_tol=1e-9)
-        far = pair.distance > _MISFIT and (is_vector or not _is_aligned(pair))
+        far = distance > _MISFIT and (is_vector or not _is_aligned(pair))
         suspect = every_change or (is_vector and layer_of(pair.match.a) in far_layers)
-        if far or moved or reordered or (suspect and pair.distance > 1e-4):
+        if far or moved or reordered or (suspect and distance > 1e-4):
             doubted.append(pair)
     return {pair.match: pair for pair in doubted}
+
+
+def _mark(size: int, norm: float) -> complex:
+    """With the norm rounded to 40 bits, by Veltkamp's splitting."""
+    spread = norm * (2**13 + 1)
+    return complex(size, spread - (spread - norm) if spread < math.inf else norm)
 
 
 def _is_planned_piece(match: Match) -> bool:

@@ -50,17 +50,17 @@ def is_offset(d: Difference, evenness: float = 0.95) -> bool:
 
 def _explanation(pair: Pair, d: Difference, noise: float, job: Job) -> Transform | None:
     a, b = pair.match.left, pair.match.right
-    if d.finite_count < _FEWEST_VALUES or d.cosine is None or d.rel_l2 is None:
+    if d.finite_count < _FEWEST_VALUES or (cosine := d.cosine) is None:
         return None
     # A scale leaves the cosine at 1.
-    rest = math.sqrt(max(1 - d.cosine**2, 0.0))
-    factor = d.cosine * d.norm_b / d.norm_a
+    rest = math.sqrt(1 - cosine**2)
+    factor = cosine * d.norm_b / d.norm_a
     scaled = 3 * rest < abs(factor - 1)
     shifted = is_offset(d)
     if not (scaled or shifted) or not kind_of(a.dtype) is kind_of(b.dtype) is Kind.FLOAT:
         return None
     noise = max(noise, float_precision(a.dtype, b.dtype) / 2)
-    if d.rel_l2 < 3 * noise and not pair.match.allowances:
+    if d.rel_l2 is None or (d.rel_l2 < 3 * noise and not pair.match.allowances):
         return None
     if any(clipped(pair, d)):  # One huge value that was cut looks like a scale.
         return None

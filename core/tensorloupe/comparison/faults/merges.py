@@ -43,7 +43,8 @@ class _Fit(NamedTuple):
 def wrong_strength(dossier: Dossier) -> Iterator[Finding]:
     sides: tuple[Which, Which] = ("a", "b")
     for side in sides:
-        fits = [fit for pair in dossier.pairs if (fit := _fitted(dossier.pairing, pair, side))]
+        computed = (pair for pair in dossier.pairs if pair.match.transforms)
+        fits = [fit for pair in computed if (fit := _fitted(dossier.pairing, pair, side))]
         for group in _groups(fits):
             yield from _told(group, "B" if side == "a" else "A")
 

@@ -59,11 +59,11 @@ def _across_layers(findings: Sequence[Finding]) -> Iterator[Finding]:
 
 def _scaled(dossier: Dossier) -> Iterator[Finding]:
     by_step: dict[Transform, list[str]] = defaultdict(list)
-    drifted = _among_trained(dossier)
     for pair in dossier.pairs:
         for step in pair.match.transforms:
             if not step.is_undone:
                 by_step[step].append(pair.match.a)
+    drifted = _among_trained(dossier) if by_step else set()
     for step, names in by_step.items():
         what = (
             f"scaled by {step.get('factor'):g}"

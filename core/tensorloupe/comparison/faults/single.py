@@ -27,6 +27,8 @@ def findings_about(pair: Pair) -> list[Finding]:
 
 
 def _non_finite(pair: Pair, difference: Difference) -> Iterator[Finding]:
+    if difference.finite_count == difference.size:
+        return
     name, shape = pair.match.a, pair.match.left.shape
     cases: tuple[tuple[Tally, FindingKind, Severity, str, str], ...] = (
         (difference.new_nan, "nan", "critical", "NaN value", "has, only in B,"),
@@ -39,7 +41,7 @@ def _non_finite(pair: Pair, difference: Difference) -> Iterator[Finding]:
         if at is not None:
             message = f"{name} {verb} {located(total, noun, at, shape)}."
             if (kind, severity) == ("inf", "critical") and difference.casts:
-                message += f" The cast to {pair.match.right.backing.type_name} overflowed."
+                message += f" The cast to {pair.match.right.type_name} overflowed."
             yield Finding(kind, severity, (name,), message, index=unravel(at, shape))
 
 
@@ -57,7 +59,7 @@ def _zeroed(pair: Pair, difference: Difference) -> Iterator[Finding]:
 def clipped(pair: Pair, difference: Difference) -> Iterator[Finding]:
     """A converter that saturates leaves no Inf to show that a cast overflowed."""
     name, a, b = pair.match.a, pair.match.left, pair.match.right
-    narrows = kind_of(a.dtype) is kind_of(b.dtype) is Kind.FLOAT and a.dtype != b.dtype
+    narrows = a.dtype != b.dtype and kind_of(a.dtype) is kind_of(b.dtype) is Kind.FLOAT
     if pair.status != "changed" or difference.max_at is None or not narrows:
         return
     tops = [top_of(b.dtype)[0]]
@@ -69,7 +71,7 @@ def clipped(pair: Pair, difference: Difference) -> Iterator[Finding]:
     was, now = (float(abs(as_reals(side.run(place, place + 1))[0])) for side in (a, b))
     if now in tops and was > 1.01 * now:
         message = (
-            f"{name} was clipped to ±{now:,g} by the cast to {b.backing.type_name}: "
+            f"{name} was clipped to ±{now:,g} by the cast to {b.type_name}: "
             f"in A it reaches {was:,g}. Keep this tensor in a wider type."
         )
         severity: Severity = "critical" if was < MASK_MAGNITUDE else "warning"

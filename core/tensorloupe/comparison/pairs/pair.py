@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
-from itertools import islice
+from dataclasses import replace
+from itertools import compress, islice
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from tensorloupe.anatomy.names.reading import is_embedding
@@ -30,6 +30,7 @@ from tensorloupe.measure.difference.row_changes import RowwiseDifferenceFold
 from tensorloupe.measure.difference.with_excess import WithExcess
 from tensorloupe.measure.packing import pack_difference, unpack_difference
 from tensorloupe.system.errors import Error
+from tensorloupe.system.records import record
 from tensorloupe.tensor import text
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import is_numeric
@@ -42,7 +43,7 @@ _CLEAR = 1.2
 """Rounding alone can make a distance of this many times the usual."""
 
 
-@dataclass(frozen=True, slots=True)
+@record()
 class Pair:
     match: Match
     status: Status
@@ -79,9 +80,9 @@ class Pair:
     def beyond_rounding(self) -> float | None:
         """The movement as a share of A's norm, where both are known."""
         d, movement = self.difference, self.movement
-        if d is None or d.rel_l2 is None or movement is None:
+        if d is None or movement is None or (share := d.rel_l2) is None:
             return None
-        return d.rel_l2 * (movement / d.l2_distance if self.rounding.usual else bool(movement))
+        return share * (movement / d.l2_distance if self.rounding.usual else bool(movement))
 
     @property
     def could_hide(self) -> float:
@@ -116,7 +117,8 @@ def measure_pairs(
     matches: Sequence[Match], tolerance: Tolerance | str | None, job: Job
 ) -> Iterator[Pair]:
     """Each match, in order, as soon as it is measured or found in the cache."""
-    fitting = [match for match in matches if is_measurable(match)]
+    fits = list(map(is_measurable, matches))
+    fitting = list(compress(matches, fits))
     outcomes = recalled(
         _OUTCOME,
         fitting,
@@ -126,8 +128,8 @@ def measure_pairs(
         lambda match: match.right.size,
     )
     with closing(outcomes):
-        for match in matches:
-            if not is_measurable(match):
+        for match, is_fitting in zip(matches, fits, strict=True):
+            if not is_fitting:
                 yield Pair(match, "incomparable", None, match.obstacle or _mismatch(match))
             elif isinstance(outcome := next(outcomes), Error):
                 yield Pair(match, "incomparable", None, str(outcome), unreadable=True)
@@ -232,8 +234,9 @@ def _held_against_steps(
 
 
 def _is_embedding(match: Match) -> bool:
-    is_matrix = len(match.left.shape) == 2 and is_numeric(match.left.dtype)
-    return is_matrix and match.left.shape[0] > match.left.shape[1] and is_embedding(match.a)
+    shape = match.left.shape
+    is_tall = len(shape) == 2 and shape[0] > shape[1]
+    return is_tall and is_numeric(match.left.dtype) and is_embedding(match.a)
 
 
 def _status(match: Match, difference: Difference, tolerance: Tolerance | None) -> Status:

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import filterfalse
+from operator import attrgetter
 from typing import Literal, TypeAlias
 
 import ml_dtypes
@@ -13,6 +15,7 @@ from tensorloupe.anatomy.transforms import Transform, Which, undo_all
 from tensorloupe.anatomy.weight import Allowance, Weight
 from tensorloupe.comparison.pairs.stocks import Stock
 from tensorloupe.engine.cache.origins import Origin, derived
+from tensorloupe.system.records import record
 from tensorloupe.tensor.arrays.derived import Derived
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.arrays.views import select
@@ -22,13 +25,14 @@ from tensorloupe.tensor.snapshot import Snapshot
 
 How: TypeAlias = Literal["name", "prefix", "convention", "value", "neighbours", "order", "rule"]
 
+_SIDES: tuple[Which, ...] = ("a", "b")
 _NO_SCALES = ("offset", "minus_exp")
 _FLOAT64: DType = np.dtype(np.float64)
 # A few operations in float32, or one rounding to a narrower type.
 _FLOAT32_ERROR = 8 * 2.0**-23
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@record(eq=False)
 class Match:
     """Two tensors that belong together, by name and as the arrays to compare."""
 
@@ -61,7 +65,7 @@ class Match:
     @property
     def types(self) -> tuple[str, str]:
         """As they are stored."""
-        return self.left.backing.type_name, self.right.backing.type_name
+        return self.left.type_name, self.right.type_name
 
     def step(self, *kinds: str) -> Transform | None:
         for step in self.transforms:
@@ -137,21 +141,22 @@ class Pairing:
 
 
 def unpaired(stock: Stock, matches: Iterable[Match]) -> tuple[str, ...]:
-    paired = {match.a if stock.which == "a" else match.b for match in matches}
-    return tuple(name for name in stock.snapshot.entries if name not in paired)
+    paired = set(map(attrgetter(stock.which), matches))
+    return tuple(filterfalse(paired.__contains__, stock.snapshot.entries))
 
 
 def matched(a: Weight, b: Weight, how: How, steps: Sequence[Transform] = ()) -> Match:
     """Raises `Error` if the transforms do not fit."""
     origin = derived(tuple(steps), a.origin, b.origin)
+    clamping = _SIDES[not a.may_be_clamped : 1 + b.may_be_clamped]
+    is_stored = not (a.allowance or b.allowance or a.made_by or b.made_by)
+    if is_stored and not (steps or a.obstacle or b.obstacle):
+        return Match(a.name, b.name, a.array, b.array, how, origin=origin, clamping=clamping)
     sides: dict[Which, Weight] = {"a": a, "b": b}
-    clamping = tuple(side for side, weight in sides.items() if weight.may_be_clamped)
     if a.obstacle or b.obstacle:
         obstacle = " ".join(f"In {s.upper()}, {w.obstacle}" for s, w in sides.items() if w.obstacle)
         companions = a.companions, b.companions
         return Match(a.name, b.name, a.array, b.array, how, (), (), companions, obstacle=obstacle)
-    if not (steps or a.allowance or b.allowance or a.made_by or b.made_by):
-        return Match(a.name, b.name, a.array, b.array, how, origin=origin, clamping=clamping)
 
     def laid_out(array: LazyArray, side: str, *, sizes: bool = False) -> LazyArray:
         own = (s for s in steps if s.side == side and not (sizes and s.kind in _NO_SCALES))

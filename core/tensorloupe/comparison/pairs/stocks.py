@@ -1,10 +1,11 @@
 """One side of a comparison: its model, and the weights that it has on offer."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from tensorloupe.anatomy.model import Model
 from tensorloupe.anatomy.names.vocabulary import Bookkeeping
+from tensorloupe.anatomy.stored_weights import StoredWeights
 from tensorloupe.anatomy.transforms import Which
 from tensorloupe.anatomy.weight import Weight
 from tensorloupe.tensor.snapshot import Snapshot
@@ -24,8 +25,15 @@ class Stock:
     def bookkeeping(self, name: str) -> Bookkeeping | None:
         return None if self.weights[name].obstacle else self.model.bookkeeping_of(name)
 
-    def with_weights(self, made: Iterable[Weight]) -> "Stock":
+    def plain_names(self) -> dict[str, str]:
+        if isinstance(self.weights, StoredWeights):
+            return dict(zip(self.weights, self.weights, strict=True))
+        return {name: weight.plain_name for name, weight in self.weights.items()}
+
+    def with_weights(self, made: Sequence[Weight]) -> "Stock":
         """With each of these in place of the entries that it is made of."""
+        if not made:
+            return self
         weights, deferred = dict(self.weights), dict(self.deferred)
         for weight in made:
             weights[weight.name] = weight

@@ -13,9 +13,11 @@ _OTHER_CALIBRATION = 10
 
 def without_calibration(first: Pairing, pairs: list[Pair]) -> tuple[Pairing, list[Pair]]:
     """They become bookkeeping."""
+    if not (first.inferring and (first.models[0].is_quantized or first.models[0].is_graph)):
+        return first, pairs
 
     def is_calibrated(pair: Pair) -> bool:
-        if pair.status in SAME or pair.match.how == "rule" or not first.inferring:
+        if pair.status in SAME or pair.match.how == "rule":
             return False
         if first.stock_a.bookkeeping(pair.match.a) is not Bookkeeping.ACTIVATION_SCALE:
             return False

@@ -41,12 +41,13 @@ def with_doubts(pairing: Pairing, pairs: Sequence[Pair]) -> list[Pair]:
 def _bare_codes(pairing: Pairing, pairs: Sequence[Pair]) -> Doubts:
     """Codes with no scale in sight. Beside others that have theirs, it was lost: a fault."""
     sound = {pair.match.types for pair in pairs if pair.status == "rounding"}
-    for pair in filter(_has_changed, pairs):
+    retyped = (pair for pair in pairs if pair.match.left.dtype is not pair.match.right.dtype)
+    for pair in filter(_has_changed, retyped):
         left, right = pair.match.left, pair.match.right
         if is_code_type(left.dtype) != is_code_type(right.dtype) and pair.match.types not in sound:
             side, codes = ("A", left) if is_code_type(left.dtype) else ("B", right)
             if len(codes.shape) > 1 and _has_other_scale(pair):
-                kind = codes.backing.type_name
+                kind = codes.type_name
                 yield pair, f"In {side}, it is stored as {kind} codes, and no scale was found."
 
 
@@ -69,9 +70,11 @@ def _misread(pairing: Pairing, pairs: Sequence[Pair]) -> Doubts:
 def _rescaled_channels(pairing: Pairing, pairs: Sequence[Pair]) -> Doubts:
     """AWQ and SmoothQuant move a factor for each channel between a norm and the weights after it,
     and do not store it. They leave the embedding and the final norm alone, as training does not."""
+    coded = {layer_of(pair.match.a) for pair in pairs if pair.match.step("dequantize")}
+    if not coded:
+        return
     changed = list(filter(_has_changed, pairs))
     outside = [pair for pair in pairs if not layer_of(pair.match.a)]
-    coded = {layer_of(pair.match.a) for pair in pairs if pair.match.step("dequantize")}
     norms = [p for p in changed if len(p.match.left.shape) == 1 and role_of(p.match.a) is Role.NORM]
     moved = {layer_of(pair.match.a) for pair in changed if pair.match.step("dequantize")}
     layers = moved & {layer_of(pair.match.a) for pair in norms}
@@ -89,10 +92,10 @@ def _regrouped(pairing: Pairing, pairs: Sequence[Pair]) -> Doubts:
     """A port may have to put a tensor's values in another order, in every layer: the heads of a
     fused one, or the inputs of a dense layer that follows a convolution with channels last."""
     patterns: dict[str, list[Pair]] = defaultdict(list)
-    shuffled = [pair for pair in pairs if _is_shuffled(pair) and not pair.match.planned]
-    if not shuffled or 2 * sum(pair.status in SAME for pair in pairs) < len(pairs):
+    if 2 * sum(pair.status in SAME for pair in pairs) < len(pairs):
         return
-    for pair in pairs:
+    shuffled = [pair for pair in pairs if _is_shuffled(pair) and not pair.match.planned]
+    for pair in pairs if shuffled else ():
         patterns[pattern_of(pair.match.a)].append(pair)
     kernels = (p.match for p in pairs if len(p.match.left.shape) > 2 and p.match.step("transpose"))
     channels = {

@@ -27,7 +27,7 @@ _EQUALITY = Kind[bool | None]("equality", lambda is_equal: is_equal, bool)
 def tied_duplicates(pairing: Pairing, side: int, job: Job) -> Iterator[tuple[str, str]]:
     """Each such name, with the paired tensor of its own side that it equals in every value."""
     stock, other = pairing.stocks[side], pairing.models[1 - side]
-    extra = extra_layers(pairing, side)
+    extra = extra_layers(pairing, side) if pairing.unexcused(side) else ()
     free = {n: stock.weights[n].array for n in pairing.unexcused(side) if layer_of(n) not in extra}
     sizes = {array.size for array in free.values()}
     by_start: dict[bytes | None, list[str]] = defaultdict(list)

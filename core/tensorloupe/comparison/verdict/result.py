@@ -19,6 +19,8 @@ class Comparison:
     pairing: Pairing
     pairs: tuple[Pair, ...]
     """Critical, incomparable and changed ones first, each by falling relative change."""
+    in_order: tuple[Pair, ...]
+    """The same as they were paired, and so as they lie in memory: the faster to go through."""
     findings: tuple[Finding, ...]
     verdict: Verdict
     reasons: tuple[str, ...]
@@ -48,4 +50,4 @@ class Comparison:
     @cached_property
     def moved_rows(self) -> MovedRows | None:
         blamed = blamed_by(self.findings)  # How far a row went by mistake says nothing.
-        return moved_rows(self.pairing, (p for p in self.pairs if p.match.a not in blamed))
+        return moved_rows(self.pairing, (p for p in self.in_order if p.match.a not in blamed))

@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import compress
 
 from tensorloupe.anatomy.names.patterns import layer_of
 from tensorloupe.comparison.pairs.conventions import is_known
@@ -61,7 +62,7 @@ def sentence(comparison: Comparison) -> str:
 
 def sentences(comparison: Comparison) -> list[str]:
     """The verdict, with what a reader would ask next."""
-    pairing, pairs, findings = comparison.pairing, comparison.pairs, comparison.findings
+    pairing, pairs, findings = comparison.pairing, comparison.in_order, comparison.findings
     conversion = ", ".join(_conversion(pairing, pairs, findings))
     conversion = conversion and f"{conversion[0].upper()}{conversion[1:]}."
     counts = f"{tally(pairing, pairs)}."
@@ -85,7 +86,7 @@ def sentences(comparison: Comparison) -> list[str]:
 
 
 def _difference(comparison: Comparison, counts: str) -> Iterator[str]:
-    pairing, pairs, findings = comparison.pairing, comparison.pairs, comparison.findings
+    pairing, pairs, findings = comparison.pairing, comparison.in_order, comparison.findings
     changes = comparison.behaviour.changes
     kinds = {*_CAUSES, *(change.kind for change in changes)}
     critical = [finding for finding in findings if finding.severity == "critical"]
@@ -142,9 +143,12 @@ def _conversion(
     pairing: Pairing, pairs: Sequence[Pair], findings: Sequence[Finding]
 ) -> Iterator[str]:
     matches = [pair.match for pair in pairs]
-    kinds = Counter(kind for match in matches for kind in {step.kind for step in match.transforms})
+    kinds = Counter(
+        k for m in matches if m.transforms for k in {step.kind for step in m.transforms}
+    )
     plain_a, plain_b = pairing.stock_a.weights, pairing.stock_b.weights
-    if renamed := sum(plain_a[m.a].plain_name != plain_b[m.b].plain_name for m in matches):
+    told = (m for m in matches if m.a != m.b or m.transforms or m.obstacle)
+    if renamed := sum(plain_a[m.a].plain_name != plain_b[m.b].plain_name for m in told):
         yield f"{text.counted(renamed, 'tensor')} renamed"
     yield from (f"{kinds[kind]:,} {phrase}" for kind, phrase in _PHRASES.items() if kinds[kind])
     is_expected = any(map(is_known, pairing.models))
@@ -195,20 +199,24 @@ def _in_layers(chosen: Sequence[Pair], pairs: Sequence[Pair]) -> str:
 
 def _whole(pairs: Sequence[Pair], unadapted: float | None) -> Iterator[str]:
     """How far the model is from A. Counters would swamp the weights, and are left out."""
-    weights = [(p, d) for p in pairs if (d := p.difference) and not is_integral(p.match.left.dtype)]
-    changed = [(pair, d) for pair, d in weights if pair.status == "changed" and pair.movement]
-    if len(changed) < 2:
+    weights = [pair for pair in pairs if pair.difference and not is_integral(pair.match.left.dtype)]
+    differences = [pair.difference for pair in weights if pair.difference]
+    moves = [pair.movement or 0.0 for pair in weights]
+    is_changed = [
+        bool(move) and p.status == "changed" for p, move in zip(weights, moves, strict=True)
+    ]
+    if (changed := sum(is_changed)) < 2:
         return
-    subject, counted = "The weights moved by {} in all.", weights
-    if any(pair.match.quantized and pair.distance for pair, _ in weights):
-        subject = f"Apart from rounding, {len(changed):,} tensors moved by about {{}}."
-        counted = changed
+    subject, counted = "The weights moved by {} in all.", [True] * len(weights)
+    if any(pair.match.quantized and pair.distance for pair in weights):
+        subject = f"Apart from rounding, {changed:,} tensors moved by about {{}}."
+        counted = is_changed
     elif unadapted is None:
         subject = "The adapted weights moved by {} in all."
-    distance = math.hypot(*(pair.movement or 0.0 for pair, _ in counted))
-    norm = math.hypot(unadapted or 0.0, *(d.norm_a for _, d in counted))
-    unrelated = sum(d.size for pair, d in weights if is_unrelated(pair))
-    if unadapted == 0 and 2 * unrelated > sum(d.size for _, d in weights):
+    distance = math.hypot(*compress(moves, counted))
+    norm = math.hypot(unadapted or 0.0, *(d.norm_a for d in compress(differences, counted)))
+    unrelated = sum(d.size for d in compress(differences, map(is_unrelated, weights)))
+    if unadapted == 0 and 2 * unrelated > sum(d.size for d in differences):
         yield "Most values are unrelated, as in models that were trained apart."
     elif norm and 0 < distance / norm < math.inf:
         yield subject.format(text.percent(distance / norm))

@@ -64,13 +64,14 @@ class Origins:
         if not self._sources:
             return None
         entry = self._snapshot.entries[name]
-        if type(entry.array) is InMemory or isinstance(entry.array, Unreadable):
+        if (kind := type(entry.array)) is InMemory or Unreadable in kind.__mro__:
             return None
         # A shard index decides which of two files' tensors gets a name.
         place = self._places.get(entry.file, entry.file)
         stored = self._snapshot.stored_names
-        key = ",".join(repr(stored.get(each, each)) for each in entry.decoded_from or (name,))
-        return Origin(self._sources, f"{place}:{key}{' decoded' if entry.decoded_from else ''}")
+        if not entry.decoded_from:
+            return Origin(self._sources, f"{place}:{stored.get(name, name)!r}")
+        return Origin(self._sources, f"{place}:{[stored.get(n, n) for n in entry.decoded_from]}")
 
     def of_all(self, names: Iterable[str]) -> Origin | None:
         """Of those tensors together, under these names and in this order."""
@@ -87,9 +88,12 @@ def derived(how: object, *origins: Origin | None) -> Origin | None:
     for origin in origins:
         if origin is None:
             return None
-        sources += tuple(s for s in origin.sources if s not in sources)
-        # By number, so that A against B is not taken for B against A.
-        keys.append(f"{[sources.index(s) for s in origin.sources]}{origin.key}")
+        places = ""  # By number, so that A against B is not taken for B against A.
+        for source in origin.sources:
+            if source not in sources:
+                sources += (source,)
+            places += f"{sources.index(source)}/"
+        keys.append(places + origin.key)
     return Origin(sources, f"{how!r}({','.join(keys)})") if sources else None
 
 

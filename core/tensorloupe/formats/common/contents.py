@@ -1,6 +1,6 @@
 """What a reader gathers from a file, on its way to a snapshot."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -46,6 +46,14 @@ class Contents:
             others.append(name)
         self.entries[name] = entry
         limits.check(self.source, len(self.entries), limits.TENSORS, "tensors")
+
+    def add_entries(self, entries: Mapping[str, Entry]) -> None:
+        if self.entries.keys().isdisjoint(entries.keys()):
+            self.entries.update(entries)
+            limits.check(self.source, len(self.entries), limits.TENSORS, "tensors")
+        else:
+            for name, entry in entries.items():
+                self.add_entry(name, entry)
 
     def describe(self, name: str, value: Plain) -> None:
         """Add an item of metadata, unless there is too much of it already."""

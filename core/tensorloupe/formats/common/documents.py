@@ -27,7 +27,7 @@ def read_json(storage: Storage, findings: list[Finding] | None = None) -> dict[s
             repeated.extend(k for k, v in pairs if v is not fields[k] and v != fields[k])
         return fields
 
-    document = parse_json(storage, object_pairs_hook=noting)
+    document = parse_json(storage, object_pairs_hook=None if findings is None else noting)
     if not isinstance(document, dict):
         raise Error(f"{storage.name} is damaged: it is not a JSON object.")
     if repeated and findings is not None:

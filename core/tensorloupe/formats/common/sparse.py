@@ -50,7 +50,7 @@ class Sparse(LazyArray):
 
     @property
     def backing(self) -> Backing:
-        return super().backing._replace(type_name=self._values.backing.type_name)
+        return super().backing._replace(type_name=self._values.type_name)
 
     def read(self, region: Region, buffer: Array | None = None) -> Array:
         outer, inner = region[: len(self._block)], region[len(self._block) :]

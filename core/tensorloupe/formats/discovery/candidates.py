@@ -9,7 +9,7 @@ from tensorloupe.formats.common.folder import Folder
 from tensorloupe.formats.discovery.parts import parts_among
 from tensorloupe.formats.discovery.tags import untagged
 from tensorloupe.formats.readers import is_known
-from tensorloupe.formats.shards import shards_of
+from tensorloupe.formats.shards import files_of
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.names import natural_key
 
@@ -137,7 +137,8 @@ def _indexed(folder: Folder, match: re.Match[str]) -> Candidate:
     fault = ""
     try:
         with folder.peek(match[0]) as storage:
-            shards = tuple(shards_of(storage.name, read_json(storage), folder))
+            files = files_of(storage.name, read_json(storage), folder)
+        shards = tuple(dict.fromkeys(files.values()))
     except Error as error:
         fault = str(error)
     stem, dot, suffix = match[1].rpartition(".")

@@ -62,7 +62,9 @@ class Intake:
         is_matrix = part_of(name, entry).purpose in MATRICES
         part = fold_here(PlainLinesFold(array)) if is_matrix else (summarize_plainly(array), {})
         summary = part[0]
-        measured = Measured(name, entry, summary, zero_lines=zero_lines(array.shape, part))
+        measured = Measured.of(name, entry, summary)._replace(
+            zero_lines=zero_lines(array.shape, part)
+        )
         found = findings_about(measured, self.thresholds)
         info = TensorInfo(
             id=uuid4(),
@@ -71,7 +73,7 @@ class Intake:
             operation=operation,
             step=step,
             time=now,
-            dtype=given.backing.type_name,
+            dtype=given.type_name,
             shape=given.shape,
             device=given.backing.device,
             stats=summary.stats,
@@ -108,9 +110,7 @@ class Intake:
             raise Error(f"{info.name} has no gradient: it is frozen, or backward has not run.")
         array = as_array(g)
         if not is_numeric(array.dtype):
-            raise Error(
-                f"The gradient of {info.name} holds {array.backing.type_name}, not numbers."
-            )
+            raise Error(f"The gradient of {info.name} holds {array.type_name}, not numbers.")
         if array.size != info.stats.count:
             raise Error(
                 f"The gradient has {text.counted(array.size, 'value')}, "

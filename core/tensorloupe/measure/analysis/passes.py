@@ -63,11 +63,11 @@ def _check_gradients(array: LazyArray, gradients: LazyArray) -> None:
         given, wanted = (text.counted(each.size, "value") for each in (gradients, array))
         raise Error(f"The gradients have {given}, but the tensor has {wanted}.")
     if not is_numeric(gradients.dtype):
-        raise Error(f"The gradients are of type {gradients.backing.type_name}, not numbers.")
+        raise Error(f"The gradients are of type {gradients.type_name}, not numbers.")
 
 
 def _without_spectrum(array: LazyArray, job: Job) -> tuple[Analysis, TensorStats]:
-    analysis = Analysis(array.backing.type_name, array.shape)
+    analysis = Analysis(array.type_name, array.shape)
     if not is_numeric(array.dtype) or not array.size:
         return analysis, TensorStats()
     census = take_census(array, job)

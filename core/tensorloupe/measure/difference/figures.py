@@ -56,17 +56,18 @@ class Difference(NamedTuple):
     @property
     def rel_l2(self) -> float | None:
         """‖b − a‖ / ‖a‖. Equal values give 0 even if all are zero."""
-        if not self.finite_count or (self.l2_distance and not self.norm_a):
+        distance, norm = self.l2_distance, self.norm_a
+        if not distance:
+            return 0.0 if self.finite_count else None
+        if not (self.finite_count and 0 < norm < math.inf):
             return None
-        ratio = self.l2_distance / self.norm_a if self.l2_distance else 0.0
-        beyond_range = not math.isfinite(ratio) or (self.l2_distance and math.isinf(self.norm_a))
-        return None if beyond_range else ratio
+        return ratio if (ratio := distance / norm) < math.inf else None
 
     @property
     def cosine(self) -> float | None:
-        if not (self.norm_a and self.norm_b and math.isfinite(self.alignment)):
+        if not (self.norm_a and self.norm_b and math.isfinite(cosine := self.alignment)):
             return None
-        return max(-1.0, min(self.alignment, 1.0)) if self.l2_distance else 1.0
+        return 1.0 if cosine > 1 or not self.l2_distance else -1.0 if cosine < -1 else cosine
 
     @property
     def mean_abs(self) -> float | None:

@@ -45,7 +45,7 @@ class Bounds(NamedTuple):
 
 
 def can_compare(a: LazyArray, b: LazyArray) -> bool:
-    return a.shape == b.shape and is_numeric(a.dtype) == is_numeric(b.dtype)
+    return a.shape == b.shape and (a.dtype is b.dtype or is_numeric(a.dtype) == is_numeric(b.dtype))
 
 
 class DifferenceFold(FusedFold[Difference]):

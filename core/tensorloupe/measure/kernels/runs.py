@@ -10,7 +10,7 @@ from tensorloupe.tensor.dtypes import Array
 @kernel
 def moments_of(values: Array, starts: Array, sizes: Array, table: Array) -> None:
     for n in range(sizes.size):
-        at, row = starts[n, 0], table[n]
+        at, row = starts[n], table[n]
         figures = moments(values[at : at + sizes[n]])
         row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7], row[8], row[9] = figures
 
@@ -19,6 +19,6 @@ def moments_of(values: Array, starts: Array, sizes: Array, table: Array) -> None
 def differences_of(a: Array, b: Array, starts: Array, sizes: Array, table: Array) -> None:
     unused = np.empty(1)
     for n in range(sizes.size):
-        i, j, row = starts[n, 0], starts[n, 1], table[n]
-        figures = difference(a[i : i + sizes[n]], b[j : j + sizes[n]], unused)
+        at, row = starts[n], table[n]
+        figures = difference(a[at : at + sizes[n]], b[at : at + sizes[n]], unused)
         row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7], row[8], row[9] = figures

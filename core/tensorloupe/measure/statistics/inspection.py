@@ -87,7 +87,7 @@ def inspect(array: LazyArray, sample_limit: int = SAMPLE_LIMIT) -> TensorInspect
     stats = summarize_carefully(values).stats
     low, high = map(defined, (stats.min, stats.max))
     return TensorInspection(
-        dtype=array.backing.type_name,
+        dtype=array.type_name,
         shape=array.shape,
         strides=array.strides,
         logical_elements=array.size,

@@ -86,10 +86,13 @@ class RowsFold(Fold[_Part]):
         else:
             first, last = -(-span.start // self._width), (span.stop - count) // self._width
             rows = np.arange(first, last + 1)
-            heads = values[(rows * self._width - span.start)[:, None] + np.arange(count)]
-        heads = convert(np.ascontiguousarray(heads), np.dtype(np.float32))
-        hashes = heads.view(np.uint32).astype(np.uint64) @ _MIXERS[:count]
-        return _Marks(rows.astype(np.int32), hashes, np.abs(heads).max(axis=1))
+            begin = values[first * self._width - span.start :]
+            steps = self._width * values.itemsize, values.itemsize
+            heads = np.ndarray((rows.size, count), values.dtype, begin.view(np.uint8), 0, steps)
+        # A row for each place, since numpy is slow along a short axis.
+        heads = np.ascontiguousarray(convert(heads, np.dtype(np.float32)).T)
+        hashes = (heads.view(np.uint32) * _MIXERS[:count, None]).sum(axis=0)
+        return _Marks(rows.astype(np.int32), hashes, np.abs(heads).max(axis=0))
 
 
 def odd_rows(array: LazyArray, result: _Part, job: Job) -> OddRows:
@@ -121,7 +124,9 @@ def _broken(array: LazyArray, summary: Summary, job: Job) -> tuple[int, ...]:
 def _equal(array: LazyArray, rows: Array, hashes: Array, job: Job) -> Iterator[tuple[int, ...]]:
     """The largest groups first, so that those are confirmed."""
     ordered = np.sort(hashes)
-    shared = np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]])
+    if not (repeated := ordered[1:][ordered[1:] == ordered[:-1]]).size:
+        return
+    shared = repeated.take(repeated.searchsorted(hashes), mode="clip") == hashes
     rows, hashes = rows[shared], hashes[shared]
     order = np.lexsort((rows, hashes))
     starts = np.flatnonzero(np.diff(hashes[order], prepend=~hashes[order][:1]))

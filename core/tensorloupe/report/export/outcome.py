@@ -37,9 +37,7 @@ class Exported:
         span = self.snapshot.span()
         step = f" of step {span[0]:,}" if span and span[0] == span[1] else ""
         sentence = f"Wrote {count} ({size}){step} to {self.path}"
-        changed = [
-            t for t in self.tensors if dtype_name(t.dtype) != t.entry.array.backing.type_name
-        ]
+        changed = [t for t in self.tensors if dtype_name(t.dtype) != t.entry.array.type_name]
         if changed:
             types = " and ".join(dict.fromkeys(dtype_name(tensor.dtype) for tensor in changed))
             share = f"{len(changed):,} of them " if len(changed) < len(self.tensors) else ""

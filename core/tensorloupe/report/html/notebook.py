@@ -71,7 +71,7 @@ def comparison_html(result: Comparison | TraceComparison) -> str:
 
 
 def tensor_html(array: LazyArray) -> str:
-    title = f"{array.backing.type_name}, {text.shape(array.shape)}"
+    title = f"{array.type_name}, {text.shape(array.shape)}"
     if not (array.size and is_numeric(array.dtype)):
         return _card(title, [])
     try:

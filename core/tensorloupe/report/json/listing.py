@@ -1,12 +1,16 @@
 """The JSON that headers alone give. Kept apart so that `ls` imports nothing that measures."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
+from tensorloupe.tensor.dtypes import Number
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.snapshot import Entry, Snapshot
 
 Document: TypeAlias = dict[str, Any]
+Gather: TypeAlias = Callable[[Iterable[Document]], Iterable[Document]]
+"""What holds the row of each tensor: `list`, or `iter` for a document that is written once."""
 
 SCHEMA = 1
 
@@ -17,15 +21,15 @@ def document(fields: Document, findings: Iterable[Finding] | None = None) -> Doc
     return {"schema": SCHEMA, **fields, **last}
 
 
-def listing_document(snapshot: Snapshot) -> Document:
-    tensors = [describe(name, entry) for name, entry in snapshot.entries.items()]
+def listing_document(snapshot: Snapshot, gather: Gather = list) -> Document:
+    tensors = gather(describe(name, entry) for name, entry in snapshot.entries.items())
     return document({"tensors": tensors}, snapshot.findings)
 
 
 def describe(name: str, entry: Entry) -> Document:
     return {
         "name": name,
-        "dtype": entry.array.backing.type_name,
+        "dtype": entry.array.type_name,
         "shape": list(entry.array.shape),
         "packed": entry.packed or None,
     }
@@ -40,3 +44,8 @@ def finding_document(finding: Finding) -> Document:
         "step": finding.step,
         "index": None if finding.index is None else list(finding.index),
     }
+
+
+def figure(value: Number | None) -> Number | None:
+    """None also for a figure that is beyond the range of a float64."""
+    return value if value is None or math.isfinite(value) else None

@@ -100,7 +100,7 @@ def _moved_rows(moved: MovedRows | None, page: Page) -> Iterator[str]:
 
 def _row(pair: Pair, blamed: bool, weighted: float | None) -> Row:
     match, difference = pair.match, pair.difference
-    a_type, b_type = match.left.backing.type_name, match.right.backing.type_name
+    a_type, b_type = match.left.type_name, match.right.type_name
     described = match.label, pair.status, "" if a_type == b_type else f"{a_type} → {b_type}"
     origin = _origin(match) if blamed or difference is None else ""
     if difference is None:
@@ -213,6 +213,6 @@ def _one_side(title: str, names: Sequence[str], snapshot: Snapshot, page: Page) 
         return
     columns = Column(title), Column("Type", right=False), Column("Shape", right=False)
     arrays = ((name, snapshot.entries[name].array) for name in in_tree_order(names))
-    rows = [Row((name, a.backing.type_name, text.shape(a.shape))) for name, a in arrays]
+    rows = [Row((name, a.type_name, text.shape(a.shape))) for name, a in arrays]
     yield ""
     yield from table(columns, rows, page)

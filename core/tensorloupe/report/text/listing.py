@@ -46,7 +46,7 @@ def totals(snapshot: Snapshot) -> str:
 
 
 def stored_type(entry: Entry) -> str:
-    name = entry.array.backing.type_name
+    name = entry.array.type_name
     return f"{name} packed" if entry.packed else name
 
 
@@ -94,7 +94,7 @@ def _tree_rows(snapshot: Snapshot) -> list[Row]:
         size = text.byte_size(sizes[node.stop] - sizes[node.start])
         if not node.children:
             entry = entries[node.start]
-            dtype, shape = entry.array.backing.type_name, text.shape(entry.array.shape)
+            dtype, shape = entry.array.type_name, text.shape(entry.array.shape)
             lost = isinstance(entry.array, Unreadable)
             note = "cannot be read" if lost else entry.note
             rows.append(

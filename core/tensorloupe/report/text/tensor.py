@@ -69,7 +69,7 @@ def heading(title: str, entry: Entry, place: Mapping[str, str], page: Page) -> I
     if array.backing.nbytes > array.nbytes:
         size += f" of a storage of {text.byte_size(array.backing.nbytes)}"
     fields = {
-        "Type": array.backing.type_name,
+        "Type": array.type_name,
         "Shape": text.shape(array.shape),
         "Strides": ", ".join(map(str, array.strides)),
         "Size": size,

@@ -25,7 +25,7 @@ def architecture_of(model: Model, job: Job) -> str:
         key = array.backing.key and (array.backing.key, array.shape, getattr(array, "offset", 0))
         if key is None or key not in seen or name in coded:
             seen.add(key)
-            sizes[entry.packed or array.backing.type_name] += array.size
+            sizes[entry.packed or array.type_name] += array.size
             has_head |= role_of(name) is Role.HEAD
     total = sum(sizes.values())
     types = [name for name, size in sizes.most_common(3) if 20 * size >= total]

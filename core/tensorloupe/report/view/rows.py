@@ -54,7 +54,7 @@ class PairRow(NamedTuple):
 
     @property
     def types(self) -> str:
-        return " → ".join(dict.fromkeys(array.backing.type_name for array in self.arrays))
+        return " → ".join(dict.fromkeys(array.type_name for array in self.arrays))
 
     @property
     def transforms(self) -> str:

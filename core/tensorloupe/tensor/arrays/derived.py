@@ -63,7 +63,7 @@ class Derived(LazyArray):
 def cast(array: LazyArray, dtype: DType) -> LazyArray:
     """`array` in another numeric type, converted as numpy's `astype` does."""
     name = dtype_name(dtype)
-    if dtype == array.dtype and name == array.backing.type_name:
+    if dtype == array.dtype and name == array.type_name:
         return array
     source, target = kind_of(array.dtype), kind_of(dtype)
     if Kind.OTHER in (source, target) or (source is Kind.COMPLEX and target is not Kind.COMPLEX):

@@ -64,6 +64,11 @@ class LazyArray(ABC):
         return Backing(dtype_name(self.dtype), 8 * width, self.size * width)
 
     @property
+    def type_name(self) -> str:
+        """That of its backing."""
+        return self.backing.type_name
+
+    @property
     def strides(self) -> Shape:
         """In values. They also tell in which order the axes are cheapest to read."""
         return row_major_strides(self.shape)

@@ -28,6 +28,10 @@ class Store(ABC):
     @abstractmethod
     def backing(self) -> Backing: ...
 
+    @property
+    def type_name(self) -> str:
+        return self.backing.type_name
+
 
 class ByteStore(Store):
     """Encoded values at an offset in a storage. The caller has checked that they lie within it."""
@@ -35,7 +39,7 @@ class ByteStore(Store):
     __slots__ = ("encoding", "offset", "storage")
 
     def __init__(self, storage: Storage, offset: int, count: int, encoding: Encoding) -> None:
-        super().__init__(encoding.dtype, count)
+        self.dtype, self.count = encoding.dtype, count
         self.storage = storage
         self.offset = offset
         self.encoding = encoding
@@ -66,6 +70,10 @@ class ByteStore(Store):
         encoding = self.encoding
         key = (id(self.storage), self.offset) if self.count else None
         return Backing(encoding.name, encoding.bits, encoding.bytes_for(self.count), key)
+
+    @property
+    def type_name(self) -> str:
+        return self.encoding.name
 
 
 class RowMajorStore(Store):

@@ -27,8 +27,7 @@ class Strided(LazyArray):
     def __init__(
         self, store: Store, shape: Shape, strides: Shape | None = None, offset: int = 0
     ) -> None:
-        super().__init__(store.dtype, shape)
-        self.store = store
+        self.dtype, self.shape, self.store = store.dtype, shape, store
         self.offset = offset
         self._strides = strides
 
@@ -43,6 +42,10 @@ class Strided(LazyArray):
     @property
     def backing(self) -> Backing:
         return self.store.backing
+
+    @property
+    def type_name(self) -> str:
+        return self.store.type_name
 
     def over(self, change: Callable[[LazyArray], LazyArray]) -> LazyArray:
         if not isinstance(self.store, RowMajorStore):

@@ -42,7 +42,7 @@ class Weights:
             self.by_module[module] = tuple(self._sketches[name] for name in own)
 
     def _sketch(self, module: str, weight: Weight) -> Sketch:
-        stored = self._snapshot.entries[weight.name].array.backing.type_name
+        stored = self._snapshot.entries[weight.name].array.type_name
         # A graph's exporter names biases and gains after their modules, and matrices by number.
         name = "bias" if weight.plain_name.endswith("bias") else weight.plain_name
         name = "weight" if name.endswith(".weight") or _NAMELESS.match(name) else name

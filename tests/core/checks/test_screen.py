@@ -1,0 +1,39 @@
+"""Passing over the ordinary tensors loses no finding."""
+
+import numpy as np
+import pytest
+
+import tensorloupe
+from tensorloupe.checks.rules import single
+
+LEAVES = ("weight", "bias", "norm.weight", "running_var", "weight.grad", "position_ids", "data")
+
+
+def odd_tensors(random):
+    for n in range(400):
+        shape = [(40,), (12, 16), (1, 64), ()][random.integers(4)]
+        values = np.array(random.normal(random.choice([0, 1]), 10 ** random.uniform(-9, 1), shape))
+        values *= random.choice([0, 1e-3, 1, 1, 1, 1e3, 1e6, 1e200])
+        spot = random.choice([0, 0, 0, 0, np.nan, -np.inf, 1, 30, 1e3])
+        values.reshape(-1)[0] += spot
+        if values.ndim == 2 and random.random() < 0.1:
+            values[:, 3] = 0
+        yield f"layers.{n}.{random.choice(LEAVES)}", values
+    yield "embeddings.position_ids", np.arange(64.0) + random.normal(0, 1e-3, 64)
+
+
+@pytest.mark.parametrize(
+    "thresholds", [{}, {"extreme": 0.5}, {"spike": 3}, {"vanishing": 0, "extreme_std": 0.1}]
+)
+def test_findings_are_those_of_every_rule_on_every_tensor(monkeypatch, thresholds):
+    tensors, passed = dict(odd_tensors(np.random.default_rng(0))), []
+    screen = single.are_ordinary
+
+    def nothing_passes(*given):
+        passed.extend(screen(*given))
+        return [False] * len(passed)
+
+    screened = tensorloupe.scan(tensors, thresholds=thresholds).to_dict()
+    monkeypatch.setattr(single, "are_ordinary", nothing_passes)
+    assert tensorloupe.scan(tensors, thresholds=thresholds).to_dict() == screened
+    assert sum(passed) > 5 and len(screened["findings"]) > 100
