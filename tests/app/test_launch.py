@@ -115,3 +115,20 @@ def test_a_screenshot_of_a_missing_source_is_trouble(tmp_path):
 def test_what_numba_and_pyqtgraph_would_race_to_import_is_loaded_with_the_window():
     script = "import sys, tensorloupe_app.gui.shell.window; sys.exit('colorama' not in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_qts_classes_are_made_on_the_gui_thread_alone(tmp_path):
+    """PySide can crash otherwise. A run's page has a chart."""
+    for step in (1, 2):
+        np.savez(tmp_path / f"step_{step}.npz", weight=step * np.arange(6.0).reshape(2, 3))
+    script = """
+import sys, threading
+from tensorloupe_app.cli.main import main
+def note(event, details):
+    if event == "import" and details[0].startswith(("pyqtgraph", "PySide6")):
+        print(details[0].partition(".")[0], threading.current_thread().name)
+sys.addaudithook(note)
+main()
+"""
+    done = python("-c", script, tmp_path, "--screenshot", tmp_path / "out.png")
+    assert set(done.stdout.splitlines()) == {"pyqtgraph MainThread", "PySide6 MainThread"}

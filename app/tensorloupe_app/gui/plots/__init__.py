@@ -11,7 +11,11 @@ if TYPE_CHECKING:
 
 
 def new_chart(name: str, *, zoom_y: bool = False, keeps_zoom: bool = False) -> "Chart":
-    """Importing pyqtgraph is a third of the window's start, so that waits until a chart is near."""
+    """Importing pyqtgraph is a third of the window's start, so that waits for the first chart.
+
+    It must happen on the GUI thread. PySide lists its classes in a table that this thread reads
+    without a lock, and crashes if another adds to it just then.
+    """
     from tensorloupe_app.gui.plots.chart import Chart
 
     return Chart(name, zoom_y=zoom_y, keeps_zoom=keeps_zoom)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from importlib import import_module
 from typing import NamedTuple
 
 import numpy as np
@@ -98,12 +97,3 @@ class Scatter(Request):
             a, b = (as_reals(np.concatenate([f.values((run,)) for run in runs])) for f in flats)
         finite = np.isfinite(a) & np.isfinite(b)
         yield Points(a[finite], b[finite], exact=a.size == self.a.size)
-
-
-@dataclass(frozen=True, eq=False)
-class LoadCharts(Request):
-    """Imports pyqtgraph ahead of the first chart. That makes no Qt object."""
-
-    def run(self, job: Job) -> Iterator[object]:
-        import_module("pyqtgraph")
-        return iter(())

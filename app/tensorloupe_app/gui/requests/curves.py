@@ -11,7 +11,6 @@ from tensorloupe.report.view.scales import Measure
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.findings import gravest_first
 from tensorloupe_app.gui.requests.base import Request
-from tensorloupe_app.gui.requests.charts import LoadCharts
 from tensorloupe_app.gui.sheets.timeline import Timeline
 
 _OFFERED = 4
@@ -36,7 +35,6 @@ class Trace(Request):
     in_view: Array
 
     def run(self, job: Job) -> Iterator[Traces]:
-        LoadCharts().run(job)
         timeline, rows = self.timeline, self.wanted or self._notable()
         at = np.array(rows, int)
         values, bad = timeline.values(self.measure.figure, at), timeline.values("bad", at) > 0

@@ -12,7 +12,6 @@ from tensorloupe.engine.job import Job
 from tensorloupe.history.figures import History
 from tensorloupe.tensor.dtypes import Array
 from tensorloupe_app.gui.requests.base import Request
-from tensorloupe_app.gui.requests.charts import LoadCharts
 
 FIGURES = ("gradient's L2 norm", "gradient's RMS", "gradient ÷ weight")
 
@@ -47,7 +46,6 @@ class TraceFlow(Request):
     figure: str
 
     def run(self, job: Job) -> Iterator[Flow | None]:
-        LoadCharts().run(job)
         history = self.history
         place = {name: at for at, name in enumerate(history.names)}
         names = [name.removeprefix(GRADIENTS) for name in place if name.startswith(GRADIENTS)]

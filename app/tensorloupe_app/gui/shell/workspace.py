@@ -20,7 +20,6 @@ from tensorloupe_app.gui.pages.page import Page
 from tensorloupe_app.gui.pages.run import RunPage
 from tensorloupe_app.gui.pages.start import Welcome
 from tensorloupe_app.gui.pages.survey import SurveyPage
-from tensorloupe_app.gui.requests.charts import LoadCharts
 from tensorloupe_app.gui.requests.start import TrainDemo
 from tensorloupe_app.gui.requests.worker import Channel, Worker
 from tensorloupe_app.gui.settings import Settings
@@ -34,8 +33,6 @@ from tensorloupe_app.gui.shell.status import StatusBar
 from tensorloupe_app.gui.shell.tabs import AnyPage, Tabs
 
 _WELCOMING = ("Open file…", "Open folder…", "Open over ssh…", "Try the demo")
-# pyqtgraph is imported once the window has been painted, and before a chart is likely to be wanted.
-_LOAD_CHARTS_MS = 1500
 
 
 class Workspace(QWidget):
@@ -83,7 +80,6 @@ class Workspace(QWidget):
 
         QGuiApplication.styleHints().colorSchemeChanged.connect(self._apply_scheme)
         self._show_page()
-        QTimer.singleShot(_LOAD_CHARTS_MS, self, self._load_charts)
 
     @property
     def pages(self) -> list[AnyPage]:
@@ -199,9 +195,6 @@ class Workspace(QWidget):
     def forget_recent(self) -> None:
         self.settings.forget_recent()
         self._show_page()
-
-    def _load_charts(self) -> None:
-        Channel(self.worker, self).send(LoadCharts())
 
     def _apply_scheme(self) -> None:
         apply_theme(self.window(), theme_for(self.settings.scheme))
