@@ -59,6 +59,11 @@ class LineFigures(NamedTuple):
         return _joined(LineFigures(*(each[lines] for each in self)))
 
 
+def end_to_end(parts: Sequence[LineFigures]) -> LineFigures:
+    """Of at least one."""
+    return LineFigures._make(map(np.concatenate, zip(*parts, strict=True)))
+
+
 def _joined(parts: LineFigures) -> LineFigures:
     """Along the second axis of each figure."""
     finite = parts.finite.sum(1)

@@ -73,11 +73,14 @@ class Divide(Request):
 
     def run(self, job: Job) -> Iterator[list[Panel]]:
         panels, due = self.maps.groups[self.group], time.monotonic()
+        fresh = []
         for divided in self.wholes.measured(self.maps.unmeasured(self.group, job), job):
-            self.maps.take(divided)
+            fresh.append(divided)
             if time.monotonic() > due:
+                self.maps.take(fresh)
                 yield [panel.copy() for panel in panels]
-                due = time.monotonic() + _BATCH_SECONDS
+                fresh, due = [], time.monotonic() + _BATCH_SECONDS
+        self.maps.take(fresh)
         yield [panel.copy() for panel in panels]
 
 

@@ -10,7 +10,7 @@ from tensorloupe.anatomy.divisions.heads import ATTENTION, Heads, divided_by_hea
 from tensorloupe.anatomy.families import layouts
 from tensorloupe.anatomy.model import Model
 from tensorloupe.anatomy.names.patterns import split_at_counters
-from tensorloupe.anatomy.names.reading import Reading, reading_of
+from tensorloupe.anatomy.names.reading import Reading, reading_between, reading_of
 from tensorloupe.anatomy.names.vocabulary import Hint, Purpose, Role
 from tensorloupe.anatomy.settings.terms import Term
 from tensorloupe.tensor.regions import Shape
@@ -31,7 +31,8 @@ class Site(NamedTuple):
 
 
 def site_of(name: str) -> Site:
-    reading, numbers = reading_of(name), list(map(int, split_at_counters(name)[1::2]))
+    pieces = split_at_counters(name)
+    reading, numbers = reading_between(tuple(pieces[::2])), list(map(int, pieces[1::2]))
     expert = None if reading.expert_at is None else numbers.pop(reading.expert_at)
     if (layer := reading.fixed_layer) is None:
         return Site(reading.template, tuple(numbers), expert)

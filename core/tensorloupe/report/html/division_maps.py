@@ -51,8 +51,7 @@ def sections(comparison: Comparison, job: Job) -> Iterator[Section]:
     for by in _VIEWS:
         plan = [each for each in wholes.plan(by) if by != "channel" or each[1][0].role == Role.DOWN]
         maps = DivisionMaps(by, plan, job)
-        for divided in wholes.measured(plan, job):
-            maps.take(divided)
+        maps.take(list(wholes.measured(plan, job)))
         for title, panels in list(maps.groups.items())[:_MOST_GROUPS]:
             changes = np.concatenate([panel.figures["rel_l2"].ravel() for panel in panels])
             scale = FigureScale.fitting(changes, RELATIVE_CHANGE)

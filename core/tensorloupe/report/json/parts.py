@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from tensorloupe.anatomy.divisions.divider import site_of
+from tensorloupe.measure.by_line import end_to_end
 from tensorloupe.report.json.listing import Document
 from tensorloupe.report.view.wholes import Divided
 
@@ -12,11 +14,14 @@ _OF_PAIR = ("rel_l2", "l2_distance", "max_abs", "cosine", "changed_count")
 
 
 def part_documents(divided: Sequence[Divided]) -> Iterator[Document]:
+    if not divided:
+        return
+    names = _OF_PAIR if divided[0].whole.arrays[1:] else _OF_ONE
+    every = end_to_end([each.figures for each in divided])
+    rows = zip(*(every.figure(name).tolist() for name in names), strict=True)
     for whole, division, lines in divided:
-        names = _OF_PAIR if whole.arrays[1:] else _OF_ONE
         numbers = site_of(whole.name).numbers
-        columns = (lines.figure(name).tolist() for name in names)
-        for at, figures in enumerate(zip(*columns, strict=True)):
+        for at, figures in enumerate(islice(rows, lines.norm.size)):
             yield {
                 "tensor": whole.tensor,
                 "layer": numbers[0] if numbers else None,

@@ -12,6 +12,7 @@ from tensorloupe.anatomy.divisions.divider import site_of
 from tensorloupe.anatomy.divisions.division import By, Division
 from tensorloupe.anatomy.names.vocabulary import Role
 from tensorloupe.engine.job import Job
+from tensorloupe.measure.by_line import LineFigures, end_to_end
 from tensorloupe.report.view.scales import RELATIVE_CHANGE, Measure
 from tensorloupe.report.view.wholes import Divided, Plan, Whole
 from tensorloupe.tensor.dtypes import Array
@@ -68,14 +69,17 @@ class DivisionMaps:
     def __init__(self, by: By, plan: Plan, job: Job) -> None:
         self._paced = job.paced
         planned: dict[tuple[str, str], list[_Planned]] = defaultdict(list)
+        numbers: dict[tuple[str, str], list[tuple[int, ...]]] = defaultdict(list)
         for whole, found in job.paced(plan):
+            site = site_of(whole.name)
             for each in found:
-                planned[site_of(whole.name).template, each.role].append((whole, each))
+                planned[site.template, each.role].append((whole, each))
+                numbers[site.template, each.role].append(site.numbers)
         self._places: dict[tuple[str, str], tuple[Panel, int]] = {}
         groups: dict[object, list[Panel]] = defaultdict(list)
         seen = Counter[tuple[str, str]]()
         for template, role in sorted(planned, key=lambda k: (_rank(k[1], by), natural_key(k[0]))):
-            panel = self._panel(template, role, planned[template, role])
+            panel = self._panel(template, role, planned[template, role], numbers[template, role])
             seen[(stack := template.partition("#")[0]), role] += 1
             repeat = seen[stack, role] if role else 1
             groups[template if by == "channel" else (stack, repeat)].append(panel)
@@ -92,17 +96,28 @@ class DivisionMaps:
                     wanted.setdefault(whole.label, (whole, []))[1].append(each)
         return [(whole, tuple(found)) for whole, found in wanted.values()]
 
-    def take(self, divided: Divided) -> None:
-        whole, division, lines = divided
-        panel, layer = self._places[whole.label, division.role]
-        cells = layer, slice(division.first, (division.first or 0) + lines.norm.size)
-        for name, figures in panel.figures.items():
-            figures[cells] = lines.figure(name)
-        is_broken = (lines.odd > 0) & ((lines.changed > 0) | (not whole.arrays[1:]))
-        panel.states[cells] = np.select([is_broken, lines.norm == 0], [NOT_FINITE, ZERO], PLAIN)
+    def take(self, divided: Sequence[Divided]) -> None:
+        by_panel: dict[Panel, list[tuple[int, int, LineFigures]]] = defaultdict(list)
+        for whole, division, lines in divided:
+            panel, layer = self._places[whole.label, division.role]
+            by_panel[panel].append((layer, division.first or 0, lines))
+        for panel, found in by_panel.items():
+            layers, firsts, parts = zip(*found, strict=True)
+            lines, counts = end_to_end(parts), np.array([each.norm.size for each in parts])
+            shifts = np.repeat(np.array(firsts) - (counts.cumsum() - counts), counts)
+            cells = np.repeat(layers, counts), np.arange(counts.sum()) + shifts
+            for name, figures in panel.figures.items():
+                figures[cells] = lines.figure(name)
+            is_broken = (lines.odd > 0) & ((lines.changed > 0) | ("rel_l2" not in panel.figures))
+            panel.states[cells] = np.select([is_broken, lines.norm == 0], [NOT_FINITE, ZERO], PLAIN)
 
-    def _panel(self, template: str, role: str, planned: Sequence[_Planned]) -> Panel:
-        numbers = [site_of(whole.name).numbers for whole, _ in self._paced(planned)]
+    def _panel(
+        self,
+        template: str,
+        role: str,
+        planned: Sequence[_Planned],
+        numbers: Sequence[tuple[int, ...]],
+    ) -> Panel:
         layers = {each: at for at, each in enumerate(sorted(set(numbers)))}
         shape = len(layers), max((each.first or 0) + len(each.starts) for _, each in planned)
         measures = OF_PAIR if planned[0][0].arrays[1:] else OF_ONE

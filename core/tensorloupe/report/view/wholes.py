@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 from tensorloupe.anatomy.divisions.divider import Divider
 from tensorloupe.anatomy.divisions.division import By, Division
 from tensorloupe.anatomy.divisions.heads import heads_in
 from tensorloupe.anatomy.model import Model
+from tensorloupe.engine.folds import Fold
 from tensorloupe.engine.job import Job
-from tensorloupe.engine.runner import run_folds
+from tensorloupe.measure import as_one_line
+from tensorloupe.measure.batches import in_batches
 from tensorloupe.measure.by_line import ByLineFold, LineFigures
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor import text
@@ -38,7 +40,8 @@ class Whole(NamedTuple):
     """For each axis of the arrays, which it is under that name, if they differ."""
 
 
-Plan: TypeAlias = Sequence[tuple[Whole, tuple[Division, ...]]]
+_Planned: TypeAlias = tuple[Whole, tuple[Division, ...]]
+Plan: TypeAlias = Sequence[_Planned]
 
 
 class Divided(NamedTuple):
@@ -130,13 +133,37 @@ class Wholes:
     def measured(self, plan: Plan, job: Job) -> Iterator[Divided]:
         """In stored order. Raises `Error` if a tensor cannot be read."""
         job.total += sum(whole.arrays[0].size for whole, _ in plan)
-        folds = (ByLineFold(whole.arrays, found[0].axis) for whole, found in plan)
-        for (whole, found), result in zip(plan, run_folds(folds, job), strict=True):
+        results: Iterator[Any] = in_batches(plan, _batched, _from_row, _fold, job)
+        for (whole, found), result in zip(plan, results, strict=True):
             if isinstance(result, Error):
                 raise result
+            if _is_undivided(whole, found):
+                yield Divided(whole, found[0], as_one_line.line_of(result))
+                continue
             ((_, lines),) = result
             for each in found:
                 yield Divided(whole, each, lines.grouped(each.starts, each.width))
+
+
+def _is_undivided(whole: Whole, found: Sequence[Division]) -> bool:
+    """As an expert is that has tensors of its own."""
+    first = found[0]
+    return len(found) == len(first.starts) == 1 and first.width == whole.arrays[0].shape[first.axis]
+
+
+def _batched(planned: _Planned) -> Sequence[LazyArray]:
+    return planned[0].arrays if _is_undivided(*planned) else ()
+
+
+def _from_row(planned: _Planned, row: list[float]) -> Any:
+    return as_one_line.from_row(planned[0].arrays, row)
+
+
+def _fold(planned: _Planned) -> Fold[Any]:
+    whole, found = planned
+    if _is_undivided(whole, found):
+        return as_one_line.fold_of(whole.arrays)
+    return ByLineFold(whole.arrays, found[0].axis)
 
 
 def _is_weight(array: LazyArray) -> bool:
