@@ -1,5 +1,6 @@
 """Uses the window as a person would, in one of the cases of `window.py`, and prints figures."""
 
+import builtins
 import json
 import re
 import sys
@@ -61,9 +62,7 @@ def model_views(window: Window, path: str) -> Steps:
 def huge_tensor(window: Window, path: str) -> Steps:
     page = window.workspace.open([path])
     yield lambda: page.session.sheet
-    yield 0.3
-    start = time.perf_counter()
-    page.session.choose(0)
+    start = time.perf_counter()  # A file's only tensor is chosen unasked.
     canvas = page.tensor.view.maps[0].canvas
     yield lambda: canvas.painting
     canvas.repaint()
@@ -116,6 +115,7 @@ def _memory(field: str) -> float:
 
 
 def main(case: str, path: str) -> None:
+    builtins.__import__ = builtins.__orig_import__  # As `launch.py` has it.
     application()
     window = Window(Settings(None))
     window.show()

@@ -66,11 +66,6 @@ def hook(probe, problem=Probe.problem):
             view.canvas.repaint()
             os._exit(0)
     LinkedMaps._take = watch
-    from tensorloupe_app.gui.session.session import Session
-    def choose(session, opened, take=Session.take_sheet):
-        take(session, opened)
-        session.choose(0)
-    Session.take_sheet = choose
     return problem(probe)
 Probe.problem = hook
 main()

@@ -120,7 +120,7 @@ def in_batches(
     groups: deque[_Group] = deque()
 
     def folds() -> Iterator[Fold[Any]]:
-        for group in _grouped(items, arrays_of):
+        for group in _grouped(job.paced(items), arrays_of):
             groups.append(group)
             yield group.fold or fold_of(group.items[0])
 
@@ -132,7 +132,7 @@ def in_batches(
         rows = [None] * len(some) if isinstance(result, Error) else result.tolist()
         found = [
             from_row(item, row) if row and row[0] else None
-            for item, row in zip(some, rows, strict=True)
+            for item, row in zip(job.paced(some), rows, strict=True)
         ]
         again = [item for item, each in zip(some, found, strict=True) if each is None]
         job.done += fold.count - fold.chunk_values

@@ -1,4 +1,4 @@
-"""Background work that steps aside while the GUI thread is busy.
+"""Work that steps aside while the GUI thread is busy.
 
 A scan of many small tensors is mostly Python, and shares the interpreter's lock with the GUI
 thread: a paint of 20 ms would take ten times as long beside it.

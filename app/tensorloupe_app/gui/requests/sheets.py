@@ -115,7 +115,7 @@ class Scan(Request):
         job.total = int(sheet.sizes[rows].sum())
         fresh: list[int] = []
         due = time.monotonic() + _BATCH_SECONDS
-        for row, result in zip(rows, sheet.measure(rows, job), strict=True):
+        for row, result in zip(job.paced(rows), sheet.measure(rows, job), strict=True):
             results[row] = result
             fresh.append(row)
             if time.monotonic() > due or row == rows[-1]:
@@ -194,8 +194,7 @@ class Filter(Request):
         )
         for word in self.words.casefold().split():
             matches = _matcher(word)
-            rows = [row for row in rows if matches(self.names[row].casefold())]
-            job.check()
+            rows = [row for row in job.paced(rows) if matches(self.names[row].casefold())]
         shown = np.zeros(len(self.names), bool)
         shown[rows] = True
         yield shown

@@ -158,7 +158,7 @@ class Worker(QObject):
         return ticket
 
     def _job_for(self, request: Request) -> Job:
-        job = CourteousJob(self.activity) if request.background else Job()
+        job = CourteousJob(self.activity)
         job.cluster = self._cluster if request.background else None
         return job
 

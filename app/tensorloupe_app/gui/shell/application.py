@@ -20,6 +20,8 @@ from tensorloupe_app.gui.shell.pictures import save_picture
 from tensorloupe_app.gui.shell.window import Window
 
 _COLLECT_MS = 200
+_COLLECT_MS_AT_WORK = 40
+"""A collection takes as long as there are new objects."""
 _FULL_COLLECTION_TICKS = 150
 _FULL_COLLECTION_UP_TO = 10_000
 # How long a busy worker may keep the interpreter's lock from the GUI thread. Python's own 5 ms
@@ -103,7 +105,7 @@ def leaving_no_garbage() -> Iterator[None]:
 def responsive(window: Window) -> Iterator[None]:
     """Collect garbage on the GUI thread alone, where Qt's objects may be destroyed, and hand it
     the interpreter's lock promptly."""
-    ticks = count(1)
+    ticks, worker = count(1), window.workspace.worker
 
     def collect() -> None:
         # A full collection visits every tensor's objects, which is a stall if there are many.
@@ -111,11 +113,8 @@ def responsive(window: Window) -> Iterator[None]:
             len(each.entries) for served in _served for each in served.workspace.snapshots
         )
         few = tensors <= _FULL_COLLECTION_UP_TO
-        gc.collect(
-            2
-            if next(ticks) % _FULL_COLLECTION_TICKS == 0 and few and window.workspace.worker.idle
-            else 1
-        )
+        gc.collect(2 if next(ticks) % _FULL_COLLECTION_TICKS == 0 and few and worker.idle else 1)
+        timer.setInterval(_COLLECT_MS if worker.idle else _COLLECT_MS_AT_WORK)
 
     timer = QTimer(interval=_COLLECT_MS)
     timer.timeout.connect(collect)
