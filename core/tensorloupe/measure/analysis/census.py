@@ -1,6 +1,8 @@
 """The first pass of an analysis: all that can be read off each chunk once it is sorted."""
 
+import math
 import random
+from bisect import bisect_right
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +20,7 @@ from tensorloupe.measure.analysis.narrow_types import (
 from tensorloupe.measure.statistics.stats import TensorStats
 from tensorloupe.measure.statistics.summary import summarize_carefully
 from tensorloupe.tensor.arrays.lazy import LazyArray
-from tensorloupe.tensor.dtypes import Array, as_reals, is_integral, widen
+from tensorloupe.tensor.dtypes import Array, Kind, as_reals, convert, is_integral, kind_of, widen
 
 KEPT_VALUES = 2**22
 TALLIED_VALUES = 2**16
@@ -44,13 +46,35 @@ class Tally(NamedTuple):
         order = values.argsort(kind="stable")
         return Tally.of(values[order], weights[order])
 
-    def percentile(self, percent: float) -> float:
+    def percentiles(self, *percents: float) -> list[float]:
         """Interpolated, as numpy's."""
-        ends = self.counts.cumsum()
-        rank, share = divmod(percent / 100 * (int(ends[-1]) - 1), 1)
-        places = ends.searchsorted([rank, min(rank + 1, ends[-1] - 1)], "right")
-        low, high = map(float, self.values[places])
-        return low if low == high else low * (1 - share) + high * share
+        ends, found = self.counts.cumsum(), []
+        for percent in percents:
+            rank, share = divmod(percent / 100 * (int(ends[-1]) - 1), 1)
+            # As integers, or numpy would convert all the ends.
+            places = ends.searchsorted([int(rank), min(int(rank) + 1, ends[-1] - 1)], "right")
+            low, high = map(float, self.values[places])
+            found.append(low if low == high else low * (1 - share) + high * share)
+        return found
+
+    def median_distance(self, centre: float) -> float | None:
+        """Of the values that are not the `centre`. Each side's are in order already."""
+        low, high = self.values.searchsorted(centre), self.values.searchsorted(centre, "right")
+        both = (
+            (centre - self.values[:low][::-1], self.counts[:low][::-1].cumsum()),
+            (self.values[high:] - centre, self.counts[high:].cumsum()),
+        )
+        sides = [(distances, ends) for distances, ends in both if ends.size]
+
+        def within(limit: float) -> int:
+            return sum(int(e[at - 1]) for d, e in sides if (at := d.searchsorted(limit, "right")))
+
+        def ranked(rank: int) -> float:
+            places = ((d, bisect_right(d, rank, key=within)) for d, _ in sides)
+            return min(float(d[at]) for d, at in places if at < d.size)
+
+        count = within(math.inf)
+        return (ranked((count - 1) // 2) + ranked(count // 2)) / 2 if count else None
 
 
 class Census(NamedTuple):
@@ -97,18 +121,26 @@ class _CensusFold(Fold[Census]):
         return Census(TensorStats(), frozenset(TYPE_BITS), losses, None, [], np.empty(0, np.uint64))
 
     def measure(self, chunk: Chunk, /, *values: Array) -> Census:
-        every = np.sort(flat_numbers(values[0]))
-        is_finite = np.isfinite(every)
-        ordered = every[is_finite]
+        dtype = values[0].dtype
+        fits_singles = kind_of(dtype) is Kind.FLOAT and dtype.itemsize <= 4
+        flat = convert(values[0], np.dtype(np.float32)) if fits_singles else flat_numbers(values[0])
+        every = flat_numbers(np.sort(flat, axis=None))
+        ordered, others = every, every[:0]
+        if not np.isfinite(every[[0, -1]]).all():
+            ordered, others = every[np.isfinite(every)], every[~np.isfinite(every)]
         tally = Tally.of(ordered)
+        hashes = _hashed(tally.values)
+        if hashes.size > _KEPT_HASHES:
+            hashes.partition(_KEPT_HASHES)
+        known = (dtype.name, "float32") if fits_singles else ()
         first = random.Random(chunk.position(0)).randrange(self._spacing)
         return Census(
             summarize_carefully(every).stats,
-            holding_types(np.concatenate([tally.values, every[~is_finite]])),
+            holding_types(np.concatenate([tally.values, others]), known),
             cast_losses(as_reals(ordered)),
             tally if tally.values.size <= TALLIED_VALUES else None,
             [ordered[first :: self._spacing].copy()],
-            np.sort(_hashed(tally.values))[:_KEPT_HASHES].copy(),
+            np.sort(hashes[:_KEPT_HASHES]),
         )
 
     def merge(self, first: Census, second: Census, /) -> Census:

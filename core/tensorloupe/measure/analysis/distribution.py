@@ -52,7 +52,8 @@ def outlier_lines(
 
     def squares(region: Region, values: Array) -> Array:
         reals = as_reals(values)
-        return np.square(np.where(np.isfinite(reals), reals, 0) / scale)
+        is_whole = stats.finite_count == stats.count
+        return np.square((reals if is_whole else np.where(np.isfinite(reals), reals, 0)) / scale)
 
     rows, columns = line_sums(squares, job, matrix)
     return _standing_out(np.sqrt(rows)), _standing_out(np.sqrt(columns))
@@ -67,7 +68,7 @@ def distribution_of(
     *,
     exact: bool,
 ) -> Distribution:
-    percentiles = {percent: tally.percentile(percent) for percent in PERCENTS}
+    percentiles = dict(zip(PERCENTS, tally.percentiles(*PERCENTS), strict=True))
     return Distribution(
         percentiles[50],
         percentiles,
@@ -98,13 +99,11 @@ class _SurveyFold(Fold[Survey]):
         self._mean, self._std = stats._offset / self._scale, (stats.std or 0.0) / self._scale
         self._low, high = self._units(np.array([stats.min, stats.max], tally.values.dtype))
         self._span = high - self._low or 1.0
-        units = self._units(tally.values)
-        self._median = Tally(units, tally.counts).percentile(50)
-        distances = np.abs(units - self._median)
-        spread = self._std
-        if (off := distances > 0).any():  # Or a pruned tensor would have no spread.
-            typical = Tally.of_unordered(distances[off], tally.counts[off]).percentile(50)
-            spread = min(spread, _NORMAL_SPREAD * typical)
+        units = Tally(self._units(tally.values), tally.counts)
+        (self._median,) = units.percentiles(50)
+        # It leaves out the median's own value, or a pruned tensor would have no spread.
+        typical = units.median_distance(self._median)
+        spread = self._std if typical is None else min(self._std, _NORMAL_SPREAD * typical)
         self._reach = OUTLIER_SPREADS * spread
 
     def _units(self, numbers: Array) -> Array:

@@ -1,6 +1,7 @@
 """What narrower types make of values: which hold them exactly, and what a cast would lose."""
 
 import math
+from collections.abc import Container
 from functools import cache
 
 import ml_dtypes
@@ -23,11 +24,14 @@ TYPE_BITS = {
 _TRIAL_VALUES = 64
 
 
-def holding_types(values: Array) -> frozenset[str]:
-    """The types that hold all of these 64-bit values. Integers are only put in integer types."""
+def holding_types(values: Array, known: Container[str] = ()) -> frozenset[str]:
+    """The types that hold all of these 64-bit values, or are `known` to. Integers are only put in
+    integer types."""
     names = [name for name in TYPE_BITS if values.dtype.kind == "f" or "float" not in name]
     trial = values[:: values.size // _TRIAL_VALUES + 1]
-    return frozenset(name for name in names if _holds(name, trial) and _holds(name, values))
+    return frozenset(
+        name for name in names if name in known or (_holds(name, trial) and _holds(name, values))
+    )
 
 
 def _holds(name: str, values: Array) -> bool:
