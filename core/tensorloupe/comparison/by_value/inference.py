@@ -5,6 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
+
+import numpy as np
 
 from tensorloupe.anatomy.graph import consumer_of
 from tensorloupe.anatomy.names.operations import TAKES_BIAS
@@ -27,8 +30,9 @@ from tensorloupe.comparison.pairs.fingerprints import Item, take_fingerprints
 from tensorloupe.comparison.pairs.pair import Pair
 from tensorloupe.comparison.pairs.pairing import Match, Pairing, matched
 from tensorloupe.engine.job import Job
+from tensorloupe.measure.difference.figures import Difference
 from tensorloupe.system.errors import Error
-from tensorloupe.tensor.dtypes import is_integral
+from tensorloupe.tensor.dtypes import Array, is_integral
 
 _SIDES: tuple[Which, Which] = ("a", "b")
 # Training seldom moves a tensor so far, and no quantization does.
@@ -114,18 +118,16 @@ def _doubted(pairs: Sequence[Pair], *, every_change: bool) -> dict[Match, Pair]:
     open_to_doubt = [p for p in open_to_doubt if not _is_planned_piece(p.match)]
     changed = [(p, p.difference) for p in open_to_doubt if p.status == "changed" and p.difference]
     every_change |= len(changed) <= max(_FEW_CHANGED * len(pairs), 4)
-    # A tensor that moved under another's name takes its norm along. Among thousands of experts,
-    # fewer digits would agree by chance.
-    norms = {_mark(d.size, d.norm_a) for _, d in changed}
+    have_moved = _have_anothers_norm([d for _, d in changed])
     doubted = [pair for pair in open_to_doubt if pair.status == "incomparable"]
     # Norms differ little between layers, so they are suspect wherever their layer's matrices are.
     distances = [pair.distance for pair, _ in changed]
     far_ones = (pair for (pair, _), far in zip(changed, distances, strict=True) if far > _UNRELATED)
     far_layers = {layer_of(pair.match.a) for pair in far_ones}
-    for (pair, d), distance in zip(changed, distances, strict=True):
+    for (pair, d), distance, moved in zip(changed, distances, have_moved, strict=True):
         is_vector = len(pair.match.left.shape) == 1
-        moved = d.norm_a != d.norm_b and _mark(d.size, d.norm_b) in norms
-        reordered = math.isclose(d.norm_a, d.norm_b, rel_tol=1e-9)
+        is_cast = pair.match.left.dtype is not pair.match.right.dtype or pair.match.transforms
+        reordered = math.isclose(d.norm_a, d.norm_b, rel_tol=1e-9 if is_cast else 1e-12)
         far = distance > _MISFIT and (is_vector or not _is_aligned(pair))
         suspect = every_change or (is_vector and layer_of(pair.match.a) in far_layers)
         if far or moved or reordered or (suspect and distance > 1e-4):
@@ -133,10 +135,21 @@ def _doubted(pairs: Sequence[Pair], *, every_change: bool) -> dict[Match, Pair]:
     return {pair.match: pair for pair in doubted}
 
 
-def _mark(size: int, norm: float) -> complex:
-    """With the norm rounded to 40 bits, by Veltkamp's splitting."""
-    spread = norm * (2**13 + 1)
-    return complex(size, spread - (spread - norm) if spread < math.inf else norm)
+def _have_anothers_norm(differences: Sequence[Difference]) -> list[bool]:
+    """A tensor that moved under another's name takes its norm along, but for the order of adding.
+
+    Among thousands of experts, norms would agree by chance if they had to be any less close.
+    """
+    figures = chain.from_iterable((d.size, d.norm_a, d.norm_b) for d in differences)
+    sizes, a, b = np.fromiter(figures, np.float64).reshape(-1, 3).T
+
+    def keys(norms: Array) -> Array:
+        """Complex numbers sort by their first part, and then by their second."""
+        return np.column_stack([sizes, norms]).view(np.complex128).reshape(-1)
+
+    known, error = np.sort(keys(a)), 2.0**-52 * (32 + np.sqrt(sizes) / 8)
+    first, last = known.searchsorted(keys(b * (1 - error))), keys(b * (1 + error))
+    return list(((known.searchsorted(last, "right") > first) & (a != b)).tolist())
 
 
 def _is_planned_piece(match: Match) -> bool:
