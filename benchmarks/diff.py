@@ -24,4 +24,4 @@ def rows() -> Iterator[Row]:
             *(partial(f, *paths) for f in (compare, bare_read, diff_script))
         )
         yield faster(job, ours, "torch script", script, at_least=15)
-        yield slower(job, ours, "bare read", read, at_most=1.5)
+        yield slower(job, ours, "bare read", read, at_most=base.most_reads)

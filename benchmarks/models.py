@@ -12,6 +12,8 @@ _WEIGHTS = "model.safetensors"
 class Model:
     label: str
     repository: str
+    most_reads: float = 2
+    """How many bare reads its figures may take. 16-bit values take more for their bytes."""
 
     def path(self) -> Path:
         """Its weights in the Hub cache, downloaded if they are not there."""
@@ -22,7 +24,7 @@ class Model:
 
 
 GPT2 = Model("GPT-2", "openai-community/gpt2")
-SMOL = Model("SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M")
+SMOL = Model("SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M", most_reads=2.5)
 SMOL_INSTRUCT = Model("Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct")
 DISTILBERT = Model("DistilBERT", "distilbert/distilbert-base-uncased")
 SST2 = Model("SST-2", "distilbert/distilbert-base-uncased-finetuned-sst-2-english")

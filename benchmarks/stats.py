@@ -24,4 +24,4 @@ def rows() -> Iterator[Row]:
             *(partial(f, path) for f in (scan, bare_read, stats_script))
         )
         yield faster(job, ours, "torch script", script, at_least=10)
-        yield slower(job, ours, "bare read", read, at_most=1.5)
+        yield slower(job, ours, "bare read", read, at_most=model.most_reads)
