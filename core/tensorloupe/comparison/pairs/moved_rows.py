@@ -37,7 +37,7 @@ def is_unrelated(pair: Pair) -> bool:
 
 
 def moved_rows(pairing: Pairing, pairs: Iterable[Pair]) -> MovedRows | None:
-    """Of the longest embedding that changed. It reads the tokenizer."""
+    """Of the longest embedding that changed, and of equals the farthest. It reads the tokenizer."""
     changed = [
         (p.match, p.difference)
         for p in pairs
@@ -46,7 +46,7 @@ def moved_rows(pairing: Pairing, pairs: Iterable[Pair]) -> MovedRows | None:
     ]
     if not changed:
         return None
-    match, difference = max(changed, key=lambda each: each[0].left.shape[0])
+    match, difference = max(changed, key=lambda each: (each[0].left.shape[0], each[1].rel_l2 or 0))
     distances = row_distances(difference, match.left.shape[0])
     rows = np.argsort(-distances, kind="stable")[:_LEADERS].tolist()
     troubles: list[str] = []

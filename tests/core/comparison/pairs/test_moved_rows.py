@@ -59,3 +59,12 @@ def test_models_that_were_trained_apart_have_no_rows_that_moved():
     document = tensorloupe.compare(model(0), model(1)).to_dict()
     assert "Most values are unrelated" in document["summary"]
     assert document["moved_rows"] is None
+
+
+@pytest.mark.parametrize("farther", ["decoder.embed.weight", "encoder.embed.weight"])
+def test_of_two_embeddings_of_one_length_the_one_that_moved_farther_is_shown(farther):
+    names = "decoder.embed.weight", "encoder.embed.weight"
+    a = {name: model(seed)["embed.weight"] for seed, name in enumerate(names)}
+    noise = model(2)["embed.weight"]
+    b = {name: a[name] + noise / (10 if name == farther else 1000) for name in names}
+    assert tensorloupe.compare(a, b).to_dict()["moved_rows"]["tensor"] == farther
