@@ -74,12 +74,12 @@ def _weights_read(job: str, folder: str, work: Callable[..., object], *paths: Pa
 
 
 def _counting(work: Callable[[], object]) -> tuple[object, int]:
-    """Its result, and the bytes that it read from files other than the tokenizer."""
+    """Its result, and the bytes that it read from files other than tokenizers and configs."""
     with patch.object(FileStorage, "fill", autospec=True, side_effect=FileStorage.fill) as fill:
         result = work()
     reads = (call.args for call in fill.call_args_list)
     return result, sum(
         len(offsets) * length
         for file, offsets, length, _ in reads
-        if not file.name.endswith("tokenizer.json")
+        if not file.name.endswith(".json")
     )
