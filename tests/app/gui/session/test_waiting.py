@@ -16,7 +16,9 @@ from tests.arrays import tensor_of
 
 
 def start_on(user, *arrays, select=None):
-    page = user.workspace.open([{"w": tensor_of(array)} for array in arrays], select)
+    """A model's only tensor is chosen unasked, and its picture could then precede the scan."""
+    other = {"z": normal(3)} if select is None and len(arrays) == 1 else {}
+    page = user.workspace.open([{"w": tensor_of(array)} | other for array in arrays], select)
     user.until(lambda: any(array.reached.is_set() for array in arrays))
     return page
 
