@@ -8,20 +8,28 @@ from tensorloupe.formats.zipped.checksums import is_verifying
 from tensorloupe.measure.packing import pack_summary, unpack_summary
 from tensorloupe.measure.statistics.rows import OddRows
 from tensorloupe.measure.statistics.summary import Summary
+from tensorloupe.measure.statistics.table import Row
 from tensorloupe.measure.statistics.zero_lines import ZeroLines
 from tensorloupe.tensor.snapshot import Snapshot, Trait
 
-Figures: TypeAlias = tuple[Summary, tuple[ZeroLines, ...], OddRows | None]
+Figures: TypeAlias = Row | tuple[Summary, tuple[ZeroLines, ...], OddRows | None]
+"""A mere row, for a tensor of a batch."""
 
 VERIFIED = "verified"
 
 
+def _pack(figures: Figures) -> object:
+    return figures if isinstance(figures, bytes) else (pack_summary(figures[0]), *figures[1:])
+
+
 def _unpack(data: Any) -> Figures:
+    if isinstance(data, bytes):
+        return Row(data)
     odd = data[2] and OddRows._make((*map(tuple, data[2][:3]), tuple(map(tuple, data[2][3]))))
     return unpack_summary(data[0]), tuple(map(ZeroLines._make, data[1])), odd
 
 
-FIGURES = Kind[Figures]("scan", lambda it: (pack_summary(it[0]), *it[1:]), _unpack)
+FIGURES = Kind[Figures]("scan", _pack, _unpack)
 DIGEST = Kind[str]("digest", str, str)
 
 

@@ -3,11 +3,11 @@
 The rules see a quantized weight decoded and under its plain name, whichever tensors are listed.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import tee
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from tensorloupe.anatomy.decoding import about_stored, decoded
 from tensorloupe.anatomy.model import Model
@@ -19,20 +19,23 @@ from tensorloupe.checks.replicas import drifted
 from tensorloupe.checks.rules.all_rules import findings_among
 from tensorloupe.checks.rules.duplicates import suspects
 from tensorloupe.checks.rules.traces import findings_in_trace
-from tensorloupe.checks.subject import subject_of
+from tensorloupe.checks.subject import Subjects
 from tensorloupe.checks.thresholds import DEFAULTS, Thresholds
 from tensorloupe.checks.unjudged import Unjudged, unjudged_among
 from tensorloupe.engine.cache.origins import Origin, Origins, derived
 from tensorloupe.engine.cache.recall import holds, note, recalled
+from tensorloupe.engine.folds import Fold
 from tensorloupe.engine.job import Job
 from tensorloupe.engine.runner import run_folds
 from tensorloupe.measure.batches import in_batches
 from tensorloupe.measure.statistics.digest import DigestFold
 from tensorloupe.measure.statistics.rows import RowsFold, odd_rows
-from tensorloupe.measure.statistics.summary import SummaryFold, summary_of
+from tensorloupe.measure.statistics.summary import SummaryFold
+from tensorloupe.measure.statistics.table import Row, rows_of
 from tensorloupe.measure.statistics.zero_lines import LinesFold, zero_lines
 from tensorloupe.system.errors import Error, SourceChanged
 from tensorloupe.tensor.arrays.lazy import LazyArray
+from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.findings import Finding, gravest_first
 from tensorloupe.tensor.snapshot import Entry, Snapshot
 
@@ -117,11 +120,28 @@ def measure_tensors(
     entries = [snapshot.entries[name] for name in names]
     parts = list(map(part_of, job.paced(names), entries))
 
+    def kind(at: int) -> _Kind:
+        return _kind_of_fold(parts[at], entries[at])
+
+    def batched(at: int) -> Sequence[LazyArray]:
+        return () if kind(at) is RowsFold else (entries[at].array,)
+
+    def from_table(some: list[int], sizes: Array, table: Array) -> Sequence[Row | None]:
+        rows: list[Row | None] = list(rows_of(sizes, table))
+        for n in np.flatnonzero(zeros := table[:, 1]).tolist():
+            may_be_dead = zeros[n] * max(entries[some[n]].array.shape, default=1) >= sizes[n]
+            if may_be_dead and kind(some[n]) is LinesFold:
+                rows[n] = None
+        return rows
+
+    def fold(at: int) -> Fold[Any]:
+        return kind(at)(entries[at].array)
+
     def measure(wanted: Sequence[int]) -> Iterator[packing.Figures | Error]:
-        ahead, work = tee((_kind_of_fold(parts[n], entries[n]), entries[n].array) for n in wanted)
-        results = in_batches(ahead, _batched, _from_row, lambda each: each[0](each[1]), job)
-        for result, (kind, array) in zip(results, work, strict=True):
-            yield result if isinstance(result, Error) else _figures(kind, array, result, job)
+        results: Iterator[Any] = in_batches(wanted, batched, from_table, fold, job)
+        for at, it in zip(wanted, results, strict=True):
+            is_final = isinstance(it, _FINAL)
+            yield it if is_final else _figures(kind(at), entries[at].array, it, job)
 
     def size(at: int) -> int:
         return entries[at].array.size
@@ -129,7 +149,9 @@ def measure_tensors(
     places, origins = range(len(names)), _origins(snapshot, names)
     results = recalled(packing.FIGURES, places, origins, measure, job, size, afresh=afresh)
     for name, entry, part, result in zip(names, entries, parts, results, strict=True):
-        if isinstance(result, Error):
+        if isinstance(result, bytes):
+            yield Measured(name, entry, part, result)
+        elif isinstance(result, Error):
             yield Measured(name, entry, part, None, str(result))
         else:
             yield Measured(name, entry, part, result[0], "", result[1], "", result[2])
@@ -148,6 +170,7 @@ def _origins(snapshot: Snapshot, names: Sequence[str]) -> list[Origin | None]:
 
 
 _Kind: TypeAlias = type[SummaryFold] | type[LinesFold] | type[RowsFold]
+_FINAL = bytes, Error
 _TABLES = Role.EMBEDDING, Role.HEAD
 
 
@@ -157,18 +180,6 @@ def _kind_of_fold(part: Part, entry: Entry) -> _Kind:
         return SummaryFold
     is_table = len(shape) == 2 and shape[0] > shape[1] and part.role in _TABLES
     return RowsFold if is_table or part.is_stack(shape) else LinesFold
-
-
-def _batched(work: tuple[_Kind, LazyArray]) -> Sequence[LazyArray]:
-    return () if work[0] is RowsFold else work[1:]
-
-
-def _from_row(work: tuple[_Kind, LazyArray], row: list[float]) -> Any:
-    kind, array = work
-    summary = summary_of(size := array.size, row)
-    if kind is SummaryFold:
-        return summary
-    return (summary, {}) if row[1] * max(array.shape) < size else None  # Too few for a dead line.
 
 
 def _figures(kind: _Kind, array: LazyArray, result: Any, job: Job) -> packing.Figures | Error:
@@ -186,11 +197,9 @@ def _figures(kind: _Kind, array: LazyArray, result: Any, job: Job) -> packing.Fi
 
 def with_digests(snapshot: Snapshot, measured: Sequence[Measured], job: Job) -> Sequence[Measured]:
     """Reads again the few weights that may be duplicates, unless they have their digests."""
-    norms = Counter(t.summary.stats.l2_norm for t in measured if t.summary)
-    if len(norms) == len(measured):
-        return measured
-    alike = (t for t in measured if t.summary and norms[t.summary.stats.l2_norm] > 1)
-    groups = suspects(filter(None, map(subject_of, alike)))
+    tensors = Subjects(measured)
+    _, classes, counts = np.unique(tensors.rms, return_inverse=True, return_counts=True)
+    groups = suspects(tensors.where(counts[classes] > 1))
     wanted = [t.measured for group in groups for t in group if not t.measured.digest]
     if not wanted:
         return measured
@@ -205,7 +214,7 @@ def with_digests(snapshot: Snapshot, measured: Sequence[Measured], job: Job) -> 
         lambda array: array.size,
     )
     known = {
-        tensor.name: tensor._replace(summary=None, problem=str(result))
+        tensor.name: tensor._replace(figures=None, problem=str(result))
         if isinstance(result, Error)
         else tensor._replace(digest=result)
         for tensor, result in zip(wanted, results, strict=True)

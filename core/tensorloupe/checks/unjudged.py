@@ -57,7 +57,7 @@ def unjudged_among(tensors: Sequence[Measured], model: Model) -> Iterator[Unjudg
 
 def _why_not(tensor: Measured) -> Reason | None:
     entry, part, purpose = tensor.entry, tensor.part, tensor.part.purpose
-    if purpose in MATRICES or tensor.summary is None:  # A finding tells of the second.
+    if purpose in MATRICES or tensor.figures is None:  # A finding tells of the second.
         return None
     if entry.packed:
         return "packed"

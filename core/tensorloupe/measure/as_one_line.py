@@ -9,18 +9,20 @@ import numpy as np
 from tensorloupe.engine.folds import Fold
 from tensorloupe.measure.by_line import LineFigures
 from tensorloupe.measure.difference.figures import Difference
-from tensorloupe.measure.difference.fold import DifferenceFold, from_gaps
-from tensorloupe.measure.statistics.summary import Summary, SummaryFold, summary_of
+from tensorloupe.measure.difference.fold import DifferenceFold, differences_in
+from tensorloupe.measure.statistics.summary import Summary, SummaryFold
+from tensorloupe.measure.statistics.table import rows_of, summary_in
 from tensorloupe.tensor.arrays.lazy import LazyArray
+from tensorloupe.tensor.dtypes import Array
 
 
 def fold_of(arrays: Sequence[LazyArray]) -> Fold[Any]:
     return DifferenceFold(arrays[0], arrays[1]) if arrays[1:] else SummaryFold(arrays[0])
 
 
-def from_row(arrays: Sequence[LazyArray], row: list[float]) -> Summary | Difference:
-    """The result of that fold, from a batch."""
-    return from_gaps(arrays[0].size, row) if arrays[1:] else summary_of(arrays[0].size, row)
+def from_table(is_pair: bool, sizes: Array, table: Array) -> Sequence[Summary | Difference]:
+    """The results of such folds, from a batch."""
+    return differences_in(sizes, table) if is_pair else [*map(summary_in, rows_of(sizes, table))]
 
 
 def line_of(result: Summary | Difference) -> LineFigures:

@@ -31,7 +31,7 @@ def test_findings_are_those_of_every_rule_on_every_tensor(monkeypatch, threshold
 
     def nothing_passes(*given):
         passed.extend(screen(*given))
-        return [False] * len(passed)
+        return np.zeros(len(passed), bool)
 
     screened = tensorloupe.scan(tensors, thresholds=thresholds).to_dict()
     monkeypatch.setattr(single, "are_ordinary", nothing_passes)

@@ -17,6 +17,7 @@ from tensorloupe.checks.scan import judge, measure_tensors
 from tensorloupe.checks.thresholds import DEFAULTS
 from tensorloupe.engine.job import Job
 from tensorloupe.measure.statistics.stats import TensorStats
+from tensorloupe.measure.statistics.summary import Summary
 from tensorloupe.report.text.listing import stored_type
 from tensorloupe.report.view.marks import CRITICAL, Mark
 from tensorloupe.report.view.place import place_in
@@ -164,8 +165,7 @@ class BrowseSheet(Sheet):
             self.figures[row] = np.array(figures, np.float64)
 
     def _figures_of(self, result: Measured) -> Sequence[float | None]:
-        stats = result.summary.stats if result.summary else TensorStats()
-        return _figures(stats, result.entry)
+        return _figures((result.summary or Summary()).stats, result.entry)
 
     def _findings_of(self, result: Measured) -> Sequence[Finding]:
         return findings_about(result, self.thresholds)

@@ -68,10 +68,10 @@ class Legend(NamedTuple):
 
 def grids_of(names: Sequence[str]) -> tuple[Grid, ...]:
     stacks, loose = find_structure(names)
-    smallest = sorted(stacks, key=lambda stack: -len(stack.places))[_MOST_STACKS:]
+    smallest = sorted(stacks, key=lambda stack: -stack.tensors.size)[_MOST_STACKS:]
     left_out = {id(stack) for stack in smallest}
     grids = [_grid(stack) for stack in stacks if id(stack) not in left_out]
-    rest = sorted([*loose, *(place.tensor for stack in smallest for place in stack.places)])
+    rest = sorted([*loose, *(at for stack in smallest for at in stack.tensors.tolist())])
     if rest:
         labels, step = _shared([names[row] for row in rest], _MOST_LOOSE, short=True)
         title = "outside the layers" if grids else "tensors"
@@ -88,7 +88,7 @@ def _grid(stack: Stack) -> Grid:
         _MOST_ROLES,
         short=True,
     )
-    rows, layer, role = (np.array(part) for part in zip(*stack.places, strict=True))
+    rows, layer, role = stack.tensors, stack.in_layers, stack.in_roles
     return Grid(
         stack.pattern, layers, roles, rows, layer // layer_step * len(roles) + role // role_step
     )

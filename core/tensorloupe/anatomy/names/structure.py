@@ -14,7 +14,10 @@ from dataclasses import dataclass
 from itertools import chain, islice, repeat
 from typing import NamedTuple, TypeVar
 
+import numpy as np
+
 from tensorloupe.anatomy.names.patterns import NUMBER
+from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.names import SEPARATORS, natural_key, split_name
 
 _K = TypeVar("_K", bound=Hashable)
@@ -39,7 +42,7 @@ class Place(NamedTuple):
     role: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Stack:
     """Layers that repeat. Several tensors share a place where a role has a `*`."""
 
@@ -47,7 +50,14 @@ class Stack:
     """Such as `encoder.block.#`."""
     layers: tuple[str, ...]
     roles: tuple[str, ...]
-    places: tuple[Place, ...]
+    tensors: Array
+    """Their positions among the names, in rising order."""
+    in_layers: Array
+    in_roles: Array
+
+    @property
+    def places(self) -> Iterator[Place]:
+        return map(Place, self.tensors.tolist(), self.in_layers.tolist(), self.in_roles.tolist())
 
 
 class Structure(NamedTuple):
@@ -90,7 +100,7 @@ def find_structure(names: Sequence[str]) -> Structure:
                     stacks.append(_stack(head, nested, part))
                 else:  # This number is just spelling; a later one may count layers.
                     pending += _kin_of((at, ["".join(p[:3]), *p[3:]]) for at, p in _pieces(part))
-    stacks.sort(key=lambda stack: stack.places[0].tensor)
+    stacks.sort(key=lambda stack: stack.tensors[0])
     return Structure(tuple(stacks), tuple(sorted(loose)))
 
 
@@ -211,18 +221,21 @@ def _stack(head: str, nested: str, group: list[_Kin]) -> Stack:
     tensors, in_layers, in_roles = list[int](), list[str](), list[str]()
     for texts, own, numbers in group:
         tensors += own
-        in_layers += map(sys.intern, map(".".join, zip(*numbers[:depth], strict=True)))
-        columns: list[Iterable[str]] = [repeat(texts[depth], len(own))]
+        in_layers += map(".".join, zip(*numbers[:2], strict=True)) if nested else numbers[0]
+        columns: list[Iterable[str]] = [repeat(texts[depth])]
+        is_one = True
         for slot in range(depth, len(numbers)):
             is_folded = texts[1 : slot + 1] in folded
+            is_one &= is_folded
             columns += repeat("*") if is_folded else numbers[slot], repeat(texts[slot + 1])
         # Without the separator after the number.
-        in_roles += (sys.intern("".join(role)[1:]) for role in zip(*columns, strict=False))
-    order = sorted(range(len(tensors)), key=tensors.__getitem__)
-    layers, roles = (_numbered(map(labels.__getitem__, order)) for labels in (in_layers, in_roles))
-    places = tuple(Place(tensors[n], layers[in_layers[n]], roles[in_roles[n]]) for n in order)
+        labels = (sys.intern("".join(role)[1:]) for role in zip(*columns, strict=False))
+        in_roles += repeat(next(labels), len(own)) if is_one else labels
+    order = np.argsort(tensors)
+    layers, layer_of = _numbered(in_layers, order)
+    roles, role_of = _numbered(in_roles, order)
     pattern = f"{head}#{nested}#" if nested else f"{head}#"
-    return Stack(pattern, tuple(layers), tuple(roles), places)
+    return Stack(pattern, layers, roles, np.array(tensors)[order], layer_of, role_of)
 
 
 def _folded_slots(group: list[_Kin], first: int) -> Iterator[tuple[str, ...]]:
@@ -243,6 +256,8 @@ def _folded_slots(group: list[_Kin], first: int) -> Iterator[tuple[str, ...]]:
                 yield lead
 
 
-def _numbered(labels: Iterable[str]) -> dict[str, int]:
-    ordered = sorted(dict.fromkeys(labels), key=natural_key)
-    return {label: at for at, label in enumerate(ordered)}
+def _numbered(labels: Sequence[str], order: Array) -> tuple[tuple[str, ...], Array]:
+    """The distinct labels, sorted, and the number among them of each one in that order."""
+    labels = list(map(labels.__getitem__, order.tolist()))
+    numbers = {label: at for at, label in enumerate(sorted(dict.fromkeys(labels), key=natural_key))}
+    return tuple(numbers), np.fromiter(map(numbers.__getitem__, labels), np.intp, len(labels))

@@ -13,7 +13,7 @@ from tensorloupe.checks.rules.duplicates import duplicates
 from tensorloupe.checks.rules.single import findings_about, findings_in_each
 from tensorloupe.checks.rules.ties import untied
 from tensorloupe.checks.rules.untrained import untrained_tokens
-from tensorloupe.checks.subject import subject_of
+from tensorloupe.checks.subject import Subjects
 from tensorloupe.checks.thresholds import Thresholds
 from tensorloupe.tensor.findings import Finding
 
@@ -24,9 +24,9 @@ _ABOUT_SIZE = ("extreme", "vanishing", "constant")
 def findings_among(
     measured: Sequence[Measured], model: Model, thresholds: Thresholds
 ) -> list[Finding]:
-    tensors = list(filter(None, map(subject_of, measured)))
+    tensors = Subjects(measured)
     groups = peers.groups_of(tensors)
-    findings = [f for tensor in measured if tensor.summary is None for f in findings_about(tensor)]
+    findings = [f for tensor in measured if tensor.figures is None for f in findings_about(tensor)]
     findings += findings_in_each(tensors, thresholds)
     findings = peers.with_zero_starts_told(groups, with_pruning_told(tensors, findings))
     findings += thresholds.kept(peers.flat_gains(tensors, groups))
@@ -38,7 +38,8 @@ def findings_among(
     findings += duplicates(tensors)
     findings += config_shapes(measured, model)
     findings += untied(tensors, model)
-    findings += (f for t in tensors if t.measured.odd_rows for f in untrained_tokens(t, model))
+    with_odd_rows = tensors.where(tensors.have("odd_rows"))
+    findings += (f for t in with_odd_rows for f in untrained_tokens(t, model))
     by_name = {tensor.name: tensor.part for tensor in measured}
     findings += (*absent(model, by_name), *empty_weights(model, by_name))
     findings += adapter_findings(measured, model)

@@ -1,11 +1,11 @@
 """Rows and columns of a weight that hold nothing but zeros."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
 from tensorloupe.anatomy.names.vocabulary import MATRICES, Hint, Purpose
-from tensorloupe.checks.subject import Subject
+from tensorloupe.checks.subject import Subject, Subjects
 from tensorloupe.checks.thresholds import Thresholds
 from tensorloupe.measure.statistics.zero_lines import ZeroLines
 from tensorloupe.tensor import text
@@ -62,12 +62,12 @@ def _excuse(tensor: Subject, lines: ZeroLines) -> str:
     return ""
 
 
-def with_pruning_told(tensors: Sequence[Subject], findings: list[Finding]) -> list[Finding]:
+def with_pruning_told(tensors: Subjects, findings: list[Finding]) -> list[Finding]:
     """Dead rows all over a model are one piece of news and no fault."""
     names = dict.fromkeys(f.tensors[0] for f in findings if f.kind == "dead_rows")
     if not names:
         return findings
-    matrices = sum(tensor.purpose in MATRICES for tensor in tensors)
+    matrices = int(tensors.are(*MATRICES).sum())
     if len(names) < max(_FEWEST_PRUNED, _PRUNED_SHARE * matrices):
         return findings
     first = next(finding for finding in findings if finding.kind == "dead_rows")

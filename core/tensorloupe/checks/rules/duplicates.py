@@ -7,7 +7,7 @@ from itertools import takewhile
 
 from tensorloupe.anatomy.names.reading import suggests
 from tensorloupe.anatomy.names.vocabulary import Hint, Purpose
-from tensorloupe.checks.subject import Subject
+from tensorloupe.checks.subject import Subject, Subjects
 from tensorloupe.tensor import text
 from tensorloupe.tensor.arrays.strided import Strided
 from tensorloupe.tensor.findings import Finding
@@ -46,10 +46,10 @@ def _place(tensor: Subject) -> Hashable:
     return array.backing.key, array.offset if isinstance(array, Strided) else None
 
 
-def duplicates(tensors: Sequence[Subject]) -> Iterator[Finding]:
+def duplicates(tensors: Subjects) -> Iterator[Finding]:
     """One finding for each set of modules whose weights are the same."""
     equal = defaultdict(list)
-    for group in suspects(tensor for tensor in tensors if tensor.measured.digest):
+    for group in suspects(tensors.where(tensors.have("digest"))):
         for tensor in group:
             equal[tensor.shape, tensor.measured.digest].append(tensor.name)
     by_owners = defaultdict(list)
@@ -58,7 +58,7 @@ def duplicates(tensors: Sequence[Subject]) -> Iterator[Finding]:
             names.sort(key=natural_key)
             by_owners[_owners(names)].append(names)
     if by_owners:
-        modules = {module for tensor in tensors for module in _modules(tensor.name)}
+        modules = {module for tensor in tensors.measured for module in _modules(tensor.name)}
         siblings = Counter(map(_pattern, modules))
         for owners, groups in by_owners.items():
             is_every_layer = {_pattern(owner) for owner in owners} == {_pattern(owners[0])} and (

@@ -4,16 +4,19 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from statistics import median
 from typing import NamedTuple
+
+import numpy as np
 
 from tensorloupe.anatomy.names.reading import suggests
 from tensorloupe.anatomy.names.structure import find_structure
 from tensorloupe.anatomy.names.vocabulary import Hint, Purpose
-from tensorloupe.checks.subject import Subject
+from tensorloupe.checks.subject import Subject, Subjects
 from tensorloupe.checks.thresholds import Thresholds
 from tensorloupe.tensor import text
+from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.findings import Finding, Severity
 
 # How much further than a weight matrix each may stray. In healthy public models, matrices stay
@@ -46,23 +49,35 @@ class Peers(NamedTuple):
     """The tensors that have one role, each in its layer."""
 
     name: str
-    tensors: list[Subject]
+    among: Subjects
+    places: Array
     """In the order of their layers."""
 
+    @property
+    def tensors(self) -> list[Subject]:
+        return self.among.at(self.places)
 
-def groups_of(tensors: Sequence[Subject]) -> list[Peers]:
-    learned = [t for t in tensors if t.purpose in _LEEWAY and t.stats.count >= _FEWEST_VALUES]
-    roles: list[Peers] = []
-    for stack in find_structure([tensor.name for tensor in learned]).stacks:
-        members = defaultdict(list)
-        for at, _, role in sorted(stack.places, key=attrgetter("layer")):
-            members[role, learned[at].purpose].append(learned[at])
-        roles += (Peers(stack.roles[role], group) for (role, _), group in members.items())
-    return roles
+
+def groups_of(tensors: Subjects) -> list[Peers]:
+    learned = np.flatnonzero(tensors.are(*_LEEWAY) & (tensors.figures["count"] >= _FEWEST_VALUES))
+    groups: list[Peers] = []
+    for stack in find_structure([tensors.measured[at].name for at in learned.tolist()]).stacks:
+        by_layer = np.argsort(stack.in_layers, kind="stable")
+        places, roles = learned[stack.tensors[by_layer]], stack.in_roles[by_layer]
+        kinds = roles * (len(Purpose) + 1) + tensors.purposes[places]
+        order = np.argsort(kinds, kind="stable")
+        alike = np.split(order, np.flatnonzero(np.diff(kinds[order])) + 1)
+        alike.sort(key=itemgetter(0))
+        groups += (Peers(stack.roles[roles[each[0]]], tensors, places[each]) for each in alike)
+    return groups
 
 
 def out_of_line(role: Peers, thresholds: Thresholds) -> Iterator[Finding]:
-    tensors = [t for t in role.tensors if t.is_finite and 0 < t.rms < math.inf]
+    sizes = role.among.rms[role.places].tolist()
+    if max(sizes) < min(sizes) * thresholds.out_of_line / 2:  # No leeway is below 1.
+        return
+    members = role.tensors
+    tensors = [t for t in members if t.is_finite and 0 < t.rms < math.inf]
     by_shape = defaultdict(list)
     for tensor in tensors:
         by_shape[tensor.shape].append(tensor)
@@ -73,7 +88,7 @@ def out_of_line(role: Peers, thresholds: Thresholds) -> Iterator[Finding]:
             yield from _strays(group, thresholds.out_of_line * (1 if is_named else _UNLIKE_LEEWAY))
     few = {t.name for group in by_shape.values() if len(group) < _FEWEST_PEERS for t in group}
     if not is_named:  # The first step may be an embedding, which has a scale of its own.
-        few.discard(role.tensors[0].name)
+        few.discard(members[0].name)
     usual = median(tensor.stats.count for tensor in tensors) if few and tensors else 0
     alike = [t for t in tensors if _ratio(t.stats.count, usual) < _UNLIKE_COUNT] if usual else []
     if len(alike) >= _FEWEST_PEERS:
@@ -128,14 +143,15 @@ def _stray(
     return tensor.finding("out_of_line", "warning", told)
 
 
-def towering(tensors: Sequence[Subject], thresholds: Thresholds) -> Iterator[Finding]:
+def towering(tensors: Subjects, thresholds: Thresholds) -> Iterator[Finding]:
     """A stem or a head has no role in other layers, so it is held against all the weights."""
-    weights = [t for t in tensors if t.purpose is Purpose.WEIGHT and t.is_finite and t.rms > 0]
+    weights = np.flatnonzero(tensors.are(Purpose.WEIGHT) & tensors.is_finite & (tensors.rms > 0))
     if len(weights) < _FEWEST_WEIGHTS:
         return
-    top, *rest = sorted(weights, key=_RMS, reverse=True)
-    if (ratio := top.rms / rest[0].rms) <= thresholds.out_of_line * _UNLIKE_LEEWAY / 2:
+    second, first = np.sort(tensors.rms[weights])[-2:].tolist()
+    if (ratio := first / second) <= thresholds.out_of_line * _UNLIKE_LEEWAY / 2:
         return
+    top, *rest = sorted(tensors.at(weights), key=_RMS, reverse=True)
     factor = _UNLIKE_LEEWAY
     # The more alike all the others are, the less it takes, unless its very size sets it apart.
     if _ratio(top.stats.count, median(tensor.stats.count for tensor in rest)) < _UNLIKE_COUNT:
@@ -148,19 +164,21 @@ def towering(tensors: Sequence[Subject], thresholds: Thresholds) -> Iterator[Fin
         yield _stray(top, ratio, sizes, is_high=True, others="any of the other weights")
 
 
-def flat_gains(tensors: Sequence[Subject], roles: Sequence[Peers]) -> Iterator[Finding]:
+def flat_gains(tensors: Subjects, roles: Sequence[Peers]) -> Iterator[Finding]:
     """A constant gain is how a model starts, so it counts only where the others have moved on."""
-    gains = [t for t in tensors if t.purpose is Purpose.SCALE and t.stats.count >= _FEWEST_VALUES]
+    is_gain = tensors.are(Purpose.SCALE)
+    gains = tensors.where(is_gain & (tensors.figures["count"] >= _FEWEST_VALUES))
     flat = [gain for gain in gains if gain.is_constant]
     if not flat or len(flat) > max(len(gains) // _EXCEPTIONS, len(gains) >= _FEWEST_PEERS):
         return
+    groups = [role.tensors for role in roles if is_gain[role.places[0]]]
     alone = {
         tensor.name
-        for role in roles
-        if len(role.tensors) > 2 * sum(tensor.is_constant for tensor in role.tensors)
-        for tensor in role.tensors
+        for group in groups
+        if len(group) > 2 * sum(tensor.is_constant for tensor in group)
+        for tensor in group
     }
-    in_layers = {tensor.name for role in roles if role.tensors[1:] for tensor in role.tensors}
+    in_layers = {tensor.name for group in groups if group[1:] for tensor in group}
     for gain in flat:
         if gain.name in in_layers and gain.name not in alone:
             continue
@@ -179,7 +197,7 @@ def with_zero_starts_told(roles: Sequence[Peers], findings: list[Finding]) -> li
     zero = {finding.tensors[0] for finding in findings if finding.kind == "zero"}
     told = []
     for role in roles if zero else ():
-        names = tuple(tensor.name for tensor in role.tensors)
+        names = tuple(role.among.measured[at].name for at in role.places.tolist())
         ends_branch = suggests(role.name, Hint.ENDS_BRANCH)
         if len(names) > 1 and zero.issuperset(names) and ends_branch:
             message = (

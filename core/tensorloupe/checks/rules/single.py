@@ -1,7 +1,7 @@
 """The rules about one tensor by itself. A new rule is one function, named in `_RULES`."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 from tensorloupe.anatomy.names.vocabulary import MATRICES, Hint, Purpose
 from tensorloupe.checks.measurement import Measured
@@ -9,7 +9,7 @@ from tensorloupe.checks.rules.dead_rows import dead_rows
 from tensorloupe.checks.rules.gradients import norm_findings
 from tensorloupe.checks.rules.odd_rows import experts, numbered
 from tensorloupe.checks.rules.screen import are_ordinary
-from tensorloupe.checks.subject import Subject, subject_of
+from tensorloupe.checks.subject import Subject, Subjects, subject_of
 from tensorloupe.checks.thresholds import DEFAULTS, Thresholds
 from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import Finding, Severity
@@ -21,7 +21,7 @@ _FEWEST_FOR_SPIKE = 64
 
 
 def findings_about(tensor: Measured, thresholds: Thresholds = DEFAULTS) -> list[Finding]:
-    if tensor.summary is None:
+    if tensor.figures is None:
         message = f"{tensor.name} cannot be read. {tensor.problem}"
         return [Finding("unreadable", "critical", (tensor.name,), message)]
     subject = None if tensor.entry.is_traced else subject_of(tensor)  # Only the whole run tells.
@@ -32,11 +32,13 @@ def judged(tensor: Subject, thresholds: Thresholds) -> list[Finding]:
     return thresholds.kept([finding for rule in _RULES for finding in rule(tensor, thresholds)])
 
 
-def findings_in_each(tensors: Sequence[Subject], thresholds: Thresholds) -> list[Finding]:
+def findings_in_each(tensors: Subjects, thresholds: Thresholds) -> list[Finding]:
     unscreened = [rule for rule in _RULES if rule not in _SCREENED]
+    ordinary = are_ordinary(tensors, thresholds)
+    wanted = ~ordinary | bool(unscreened)
     return thresholds.kept(
         finding
-        for tensor, is_ordinary in zip(tensors, are_ordinary(tensors, thresholds), strict=True)
+        for tensor, is_ordinary in zip(tensors.where(wanted), ordinary[wanted], strict=True)
         for rule in (unscreened if is_ordinary else _RULES)
         for finding in rule(tensor, thresholds)
     )

@@ -1,21 +1,19 @@
 """An output head that the config ties to the embedding, but that holds other values."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from tensorloupe.anatomy.model import Model
 from tensorloupe.anatomy.names.vocabulary import Purpose, Role
-from tensorloupe.checks.subject import Subject
+from tensorloupe.checks.subject import Subject, Subjects
 from tensorloupe.tensor.findings import Finding
 
 _ROUNDING = 0.05
 """How far the norms of one table may lie apart, where it is stored in two ways."""
 
 
-def untied(tensors: Sequence[Subject], model: Model) -> Iterator[Finding]:
-    tables = (
-        [t for t in tensors if t.purpose is Purpose.TABLE and t.is_finite] if model.is_tied else []
-    )
+def untied(tensors: Subjects, model: Model) -> Iterator[Finding]:
+    tables = tensors.where(tensors.are(Purpose.TABLE) & tensors.is_finite) if model.is_tied else []
     for head in (table for table in tables if table.part.role is Role.HEAD):
         others = [t for t in tables if t.part.role is Role.EMBEDDING and t.shape == head.shape]
         if others and not any(_are_alike(head, other) for other in others):

@@ -25,7 +25,7 @@ from tensorloupe.engine.runner import run_folds
 from tensorloupe.measure.batches import in_batches
 from tensorloupe.measure.difference.excess import Excess, ExcessFold
 from tensorloupe.measure.difference.figures import Difference
-from tensorloupe.measure.difference.fold import DifferenceFold, can_compare, from_gaps
+from tensorloupe.measure.difference.fold import DifferenceFold, can_compare, differences_in
 from tensorloupe.measure.difference.row_changes import RowwiseDifferenceFold
 from tensorloupe.measure.difference.with_excess import WithExcess
 from tensorloupe.measure.packing import pack_difference, unpack_difference
@@ -33,7 +33,7 @@ from tensorloupe.system.errors import Error
 from tensorloupe.system.records import record
 from tensorloupe.tensor import text
 from tensorloupe.tensor.arrays.lazy import LazyArray
-from tensorloupe.tensor.dtypes import is_numeric
+from tensorloupe.tensor.dtypes import Array, is_numeric
 
 Status: TypeAlias = Literal["identical", "rounding", "close", "changed", "incomparable"]
 
@@ -174,11 +174,8 @@ def _outcomes(
         is_plain = tolerance is None and not (match.allowances or match.clamping)
         return (left, right) if is_plain and not _is_embedding(match) else ()
 
-    def from_row(match: Match, row: list[float]) -> Difference:
-        return from_gaps(match.left.size, row)
-
     def measured() -> Iterator[tuple[Match, _Outcome | Error]]:
-        results: Iterator[Any] = in_batches(matches, batched, from_row, fold, job)
+        results: Iterator[Any] = in_batches(matches, batched, _from_table, fold, job)
         for match, result in zip(matches, results, strict=True):
             if isinstance(result, Error):
                 yield match, result
@@ -197,6 +194,10 @@ def _outcomes(
         for counts_casts in (False, True):
             batch = list(_held_against_steps(batch, counts_casts, job))
         yield from (outcome for _, outcome in batch)
+
+
+def _from_table(matches: list[Match], sizes: Array, gaps: Array) -> list[Difference]:
+    return differences_in(sizes, gaps)
 
 
 def _held_against_steps(

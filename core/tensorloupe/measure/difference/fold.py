@@ -143,7 +143,22 @@ class DifferenceFold(FusedFold[Difference]):
         return Tally(count, chunk.position(first_at)) if count else NONE
 
     def difference_of(self, chunk: Chunk, n: int, figures: "Gaps", outside: Tally) -> Difference:
-        return from_gaps(n, figures, chunk.position, outside, is_integral=self._integral)
+        """From the kernel's figures of `n` finite values."""
+        _, count, first_at, top, top_at, l1, dd, aa, bb, ab = figures
+        norm_a, norm_b = math.sqrt(aa), math.sqrt(bb)
+        return Difference(
+            n,
+            n,
+            Tally(count, chunk.position(first_at)) if count else NONE,
+            int(top) if self._integral else top,
+            chunk.position(top_at),
+            l1,
+            math.sqrt(dd),
+            norm_a,
+            norm_b,
+            ab / (norm_a * norm_b) if ab else 0.0,
+            outside=outside,
+        )
 
     @np.errstate(all="ignore")  # A distance, or a long double, may lie beyond float64.
     def measure_carefully(self, chunk: Chunk, /, *values: Array) -> Difference:
@@ -196,30 +211,22 @@ class DifferenceFold(FusedFold[Difference]):
         )
 
 
-def from_gaps(
-    n: int,
-    figures: Sequence[Any],
-    position: Callable[[Any], int] = int,
-    outside: Tally = NONE,
-    *,
-    is_integral: bool = False,
-) -> Difference:
-    """From the kernel's `Gaps` of `n` finite values."""
-    _, count, first_at, top, top_at, l1, dd, aa, bb, ab = figures
-    norm_a, norm_b = math.sqrt(aa), math.sqrt(bb)
-    return Difference(
-        n,
-        n,
-        Tally(int(count), position(first_at)) if count else NONE,
-        int(top) if is_integral else top,
-        position(top_at),
-        l1,
-        math.sqrt(dd),
-        norm_a,
-        norm_b,
-        ab / (norm_a * norm_b) if ab else 0.0,
-        outside=outside,
-    )
+@np.errstate(all="ignore")
+def differences_in(sizes: Array, gaps: Array) -> list[Difference]:
+    """As `difference_of`, for many pairs of floats at once and by the same arithmetic."""
+    _, count, first_at, top, top_at, l1, dd, aa, bb, ab = gaps.T
+    norm_a, norm_b = np.sqrt(aa), np.sqrt(bb)
+    alignment = np.where(ab, ab / (norm_a * norm_b), 0.0)
+    size, total, first, top_at = map(_shared_integers, (sizes, count, first_at, top_at))
+    changed = [Tally(n, at) if n else NONE for n, at in zip(total, first, strict=True)]
+    figures = (column.tolist() for column in (l1, np.sqrt(dd), norm_a, norm_b, alignment))
+    return list(map(Difference, size, size, changed, top.tolist(), top_at, *figures))
+
+
+def _shared_integers(column: Array) -> Any:
+    """Equal ones are one object, which in a large model saves a tenth of the results' memory."""
+    values = column.astype(np.int64).tolist()
+    return list(map(dict[int, int]().setdefault, values, values))
 
 
 def _components(values: Array, is_complex: bool) -> Array:

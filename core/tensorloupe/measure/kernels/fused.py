@@ -13,10 +13,20 @@ from tensorloupe.measure.kernels.coded import compiled
 from tensorloupe.measure.kernels.operands import is_own_operand
 from tensorloupe.measure.kernels.stretches import stretches_of
 from tensorloupe.tensor.arrays.lazy import LazyArray
-from tensorloupe.tensor.dtypes import Array
+from tensorloupe.tensor.dtypes import Array, DType
 from tensorloupe.tensor.regions import Region
 
 _TURNED_FROM = 64 * 1024
+
+
+def chunk_values_of(*dtypes: DType) -> int:
+    """A kernel needs no temporaries, so it can take all that a buffer holds.
+
+    That matters: threads queue for the interpreter's lock between one chunk and the next.
+    """
+    if all(map(is_own_operand, dtypes)):
+        return BUFFER_BYTES // max(dtype.itemsize for dtype in dtypes)
+    return CHUNK_VALUES
 
 
 class FusedFold(Fold[P]):
@@ -25,10 +35,7 @@ class FusedFold(Fold[P]):
     def __init__(self, *arrays: LazyArray) -> None:
         self.unflattened = tuple(map(compiled, arrays))
         self.arrays = flattened(*self.unflattened)
-        # A kernel needs no temporaries, so it can take all that a buffer holds. That matters:
-        # threads queue for the interpreter's lock between one chunk and the next.
-        if all(is_own_operand(array.dtype) for array in arrays):
-            self.chunk_values = BUFFER_BYTES // max(array.dtype.itemsize for array in arrays)
+        self.chunk_values = chunk_values_of(*(array.dtype for array in arrays))
         self.stretches = stretches_of(self.arrays)
 
     def read(self, array: LazyArray, region: Region, buffer: Array) -> Array:

@@ -94,7 +94,13 @@ class SummaryFold(FusedFold[Summary]):
         return self._summary_of(chunk, operand.size, figures)
 
     def _summary_of(self, chunk: Chunk, n: int, figures: "Moments") -> Summary:
-        return summary_of(n, figures, chunk.position, self._number)
+        """From the kernel's figures of `n` finite values."""
+        _, zeros, low, low_at, high, high_at, origin, offset, squares, l1 = figures
+        mean = origin + offset
+        std, l2 = math.sqrt(squares / n), math.sqrt(squares + n * mean * mean)
+        ends = self._number(low), self._number(high)
+        stats = TensorStats(n, 0, 0, zeros, n, *ends, mean, std, l1, l2, origin, offset)
+        return Summary(stats, chunk.position(low_at), chunk.position(high_at))
 
     def measure_carefully(self, chunk: Chunk, /, *values: Array) -> Summary:
         local = summarize_carefully(values[0])
@@ -121,21 +127,6 @@ class SummaryFold(FusedFold[Summary]):
             earliest(first.inf_at, second.inf_at),
             first.negative_inf_count + second.negative_inf_count,
         )
-
-
-def summary_of(
-    n: int,
-    figures: Sequence[Any],
-    position: Callable[[Any], int] = int,
-    number: Callable[[float], Number] = float,
-) -> Summary:
-    """From the kernel's `Moments` of `n` finite values."""
-    _, zeros, low, low_at, high, high_at, origin, offset, squares, l1 = figures
-    mean = origin + offset
-    std, l2 = math.sqrt(squares / n), math.sqrt(squares + n * mean * mean)
-    ends = number(low), number(high)
-    stats = TensorStats(n, 0, 0, int(zeros), n, *ends, mean, std, l1, l2, origin, offset)
-    return Summary(stats, position(low_at), position(high_at))
 
 
 def summarize_carefully(values: Array) -> Summary:

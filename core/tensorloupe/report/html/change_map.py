@@ -80,8 +80,8 @@ def shade_rules() -> str:
 def change_map(every_row: Sequence[Row]) -> ChangeMap:
     rows, scale = _drawn([row for row in every_row if row.status != "bookkeeping"])
     stacks, loose = find_structure([each.row.name for each in rows])
-    largest = sorted(stacks, key=lambda stack: -len(stack.places))
-    rest = [*loose, *(place.tensor for stack in largest[_MOST_STACKS:] for place in stack.places)]
+    largest = sorted(stacks, key=lambda stack: -stack.tensors.size)
+    rest = [*loose, *(at for stack in largest[_MOST_STACKS:] for at in stack.tensors.tolist())]
     kept = {id(stack) for stack in largest[:_MOST_STACKS]}
     shown = _most_notable(((at, rows[at]) for at in rest), _MOST_LOOSE)
     present = {each.mark for each in rows}

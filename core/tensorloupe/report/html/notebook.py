@@ -127,7 +127,7 @@ def _card(
 
 def _map(names: Sequence[str], figures: Sequence[float], measure: Measure) -> _Map | None:
     """The largest stack of layers. Where tensors share a cell, it has the largest figure."""
-    stack = max(find_structure(names).stacks, key=lambda each: len(each.places), default=None)
+    stack = max(find_structure(names).stacks, key=lambda each: each.tensors.size, default=None)
     if stack is None:
         return None
     table = np.full((len(stack.roles), len(stack.layers)), np.nan)

@@ -2,12 +2,11 @@
 
 from tensorloupe.checks.measurement import Measured
 from tensorloupe.checks.scan import Scan
+from tensorloupe.measure.statistics.table import unpacked
 from tensorloupe.report.json.listing import Document, Gather, describe, document, figure
 from tensorloupe.tensor.dtypes import is_numeric
 
-_NO_FIGURES = dict.fromkeys(
-    ("nan_count", "inf_count", "zero_count", "min", "max", "mean", "std", "l2_norm")
-)
+_FIELDS = ("count", "nan_count", "inf_count", "zero_count", "min", "max", "mean", "std", "l2_norm")
 
 
 def scan_document(scan: Scan, gather: Gather = list) -> Document:
@@ -20,14 +19,17 @@ def check_document(scan: Scan) -> Document:
 
 
 def tensor_document(tensor: Measured) -> Document:
-    array, fields = tensor.entry.array, describe(tensor.name, tensor.entry)
-    fields["count"] = array.size
-    if not (tensor.summary and is_numeric(array.dtype)):
-        return fields | _NO_FIGURES
-    stats = tensor.summary.stats
-    fields["nan_count"], fields["inf_count"] = stats.nan_count, stats.inf_count
-    fields["zero_count"] = stats.zero_count
-    fields["min"], fields["max"] = figure(stats.min), figure(stats.max)
-    fields["mean"], fields["std"] = figure(stats.mean), figure(stats.std)
-    fields["l2_norm"] = figure(stats.l2_norm)
+    name, entry, _, found = tensor[:4]
+    fields = describe(name, entry)
+    figures: tuple[object, ...]
+    if isinstance(found, bytes):
+        count, _, zeros, _, _, low, high, mean, std, _, l2_norm, _, _ = unpacked(found)
+        figures = count, 0, 0, zeros, low, high, mean, std, l2_norm
+    elif found and is_numeric(entry.array.dtype):
+        s = found.stats
+        sizes = map(figure, (s.min, s.max, s.mean, s.std, s.l2_norm))
+        figures = entry.array.size, s.nan_count, s.inf_count, s.zero_count, *sizes
+    else:
+        figures = entry.array.size, *[None] * (len(_FIELDS) - 1)
+    fields.update(zip(_FIELDS, figures, strict=False))
     return fields

@@ -49,7 +49,7 @@ def check_lines(scan: Scan, page: Page) -> Iterator[str]:
         for each in scan.unjudged:
             yield from page.labelled("unjudged  ", each.message, "info")
         yield ""
-    read = [tensor.entry.array.size for tensor in scan.tensors if tensor.summary]
+    read = [tensor.entry.array.size for tensor in scan.tensors if tensor.figures]
     tensors = text.counted(len(scan.tensors), "tensor")
     if len(read) < len(scan.tensors):
         tensors = f"{len(read):,} of {tensors}"
@@ -65,9 +65,9 @@ def check_lines(scan: Scan, page: Page) -> Iterator[str]:
 def _cells(tensor: Measured) -> tuple[str, ...]:
     array = tensor.entry.array
     described = tensor.name, stored_type(tensor.entry), text.shape(array.shape)
-    if tensor.summary is None:
+    if (summary := tensor.summary) is None:
         return (*described, *[text.UNDEFINED] * 5, "", "", "")
-    stats = tensor.summary.stats
+    stats = summary.stats
     return (
         *described,
         *map(text.number, (stats.min, stats.max, stats.mean, stats.std, stats.l2_norm)),

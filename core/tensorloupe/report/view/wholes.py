@@ -16,7 +16,7 @@ from tensorloupe.measure.by_line import ByLineFold, LineFigures
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor import text
 from tensorloupe.tensor.arrays.lazy import LazyArray
-from tensorloupe.tensor.dtypes import Kind, kind_of
+from tensorloupe.tensor.dtypes import Array, Kind, kind_of
 from tensorloupe.tensor.regions import Shape
 from tensorloupe.tensor.snapshot import Snapshot
 
@@ -133,7 +133,7 @@ class Wholes:
     def measured(self, plan: Plan, job: Job) -> Iterator[Divided]:
         """In stored order. Raises `Error` if a tensor cannot be read."""
         job.total += sum(whole.arrays[0].size for whole, _ in plan)
-        results: Iterator[Any] = in_batches(plan, _batched, _from_row, _fold, job)
+        results: Iterator[Any] = in_batches(plan, _batched, _from_table, _fold, job)
         for (whole, found), result in zip(plan, results, strict=True):
             if isinstance(result, Error):
                 raise result
@@ -155,8 +155,8 @@ def _batched(planned: _Planned) -> Sequence[LazyArray]:
     return planned[0].arrays if _is_undivided(*planned) else ()
 
 
-def _from_row(planned: _Planned, row: list[float]) -> Any:
-    return as_one_line.from_row(planned[0].arrays, row)
+def _from_table(planned: list[_Planned], sizes: Array, table: Array) -> Sequence[Any]:
+    return as_one_line.from_table(len(planned[0][0].arrays) > 1, sizes, table)
 
 
 def _fold(planned: _Planned) -> Fold[Any]:
