@@ -12,12 +12,13 @@ from contextlib import suppress
 
 from tensorloupe_app.cli import signals, status
 
-# Modules and results stay until the end, so looking among them for garbage finds next to none.
-_BETWEEN_COLLECTIONS = 50_000, 100
+# Modules and results stay until the end, so looking among them for garbage finds next to none:
+# about a thousand objects, in a diff that makes 600,000.
+_BETWEEN_COLLECTIONS = 1_000_000
 
 
 def main() -> None:
-    gc.set_threshold(*_BETWEEN_COLLECTIONS)
+    gc.set_threshold(_BETWEEN_COLLECTIONS)
     kept: list[object] = []
     kept.append(kept)  # As a cycle it is never freed, which for a large model would take long.
     try:

@@ -87,12 +87,23 @@ def _json_pieces(document: Mapping[str, object]) -> Iterator[str]:
             yield "["
             comma = ""
             while rows := list(islice(value, _ROWS_AT_ONCE)):
-                yield comma + encode(rows)[1:-1]
+                yield comma + _rows_as_json(rows)[1:-1]
                 comma = ", "
             yield "]"
         else:
             yield encode(value)
     yield "}\n"
+
+
+def _rows_as_json(rows: list[object]) -> str:
+    """msgspec writes numbers ten times as fast, but cannot escape what lies beyond ASCII."""
+    import msgspec
+
+    with suppress(UnicodeError):
+        return msgspec.json.format(msgspec.json.encode(rows, enc_hook=float), indent=0).decode(
+            "ascii"
+        )
+    return json.dumps(rows, allow_nan=False)
 
 
 def complain(sentence: str) -> None:

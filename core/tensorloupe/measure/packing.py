@@ -15,6 +15,7 @@ from tensorloupe.tensor.arrays.lazy import LazyArray
 
 _figures = attrgetter(*(field.name for field in fields(TensorStats)))
 _CASTS = Difference._fields.index("casts")
+_USUAL = Difference()[_CASTS:]
 _TALLIES = [at for at, usual in enumerate(Difference()) if isinstance(usual, Tally)]
 
 
@@ -27,10 +28,15 @@ def unpack_summary(data: Any) -> Summary:
 
 
 def pack_difference(difference: Difference) -> object:
+    """Most have nothing to tell from `casts` on, and that is left out."""
+    if difference[_CASTS:] == _USUAL:
+        return difference[:_CASTS]
     return (*difference[:_CASTS], sorted(difference.casts), *difference[_CASTS + 1 :])
 
 
 def unpack_difference(data: Any) -> Difference:
+    if len(data) == _CASTS:
+        return Difference(data[0], data[1], Tally._make(data[2]), *data[3:])
     figures = list(data)
     figures[_CASTS] = frozenset(map(Cast._make, data[_CASTS]))
     for at in _TALLIES:

@@ -43,12 +43,15 @@ class Part(NamedTuple):
 
 def part_of(name: str, entry: Entry) -> Part:
     pieces = split_at_counters(name)
-    reading = reading_between(tuple(pieces[::2]))
+    if entry.packed or entry.labels or entry.is_traced:
+        reading, purpose = reading_between(tuple(pieces[::2])), Purpose.FIXED
+    else:
+        array, is_fed = entry.array, bool(entry.feeds and is_weight_of(name, entry.feeds))
+        reading, purpose = _of_kin(array.dtype, array.shape, entry.file, is_fed, *pieces[::2])
     at, layer = reading.expert_at, reading.fixed_layer
     if layer is None and len(pieces) > 1 and at != 0 and pieces[2]:  # Keras numbers its leaves.
         layer = int(pieces[1])
-    expert = None if at is None else int(pieces[2 * at + 1])
-    return Part(_purpose(name, entry, reading), layer, expert, reading)
+    return Part(purpose, layer, None if at is None else int(pieces[2 * at + 1]), reading)
 
 
 @cache
@@ -76,17 +79,15 @@ def purpose_by_shape(reading: Reading, shape: Shape) -> Purpose:
     return Purpose.FIXED if purpose is Purpose.BIAS and len(shape) > 3 else purpose
 
 
-def _purpose(name: str, entry: Entry, reading: Reading) -> Purpose:
-    if entry.packed or entry.labels or entry.is_traced:
-        return Purpose.FIXED
-    array, is_fed = entry.array, bool(entry.feeds and is_weight_of(name, entry.feeds))
-    return _purpose_of_kin(reading, array.dtype, array.shape, entry.file, is_fed)
-
-
 @lru_cache(maxsize=1024)
-def _purpose_of_kin(
-    reading: Reading, dtype: DType, shape: Shape, file: str, is_fed: bool
-) -> Purpose:
+def _of_kin(
+    dtype: DType, shape: Shape, file: str, is_fed: bool, *texts: str
+) -> tuple[Reading, Purpose]:
+    reading = reading_between(texts)
+    return reading, _purpose(reading, dtype, shape, file, is_fed)
+
+
+def _purpose(reading: Reading, dtype: DType, shape: Shape, file: str, is_fed: bool) -> Purpose:
     """`is_fed` to an operation of its graph as the weight."""
     kind, size = kind_of(dtype), prod(shape)
     if kind not in (Kind.FLOAT, Kind.INTEGER) or not size:

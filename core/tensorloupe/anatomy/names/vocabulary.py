@@ -6,6 +6,8 @@ from enum import Enum, StrEnum, auto
 class Purpose(Enum):
     """The kind of numbers that a tensor holds, which decides what is normal for it."""
 
+    __hash__ = object.__hash__  # That of an enum is in Python, and slow.
+
     WEIGHT = auto()
     """A learned matrix or kernel."""
     TABLE = auto()

@@ -1,10 +1,10 @@
 """The tokens that name an embedding's rows."""
 
-import re
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import closing, suppress
+from itertools import repeat
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from tensorloupe.anatomy.companions import MOST_BYTES
 from tensorloupe.formats.common import limits
@@ -14,8 +14,9 @@ from tensorloupe.storage.files import FileStorage
 from tensorloupe.system.errors import Disconnected, Error
 from tensorloupe.tensor.snapshot import Snapshot
 
+_T = TypeVar("_T")
+
 _TOKENIZER = "tokenizer.json"
-_MERGES = re.compile(rb'"merges":\s*\[')
 _MAX_TOKENS = 4 * 1024 * 1024
 
 # Byte-level BPE writes a visible Latin-1 byte as itself, and the others as U+0100 onwards.
@@ -71,10 +72,8 @@ def read_tokens(snapshot: Snapshot) -> Tokens:
     listed = snapshot.metadata.get("tokenizer.ggml.tokens")
     if isinstance(listed, list):
         return Tokens(listed, snapshot.metadata.get("tokenizer.ggml.model") == "gpt2")
-    if (file := snapshot.beside and snapshot.beside(_TOKENIZER)) is None:
+    if (document := _beside(snapshot, _head)) is None:
         return Tokens()
-    with closing(file):
-        document = _without_merges(file)
     try:
         return tokens_of(document, {})
     except (LookupError, TypeError, AttributeError):
@@ -85,7 +84,7 @@ def read_tokens(snapshot: Snapshot) -> Tokens:
 def tokens_in(path: Path) -> Tokens:
     """Of a `tokenizer.json` under any name."""
     with closing(FileStorage(path)) as file:
-        document = _document(file)
+        document = _head(file)
     try:
         return tokens_of(document, {})
     except (LookupError, TypeError, AttributeError):
@@ -94,10 +93,14 @@ def tokens_in(path: Path) -> Tokens:
 
 def read_tokenizer(snapshot: Snapshot) -> dict[str, Any] | None:
     """`tokenizer.json`."""
+    return _beside(snapshot, _document)
+
+
+def _beside(snapshot: Snapshot, read: Callable[[Storage], _T]) -> _T | None:
     if (file := snapshot.beside and snapshot.beside(_TOKENIZER)) is None:
         return None
     with closing(file):
-        return _document(file)
+        return read(file)
 
 
 def _document(file: Storage) -> dict[str, Any]:
@@ -109,15 +112,12 @@ def _document(file: Storage) -> dict[str, Any]:
     return document
 
 
-def _without_merges(file: Storage) -> dict[str, Any]:
-    """They are most of the file, and the tokenizers library writes them after all else."""
+def _head(file: Storage) -> Mapping[str, object]:
+    from tensorloupe.anatomy.tokenizer.head import head_of
+
     limits.check(file.name, file.size, MOST_BYTES, "bytes")
-    if merges := _MERGES.search(data := file.read(0, file.size)):
-        with suppress(Error, LookupError, TypeError):
-            head = _document(BytesStorage(file.name, data[: merges.start()].rstrip()[:-1] + b"}}"))
-            if {"added_tokens", "decoder"} <= head.keys() and head["model"]["vocab"]:
-                return head
-    return _document(BytesStorage(file.name, data))
+    data = file.read(0, file.size)
+    return head_of(data) or _document(BytesStorage(file.name, data))
 
 
 def fits(tokens: Sequence[object], length: int) -> bool:
@@ -131,7 +131,7 @@ def tokens_of(document: Any, more: Mapping[int, str]) -> Tokens:
     """`more` are the added tokens that other files name."""
     vocabulary = document["model"]["vocab"]
     if isinstance(vocabulary, dict):
-        by_id = {number: token for token, number in vocabulary.items()}
+        by_id = dict(zip(vocabulary.values(), vocabulary, strict=True))
     else:  # Unigram lists pairs of a token and its score.
         by_id = {number: item[0] for number, item in enumerate(vocabulary)}
     added = {token["id"]: token["content"] for token in document.get("added_tokens") or ()}
@@ -140,7 +140,7 @@ def tokens_of(document: Any, more: Mapping[int, str]) -> Tokens:
     count = min(max(by_id, default=-1) + 1, _MAX_TOKENS)
     decoder = document.get("decoder") or {}
     byte_level = any(step.get("type") == "ByteLevel" for step in decoder.get("decoders", [decoder]))
-    return Tokens([by_id.get(number, "") for number in range(count)], byte_level, added)
+    return Tokens(list(map(by_id.get, range(count), repeat(""))), byte_level, added)
 
 
 def _integer(digits: str) -> int:

@@ -17,8 +17,7 @@ from tensorloupe.tensor.snapshot import Snapshot
 
 
 def adapter_scales(a: Snapshot, b: Snapshot) -> Iterator[Outcome]:
-    first, second = _sites(a), _sites(b)
-    if first and second:
+    if (first := _sites(a)) and (second := _sites(b)):
         yield from _scales(first, second)
         yield from _loaded(first, second)
         if is_adapter(a) and is_adapter(b):

@@ -48,7 +48,10 @@ def moved_rows(pairing: Pairing, pairs: Iterable[Pair]) -> MovedRows | None:
         return None
     match, difference = max(changed, key=lambda each: (each[0].left.shape[0], each[1].rel_l2 or 0))
     distances = row_distances(difference, match.left.shape[0])
-    rows = np.argsort(-distances, kind="stable")[:_LEADERS].tolist()
+    ranks = -distances
+    last = np.partition(ranks, _LEADERS)[_LEADERS] if ranks.size > _LEADERS else np.inf
+    ahead = np.flatnonzero(~(ranks > last))
+    rows = ahead[np.argsort(ranks[ahead], kind="stable")[:_LEADERS]].tolist()
     troubles: list[str] = []
     tokens = vocabulary_of((pairing.a, pairing.b), troubles, enough=distances.size)
     named = len(tokens.stored) if fits(tokens.stored, distances.size) else 0

@@ -1,11 +1,12 @@
 """Measuring matched tensors, and giving each pair its status."""
 
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from itertools import compress, islice
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
 from tensorloupe.anatomy.names.reading import is_embedding
 from tensorloupe.anatomy.weight import Allowance
@@ -17,7 +18,7 @@ from tensorloupe.comparison.pairs.rounding import (
     with_casts,
 )
 from tensorloupe.comparison.pairs.tolerance import Tolerance, allows, bounds_of, resolve
-from tensorloupe.engine.cache.origins import derived
+from tensorloupe.engine.cache.origins import Origin, derived
 from tensorloupe.engine.cache.recall import Kind, recalled
 from tensorloupe.engine.folds import Fold
 from tensorloupe.engine.job import Job
@@ -106,11 +107,17 @@ class _Outcome(NamedTuple):
     """Under the match's own allowances, if the first pass took it along."""
 
 
-_OUTCOME = Kind[_Outcome](
-    "pair",
-    lambda it: (it.status, pack_difference(it.difference), *it.rounding) if it.is_sure else None,
-    lambda data: _Outcome(data[0], unpack_difference(data[1]), Rounding(*data[2:])),
-)
+def _pack(it: _Outcome) -> object:
+    rounding = () if it.rounding is _NO_ROUNDING else it.rounding
+    return (it.status, pack_difference(it.difference), *rounding) if it.is_sure else None
+
+
+def _unpack(data: Any) -> _Outcome:
+    rounding = Rounding(*data[2:]) if len(data) > 2 else _NO_ROUNDING
+    return _Outcome(cast(Status, sys.intern(data[0])), unpack_difference(data[1]), rounding)
+
+
+_OUTCOME = Kind("pair", _pack, _unpack)
 
 
 def measure_pairs(
@@ -122,7 +129,7 @@ def measure_pairs(
     outcomes = recalled(
         _OUTCOME,
         fitting,
-        [m.origin and derived((tolerance, _is_embedding(m)), m.origin) for m in fitting],
+        [match.origin and _origin(match, tolerance) for match in fitting],
         lambda wanted: _outcomes(wanted, tolerance, job),
         job,
         lambda match: match.right.size,
@@ -135,6 +142,11 @@ def measure_pairs(
                 yield Pair(match, "incomparable", None, str(outcome), unreadable=True)
             else:
                 yield Pair(match, outcome.status, outcome.difference, rounding=outcome.rounding)
+
+
+def _origin(match: Match, tolerance: Tolerance | str | None) -> Origin | None:
+    how = tolerance, _is_embedding(match)
+    return match.origin if how == (None, False) else derived(how, match.origin)
 
 
 def held_to_tolerance(pair: Pair, tolerance: Tolerance | str | None) -> Pair:

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -217,16 +217,20 @@ def differences_in(sizes: Array, gaps: Array) -> list[Difference]:
     _, count, first_at, top, top_at, l1, dd, aa, bb, ab = gaps.T
     norm_a, norm_b = np.sqrt(aa), np.sqrt(bb)
     alignment = np.where(ab, ab / (norm_a * norm_b), 0.0)
-    size, total, first, top_at = map(_shared_integers, (sizes, count, first_at, top_at))
-    changed = [Tally(n, at) if n else NONE for n, at in zip(total, first, strict=True)]
+    size, total, first, top_at = (c.astype(int).tolist() for c in (sizes, count, first_at, top_at))
+    size, changed = _shared(size), map(_tally_of, total, first)
     figures = (column.tolist() for column in (l1, np.sqrt(dd), norm_a, norm_b, alignment))
-    return list(map(Difference, size, size, changed, top.tolist(), top_at, *figures))
+    return list(map(Difference, size, size, changed, _shared(top.tolist()), top_at, *figures))
 
 
-def _shared_integers(column: Array) -> Any:
-    """Equal ones are one object, which in a large model saves a tenth of the results' memory."""
-    values = column.astype(np.int64).tolist()
-    return list(map(dict[int, int]().setdefault, values, values))
+def _shared(values: list[Any]) -> list[Any]:
+    """Equal ones become one object, to save memory."""
+    return list(map(dict[Any, Any]().setdefault, values, values))
+
+
+@lru_cache(maxsize=1024)
+def _tally_of(total: int, first_at: int) -> Tally:
+    return Tally(total, first_at) if total else NONE
 
 
 def _components(values: Array, is_complex: bool) -> Array:

@@ -16,15 +16,27 @@ _F = TypeVar("_F", bound=Callable[..., object])
 
 
 def kernel(function: _F) -> _F:
-    """Every operation rounds as written, as it would in numpy."""
+    """Every operation rounds as written, as it would in numpy. It makes and returns no array.
+
+    So it does without numba's runtime, whose start costs 30 ms and 20 MiB.
+    """
+    return _compiled(function, no_cfunc_wrapper=True, _nrt=False)
+
+
+def kernel_with_arrays(function: _F) -> _F:
+    """One that may make or return an array."""
+    return _compiled(function, no_cfunc_wrapper=True)
+
+
+def _compiled(function: _F, **savings: bool) -> _F:
     dispatcher = njit(nogil=True, error_model="numpy")(function)
-    # Both savings rest on numba's private parts, and a kernel works without them.
+    # The savings rest on numba's private parts, and a kernel works without them.
     with suppress(ImportError, AttributeError):
         from tensorloupe.measure.kernels.machine_code import KeptCode
 
         dispatcher._cache = KeptCode(function)
-        if hasattr(dispatcher.targetdescr.options, "no_cfunc_wrapper"):
-            dispatcher.targetoptions["no_cfunc_wrapper"] = True
+        known = dispatcher.targetdescr.options
+        dispatcher.targetoptions |= {key: on for key, on in savings.items() if hasattr(known, key)}
     return cast(_F, dispatcher)
 
 

@@ -61,7 +61,8 @@ class KeptCode(NullCache):  # type: ignore[misc]
         seal, code = kept[:_SEAL_BYTES], kept[_SEAL_BYTES:]
         if seal != _seal(code):
             return None
-        rtsys.initialize(context)  # All that compiled code needs of the compiler.
+        if b"NRT_" in code:  # It calls numba's runtime: all that it can need of the compiler.
+            rtsys.initialize(context)
         return CompileResult._rebuild(context, *pickle.loads(code))
 
     def _save(self, signature: Any, result: Any) -> None:

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from tensorloupe.measure.kernels.codes import decode, fill
-from tensorloupe.measure.kernels.compiler import kernel
+from tensorloupe.measure.kernels.compiler import kernel, kernel_with_arrays
 from tensorloupe.measure.kernels.loops import BLOCK, Gaps, difference, excess, gaps_between
 from tensorloupe.tensor.dtypes import Array
 
@@ -33,7 +33,7 @@ def _some_rows(given: Decoding, start: int, values: Array) -> None:
     )
 
 
-@kernel
+@kernel_with_arrays
 def _rows_of(weight: Decoding, decoded: Array, start: int, room: Array) -> Array:
     if decoded.size:
         return decoded[start * room.shape[1] : start * room.shape[1] + room.size]
@@ -41,7 +41,7 @@ def _rows_of(weight: Decoding, decoded: Array, start: int, room: Array) -> Array
     return room.reshape(-1)
 
 
-@kernel
+@kernel_with_arrays
 def _located(a: Array, weight: Decoding, decoded: Array, row: int, room: Array) -> tuple[int, int]:
     """Where the first and the largest difference are, of the rows that `room` holds."""
     start = row * room.shape[1]
@@ -51,7 +51,7 @@ def _located(a: Array, weight: Decoding, decoded: Array, row: int, room: Array) 
     return start + found[2], start + found[4]
 
 
-@kernel
+@kernel_with_arrays
 def against_steps(
     a: Array, weight: Decoding, decoded: Array, steps: Decoding, room: Array
 ) -> tuple[Gaps, float, float]:

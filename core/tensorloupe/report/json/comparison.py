@@ -34,25 +34,24 @@ def _change_document(change: Change) -> Document:
 
 
 def _pair_document(pair: Pair, weighted: float | None) -> Document:
-    difference, shape = pair.difference, pair.match.left.shape
+    match, d = pair.match, pair.difference
+    shape = match.left.shape
     return {
-        "a": pair.match.a,
-        "b": pair.match.b,
-        "paired_by": pair.match.how,
-        "transforms": list(map(_transform_document, pair.match.transforms)),
+        "a": match.a,
+        "b": match.b,
+        "paired_by": match.how,
+        "transforms": [*map(_transform_document, match.transforms)] if match.transforms else [],
         "status": pair.status,
-        "max_abs": difference and figure(difference.max_abs),
-        "rel_l2": difference and difference.rel_l2,
+        "max_abs": d and figure(d.max_abs),
+        "rel_l2": d and d.rel_l2,
         "weighted_rel_l2": weighted,
         "beyond_rounding": figure(pair.beyond_rounding),
-        "could_hide": difference and figure(pair.could_hide),
+        "could_hide": d and figure(pair.could_hide),
         "reason": pair.reason or None,
-        "cosine": difference and difference.cosine,
-        "changed_count": difference and difference.changed.total,
-        "first_changed_index": difference and _index(difference.changed.first_at, shape),
-        "max_abs_index": _index(difference.max_at, shape)
-        if difference and difference.max_abs
-        else None,
+        "cosine": d and d.cosine,
+        "changed_count": d and d.changed.total,
+        "first_changed_index": d and _index(d.changed.first_at, shape),
+        "max_abs_index": _index(d.max_at, shape) if d and d.max_abs else None,
     }
 
 
