@@ -78,7 +78,7 @@ def conclude(
     if tolerance is not None:
         pairs = [held_to_tolerance(pair, tolerance) for pair in pairs]
     findings += remainders(pairing, job)
-    findings += _findings_in_rest_of_b(pairing, job)
+    findings += _findings_in_rest_of_b(pairing, pairs, job)
     for side, stock in zip("AB", pairing.stocks, strict=True):
         own = stock.snapshot.findings + stock.snapshot.late_findings()
         own += tuple(drifted(stock.model.snapshot, job))
@@ -99,8 +99,9 @@ def _ranked(pairs: Sequence[Pair], blamed: Container[str]) -> list[Pair]:
         defined = d is not None and (share is not None or not changed)
         return -changed, -(share or 0.0), defined, pair.status in SAME, d is not None, is_fine
 
-    keys = np.fromiter(chain.from_iterable(map(rank, pairs)), np.float64).reshape(-1, 6)
-    return [pairs[at] for at in np.lexsort(keys.T).tolist()]
+    keys = np.fromiter(chain.from_iterable(map(rank, pairs)), np.float64, 6 * len(pairs))
+    order = np.lexsort(keys.reshape(-1, 6).T)
+    return list(map(pairs.__getitem__, order.data))
 
 
 def weighed(comparison: Comparison, importance: Importance, job: Job) -> Comparison:
@@ -166,9 +167,9 @@ def _with_excuses(pairing: Pairing, job: Job) -> Pairing:
     return excusing(pairing, (dict.fromkeys(computed_tables(pairing, s), why) for s in (0, 1)))
 
 
-def _findings_in_rest_of_b(pairing: Pairing, job: Job) -> list[Finding]:
+def _findings_in_rest_of_b(pairing: Pairing, pairs: Sequence[Pair], job: Job) -> list[Finding]:
     """A NaN is found even in a tensor of B that has nothing to be compared with."""
-    names = [match.b for match in pairing.matches if not is_measurable(match)]
+    names = [p.match.b for p in pairs if p.difference is None and not is_measurable(p.match)]
     names += pairing.unexcused(1)
     stock = pairing.stock_b  # What codes hold says nothing of a weight.
     names = [n for n in names if n in stock.weights and not stock.weights[n].obstacle]

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
+from operator import attrgetter
 
 import numpy as np
 
@@ -30,7 +30,6 @@ from tensorloupe.comparison.pairs.fingerprints import Item, take_fingerprints
 from tensorloupe.comparison.pairs.pair import Pair
 from tensorloupe.comparison.pairs.pairing import Match, Pairing, matched
 from tensorloupe.engine.job import Job
-from tensorloupe.measure.difference.figures import Difference
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.dtypes import Array, is_integral
 
@@ -112,36 +111,43 @@ def _small_biases(pairing: Pairing, side: int, wanted: Sequence[str]) -> list[st
 
 def _doubted(pairs: Sequence[Pair], *, every_change: bool) -> dict[Match, Pair]:
     """The namesakes that may not belong together, or not in this layout. A fine-tune has few."""
-    open_to_doubt = [
-        p for p in pairs if p.match.how != "rule" and not p.is_open and not p.match.labels
-    ]
-    open_to_doubt = [p for p in open_to_doubt if not _is_planned_piece(p.match)]
-    changed = [(p, p.difference) for p in open_to_doubt if p.status == "changed" and p.difference]
+    open_to_doubt = list(filter(_is_open_to_doubt, pairs))
+    changed = [pair for pair in open_to_doubt if pair.status == "changed" and pair.difference]
+    differences = [pair.difference for pair in changed if pair.difference]
     every_change |= len(changed) <= max(_FEW_CHANGED * len(pairs), 4)
-    have_moved = _have_anothers_norm([d for _, d in changed])
+    sizes, a, b = (_column(differences, name) for name in ("size", "norm_a", "norm_b"))
+    distances, have_moved = _column(changed, "distance"), _have_anothers_norm(sizes, a, b)
     doubted = [pair for pair in open_to_doubt if pair.status == "incomparable"]
     # Norms differ little between layers, so they are suspect wherever their layer's matrices are.
-    distances = [pair.distance for pair, _ in changed]
-    far_ones = (pair for (pair, _), far in zip(changed, distances, strict=True) if far > _UNRELATED)
-    far_layers = {layer_of(pair.match.a) for pair in far_ones}
-    for (pair, d), distance, moved in zip(changed, distances, have_moved, strict=True):
+    far_layers = {layer_of(changed[at].match.a) for at in np.flatnonzero(distances > _UNRELATED)}
+    # Nothing below is true of a tensor that was merely trained, and most are spared the look.
+    is_trained = (distances <= _MISFIT) & ~have_moved & (abs(a - b) > 1e-9 * np.maximum(a, b))
+    for at in np.flatnonzero(~is_trained | bool(every_change or far_layers)).tolist():
+        pair, d, distance = changed[at], differences[at], distances[at]
         is_vector = len(pair.match.left.shape) == 1
         is_cast = pair.match.left.dtype is not pair.match.right.dtype or pair.match.transforms
         reordered = math.isclose(d.norm_a, d.norm_b, rel_tol=1e-9 if is_cast else 1e-12)
         far = distance > _MISFIT and (is_vector or not _is_aligned(pair))
         suspect = every_change or (is_vector and layer_of(pair.match.a) in far_layers)
-        if far or moved or reordered or (suspect and distance > 1e-4):
+        if far or have_moved[at] or reordered or (suspect and distance > 1e-4):
             doubted.append(pair)
     return {pair.match: pair for pair in doubted}
 
 
-def _have_anothers_norm(differences: Sequence[Difference]) -> list[bool]:
+def _is_open_to_doubt(pair: Pair) -> bool:
+    match = pair.match
+    return not (match.how == "rule" or pair.is_open or match.labels or _is_planned_piece(match))
+
+
+def _column(items: Sequence[object], name: str) -> Array:
+    return np.fromiter(map(attrgetter(name), items), np.float64, len(items))
+
+
+def _have_anothers_norm(sizes: Array, a: Array, b: Array) -> Array:
     """A tensor that moved under another's name takes its norm along, but for the order of adding.
 
     Among thousands of experts, norms would agree by chance if they had to be any less close.
     """
-    figures = chain.from_iterable((d.size, d.norm_a, d.norm_b) for d in differences)
-    sizes, a, b = np.fromiter(figures, np.float64).reshape(-1, 3).T
 
     def keys(norms: Array) -> Array:
         """Complex numbers sort by their first part, and then by their second."""
@@ -149,7 +155,8 @@ def _have_anothers_norm(differences: Sequence[Difference]) -> list[bool]:
 
     known, error = np.sort(keys(a)), 2.0**-52 * (32 + np.sqrt(sizes) / 8)
     first, last = known.searchsorted(keys(b * (1 - error))), keys(b * (1 + error))
-    return list(((known.searchsorted(last, "right") > first) & (a != b)).tolist())
+    moved: Array = (known.searchsorted(last, "right") > first) & (a != b)
+    return moved
 
 
 def _is_planned_piece(match: Match) -> bool:

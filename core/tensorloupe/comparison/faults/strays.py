@@ -10,6 +10,7 @@ import numpy as np
 from tensorloupe.comparison.faults.dossier import SAME, Dossier, critical
 from tensorloupe.comparison.pairs.fingerprints import probe
 from tensorloupe.comparison.pairs.moved_rows import is_unrelated
+from tensorloupe.comparison.pairs.pair import Pair
 from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import Finding
 
@@ -75,23 +76,17 @@ def coarse(dossier: Dossier) -> Iterator[Finding]:
 def copied_over(dossier: Dossier) -> Iterator[Finding]:
     """A tensor of B that holds, a second time, the values of another of A's tensors."""
     pairs = dossier.pairs
-    measured = [
-        (pair, pair.difference) for pair in pairs if pair.difference and pair.difference.norm_a
-    ]
-    lost = [
-        (p.match, d)
-        for p, d in measured
-        if p.status == "changed" and p.distance > _FAR and d.norm_b
-    ]
+    lost = [p for p in pairs if p.status == "changed" and p.distance > _FAR and all(_norms(p))]
     if not lost or 2 * len(lost) > len(pairs):
         return
     intact = defaultdict(list)
-    for pair, d in measured:
-        if pair.status in ("identical", "rounding"):
-            intact[pair.match.left.shape].append((d.norm_b, pair.match))
-    for match, d in lost[:_MOST_SUSPECTS]:
+    for pair in pairs:
+        if pair.status in ("identical", "rounding") and (norms := _norms(pair))[0]:
+            intact[pair.match.left.shape].append((norms[1], pair.match))
+    for pair in lost[:_MOST_SUSPECTS]:
+        match, (_, norm) = pair.match, _norms(pair)
         near = nsmallest(
-            _MOST_TRIES, intact[match.left.shape], key=lambda each: abs(each[0] - d.norm_b)
+            _MOST_TRIES, intact[match.left.shape], key=lambda each: abs(each[0] - norm)
         )
         own = probe(match.right)
         for _, other in near if np.ptp(own) else ():
@@ -101,3 +96,7 @@ def copied_over(dossier: Dossier) -> Iterator[Finding]:
                 )
                 yield critical("swapped", match.a, message)
                 break
+
+
+def _norms(pair: Pair) -> tuple[float, float]:
+    return (d.norm_a, d.norm_b) if (d := pair.difference) else (0.0, 0.0)

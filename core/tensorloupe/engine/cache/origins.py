@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,8 +46,14 @@ class Files:
 
 class Origin(NamedTuple):
     sources: tuple[Files, ...]
-    key: str
+    recipe: str
     """Which of their tensors, and what was done to them."""
+    name: str = ""
+    """Of the first of them. It is kept apart, so that many origins share one recipe."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.recipe}{self.name!r}"
 
 
 class Origins:
@@ -55,7 +62,7 @@ class Origins:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._sources = _sources_of(snapshot)
-        self._places = {file.name: at for at, file in enumerate(snapshot.files)}
+        self._places = {file.name: f"{at}:" for at, file in enumerate(snapshot.files)}
 
     def __bool__(self) -> bool:
         return bool(self._sources)
@@ -67,11 +74,11 @@ class Origins:
         if (kind := type(entry.array)) is InMemory or Unreadable in kind.__mro__:
             return None
         # A shard index decides which of two files' tensors gets a name.
-        place = self._places.get(entry.file, entry.file)
+        place = self._places.get(entry.file) or f"{entry.file}:"
         stored = self._snapshot.stored_names
         if not entry.decoded_from:
-            return Origin(self._sources, f"{place}:{stored.get(name, name)!r}")
-        return Origin(self._sources, f"{place}:{[stored.get(n, n) for n in entry.decoded_from]}")
+            return Origin(self._sources, place, stored.get(name, name))
+        return Origin(self._sources, f"{place}{[stored.get(n, n) for n in entry.decoded_from]}")
 
     def of_all(self, names: Iterable[str]) -> Origin | None:
         """Of those tensors together, under these names and in this order."""
@@ -85,6 +92,7 @@ def derived(how: object, *origins: Origin | None) -> Origin | None:
     """Of what is made of these. The `repr` of `how` must tell all else that it depends on."""
     sources: tuple[Files, ...] = ()
     keys = []
+    name = origins[0].name if origins and origins[0] else ""
     for origin in origins:
         if origin is None:
             return None
@@ -93,8 +101,13 @@ def derived(how: object, *origins: Origin | None) -> Origin | None:
             if source not in sources:
                 sources += (source,)
             places += f"{sources.index(source)}/"
-        keys.append(places + origin.key)
-    return Origin(sources, f"{how!r}({','.join(keys)})") if sources else None
+        keys.append(places + (f"{origin.recipe}=" if origin.name == name else origin.key))
+    return Origin(sources, _shared(f"{how!r}({','.join(keys)})"), name) if sources else None
+
+
+@lru_cache(maxsize=64)
+def _shared(recipe: str) -> str:
+    return recipe
 
 
 @contextmanager

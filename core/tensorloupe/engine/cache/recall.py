@@ -17,7 +17,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _BATCH_SECONDS = 1.0
-_BATCH_BYTES = 4 * 2**20
+_BATCH_BYTES = 2**20
 
 
 @dataclass(frozen=True)

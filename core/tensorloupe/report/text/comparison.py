@@ -56,15 +56,12 @@ def comparison_lines(comparison: Comparison, page: Page) -> Iterator[str]:
     # Of the pairs that their types explain, only the farthest are worth a row.
     folded = {id(p) for p in quiet if p.status == "identical"}
     folded.update([id(p) for p in quiet if p.status == "rounding"][_MOST_ROUNDED:])
-    rows = [
-        _row(p, p.match.a in blamed, comparison.weighted.get(p.match))
-        for p in comparison.pairs
-        if id(p) not in folded
-    ]
+    listed = [pair for pair in comparison.pairs if id(pair) not in folded]
+    rows = (_row(p, p.match.a in blamed, comparison.weighted.get(p.match)) for p in listed)
     for side, snapshot in (("A", pairing.a), ("B", pairing.b)):
         yield page.line(f"{side}  {snapshot.name}", "strong")
         yield from page.labelled("   ", totals(snapshot), "plain")
-    if rows:
+    if listed:
         yield ""
         yield from table(_COLUMNS, rows, page)
         statuses = Counter[str](pair.status for pair in quiet if id(pair) in folded)

@@ -2,8 +2,9 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import Literal, NamedTuple, TypeAlias
 
 from tensorloupe.tensor import text
@@ -12,6 +13,7 @@ Style: TypeAlias = Literal["plain", "strong", "faint", "good", "info", "warning"
 
 _CODES = {"strong": 1, "faint": 2, "good": 32, "info": 36, "warning": 33, "critical": 31}
 _GAP = "  "
+_ROWS_AT_ONCE = 256
 _ALWAYS_PADDED, _NEVER_PADDED = 80, 120
 # Anything but ASCII and the reports' own symbols, which are known to take one cell each.
 _FOREIGN = re.compile(r"[^ -~×–−≈→│├└─]")
@@ -73,47 +75,50 @@ class Row(NamedTuple):
 
 
 def table(
-    columns: Sequence[Column], rows: Sequence[Row], page: Page, *, continued: bool = False
+    columns: Sequence[Column], rows: Iterable[Row], page: Page, *, continued: bool = False
 ) -> Iterator[str]:
     """Aligned lines. A column with no content is not shown. If `continued`, the rows alone."""
-    if not rows:
-        return
     heading = Row([column.title for column in columns], "faint")
-    rows = [heading, *rows]
-    cells = [list(map(page.cell, row.cells)) for row in rows]
-    by_column = list(zip(*cells, strict=True))
-    widths = [_column_width(column) for column in by_column]
-    filled = [n for n in range(1, len(columns)) if any(by_column[n][1:])]
-    shown = filled
+    # A row waits as one string, which takes a quarter of the memory. No cell holds a NUL.
+    kept: list[tuple[str, Style, str]] = []
+    lengths: list[list[int]] = [[] for _ in columns]
+    rows = chain([heading], rows)
+    while some := list(islice(rows, _ROWS_AT_ONCE)):
+        cells = [list(map(page.cell, row.cells)) for row in some]
+        kept += (("\0".join(c), row.style, row.detail) for c, row in zip(cells, some, strict=True))
+        for known, column in zip(lengths, zip(*cells, strict=True), strict=True):
+            known += map(len if "".join(column).isascii() else _width, column)
+    if len(kept) == 1:
+        return
+    widths = list(map(_column_width, lengths))
+    shown = filled = [n for n in range(1, len(columns)) if any(lengths[n][1:])]
     if page.width is not None:
-        widths[0], shown = _fit(columns, widths, filled, by_column[0], page.width)
+        widths[0], shown = _fit(columns, widths, filled, lengths[0], page.width)
 
-    for row, contents in zip(rows, cells, strict=True):
-        if continued and row is heading:
-            continue
-        name = contents[0]
+    for joined, style, detail in kept[continued:]:
+        name, *_ = contents = joined.split("\0")
         if page.width is not None and _width(name) > widths[0]:
-            yield page.line(name, row.style)
+            yield page.line(name, style)
             name = ""
         parts = [_pad(contents[n], widths[n], columns[n].right) for n in shown]
-        yield page.line(_GAP.join([_pad(name, widths[0], False), *parts]).rstrip(), row.style)
-        if row.detail:
-            first, *rest = page.paragraph(row.detail, "info", indent=4)
+        yield page.line(_GAP.join([_pad(name, widths[0], False), *parts]).rstrip(), style)
+        if detail:
+            first, *rest = page.paragraph(detail, "info", indent=4)
             yield from (" " * 4 + first, *rest)
     left_out = [columns[n].title for n in filled if n not in shown]
     if left_out and not continued:
         yield from page.paragraph(f"Too narrow for: {', '.join(left_out)}.", "faint")
 
 
-def _column_width(cells: Sequence[str]) -> int:
+def _column_width(cells: Sequence[int]) -> int:
     """A few enormous cells stick out, so that they are not the width of every row."""
-    lengths = sorted(map(_width, cells))
+    lengths = sorted(cells)
     limit = min(max(2 * lengths[len(lengths) // 2], _ALWAYS_PADDED), _NEVER_PADDED)
     return lengths[bisect_right(lengths, limit) - 1]
 
 
 def _fit(
-    columns: Sequence[Column], widths: list[int], filled: list[int], names: Sequence[str], room: int
+    columns: Sequence[Column], widths: list[int], filled: list[int], names: Sequence[int], room: int
 ) -> tuple[int, list[int]]:
     """The width for names, and the other columns to show. A longer name gets a line of its own."""
 
@@ -123,7 +128,7 @@ def _fit(
     choices = [filled]
     for spare in sorted((n for n in filled if columns[n].spare), key=lambda n: columns[n].spare):
         choices.append([n for n in choices[-1] if n != spare])
-    lengths = sorted(map(_width, names))
+    lengths = sorted(names)
     for needed in (widths[0], lengths[len(names) * 9 // 10], lengths[len(names) * 2 // 3]):
         for shown in choices:
             if room_for_names(shown) >= needed:

@@ -33,10 +33,10 @@ _COLUMNS = (
 def scan_lines(scan: Scan, page: Page) -> Iterator[str]:
     styles = styles_by_name(scan.findings_by_row)
     tensors = (scan.tensors[at] for at in tree_order([tensor.name for tensor in scan.tensors]))
-    rows = [Row(_cells(tensor), styles.get(tensor.name, "plain")) for tensor in tensors]
+    rows = (Row(_cells(tensor), styles.get(tensor.name, "plain")) for tensor in tensors)
     yield from headline(scan.snapshot, page)
     yield ""
-    if rows:
+    if scan.tensors:
         yield from table(_COLUMNS, rows, page)
         yield ""
     yield from check_lines(scan, page)
