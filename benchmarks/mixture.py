@@ -1,4 +1,4 @@
-"""A mixture of experts, in which the cost of each tensor is all that counts."""
+"""Mixtures of experts: of tensors so small that only their number counts, and in FP8."""
 
 import json
 from collections.abc import Iterator
@@ -10,11 +10,12 @@ import ml_dtypes
 import numpy as np
 from safetensors.numpy import save_file
 
+import tensorloupe
 from benchmarks.processes import PYTHON, TENSORLOUPE, peak_mebibytes, run
 from benchmarks.table import Row, slower
 from benchmarks.timing import best_times
 
-_LAYERS = 59
+_LAYERS, _EXPERTS = 59, 128
 _MOST_MEBIBYTES = 300
 
 _LOAD = """
@@ -27,6 +28,11 @@ for shard in pathlib.Path(sys.argv[1]).glob("*.safetensors"):
 
 
 def rows() -> Iterator[Row]:
+    yield from _small()
+    yield from _in_float8()
+
+
+def _small() -> Iterator[Row]:
     for count, is_timed in ((45_000, True), (100_000, False)):
         with TemporaryDirectory() as folder:
             base, tuned = (_write(Path(folder, str(by)), count, by) for by in (0, 0.01))
@@ -42,6 +48,42 @@ def rows() -> Iterator[Row]:
                 yield Row(
                     f"{job}: memory", f"{peak:.0f} MiB", "", "", target, peak < _MOST_MEBIBYTES
                 )
+
+
+def _in_float8() -> Iterator[Row]:
+    """Experts of the size of Qwen3-30B-A3B's, with a scale for each block of 128 × 128."""
+    random = np.random.default_rng(0)
+    start, noise = random.standard_normal((2, 6, 128, 16, 128), np.float32) / 50
+    with TemporaryDirectory() as folder:
+        base, tuned, coded, tuned_coded = (
+            _write_experts(
+                Path(folder, f"{by}-{is_coded}.safetensors"), start + by * noise, is_coded
+            )
+            for is_coded in (False, True)
+            for by in (0, 0.1)
+        )
+        scan, diff = tensorloupe.scan, tensorloupe.compare
+        for job, work, paths, plain in (
+            ("Statistics, {} experts in FP8", scan, [coded], [base]),
+            ("Diff, {} experts in bfloat16 and FP8", diff, [base, coded], [base, tuned]),
+            ("Diff, {} experts in FP8 and a fine-tune", diff, [coded, tuned_coded], [base, tuned]),
+        ):
+            ours, theirs = best_times(partial(work, *paths), partial(work, *plain), rounds=2)
+            yield slower(job.format(_EXPERTS), ours, "all in bfloat16", theirs)
+
+
+def _write_experts(path: Path, blocks: np.ndarray, is_coded: bool) -> Path:
+    tensors = {}
+    for expert in range(_EXPERTS):
+        name = f"model.layers.0.mlp.experts.{expert}.up_proj.weight"
+        tensors[name] = (blocks * (1 + expert / 100)).astype(ml_dtypes.bfloat16)
+        if is_coded:
+            values = tensors[name].astype(np.float32)
+            tensors[f"{name}_scale_inv"] = scales = np.abs(values).max((1, 3)) / 448
+            tensors[name] = (values / scales[:, None, :, None]).astype(ml_dtypes.float8_e4m3fn)
+        tensors[name] = tensors[name].reshape(768, 2048)
+    save_file(tensors, path)
+    return path
 
 
 def _write(folder: Path, count: int, moved_by: float) -> Path:

@@ -20,13 +20,13 @@ from tensorloupe.engine.job import Job
 from tensorloupe.engine.pool import read_buffers
 from tensorloupe.engine.runner import run_folds
 from tensorloupe.measure.kernels.fused import chunk_values_of
-from tensorloupe.measure.kernels.operands import NARROW_OPERANDS, exact_operand
+from tensorloupe.measure.kernels.operands import NARROW_OPERANDS, exact_operand, is_small_float
 from tensorloupe.storage.base import Storage
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.arrays.stores import ByteStore
 from tensorloupe.tensor.arrays.strided import Strided
-from tensorloupe.tensor.dtypes import Array, Kind, kind_of
+from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.encodings import Encoding
 
 T = TypeVar("T")
@@ -210,7 +210,7 @@ def _store(array: LazyArray) -> ByteStore | None:
 def _limits(sides: Sequence[_Side]) -> tuple[int, int]:
     """Of the values in one tensor, and of the bytes between all of them."""
     dtype = sides[0].encoding.dtype
-    is_operand = dtype in NARROW_OPERANDS or (kind_of(dtype) is Kind.FLOAT and dtype.itemsize == 1)
+    is_operand = dtype in NARROW_OPERANDS or is_small_float(dtype)
     if not (is_operand and all(side.encoding.is_plain for side in sides)):
         return 0, 0
     most = chunk_values_of(dtype)

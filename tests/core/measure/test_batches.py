@@ -23,7 +23,9 @@ def models(request, tmp_path):
         for n in range(60)
     }
     # These fill more than one buffer, and the last is too large for a batch.
-    for n, rows in enumerate([700, 600, 500, 1025] if a[expert(0)].itemsize > 1 else [90, 80, 130]):
+    for n, rows in enumerate(
+        [700, 600, 500, 1025] if a[expert(0)].itemsize > 1 else [400, 300, 513]
+    ):
         a[expert(60 + n)] = random.normal(0, 0.02, (rows, 1024)).astype(request.param)
     a[expert(7)][2, 3] = np.nan
     a[expert(8)][4] = 0

@@ -82,6 +82,10 @@ class Coded(LazyArray):
         name, bits = self._name or own.type_name, self._bits or own.bits
         return own._replace(type_name=name, bits=bits, resident=False)
 
+    @property
+    def type_name(self) -> str:
+        return self._name or self.codes.type_name
+
     def _parts(self) -> list[LazyArray]:
         parts = (self.codes, self.scales, self.zeros, self.biases)
         return [part for part in parts if isinstance(part, LazyArray)]

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from itertools import compress, islice
+from itertools import compress
 from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
 from tensorloupe.anatomy.names.reading import is_embedding
@@ -38,7 +38,7 @@ from tensorloupe.tensor.dtypes import Array, is_numeric
 
 Status: TypeAlias = Literal["identical", "rounding", "close", "changed", "incomparable"]
 
-_CLUSTER_BATCH = 256
+_BATCH, _BATCH_VALUES = 256, 64 * 1024 * 1024
 _NO_ROUNDING = Rounding()
 _CLEAR = 1.2
 """Rounding alone can make a distance of this many times the usual."""
@@ -175,8 +175,10 @@ def _outcomes(
         limits = allowed(match)
         kind = RowwiseDifferenceFold if _is_embedding(match) else DifferenceFold
         plain = kind(match.left, match.right, bounds_of(limits) if limits else None, match.clamping)
-        # Two sides of one type are as a rule copies, and then their steps are never wanted.
-        if match.quantized and match.allowances and len(set(match.types)) > 1:
+        # Two sides of one type are as a rule copies, and then their steps are never wanted. Copies
+        # of codes and scales do not come here decoded.
+        is_coded = match.quantized and match.allowances
+        if is_coded and (match.step("dequantize") or len(set(match.types)) > 1):
             excess = ExcessFold(match.left, match.right, match.allowances)
             return WithExcess(plain, excess, int("b" in match.quantized))
         return plain
@@ -200,9 +202,13 @@ def _outcomes(
         if not match.allowances and match.left.dtype == match.right.dtype:
             yield outcome
             continue
-        # One tensor at a time would leave most of a cluster idle.
-        waits = job.cluster and match.allowances
-        batch = [first, *islice(rest, _CLUSTER_BATCH - 1 if waits else 0)]
+        batch, room = [first], _BATCH_VALUES - match.left.size
+        # One tensor at a time would leave threads idle, and most of a cluster.
+        while match.allowances and (job.cluster or room > 0) and len(batch) < _BATCH:
+            if (more := next(rest, None)) is None:
+                break
+            batch.append(more)
+            room -= more[0].left.size
         for counts_casts in (False, True):
             batch = list(_held_against_steps(batch, counts_casts, job))
         yield from (outcome for _, outcome in batch)
@@ -229,9 +235,10 @@ def _held_against_steps(
 
     tries = [(match, outcome, allowances(match, outcome)) for match, outcome in batch]
     folds = [
-        ExcessFold(match.left, match.right, given)
+        ExcessFold(match.left, match.right, given, finite=d.finite_count == d.size)
         for match, outcome, given in tries
-        if given and not known(match, outcome, given)
+        if given and isinstance(outcome, _Outcome) and not known(match, outcome, given)
+        for d in [outcome.difference]
     ]
     job.total += sum(fold.arrays[0].size for fold in folds)
     excesses = run_folds(folds, job)

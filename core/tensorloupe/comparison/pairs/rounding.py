@@ -12,16 +12,18 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
+from tensorloupe.anatomy.quantization.arrays import FLOAT32
 from tensorloupe.anatomy.weight import Allowance
 from tensorloupe.comparison.pairs.pairing import Match
 from tensorloupe.measure.difference.excess import Excess
 from tensorloupe.measure.difference.figures import Difference
 from tensorloupe.tensor.arrays.derived import Derived
 from tensorloupe.tensor.arrays.lazy import LazyArray
-from tensorloupe.tensor.dtypes import Array, Kind, as_reals, kind_of
+from tensorloupe.tensor.dtypes import Array, Kind, convert, kind_of
 
 UNRELATED_BELOW = 0.2
 """With a cosine nearer to 0 than this, B's values did not come from A's."""
+_EXPONENT = 0x7F800000
 _NEAREST_IN_ALL = 0.36
 """The `typical` of a scheme that rounds to nearest, where the other side's needs it to have one."""
 _ONE_RUN = 0.05
@@ -67,7 +69,7 @@ def with_casts(match: Match, d: Difference, first: Rounding) -> tuple[Allowance,
     reach = sum(float(ml_dtypes.finfo(array.dtype).eps) / 2 * norm for array, norm in narrow)
     if d.l2_distance > 1.25 * first.usual + reach:
         return ()
-    casts = (Allowance(Derived(_float_steps, np.dtype(np.float64), array)) for array, _ in narrow)
+    casts = (Allowance(Derived(_float_steps, FLOAT32, array)) for array, _ in narrow)
     return (*stored_allowances(match, d), *casts)
 
 
@@ -115,5 +117,7 @@ def _is_narrow(array: LazyArray) -> bool:
 def _float_steps(values: Array) -> Array:
     """The distance from each magnitude to the next one of its type."""
     precision = ml_dtypes.finfo(values.dtype)
-    sizes = np.maximum(np.abs(as_reals(values)), float(precision.smallest_normal))
-    return np.asarray(np.ldexp(float(precision.eps) / 2, np.frexp(sizes)[1]))
+    powers = (convert(values, FLOAT32).view(np.uint32) & _EXPONENT).view(FLOAT32)
+    np.maximum(powers, np.float32(precision.smallest_normal), out=powers)
+    powers *= np.float32(precision.eps)
+    return powers

@@ -28,32 +28,40 @@ class Excess(NamedTuple):
 class ExcessFold(FusedFold[Excess]):
     """Over the positions that are finite on both sides."""
 
-    def __init__(self, a: LazyArray, b: LazyArray, allowances: Sequence[Allowance]) -> None:
+    def __init__(
+        self, a: LazyArray, b: LazyArray, allowances: Sequence[Allowance], *, finite: bool = False
+    ) -> None:
+        """`finite` if a difference has told that both sides are."""
         super().__init__(a, b, *(each.steps for each in allowances))
-        self.worsts = tuple(each.worst for each in allowances)
+        self.worsts, self._finite = tuple(each.worst for each in allowances), finite
 
     def empty(self) -> Excess:
         return Excess(steps=(0.0,) * len(self.worsts))
 
     def measure_fast(self, chunk: Chunk, /, *values: Array) -> Excess | None:
-        return None  # Only a difference tells that all values are finite.
+        return self.of_finite(*values) if self._finite else None
 
-    def of_finite(self, chunk: Chunk, *values: Array) -> Excess:
-        """As `measure`, for sides that are known to be finite."""
-        from tensorloupe.measure.kernels.loops import excess
+    def of_finite(self, *values: Array) -> Excess | None:
+        """For sides that are known to be finite. None where float32 would not do."""
+        from tensorloupe.measure.kernels.loops import excess, excess_of_two
 
         if not all(each.dtype in NARROW_OPERANDS for each in values):
-            return self.measure(chunk, *values)
+            return None
         a, b, *steps = (x for each in values if (x := exact_operand(each)) is not None)
-        worsts, squares = zip(*(excess(a, b, each) for each in steps), strict=True)
-        if not all(is_in_range(each, a.size) for each in squares):
-            return self.measure(chunk, *values)
-        if steps[1:]:
+        if len(steps) == 1:
+            worst, *squares = excess(a, b, steps[0])
+            worst /= self.worsts[0]
+        elif len(steps) == 2:
+            worst, *squares = excess_of_two(a, b, steps[0], steps[1], *map(float, self.worsts))
+        else:
+            squares = [excess(a, b, each)[1] for each in steps]
             shares = zip(self.worsts, values[2:], strict=True)
-            room = reduce(np.add, (abs(each.reshape(-1)) * np.float32(n) for n, each in shares))
+            with np.errstate(all="ignore"):
+                room = reduce(np.add, (abs(x.reshape(-1)) * np.float32(n) for n, x in shares))
             room.setflags(write=False)
-            return Excess(excess(a, b, room)[0], tuple(map(math.sqrt, squares)))
-        return Excess(worsts[0] / self.worsts[0], (math.sqrt(squares[0]),))
+            worst = excess(a, b, room)[0]
+        is_safe = all(is_in_range(each, a.size) for each in squares)
+        return Excess(worst, tuple(map(math.sqrt, squares))) if is_safe else None
 
     def measure_carefully(self, chunk: Chunk, /, *values: Array) -> Excess:
         a, b, *steps = map(as_reals, values)

@@ -11,7 +11,7 @@ import numpy as np
 from tensorloupe.anatomy.transforms import Which
 from tensorloupe.engine.chunks import CHUNK_VALUES, Chunk
 from tensorloupe.engine.job import Job
-from tensorloupe.measure.difference.casts import possible_casts
+from tensorloupe.measure.difference.casts import MASK_MAGNITUDE, possible_casts
 from tensorloupe.measure.difference.figures import NONE, Difference, Tally
 from tensorloupe.measure.difference.subtraction import largest_integer_gap, subtract
 from tensorloupe.measure.kernels.fused import FusedFold, merged_later, ready
@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 _GLANCE = 1024
 _BEYOND_CASTS = 2.0**-6
 """Twice the step of bfloat16, as a share of the value."""
+_UNDERFLOW = 1e-6
+"""More than float16 loses of a value near zero."""
 
 
 class Bounds(NamedTuple):
@@ -91,6 +93,9 @@ class DifferenceFold(FusedFold[Difference]):
         if not (casts := self._casts):
             return result
         a, b = values[0].reshape(-1), values[1].reshape(-1)
+        if min(a.itemsize, b.itemsize) > 1 and _is_beyond_casts(result):
+            self._casts = frozenset()
+            return result
         if result.changed.total and a.size > _GLANCE:  # As a rule, a few values refute them all.
             casts = frozenset(c for c in casts if c.explains(a[:_GLANCE], b[:_GLANCE]))
         for at in range(0, a.size if result.changed.total else 0, CHUNK_VALUES):
@@ -105,7 +110,7 @@ class DifferenceFold(FusedFold[Difference]):
         """
         x, y = as_reals(a), as_reals(b)
         with np.errstate(all="ignore"):
-            if np.abs(y - x).max() > _BEYOND_CASTS * np.abs(x).max() + 1e-6:
+            if np.abs(y - x).max() > _BEYOND_CASTS * np.abs(x).max() + _UNDERFLOW:
                 self._casts = frozenset()
         self._casts = frozenset(cast for cast in self._casts if cast.explains(a, b))
         return bool(self._casts or self._bounds)
@@ -231,6 +236,13 @@ def _shared(values: list[Any]) -> list[Any]:
 @lru_cache(maxsize=1024)
 def _tally_of(total: int, first_at: int) -> Tally:
     return Tally(total, first_at) if total else NONE
+
+
+def _is_beyond_casts(d: Difference) -> bool:
+    """Of types of 16 bits or more. A mask may be clamped, and so lose nearly all."""
+    norm = max(d.norm_a, d.norm_b)
+    reach = _BEYOND_CASTS * norm + _UNDERFLOW * math.sqrt(d.size)
+    return norm < MASK_MAGNITUDE and d.l2_distance > reach
 
 
 def _components(values: Array, is_complex: bool) -> Array:

@@ -52,8 +52,8 @@ class WithExcess(Fold[Both]):
     def measure(self, chunk: Chunk, /, *values: Array) -> Both:
         difference = self._difference.measure(chunk, *values[:2])
         is_finite = difference.finite_count == difference.size
-        excess = self._excess.of_finite if is_finite else self._excess.measure
-        return difference, excess(chunk, *values)
+        excess = self._excess.of_finite(*values) if is_finite else None
+        return difference, excess or self._excess.measure(chunk, *values)
 
     def sweep(self, chunks: Sequence[Chunk], job: Job) -> Callable[[], Both]:
         parts = []
@@ -65,8 +65,8 @@ class WithExcess(Fold[Both]):
     def _fused(self, chunk: Chunk) -> Both | None:
         """None where the kernel cannot be given the chunk, or cannot be trusted with it."""
         region, coded = chunk.region, self._coded
-        rows = rows_in(self.arrays[2], region) if self._may_fuse and self._takes_sums else None
-        if rows is None or (steps := rows.decoding()) is None:
+        rows = rows_in(self.arrays[2], region) if self._may_fuse else None
+        if rows is None or not self._takes_sums or (steps := rows.decoding()) is None:
             return None
         from tensorloupe.measure.kernels.rounded import against_steps, room_for
 

@@ -10,7 +10,7 @@ from tensorloupe.engine.chunks import BUFFER_BYTES, CHUNK_VALUES, Chunk, flatten
 from tensorloupe.engine.folds import Fold, P
 from tensorloupe.measure.kernels.blocks import read_by_kernel
 from tensorloupe.measure.kernels.coded import compiled
-from tensorloupe.measure.kernels.operands import is_own_operand
+from tensorloupe.measure.kernels.operands import is_own_operand, is_small_float
 from tensorloupe.measure.kernels.stretches import stretches_of
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import Array, DType
@@ -24,9 +24,9 @@ def chunk_values_of(*dtypes: DType) -> int:
 
     That matters: threads queue for the interpreter's lock between one chunk and the next.
     """
-    if all(map(is_own_operand, dtypes)):
-        return BUFFER_BYTES // max(dtype.itemsize for dtype in dtypes)
-    return CHUNK_VALUES
+    widths = [4 if is_small_float(dtype) else dtype.itemsize for dtype in dtypes]
+    is_fused = all(is_own_operand(dtype) or is_small_float(dtype) for dtype in dtypes)
+    return BUFFER_BYTES // max(widths) if is_fused else CHUNK_VALUES
 
 
 class FusedFold(Fold[P]):

@@ -186,3 +186,32 @@ def excess(a: Array, b: Array, steps: Array) -> tuple[float, float]:
         worst = max(worst, top)
         squares += more
     return worst, squares
+
+
+@reduction(3)
+def _shares_of_two(
+    a: Items, b: Items, first: Items, second: Items, most: Vector, more: Vector
+) -> tuple[Term, ...]:
+    s, t = first.narrow(), second.narrow()
+    room = abs(s).apply("fmul", most).apply("fadd", abs(t).apply("fmul", more))
+    share = abs(b.narrow() - a.narrow()).apply("fdiv", room.apply("fadd", _LEAST_STEP))
+    return in_float64(greatest(share)), in_float64(dot(s, s)), in_float64(dot(t, t))
+
+
+@kernel
+def excess_of_two(
+    a: Array, b: Array, first: Array, second: Array, most: float, more: float
+) -> tuple[float, float, float]:
+    """As `excess`, as a share of `most` of the first steps and `more` of the second together."""
+    worst = squares = others = 0.0
+    given = a, b, first, second, np.float32(most), np.float32(more)
+    for start in range(0, a.size, BLOCK):
+        top, ss, tt = _shares_of_two(start, min(start + BLOCK, a.size), given)
+        worst, squares, others = max(worst, top), squares + ss, others + tt
+    return worst, squares, others
+
+
+@kernel
+def look_up(codes: Array, table: Array, values: Array) -> None:
+    for at in range(codes.size):
+        values[at] = table[codes[at]]

@@ -17,6 +17,8 @@ from tensorloupe.tensor.dtypes import (
 
 _FLOAT32: DType = np.dtype(np.float32)
 _FLOAT64: DType = np.dtype(np.float64)
+_FEWEST_FOR_KERNEL = 64 * 1024
+"""numpy has done with fewer before a kernel is loaded."""
 
 NARROW_OPERANDS: dict[DType, DType] = {
     _FLOAT32: _FLOAT32,
@@ -44,6 +46,11 @@ def is_own_operand(dtype: DType) -> bool:
     return dtype in NARROW_OPERANDS or dtype == _FLOAT64
 
 
+def is_small_float(dtype: DType) -> bool:
+    """Whether it has 8 bits or fewer, and reaches a kernel as float32."""
+    return dtype.itemsize == 1 and kind_of(dtype) is Kind.FLOAT
+
+
 def operand(values: Array) -> Array:
     """An operand for pictures: 64-bit integers may round, and complex values become magnitudes."""
     prepared = exact_operand(values)
@@ -57,9 +64,20 @@ def _preparer(dtype: DType) -> Callable[[Array], Array] | None:
         return lambda values: values
     if dtype in NARROW_OPERANDS:
         return lambda values: values.view(NARROW_OPERANDS[dtype])
-    if kind is Kind.FLOAT and dtype.itemsize == 1:
+    if is_small_float(dtype):
         table = convert(np.arange(256, dtype=np.uint8).view(dtype), _FLOAT32)
-        return lambda values: table.take(values.view(np.uint8))
+        return partial(_looked_up, table)
     if kind in (Kind.BOOL, Kind.INTEGER) and dtype.itemsize <= 4:
         return partial(convert, dtype=_FLOAT32 if dtype.itemsize <= 2 else _FLOAT64)
     return None
+
+
+def _looked_up(table: Array, values: Array) -> Array:
+    codes = values.view(np.uint8)
+    if codes.size < _FEWEST_FOR_KERNEL:
+        return table.take(codes)
+    from tensorloupe.measure.kernels.loops import look_up
+
+    codes.setflags(write=False)
+    look_up(codes, table, floats := np.empty(codes.size, _FLOAT32))
+    return floats

@@ -9,6 +9,7 @@ from tensorloupe.anatomy.model import Model
 from tensorloupe.anatomy.quantization.arrays import ByIndex, spread
 from tensorloupe.anatomy.quantization.coded import Coded
 from tensorloupe.anatomy.quantization.packed import Unpacked
+from tensorloupe.anatomy.weight import Allowance
 from tensorloupe.api.sources import opened
 from tensorloupe.engine.runner import run_fold
 from tensorloupe.measure.difference.excess import ExcessFold
@@ -92,3 +93,20 @@ def test_one_wrong_value_is_not_lost_among_many(tmp_path, scheme):
     moved[200, 77] += 1
     assert tensorloupe.compare({"fc.weight": WEIGHT}, path).verdict == "equivalent"
     assert tensorloupe.compare({"fc.weight": moved}, path).verdict == "different"
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+@pytest.mark.parametrize("size", [1, 1e-20])
+@pytest.mark.parametrize("finite", [True, False])
+def test_several_allowances_add_up_as_in_float64(count, size, finite):
+    a, b, *steps = (RANDOM.normal(size=(2 + count, 37, 301)) * size).astype(np.float32)
+    if not finite:
+        b[3, 5] = np.inf
+    shares = [0.5, 2, 0.75][:count]
+    allowances = [Allowance(InMemory(s), n) for s, n in zip(steps, shares, strict=True)]
+    excess = run_fold(ExcessFold(InMemory(a), InMemory(b), allowances, finite=finite))
+    kept = np.isfinite(b)
+    wide = np.abs(np.array(steps, np.float64))[:, kept]
+    errors = np.abs(b.astype(np.float64) - a)[kept]
+    assert excess.worst == pytest.approx((errors / np.dot(shares, wide)).max(), rel=1e-6)
+    assert excess.steps == pytest.approx(np.linalg.norm(wide, axis=1), rel=1e-5, abs=0)
