@@ -32,7 +32,7 @@ from tensorloupe.tensor.encodings import Encoding
 T = TypeVar("T")
 R = TypeVar("R")
 
-_BATCH_BYTES = 3 * BUFFER_BYTES
+_BATCH_BYTES = 6 * BUFFER_BYTES
 _GAP_BYTES = 1024
 """Padding is read through. A wider gap may be a tensor that nobody has asked for."""
 _REMOTE_VALUES = 64 * 1024

@@ -25,6 +25,8 @@ _JOINS: dict[Reduction, tuple[np.ufunc, ...]] = {
     "rms": (np.hypot,),
 }
 _HALVES = (np.dtype(np.float16), BFLOAT16)
+_FEWEST_FOR_KERNEL = 32 * 1024 * 1024
+"""numpy has done with fewer values before a kernel is loaded."""
 _SKETCH_ROWS = 64
 _SKETCH_VALUES = 2 * 1024 * 1024
 _SKETCH_READS = 1536
@@ -129,8 +131,11 @@ class _PictureFold(Fold[_Patch]):
         self.arrays = (matrix,)
         self._steps = steps
         self._reduction: Reduction = reduction
-        if reduction == "extreme" and matrix.dtype in (*_HALVES, np.float32) and min(steps) > 1:
-            self.chunk_values = BUFFER_BYTES // matrix.dtype.itemsize  # Its temporaries are small.
+        is_narrow = matrix.dtype in (*_HALVES, np.float32)
+        is_lean = reduction == "extreme" and is_narrow and min(steps) > 1
+        if is_lean:  # Its temporaries are small.
+            self.chunk_values = BUFFER_BYTES // matrix.dtype.itemsize
+        self._by_kernel = is_lean and matrix.size >= _FEWEST_FOR_KERNEL
 
     def empty(self) -> _Patch:
         height, width = (-(-n // s) for n, s in zip(self.arrays[0].shape, self._steps, strict=True))
@@ -139,7 +144,8 @@ class _PictureFold(Fold[_Patch]):
     def measure(self, chunk: Chunk, /, *values: Array) -> _Patch:
         top, row_phase = divmod(chunk.region[0].start, self._steps[0])
         left, column_phase = divmod(chunk.region[1].start, self._steps[1])
-        planes = _reduced(values[0], (row_phase, column_phase), self._steps, self._reduction)
+        given = values[0], (row_phase, column_phase), self._steps
+        planes = _by_kernel(*given) if self._by_kernel else _reduced(*given, self._reduction)
         return _Patch(top, left, [as_reals(plane).copy() for plane in planes])
 
     def accepts(self, part: _Patch) -> bool:
@@ -206,6 +212,20 @@ def _reduced(
         nan = np.isnan(_joined(np.maximum, reals, phases, steps))
         return [np.where(nan, np.nan, _joined(np.hypot, np.abs(reals), phases, steps))]
     return [np.sqrt(_joined(np.add, squares, phases, steps))]
+
+
+def _by_kernel(values: Array, phases: tuple[int, int], steps: tuple[int, int]) -> list[Array]:
+    """The minima and maxima."""
+    from tensorloupe.measure.kernels.extremes import extremes_of
+
+    bits = values.view(f"i{values.itemsize}")
+    bits.setflags(write=False)
+    pixels = (-(-(n + at) // step) for n, at, step in zip(bits.shape, phases, steps, strict=True))
+    ranks = np.empty((2, *pixels), bits.dtype)
+    extremes_of(bits, phases, steps, np.empty((2, bits.shape[1]), bits.dtype), ranks)
+    ends = np.where(ranks < 0, ranks ^ np.iinfo(bits.dtype).max, ranks).view(values.dtype)
+    ends = convert(ends, np.dtype(np.float32))
+    return list(np.where(np.isnan(ends).any(axis=0), np.nan, ends))
 
 
 def _extremes_by_bits(

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tensorloupe.engine.job import Job
+from tensorloupe.measure import pictures
 from tensorloupe.measure.pictures import Frame, draw, sketch
 from tensorloupe.tensor.arrays.foreign import as_array
 from tests.arrays import Watched, on_disk
@@ -92,3 +93,23 @@ def test_the_extremes_of_every_16_bit_value_are_those_in_float64(dtype, order):
         cells = values.astype(np.float64).reshape(-1, 2, 2, 2)
     np.testing.assert_array_equal(picture.low, cells.min((1, 3)))
     np.testing.assert_array_equal(picture.high, cells.max((1, 3)))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32])
+@pytest.mark.parametrize(
+    ("shape", "steps"), [((1500, 900), (7, 13)), ((5, 1_200_000), (2, 9001)), ((900, 3), (50, 2))]
+)
+def test_a_large_matrix_has_the_extremes_of_float64(tmp_path, monkeypatch, dtype, shape, steps):
+    monkeypatch.setattr(pictures, "_FEWEST_FOR_KERNEL", 0)
+    random = np.random.default_rng(0)
+    values = random.normal(np.linspace(-9, 9, shape[0])[:, None], 1, shape).astype(dtype)
+    odd = np.array([np.nan, -np.nan, np.inf, -np.inf] * 3, dtype)
+    values.reshape(-1)[random.choice(values.size, odd.size, replace=False)] = odd
+    frame = Frame(range(1, shape[0], steps[0]), range(0, shape[1], steps[1]))
+    picture = draw(on_disk(tmp_path / "w", values), frame, "extreme", Job())
+    for found, join in ((picture.low, np.minimum), (picture.high, np.maximum)):
+        wanted = values.astype(np.float64)
+        for axis, span in enumerate(frame):
+            with np.errstate(invalid="ignore"):
+                wanted = join.reduceat(wanted, list(span), axis)
+        np.testing.assert_array_equal(found, wanted)
