@@ -129,8 +129,7 @@ def in_batches(
     groups: deque[_Group] = deque()
 
     def folds() -> Iterator[Fold[Any]]:
-        for group in _grouped(items, arrays_of):
-            job.check()
+        for group in _grouped(job.paced(items), arrays_of):
             groups.append(group)
             yield group.fold or fold_of(group.items[0])
 

@@ -1,4 +1,4 @@
-"""Letting the calling thread's wait for the network be cancelled."""
+"""Letting the calling thread be cancelled where it has no job at hand."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -9,7 +9,7 @@ _local = threading.local()
 
 @contextmanager
 def interruptible(check: Callable[[], None]) -> Iterator[None]:
-    """Meanwhile, a wait for the network calls `check` now and then, which may raise."""
+    """Meanwhile, a long loop or a wait for the network calls `check`, which may raise."""
     checks = vars(_local).setdefault("checks", [])
     checks.append(check)
     try:

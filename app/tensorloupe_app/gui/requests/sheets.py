@@ -18,6 +18,7 @@ from tensorloupe.comparison.by_name.first_pairing import first_pairing
 from tensorloupe.comparison.rule_files.rules import FaultyRule, Rules
 from tensorloupe.comparison.traces.sides import as_traces
 from tensorloupe.engine.job import Job
+from tensorloupe.measure.statistics.stats import TensorStats
 from tensorloupe.storage.source import Source
 from tensorloupe.storage.ssh.connection import Lost
 from tensorloupe.system.errors import Error
@@ -33,6 +34,7 @@ from tensorloupe_app.gui.sheets.sheet import Order, Sheet
 from tensorloupe_app.gui.sheets.two_traces import TwoTracesSheet
 
 _BATCH_SECONDS = 0.15
+_MANY_ROWS = 10_000
 
 
 class Listing(NamedTuple):
@@ -83,6 +85,9 @@ class Open(Request):
             else:
                 shown = decoded(first) if self.listing.decoded else first
                 opened = Opened(BrowseSheet(shown, self.listing.order))
+            if len(opened.sheet.names) > _MANY_ROWS:
+                # Beside the scan and the first paints, loading numba would be a stall.
+                TensorStats.of(np.zeros(1, np.float32))
             on_failure.pop_all()
         yield opened
 
@@ -119,7 +124,7 @@ class Scan(Request):
             results[row] = result
             fresh.append(row)
             if time.monotonic() > due or row == rows[-1]:
-                yield sheet.batch_of(fresh, [results[at] for at in fresh])
+                yield sheet.batch_of(fresh, [results[at] for at in fresh], job)
                 fresh, due = [], time.monotonic() + _BATCH_SECONDS
         if isinstance(sheet, CompareSheet) and sheet.pairing.inferring:
             yield Stage("pairing tensors")

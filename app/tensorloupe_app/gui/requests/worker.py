@@ -152,6 +152,7 @@ class Worker(QObject):
     def _submit(self, channel: "Channel", request: Request) -> _Ticket | None:
         if self._stopped:
             return None
+        self.activity.wake()
         ticket = _Ticket(next(self._numbers), request, channel, self._job_for(request))
         self._tickets[ticket.number] = ticket
         self._start(ticket)

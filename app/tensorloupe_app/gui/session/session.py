@@ -249,6 +249,7 @@ class Session(Selection):
 
     def choose(self, row: int | None, target: Index | None = None, key: str | None = None) -> None:
         is_other = row != self.row
+        self.worker.activity.wake()  # The panels have much to do.
         super().choose(row, target, key)
         if is_other:
             self._measurer.drop()

@@ -12,7 +12,7 @@ from tensorloupe.anatomy.model import Model
 from tensorloupe.anatomy.names.parts import part_of
 from tensorloupe.anatomy.names.vocabulary import Purpose
 from tensorloupe.checks.measurement import Measured
-from tensorloupe.checks.rules.single import findings_about
+from tensorloupe.checks.rules.single import findings_about, without_findings
 from tensorloupe.checks.scan import judge, measure_tensors
 from tensorloupe.checks.thresholds import DEFAULTS
 from tensorloupe.engine.job import Job
@@ -166,6 +166,10 @@ class BrowseSheet(Sheet):
 
     def _figures_of(self, result: Measured) -> Sequence[float | None]:
         return _figures((result.summary or Summary()).stats, result.entry)
+
+    def _findings_in(self, results: Sequence[Measured]) -> Iterator[Sequence[Finding]]:
+        clean = without_findings(results, self.thresholds)
+        return (() if each.name in clean else self._findings_of(each) for each in results)
 
     def _findings_of(self, result: Measured) -> Sequence[Finding]:
         return findings_about(result, self.thresholds)

@@ -234,11 +234,17 @@ class Sheet(ABC):
         told = ", ".join(text.counted(count, noun) for count, noun in counts if count)
         return Cell(f"{sign} {text.quantity(critical or warnings)}", told, tone)
 
-    def batch_of(self, rows: Sequence[int], results: Sequence[Any]) -> Batch:
+    def batch_of(
+        self, rows: Sequence[int], results: Sequence[Any], job: Job | None = None
+    ) -> Batch:
         """Called on the worker."""
-        figures = np.array([self._figures_of(result) for result in results], np.float64)
+        paced = (job or Job()).paced
+        figures = np.array([self._figures_of(result) for result in paced(results)], np.float64)
         shaped = figures.reshape(len(rows), len(self.FIGURES))
-        return Batch(rows, results, shaped, [self._findings_of(result) for result in results])
+        return Batch(rows, results, shaped, list(paced(self._findings_in(results))))
+
+    def _findings_in(self, results: Sequence[Any]) -> Iterator[Sequence[Finding]]:
+        return map(self._findings_of, results)
 
     def _name_column(self, cell: Callable[[int], Cell]) -> Column:
         return Column(Heading("name", 0), cell, lambda: np.arange(len(self.names), dtype=float))

@@ -8,6 +8,7 @@ from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
 
+from tensorloupe.storage.interruption import check_interruption
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.snapshot import Entry, Snapshot, Trait
@@ -104,6 +105,7 @@ def _candidates(snapshot: Snapshot, traits: Trait) -> Iterator[tuple[Scheme, str
     schemes = [each for each in SCHEMES if not each.built_into or each.built_into in traits]
     endings = tuple(ending for scheme in schemes for ending in scheme.endings)
     for name in [name for name in snapshot.entries if name.endswith(endings)]:
+        check_interruption()
         yield from ((scheme, name) for scheme in schemes if name.endswith(scheme.endings))
 
 

@@ -1,7 +1,8 @@
 """The rules about one tensor by itself. A new rule is one function, named in `_RULES`."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import compress
 
 from tensorloupe.anatomy.names.vocabulary import MATRICES, Hint, Purpose
 from tensorloupe.checks.measurement import Measured
@@ -12,6 +13,7 @@ from tensorloupe.checks.rules.screen import are_ordinary
 from tensorloupe.checks.subject import Subject, Subjects, subject_of
 from tensorloupe.checks.thresholds import DEFAULTS, Thresholds
 from tensorloupe.tensor import text
+from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.findings import Finding, Severity
 from tensorloupe.tensor.regions import Shape, unravel
 
@@ -33,15 +35,21 @@ def judged(tensor: Subject, thresholds: Thresholds) -> list[Finding]:
 
 
 def findings_in_each(tensors: Subjects, thresholds: Thresholds) -> list[Finding]:
-    unscreened = [rule for rule in _RULES if rule not in _SCREENED]
-    ordinary = are_ordinary(tensors, thresholds)
-    wanted = ~ordinary | bool(unscreened)
-    return thresholds.kept(
-        finding
-        for tensor, is_ordinary in zip(tensors.where(wanted), ordinary[wanted], strict=True)
-        for rule in (unscreened if is_ordinary else _RULES)
-        for finding in rule(tensor, thresholds)
-    )
+    return [
+        f
+        for tensor in tensors.where(~_pass(tensors, thresholds))
+        for f in judged(tensor, thresholds)
+    ]
+
+
+def without_findings(measured: Iterable[Measured], thresholds: Thresholds) -> set[str]:
+    """Most of the names for which `findings_about` gives nothing, and far sooner."""
+    tensors = Subjects(measured)
+    return {each.name for each in compress(tensors.measured, _pass(tensors, thresholds).tolist())}
+
+
+def _pass(tensors: Subjects, thresholds: Thresholds) -> Array:
+    return are_ordinary(tensors, thresholds) & all(rule in _SCREENED for rule in _RULES)
 
 
 def located(count: int, noun: str, position: int, shape: Shape) -> str:

@@ -30,6 +30,8 @@ _CANDIDATES = 3
 _BUCKET = 256
 _BANDS = 6
 _PROBE_RUNS, _PROBE_RUN = 4, 192
+_READ_WHOLE = 8192
+"""So few values take less time than the calls for several runs."""
 _MARGINALS = Kind[tuple[Array, ...]]("marginals", tuple, tuple)
 
 
@@ -89,10 +91,12 @@ def probe(array: LazyArray) -> Array:
         values = array.run(0, size)
     else:
         starts = (
-            (size - _PROBE_RUN) * (2 * run + 1) * 15 // (31 * _PROBE_RUNS)
-            for run in range(_PROBE_RUNS)
+            (size - _PROBE_RUN) * (2 * at + 1) * 15 // (31 * _PROBE_RUNS)
+            for at in range(_PROBE_RUNS)
         )
-        values = np.concatenate([array.run(start, start + _PROBE_RUN) for start in starts])
+        whole = array.values().reshape(-1) if size <= _READ_WHOLE else None
+        run = array.run if whole is None else lambda start, stop: whole[start:stop]
+        values = np.concatenate([run(start, start + _PROBE_RUN) for start in starts])
     return np.nan_to_num(as_reals(values), posinf=0.0, neginf=0.0)
 
 
