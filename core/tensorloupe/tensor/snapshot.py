@@ -61,7 +61,7 @@ class Step(NamedTuple):
     shape: tuple[int, ...] = ()
 
 
-@record()
+@record("array", "file")
 class Entry:
     """One tensor of a snapshot."""
 

@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -19,6 +20,17 @@ def test_json_figures_are_numpys(cli, model, weights):
 def test_json_that_is_written_in_pieces_is_one_document(cli, save, count):
     path = save({f"é{n}": np.float32([n, 1]) for n in range(count)})
     assert cli("stats", path, "--json").out == json.dumps(tensorloupe.scan(path).to_dict()) + "\n"
+
+
+@pytest.mark.parametrize("name", ["w", 'a"\\\x1b\x7f', "é\u202e\x9b", "\udc80"])
+def test_json_is_ascii_and_keeps_every_name_and_bit(cli, tmp_path, name):
+    values = [5e-324, 1e-7, 1 / 3, -0.0, 1e16, 1.7976931348623157e308, 2**64 - 1]
+    tensors = {f"{name}{at}": np.array([value]) for at, value in enumerate(values)}
+    (path := tmp_path / "w.pkl").write_bytes(pickle.dumps(tensors))
+    outcome = cli("stats", path, "--json")
+    assert outcome.out.isascii() and "\x1b" not in outcome.out
+    found = {row["name"]: repr(row["max"]) for row in outcome.document["tensors"]}
+    assert found == dict(zip(tensors, map(repr, values), strict=True))
 
 
 def test_text_gives_four_digits_and_integers_in_full(cli, save):

@@ -101,3 +101,13 @@ def test_tokens_are_the_librarys_wherever_the_merges_lie(tmp_path, sort_keys):
         path.write_text(json.dumps(json.loads(path.read_text()), sort_keys=True))
     expected = (tokenizer.id_to_token(n).replace(" ", "▁") for n in range(len(words) + 1))
     assert tokens_in(tmp_path) == tuple(expected)
+
+
+def test_a_tokenizer_that_is_cut_off_in_its_merges_names_no_tokens(tmp_path):
+    Tokenizer(BPE({"a": 0, "b": 1, "ab": 2}, [("a", "b")])).save(
+        str(path := tmp_path / "tokenizer.json")
+    )
+    whole = path.read_text()
+    path.write_text(whole[: whole.index('"merges"') + 20])
+    with pytest.raises(Error, match="cut off"):
+        tokens_in(tmp_path)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 import tensorloupe
 from tensorloupe.checks.rules import single
@@ -37,3 +38,22 @@ def test_findings_are_those_of_every_rule_on_every_tensor(monkeypatch, threshold
     monkeypatch.setattr(single, "are_ordinary", nothing_passes)
     assert tensorloupe.scan(tensors, thresholds=thresholds).to_dict() == screened
     assert sum(passed) > 5 and len(screened["findings"]) > 100
+
+
+@pytest.mark.parametrize("factor", [1e-3, 1, 1e3])
+def test_a_file_of_small_tensors_has_the_findings_of_the_same_in_memory(tmp_path, factor):
+    """Only a file's are batched, and kept as rows."""
+    random = np.random.default_rng(1)
+    tensors = {
+        f"layers.{n}.{leaf}": random.normal(0, 0.02, (16, 24)).astype(np.float32)
+        for n in range(40)
+        for leaf in ("mlp.up.weight", "mlp.down.weight")
+    }
+    tensors["layers.7.mlp.up.weight"] *= factor
+    tensors["layers.9.mlp.down.weight"] = tensors["layers.3.mlp.down.weight"].copy()
+    save_file(tensors, path := tmp_path / "model.safetensors")
+    findings = tensorloupe.scan(path).to_dict()["findings"]
+    assert findings == tensorloupe.scan(tensors).to_dict()["findings"]
+    expected = {"duplicate": "layers.9.mlp.down.weight"}
+    expected |= {"out_of_line": "layers.7.mlp.up.weight"} if factor != 1 else {}
+    assert {each["kind"]: each["tensors"][0] for each in findings} == expected

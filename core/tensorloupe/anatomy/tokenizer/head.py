@@ -21,6 +21,7 @@ _decode = msgspec.json.Decoder(_Head).decode
 def head_of(data: bytes) -> _Head | None:
     """None unless it is just as the tokenizers library writes it: strict JSON in plain UTF-8."""
     try:
+        data.decode()  # What is skipped must be UTF-8 too.
         return _decode(data)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None

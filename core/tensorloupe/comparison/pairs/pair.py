@@ -44,7 +44,7 @@ _CLEAR = 1.2
 """Rounding alone can make a distance of this many times the usual."""
 
 
-@record()
+@record("match", "status", "difference", "rounding")
 class Pair:
     match: Match
     status: Status

@@ -32,7 +32,7 @@ _FLOAT64: DType = np.dtype(np.float64)
 _FLOAT32_ERROR = 8 * 2.0**-23
 
 
-@record(eq=False)
+@record("a", "b", "left", "right", "how", "origin", "clamping", eq=False)
 class Match:
     """Two tensors that belong together, by name and as the arrays to compare."""
 

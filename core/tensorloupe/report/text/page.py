@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -79,24 +80,27 @@ def table(
 ) -> Iterator[str]:
     """Aligned lines. A column with no content is not shown. If `continued`, the rows alone."""
     heading = Row([column.title for column in columns], "faint")
-    # A row waits as one string, which takes a quarter of the memory. No cell holds a NUL.
-    kept: list[tuple[str, Style, str]] = []
-    lengths: list[list[int]] = [[] for _ in columns]
+    # Rows wait as long strings, in a tenth of the memory. No cell holds a control character.
+    blocks, styles, details = list[str](), list[Style](), list[str]()
+    lengths = [Counter[int]() for _ in columns]
     rows = chain([heading], rows)
     while some := list(islice(rows, _ROWS_AT_ONCE)):
         cells = [list(map(page.cell, row.cells)) for row in some]
-        kept += (("\0".join(c), row.style, row.detail) for c, row in zip(cells, some, strict=True))
+        blocks.append("\n".join(map("\t".join, cells)))
+        styles += (row.style for row in some)
+        details += (row.detail for row in some)
         for known, column in zip(lengths, zip(*cells, strict=True), strict=True):
-            known += map(len if "".join(column).isascii() else _width, column)
-    if len(kept) == 1:
+            known.update(map(len if "".join(column).isascii() else _width, column))
+    if len(styles) == 1:
         return
     widths = list(map(_column_width, lengths))
-    shown = filled = [n for n in range(1, len(columns)) if any(lengths[n][1:])]
+    shown = filled = [n for n in range(1, len(columns)) if lengths[n][0] < len(styles) - 1]
     if page.width is not None:
         widths[0], shown = _fit(columns, widths, filled, lengths[0], page.width)
 
-    for joined, style, detail in kept[continued:]:
-        name, *_ = contents = joined.split("\0")
+    lines = chain.from_iterable(block.split("\n") for block in blocks)
+    for line, style, detail in islice(zip(lines, styles, details, strict=True), continued, None):
+        name, *_ = contents = line.split("\t")
         if page.width is not None and _width(name) > widths[0]:
             yield page.line(name, style)
             name = ""
@@ -110,15 +114,15 @@ def table(
         yield from page.paragraph(f"Too narrow for: {', '.join(left_out)}.", "faint")
 
 
-def _column_width(cells: Sequence[int]) -> int:
+def _column_width(cells: Counter[int]) -> int:
     """A few enormous cells stick out, so that they are not the width of every row."""
-    lengths = sorted(cells)
+    lengths = sorted(cells.elements())
     limit = min(max(2 * lengths[len(lengths) // 2], _ALWAYS_PADDED), _NEVER_PADDED)
     return lengths[bisect_right(lengths, limit) - 1]
 
 
 def _fit(
-    columns: Sequence[Column], widths: list[int], filled: list[int], names: Sequence[int], room: int
+    columns: Sequence[Column], widths: list[int], filled: list[int], names: Counter[int], room: int
 ) -> tuple[int, list[int]]:
     """The width for names, and the other columns to show. A longer name gets a line of its own."""
 
@@ -128,8 +132,8 @@ def _fit(
     choices = [filled]
     for spare in sorted((n for n in filled if columns[n].spare), key=lambda n: columns[n].spare):
         choices.append([n for n in choices[-1] if n != spare])
-    lengths = sorted(names)
-    for needed in (widths[0], lengths[len(names) * 9 // 10], lengths[len(names) * 2 // 3]):
+    lengths = sorted(names.elements())
+    for needed in (widths[0], lengths[len(lengths) * 9 // 10], lengths[len(lengths) * 2 // 3]):
         for shown in choices:
             if room_for_names(shown) >= needed:
                 return min(widths[0], room_for_names(shown)), shown
