@@ -1,5 +1,6 @@
 """Settings for every test: the same examples on every run, and no display needed."""
 
+import gc
 import os
 import signal
 import tempfile
@@ -32,6 +33,12 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """The modules of torch and its like would otherwise make every collection take long."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True, scope="session")

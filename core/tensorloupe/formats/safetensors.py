@@ -62,7 +62,7 @@ def read(storage: Storage, folder: Folder) -> Contents:
             reason = f"{source} is cut off before the end of {name!r}."
             array = Unreadable(array.dtype, shape, reason, array.backing)
             lost += 1
-        contents.entries[name] = Entry(array, source)
+        contents.entries[sys.intern(name)] = Entry(array, source)  # One name for all versions.
     if size > storage.size:
         whole = f"{len(listings) - lost:,} of {counted(len(listings), 'tensor')}"
         contents.damage.append(f"{cut_off(storage, size)}, which leaves {whole} whole.")

@@ -13,7 +13,7 @@ from tensorloupe.api.spool import at_one_step, keep
 from tensorloupe.engine.job import Cancelled, Job
 from tensorloupe.live.process import gate as gates
 from tensorloupe.live.process.gate import Busy, Gate, Hold
-from tensorloupe.live.wire import client, protocol
+from tensorloupe.live.wire import client, holds, protocol
 from tensorloupe.live.wire.snapshots import snapshot_of
 from tensorloupe.live.wire.sources import connect
 from tests.watched import until
@@ -92,7 +92,8 @@ def test_a_process_that_rests_inside_a_step_can_be_kept(trainer, tmp_path, monke
     watched = trainer()
     watched.step()
     watched.gate.begin("buffers")
-    with pytest.raises(Error, match="stuck inside one"):
+    with monkeypatch.context() as patch, pytest.raises(Error, match="stuck inside one"):
+        patch.setattr(holds, "MEETING", 1.0)
         keep("live:run", tmp_path / "kept.safetensors", Job())
     watched.gate.end("buffers")
     assert keep("live:run", tmp_path / "kept.safetensors", Job()) == 1
