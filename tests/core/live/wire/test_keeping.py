@@ -93,7 +93,7 @@ def test_a_process_that_rests_inside_a_step_can_be_kept(trainer, tmp_path, monke
     watched.step()
     watched.gate.begin("buffers")
     with monkeypatch.context() as patch, pytest.raises(Error, match="stuck inside one"):
-        patch.setattr(holds, "MEETING", 1.0)
+        patch.setattr(holds, "PATIENCE", 1.0)
         keep("live:run", tmp_path / "kept.safetensors", Job())
     watched.gate.end("buffers")
     assert keep("live:run", tmp_path / "kept.safetensors", Job()) == 1
