@@ -1,16 +1,22 @@
 """Shapes that contradict `config.json`, for the architectures whose conventions are known."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from typing import TypeAlias
 
-from tensorloupe.anatomy.axes import SHAPING, Layout
+from tensorloupe.anatomy.axes import SHAPING, Axis, Layout
 from tensorloupe.anatomy.model import Model
 from tensorloupe.anatomy.settings.settings import Given
 from tensorloupe.anatomy.settings.terms import Term
 from tensorloupe.checks.measurement import Measured
 from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import Finding
+from tensorloupe.tensor.regions import Shape
+
+_Wanted: TypeAlias = tuple[Layout | None, tuple[Axis, ...], Shape]
+"""The config that describes a tensor, its axes there, and their lengths."""
 
 _CONV1D = re.compile(r"\.(c_attn|q_attn|c_proj|c_fc)\.weight$")
 """Some quantizers make a Linear of such a layer, which has its axes the other way round."""
@@ -21,21 +27,16 @@ def config_shapes(tensors: Sequence[Measured], model: Model) -> Iterator[Finding
     layouts = [layout for layout in _configs(model) if layout.sizes]
     yield from (finding for each in layouts for finding in _unusable(each))
     faults, surplus = defaultdict(list), defaultdict(list)
-    for tensor in tensors if layouts else ():
-        name, shape = tensor.name, tensor.entry.array.shape
-        axes, layout = model.axes(name, tensor.part.reading), model.layout_of(name)
+    lasts = {layout: _layer_count(layout) for layout in model.layouts.values()}
+    for tensor, (layout, axes, expected) in _described(tensors if layouts else (), model):
         if not (axes and layout):
             continue
-        layers, layer = layout.sizes.get(Term.LAYERS), tensor.part.layer
-        if (
-            layers
-            and layer is not None
-            and layer >= layers.whole + layout.settings.count(Term.DRAFT_LAYERS)
-        ):
+        name, shape, layer = tensor.name, tensor.entry.array.shape, tensor.part.layer
+        if layer is not None and layer >= lasts[layout]:
             surplus[layout].append(name)
-        expected = tuple(axis.length for axis in axes)
-        is_turned = tensor.entry.decoded_from and shape == expected[::-1] and _CONV1D.search(name)
-        if all(expected) and shape != expected and not is_turned and tensor.entry.array.size:
+        if shape == expected or not (all(expected) and tensor.entry.array.size):
+            continue
+        if not (tensor.entry.decoded_from and shape == expected[::-1] and _CONV1D.search(name)):
             wrong = [a for at, a in enumerate(axes) if shape[at : at + 1] != (a.length,)]
             keys = {_told(layout, given) for axis in wrong or axes for given in axis.rests_on}
             faults[layout, tuple(sorted(keys))].append((name, shape, expected))
@@ -64,16 +65,33 @@ def config_shapes(tensors: Sequence[Measured], model: Model) -> Iterator[Finding
 
 def unchecked_configs(weights: Sequence[Measured], model: Model) -> Iterator[str]:
     """A sentence for each config that some of these weight matrices were not held against."""
-    layouts, left = _configs(model), Counter[Layout | None]()
-    for tensor in weights if layouts else ():
-        axes = model.axes(tensor.name, tensor.part.reading)
-        left[model.layout_of(tensor.name)] += not (axes and all(axis.length for axis in axes))
+    layouts = _configs(model)
+    described = (each for _, each in _described(weights if layouts else (), model))
+    left = Counter(layout for layout, axes, lengths in described if not (axes and all(lengths)))
     for layout in layouts:
         if count := left[layout]:
             kind = layout.settings.model_type or "this model"
             unknown = "the layout" if layout.sizes else f"the architecture of {kind}"
             shapes = text.counted(count, "tensor's shape was", "tensors' shapes were")
             yield f"{shapes} not held against {layout.settings.file}, since {unknown} is not known."
+
+
+def _described(tensors: Sequence[Measured], model: Model) -> Iterator[tuple[Measured, _Wanted]]:
+    """It is worked out once for a tensor and its like in the other layers and experts."""
+    known: dict[object, _Wanted] = {}
+    for tensor in tensors:
+        name, entry, reading = tensor.name, tensor.entry, tensor.part.reading
+        layout = model.layout_of(name)
+        kin = layout, reading, entry.array.dtype, entry.packed, entry.is_operand, entry.is_share
+        if (wanted := known.get(kin)) is None:
+            axes = model.axes(name, reading)
+            wanted = known[kin] = layout, axes, tuple(axis.length for axis in axes)
+        yield tensor, wanted
+
+
+def _layer_count(layout: Layout) -> float:
+    layers = layout.sizes.get(Term.LAYERS)
+    return layers.whole + layout.settings.count(Term.DRAFT_LAYERS) if layers else math.inf
 
 
 def _configs(model: Model) -> list[Layout]:
