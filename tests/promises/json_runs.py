@@ -30,8 +30,8 @@ format = 1
 a = "fused"
 b = "turned"
 transforms = [
-    "transpose side=a", "reshape side=a shape=8,8", "rotary side=a heads=2", "transpose axes=1,0",
-    "reshape shape=8,8", "slice stop=8", "scale factor=2", "offset value=1",
+    "transpose side=a", "reshape side=a shape=8,8", "rotary side=a heads=2 width=4",
+    "transpose axes=1,0", "reshape shape=8,8", "slice stop=8", "scale factor=2", "offset value=1",
 ]
 """
 

@@ -32,7 +32,11 @@ _SIDE = _Type("a or b", lambda written: {"a": "a", "b": "b"}[written.lower()])
 _OPTIONS: dict[str, dict[str, _Type]] = {
     "transpose": {"axes": _INTEGERS, "side": _SIDE},
     "reshape": {"shape": _INTEGERS, "side": _SIDE},
-    "rotary": {"heads": _INTEGER, "axis": _INTEGER, "inverse": _FLAG, "side": _SIDE},
+    "rotary": {
+        **dict.fromkeys(("heads", "axis", "width"), _INTEGER),
+        "inverse": _FLAG,
+        "side": _SIDE,
+    },
     "slice": {**dict.fromkeys(("axis", "start", "stop", "groups"), _INTEGER), "side": _SIDE},
     "index": {"at": _INTEGER, "side": _SIDE},
     "scale": {"factor": _NUMBER},

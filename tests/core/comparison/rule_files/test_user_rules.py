@@ -203,3 +203,13 @@ def test_a_character_that_an_editor_put_in_is_named(tmp_path, written, cause):
     (tmp_path / "r.toml").write_bytes(written)
     with pytest.raises(tensorloupe.Error, match=cause):
         read_rules(tmp_path / "r.toml")
+
+
+def test_a_saved_rule_reorders_only_the_part_of_each_head_that_rotates(tmp_path):
+    """As the window saves it of a GGUF conversion whose positions have sections."""
+    step = transform("rotary", heads=2, axis=0, inverse=False, width=4)
+    write_rules(Rules((PairRule("q", "q", (step,)),)), path := tmp_path / "rules.toml")
+    a = normal(16, 6)
+    b = a[[0, 2, 1, 3, 4, 5, 6, 7, 8, 10, 9, 11, 12, 13, 14, 15]]
+    (pair,) = compared({"q": a}, {"q": b}, read_rules(path)).pairs
+    assert pair.status == "identical" and pair.match.transforms == (step,)
