@@ -127,6 +127,7 @@ def measure_tensors(
         return () if kind(at) is RowsFold else (entries[at].array,)
 
     def from_table(some: list[int], sizes: Array, table: Array) -> Sequence[Row | None]:
+        """None for a matrix with zeros enough to fill a line: its own fold looks for those."""
         rows: list[Row | None] = list(rows_of(sizes, table))
         for n in np.flatnonzero(zeros := table[:, 1]).tolist():
             may_be_dead = zeros[n] * max(entries[some[n]].array.shape, default=1) >= sizes[n]
@@ -140,7 +141,7 @@ def measure_tensors(
     def measure(wanted: Sequence[int]) -> Iterator[packing.Figures | Error]:
         results: Iterator[Any] = in_batches(wanted, batched, from_table, fold, job)
         for at, it in zip(wanted, results, strict=True):
-            is_final = isinstance(it, _FINAL)
+            is_final = isinstance(it, _ROW_OR_ERROR)
             yield it if is_final else _figures(kind(at), entries[at].array, it, job)
 
     def size(at: int) -> int:
@@ -170,7 +171,7 @@ def _origins(snapshot: Snapshot, names: Sequence[str]) -> list[Origin | None]:
 
 
 _Kind: TypeAlias = type[SummaryFold] | type[LinesFold] | type[RowsFold]
-_FINAL = bytes, Error
+_ROW_OR_ERROR = bytes, Error
 _TABLES = Role.EMBEDDING, Role.HEAD
 
 

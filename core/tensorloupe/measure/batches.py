@@ -169,6 +169,7 @@ def _placed(item: T, arrays: Sequence[LazyArray]) -> _Placed[T]:
         return None, item, 0, 0
     start, encoding = first.offset, first.encoding
     skew, shift = start % encoding.block_bytes, last.offset - start
+    # Two `_Side`s, spelled out because a flat tuple is quicker to make and to compare.
     home = len(arrays), skew, first.storage, encoding, 0, last.storage, last.encoding, shift
     return home, item, start, first.count
 

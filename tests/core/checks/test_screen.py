@@ -1,11 +1,17 @@
 """Passing over the ordinary tensors loses no finding."""
 
+from contextlib import closing
+
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
 import tensorloupe
+from tensorloupe.api.sources import open_source
 from tensorloupe.checks.rules import single
+from tensorloupe.checks.scan import measure_tensors
+from tensorloupe.checks.thresholds import Thresholds
+from tensorloupe.engine.job import Job
 
 LEAVES = ("weight", "bias", "norm.weight", "running_var", "weight.grad", "position_ids", "data")
 
@@ -57,3 +63,16 @@ def test_a_file_of_small_tensors_has_the_findings_of_the_same_in_memory(tmp_path
     expected = {"duplicate": "layers.9.mlp.down.weight"}
     expected |= {"out_of_line": "layers.7.mlp.up.weight"} if factor != 1 else {}
     assert {each["kind"]: each["tensors"][0] for each in findings} == expected
+
+
+@pytest.mark.parametrize("thresholds", [{}, {"spike": 3}, {"vanishing": 0, "extreme_std": 0.1}])
+def test_a_tensor_that_the_window_passes_over_has_no_finding(tmp_path, thresholds):
+    with np.errstate(over="ignore"):
+        tensors = {n: each.astype(np.float32) for n, each in odd_tensors(np.random.default_rng(2))}
+    save_file(tensors, path := tmp_path / "model.safetensors")
+    with closing(open_source(path)) as snapshot:
+        measured = list(measure_tensors(snapshot, list(tensors), Job()))
+    limits = Thresholds.of(thresholds)
+    clean = single.without_findings(measured, limits)
+    faulty = {tensor.name for tensor in measured if single.findings_about(tensor, limits)}
+    assert len(clean) > 5 and len(faulty) > 50 and not clean & faulty

@@ -35,20 +35,19 @@ def judged(tensor: Subject, thresholds: Thresholds) -> list[Finding]:
 
 
 def findings_in_each(tensors: Subjects, thresholds: Thresholds) -> list[Finding]:
-    return [
-        f
-        for tensor in tensors.where(~_pass(tensors, thresholds))
-        for f in judged(tensor, thresholds)
-    ]
+    doubtful = tensors.where(~_are_clean(tensors, thresholds))
+    return [finding for tensor in doubtful for finding in judged(tensor, thresholds)]
 
 
 def without_findings(measured: Iterable[Measured], thresholds: Thresholds) -> set[str]:
     """Most of the names for which `findings_about` gives nothing, and far sooner."""
     tensors = Subjects(measured)
-    return {each.name for each in compress(tensors.measured, _pass(tensors, thresholds).tolist())}
+    clean = compress(tensors.measured, _are_clean(tensors, thresholds).tolist())
+    return {tensor.name for tensor in clean}
 
 
-def _pass(tensors: Subjects, thresholds: Thresholds) -> Array:
+def _are_clean(tensors: Subjects, thresholds: Thresholds) -> Array:
+    """Surely so. None is, while there is a rule that the screen does not answer for."""
     return are_ordinary(tensors, thresholds) & all(rule in _SCREENED for rule in _RULES)
 
 

@@ -38,7 +38,8 @@ from tensorloupe.tensor.dtypes import Array, is_numeric
 
 Status: TypeAlias = Literal["identical", "rounding", "close", "changed", "incomparable"]
 
-_BATCH, _BATCH_VALUES = 256, 64 * 1024 * 1024
+_BATCH_PAIRS, _BATCH_VALUES = 256, 64 * 1024 * 1024
+"""The most that wait to be held against their steps together."""
 _NO_ROUNDING = Rounding()
 _CLEAR = 1.2
 """Rounding alone can make a distance of this many times the usual."""
@@ -204,7 +205,7 @@ def _outcomes(
             continue
         batch, room = [first], _BATCH_VALUES - match.left.size
         # One tensor at a time would leave threads idle, and most of a cluster.
-        while match.allowances and (job.cluster or room > 0) and len(batch) < _BATCH:
+        while match.allowances and (job.cluster or room > 0) and len(batch) < _BATCH_PAIRS:
             if (more := next(rest, None)) is None:
                 break
             batch.append(more)
@@ -235,10 +236,9 @@ def _held_against_steps(
 
     tries = [(match, outcome, allowances(match, outcome)) for match, outcome in batch]
     folds = [
-        ExcessFold(match.left, match.right, given, finite=d.finite_count == d.size)
+        _excess_fold(match, outcome.difference, given)
         for match, outcome, given in tries
         if given and isinstance(outcome, _Outcome) and not known(match, outcome, given)
-        for d in [outcome.difference]
     ]
     job.total += sum(fold.arrays[0].size for fold in folds)
     excesses = run_folds(folds, job)
@@ -251,6 +251,10 @@ def _held_against_steps(
                 status: Status = "rounding" if rounding.explains else outcome.status
                 outcome = outcome._replace(status=status, rounding=rounding)
         yield match, outcome
+
+
+def _excess_fold(match: Match, d: Difference, given: Sequence[Allowance]) -> ExcessFold:
+    return ExcessFold(match.left, match.right, given, finite=d.finite_count == d.size)
 
 
 def _is_embedding(match: Match) -> bool:
