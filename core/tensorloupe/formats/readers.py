@@ -174,3 +174,9 @@ def is_known(folder: Folder, file: str) -> bool:
 def is_index(storage: Storage) -> bool:
     reader = reader_for(storage)
     return reader is not None and reader.module.endswith("shards")
+
+
+def is_plain_index(storage: Storage) -> bool:
+    """Not one of Keras, which names groups and no tensors."""
+    reader = reader_for(storage)
+    return reader is not None and reader.module == "shards"

@@ -1,7 +1,8 @@
 """One model in several files, and the JSON index that names them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from itertools import filterfalse
+from typing import Any, NamedTuple, Self
 
 from tensorloupe.formats.common import limits
 from tensorloupe.formats.common.contents import Contents
@@ -15,9 +16,18 @@ from tensorloupe.tensor.names import natural_key
 from tensorloupe.tensor.text import counted, listed
 
 
-def read(storage: Storage, folder: Folder) -> Contents:
-    findings: list[Finding] = []
-    index = read_json(storage, findings)
+class Index(NamedTuple):
+    document: dict[str, Any]
+    findings: list[Finding]
+
+    @classmethod
+    def of(cls, storage: Storage) -> Self:
+        findings: list[Finding] = []
+        return cls(read_json(storage, findings), findings)
+
+
+def read(storage: Storage, folder: Folder, parsed: Index | None = None) -> Contents:
+    index, findings = parsed or Index.of(storage)
     about = flattened(index.get("metadata") or {}, "index")
     total = about.get("index.total_size")
     shards = shards_of(storage.name, index, folder)
@@ -101,7 +111,10 @@ def read_shards(
     for name, entry in strays:
         contents.add_entry(name, entry)
     for file, part in parts.items():
-        lacking = [n for n in shards[file] if n not in contents.entries and n not in part.metadata]
+        others = filterfalse(part.entries.__contains__, shards[file])
+        lacking = [
+            name for name in others if name not in contents.entries and name not in part.metadata
+        ]
         if lacking and not part.damage:
             contents.damage.append(
                 f"{part.source} lacks {counted(len(lacking), 'tensor')} "

@@ -1,15 +1,14 @@
 """The checkpoints among a folder's files, by their names: single files, and sets of shards."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tensorloupe.formats.common import limits
-from tensorloupe.formats.common.documents import read_json
 from tensorloupe.formats.common.folder import Folder
 from tensorloupe.formats.discovery.parts import parts_among
 from tensorloupe.formats.discovery.tags import untagged
 from tensorloupe.formats.readers import is_known
-from tensorloupe.formats.shards import files_of
+from tensorloupe.formats.shards import Index, files_of
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.names import natural_key
 
@@ -48,6 +47,8 @@ class Candidate:
     indexed: bool = False
     fault: str = ""
     """Why its index cannot be read."""
+    parsed: Index | None = field(default=None, compare=False)
+    """Its index, which is too large to parse twice."""
 
     @property
     def stem(self) -> str:
@@ -134,16 +135,17 @@ def _near(shard: str, present: set[str]) -> bool:
 
 def _indexed(folder: Folder, match: re.Match[str]) -> Candidate:
     shards: tuple[str, ...] = ()
-    fault = ""
+    fault, parsed = "", None
     try:
         with folder.peek(match[0]) as storage:
-            files = files_of(storage.name, read_json(storage), folder)
-        shards = tuple(dict.fromkeys(files.values()))
+            index = Index.of(storage)
+            files = files_of(storage.name, index.document, folder)
+        shards, parsed = tuple(dict.fromkeys(files.values())), index
     except Error as error:
         fault = str(error)
     stem, dot, suffix = match[1].rpartition(".")
     plain_name = f"{stem}{match[2] or ''}{dot}{suffix}"
-    return Candidate(match[0], plain_name, shards, indexed=True, fault=fault)
+    return Candidate(match[0], plain_name, shards, indexed=True, fault=fault, parsed=parsed)
 
 
 def _numbered(shards: list[re.Match[str]]) -> Candidate:

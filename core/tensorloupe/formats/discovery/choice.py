@@ -7,6 +7,7 @@ import re
 from contextlib import suppress
 from math import inf
 
+from tensorloupe.formats import shards
 from tensorloupe.formats.common.contents import Contents
 from tensorloupe.formats.common.diagnosis import why_unknown
 from tensorloupe.formats.common.folder import Folder
@@ -18,8 +19,13 @@ from tensorloupe.formats.discovery.candidates import (
 )
 from tensorloupe.formats.discovery.tags import has_precision, step_of, untagged
 from tensorloupe.formats.ranks.layouts import read_ranks
-from tensorloupe.formats.readers import folder_reader_for, is_known, read_file, read_whole_folder
-from tensorloupe.formats.shards import read_shards
+from tensorloupe.formats.readers import (
+    folder_reader_for,
+    is_known,
+    is_plain_index,
+    read_file,
+    read_whole_folder,
+)
 from tensorloupe.system.errors import Ambiguous, Error
 from tensorloupe.tensor.text import listed
 
@@ -34,12 +40,14 @@ def read_folder(folder: Folder) -> Contents | None:
     if not candidates:
         return None
     chosen = _choose(folder, candidates)
-    if chosen.opens_whole:
+    if chosen.parsed and is_plain_index(index := folder.open(chosen.file)):
+        contents = shards.read(index, folder, chosen.parsed)
+    elif chosen.opens_whole:
         parts = () if chosen.indexed else chosen.shards
         first = next((part for part in parts if is_known(folder, part)), chosen.file)
         contents = read_file(folder.open(first), folder)
     else:
-        contents = read_shards(folder.name, folder, dict.fromkeys(chosen.shards, ()))
+        contents = shards.read_shards(folder.name, folder, dict.fromkeys(chosen.shards, ()))
     rest = [candidate for candidate in candidates if candidate is not chosen]
     for fault in filter(None, (candidate.fault for candidate in rest)):
         contents.inform("unreadable", f"{fault} The folder was read without it.")
