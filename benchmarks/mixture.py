@@ -42,7 +42,7 @@ def _small() -> Iterator[Row]:
                 job = f"`{verb} --json`, {count:,} small tensors"
                 if is_timed:
                     load = partial(run, *PYTHON, "-c", _LOAD, base)
-                    ours, theirs = best_times(partial(run, *command), load, rounds=2)
+                    ours, theirs = best_times(partial(run, *command), load, rounds=7)
                     yield slower(job, ours, "safetensors loads one", theirs, at_most=most)
                 peak, target = peak_mebibytes(*command), f"under {_MOST_MEBIBYTES} MiB"
                 yield Row(

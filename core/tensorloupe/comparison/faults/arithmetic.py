@@ -35,7 +35,7 @@ def with_arithmetic(pairs: Sequence[Pair], job: Job) -> list[Pair]:
     results = []
     for pair in pairs:
         match = pair.match
-        if pair.status == "changed" and pair.difference and not match.step("lora", "adapter"):
+        if pair.status == "changed" and pair.difference:
             noise = usual.get(match.types, _UNKNOWN_NOISE) if match.allowances else 0.0
             if step := _explanation(pair, pair.difference, noise, job):
                 pair = replace(pair, match=replace(match, transforms=(*match.transforms, step)))
@@ -57,7 +57,9 @@ def _explanation(pair: Pair, d: Difference, noise: float, job: Job) -> Transform
     factor = cosine * d.norm_b / d.norm_a
     scaled = 3 * rest < abs(factor - 1)
     shifted = is_offset(d)
-    if not (scaled or shifted) or not kind_of(a.dtype) is kind_of(b.dtype) is Kind.FLOAT:
+    if not (scaled or shifted) or pair.match.step("lora", "adapter"):
+        return None
+    if not kind_of(a.dtype) is kind_of(b.dtype) is Kind.FLOAT:
         return None
     noise = max(noise, float_precision(a.dtype, b.dtype) / 2)
     if d.rel_l2 is None or (d.rel_l2 < 3 * noise and not pair.match.allowances):
