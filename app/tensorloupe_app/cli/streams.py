@@ -100,9 +100,9 @@ def _rows_as_json(rows: list[object]) -> str:
     import msgspec
 
     with suppress(UnicodeError):
-        return msgspec.json.format(msgspec.json.encode(rows, enc_hook=float), indent=0).decode(
-            "ascii"
-        )
+        # The hook takes numpy's float64 and, as `json` does, refuses every other foreign type.
+        compact = msgspec.json.encode(rows, enc_hook=float.__float__)
+        return msgspec.json.format(compact, indent=0).decode("ascii")
     return json.dumps(rows, allow_nan=False)
 
 

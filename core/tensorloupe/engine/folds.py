@@ -30,12 +30,9 @@ class Fold(ABC, Generic[P]):
     def empty(self) -> P:
         """The result for no values."""
 
+    @abstractmethod
     def measure(self, chunk: Chunk, /, *values: Array) -> P:
-        """The result for one chunk. `values` live in buffers that the next chunk overwrites.
-
-        A fold with a `sweep` of its own may do without.
-        """
-        raise NotImplementedError
+        """The result for one chunk. `values` live in buffers that the next chunk overwrites."""
 
     @abstractmethod
     def merge(self, first: P, second: P, /) -> P:

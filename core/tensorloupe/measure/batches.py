@@ -90,6 +90,11 @@ class _BatchFold(Fold[Array]):
         table[order] = table.copy()
         return lambda: table
 
+    def measure(self, chunk: Chunk, /, *values: Array) -> Array:
+        """Of the whole span at once. `sweep` does the same in a buffer's room."""
+        _fill(table := self.empty(), self._starts, self.sizes, values)
+        return table
+
     def merge(self, first: Array, second: Array, /) -> Array:
         return second
 

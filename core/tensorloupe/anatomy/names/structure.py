@@ -259,8 +259,6 @@ def _folded_slots(group: list[_Kin], first: int) -> Iterator[tuple[str, ...]]:
 def _numbered(labels: Sequence[str], order: Array) -> tuple[tuple[str, ...], Array]:
     """The distinct labels, sorted, and the number among them of each one in that order."""
     labels = list(map(labels.__getitem__, order.tolist()))
-    distinct = dict.fromkeys(labels)
-    are_numbers = all(label.isascii() and label.isdigit() and len(label) < 99 for label in distinct)
-    ordered = sorted(distinct, key=int) if are_numbers else sorted(distinct, key=natural_key)
+    ordered = sorted(dict.fromkeys(labels), key=natural_key)
     numbers = {label: at for at, label in enumerate(ordered)}
     return tuple(numbers), np.fromiter(map(numbers.__getitem__, labels), np.intp, len(labels))

@@ -147,7 +147,7 @@ def unpaired(stock: Stock, matches: Iterable[Match]) -> tuple[str, ...]:
 
 def matched(a: Weight, b: Weight, how: How, steps: Sequence[Transform] = ()) -> Match:
     """Raises `Error` if the transforms do not fit."""
-    origin = a.origin and derived(tuple(steps), a.origin, b.origin)
+    origin = derived(tuple(steps), a.origin, b.origin)
     clamping = _SIDES[not a.may_be_clamped : 1 + b.may_be_clamped]
     is_stored = not (a.allowance or b.allowance or a.made_by or b.made_by)
     if is_stored and not (steps or a.obstacle or b.obstacle):

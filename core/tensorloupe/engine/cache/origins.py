@@ -107,6 +107,7 @@ def derived(how: object, *origins: Origin | None) -> Origin | None:
 
 @lru_cache(maxsize=64)
 def _shared(recipe: str) -> str:
+    """Equal ones become one object. Python 3.12 would never free one that is interned."""
     return recipe
 
 

@@ -13,6 +13,7 @@ from tensorloupe.anatomy.quantization.coded import Coded
 from tensorloupe.anatomy.quantization.packed import Unpacked
 from tensorloupe.measure.kernels.bands import CodeRows, ScaleRows
 from tensorloupe.measure.kernels.blocks import with_decoder
+from tensorloupe.measure.kernels.operands import FEWEST_FOR_KERNEL
 from tensorloupe.tensor.arrays.lazy import Backing, LazyArray
 from tensorloupe.tensor.arrays.stores import RowMajorStore
 from tensorloupe.tensor.arrays.strided import Strided
@@ -24,8 +25,6 @@ if TYPE_CHECKING:
     from tensorloupe.measure.kernels.rounded import Decoding
 
 _LANES = 8
-_FEWEST_VALUES = 64 * 1024
-"""numpy has done with fewer before a kernel is loaded."""
 _NO_LEVELS = np.empty(0, FLOAT32)
 _NO_CODES = np.frombuffer(b"", np.uint8).reshape(0, 0)
 _ONE = np.ones(1, FLOAT32)
@@ -34,7 +33,7 @@ _NO_BIAS = np.array([-0.0], FLOAT32)  # Adding +0 would change the sign of a zer
 
 def compiled(array: LazyArray) -> LazyArray:
     """The same values, for one pass."""
-    if array.size < _FEWEST_VALUES:
+    if array.size < FEWEST_FOR_KERNEL:
         return array
     if not isinstance(array, Coded | Spread | ByIndex):
         return array.over(lambda part: with_decoder(compiled(part)))

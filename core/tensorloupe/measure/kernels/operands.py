@@ -17,7 +17,7 @@ from tensorloupe.tensor.dtypes import (
 
 _FLOAT32: DType = np.dtype(np.float32)
 _FLOAT64: DType = np.dtype(np.float64)
-_FEWEST_FOR_KERNEL = 64 * 1024
+FEWEST_FOR_KERNEL = 64 * 1024
 """numpy has done with fewer before a kernel is loaded."""
 
 NARROW_OPERANDS: dict[DType, DType] = {
@@ -74,7 +74,7 @@ def _preparer(dtype: DType) -> Callable[[Array], Array] | None:
 
 def _looked_up(table: Array, values: Array) -> Array:
     codes = values.view(np.uint8)
-    if codes.size < _FEWEST_FOR_KERNEL:
+    if codes.size < FEWEST_FOR_KERNEL:
         return table.take(codes)
     from tensorloupe.measure.kernels.loops import look_up
 
