@@ -25,6 +25,7 @@ from tensorloupe.report.json.comparison import comparison_document
 from tensorloupe.report.json.scan import scan_document
 from tensorloupe.report.json.traces import traces_document
 from tensorloupe.system.errors import Error
+from tensorloupe.system.garbage import full_collections_put_off
 from tensorloupe.system.paths import path_of
 from tensorloupe.tensor import text
 
@@ -33,6 +34,7 @@ class ScanResult:
     def __init__(self, result: Scan) -> None:
         self._scan = result
 
+    @full_collections_put_off()
     def to_dict(self) -> dict[str, Any]:
         """The JSON of `tensorloupe stats`."""
         return scan_document(self._scan)
@@ -56,6 +58,7 @@ class ComparisonResult:
         """One of "identical", "equivalent", "different" and "undecided"."""
         return self._comparison.verdict
 
+    @full_collections_put_off()
     def to_dict(self) -> dict[str, Any]:
         """The JSON of `tensorloupe diff`."""
         if isinstance(self._comparison, TraceComparison):
@@ -73,6 +76,7 @@ class ComparisonResult:
         return f"<{text.printable(words)}>"
 
 
+@full_collections_put_off()
 def scan(
     source: SourceLike,
     *,
@@ -95,6 +99,7 @@ def scan(
     return ScanResult(result)
 
 
+@full_collections_put_off()
 def compare(
     a: SourceLike,
     b: SourceLike,
