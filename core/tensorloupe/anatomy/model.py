@@ -186,5 +186,9 @@ class Model:
         return Origins(self.snapshot)
 
     def _with_origin(self, weight: Weight) -> Weight:
+        if not self._origins:
+            return weight
         parts = map(self._origins.of, (weight.name, *weight.companions))
-        return replace(weight, origin=derived(("decoded", weight.made_by, weight.name), *parts))
+        # In a subtree, the names that told the scheme are not the stored ones.
+        how = "decoded", weight.made_by, weight.name if self.snapshot.stored_names else ""
+        return replace(weight, origin=derived(how, *parts))

@@ -13,7 +13,7 @@ from tensorloupe.measure.statistics.zero_lines import ZeroLines
 from tensorloupe.tensor.snapshot import Snapshot, Trait
 
 Figures: TypeAlias = Row | tuple[Summary, tuple[ZeroLines, ...], OddRows | None]
-"""A mere row, for a tensor of a batch."""
+"""A mere row, where there is no more to say."""
 
 VERIFIED = "verified"
 

@@ -31,7 +31,7 @@ from tensorloupe.measure.batches import in_batches
 from tensorloupe.measure.statistics.digest import DigestFold
 from tensorloupe.measure.statistics.rows import RowsFold, odd_rows
 from tensorloupe.measure.statistics.summary import SummaryFold
-from tensorloupe.measure.statistics.table import Row, rows_of
+from tensorloupe.measure.statistics.table import Row, row_of, rows_of
 from tensorloupe.measure.statistics.zero_lines import LinesFold, zero_lines
 from tensorloupe.system.errors import Error, SourceChanged
 from tensorloupe.tensor.arrays.lazy import LazyArray
@@ -185,9 +185,10 @@ def _kind_of_fold(part: Part, entry: Entry) -> _Kind:
 
 def _figures(kind: _Kind, array: LazyArray, result: Any, job: Job) -> packing.Figures | Error:
     if kind is SummaryFold:
-        return result, (), None
+        return row_of(result) or (result, (), None)
     if kind is LinesFold:
-        return result[0], zero_lines(array.shape, result) if result[1] else (), None
+        lines = zero_lines(array.shape, result) if result[1] else ()
+        return (not lines and row_of(result[0])) or (result[0], lines, None)
     try:
         return result[0][0], zero_lines(array.shape, result[0]), odd_rows(array, result, job)
     except SourceChanged:
@@ -196,14 +197,14 @@ def _figures(kind: _Kind, array: LazyArray, result: Any, job: Job) -> packing.Fi
         return error
 
 
-def with_digests(snapshot: Snapshot, measured: Sequence[Measured], job: Job) -> Sequence[Measured]:
+def with_digests(snapshot: Snapshot, measured: Sequence[Measured], job: Job) -> Subjects:
     """Reads again the few weights that may be duplicates, unless they have their digests."""
     tensors = Subjects(measured)
     _, classes, counts = np.unique(tensors.rms, return_inverse=True, return_counts=True)
     groups = suspects(tensors.where(counts[classes] > 1))
     wanted = [t.measured for group in groups for t in group if not t.measured.digest]
     if not wanted:
-        return measured
+        return tensors
     job.total += sum(tensor.entry.array.size for tensor in wanted)
     origins = Origins(snapshot)
     results = recalled(
@@ -220,22 +221,22 @@ def with_digests(snapshot: Snapshot, measured: Sequence[Measured], job: Job) -> 
         else tensor._replace(digest=result)
         for tensor, result in zip(wanted, results, strict=True)
     }
-    return [known.get(tensor.name, tensor) for tensor in measured]
+    return Subjects(known.get(tensor.name, tensor) for tensor in measured)
 
 
 def conclude(
     snapshot: Snapshot,
-    measured: Iterable[Measured],
+    subjects: Subjects,
     thresholds: Thresholds = DEFAULTS,
     known: Iterable[Finding] = (),
 ) -> Scan:
     """Of a snapshot whose weights are decoded. Reads no values."""
-    tensors, model = tuple(measured), Model(snapshot)
+    tensors, model = subjects.given, Model(snapshot)
     unjudged: tuple[Unjudged, ...] = ()
     if any(tensor.entry.is_traced for tensor in tensors):
         found = thresholds.kept(findings_in_trace(tensors, snapshot))
     else:
-        found = findings_among(tensors, model, thresholds)
+        found = findings_among(subjects, model, thresholds)
         unjudged = tuple(unjudged_among(tensors, model))
     findings = [*snapshot.findings, *known, *found, *snapshot.late_findings()]
     return Scan(snapshot, tensors, gravest_first(findings), thresholds, unjudged, judged=tensors)

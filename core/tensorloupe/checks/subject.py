@@ -70,7 +70,8 @@ class Subjects:
     """In columns. A rule picks out those that may concern it, and only these become objects."""
 
     def __init__(self, measured: Iterable[Measured]) -> None:
-        self.measured = [t for t in measured if t.figures is not None and not t.entry.packed]
+        self.given = tuple(measured)
+        self.measured = [t for t in self.given if t.figures is not None and not t.entry.packed]
         self.figures = columns_of(filter(None, map(attrgetter("figures"), self.measured)))
         self.is_finite: Array = self.figures["finite_count"] == self.figures["count"]
         self.rms: Array = self.figures["l2_norm"] / np.sqrt(self.figures["finite_count"].clip(1))

@@ -64,7 +64,9 @@ def conclude(
             pairs = with_factors_cancelled(first, pairs, partial(_measured, tolerance, job))
             pairs = with_arithmetic(_inferred(first, pairs, tolerance, job), job)
             pairs = with_doubts(first, pairs)
-            pairing = _with_excuses(with_matches(first, [pair.match for pair in pairs]), job)
+            matches = tuple(pair.match for pair in pairs)
+            is_unchanged = first.is_whole and matches == first.matches
+            pairing = _with_excuses(first if is_unchanged else with_matches(first, matches), job)
         findings = [finding for pair in pairs for finding in findings_about(pair)]
         if first.inferring:
             findings[:0] = faults_of(Dossier(first, pairing, pairs, job), findings)
@@ -156,7 +158,8 @@ def _with_excuses(pairing: Pairing, job: Job) -> Pairing:
     """For the unpaired tensors that take the values, or the final pairs, to be explained."""
 
     def excusing(pairing: Pairing, reasons: Iterable[dict[str, str]]) -> Pairing:
-        a, b = ({**known, **more} for known, more in zip(pairing.excused, reasons, strict=True))
+        sides = zip(pairing.excused, reasons, strict=True)
+        a, b = ({**known, **more} if more else known for known, more in sides)
         return replace(pairing, excused=(a, b))
 
     tied = [{n: f"tied to {to}" for n, to in tied_duplicates(pairing, s, job)} for s in (0, 1)]

@@ -11,6 +11,7 @@ import tensorloupe
 from tensorloupe.api.sources import opened
 from tensorloupe.checks.rules.gradients import gradient_findings
 from tensorloupe.checks.scan import conclude, scan_snapshot
+from tensorloupe.checks.subject import Subjects
 from tensorloupe.checks.thresholds import Thresholds
 from tensorloupe.engine.job import Job
 from tensorloupe.tensor.arrays.lazy import Unreadable
@@ -120,7 +121,7 @@ def test_values_are_read_once_but_for_suspects_and_judging_reads_none():
     gone = (Unreadable(t.entry.array.dtype, t.entry.array.shape, "Gone.") for t in result.tensors)
     facts = [t._replace(entry=replace(t.entry, array=next(gone))) for t in result.tensors]
     assert [finding.kind for finding in result.findings] == ["dead_rows", "duplicate"]
-    assert conclude(snapshot, facts).findings == result.findings
+    assert conclude(snapshot, Subjects(facts)).findings == result.findings
 
 
 def folder(path, model, **config):

@@ -1,6 +1,7 @@
 """The numbers in a name, and the parts by which tensors are related: pattern, layer and module."""
 
 import re
+import sys
 from functools import lru_cache
 
 from tensorloupe.tensor.names import natural_key, split_name
@@ -27,7 +28,7 @@ def split_at_counters(name: str) -> list[str]:
 @lru_cache(maxsize=1 << 16)
 def pattern_of(name: str) -> str:
     """With `#` for each number: what a tensor shares with its like in the other layers."""
-    return NUMBER.sub("#", name)
+    return sys.intern(NUMBER.sub("#", name))
 
 
 def numbers_of(name: str) -> list[str]:
@@ -46,13 +47,12 @@ def layer_of(name: str) -> str:
     return name[: number.end()] if number else ""
 
 
-@lru_cache(maxsize=1 << 16)
 def leaf_of(name: str) -> str:
-    return split_name(name)[-1]
+    return name.rpartition(".")[2].rpartition("/")[2]
 
 
 def module_of(name: str) -> str:
-    return name[: max(len(name) - len(leaf_of(name)) - 1, 0)]
+    return name[: max(name.rfind("."), name.rfind("/"), 0)]
 
 
 def norm_slot_of(name: str) -> int:

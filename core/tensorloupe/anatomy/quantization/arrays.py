@@ -100,6 +100,10 @@ class _Floats(Derived):
     __slots__ = ("bits",)
     bits: float
 
+    def _applied(self, parts: list[Array]) -> Array:
+        with np.errstate(all="ignore"):
+            return self._function(*(convert(part, FLOAT32) for part in parts))
+
     @property
     def backing(self) -> Backing:
         return super().backing._replace(bits=self.bits)
@@ -109,14 +113,8 @@ def floats(
     function: Callable[..., Array], *inputs: LazyArray, type_name: str = "", bits: float = 0
 ) -> LazyArray:
     """`function` of the inputs as float32. The stored type is the first one's unless given."""
-
     require(all(is_numeric(each.dtype) and each.dtype.kind != "c" for each in inputs))
-
-    def quietly(*parts: Array) -> Array:
-        with np.errstate(all="ignore"):
-            return function(*(convert(part, FLOAT32) for part in parts))
-
-    array = _Floats(quietly, FLOAT32, *inputs, type_name=type_name or None)
+    array = _Floats(function, FLOAT32, *inputs, type_name=type_name or None)
     array.bits = bits or inputs[0].backing.bits
     return array
 
@@ -170,7 +168,7 @@ def spread_in_any(scales: LazyArray, shape: Shape, blocks: Sequence[Shape]) -> L
     """In the first of `blocks` that fits. The last blocks may be cut short, so the shapes alone
     do not settle their size."""
     for last in blocks if len(shape) >= 2 else ():
-        block = (*[1] * (len(shape) - 2), *last)
+        block = (1,) * (len(shape) - 2) + last
         if tuple(-(-length // n) for length, n in zip(shape, block, strict=True)) == scales.shape:
             return spread(scales, shape, block)
     return spread(scales, shape)

@@ -1,7 +1,6 @@
 """Unevenly spaced codes: a value is levels[code] * scale."""
 
-from functools import cache, lru_cache
-from math import log2
+from functools import cache, lru_cache, partial
 
 import ml_dtypes
 import numpy as np
@@ -10,7 +9,7 @@ from tensorloupe.anatomy.quantization.arrays import FLOAT32, each_scale, floats,
 from tensorloupe.anatomy.quantization.coded import Coded
 from tensorloupe.anatomy.quantization.packed import Unpacked
 from tensorloupe.anatomy.weight import Allowance
-from tensorloupe.tensor.arrays.derived import Derived
+from tensorloupe.tensor.arrays.derived import Derived, Later
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.arrays.views import reshape
 from tensorloupe.tensor.dtypes import Array, DType, as_dtype, convert, dtype_name
@@ -18,7 +17,11 @@ from tensorloupe.tensor.dtypes import Array, DType, as_dtype, convert, dtype_nam
 
 def looked_up(codes: LazyArray, table: Array) -> LazyArray:
     """`codes` are a byte wide, and `table` has a float32 for each that can occur."""
-    return Derived(lambda part: table.take(part.view(np.uint8)), FLOAT32, codes)
+    return Derived(partial(_taken, table), FLOAT32, codes)
+
+
+def _taken(table: Array, codes: Array) -> Array:
+    return table.take(codes.view(np.uint8))
 
 
 @cache
@@ -56,15 +59,19 @@ def small_floats(
 ) -> tuple[LazyArray, Allowance]:
     """`codes` are bit patterns of `dtype`, and `scales` are spread to their shape."""
     levels = levels_of(dtype)
-    return uneven(codes, levels, scales, worst, type_name, log2(len(levels)))
+    return uneven(codes, levels, scales, worst, type_name, len(levels).bit_length() - 1)
 
 
 def uneven(
     codes: LazyArray, levels: Array, scales: LazyArray, worst: float, type_name: str, bits: float
 ) -> tuple[LazyArray, Allowance]:
     values = Coded(codes, scales, levels=levels, type_name=type_name, bits=bits)
-    steps = Coded(codes, each_scale(np.abs, scales), levels=gaps_around(levels))
-    return values, Allowance(steps, worst)
+    return values, Allowance(Later(_steps_of, values), worst)
+
+
+def _steps_of(values: Coded) -> LazyArray:
+    assert values.levels is not None
+    return Coded(values.codes, each_scale(np.abs, values.scales), levels=gaps_around(values.levels))
 
 
 def searched(allowance: Allowance, bits: float) -> Allowance:

@@ -1,5 +1,8 @@
 """Evenly spaced codes: a value is (code - zero) * scale."""
 
+from collections.abc import Callable
+from functools import lru_cache
+
 import ml_dtypes
 import numpy as np
 
@@ -7,7 +10,7 @@ from tensorloupe.anatomy.quantization.arrays import each_scale, require
 from tensorloupe.anatomy.quantization.coded import Coded
 from tensorloupe.anatomy.weight import Allowance
 from tensorloupe.tensor.arrays.lazy import LazyArray
-from tensorloupe.tensor.dtypes import Kind, kind_of
+from tensorloupe.tensor.dtypes import Array, DType, Kind, kind_of
 
 SIGNED_NIBBLES = np.array([*range(8), *range(-8, 0)], np.float32)
 """The levels of 4 bits in two's complement."""
@@ -28,10 +31,16 @@ def scaled(
 def nearest(scales: LazyArray, bits: float, worst: float = 0.501) -> Allowance:
     """`worst` steps, and what arithmetic in the type of the scales adds at the largest code."""
     require(kind_of(scales.dtype) is Kind.FLOAT)
-    precision = ml_dtypes.finfo(scales.dtype)
+    steps_of, worst = _rounding(scales.dtype, bits, worst)
+    return Allowance(each_scale(steps_of, scales), worst)
+
+
+@lru_cache(maxsize=64)
+def _rounding(dtype: DType, bits: float, worst: float) -> tuple[Callable[[Array], Array], float]:
+    precision = ml_dtypes.finfo(dtype)
     slack = 2**bits * max(float(precision.eps), 2**-22)
     least = 2**bits * float(precision.smallest_subnormal)
-    return Allowance(each_scale(lambda s: np.abs(s) + least, scales), worst + slack)
+    return lambda scales: np.abs(scales) + least, worst + slack
 
 
 def compensated(scales: LazyArray, bits: float) -> Allowance:

@@ -1,10 +1,15 @@
 """What a checkpoint's config says about how it was quantized."""
 
+from collections.abc import Callable
 from functools import partial
 from itertools import count, takewhile
+from typing import TypeVar
+from weakref import WeakKeyDictionary
 
 from tensorloupe.tensor.regions import Shape
 from tensorloupe.tensor.snapshot import Plain, Snapshot, Trait
+
+_T = TypeVar("_T")
 
 _CONFIG = "config.quantization_config."
 _GROUP = "config_groups.group_{}.weights."
@@ -19,6 +24,19 @@ def setting(snapshot: Snapshot, key: str) -> Plain:
     return snapshot.metadata.get(_CONFIG + key)
 
 
+def _asked_once(question: Callable[[Snapshot], _T]) -> Callable[[Snapshot], _T]:
+    """For what each of a model's weights needs to know."""
+    answers = WeakKeyDictionary[Snapshot, _T]()
+
+    def answer(snapshot: Snapshot) -> _T:
+        if snapshot not in answers:
+            answers[snapshot] = question(snapshot)
+        return answers[snapshot]
+
+    return answer
+
+
+@_asked_once
 def block_sizes(snapshot: Snapshot) -> list[Shape]:
     """The sizes that a scale may cover, along the last two axes: the config's, then the usual."""
     keys = ["weight_block_size", "group_size"]
@@ -46,6 +64,7 @@ def stated_anywhere(snapshot: Snapshot, *keys: str) -> list[int]:
     return sorted({value for value in given if isinstance(value, int)})
 
 
+@_asked_once
 def may_be_searched(snapshot: Snapshot) -> bool:
     """Whether the config shows more than rounding to nearest: GPTQ's order of columns, a search
     for the scales that clips, or AutoRound's tuning."""

@@ -1,13 +1,15 @@
 """What the module of a quantization scheme gives back."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from tensorloupe.anatomy.quantization.arrays import along, floats, held, require, spread
-from tensorloupe.anatomy.transforms import transform
+from tensorloupe.anatomy.transforms import Transform, transform
 from tensorloupe.anatomy.weight import Allowance, Weight
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.arrays.views import reshape
@@ -34,8 +36,13 @@ def decoded(
     companions: tuple[str, ...] = (),
 ) -> Weight:
     """`scheme` is as users know it, and empty where the reader has decoded the values already."""
-    made_by = (transform("dequantize", scheme=scheme),) if scheme else ()
-    return Weight(name, plain_name, array, allowance, made_by, companions)
+    names = sys.intern(name), sys.intern(plain_name)  # A reader's own are, so these take no room.
+    return Weight(*names, array, allowance, _made_by(scheme), companions)
+
+
+@lru_cache(maxsize=64)
+def _made_by(scheme: str) -> tuple[Transform, ...]:
+    return (transform("dequantize", scheme=scheme),) if scheme else ()
 
 
 def in_shape(array: LazyArray, allowance: Allowance, shape: Shape) -> tuple[LazyArray, Allowance]:

@@ -65,11 +65,8 @@ def decoded_weights(snapshot: Snapshot) -> Iterator["Weight"]:
             weight: Weight = _module(scheme).decode(snapshot, name)
             if weight.name not in seen:
                 seen.add(weight.name)
-                yield (
-                    weight
-                    if scheme.built_into or scheme.is_evident
-                    else replace(weight, guess=guess)
-                )
+                is_sure = not guess or scheme.built_into or scheme.is_evident
+                yield weight if is_sure else replace(weight, guess=guess)
 
 
 def with_packed_marked(snapshot: Snapshot) -> Snapshot:

@@ -1,9 +1,6 @@
 """All findings about a snapshot's tensors, from their measured facts alone."""
 
-from collections.abc import Sequence
-
 from tensorloupe.anatomy.model import Model
-from tensorloupe.checks.measurement import Measured
 from tensorloupe.checks.rules import peers
 from tensorloupe.checks.rules.absent import absent, empty_weights
 from tensorloupe.checks.rules.adapters import adapter_findings
@@ -21,11 +18,8 @@ from tensorloupe.tensor.findings import Finding
 _ABOUT_SIZE = ("extreme", "vanishing", "constant")
 
 
-def findings_among(
-    measured: Sequence[Measured], model: Model, thresholds: Thresholds
-) -> list[Finding]:
-    tensors = Subjects(measured)
-    groups = peers.groups_of(tensors)
+def findings_among(tensors: Subjects, model: Model, thresholds: Thresholds) -> list[Finding]:
+    measured, groups = tensors.given, peers.groups_of(tensors)
     findings = [f for tensor in measured if tensor.figures is None for f in findings_about(tensor)]
     findings += findings_in_each(tensors, thresholds)
     findings = peers.with_zero_starts_told(groups, with_pruning_told(tensors, findings))

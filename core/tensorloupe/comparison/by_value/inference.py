@@ -24,7 +24,7 @@ from tensorloupe.comparison.by_value.folding import (
 )
 from tensorloupe.comparison.by_value.layouts import ALIKE, best_fit, overlap, overlap_fit
 from tensorloupe.comparison.by_value.likeness import Found, Twins, are_near_vectors, find_by_value
-from tensorloupe.comparison.by_value.neighbours import Neighbours, layout_of
+from tensorloupe.comparison.by_value.neighbours import layout_of, usual_layouts
 from tensorloupe.comparison.by_value.search import Search
 from tensorloupe.comparison.pairs.fingerprints import Item, take_fingerprints
 from tensorloupe.comparison.pairs.pair import Pair
@@ -74,9 +74,9 @@ def infer(pairing: Pairing, pairs: Sequence[Pair], job: Job) -> list[Match]:
         _namesake_anew(search, match)
     if all(search.free):
         twins += _pieces(search)
-    usual = Neighbours(search.matches, 0).usual_layout if doubted else None
+    usual = usual_layouts(search.matches if doubted else ())
     for match in doubted:  # Nothing better was found, so they are what they are called.
-        if usual and match.a in search.free[0] and match.b in search.free[1]:
+        if match.a in search.free[0] and match.b in search.free[1]:
             a, b = search.free[0][match.a].weight, search.free[1][match.b].weight
             misfits = match.left.shape != match.right.shape
             if not (misfits and search.take(a, b, match.how, usual(match.a) or ())):

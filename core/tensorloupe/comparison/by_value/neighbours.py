@@ -1,7 +1,7 @@
 """What the pairs found so far suggest about a tensor whose values do not settle its counterpart."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from tensorloupe.anatomy.names.patterns import (
     leaf_of,
@@ -22,18 +22,25 @@ def layout_of(match: Match) -> Steps:
     return tuple(step for step in match.transforms if step.kind in _LAYOUT_KINDS)
 
 
+def usual_layouts(matches: Iterable[Match]) -> Callable[[str], Steps | None]:
+    """For a name of A, the layout that its pattern has in most layers."""
+    counts: dict[str, Counter[Steps]] = defaultdict(Counter)
+    for match in matches:
+        counts[pattern_of(match.a)][layout_of(match)] += 1
+    usual = {pattern: each.most_common(1)[0][0] for pattern, each in counts.items()}
+    return lambda name: usual.get(pattern_of(name))
+
+
 class Neighbours:
     """Seen from one side: 0 for A, 1 for B."""
 
     def __init__(self, matches: Iterable[Match], side: int) -> None:
-        self._usual: dict[str, Counter[Steps]] = defaultdict(Counter)
         self._renames: dict[str, dict[tuple[str, Steps], tuple[str, int]]] = defaultdict(dict)
         self._modules: dict[str, dict[str, Steps]] = defaultdict(dict)
         self._leaves: dict[str, set[str]] = defaultdict(set)
         for match in matches:
             mine, theirs = (match.b, match.a) if side else (match.a, match.b)
             pattern, steps = pattern_of(mine), layout_of(match)
-            self._usual[pattern][steps] += 1
             numbers = numbers_of(theirs)
             if numbers and numbers_of(mine)[: len(numbers)] == numbers:
                 self._renames[pattern].setdefault(
@@ -55,7 +62,3 @@ class Neighbours:
     def leaves(self, name: str) -> set[str]:
         """What the last part of its name has become elsewhere."""
         return self._leaves.get(leaf_of(name), set())
-
-    def usual_layout(self, name: str) -> Steps | None:
-        usual = self._usual.get(pattern_of(name))
-        return usual.most_common(1)[0][0] if usual else None

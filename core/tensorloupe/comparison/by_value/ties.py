@@ -15,7 +15,7 @@ from tensorloupe.anatomy.names.patterns import (
 from tensorloupe.anatomy.transforms import transform, undo
 from tensorloupe.comparison.by_value.layouts import arrangements, best_fit, overlap_fit
 from tensorloupe.comparison.by_value.likeness import Found, Twins, is_convincing, similar_vectors
-from tensorloupe.comparison.by_value.neighbours import Neighbours, Steps
+from tensorloupe.comparison.by_value.neighbours import Neighbours, Steps, usual_layouts
 from tensorloupe.comparison.by_value.search import Search
 from tensorloupe.comparison.pairs.fingerprints import (
     TELLING_LENGTH,
@@ -72,14 +72,14 @@ def settle_by_elimination(search: Search) -> None:
         return
     for found in similar_vectors(search.items(0), search.items(1)):
         search.take_found(found)
-    known = Neighbours(search.matches, 0)
+    usual_layout = usual_layouts(search.matches)
     by_size: dict[int, Twins] = defaultdict(lambda: Twins([], []))
     for side in (0, 1):
         for item in search.items(side):
             by_size[item.array.size][side].append(item)
     for a, b in by_size.values():
         if len(a) == len(b) == 1:
-            usual = known.usual_layout(a[0].weight.name)
+            usual = usual_layout(a[0].weight.name)
             if usual is not None or _is_zero(b[0]) or best_fit(a[0], b[0]).score >= _RELATED:
                 _take(search, a[0], b[0], usual or (), insist=True)
             elif (steps := _layout_if_shuffled(a[0], b[0])) is not None:
@@ -119,11 +119,11 @@ def _by_role(search: Search, side: int) -> None:
 
 
 def _by_graph(search: Search, side: int) -> None:
-    known = Neighbours(search.matches, 0)
+    usual_layout = usual_layouts(search.matches)
     for name, other in search.stocks[side].model.suggested_names.items():
         if name in search.free[side] and other in search.free[1 - side]:
             a, b = (search.free[side][name], search.free[1 - side][other])[:: -1 if side else 1]
-            usual = known.usual_layout(a.weight.name)
+            usual = usual_layout(a.weight.name)
             _take(
                 search,
                 a,
@@ -134,7 +134,7 @@ def _by_graph(search: Search, side: int) -> None:
 
 
 def _by_module(search: Search) -> None:
-    known = Neighbours(search.matches, 0)
+    known, usual_layout = Neighbours(search.matches, 0), usual_layouts(search.matches)
     members: dict[str, list[Item]] = defaultdict(list)
     for name, item in search.free[1].items():
         members[module_of(name)].append(item)
@@ -157,7 +157,7 @@ def _by_module(search: Search) -> None:
             search,
             a,
             b,
-            known.usual_layout(a.weight.name) or (),
+            usual_layout(a.weight.name) or (),
             insist=sure or (_is_zero(b) and len(members[module_of(b.weight.name)]) == 1),
         )
 

@@ -1,7 +1,8 @@
 """Which tensor of B belongs to which of A, and the two arrays that each such match compares."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import filterfalse
 from operator import attrgetter
 from typing import Literal, TypeAlias
@@ -25,7 +26,8 @@ from tensorloupe.tensor.snapshot import Snapshot
 
 How: TypeAlias = Literal["name", "prefix", "convention", "value", "neighbours", "order", "rule"]
 
-_SIDES: tuple[Which, ...] = ("a", "b")
+_SOME: tuple[tuple[tuple[Which, ...], ...], ...] = ((), ("b",)), (("a",), ("a", "b"))
+"""The sides of which something holds, by whether it does of A and of B."""
 _NO_SCALES = ("offset", "minus_exp")
 _FLOAT64: DType = np.dtype(np.float64)
 # A few operations in float32, or one rounding to a narrower type.
@@ -148,7 +150,7 @@ def unpaired(stock: Stock, matches: Iterable[Match]) -> tuple[str, ...]:
 def matched(a: Weight, b: Weight, how: How, steps: Sequence[Transform] = ()) -> Match:
     """Raises `Error` if the transforms do not fit."""
     origin = derived(tuple(steps), a.origin, b.origin)
-    clamping = _SIDES[not a.may_be_clamped : 1 + b.may_be_clamped]
+    clamping = _SOME[a.may_be_clamped][b.may_be_clamped]
     is_stored = not (a.allowance or b.allowance or a.made_by or b.made_by)
     if is_stored and not (steps or a.obstacle or b.obstacle):
         return Match(a.name, b.name, a.array, b.array, how, origin=origin, clamping=clamping)
@@ -165,9 +167,9 @@ def matched(a: Weight, b: Weight, how: How, steps: Sequence[Transform] = ()) -> 
     left, right = laid_out(a.array, "a"), laid_out(b.array, "b")
     allowances = []
     for weight, side, array in ((a, "a", left), (b, "b", right)):
-        if weight.allowance:
+        if own := weight.allowance:
             allowances.append(
-                weight.allowance._replace(steps=laid_out(weight.allowance.steps, side, sizes=True))
+                own._replace(steps=laid_out(own.steps, side, sizes=True)) if steps else own
             )
         if weight.magnitudes:
             other = (b if weight is a else a).array.dtype
@@ -189,12 +191,18 @@ def matched(a: Weight, b: Weight, how: How, steps: Sequence[Transform] = ()) -> 
         left, right = select(left, common), select(right, common)
         allowances = [each._replace(steps=select(each.steps, common)) for each in allowances]
     fitting = tuple(allowances) if left.shape == right.shape else ()
-    made_by = (step.on(side) for side, weight in sides.items() for step in weight.made_by)
-    transforms = (*made_by, *steps)
-    companions = a.companions, b.companions
-    match = Match(a.name, b.name, left, right, how, transforms, fitting, companions)
-    quantized = tuple(side for side, weight in sides.items() if weight.allowance)
-    return replace(match, origin=origin, quantized=quantized, clamping=clamping)
+    transforms = _on_their_sides(a.made_by, b.made_by) + tuple(steps)
+    quantized, companions = (
+        _SOME[bool(a.allowance)][bool(b.allowance)],
+        (a.companions, b.companions),
+    )
+    arrays = a.name, b.name, left, right
+    return Match(*arrays, how, transforms, fitting, companions, (), origin, quantized, clamping)
+
+
+@lru_cache(maxsize=64)
+def _on_their_sides(a: tuple[Transform, ...], b: tuple[Transform, ...]) -> tuple[Transform, ...]:
+    return *(step.on("a") for step in a), *(step.on("b") for step in b)
 
 
 def float_precision(*dtypes: DType) -> float:

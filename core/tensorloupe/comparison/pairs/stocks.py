@@ -34,13 +34,10 @@ class Stock:
         """With each of these in place of the entries that it is made of."""
         if not made:
             return self
-        weights, deferred = dict(self.weights), dict(self.deferred)
-        for weight in made:
-            weights[weight.name] = weight
-            deferred.pop(weight.name, None)
-            for companion in weight.companions:
-                weights.pop(companion, None)
-                deferred.pop(companion, None)
+        own = {weight.name: weight for weight in made}
+        used = {name for weight in made for name in weight.companions}.difference(own)
+        weights = {n: own.get(n) or self.weights[n] for n in self.weights if n not in used} | own
+        deferred = {n: each for n, each in self.deferred.items() if n not in used and n not in own}
         return replace(self, weights=weights, deferred=deferred)
 
 

@@ -78,7 +78,9 @@ class Origins:
         stored = self._snapshot.stored_names
         if not entry.decoded_from:
             return Origin(self._sources, place, stored.get(name, name))
-        return Origin(self._sources, f"{place}{[stored.get(n, n) for n in entry.decoded_from]}")
+        codes, *others = (stored.get(each, each) for each in entry.decoded_from)
+        recipe = f"{place}[{','.join(_beside(codes, each) for each in others)}]"
+        return Origin(self._sources, _shared(recipe), codes)
 
     def of_all(self, names: Iterable[str]) -> Origin | None:
         """Of those tensors together, under these names and in this order."""
@@ -101,8 +103,16 @@ def derived(how: object, *origins: Origin | None) -> Origin | None:
             if source not in sources:
                 sources += (source,)
             places += f"{sources.index(source)}/"
-        keys.append(places + (f"{origin.recipe}=" if origin.name == name else origin.key))
+        keys.append(places + origin.recipe + _beside(name, origin.name))
     return Origin(sources, _shared(f"{how!r}({','.join(keys)})"), name) if sources else None
+
+
+def _beside(first: str, name: str) -> str:
+    """`name` as seen from `first`, so that the weights of all layers share their recipes."""
+    if name == first:
+        return "="
+    module = first[: first.rfind(".") + 1]
+    return f"+{name[len(module) :]!r}" if name.startswith(module) else f"/{name!r}"
 
 
 @lru_cache(maxsize=64)

@@ -109,6 +109,9 @@ def recalled(
             ledgers[sources, kind.name] = _Ledger(sources, kind.name)
         by_sources[sources] = ledgers[sources, kind.name]
     found = [by_sources[o.sources].known.get(o.key) if o and not afresh else None for o in origins]
+    if shared is None and not afresh:
+        for ledger in ledgers.values():
+            ledger.known.clear()  # It may hold the results of many more tensors than these.
     missing = [item for item, data in zip(items, found, strict=True) if data is None]
     results = measure(missing) if missing else iter(())
     try:

@@ -4,6 +4,9 @@ A row is plain bytes, so it goes into the cache as it is, and rows join into col
 """
 
 from collections.abc import Iterable
+from dataclasses import fields
+from math import isfinite
+from operator import attrgetter
 from struct import Struct
 from typing import NewType
 
@@ -20,6 +23,7 @@ _COUNTS = ("count", "finite_count", "zero_count", "min_at", "max_at")
 _FIGURES = ("min", "max", "mean", "std", "l1_norm", "l2_norm", "origin", "offset")
 _COLUMNS = np.dtype([*((name, "i8") for name in _COUNTS), *((name, "f8") for name in _FIGURES)])
 _ROW = Struct(f"={len(_COUNTS)}q{len(_FIGURES)}d")
+_figures_of = attrgetter(*(each.name for each in fields(TensorStats)[-len(_FIGURES) :]))
 
 unpacked = _ROW.unpack
 """A row's counts and figures, in the order above."""
@@ -36,6 +40,16 @@ def rows_of(sizes: Array, moments: Array) -> list[Row]:
         table[name] = column
     rows: list[Row] = table.view(f"V{_ROW.size}").tolist()
     return rows
+
+
+def row_of(summary: Summary) -> Row | None:
+    """None unless a row can hold it."""
+    s, min_at, max_at, *_ = summary
+    figures = _figures_of(s)
+    is_plain = all(type(each) is float and isfinite(each) for each in figures)
+    if not (is_plain and s.finite_count == s.count):
+        return None
+    return Row(_ROW.pack(s.count, s.count, s.zero_count, min_at, max_at, *figures))
 
 
 def summary_in(row: Row) -> Summary:

@@ -3,11 +3,14 @@
 from collections.abc import Callable, Iterable
 from copy import copy
 from functools import partial
+from typing import Any, TypeVar
 
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor.arrays.lazy import Backing, LazyArray
 from tensorloupe.tensor.dtypes import Array, DType, Kind, convert, dtype_name, kind_of
 from tensorloupe.tensor.regions import Region, Shape
+
+_A = TypeVar("_A", bound=LazyArray)
 
 
 class Derived(LazyArray):
@@ -34,7 +37,10 @@ class Derived(LazyArray):
         first, *others = self._inputs
         parts = [first.values(region, buffer), *(other.values(region) for other in others)]
         # Flat, because numpy turns the result of arithmetic on a 0-d array into a scalar.
-        return self._function(*(part.reshape(-1) for part in parts)).reshape(parts[0].shape)
+        return self._applied([part.reshape(-1) for part in parts]).reshape(parts[0].shape)
+
+    def _applied(self, parts: list[Array]) -> Array:
+        return self._function(*parts)
 
     def over(self, change: Callable[[LazyArray], LazyArray]) -> LazyArray:
         other = copy(self)
@@ -58,6 +64,35 @@ class Derived(LazyArray):
         if self._type_name is None:
             return backing
         return backing._replace(type_name=self._type_name, bits=8 * self.dtype.itemsize)
+
+
+class Later(LazyArray):
+    """`make(source)`, made anew for each use. A model has one for every weight, and the arrays that
+    it stands for would take five times the room. It has the shape and type of `source`."""
+
+    __slots__ = ("_make", "_source")
+
+    def __init__(self, make: Callable[[_A], LazyArray], source: _A) -> None:
+        super().__init__(source.dtype, source.shape)
+        self._make: Callable[[Any], LazyArray] = make
+        self._source = source
+
+    def read(self, region: Region, buffer: Array | None = None) -> Array:
+        return self._make(self._source).read(region, buffer)
+
+    def over(self, change: Callable[[LazyArray], LazyArray]) -> LazyArray:
+        return change(self._make(self._source))
+
+    def made_of(self, region: Region) -> Iterable[tuple[LazyArray, Region]]:
+        return self._make(self._source).made_of(region)
+
+    @property
+    def strides(self) -> Shape:
+        return self._source.strides
+
+    @property
+    def backing(self) -> Backing:
+        return self._make(self._source).backing
 
 
 def cast(array: LazyArray, dtype: DType) -> LazyArray:

@@ -39,7 +39,7 @@ def test_what_was_used_longest_ago_goes_first(cache, monkeypatch):
         lambda data: b"",
         lambda data: data.replace(b"batches", b"botches"),
         lambda data: data[:18] + b"\x07" + data[19:],
-        lambda data: data.replace(big_endian(W.max()), big_endian(777)),
+        lambda data: data.replace(as_stored(W.max()), as_stored(777)),
     ],
     ids=["foreign", "cut off", "zeroed", "emptied", "other tables", "header", "a figure"],
 )
@@ -57,8 +57,8 @@ def test_only_its_owner_can_read_it(cache, model):
     assert cache.file.stat().st_mode & 0o777 == 0o600
 
 
-def big_endian(number):
-    return np.array(number, ">f8").tobytes()
+def as_stored(number):
+    return np.array(number, "f8").tobytes()
 
 
 def test_no_flipped_byte_gives_a_wrong_answer_or_stops_the_caching(cache):
