@@ -6,6 +6,8 @@ from functools import cache
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
+import msgspec
+
 from tensorloupe.formats.common import limits
 from tensorloupe.formats.common.contents import Contents
 from tensorloupe.formats.common.diagnosis import cut_off
@@ -27,6 +29,24 @@ from tensorloupe.tensor.text import counted, printable
 
 # The format names these, but does not say how their six bits are packed into bytes.
 _SIX_BITS = {"F6_E2M3": "float6_e2m3fn", "F6_E3M2": "float6_e3m2fn"}
+_QUOTES = 10
+"""Around a tensor's name, its three keys and its dtype."""
+_LACKING = "{!r} lacks a dtype, shape or offsets"
+_FAULTS = {
+    "$.dtype": "the dtype of {!r} is not a name",
+    "$.shape": "the shape of {!r} is not a list of lengths",
+    "$.data_offsets": "the offsets of {!r} are not a range of bytes",
+}
+
+
+class _Fields(msgspec.Struct):
+    dtype: str
+    shape: tuple[int, ...]
+    data_offsets: tuple[int, int]
+
+
+_decode_names = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_decode_fields = msgspec.json.Decoder(_Fields).decode
 
 
 class _Form(NamedTuple):
@@ -43,11 +63,9 @@ _Listing: TypeAlias = tuple[int, int, str, _Form]
 
 
 def read(storage: Storage, folder: Folder) -> Contents:
-    header, base = _header(storage)
+    header, metadata, base = _header(storage)
     source = storage.name
     contents = Contents(source, "safetensors")
-    metadata = header.pop("__metadata__", None)
-    limits.check(source, len(header), limits.TENSORS, "tensors")
     listings = _listings(source, header)
     size = base + _check_layout(listings, storage.size - base, contents)
 
@@ -73,41 +91,48 @@ def read(storage: Storage, folder: Folder) -> Contents:
     return contents
 
 
-def _header(storage: Storage) -> tuple[dict[str, Any], int]:
-    """The parsed header, and where the data starts."""
-    length = int.from_bytes(storage.read(0, 8), "little")
-    limits.check(storage.name, length, limits.HEADER_BYTES, "bytes of header")
+def _header(storage: Storage) -> tuple[dict[str, msgspec.Raw], Any, int]:
+    """The text of each tensor's fields, the metadata, and where the data starts."""
+    source, length = storage.name, int.from_bytes(storage.read(0, 8), "little")
+    limits.check(source, length, limits.HEADER_BYTES, "bytes of header")
     if 8 + length > storage.size:
         raise Error(f"{cut_off(storage, 8 + length, exactly=False)}, and with them all tensors.")
 
-    # Being Python, the hook also lets other threads run while a large header is parsed.
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         fields = dict(pairs)
         if len(fields) < len(pairs):
             twice = next(key for key, _ in pairs if fields.pop(key, fields) is fields)
-            raise Error(f"{storage.name} is damaged: its header lists {twice!r} twice.")
+            raise Error(f"{source} is damaged: its header lists {twice!r} twice.")
         return fields
 
+    data = storage.read(8, length)
     try:
-        return json.loads(storage.read(8, length).decode(), object_pairs_hook=unique), 8 + length
-    except (ValueError, RecursionError) as error:
-        raise Error(f"{storage.name} is damaged: its header is not JSON ({error}).") from None
+        header = _decode_names(data)
+        quotes = 2 * ("__metadata__" in header)
+        about = bytes(header.pop("__metadata__", b"null"))
+        limits.check(source, len(header), limits.TENSORS, "tensors")
+        # msgspec takes the last of two equal keys in silence. They would bring more quotes.
+        if data.count(b'"') != quotes + about.count(b'"') + _QUOTES * len(header):
+            json.loads(data.decode(), object_pairs_hook=unique)
+        return header, json.loads(about.decode(), object_pairs_hook=unique), 8 + length
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise Error(f"{source} is damaged: its header is not JSON ({error}).") from None
 
 
-def _listings(source: str, header: dict[str, Any]) -> list[_Listing]:
+def _listings(source: str, header: dict[str, msgspec.Raw]) -> list[_Listing]:
     listings, forms = [], dict[object, _Form]()
-    for name, fields in header.items():
+    for name, text in header.items():
         try:
-            code, lengths, (start, end) = fields["dtype"], fields["shape"], fields["data_offsets"]
-        except (KeyError, TypeError, ValueError):
-            raise Error(f"{source} is damaged: {name!r} lacks a dtype, shape or offsets.") from None
-        if type(code) is not str:
-            raise Error(f"{source} is damaged: the dtype of {name!r} is not a name.")
-        if type(start) is not int or type(end) is not int or not 0 <= start <= end < 2**63:
-            raise Error(f"{source} is damaged: the offsets of {name!r} are not a range of bytes.")
-        key = code, repr(lengths), end - start  # As numbers, 1, 1.0 and true would be equal.
+            fields = _decode_fields(text)
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            fault = next((it for at, it in _FAULTS.items() if at in str(error)), _LACKING)
+            raise Error(f"{source} is damaged: {fault.format(name)}.") from None
+        start, end = fields.data_offsets
+        if not 0 <= start <= end < 2**63:
+            raise Error(f"{source} is damaged: {_FAULTS['$.data_offsets'].format(name)}.")
+        key = fields.dtype, fields.shape, end - start
         if (form := forms.get(key)) is None:
-            form = forms[key] = _form(source, name, code, lengths, end - start)
+            form = forms[key] = _form(source, name, *key)
         listings.append((start, end, name, form))
     return listings
 

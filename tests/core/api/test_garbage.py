@@ -1,4 +1,4 @@
-"""The API puts full collections off while it works, and leaves the program's settings as they were."""
+"""The API puts full collections off while it works, and then restores the settings."""
 
 import gc
 

@@ -79,6 +79,16 @@ def test_a_file_cut_off_in_its_header_is_refused(path, refused):
     refused(path, "cut off: at least")
 
 
+def test_quotes_in_names_and_metadata_are_only_text(path):
+    save_file({'a"b': torch.ones(2), "c": torch.ones(1)}, path, metadata={'k"': '{"dtype": "F32"}'})
+    snapshot = open_path(path)
+    assert set(snapshot.entries) == {'a"b', "c"}
+    assert snapshot.metadata == {'k"': '{"dtype": "F32"}'}
+
+
+FIELDS = b'{"dtype": "F32", "shape": [3], "data_offsets": [0, 12]}'
+
+
 @pytest.mark.parametrize(
     ("header", "cause"),
     [
@@ -86,6 +96,11 @@ def test_a_file_cut_off_in_its_header_is_refused(path, refused):
         (b'{"\xff": 1}', "not JSON"),
         pytest.param(b'{"a":' + b"[" * 100_000, "not JSON", id="deep"),
         (b'{"a": {}, "a": {}}', "'a' twice"),
+        (b'{"a": %s, "a": %s}' % (FIELDS, FIELDS), "'a' twice"),
+        (b'{"a": %s, "\\u0061": %s}' % (FIELDS, FIELDS), "'a' twice"),
+        (b'{"a": {"dtype": "I32", %s}' % FIELDS[1:], "'dtype' twice"),
+        (b'{"__metadata__": {"k": "1", "k": "2"}, "a": %s}' % FIELDS, "'k' twice"),
+        (b'{"__metadata__": {}, "__metadata__": {}, "a": %s}' % FIELDS, "'__metadata__' twice"),
         ({"a": 3}, "lacks a dtype"),
         ({"a": {"dtype": "F32", "shape": [2]}}, "lacks a dtype"),
         ({"a": listing(dtype=[])}, "dtype of 'a'"),
