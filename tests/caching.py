@@ -25,6 +25,7 @@ class Cache:
             fill(storage, offsets, length, into)
 
         monkeypatch.setattr(FileStorage, "fill", counted)
+        monkeypatch.setattr(FileStorage, "is_file", False)  # Else kernels would read uncounted.
 
     @property
     def file(self):

@@ -159,4 +159,4 @@ def serve() -> NoReturn:
 
 def _warm_up() -> None:
     """While headers travel."""
-    import tensorloupe.measure.kernels.loops  # noqa: F401
+    import tensorloupe.measure.kernels.runs  # noqa: F401

@@ -27,15 +27,14 @@ from tensorloupe.engine.cache.recall import holds, note, recalled
 from tensorloupe.engine.folds import Fold
 from tensorloupe.engine.job import Job
 from tensorloupe.engine.runner import run_folds
-from tensorloupe.measure.batches import in_batches
+from tensorloupe.measure.batches import Measure, in_batches
 from tensorloupe.measure.statistics.digest import DigestFold
 from tensorloupe.measure.statistics.rows import RowsFold, odd_rows
 from tensorloupe.measure.statistics.summary import SummaryFold
-from tensorloupe.measure.statistics.table import Row, row_of, rows_of
+from tensorloupe.measure.statistics.table import joined, row_of, rows_of
 from tensorloupe.measure.statistics.zero_lines import LinesFold, zero_lines
 from tensorloupe.system.errors import Error, SourceChanged
 from tensorloupe.tensor.arrays.lazy import LazyArray
-from tensorloupe.tensor.dtypes import Array
 from tensorloupe.tensor.findings import Finding, gravest_first
 from tensorloupe.tensor.snapshot import Entry, Snapshot
 
@@ -126,20 +125,16 @@ def measure_tensors(
     def batched(at: int) -> Sequence[LazyArray]:
         return () if kind(at) is RowsFold else (entries[at].array,)
 
-    def from_table(some: list[int], sizes: Array, table: Array) -> Sequence[Row | None]:
-        """None for a matrix with zeros enough to fill a line: its own fold looks for those."""
-        rows: list[Row | None] = list(rows_of(sizes, table))
-        for n in np.flatnonzero(zeros := table[:, 1]).tolist():
-            may_be_dead = zeros[n] * max(entries[some[n]].array.shape, default=1) >= sizes[n]
-            if may_be_dead and kind(some[n]) is LinesFold:
-                rows[n] = None
-        return rows
+    def may_be_dead(at: int, zeros: int) -> bool:
+        """Whether it has zeros enough to fill a line, which its own fold then looks for."""
+        array = entries[at].array
+        return zeros * max(array.shape, default=1) >= array.size and kind(at) is LinesFold
 
     def fold(at: int) -> Fold[Any]:
         return kind(at)(entries[at].array)
 
     def measure(wanted: Sequence[int]) -> Iterator[packing.Figures | Error]:
-        results: Iterator[Any] = in_batches(wanted, batched, from_table, fold, job)
+        results = in_batches(wanted, Measure(fold, batched, rows_of, joined, may_be_dead), job)
         for at, it in zip(wanted, results, strict=True):
             is_final = isinstance(it, _ROW_OR_ERROR)
             yield it if is_final else _figures(kind(at), entries[at].array, it, job)

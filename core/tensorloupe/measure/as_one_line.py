@@ -1,7 +1,8 @@
 """A whole tensor, or a whole pair, as one line of `by_line.py`. The kernels can measure that."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -10,19 +11,20 @@ from tensorloupe.engine.folds import Fold
 from tensorloupe.measure.by_line import LineFigures
 from tensorloupe.measure.difference.figures import Difference
 from tensorloupe.measure.difference.fold import DifferenceFold, differences_in
-from tensorloupe.measure.statistics.summary import Summary, SummaryFold
+from tensorloupe.measure.statistics.summary import Summary, SummaryFold, merged
 from tensorloupe.measure.statistics.table import rows_of, summary_in
 from tensorloupe.tensor.arrays.lazy import LazyArray
-from tensorloupe.tensor.dtypes import Array
 
 
 def fold_of(arrays: Sequence[LazyArray]) -> Fold[Any]:
     return DifferenceFold(arrays[0], arrays[1]) if arrays[1:] else SummaryFold(arrays[0])
 
 
-def from_table(is_pair: bool, sizes: Array, table: Array) -> Sequence[Summary | Difference]:
-    """The results of such folds, from a batch."""
-    return differences_in(sizes, table) if is_pair else [*map(summary_in, rows_of(sizes, table))]
+def in_batch(is_pair: bool) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """How a batch gives the results of such folds: for its chunks, and then for a tensor."""
+    if is_pair:
+        return differences_in, partial(reduce, Difference.merge)
+    return lambda *table: [*map(summary_in, rows_of(*table))], partial(reduce, merged)
 
 
 def line_of(result: Summary | Difference) -> LineFigures:

@@ -22,6 +22,9 @@ REQUEST_GAP_BYTES = 32 * 1024
 class Storage(ABC):
     """Bytes with a name for messages. Reading is safe from any thread."""
 
+    is_file = False
+    """Whether it is a local file, or one range of one, that the system can read by position."""
+
     def __init__(self, name: str, size: int) -> None:
         self.name = name
         self.size = size
@@ -40,6 +43,13 @@ class Storage(ABC):
         data = bytearray(length)
         self.fill((offset,), length, memoryview(data))
         return bytes(data)
+
+    def lent(self, offset: int) -> AbstractContextManager[tuple[int, int]]:
+        """If it `is_file`: a descriptor to read by position, and where `offset` lies in that.
+
+        What was read counts only if leaving raises nothing.
+        """
+        raise NotImplementedError
 
     def remote_range(self, start: int, stop: int) -> "RemoteRange | None":
         """About where these bytes lie in a remote file, if they do and that is known."""
@@ -102,6 +112,10 @@ class PartStorage(Storage):
         super().__init__(name, size)
         self._parent = parent
         self._offset = offset
+        self.is_file = parent.is_file
+
+    def lent(self, offset: int) -> AbstractContextManager[tuple[int, int]]:
+        return self._parent.lent(self._offset + offset)
 
     def fill(self, offsets: Sequence[int], length: int, into: memoryview) -> None:
         self._parent.fill([self._offset + offset for offset in offsets], length, into)

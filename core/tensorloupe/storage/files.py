@@ -10,8 +10,8 @@ import stat
 import time
 import weakref
 from collections import deque
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -70,6 +70,8 @@ def unreadable(path: Path, error: OSError) -> Error:
 class FileStorage(SourceFile):
     """A local file as it was when opened."""
 
+    is_file = hasattr(os, "pread")
+
     def __init__(self, path: Path) -> None:
         self.opened_ns = time.time_ns()
         try:
@@ -120,9 +122,18 @@ class FileStorage(SourceFile):
         except OSError as error:
             raise unreadable(Path(self.name), error) from None
         finally:
-            self._idle.append(handle)
-            if self._closed or not _KEEPS_HANDLES:
-                _close_all(self._idle)
+            self._give_back(handle)
+
+    @contextmanager
+    def lent(self, offset: int) -> Iterator[tuple[int, int]]:
+        handle = self._take_handle()
+        try:
+            yield handle.fileno(), offset
+            self._check(os.fstat(handle.fileno()))
+        except OSError as error:
+            raise unreadable(Path(self.name), error) from None
+        finally:
+            self._give_back(handle)
 
     def check_unchanged(self) -> None:
         try:
@@ -157,6 +168,11 @@ class FileStorage(SourceFile):
             raise SourceChanged(
                 f"{self.name} has changed since it was opened, in its bytes or its attributes."
             )
+
+    def _give_back(self, handle: io.FileIO) -> None:
+        self._idle.append(handle)
+        if self._closed or not _KEEPS_HANDLES:
+            _close_all(self._idle)
 
     def _take_handle(self) -> io.FileIO:
         if self._closed:

@@ -1,4 +1,4 @@
-"""Small tensors that are measured together give what each gives alone, and what numpy gives."""
+"""Tensors that are measured together give what each gives alone, and what numpy gives."""
 
 import ml_dtypes
 import numpy as np
@@ -7,6 +7,7 @@ from safetensors.numpy import save_file
 
 import tensorloupe
 from tensorloupe.measure import batches
+from tensorloupe.measure.batch_fold import BatchFold
 
 TYPES = [np.float32, np.float16, ml_dtypes.bfloat16, ml_dtypes.float8_e5m2]
 
@@ -22,7 +23,7 @@ def models(request, tmp_path):
         expert(n): random.normal(n % 3, 0.02, (8 + n % 5, 33)).astype(request.param)
         for n in range(60)
     }
-    # These fill more than one buffer, and the last is too large for a batch.
+    # These fill more than one buffer, and the last has two chunks.
     for n, rows in enumerate(
         [700, 600, 500, 1025] if a[expert(0)].itemsize > 1 else [400, 300, 513]
     ):
@@ -47,13 +48,13 @@ def documents(left, right):
 def test_every_figure_and_finding_is_that_of_a_tensor_measured_alone(models, monkeypatch):
     monkeypatch.setenv("TENSORLOUPE_CACHE", "off")
     seen = []
-    fill = batches._fill
+    sweep = BatchFold.sweep
 
-    def counted(table, starts, sizes, values):
-        seen.append(len(values))
-        fill(table, starts, sizes, values)
+    def counted(fold, *arguments):
+        seen.append(len(fold.arrays))
+        return sweep(fold, *arguments)
 
-    monkeypatch.setattr(batches, "_fill", counted)
+    monkeypatch.setattr(BatchFold, "sweep", counted)
     together = documents(*models[2:])
     assert set(seen) == {1, 2}
     seen.clear()

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial, reduce
 from itertools import compress
 from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
@@ -23,7 +24,7 @@ from tensorloupe.engine.cache.recall import Kind, recalled
 from tensorloupe.engine.folds import Fold
 from tensorloupe.engine.job import Job
 from tensorloupe.engine.runner import run_folds
-from tensorloupe.measure.batches import in_batches
+from tensorloupe.measure.batches import Measure, in_batches
 from tensorloupe.measure.difference.excess import Excess, ExcessFold
 from tensorloupe.measure.difference.figures import Difference
 from tensorloupe.measure.difference.fold import DifferenceFold, can_compare, differences_in
@@ -34,7 +35,7 @@ from tensorloupe.system.errors import Error
 from tensorloupe.system.records import record
 from tensorloupe.tensor import text
 from tensorloupe.tensor.arrays.lazy import LazyArray
-from tensorloupe.tensor.dtypes import Array, is_numeric
+from tensorloupe.tensor.dtypes import is_numeric
 
 Status: TypeAlias = Literal["identical", "rounding", "close", "changed", "incomparable"]
 
@@ -190,7 +191,8 @@ def _outcomes(
         return (left, right) if is_plain and not _is_embedding(match) else ()
 
     def measured() -> Iterator[tuple[Match, _Outcome | Error]]:
-        results: Iterator[Any] = in_batches(matches, batched, _from_table, fold, job)
+        measure = Measure(fold, batched, differences_in, partial(reduce, Difference.merge))
+        results = in_batches(matches, measure, job)
         for match, result in zip(matches, results, strict=True):
             if isinstance(result, Error):
                 yield match, result
@@ -213,10 +215,6 @@ def _outcomes(
         for counts_casts in (False, True):
             batch = list(_held_against_steps(batch, counts_casts, job))
         yield from (outcome for _, outcome in batch)
-
-
-def _from_table(matches: list[Match], sizes: Array, gaps: Array) -> list[Difference]:
-    return differences_in(sizes, gaps)
 
 
 def _held_against_steps(

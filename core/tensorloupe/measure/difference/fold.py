@@ -2,9 +2,9 @@
 
 import math
 import operator
-from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,9 +14,8 @@ from tensorloupe.engine.job import Job
 from tensorloupe.measure.difference.casts import MASK_MAGNITUDE, possible_casts
 from tensorloupe.measure.difference.figures import NONE, Difference, Tally
 from tensorloupe.measure.difference.subtraction import largest_integer_gap, subtract
-from tensorloupe.measure.kernels.fused import FusedFold, merged_later, ready
-from tensorloupe.measure.kernels.operands import exact_operand
-from tensorloupe.measure.kernels.stretches import read_operands
+from tensorloupe.measure.kernels.fused import FusedFold
+from tensorloupe.measure.kernels.operands import exact_operand, operand
 from tensorloupe.measure.magnitudes import has_safe_squares, normalised
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import (
@@ -28,9 +27,7 @@ from tensorloupe.tensor.dtypes import (
     to_python,
     widen,
 )
-
-if TYPE_CHECKING:
-    from tensorloupe.measure.kernels.loops import Gaps
+from tensorloupe.tensor.regions import extent
 
 _GLANCE = 1024
 _BEYOND_CASTS = 2.0**-6
@@ -70,21 +67,30 @@ class DifferenceFold(FusedFold[Difference]):
     def empty(self) -> Difference:
         return Difference()
 
-    def sweep(self, chunks: Sequence[Chunk], job: Job) -> Callable[[], Difference]:
-        if self._casts or not self.stretches:  # Telling a cast takes the values.
-            return super().sweep(chunks, job)
-        from tensorloupe.measure.kernels.loops import difference
+    @property
+    def is_fused(self) -> bool:
+        return bool(self.stretches) and not self._casts  # Telling a cast takes the values.
 
-        (a, b), rows = self.arrays, np.empty(1)
-        parts: list[Callable[[], Difference]] = []
-        for chunk, (x, y) in read_operands(self.stretches, chunks, job):
-            finite, count, *_ = figures = difference(x, y, rows)
-            if finite:
-                outside = self._outside(chunk, x, y) if count else NONE
-                parts.append(partial(self.difference_of, chunk, x.size, figures, outside))
+    def sweep(self, chunks: Sequence[Chunk], job: Job) -> Callable[[], Difference]:
+        if not self.is_fused:
+            return super().sweep(chunks, job)
+        total = reduce(self.merge, self.swept(chunks, job))
+        return lambda: total
+
+    def swept(
+        self, chunks: Sequence[Chunk], job: Job, lines: tuple[Any, ...] = ()
+    ) -> Iterator[Difference]:
+        """Of each chunk, for a fused fold."""
+        sweep, careful, outside = self.sweep_of(chunks), {}, {}
+        for n, values in sweep.stops(job, 1 if self._bounds else math.inf, lines):
+            if sweep.table[n, 0]:
+                outside[n] = self._outside(chunks[n], *map(operand, values))
             else:
-                parts.append(ready(self.measure(chunk, x.view(a.dtype), y.view(b.dtype))))
-        return merged_later(self, parts)
+                shape = extent(chunks[n].region)
+                careful[n] = self.measure(chunks[n], *(each.reshape(shape) for each in values))
+        for n, (chunk, figures) in enumerate(zip(chunks, sweep.table.tolist(), strict=True)):
+            size = math.prod(map(len, chunk.region))
+            yield careful.get(n) or self.difference_of(chunk, size, figures, outside.get(n, NONE))
 
     def measure(self, chunk: Chunk, /, *values: Array) -> Difference:
         return self.with_casts(super().measure(chunk, *values), *values)
@@ -147,16 +153,18 @@ class DifferenceFold(FusedFold[Difference]):
         count, first_at = count_outside(x, y, *self._bounds)
         return Tally(count, chunk.position(first_at)) if count else NONE
 
-    def difference_of(self, chunk: Chunk, n: int, figures: "Gaps", outside: Tally) -> Difference:
+    def difference_of(
+        self, chunk: Chunk, n: int, figures: Sequence[float], outside: Tally
+    ) -> Difference:
         """From the kernel's figures of `n` finite values."""
         _, count, first_at, top, top_at, l1, dd, aa, bb, ab = figures
         norm_a, norm_b = math.sqrt(aa), math.sqrt(bb)
         return Difference(
             n,
             n,
-            Tally(count, chunk.position(first_at)) if count else NONE,
+            Tally(int(count), chunk.position(int(first_at))) if count else NONE,
             int(top) if self._integral else top,
-            chunk.position(top_at),
+            chunk.position(int(top_at)),
             l1,
             math.sqrt(dd),
             norm_a,

@@ -1,8 +1,9 @@
 """Folds that a compiled kernel does fast, and numpy carefully wherever the kernel declines."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
+from math import prod
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from tensorloupe.engine.folds import Fold, P
 from tensorloupe.measure.kernels.blocks import read_by_kernel
 from tensorloupe.measure.kernels.coded import compiled
 from tensorloupe.measure.kernels.operands import is_own_operand, is_small_float
-from tensorloupe.measure.kernels.stretches import stretches_of
+from tensorloupe.measure.kernels.stretches import Sweep, stretches_of
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import Array, DType
 from tensorloupe.tensor.regions import Region
@@ -51,6 +52,13 @@ class FusedFold(Fold[P]):
         transpose_into(turned.view(bits), source)
         return turned
 
+    def sweep_of(self, chunks: Sequence[Chunk]) -> Sweep:
+        """For a fold that has `stretches`, and chunks that are runs of them."""
+        width = prod(chunks[0].shape[1:])
+        spans = np.array([(chunk.region[0].start, len(chunk.region[0])) for chunk in chunks])
+        starts, sizes = np.ascontiguousarray(spans.T) * width
+        return Sweep(self.stretches, starts, sizes, self.chunk_values)
+
     @abstractmethod
     def measure_fast(self, chunk: Chunk, /, *values: Array) -> P | None:
         """Of flat values; None if the kernel cannot be trusted with them."""
@@ -69,11 +77,3 @@ class FusedFold(Fold[P]):
             result = self.measure_fast(place, *part) if flat[0].size > CHUNK_VALUES else None
             parts.append(self.measure_carefully(place, *part) if result is None else result)
         return reduce(self.merge, parts)
-
-
-def ready(result: P) -> Callable[[], P]:
-    return lambda: result
-
-
-def merged_later(fold: Fold[P], parts: Sequence[Callable[[], P]]) -> Callable[[], P]:
-    return lambda: reduce(fold.merge, [part() for part in parts])

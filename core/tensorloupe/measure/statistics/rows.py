@@ -68,9 +68,13 @@ class RowsFold(Fold[_Part]):
     def sweep(self, chunks: Sequence[Chunk], job: Job) -> Callable[[], _Part]:
         if not self._lines.is_fused:
             return super().sweep(chunks, job)
-        marks: list[_Marks] = []
-        lines = self._lines.watched(chunks, job, lambda *seen: marks.append(self._marks(*seen)))
-        return lambda: (lines(), marks)
+        ends = chunks[0].region[0].start, chunks[-1].region[0].stop
+        rows = np.arange(*(-(-end // self._width) for end in ends), dtype=np.int32)
+        # A row that is not marked keeps its NaN, and so is neither faint nor held against others.
+        hashes, peaks = np.zeros(rows.size, np.uint64), np.full(rows.size, np.nan, np.float32)
+        marks = self._width, _MIXERS[: self._width], hashes, peaks
+        lines = self._lines.swept(chunks, job, marks)
+        return lambda: (lines, [_Marks(rows, hashes, peaks)])
 
     def merge(self, first: _Part, second: _Part, /) -> _Part:
         first[1].extend(second[1])

@@ -1,18 +1,17 @@
 """The pass over a tensor that gives its statistics, and where its notable values are."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorloupe.engine.chunks import Chunk
 from tensorloupe.engine.job import Job
 from tensorloupe.engine.runner import run_fold
-from tensorloupe.measure.kernels.fused import FusedFold, merged_later, ready
+from tensorloupe.measure.kernels.fused import FusedFold
 from tensorloupe.measure.kernels.operands import exact_operand
-from tensorloupe.measure.kernels.stretches import read_operands
 from tensorloupe.measure.magnitudes import has_safe_squares, unit_scale
 from tensorloupe.measure.statistics.stats import TensorStats
 from tensorloupe.tensor.arrays.lazy import LazyArray
@@ -28,9 +27,6 @@ from tensorloupe.tensor.dtypes import (
 )
 from tensorloupe.tensor.regions import earliest
 
-if TYPE_CHECKING:
-    from tensorloupe.measure.kernels.loops import Moments
-
 
 class Summary(NamedTuple):
     """Statistics, with the row-major position of the first value of each notable sort."""
@@ -41,15 +37,6 @@ class Summary(NamedTuple):
     nan_at: int | None = None
     inf_at: int | None = None
     negative_inf_count: int = 0
-
-
-class Glance(NamedTuple):
-    """A chunk that has been through the kernel, and is still in its buffer."""
-
-    chunk: Chunk
-    operand: Array
-    zeros: int
-    summary: Callable[[], Summary]
 
 
 def summarize(array: LazyArray, job: Job | None = None) -> Summary:
@@ -67,21 +54,30 @@ class SummaryFold(FusedFold[Summary]):
     def sweep(self, chunks: Sequence[Chunk], job: Job) -> Callable[[], Summary]:
         if not self.stretches:
             return super().sweep(chunks, job)
-        return merged_later(self, [glance.summary for glance in self.glances(chunks, job)])
+        total = self.swept(chunks, job)
+        return lambda: total
 
-    def glances(self, chunks: Sequence[Chunk], job: Job) -> Iterator[Glance]:
-        """For a fold that has `stretches`."""
-        from tensorloupe.measure.kernels.loops import moments
-
-        dtype = self.arrays[0].dtype
-        for chunk, (operand,) in read_operands(self.stretches, chunks, job):
-            finite, zeros, *_ = figures = moments(operand)
-            if finite:
-                later = partial(self._summary_of, chunk, operand.size, figures)
-                yield Glance(chunk, operand, zeros, later)
-            else:
-                summary = self.measure(chunk, operand.view(dtype))
-                yield Glance(chunk, operand, summary.stats.zero_count, ready(summary))
+    def swept(
+        self,
+        chunks: Sequence[Chunk],
+        job: Job,
+        with_zeros: Callable[[Chunk, Array, int], None] | None = None,
+        marks: tuple[Any, ...] = (),
+    ) -> Summary:
+        """For a fold that has `stretches`. `with_zeros` sees each such chunk, and their count."""
+        sweep, careful = self.sweep_of(chunks), {}
+        for n, (values,) in sweep.stops(job, 1 if with_zeros else math.inf, marks):
+            finite, zeros = sweep.table[n, :2]
+            if not finite:
+                careful[n] = self.measure(chunks[n], values)
+                zeros = careful[n].stats.zero_count
+            if with_zeros and zeros:
+                with_zeros(chunks[n], values, int(zeros))
+        parts = (
+            careful.get(n) or self._summary_of(chunk, len(chunk.region[0]), figures)
+            for n, (chunk, figures) in enumerate(zip(chunks, sweep.table.tolist(), strict=True))
+        )
+        return reduce(merged, parts)
 
     def measure_fast(self, chunk: Chunk, /, *values: Array) -> Summary | None:
         from tensorloupe.measure.kernels.loops import moments
@@ -93,14 +89,14 @@ class SummaryFold(FusedFold[Summary]):
             return None
         return self._summary_of(chunk, operand.size, figures)
 
-    def _summary_of(self, chunk: Chunk, n: int, figures: "Moments") -> Summary:
+    def _summary_of(self, chunk: Chunk, n: int, figures: Sequence[float]) -> Summary:
         """From the kernel's figures of `n` finite values."""
         _, zeros, low, low_at, high, high_at, origin, offset, squares, l1 = figures
         mean = origin + offset
         std, l2 = math.sqrt(squares / n), math.sqrt(squares + n * mean * mean)
         ends = self._number(low), self._number(high)
-        stats = TensorStats(n, 0, 0, zeros, n, *ends, mean, std, l1, l2, origin, offset)
-        return Summary(stats, chunk.position(low_at), chunk.position(high_at))
+        stats = TensorStats(n, 0, 0, int(zeros), n, *ends, mean, std, l1, l2, origin, offset)
+        return Summary(stats, chunk.position(int(low_at)), chunk.position(int(high_at)))
 
     def measure_carefully(self, chunk: Chunk, /, *values: Array) -> Summary:
         local = summarize_carefully(values[0])
@@ -109,24 +105,28 @@ class SummaryFold(FusedFold[Summary]):
         return local._replace(min_at=min_at, max_at=max_at, nan_at=nan_at, inf_at=inf_at)
 
     def merge(self, first: Summary, second: Summary, /) -> Summary:
-        if not first.stats.count:
-            return second
-        a, b = first.stats, second.stats
-        stats = a.merge(b)
-        return Summary(
-            stats,
-            earliest(
-                first.min_at if a.min == stats.min else None,
-                second.min_at if b.min == stats.min else None,
-            ),
-            earliest(
-                first.max_at if a.max == stats.max else None,
-                second.max_at if b.max == stats.max else None,
-            ),
-            earliest(first.nan_at, second.nan_at),
-            earliest(first.inf_at, second.inf_at),
-            first.negative_inf_count + second.negative_inf_count,
-        )
+        return merged(first, second)
+
+
+def merged(first: Summary, second: Summary) -> Summary:
+    if not first.stats.count:
+        return second
+    a, b = first.stats, second.stats
+    stats = a.merge(b)
+    return Summary(
+        stats,
+        earliest(
+            first.min_at if a.min == stats.min else None,
+            second.min_at if b.min == stats.min else None,
+        ),
+        earliest(
+            first.max_at if a.max == stats.max else None,
+            second.max_at if b.max == stats.max else None,
+        ),
+        earliest(first.nan_at, second.nan_at),
+        earliest(first.inf_at, second.inf_at),
+        first.negative_inf_count + second.negative_inf_count,
+    )
 
 
 def summarize_carefully(values: Array) -> Summary:

@@ -3,8 +3,9 @@
 A row is plain bytes, so it goes into the cache as it is, and rows join into columns in one step.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import fields
+from functools import reduce
 from math import isfinite
 from operator import attrgetter
 from struct import Struct
@@ -13,7 +14,7 @@ from typing import NewType
 import numpy as np
 
 from tensorloupe.measure.statistics.stats import TensorStats
-from tensorloupe.measure.statistics.summary import Summary
+from tensorloupe.measure.statistics.summary import Summary, merged
 from tensorloupe.tensor.dtypes import Array
 
 Row = NewType("Row", bytes)
@@ -55,6 +56,11 @@ def row_of(summary: Summary) -> Row | None:
 def summary_in(row: Row) -> Summary:
     count, _, zeros, min_at, max_at, *figures = unpacked(row)
     return Summary(TensorStats(count, 0, 0, zeros, count, *figures), min_at, max_at)
+
+
+def joined(rows: Sequence[Row]) -> Row | None:
+    """Of a tensor, from those of its chunks."""
+    return row_of(reduce(merged, map(summary_in, rows)))
 
 
 def columns_of(summaries: Iterable[Row | Summary]) -> Array:

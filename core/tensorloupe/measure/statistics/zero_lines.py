@@ -5,14 +5,13 @@ dead if these add up to its length. A chunk with too few zeros for that costs no
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tensorloupe.engine.chunks import Chunk
 from tensorloupe.engine.folds import Fold
 from tensorloupe.engine.job import Job
-from tensorloupe.measure.kernels.fused import merged_later
 from tensorloupe.measure.statistics.summary import Summary, SummaryFold
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import Array
@@ -58,25 +57,23 @@ class LinesFold(Fold[Lines]):
         return summary, self._covered(chunk, values[0], zeros) if zeros else {}
 
     def sweep(self, chunks: Sequence[Chunk], job: Job) -> Callable[[], Lines]:
-        return self.watched(chunks, job) if self.is_fused else super().sweep(chunks, job)
+        if not self.is_fused:
+            return super().sweep(chunks, job)
+        lines = self.swept(chunks, job)
+        return lambda: lines
 
     @property
     def is_fused(self) -> bool:
         return bool(self._summary.stretches)
 
-    def watched(
-        self, chunks: Sequence[Chunk], job: Job, watch: Callable[[Chunk, Array], None] | None = None
-    ) -> Callable[[], Lines]:
-        """`sweep` for a fused fold. `watch` sees each chunk's values in their buffer."""
-        summaries, covered = [], _Covered()
-        for chunk, operand, zeros, summary in self._summary.glances(chunks, job):
-            if watch:
-                watch(chunk, operand.view(self.arrays[0].dtype))
-            summaries.append(summary)
-            if zeros:
-                _add(covered, self._covered(chunk, operand.view(self.arrays[0].dtype), zeros))
-        merged = merged_later(self._summary, summaries)
-        return lambda: (merged(), covered)
+    def swept(self, chunks: Sequence[Chunk], job: Job, marks: tuple[Any, ...] = ()) -> Lines:
+        """For a fused fold."""
+        covered = _Covered()
+
+        def look(chunk: Chunk, values: Array, zeros: int) -> None:
+            _add(covered, self._covered(chunk, values, zeros))
+
+        return self._summary.swept(chunks, job, look, marks), covered
 
     def _covered(self, chunk: Chunk, values: Array, zeros: int) -> _Covered:
         covered: _Covered = {}

@@ -11,12 +11,12 @@ from tensorloupe.anatomy.model import Model
 from tensorloupe.engine.folds import Fold
 from tensorloupe.engine.job import Job
 from tensorloupe.measure import as_one_line
-from tensorloupe.measure.batches import in_batches
+from tensorloupe.measure.batches import Measure, in_batches
 from tensorloupe.measure.by_line import ByLineFold, LineFigures
 from tensorloupe.system.errors import Error
 from tensorloupe.tensor import text
 from tensorloupe.tensor.arrays.lazy import LazyArray
-from tensorloupe.tensor.dtypes import Array, Kind, kind_of
+from tensorloupe.tensor.dtypes import Kind, kind_of
 from tensorloupe.tensor.regions import Shape
 from tensorloupe.tensor.snapshot import Snapshot
 
@@ -133,7 +133,8 @@ class Wholes:
     def measured(self, plan: Plan, job: Job) -> Iterator[Divided]:
         """In stored order. Raises `Error` if a tensor cannot be read."""
         job.total += sum(whole.arrays[0].size for whole, _ in plan)
-        results: Iterator[Any] = in_batches(plan, _batched, _from_table, _fold, job)
+        is_pair = any(whole.arrays[1:] for whole, _ in plan[:1])
+        results = in_batches(plan, Measure(_fold, _batched, *as_one_line.in_batch(is_pair)), job)
         for (whole, found), result in zip(plan, results, strict=True):
             if isinstance(result, Error):
                 raise result
@@ -153,10 +154,6 @@ def _is_undivided(whole: Whole, found: Sequence[Division]) -> bool:
 
 def _batched(planned: _Planned) -> Sequence[LazyArray]:
     return planned[0].arrays if _is_undivided(*planned) else ()
-
-
-def _from_table(planned: list[_Planned], sizes: Array, table: Array) -> Sequence[Any]:
-    return as_one_line.from_table(len(planned[0][0].arrays) > 1, sizes, table)
 
 
 def _fold(planned: _Planned) -> Fold[Any]:
