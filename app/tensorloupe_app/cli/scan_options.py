@@ -17,7 +17,7 @@ from tensorloupe.checks.unjudged import FILTERED
 from tensorloupe.tensor.snapshot import Snapshot
 from tensorloupe_app.cli import options
 from tensorloupe_app.cli.scheduler import Runner, scheduled
-from tensorloupe_app.cli.selection import check_filters
+from tensorloupe_app.cli.selection import check_filters, read_through
 
 _thresholds = click.option(
     "--threshold",
@@ -71,7 +71,7 @@ def scanned(
         weights = chosen_weights(all_weights, filters)
         is_all = shown is all_weights
         chosen = [weights] if is_all else [shown.matching(filters), weights]
-        with scheduled(scheduler) as run, of_one_step(chosen) as taken:
+        with read_through(chosen[:1]), scheduled(scheduler) as run, of_one_step(chosen) as taken:
             scan = partial(scan_snapshot, taken[0], thresholds=given, weights=taken[-1])
             result = run(doing, scan)
             if filters:

@@ -1,7 +1,7 @@
 """Opening a command's sources and applying `--filter` to them."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from itertools import filterfalse
 
 from tensorloupe.api.sources import opened
@@ -23,7 +23,18 @@ def selected(
 
             snapshots = list(map(weights_only, snapshots))
         check_filters(filters, snapshots)
-        yield [snapshot.matching(filters) for snapshot in snapshots]
+        snapshots = [snapshot.matching(filters) for snapshot in snapshots]
+        with read_through(snapshots):
+            yield snapshots
+
+
+def read_through(snapshots: Sequence[Snapshot]) -> AbstractContextManager[None]:
+    """A command goes over its tensors once, so little of what it fetches is worth keeping."""
+    if not (remote := [each for each in snapshots if each.remote]):
+        return nullcontext()
+    from tensorloupe.storage.remote.pieces import passing_over
+
+    return passing_over(sum(e.array.nbytes for each in remote for e in each.entries.values()))
 
 
 def check_filters(

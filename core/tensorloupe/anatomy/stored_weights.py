@@ -12,13 +12,13 @@ class StoredWeights(Mapping[str, Weight]):
     """Each is made whenever it is asked for, so a large model keeps no second object for each."""
 
     def __init__(self, snapshot: Snapshot, origins: Origins) -> None:
-        self._entries, self._origins = snapshot.entries, origins
-        self._clamps = Trait.GRAPH in snapshot.traits
+        self._entries, self.origins = snapshot.entries, origins
+        self.may_be_clamped = Trait.GRAPH in snapshot.traits
 
     def __getitem__(self, name: str) -> Weight:
-        array, origin = self._entries[name].array, self._origins.of(name)
+        array, origin = self._entries[name].array, self.origins.of(name)
         return with_merge_told(
-            Weight(name, name, array, origin=origin, may_be_clamped=self._clamps)
+            Weight(name, name, array, origin=origin, may_be_clamped=self.may_be_clamped)
         )
 
     def __contains__(self, name: object) -> bool:

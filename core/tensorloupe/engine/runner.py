@@ -18,12 +18,16 @@ from tensorloupe.engine.tasks import Outcome, Task, run_task, tasks_of
 from tensorloupe.storage.base import SourceFile
 from tensorloupe.storage.checked import Checked
 from tensorloupe.system.errors import Error
+from tensorloupe.tensor.arrays.ahead import remote_ranges
+from tensorloupe.tensor.regions import whole
 
 P = TypeVar("P")
 T = TypeVar("T")
 
 _TINY_PIECES = 96
 _TASKS_AHEAD = 3
+_REMOTE_THREADS = 4
+"""They keep up with any network, and each more would hold its own requests in memory."""
 
 
 def run_fold(fold: Fold[P], job: Job | None = None) -> P:
@@ -92,7 +96,7 @@ def _run_here(tasks: Iterator[Task], job: Job) -> Iterator[Outcome]:
         for task in first:
             yield from run_task(task, job)
         return
-    threads = thread_count()
+    threads = min(thread_count(), _REMOTE_THREADS) if _is_remote(first[0]) else thread_count()
     pending: deque[Future[list[Outcome]]] = deque()
     try:
         for task in chain(first, tasks):
@@ -109,3 +113,8 @@ def _run_here(tasks: Iterator[Task], job: Job) -> Iterator[Outcome]:
     finally:
         for future in pending:
             future.cancel()
+
+
+def _is_remote(task: Task) -> bool:
+    arrays = (array for piece in task for array in piece.fold.arrays)
+    return SourceFile.any_remote and any(any(remote_ranges(a, whole(a.shape))) for a in arrays)

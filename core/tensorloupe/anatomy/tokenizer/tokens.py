@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import closing, suppress
-from itertools import repeat
+from itertools import count
+from operator import eq
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -130,17 +131,23 @@ def fits(tokens: Sequence[object], length: int) -> bool:
 def tokens_of(document: Any, more: Mapping[int, str]) -> Tokens:
     """`more` are the added tokens that other files name."""
     vocabulary = document["model"]["vocab"]
-    if isinstance(vocabulary, dict):
-        by_id = dict(zip(vocabulary.values(), vocabulary, strict=True))
-    else:  # Unigram lists pairs of a token and its score.
-        by_id = {number: item[0] for number, item in enumerate(vocabulary)}
     added = {token["id"]: token["content"] for token in document.get("added_tokens") or ()}
     added |= more
-    by_id |= added
-    count = min(max(by_id, default=-1) + 1, _MAX_TOKENS)
+    others = added
+    if not isinstance(vocabulary, dict):  # Unigram lists pairs of a token and its score.
+        tokens = [item[0] for item in vocabulary]
+    elif all(map(eq, vocabulary.values(), count())):
+        tokens = list(vocabulary)
+    else:
+        tokens, others = [], dict(zip(vocabulary.values(), vocabulary, strict=True)) | added
+    size = min(max(len(tokens), max(others, default=-1) + 1), _MAX_TOKENS)
+    tokens = tokens[:size] + [""] * (size - len(tokens))
+    for number, token in others.items():
+        if 0 <= number < size:
+            tokens[number] = token
     decoder = document.get("decoder") or {}
     byte_level = any(step.get("type") == "ByteLevel" for step in decoder.get("decoders", [decoder]))
-    return Tokens(list(map(by_id.get, range(count), repeat(""))), byte_level, added)
+    return Tokens(tokens, byte_level, added)
 
 
 def _integer(digits: str) -> int:

@@ -16,7 +16,14 @@ from tensorloupe.comparison.by_name.norms_from_one import with_sum_rounded
 from tensorloupe.comparison.by_name.quantized import take_stock
 from tensorloupe.comparison.pairs.conventions import as_planned, converted
 from tensorloupe.comparison.pairs.labelled import align_by_label
-from tensorloupe.comparison.pairs.pairing import How, Match, Pairing, matched, unpaired
+from tensorloupe.comparison.pairs.pairing import (
+    How,
+    Match,
+    Pairing,
+    matched,
+    matched_as_stored,
+    unpaired,
+)
 from tensorloupe.comparison.pairs.stocks import Stock, as_stored
 from tensorloupe.comparison.rule_files.rules import Rules, ruled_matches
 from tensorloupe.engine.cache.origins import derived
@@ -49,8 +56,10 @@ def first_pairing(a: Snapshot, b: Snapshot, rules: Rules | None = None) -> Pairi
     free_a, free_b = stock_a.plain_names(), stock_b.plain_names()
     weights_a, weights_b = stock_a.weights, stock_b.weights
 
-    def take(namesakes: Iterable[tuple[Weight, Weight]], how: How) -> None:
-        found = (_namesake(stock_a, stock_b, x, y, how) for x, y in namesakes)
+    def namesake(x: str, y: str, how: How = "name") -> Match:
+        return _namesake(stock_a, stock_b, weights_a[x], weights_b[y], how)
+
+    def take(found: Iterable[Match]) -> None:
         may_round = rules.infer and base is None and any(model.is_quantized for model in models)
         matches.extend((with_sum_rounded(each, *models) for each in found) if may_round else found)
         for match in matches:
@@ -60,11 +69,12 @@ def first_pairing(a: Snapshot, b: Snapshot, rules: Rules | None = None) -> Pairi
     def rest() -> tuple[list[Weight], list[Weight]]:
         return [weights_a[name] for name in free_a], [weights_b[name] for name in free_b]
 
-    take((), "rule")
-    take(((weights_a[x], weights_b[y]) for x, y in names.with_equal_names(free_a, free_b)), "name")
+    take(())
+    take(matched_as_stored(stock_a, stock_b, names.with_equal_names(free_a, free_b), namesake))
     if rules.infer and free_a and free_b and base is None:
         sizes = (sum(not stock.bookkeeping(name) for name in stock.weights) for stock in stocks)
-        take(names.under_prefixes(*rest(), min(sizes)), "prefix")
+        nested = names.under_prefixes(*rest(), min(sizes))
+        take(namesake(x.name, y.name, "prefix") for x, y in nested)
         if gguf := converted(*models):
             matches += _as_converted(stocks, rest(), models.index(gguf))
 

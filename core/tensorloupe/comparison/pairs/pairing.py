@@ -1,9 +1,9 @@
 """Which tensor of B belongs to which of A, and the two arrays that each such match compares."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import filterfalse
+from itertools import filterfalse, starmap
 from operator import attrgetter
 from typing import Literal, TypeAlias
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from tensorloupe.anatomy.conversion.plan import Planned
 from tensorloupe.anatomy.model import Model
+from tensorloupe.anatomy.stored_weights import StoredWeights
 from tensorloupe.anatomy.transforms import Transform, Which, undo_all
 from tensorloupe.anatomy.weight import Allowance, Weight
 from tensorloupe.comparison.pairs.stocks import Stock
@@ -19,6 +20,7 @@ from tensorloupe.engine.cache.origins import Origin, derived
 from tensorloupe.system.records import record
 from tensorloupe.tensor.arrays.derived import Derived
 from tensorloupe.tensor.arrays.lazy import LazyArray
+from tensorloupe.tensor.arrays.strided import Strided
 from tensorloupe.tensor.arrays.views import select
 from tensorloupe.tensor.dtypes import DType, Kind, as_reals, kind_of
 from tensorloupe.tensor.labels import AxisLabels
@@ -145,6 +147,25 @@ class Pairing:
 def unpaired(stock: Stock, matches: Iterable[Match]) -> tuple[str, ...]:
     paired = set(map(attrgetter(stock.which), matches))
     return tuple(filterfalse(paired.__contains__, stock.snapshot.entries))
+
+
+def matched_as_stored(
+    a: Stock, b: Stock, names: Iterable[tuple[str, str]], otherwise: Callable[[str, str], Match]
+) -> Iterator[Match]:
+    """As `matched` by name, but no `Weight` is made of a tensor that only lies in a file."""
+    x, y = a.weights, b.weights
+    if not (isinstance(x, StoredWeights) and isinstance(y, StoredWeights)):
+        yield from starmap(otherwise, names)
+        return
+    entries_a, entries_b, is_cached = a.snapshot.entries, b.snapshot.entries, bool(x.origins)
+    clamping = _SOME[x.may_be_clamped][y.may_be_clamped]
+    for mine, theirs in names:
+        left, right = entries_a[mine], entries_b[theirs].array
+        if type(left.array) is type(right) is Strided and not left.labels:
+            origin = derived((), x.origins.of(mine), y.origins.of(theirs)) if is_cached else None
+            yield Match(mine, theirs, left.array, right, "name", origin=origin, clamping=clamping)
+        else:
+            yield otherwise(mine, theirs)
 
 
 def matched(a: Weight, b: Weight, how: How, steps: Sequence[Transform] = ()) -> Match:

@@ -17,14 +17,14 @@ from functools import partial
 
 from tensorloupe.storage.base import REQUEST_GAP_BYTES, RemoteRange, SourceFile
 from tensorloupe.storage.remote.links import HEAD_BYTES, Link, Missing, Reply, Transient, Version
-from tensorloupe.storage.remote.pieces import Data, Piece, Pieces, Range, merged
+from tensorloupe.storage.remote.pieces import REQUEST_BYTES, Data, Piece, Pieces, Range, merged
 from tensorloupe.storage.remote.plans import Plan
-from tensorloupe.storage.remote.requests import call, result, submit
+from tensorloupe.storage.remote.requests import CONNECTIONS, call, result, submit
 from tensorloupe.storage.remote.spill import Spill
 from tensorloupe.system.errors import Error, SourceChanged
 
 _AHEAD_BYTES = 32 * 1024 * 1024
-_ALL_AHEAD_BYTES = 128 * 1024 * 1024
+_ALL_AHEAD_BYTES = CONNECTIONS * REQUEST_BYTES
 _BATCH_RUNS = 1024
 _MOST_RUNS = 256
 _GROWTH_IN_TENSOR = 8

@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import TypeAlias
@@ -19,6 +20,7 @@ KEPT_BYTES = 80 * 1024 * 1024
 """For all files together, with room for a pair of the tensors that the window fetches whole.
 What a reader still holds comes on top."""
 
+_KEPT_IN_PASS = 2 * REQUEST_BYTES
 _OVERHEAD_BYTES = 2048
 _START = attrgetter("start")
 
@@ -42,12 +44,12 @@ class _Kept:
 
     def __init__(self) -> None:
         self.owners: OrderedDict[Piece, Pieces] = OrderedDict()
-        self.size = 0
+        self.size = self.passes = 0
 
     def add(self, piece: Piece, owner: "Pieces") -> None:
         self.owners[piece] = owner
         self.size += piece.stop - piece.start + _OVERHEAD_BYTES
-        while self.size > KEPT_BYTES:
+        while self.size > (min(KEPT_BYTES, _KEPT_IN_PASS) if self.passes else KEPT_BYTES):
             oldest, its_owner = next(iter(self.owners.items()))
             its_owner.forget(oldest)
 
@@ -57,6 +59,19 @@ class _Kept:
 
 
 _kept = _Kept()
+
+
+@contextmanager
+def passing_over(size: int) -> Iterator[None]:
+    """For a command on so many bytes. Unless all fit, each would be gone before it is wanted again,
+    so only a few are kept."""
+    with _lock:
+        _kept.passes += size > KEPT_BYTES
+    try:
+        yield
+    finally:
+        with _lock:
+            _kept.passes -= size > KEPT_BYTES
 
 
 class Pieces:

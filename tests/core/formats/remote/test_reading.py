@@ -1,6 +1,7 @@
 import json
 import pickle
 import threading
+from unittest.mock import Mock
 from urllib.parse import quote
 
 import gguf
@@ -14,6 +15,7 @@ from safetensors.numpy import save_file
 import tensorloupe
 from tensorloupe.api.sources import open_source
 from tensorloupe.checks.scan import measure_tensors
+from tensorloupe.engine import runner, tasks
 from tensorloupe.engine.job import Cancelled, Job
 from tensorloupe.measure.samples import sample
 from tensorloupe.storage.interruption import interruptible
@@ -144,6 +146,26 @@ def test_values_are_right_when_little_is_kept_or_fetched_ahead(serve, monkeypatc
     assert tensorloupe.compare(snapshot.name, TENSORS).verdict == "identical"
     held = snapshot.files[0]._pieces._pieces
     assert sum(piece.stop - piece.start for piece in held) <= 256 * KIB
+
+
+@pytest.mark.parametrize(("size", "is_kept"), [(8 * MIB, True), (8 * MIB + 1, False)])
+def test_a_pass_keeps_what_it_fetches_only_if_all_fits(web, serve, monkeypatch, size, is_kept):
+    monkeypatch.setattr(pieces, "KEPT_BYTES", 8 * MIB)
+    monkeypatch.setattr(pieces, "_KEPT_IN_PASS", 0)
+    array = serve(TENSORS).entry("layer5.weight").array
+    with pieces.passing_over(size):
+        assert np.array_equal(array.values(), array.values())
+    assert web.moved == array.nbytes * (1 if is_kept else 2)
+    array.values(), web.forget(), array.values()
+    assert not web.moved
+
+
+def test_few_threads_read_a_remote_file(serve, monkeypatch):
+    monkeypatch.setenv("TENSORLOUPE_THREADS", "16")
+    monkeypatch.setattr(tasks, "_TASK_VALUES", 1)
+    monkeypatch.setattr(runner, "pool", pool := Mock(wraps=runner.pool))
+    assert len(list(measure_tensors(serve(TENSORS), list(TENSORS), Job()))) == len(TENSORS)
+    assert {call.args for call in pool.call_args_list} == {(4,)}
 
 
 def test_tensors_that_are_read_out_of_order_are_fetched_once(web, serve, monkeypatch):
