@@ -1,18 +1,16 @@
 """How time grows with the number of tensors.
 
 Each job runs in a process of its own: beside torch's objects, full garbage collections are dear,
-and so rare that only the larger job meets any. The smaller's time is the mean of five runs before
-the larger and five after, so that both meet as much of the machine's noise.
+and so rare that only the larger job meets any. One run of the larger takes turns with ten of the
+smaller, so that both meet as much of the machine's noise, and the best of three rounds counts.
 """
 
-import gc
 import json
 import random
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from timeit import timeit
 
 import numpy as np
 from safetensors.numpy import save_file
@@ -20,6 +18,7 @@ from safetensors.numpy import save_file
 import tensorloupe
 from benchmarks.processes import apart
 from benchmarks.table import Row, slower
+from benchmarks.timing import best_times
 
 _TIMES = 10
 
@@ -78,9 +77,9 @@ def _compare(verdict: str, a: str, b: str) -> None:
 
 
 def _times(job: Callable, small: Sequence[str], large: Sequence[str]) -> tuple[float, float]:
-    def seconds(paths: Sequence[str], times: int) -> float:
-        return timeit(partial(job, *paths), setup=gc.enable, number=times)
+    def several() -> None:
+        for _ in range(_TIMES):
+            job(*small)
 
-    job(*small)  # Loads the kernels.
-    before, one, after = seconds(small, _TIMES // 2), seconds(large, 1), seconds(small, _TIMES // 2)
-    return (before + after) / _TIMES, one
+    ten, one = best_times(several, partial(job, *large), rounds=3)
+    return ten / _TIMES, one

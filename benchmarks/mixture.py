@@ -11,7 +11,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 import tensorloupe
-from benchmarks.processes import PYTHON, TENSORLOUPE, peak_mebibytes, run
+from benchmarks.processes import PYTHON, TENSORLOUPE, cost_of, peak_mebibytes, run
 from benchmarks.table import Row, slower
 from benchmarks.timing import best_times
 
@@ -29,6 +29,7 @@ for shard in pathlib.Path(sys.argv[1]).glob("*.safetensors"):
 
 def rows() -> Iterator[Row]:
     yield from _small()
+    yield from _small_in_float8()
     yield from _in_float8()
 
 
@@ -44,10 +45,31 @@ def _small() -> Iterator[Row]:
                     load = partial(run, *PYTHON, "-c", _LOAD, base)
                     ours, theirs = best_times(partial(run, *command), load, rounds=7)
                     yield slower(job, ours, "safetensors loads one", theirs, at_most=most)
-                peak, target = peak_mebibytes(*command), f"under {_MOST_MEBIBYTES} MiB"
-                yield Row(
-                    f"{job}: memory", f"{peak:.0f} MiB", "", "", target, peak < _MOST_MEBIBYTES
-                )
+                yield _memory(job, peak_mebibytes(*command))
+
+
+def _small_in_float8() -> Iterator[Row]:
+    """Each weight has its scale beside it, which doubles the number of tensors."""
+    with TemporaryDirectory() as folder:
+        base, coded, tuned = (
+            _write(Path(folder, f"{by}-{is_coded}"), 45_000, by, is_coded)
+            for by, is_coded in ((0, False), (0, True), (0.2, True))
+        )
+        load = cost_of(*PYTHON, "-c", _LOAD, base).seconds
+        for job, arguments in (
+            ("`stats --json`, 45,000 small weights in FP8", ["stats", coded]),
+            ("`diff --json`, the same and their source", ["diff", base, coded]),
+            ("`diff --json`, the same and a fine-tune in FP8", ["diff", coded, tuned]),
+        ):
+            run(*TENSORLOUPE, *arguments, "--filter", "*.layers.0.*")  # Compiles the kernels.
+            cost = cost_of(*TENSORLOUPE, *arguments, "--json")
+            yield slower(job, cost.seconds, "safetensors loads the source", load)
+            yield _memory(job, cost.mebibytes)
+
+
+def _memory(job: str, peak: float) -> Row:
+    target = f"under {_MOST_MEBIBYTES} MiB"
+    return Row(f"{job}: memory", f"{peak:.0f} MiB", "", "", target, peak < _MOST_MEBIBYTES)
 
 
 def _in_float8() -> Iterator[Row]:
@@ -86,7 +108,7 @@ def _write_experts(path: Path, blocks: np.ndarray, is_coded: bool) -> Path:
     return path
 
 
-def _write(folder: Path, count: int, moved_by: float) -> Path:
+def _write(folder: Path, count: int, moved_by: float, is_coded: bool = False) -> Path:
     """A shard for each layer."""
     folder.mkdir()
     places = {}
@@ -97,7 +119,12 @@ def _write(folder: Path, count: int, moved_by: float) -> Path:
         tensors = {}
         for expert, (gate, up, down) in enumerate(values):
             for role, matrix in (("gate", gate), ("up", up), ("down", down.T.copy())):
-                tensors[f"model.layers.{layer}.mlp.experts.{expert}.{role}_proj.weight"] = matrix
+                name = f"model.layers.{layer}.mlp.experts.{expert}.{role}_proj.weight"
+                tensors[name] = matrix
+                if is_coded:
+                    scale = np.abs(matrix.astype(np.float32)).max(keepdims=True) / 448
+                    tensors[f"{name}_scale_inv"] = scale
+                    tensors[name] = (matrix / scale).astype(ml_dtypes.float8_e4m3fn)
         shard = f"model-{layer + 1:05}-of-{_LAYERS:05}.safetensors"
         save_file(tensors, folder / shard)
         places |= dict.fromkeys(tensors, shard)
