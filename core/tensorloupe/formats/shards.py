@@ -19,15 +19,19 @@ from tensorloupe.tensor.text import counted, listed
 class Index(NamedTuple):
     document: dict[str, Any]
     findings: list[Finding]
+    identity: str | None
+    """Of the file, as it was read."""
 
     @classmethod
     def of(cls, storage: Storage) -> Self:
         findings: list[Finding] = []
-        return cls(read_json(storage, findings), findings)
+        return cls(read_json(storage, findings), findings, getattr(storage, "identity", None))
 
 
 def read(storage: Storage, folder: Folder, parsed: Index | None = None) -> Contents:
-    index, findings = parsed or Index.of(storage)
+    if parsed is None or parsed.identity != getattr(storage, "identity", None):
+        parsed = Index.of(storage)
+    index, findings, _ = parsed
     about = flattened(index.get("metadata") or {}, "index")
     total = about.get("index.total_size")
     shards = shards_of(storage.name, index, folder)

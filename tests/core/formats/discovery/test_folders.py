@@ -6,6 +6,7 @@ import torch
 from safetensors.torch import save_file
 
 from tensorloupe.formats.local import open_path
+from tensorloupe.formats.shards import Index
 from tensorloupe.storage.files import FileStorage
 from tensorloupe.system.errors import Error
 
@@ -212,3 +213,18 @@ def test_numbered_shards_open_without_a_broken_index_and_the_cause_is_given(tmp_
     (tmp_path / INDEX).write_text('{"weight_map": {"a": ')
     (finding,) = holds(tmp_path, MODEL).findings
     assert f"{INDEX} is cut off or damaged" in finding.message
+
+
+def test_an_index_that_is_replaced_while_the_folder_opens_is_read_again(tmp_path, monkeypatch):
+    shard(tmp_path)
+    look = Index.of
+
+    def replaced(storage):
+        index = look(storage)
+        document = index.document | {"metadata": {"size": 7200}}
+        monkeypatch.undo()
+        (tmp_path / INDEX).write_text(json.dumps(document))
+        return index
+
+    monkeypatch.setattr(Index, "of", replaced)
+    assert open_path(tmp_path).metadata["index.size"] == 7200
