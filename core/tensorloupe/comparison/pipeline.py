@@ -1,9 +1,10 @@
 """The steps of a comparison, from the first pairing to the verdict."""
 
 from collections.abc import Container, Iterable, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 
@@ -48,12 +49,23 @@ def compare(first: Pairing, tolerance: Tolerance | str | None, job: Job) -> Comp
     if tolerance is not None:
         resolve(tolerance)  # A wrong name is an error even when nothing is paired.
     job.total += sum(m.right.size for m in first.matches if is_measurable(m))
-    return conclude(first, measure_pairs(first.matches, tolerance, job), tolerance, job)
+    with closing(measure_pairs(first.matches, tolerance, job)) as measured:
+        head = list(islice(measured, 1))  # The threads now read on, while this one looks around.
+        behaviour = _behaviour_in(first)
+        return conclude(first, chain(head, measured), tolerance, job, behaviour)
+
+
+def _behaviour_in(pairing: Pairing) -> Behaviour:
+    return compare_behaviour(*pairing.models) if pairing.is_whole else Behaviour()
 
 
 @in_one_go()
 def conclude(
-    first: Pairing, measured: Iterable[Pair], tolerance: Tolerance | str | None, job: Job
+    first: Pairing,
+    measured: Iterable[Pair],
+    tolerance: Tolerance | str | None,
+    job: Job,
+    behaviour: Behaviour | None = None,
 ) -> Comparison:
     """From the measured pairs of the first pairing, which the values may now overrule."""
     first, pairs = _with_decoded(first, list(measured), tolerance, job)
@@ -74,7 +86,7 @@ def conclude(
     findings += idle_adapter(pairing, pairs)
     if pairing.base is not None and any(pair.status == "changed" for pair in pairs):
         pairing = with_unadapted_norm(pairing, job)
-    behaviour = compare_behaviour(*pairing.models) if pairing.is_whole else Behaviour()
+    behaviour = behaviour or _behaviour_in(pairing)
     if 2 * sum(pair.status == "changed" for pair in pairs) <= len(pairs):  # A fine-tune means it.
         findings += (Finding(each.kind, "warning", (), each.message) for each in behaviour.changes)
     if tolerance is not None:

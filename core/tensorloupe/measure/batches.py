@@ -32,7 +32,7 @@ R = TypeVar("R")
 
 _MOST_CHUNKS = 6
 """Of one tensor. More may be cut into pieces, whose results merge in another order."""
-_BATCH_BYTES = _MOST_CHUNKS * BUFFER_BYTES
+_BATCH_BYTES = 16 * BUFFER_BYTES
 _REMOTE_VALUES = 64 * 1024
 """In one tensor. Some are read a second time, which a network makes dear."""
 _MOST_READ_TWICE = 0.25

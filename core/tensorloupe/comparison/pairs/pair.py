@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial, reduce
@@ -124,7 +124,7 @@ _OUTCOME = Kind("pair", _pack, _unpack)
 
 def measure_pairs(
     matches: Sequence[Match], tolerance: Tolerance | str | None, job: Job
-) -> Iterator[Pair]:
+) -> Generator[Pair, None, None]:
     """Each match, in order, as soon as it is measured or found in the cache."""
     fits = list(map(is_measurable, matches))
     fitting = list(compress(matches, fits))
