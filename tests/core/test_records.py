@@ -4,10 +4,11 @@ import copy
 import pickle
 import sys
 from dataclasses import astuple, dataclass, replace
+from itertools import repeat
 
 import pytest
 
-from tensorloupe.system.records import record
+from tensorloupe.system.records import many, record
 
 
 @record("name", "size", "last")
@@ -50,3 +51,10 @@ def test_it_has_the_values_of_a_dataclass_and_keeps_them_in_every_copy(given, na
 
 def test_a_usual_one_is_smaller():
     assert sys.getsizeof(Sparse("a", last=2.0)) < sys.getsizeof(Sparse("a", note="odd"))
+
+
+def test_many_are_made_from_columns():
+    made = many(Sparse, 2, name="ab", size=[1, 2], last=repeat(0.5))
+    assert list(map(astuple, made)) == [
+        astuple(Plain(*each, last=0.5)) for each in zip("ab", [1, 2], strict=True)
+    ]

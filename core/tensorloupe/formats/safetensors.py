@@ -3,6 +3,7 @@
 import json
 import sys
 from functools import cache
+from itertools import repeat
 from math import prod
 from typing import Any, NamedTuple, TypeAlias
 
@@ -17,6 +18,7 @@ from tensorloupe.formats.common.type_codes import DTYPES
 from tensorloupe.formats.trace import manifest
 from tensorloupe.storage.base import Storage
 from tensorloupe.system.errors import Error
+from tensorloupe.system.records import many
 from tensorloupe.tensor.arrays.lazy import Backing, LazyArray, Unreadable
 from tensorloupe.tensor.arrays.stores import ByteStore
 from tensorloupe.tensor.arrays.strided import Strided
@@ -69,18 +71,21 @@ def read(storage: Storage, folder: Folder) -> Contents:
     listings = _listings(source, header)
     size = base + _check_layout(listings, storage.size - base, contents)
 
+    arrays: list[LazyArray] = [
+        Strided(ByteStore(storage, base + start, count, encoding), shape)
+        if encoding
+        else _undecodable(source, code, shape, end - start)
+        for start, end, _, (code, shape, count, encoding) in listings
+    ]
     lost = 0
-    for start, end, name, (code, shape, count, encoding) in listings:
-        array: LazyArray
-        if encoding is None:
-            array = _undecodable(source, code, shape, end - start)
-        else:
-            array = Strided(ByteStore(storage, base + start, count, encoding), shape)
+    for at, (start, end, name, _) in enumerate(listings if size > storage.size else ()):
         if base + end > storage.size and end > start:
-            reason = f"{source} is cut off before the end of {name!r}."
-            array = Unreadable(array.dtype, shape, reason, array.backing)
+            array, reason = arrays[at], f"{source} is cut off before the end of {name!r}."
+            arrays[at] = Unreadable(array.dtype, array.shape, reason, array.backing)
             lost += 1
-        contents.entries[sys.intern(name)] = Entry(array, source)  # One name for all versions.
+    entries = many(Entry, len(arrays), array=arrays, file=repeat(source))
+    # Interned, so that all versions of a model share their names.
+    contents.entries.update(zip(map(sys.intern, header), entries, strict=True))
     if size > storage.size:
         whole = f"{len(listings) - lost:,} of {counted(len(listings), 'tensor')}"
         contents.damage.append(f"{cut_off(storage, size)}, which leaves {whole} whole.")

@@ -23,7 +23,10 @@ def findings_about(pair: Pair) -> list[Finding]:
         if pair.unreadable:
             return [Finding("unreadable", "critical", (name,), message)]
         return [Finding("incomparable", "warning", (name,), message)]
-    return [finding for rule in _RULES for finding in rule(pair, pair.difference)]
+    d, match = pair.difference, pair.match
+    is_ordinary = d.finite_count == d.size and d.norm_b and match.left.dtype is match.right.dtype
+    rules = _UNSCREENED if is_ordinary else _RULES
+    return [finding for rule in rules for finding in rule(pair, d)] if rules else []
 
 
 def _non_finite(pair: Pair, difference: Difference) -> Iterator[Finding]:
@@ -78,4 +81,7 @@ def clipped(pair: Pair, difference: Difference) -> Iterator[Finding]:
         yield Finding("clipped", severity, (name,), message, index=unravel(place, a.shape))
 
 
-_RULES = (_non_finite, _zeroed, clipped)
+_SCREENED = (_non_finite, _zeroed, clipped)
+"""These have nothing to say of finite values of one type, unless B's are all zero."""
+_RULES = (*_SCREENED,)
+_UNSCREENED = tuple(rule for rule in _RULES if rule not in _SCREENED)

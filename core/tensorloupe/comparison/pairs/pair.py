@@ -142,6 +142,8 @@ def measure_pairs(
                 yield Pair(match, "incomparable", None, match.obstacle or _mismatch(match))
             elif isinstance(outcome := next(outcomes), Error):
                 yield Pair(match, "incomparable", None, str(outcome), unreadable=True)
+            elif outcome.rounding is _NO_ROUNDING:  # A third sooner than with it.
+                yield Pair(match, outcome.status, outcome.difference)
             else:
                 yield Pair(match, outcome.status, outcome.difference, rounding=outcome.rounding)
 

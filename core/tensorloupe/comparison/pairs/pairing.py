@@ -1,10 +1,10 @@
 """Which tensor of B belongs to which of A, and the two arrays that each such match compares."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
-from itertools import filterfalse, starmap
-from operator import attrgetter
+from functools import lru_cache, partial
+from itertools import filterfalse, repeat, starmap
+from operator import attrgetter, itemgetter
 from typing import Literal, TypeAlias
 
 import ml_dtypes
@@ -17,7 +17,7 @@ from tensorloupe.anatomy.transforms import Transform, Which, undo_all
 from tensorloupe.anatomy.weight import Allowance, Weight
 from tensorloupe.comparison.pairs.stocks import Stock
 from tensorloupe.engine.cache.origins import Origin, derived
-from tensorloupe.system.records import record
+from tensorloupe.system.records import many, record
 from tensorloupe.tensor.arrays.derived import Derived
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.arrays.strided import Strided
@@ -30,6 +30,7 @@ How: TypeAlias = Literal["name", "prefix", "convention", "value", "neighbours", 
 
 _SOME: tuple[tuple[tuple[Which, ...], ...], ...] = ((), ("b",)), (("a",), ("a", "b"))
 """The sides of which something holds, by whether it does of A and of B."""
+_ARRAY = attrgetter("array")
 _NO_SCALES = ("offset", "minus_exp")
 _FLOAT64: DType = np.dtype(np.float64)
 # A few operations in float32, or one rounding to a narrower type.
@@ -150,22 +151,30 @@ def unpaired(stock: Stock, matches: Iterable[Match]) -> tuple[str, ...]:
 
 
 def matched_as_stored(
-    a: Stock, b: Stock, names: Iterable[tuple[str, str]], otherwise: Callable[[str, str], Match]
-) -> Iterator[Match]:
+    a: Stock, b: Stock, names: Sequence[tuple[str, str]], otherwise: Callable[[str, str], Match]
+) -> list[Match]:
     """As `matched` by name, but no `Weight` is made of a tensor that only lies in a file."""
     x, y = a.weights, b.weights
     if not (isinstance(x, StoredWeights) and isinstance(y, StoredWeights)):
-        yield from starmap(otherwise, names)
-        return
-    entries_a, entries_b, is_cached = a.snapshot.entries, b.snapshot.entries, bool(x.origins)
-    clamping = _SOME[x.may_be_clamped][y.may_be_clamped]
-    for mine, theirs in names:
-        left, right = entries_a[mine], entries_b[theirs].array
-        if type(left.array) is type(right) is Strided and not left.labels:
-            origin = derived((), x.origins.of(mine), y.origins.of(theirs)) if is_cached else None
-            yield Match(mine, theirs, left.array, right, "name", origin=origin, clamping=clamping)
-        else:
-            yield otherwise(mine, theirs)
+        return list(starmap(otherwise, names))
+    mine, theirs = (list(map(itemgetter(side), names)) for side in (0, 1))
+    entries = list(map(a.snapshot.entries.__getitem__, mine))
+    origins = map(partial(derived, ()), map(x.origins.of, mine), map(y.origins.of, theirs))
+    matches = many(
+        Match,
+        len(names),
+        a=mine,
+        b=theirs,
+        left=map(_ARRAY, entries),
+        right=map(_ARRAY, map(b.snapshot.entries.__getitem__, theirs)),
+        how=repeat("name"),
+        origin=origins if x.origins else repeat(None),
+        clamping=repeat(_SOME[x.may_be_clamped][y.may_be_clamped]),
+    )
+    return [
+        m if type(m.left) is type(m.right) is Strided and not entry.labels else otherwise(m.a, m.b)
+        for m, entry in zip(matches, entries, strict=True)
+    ]
 
 
 def matched(a: Weight, b: Weight, how: How, steps: Sequence[Transform] = ()) -> Match:
