@@ -4,6 +4,7 @@ The rules see a quantized weight decoded and under its plain name, whichever ten
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
@@ -21,9 +22,10 @@ from tensorloupe.checks.rules.duplicates import suspects
 from tensorloupe.checks.rules.traces import findings_in_trace
 from tensorloupe.checks.subject import Subjects
 from tensorloupe.checks.thresholds import DEFAULTS, Thresholds
+from tensorloupe.checks.turns import Turn, turns_of
 from tensorloupe.checks.unjudged import Unjudged, unjudged_among
 from tensorloupe.engine.cache.origins import Origin, Origins, derived
-from tensorloupe.engine.cache.recall import holds, note, recalled
+from tensorloupe.engine.cache.recall import holds, in_one_go, note, recalled
 from tensorloupe.engine.folds import Fold
 from tensorloupe.engine.job import Job
 from tensorloupe.engine.runner import run_folds
@@ -71,13 +73,23 @@ def scan_snapshot(
     snapshot: Snapshot, job: Job, thresholds: Thresholds = DEFAULTS, weights: Snapshot | None = None
 ) -> Scan:
     """Lists `snapshot`, and judges `weights`, which are by default its own, decoded."""
+    weights = weights or decoded(snapshot)
+    # A cluster's workers would idle at the end of each turn, and share no memory.
+    turns = (
+        list(turns_of(snapshot, weights)) if not job.cluster else [Turn([*snapshot.entries], [])]
+    )
     job.total += sum(entry.array.size for entry in snapshot.entries.values())
+    job.total += sum(weights.entries[name].array.size for turn in turns for name in turn.decoded)
     proof = packing.proof_of_checksums(snapshot)
     afresh = proof is not None and not holds(packing.VERIFIED, proof)
-    measured = list(measure_tensors(snapshot, list(snapshot.entries), job, afresh=afresh))
+    measured, known = list[Measured](), list[Measured]()
+    with in_one_go() if turns[1:] else nullcontext():
+        for turn in turns:
+            measured += measure_tensors(snapshot, turn.listed, job, afresh=afresh)
+            known += measure_tensors(weights, turn.decoded, job) if turn.decoded else ()
     if proof and afresh and not any(tensor.problem for tensor in measured):
         note(packing.VERIFIED, proof)
-    return judge(snapshot, measured, job, thresholds, weights)
+    return judge(snapshot, measured, job, thresholds, weights, known)
 
 
 def judge(
