@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Mapping
 from functools import cache
 from itertools import repeat
 from math import prod
@@ -60,6 +61,7 @@ class _Form(NamedTuple):
     encoding: Encoding | None
 
 
+_Texts: TypeAlias = Mapping[str, msgspec.Raw | bytes]
 _Listing: TypeAlias = tuple[int, int, str, _Form]
 """The start and end of a tensor's bytes, and its name."""
 
@@ -96,7 +98,7 @@ def read(storage: Storage, folder: Folder) -> Contents:
     return contents
 
 
-def _header(storage: Storage) -> tuple[dict[str, msgspec.Raw], Any, int]:
+def _header(storage: Storage) -> tuple[_Texts, Any, int]:
     """The text of each tensor's fields, the metadata, and where the data starts."""
     source, length = storage.name, int.from_bytes(storage.read(0, 8), "little")
     limits.check(source, length, limits.HEADER_BYTES, "bytes of header")
@@ -112,19 +114,35 @@ def _header(storage: Storage) -> tuple[dict[str, msgspec.Raw], Any, int]:
 
     data = storage.read(8, length)
     try:
-        header = _decode_names(data)
-        quotes = 2 * ("__metadata__" in header)
-        about = bytes(header.pop("__metadata__", b"null"))
-        limits.check(source, len(header), limits.TENSORS, "tensors")
-        # msgspec takes the last of two equal keys in silence. They would bring more quotes.
-        if data.count(b'"') != quotes + about.count(b'"') + _QUOTES * len(header):
-            json.loads(data.decode(), object_pairs_hook=unique)
-        return header, json.loads(about.decode(), object_pairs_hook=unique), 8 + length
-    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        if split := _split(data):
+            header, metadata = split[0], json.loads(split[1].decode(), object_pairs_hook=unique)
+        else:
+            parsed = json.loads(data.decode(), object_pairs_hook=unique)
+            metadata = parsed.pop("__metadata__", None)
+            header = {name: json.dumps(fields).encode() for name, fields in parsed.items()}
+    except (ValueError, RecursionError) as error:
         raise Error(f"{source} is damaged: its header is not JSON ({error}).") from None
+    limits.check(source, len(header), limits.TENSORS, "tensors")
+    return header, metadata, 8 + length
 
 
-def _listings(source: str, header: dict[str, msgspec.Raw]) -> list[_Listing]:
+def _split(data: bytes) -> tuple[_Texts, bytes] | None:
+    """The tensors' texts and the metadata's, in a third of the memory that parsing takes.
+
+    None unless it is just as the library writes it: strict JSON, with no key more or twice.
+    """
+    try:
+        header = _decode_names(data)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+    quotes = 2 * ("__metadata__" in header)
+    about = bytes(header.pop("__metadata__", b"null"))
+    # msgspec takes the last of two equal keys in silence, but they would bring more quotes.
+    quotes += about.count(b'"') + _QUOTES * len(header)
+    return (header, about) if data.count(b'"') == quotes else None
+
+
+def _listings(source: str, header: _Texts) -> list[_Listing]:
     listings, forms = [], dict[object, _Form]()
     for name, text in header.items():
         try:

@@ -86,6 +86,12 @@ def test_quotes_in_names_and_metadata_are_only_text(path):
     assert snapshot.metadata == {'k"': '{"dtype": "F32"}'}
 
 
+def test_what_only_python_takes_for_json_still_opens(path):
+    header = {"__metadata__": {"loss": float("inf"), "data": "caf\udce9"}, "a": listing()}
+    snapshot = open_path(write(path, header, bytes(8)))
+    assert (list(snapshot.entries), snapshot.metadata) == (["a"], header["__metadata__"])
+
+
 FIELDS = b'{"dtype": "F32", "shape": [3], "data_offsets": [0, 12]}'
 
 
