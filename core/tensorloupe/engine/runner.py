@@ -26,8 +26,8 @@ T = TypeVar("T")
 
 _TINY_PIECES = 96
 _TASKS_AHEAD = 3
-_REMOTE_THREADS = 4
-"""They keep up with any network, and each more would hold its own requests in memory."""
+_REMOTE_THREADS = 2
+"""They keep up with the requests, and each more would hold its own in memory."""
 
 
 def run_fold(fold: Fold[P], job: Job | None = None) -> P:

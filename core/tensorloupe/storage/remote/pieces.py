@@ -2,7 +2,7 @@
 
 import threading
 from bisect import bisect_right
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -20,7 +20,8 @@ KEPT_BYTES = 80 * 1024 * 1024
 """For all files together, with room for a pair of the tensors that the window fetches whole.
 What a reader still holds comes on top."""
 
-_KEPT_IN_PASS = 2 * REQUEST_BYTES
+_KEPT_IN_PASS = 6 * REQUEST_BYTES
+_REMEMBERED = 32
 _OVERHEAD_BYTES = 2048
 _START = attrgetter("start")
 
@@ -44,14 +45,31 @@ class _Kept:
 
     def __init__(self) -> None:
         self.owners: OrderedDict[Piece, Pieces] = OrderedDict()
-        self.size = self.passes = 0
+        self.size = 0
+        self.is_sparing = False
+        self._spared: deque[tuple[Pieces, int, int]] = deque(maxlen=_REMEMBERED)
+        self._regretted = 0
 
     def add(self, piece: Piece, owner: "Pieces") -> None:
         self.owners[piece] = owner
         self.size += piece.stop - piece.start + _OVERHEAD_BYTES
-        while self.size > (min(KEPT_BYTES, _KEPT_IN_PASS) if self.passes else KEPT_BYTES):
+        while self.size > (min(KEPT_BYTES, _KEPT_IN_PASS) if self.is_sparing else KEPT_BYTES):
             oldest, its_owner = next(iter(self.owners.items()))
             its_owner.forget(oldest)
+            if self.is_sparing:
+                self._spared.append((its_owner, oldest.start, oldest.stop))
+
+    def spare(self, is_on: bool) -> None:
+        with _lock:
+            self.is_sparing, self._regretted = is_on, 0
+            self._spared.clear()
+
+    def note_fetch(self, owner: "Pieces", start: int, stop: int) -> None:
+        """Views and transposed pairs come back to the same bytes, and then memory is well spent."""
+        overlaps = (min(stop, b) - max(start, a) for it, a, b in self._spared if it is owner)
+        self._regretted += max([0, *overlaps])
+        if self._regretted > REQUEST_BYTES // 2:
+            self.spare(False)
 
     def remove(self, piece: Piece) -> None:
         if self.owners.pop(piece, None):
@@ -63,15 +81,12 @@ _kept = _Kept()
 
 @contextmanager
 def passing_over(size: int) -> Iterator[None]:
-    """For a command on so many bytes. Unless all fit, each would be gone before it is wanted again,
-    so only a few are kept."""
-    with _lock:
-        _kept.passes += size > KEPT_BYTES
+    """For a command on so many bytes. Unless all fit, few are kept until some are wanted again."""
+    _kept.spare(size > KEPT_BYTES)
     try:
         yield
     finally:
-        with _lock:
-            _kept.passes -= size > KEPT_BYTES
+        _kept.spare(False)
 
 
 class Pieces:
@@ -99,6 +114,7 @@ class Pieces:
                     end = min(stop, following, start + REQUEST_BYTES)
                     piece = Piece(start, end, fetch(start, end))
                     self._pieces.insert(at, piece)
+                    _kept.note_fetch(self, start, end)
                 piece.holders += 1
                 _kept.remove(piece)
                 found.append(piece)

@@ -160,12 +160,22 @@ def test_a_pass_keeps_what_it_fetches_only_if_all_fits(web, serve, monkeypatch, 
     assert not web.moved
 
 
+def test_a_pass_that_comes_back_to_its_bytes_begins_to_keep_them(web, serve, monkeypatch):
+    monkeypatch.setattr(pieces, "_KEPT_IN_PASS", 0)
+    monkeypatch.setattr(pieces, "REQUEST_BYTES", 512 * KIB)
+    array = serve(TENSORS).entry("layer5.weight").array
+    with pieces.passing_over(2**40):
+        for _ in range(5):
+            assert np.array_equal(array.values(), TENSORS["layer5.weight"])
+    assert web.moved == 2 * array.nbytes
+
+
 def test_few_threads_read_a_remote_file(serve, monkeypatch):
     monkeypatch.setenv("TENSORLOUPE_THREADS", "16")
     monkeypatch.setattr(tasks, "_TASK_VALUES", 1)
     monkeypatch.setattr(runner, "pool", pool := Mock(wraps=runner.pool))
     assert len(list(measure_tensors(serve(TENSORS), list(TENSORS), Job()))) == len(TENSORS)
-    assert {call.args for call in pool.call_args_list} == {(4,)}
+    assert {call.args for call in pool.call_args_list} == {(2,)}
 
 
 def test_tensors_that_are_read_out_of_order_are_fetched_once(web, serve, monkeypatch):
