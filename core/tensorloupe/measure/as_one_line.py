@@ -10,7 +10,7 @@ import numpy as np
 from tensorloupe.engine.folds import Fold
 from tensorloupe.measure.by_line import LineFigures
 from tensorloupe.measure.difference.figures import Difference
-from tensorloupe.measure.difference.fold import DifferenceFold, differences_in
+from tensorloupe.measure.difference.fold import DifferenceFold, differences_in, joined_differences
 from tensorloupe.measure.statistics.summary import Summary, SummaryFold, merged
 from tensorloupe.measure.statistics.table import rows_of, summary_in
 from tensorloupe.tensor.arrays.lazy import LazyArray
@@ -23,7 +23,7 @@ def fold_of(arrays: Sequence[LazyArray]) -> Fold[Any]:
 def in_batch(is_pair: bool) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """How a batch gives the results of such folds: for its chunks, and then for a tensor."""
     if is_pair:
-        return differences_in, partial(reduce, Difference.merge)
+        return differences_in, joined_differences
     return lambda *table: [*map(summary_in, rows_of(*table))], partial(reduce, merged)
 
 

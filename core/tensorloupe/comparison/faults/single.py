@@ -26,7 +26,7 @@ def findings_about(pair: Pair) -> list[Finding]:
     d, match = pair.difference, pair.match
     is_ordinary = d.finite_count == d.size and d.norm_b and match.left.dtype is match.right.dtype
     rules = _UNSCREENED if is_ordinary else _RULES
-    return [finding for rule in rules for finding in rule(pair, d)] if rules else []
+    return [finding for rule in rules for finding in rule(pair, d)]
 
 
 def _non_finite(pair: Pair, difference: Difference) -> Iterator[Finding]:
@@ -85,3 +85,4 @@ _SCREENED = (_non_finite, _zeroed, clipped)
 """These have nothing to say of finite values of one type, unless B's are all zero."""
 _RULES = (*_SCREENED,)
 _UNSCREENED = tuple(rule for rule in _RULES if rule not in _SCREENED)
+"""So that a new rule sees every pair."""

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial, reduce
 from itertools import compress
 from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
@@ -27,7 +26,12 @@ from tensorloupe.engine.runner import run_folds
 from tensorloupe.measure.batches import Measure, in_batches
 from tensorloupe.measure.difference.excess import Excess, ExcessFold
 from tensorloupe.measure.difference.figures import Difference
-from tensorloupe.measure.difference.fold import DifferenceFold, can_compare, differences_in
+from tensorloupe.measure.difference.fold import (
+    DifferenceFold,
+    can_compare,
+    differences_in,
+    joined_differences,
+)
 from tensorloupe.measure.difference.row_changes import RowwiseDifferenceFold
 from tensorloupe.measure.difference.with_excess import WithExcess
 from tensorloupe.measure.packing import pack_difference, unpack_difference
@@ -193,7 +197,7 @@ def _outcomes(
         return (left, right) if is_plain and not _is_embedding(match) else ()
 
     def measured() -> Iterator[tuple[Match, _Outcome | Error]]:
-        measure = Measure(fold, batched, differences_in, partial(reduce, Difference.merge))
+        measure = Measure(fold, batched, differences_in, joined_differences)
         results = in_batches(matches, measure, job)
         for match, result in zip(matches, results, strict=True):
             if isinstance(result, Error):

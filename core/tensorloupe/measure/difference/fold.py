@@ -236,6 +236,11 @@ def differences_in(sizes: Array, gaps: Array) -> list[Difference]:
     return list(map(Difference, size, size, changed, _shared(top.tolist()), top_at, *figures))
 
 
+def joined_differences(parts: Sequence[Difference]) -> Difference:
+    """Of a pair, from those of its chunks."""
+    return reduce(Difference.merge, parts)
+
+
 def _shared(values: list[Any]) -> list[Any]:
     """Equal ones become one object, to save memory."""
     return list(map(dict[Any, Any]().setdefault, values, values))

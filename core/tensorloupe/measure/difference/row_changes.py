@@ -31,7 +31,7 @@ class RowwiseDifferenceFold(DifferenceFold):
 
     def sweep(self, chunks: Sequence[Chunk], job: Job) -> Callable[[], Difference]:
         (first, columns), width = chunks[0].region, self.arrays[0].shape[1]
-        if not self.is_fused or len(columns) < width:
+        if not self.is_fused or len(columns) < width:  # The kernel counts on whole rows.
             return Fold.sweep(self, chunks, job)
         squares, parts = np.empty(chunks[-1].region[0].stop - first.start), []
         for chunk, part in zip(chunks, self.swept(chunks, job, (width, squares)), strict=True):

@@ -15,7 +15,7 @@ from tensorloupe.measure.kernels.operands import is_own_operand, is_small_float
 from tensorloupe.measure.kernels.stretches import Sweep, stretches_of
 from tensorloupe.tensor.arrays.lazy import LazyArray
 from tensorloupe.tensor.dtypes import Array, DType
-from tensorloupe.tensor.regions import Region
+from tensorloupe.tensor.regions import Region, whole
 
 _TURNED_FROM = 64 * 1024
 
@@ -55,6 +55,7 @@ class FusedFold(Fold[P]):
     def sweep_of(self, chunks: Sequence[Chunk]) -> Sweep:
         """For a fold that has `stretches`, and chunks that are runs of them."""
         width = prod(chunks[0].shape[1:])
+        assert chunks[0].region[1:] == whole(chunks[0].shape[1:])
         spans = np.array([(chunk.region[0].start, len(chunk.region[0])) for chunk in chunks])
         starts, sizes = np.ascontiguousarray(spans.T) * width
         return Sweep(self.stretches, starts, sizes, self.chunk_values)
