@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -90,6 +90,13 @@ def _json_pieces(document: Mapping[str, object]) -> Iterator[str]:
                 yield comma + _rows_as_json(rows)[1:-1]
                 comma = ", "
             yield "]"
+        elif isinstance(value, list | dict) and len(value) > _ROWS_AT_ONCE:
+            items: Iterator[Any] = iter(value.items() if isinstance(value, dict) else value)
+            before = (brackets := encode(type(value)()))[0]
+            while part := type(value)(islice(items, _ROWS_AT_ONCE)):
+                yield before + encode(part)[1:-1]
+                before = ", "
+            yield brackets[1]
         else:
             yield encode(value)
     yield "}\n"

@@ -44,6 +44,7 @@ from tensorloupe.tensor.findings import Finding, blamed_by, gravest_first
 _CONFIRMED = 0.5
 
 
+@in_one_go()
 def compare(first: Pairing, tolerance: Tolerance | str | None, job: Job) -> Comparison:
     """From the pairing that names and rules give."""
     if tolerance is not None:

@@ -74,7 +74,8 @@ def infer(pairing: Pairing, pairs: Sequence[Pair], job: Job) -> list[Match]:
         _namesake_anew(search, match)
     if all(search.free):
         twins += _pieces(search)
-    usual = usual_layouts(search.matches if doubted else ())
+    have_misfits = any(match.left.shape != match.right.shape for match in doubted)
+    usual = usual_layouts(search.matches if have_misfits else ())
     for match in doubted:  # Nothing better was found, so they are what they are called.
         if match.a in search.free[0] and match.b in search.free[1]:
             a, b = search.free[0][match.a].weight, search.free[1][match.b].weight

@@ -75,7 +75,7 @@ _shared: ContextVar[_Ledgers | None] = ContextVar("ledgers", default=None)
 @contextmanager
 def in_one_go() -> Iterator[None]:
     """For work that recalls many times: meanwhile, the cache is read once and written seldom."""
-    ledgers: _Ledgers = {}
+    ledgers = _shared.get() or {}
     token = _shared.set(ledgers)
     try:
         yield
