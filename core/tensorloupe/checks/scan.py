@@ -6,6 +6,7 @@ The rules see a quantized weight decoded and under its plain name, whichever ten
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -105,16 +106,7 @@ def judge(
     drift = thresholds.kept(list(drifted(snapshot, job)))
     if weights is snapshot:
         return conclude(snapshot, with_digests(snapshot, measured, job), thresholds, drift)
-    found = {
-        tensor.name: tensor
-        for tensor in (*measured, *known)
-        if (entry := weights.entries.get(tensor.name))
-        and entry.decoded_from == tensor.entry.decoded_from
-    }
-    wanted = [name for name in weights.entries if name not in found]
-    job.total += sum(weights.entries[name].array.size for name in wanted)
-    found |= {tensor.name: tensor for tensor in measure_tensors(weights, wanted, job)}
-    judged = with_digests(weights, [found[name] for name in weights.entries], job)
+    judged = with_digests(weights, _of_weights(weights, chain(measured, known), job), job)
     scan = conclude(weights, judged, thresholds, drift)
     # That the listed figures are of codes must still be said.
     packed = (f for f in snapshot.findings if f.kind == "packed" and f not in scan.findings)
@@ -122,6 +114,19 @@ def judge(
     return replace(
         scan, snapshot=snapshot, tensors=tuple(measured), findings=findings, weights=weights
     )
+
+
+def _of_weights(weights: Snapshot, known: Iterable[Measured], job: Job) -> list[Measured]:
+    found = {
+        tensor.name: tensor
+        for tensor in known
+        if (entry := weights.entries.get(tensor.name))
+        and entry.decoded_from == tensor.entry.decoded_from
+    }
+    wanted = [name for name in weights.entries if name not in found]
+    job.total += sum(weights.entries[name].array.size for name in wanted)
+    found |= {tensor.name: tensor for tensor in measure_tensors(weights, wanted, job)}
+    return [found[name] for name in weights.entries]
 
 
 def measure_tensors(

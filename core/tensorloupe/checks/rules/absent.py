@@ -142,22 +142,22 @@ def _is_needed(name: str, part: Part, model: Model, *, is_sure: bool) -> bool:
 def _scales(model: Model, parts: Mapping[str, Part]) -> Iterator[Finding]:
     """A quantized module that lacks a tensor which nearly all of its like have."""
     entries = model.snapshot.entries
-    coded = [
-        name
+    coded = {
+        name: module_of(name)
         for name, entry in entries.items()
         if entry.decoded_from
         or entry.packed
         or (is_code_type(entry.array.dtype) and parts[name].purpose is Purpose.CODES)
-    ]
-    modules = dict.fromkeys(map(module_of, coded), frozenset[str]())
+    }
+    modules = dict.fromkeys(coded.values(), frozenset[str]())
     shared: dict[frozenset[str], frozenset[str]] = {}
     for name, entry in entries.items() if modules else ():
         if (module := module_of(name)) in modules:
             own = modules[module].union(n[len(module) :] for n in entry.decoded_from or (name,))
             modules[module] = shared.setdefault(own, own)
     groups: dict[Hashable, dict[str, str]] = defaultdict(dict)
-    for name in coded:
-        groups[parts[name].reading.template.rpartition(".")[0]].setdefault(module_of(name), name)
+    for name, module in coded.items():
+        groups[parts[name].reading.template.rpartition(".")[0]].setdefault(module, name)
     lost: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for group in groups.values():
         kinds = Counter(map(modules.__getitem__, group))
