@@ -75,7 +75,10 @@ def _weights_read(job: str, folder: str, work: Callable[..., object], *paths: Pa
 
 def _counting(work: Callable[[], object]) -> tuple[object, int]:
     """Its result, and the bytes that it read from files other than tokenizers and configs."""
-    with patch.object(FileStorage, "fill", autospec=True, side_effect=FileStorage.fill) as fill:
+    with (
+        patch.object(FileStorage, "fill", autospec=True, side_effect=FileStorage.fill) as fill,
+        patch.object(FileStorage, "is_file", False),  # Else kernels would read uncounted.
+    ):
         result = work()
     reads = (call.args for call in fill.call_args_list)
     return result, sum(

@@ -71,16 +71,16 @@ def _in_tower(name: str) -> bool:
     return re.search(_TOWERS, name) is not None
 
 
-def _members(parts: Mapping[str, Part]) -> list[dict[_Member, set[str]]]:
+def _members(parts: Mapping[str, Part]) -> list[dict[_Member, list[str]]]:
     """The layers and the experts, each with what follows its number in its tensors' names."""
-    layers, experts = found = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set)
+    layers, experts = found = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
     for name, (_, layer, _, reading) in parts.items():
         at, texts = reading.expert_at, reading.texts
         if layer is not None and reading.bookkeeping is None and len(texts) > 1:
             after = (at or 0) + 1
             is_last = after == len(texts) - 1
             ending = texts[-1] if is_last else "".join(split_at_counters(name)[2 * after :])
-            (layers if at is None else experts)[name.removesuffix(ending)].add(ending)
+            (layers if at is None else experts)[name.removesuffix(ending)].append(ending)
     return [{_member(prefix): endings for prefix, endings in each.items()} for each in found]
 
 
@@ -90,7 +90,7 @@ def _member(prefix: str) -> _Member:
 
 
 def _from_like(
-    members: Mapping[_Member, set[str]], model: Model, parts: Mapping[str, Part], noun: str
+    members: Mapping[_Member, list[str]], model: Model, parts: Mapping[str, Part], noun: str
 ) -> Iterator[Finding]:
     """One whose tensors are a part of what more others have. Other kinds have other names too."""
     stacks: dict[str, dict[frozenset[str], list[_Member]]] = defaultdict(lambda: defaultdict(list))
@@ -176,7 +176,7 @@ def _scales(model: Model, parts: Mapping[str, Part]) -> Iterator[Finding]:
         yield Finding("missing", "warning", tuple(name for _, name in found), message)
 
 
-def _whole_experts(experts: Mapping[_Member, set[str]], model: Model) -> Iterator[Finding]:
+def _whole_experts(experts: Mapping[_Member, list[str]], model: Model) -> Iterator[Finding]:
     stacks: dict[str, dict[int, str]] = defaultdict(dict)
     for member, endings in experts.items():
         stacks[member.stack][member.number] = member.prefix + min(endings)
@@ -216,7 +216,7 @@ def _in_every_layer(parts: Mapping[str, Part]) -> Iterator[Finding]:
             yield Finding("missing", "warning", (modules[present],), message)
 
 
-def _whole_layers(layers: Mapping[_Member, set[str]], model: Model) -> Iterator[Finding]:
+def _whole_layers(layers: Mapping[_Member, list[str]], model: Model) -> Iterator[Finding]:
     settings, layout = model.settings, model.layout_of("")
     given = layout.sizes.get(Term.LAYERS) if layout else None
     sizes = Counter[str]()

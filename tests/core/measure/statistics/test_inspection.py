@@ -47,6 +47,7 @@ def test_no_more_bytes_of_a_file_are_read_than_the_limit_takes(tmp_path, monkeyp
     storage, lengths = array.store.storage, []
     fill = storage.fill
     monkeypatch.setattr(storage, "fill", lambda *a: (lengths.append(len(a[2])), fill(*a)))
+    monkeypatch.setattr(storage, "is_file", False)  # Else kernels would read uncounted.
     tensor_of(array).inspect(1000)
     assert sum(lengths) == 4000
     assert len(lengths) <= 64
