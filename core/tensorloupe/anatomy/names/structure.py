@@ -134,12 +134,9 @@ def _grouped(group: Iterable[_Kin], key: Callable[[_Kin], _K]) -> dict[_K, list[
 
 def _with_first_siblings(group: list[_Kin]) -> list[_Kin]:
     """Keras and Haiku count `dense`, `dense_1`, `dense_2`: the first gets its 0."""
-    counted = {(kin.texts[0], n) for kin in group if kin.numbers for n in set(kin.numbers[0])}
-    bare = {
-        head[:-1]
-        for head, number in counted
-        if head.endswith("_") and number == "1" and (head, "0") not in counted
-    }
+    heads = (kin for kin in group if kin.numbers and kin.texts[0].endswith("_"))
+    counted = {(kin.texts[0], n) for kin in heads for n in set(kin.numbers[0])}
+    bare = {head[:-1] for head, number in counted if number == "1" and (head, "0") not in counted}
 
     def numbered(kin: _Kin) -> _Kin:
         head, *rest = kin.texts
@@ -174,7 +171,13 @@ def _size(group: Iterable[_Kin]) -> int:
 
 
 def _values(group: Sequence[_Kin], slot: int) -> int:
-    return len(set(chain.from_iterable(kin.numbers[slot] for kin in group)))
+    """How many a number takes, counted no further than any rule asks."""
+    seen = set()
+    for value in chain.from_iterable(kin.numbers[slot] for kin in group):
+        seen.add(value)
+        if len(seen) == _MANY_LEAVES:
+            break
+    return len(seen)
 
 
 def _repeats(group: Sequence[_Kin], slot: int) -> bool:
