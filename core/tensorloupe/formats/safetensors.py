@@ -86,8 +86,8 @@ def read(storage: Storage, folder: Folder) -> Contents:
             arrays[at] = Unreadable(array.dtype, array.shape, reason, array.backing)
             lost += 1
     entries = many(Entry, len(arrays), array=arrays, file=repeat(source))
-    # Interned, so that all versions of a model share their names.
-    contents.entries.update(zip(map(sys.intern, header), entries, strict=True))
+    for name, entry in zip(header, entries, strict=True):  # A loop lets the window's thread run.
+        contents.entries[sys.intern(name)] = entry  # One name for all versions.
     if size > storage.size:
         whole = f"{len(listings) - lost:,} of {counted(len(listings), 'tensor')}"
         contents.damage.append(f"{cut_off(storage, size)}, which leaves {whole} whole.")
