@@ -27,6 +27,7 @@ from tensorloupe.engine.cluster.link import Link
 from tensorloupe.engine.job import Cancelled, Job
 from tensorloupe.engine.runner import run_folds
 from tensorloupe.formats.local import open_path
+from tensorloupe.measure import batches
 from tensorloupe.measure.statistics.summary import SummaryFold
 from tensorloupe.report.json.scan import scan_document
 from tensorloupe.storage.remote.files import RemoteFile
@@ -58,6 +59,7 @@ def dask(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _small_tasks(monkeypatch):
     monkeypatch.setattr(tasks, "_TASK_VALUES", 400_000)
+    monkeypatch.setattr(batches, "_MOST_CHUNKS", 1)  # A batch is one piece, however large.
 
 
 @pytest.fixture

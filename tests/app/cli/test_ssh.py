@@ -19,7 +19,7 @@ from tensorloupe.api.sources import opened
 from tensorloupe.checks.scan import scan_snapshot
 from tensorloupe.engine import tasks
 from tensorloupe.engine.job import Job
-from tensorloupe.measure import pictures
+from tensorloupe.measure import batches, pictures
 from tensorloupe.storage.ssh import answers, connection, frames
 from tensorloupe.storage.ssh.address import Host
 from tensorloupe.system.errors import Unavailable
@@ -62,6 +62,7 @@ def pair(tmp_path):
 
 def test_figures_are_the_local_ones_and_no_weights_travel(same, pair, monkeypatch):
     monkeypatch.setattr(tasks, "_TASK_VALUES", 400_000)
+    monkeypatch.setattr(batches, "_MOST_CHUNKS", 1)  # A batch is one piece, however large.
     before = link().moved
     assert same("stats", pair[0])["findings"]
     assert same("diff", *pair)["verdict"] == "different"
