@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from itertools import permutations
 from string import digits
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from tensorloupe.checks.rules.odd_rows import numbered
 from tensorloupe.tensor import text
 from tensorloupe.tensor.findings import Finding
 from tensorloupe.tensor.names import natural_key
+from tensorloupe.tensor.snapshot import Entry
 
 _FEWEST_LIKE = 4
 """In a model of no known family, so many layers must have a tensor for each that lacks it."""
@@ -149,12 +150,7 @@ def _scales(model: Model, parts: Mapping[str, Part]) -> Iterator[Finding]:
         or entry.packed
         or (is_code_type(entry.array.dtype) and parts[name].purpose is Purpose.CODES)
     }
-    modules = dict.fromkeys(coded.values(), frozenset[str]())
-    shared: dict[frozenset[str], frozenset[str]] = {}
-    for name, entry in entries.items() if modules else ():
-        if (module := module_of(name)) in modules:
-            own = modules[module].union(n[len(module) :] for n in entry.decoded_from or (name,))
-            modules[module] = shared.setdefault(own, own)
+    modules = _stored_in(coded.values(), entries)
     groups: dict[Hashable, dict[str, str]] = defaultdict(dict)
     for name, module in coded.items():
         groups[parts[name].reading.template.rpartition(".")[0]].setdefault(module, name)
@@ -174,6 +170,17 @@ def _scales(model: Model, parts: Mapping[str, Part]) -> Iterator[Finding]:
             "experts have it. That usually comes from a calibration that never reached it."
         )
         yield Finding("missing", "warning", tuple(name for _, name in found), message)
+
+
+def _stored_in(modules: Iterable[str], entries: Mapping[str, Entry]) -> dict[str, frozenset[str]]:
+    """What follows each module in the names of its stored tensors. Like modules share one set."""
+    members: dict[str, list[str]] = {module: [] for module in modules}
+    for name, entry in entries.items() if members else ():
+        if (module := module_of(name)) in members:
+            members[module] += entry.decoded_from or (name,)
+    shared: dict[frozenset[str], frozenset[str]] = {}
+    found = (frozenset(n[len(module) :] for n in names) for module, names in members.items())
+    return dict(zip(members, (shared.setdefault(own, own) for own in found), strict=True))
 
 
 def _whole_experts(experts: Mapping[_Member, list[str]], model: Model) -> Iterator[Finding]:
