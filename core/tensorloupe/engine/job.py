@@ -30,8 +30,8 @@ class Job:
         """Where its folds run, if not on this machine."""
         self.only_recalls = False
         """Whether it is cancelled at the first result that the cache does not have."""
-        self.is_cancelled = bytearray(1)
-        """Its byte is 1 if so. A kernel can read that."""
+        self.cancel_flag = bytearray(1)
+        """Its byte is 1 once the job is cancelled. A kernel can read that."""
         self._running = threading.Event()
         self._running.set()
 
@@ -41,13 +41,13 @@ class Job:
         return min(self.done / self.total, 1.0) if self.total else None
 
     def cancel(self) -> None:
-        self.is_cancelled[0] = 1
+        self.cancel_flag[0] = 1
         self._running.set()
 
     def pause(self) -> None:
         """Hand no more work to the threads until `resume`, so that another job has them."""
         self._running.clear()
-        if self.is_cancelled[0]:
+        if self.cancel_flag[0]:
             self._running.set()
 
     def resume(self) -> None:
@@ -55,7 +55,7 @@ class Job:
 
     def check(self) -> None:
         """Raise `Cancelled` if the job has been."""
-        if self.is_cancelled[0]:
+        if self.cancel_flag[0]:
             raise Cancelled
 
     def paced(self, items: Iterable[T]) -> Iterator[T]:

@@ -79,7 +79,7 @@ class Sweep:
 
         is_pair = len(self._stretches) > 1
         kernel: Any = runs.differences_of if is_pair else runs.moments_of
-        flag = np.frombuffer(job.is_cancelled, np.uint8)
+        flag = np.frombuffer(job.cancel_flag, np.uint8)
         rest = self.table, float(notable), flag, by_row or (_NO_LINES if is_pair else _NO_MARKS)
         buffers = list(map(_within, self._stretches, read_buffers(len(self._stretches))))
         is_direct = all(s.dtype in NARROW_OPERANDS and s.storage.is_file for s in self._stretches)
